@@ -1,0 +1,1 @@
+"""Files that an admin installs into Slurm and systemd."""

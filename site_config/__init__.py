@@ -1,0 +1,1 @@
+"""Default settings, sweep plans and tables of facts."""

@@ -1,0 +1,3 @@
+"""Runtime, energy and walltime of Slurm training jobs."""
+
+__version__ = "1.0.0"

@@ -1,0 +1,5 @@
+"""`python -m slurm_predict` is `spredict`."""
+
+from slurm_predict.cli.main import main
+
+main()

@@ -1,0 +1,8 @@
+"""The `[service]` table of the site's settings."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ServiceSettings:
+    guard: bool = False

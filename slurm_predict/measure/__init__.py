@@ -1,0 +1,1 @@
+"""Power, energy and GPU metrics on a node."""

@@ -1,0 +1,1 @@
+"""Numbers only: fit, calibrate, evaluate."""

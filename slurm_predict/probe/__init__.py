@@ -1,0 +1,1 @@
+"""A short, harmless trial of the real job."""

@@ -1,0 +1,1 @@
+"""Frozen dataclasses: the only things that packages of one layer share."""

@@ -1,0 +1,78 @@
+"""What a cluster has and allows. A limit of `None` is no limit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class NodeType:
+    """Nodes that are alike in GPUs, CPUs, memory and features."""
+
+    name: str
+    gpu: str | None = None  # Slurm's word for it; None without GPUs, or if Slurm gives them no type
+    gpus: int = 0  # per node
+    cpus: int = 1
+    memory_mib: int = 0
+    features: tuple[str, ...] = ()
+    partitions: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Partition:
+    name: str
+    default_time_s: int | None = None
+    max_time_s: int | None = None
+    is_default: bool = False
+    qos: str | None = None
+
+
+@dataclass(frozen=True)
+class Reservation:
+    name: str
+    start: float  # Unix time
+    end: float
+    nodes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Cluster:
+    node_types: tuple[NodeType, ...] = ()
+    partitions: tuple[Partition, ...] = ()
+    reservations: tuple[Reservation, ...] = ()
+
+
+@dataclass(frozen=True)
+class Association:
+    account: str
+    partition: str | None = None
+    default_qos: str | None = None
+    max_time_s: int | None = None
+    max_tres_minutes: Mapping[str, int] = field(default_factory=dict)  # per job, by TRES
+
+
+@dataclass(frozen=True)
+class Qos:
+    name: str
+    max_time_s: int | None = None
+    max_tres_minutes: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What accounting lets one user ask for."""
+
+    default_account: str | None = None
+    associations: tuple[Association, ...] = ()
+    qos: tuple[Qos, ...] = ()
+
+
+@dataclass(frozen=True)
+class QueuedJob:
+    """A job that the controller still knows."""
+
+    job_id: str  # as squeue prints it: 27, 27_3 or 28+1
+    state: str
+    reason: str = ""
+    elapsed_s: float = 0
+    time_limit_s: int | None = None

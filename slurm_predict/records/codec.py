@@ -1,0 +1,113 @@
+"""Records to and from the plain values of JSON and TOML, checked against their annotations.
+
+The annotations are read from `dataclasses.fields`, so modules that define records must not
+use `from __future__ import annotations`.
+"""
+
+import dataclasses
+import math
+import types
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
+
+from slurm_predict.errors import nearest
+
+T = TypeVar("T")
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", Path: "a path"}
+
+
+class Mismatch(ValueError):
+    """A value does not fit its record. `keys` is the way to it."""
+
+    def __init__(self, cause: str, keys: tuple[str, ...] = ()) -> None:
+        self.cause, self.keys = cause, keys
+        super().__init__(f"{'.'.join(keys)}: {cause}" if keys else cause)
+
+
+def encode(value: Any) -> Any:
+    """Records become dicts, tuples lists, and paths text."""
+    if dataclasses.is_dataclass(value):
+        return {field.name: encode(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {key: encode(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [encode(item) for item in value]
+    return str(value) if isinstance(value, Path) else value
+
+
+def decode(kind: type[T], value: object, *, typed_by_hand: bool = False) -> T:
+    """Build a record. A record's `__post_init__` may raise `Mismatch(cause, (field,))` too.
+
+    In what was `typed_by_hand`, names may have any letter case and an unknown one is refused.
+    In stored data an unknown name is skipped, so that a later release can add fields.
+    """
+    return cast(T, _decode(kind, value, (), typed_by_hand))
+
+
+def _decode(kind: Any, value: Any, keys: tuple[str, ...], by_hand: bool) -> Any:
+    origin, args = get_origin(kind), get_args(kind)
+    if kind is Any:
+        return value
+    if origin in (Union, types.UnionType):
+        return _either(args, value, keys, by_hand)
+    if origin is Literal:
+        word = value.lower() if by_hand and isinstance(value, str) else value
+        if word not in args:
+            raise Mismatch(f"{value!r} is not valid; {nearest(str(value), map(str, args))}", keys)
+        return word
+    if origin is tuple:
+        items = value if isinstance(value, list) else [value] if by_hand else None
+        if items is None or (args[-1] is not ... and len(items) != len(args)):
+            raise Mismatch(f"expected a list, not {value!r}", keys)
+        kinds = args[:1] * len(items) if args[-1] is ... else args
+        return tuple(_decode(k, item, keys, by_hand) for k, item in zip(kinds, items, strict=True))
+    if origin is None and not dataclasses.is_dataclass(kind):
+        return _scalar(kind, value, keys)
+    if not isinstance(value, dict):
+        raise Mismatch(f"expected a table, not {value!r}", keys)
+    if origin is None:
+        return _record(kind, value, keys, by_hand)
+    return {key: _decode(args[1], item, (*keys, key), by_hand) for key, item in value.items()}
+
+
+def _either(kinds: tuple[Any, ...], value: Any, keys: tuple[str, ...], by_hand: bool) -> Any:
+    if value is None and types.NoneType in kinds:
+        return None
+    *others, last = (kind for kind in kinds if kind is not types.NoneType)
+    for kind in others:
+        try:
+            return _decode(kind, value, keys, by_hand)
+        except Mismatch:
+            continue
+    return _decode(last, value, keys, by_hand)
+
+
+def _scalar(kind: type, value: Any, keys: tuple[str, ...]) -> Any:
+    if kind is float and type(value) in (int, float) and not math.isnan(value):
+        return float(value)
+    if kind is Path and isinstance(value, str):
+        return Path(value)
+    if type(value) is not kind or kind is float:
+        raise Mismatch(f"expected {_KINDS[kind]}, not {value!r}", keys)
+    return value
+
+
+def _record(kind: Any, table: dict[str, Any], keys: tuple[str, ...], by_hand: bool) -> Any:
+    fields = {field.name: field for field in dataclasses.fields(kind)}
+    values: dict[str, Any] = {}
+    for key, item in table.items():
+        name = key.lower().replace("-", "_") if by_hand else key
+        if name in values:
+            raise Mismatch("given twice", (*keys, key))
+        if name in fields:
+            values[name] = _decode(fields[name].type, item, (*keys, key), by_hand)
+        elif by_hand:
+            raise Mismatch(f"unknown name; {nearest(name, fields)}", (*keys, key))
+    for name, field in fields.items():
+        if name not in values and field.default is field.default_factory is dataclasses.MISSING:
+            raise Mismatch(f"{name} is missing", keys)
+    try:
+        return kind(**values)
+    except Mismatch as error:
+        raise Mismatch(error.cause, keys + error.keys) from None

@@ -1,0 +1,65 @@
+"""What spredict answers for a job."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from slurm_predict.records.cluster import NodeType
+from slurm_predict.records.interval import Interval
+
+Source = Literal["runs", "probe", "sweep", "history", "datasheet"]
+StepsKind = Literal["exact", "at_most", "at_least"]
+EnergyScope = Literal["gpu", "cpu", "gpu+cpu", "node"]
+Policy = Literal["fill", "advise", "tighten"]
+
+
+@dataclass(frozen=True)
+class Target:
+    """Hardware that a job may get."""
+
+    gpu: str | None  # by any of its names; NO_GPU for a job without GPUs; None if the type is unknown
+    gpus: int = 0  # over all nodes
+    nodes: int = 1
+    node_type: NodeType | None = None  # None where there is no cluster to ask
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A job's time and energy on one target; for an array, those of its longest task.
+
+    `Estimate(missing=(...))` is the answer "unknown".
+    """
+
+    source: Source | None = None
+    runtime_s: Interval | None = None
+    lower_bound: bool = False  # the job takes at least this long, perhaps far longer
+    safe_s: float | None = None  # the source's own bound for the risk, used instead of the interval's
+    energy_j: Interval | None = None
+    energy_scope: EnergyScope | None = None
+    energy_method: str | None = None
+    total_steps: int | None = None
+    total_steps_kind: StepsKind | None = None
+    gpu_memory_mib: Interval | None = None
+    data_wait_share: float | None = None  # of the training time
+    missing: tuple[str, ...] = ()  # each names what is unknown, and the hint or command that supplies it
+    warnings: tuple[str, ...] = ()
+    working: tuple[str, ...] = ()  # inputs with their origins, and the arithmetic, for --explain
+
+
+@dataclass(frozen=True)
+class Limit:
+    """What the policy made of the estimates."""
+
+    limit_s: int | None = None  # the limit that spredict would ask for
+    apply: bool = False  # whether a submission gets it
+    otherwise_s: int | None = None  # what the job has without spredict; None if unlimited or unknown
+    reason: str = ""
+    warnings: tuple[str, ...] = ()
+    working: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Prediction:
+    estimate: Estimate  # on the slowest target that has one
+    limit: Limit
+    target: Target | None = None
+    by_target: tuple[tuple[Target, Estimate], ...] = ()

@@ -1,0 +1,104 @@
+"""What a submission requests and what it trains. `None` always means unknown or not set."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a value was read: a file and line, "command line", or a variable's name."""
+
+    place: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.place}:{self.line}" if self.line else self.place
+
+
+@dataclass(frozen=True)
+class Submission:
+    """One call of sbatch, before anything is understood of it."""
+
+    options: tuple[str, ...]  # sbatch's own words as typed, up to the script; `--wrap` included
+    script_path: str | None  # as typed; None for standard input and --wrap
+    script_args: tuple[str, ...]
+    script: bytes  # as sbatch would store it, so with --wrap the script that sbatch makes up
+    cwd: Path
+    env: Mapping[str, str]
+    hints: Mapping[str, str] = field(default_factory=dict)  # from --set
+
+
+@dataclass(frozen=True)
+class Request:
+    """The resources of a job, or of one component of a heterogeneous job."""
+
+    options: Mapping[str, str] = field(default_factory=dict)  # in force, by long name; a flag's value is ""
+    origins: Mapping[str, Origin] = field(default_factory=dict)  # by the same names
+    partition: str | None = None  # may be a comma-separated list
+    nodes: int | None = None
+    ntasks: int | None = None
+    cpus: int | None = None  # per node
+    memory_mib: float | None = None  # per node
+    gpus: int | None = None  # over all nodes; of one array task
+    gpu_type: str | None = None
+    array_tasks: int | None = None
+    time_limit_s: int | None = None
+    time_unlimited: bool = False
+    time_min_s: int | None = None
+    signal_lead_s: int | None = None
+
+
+@dataclass(frozen=True)
+class Training:
+    """One training command. The settings mean what they mean in `inspect --json`."""
+
+    workload: str | None = None
+    dataset: str | None = None
+    batch_per_gpu: int | None = None
+    grad_accum: int | None = None
+    epochs: float | None = None
+    steps: int | None = None  # optimizer steps; where known, these decide the length
+    samples: int | None = None  # in one epoch
+    precision: str | None = None
+    optimizer: str | None = None
+    seq_len: int | None = None
+    input_size: int | None = None
+    loader_workers: int | None = None
+    power_limit_w: float | None = None
+    gpus: int | None = None  # that the command uses, where its launcher says so
+    model_parallel: int = 1  # GPUs that share one batch
+    repeats: int | None = 1  # how often the command runs in turn; None in a loop of unknown length
+    resumes: bool = False
+    stops_early: bool = False
+    origins: Mapping[str, Origin] = field(default_factory=dict)  # by field name
+    conflicts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # "value (origin)" by field name
+    origin: Origin | None = None  # of the command
+    cwd: str | None = None
+    program: str | None = None  # absolute path if known, else the module or command as written
+    arguments: tuple[str | None, ...] = ()  # the program's own; None for an unknown word
+    files: tuple[str, ...] = ()  # absolute paths of the code and configuration files read for it
+    container: str | None = None  # the runtime that it runs under, such as "apptainer"
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a job does; for an array, what those of its tasks do that train alike."""
+
+    trainings: tuple[Training, ...] = ()
+    array_ids: tuple[int, ...] = ()
+    other_work: tuple[Origin, ...] = ()  # commands of unknown length that are no training
+    complete: bool = True  # False if more trainings may run than were found
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that was read from a submission."""
+
+    submission: Submission
+    request: Request  # of the first component
+    more_components: tuple[Request, ...] = ()
+    tasks: tuple[Task, ...] = ()  # at least one
+    requeues_itself: bool = False
+    hints: Mapping[str, str] = field(default_factory=dict)  # #SPREDICT lines, and --set over them
+    notes: tuple[str, ...] = ()  # why reading stopped short, if it did

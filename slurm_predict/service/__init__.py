@@ -1,0 +1,1 @@
+"""Site-wide auto-fill: the service behind the Lua plugin, and its guard."""

@@ -1,0 +1,1 @@
+"""All contact with Slurm, and the local stand-in for it."""

@@ -1,0 +1,43 @@
+"""Running Slurm's commands, always with a time limit."""
+
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from slurm_predict.errors import SlurmError
+
+PATIENCE_S = 60.0
+# Users' own defaults for these commands would filter or reshape what we read.
+_USER_DEFAULTS = ("SINFO_", "SQUEUE_", "SACCT_", "SCONTROL_", "SCANCEL_", "SLURM_TIME_FORMAT")
+
+
+def query_env(env: Mapping[str, str] | None = None) -> dict[str, str]:
+    """The environment for a command whose output is parsed. Its times are in the local zone."""
+    return {k: v for k, v in (os.environ if env is None else env).items() if not k.startswith(_USER_DEFAULTS)}
+
+
+def run(
+    argv: Sequence[str],
+    *,
+    timeout_s: float = PATIENCE_S,
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+) -> str:
+    """The command's output. Raises SlurmError with its own words if it fails."""
+    try:
+        done = subprocess.run(
+            argv, input=stdin, capture_output=True, timeout=timeout_s, check=False, cwd=cwd,
+            env=query_env() if env is None else env,
+        )  # fmt: skip
+    except FileNotFoundError as error:
+        raise SlurmError(f"{argv[0]} is not on PATH; is Slurm installed here?") from error
+    except OSError as error:
+        raise SlurmError(f"cannot run {argv[0]}: {error.strerror}") from error
+    except subprocess.TimeoutExpired as error:
+        raise SlurmError(f"{argv[0]} did not answer within {timeout_s:.2g} s") from error
+    if done.returncode:
+        said = (done.stderr or done.stdout).decode(errors="replace").strip().splitlines()
+        raise SlurmError("; ".join(said[-3:]) or f"{argv[0]} exited with status {done.returncode}")
+    return done.stdout.decode(errors="replace")

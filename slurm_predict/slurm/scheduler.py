@@ -1,0 +1,29 @@
+"""What sweeps and probes need of whatever runs their jobs: Slurm, or this machine."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from slurm_predict.records.cluster import Cluster, QueuedJob
+
+
+class Scheduler(Protocol):
+    """Every method raises SlurmError on failure."""
+
+    def cluster(self) -> Cluster: ...
+
+    def submit(
+        self,
+        script: Path,
+        options: Sequence[str] = (),
+        script_args: Sequence[str] = (),
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> str:
+        """Queue a script with sbatch's `options`, and return the job's id."""
+
+    def queued(self, job_ids: Iterable[str]) -> list[QueuedJob]:
+        """Those of the jobs, and of their array tasks, that have not ended. One query for all."""
+
+    def cancel(self, job_ids: Iterable[str]) -> None: ...

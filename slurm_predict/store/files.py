@@ -1,0 +1,90 @@
+"""Versioned files that are written whole and renamed into place.
+
+No locks are taken, since Lustre and NFS may lack them. A writer that must not overwrite
+another's work takes a `unique_name`. Temporary files start with a dot and end in `.tmp`.
+"""
+
+import json
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from slurm_predict.errors import InputError, SpredictError
+from slurm_predict.records.codec import Mismatch, decode, encode
+
+T = TypeVar("T")
+
+
+def unique_name() -> str:
+    """Names sort by the time at which they were made."""
+    return f"{time.time_ns():020}-{os.urandom(6).hex()}"
+
+
+def make_folder(folder: Path, *, private: bool = False) -> None:
+    """Create it and its parents. Whatever the umask, others can read those that are not `private`."""
+    if folder.is_dir():
+        return
+    make_folder(folder.parent, private=False)
+    with suppress(FileExistsError):
+        folder.mkdir(mode=0o700)
+        if not private:
+            folder.chmod(folder.stat().st_mode | 0o755 | (folder.parent.stat().st_mode & 0o070))
+
+
+def write_whole(path: Path, data: bytes, *, private: bool = False) -> None:
+    """A reader sees the old file or the new one, whatever happens on the way."""
+    temporary = path.with_name(f".{unique_name()}.tmp")
+    try:
+        make_folder(path.parent, private=private)
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(data)
+            file.flush()
+            os.fchmod(file.fileno(), 0o600 if private else 0o644)
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        raise SpredictError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of JSON file: `{"format": NAME, "version": N, "data": ...}`."""
+
+    name: str
+    version: int = 1
+    private: bool = False
+
+    def write(self, path: Path, data: object) -> None:
+        """`data` is a record or plain values."""
+        document = {"format": self.name, "version": self.version, "data": data}
+        text = json.dumps(document, separators=(",", ":"), default=encode)
+        write_whole(path, text.encode(), private=self.private)
+
+    def read(self, path: Path) -> Any:
+        """The plain values. Raises FileNotFoundError, or InputError for a file that cannot be used."""
+        try:
+            document = json.loads(path.read_bytes())
+            name, newer, data = document["format"], document["version"] > self.version, document["data"]
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise InputError(error.strerror or str(error), path) from error
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise InputError(f"damaged: not a whole {self.name} file", path) from error
+        if name != self.name:
+            raise InputError(f"holds {name!r}, not {self.name!r}", path)
+        if newer:
+            raise InputError(f"written by a newer spredict (format {document['version']}); upgrade", path)
+        return data
+
+    def read_record(self, path: Path, kind: type[T]) -> T:
+        try:
+            return decode(kind, self.read(path))
+        except Mismatch as error:
+            raise InputError(f"damaged: {error}", path) from error

@@ -1,0 +1,36 @@
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.cluster import start_cluster
+from tests.support.sandbox import Sandbox
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def box():
+    """Not under tmp_path, which other users cannot enter and which is too long for a socket's name."""
+    root = Path(tempfile.mkdtemp(prefix="spredict-", dir="/tmp"))
+    root.chmod(0o755)
+    yield Sandbox(root)
+    shutil.rmtree(root, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    with start_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(shared_cluster, box, monkeypatch):
+    """The test cluster, for `box` and for this process. Its queue is emptied afterwards."""
+    box.env |= shared_cluster.env
+    monkeypatch.setenv("SLURM_CONF", shared_cluster.env["SLURM_CONF"])
+    yield shared_cluster
+    shared_cluster.cancel_all()
