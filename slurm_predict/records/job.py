@@ -47,6 +47,8 @@ class Request:
     time_unlimited: bool = False
     time_min_s: int | None = None
     signal_lead_s: int | None = None
+    nodes_vary: bool = False  # a range of nodes was asked for; `nodes` and `gpus` are its least
+    gpu_feature: str | None = None  # the node feature in --constraint that names a GPU
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,28 @@
+"""How much the reader takes on. Every limit is far above what real scripts need."""
+
+SCRIPT_BYTES = 4 << 20  # Slurm's own default for max_script_size
+FILE_BYTES = 1 << 20
+ALL_BYTES = 8 << 20
+FILES = 200
+NESTING = 60  # of compound commands, functions, scripts, configurations and expressions
+LOOP_TURNS = 10_000
+WORDS = 20_000  # from one expansion
+TEXT_LENGTH = 1 << 20  # of one variable or word
+ARRAY_TASKS = 10_000  # evaluated one by one
+STEPS = 400_000  # of evaluation, over all array tasks and files
+
+
+class LimitReached(Exception):
+    """Reading stops here. The message is the reason, for the job's notes."""
+
+
+class Budget:
+    """Counts work rather than time, so that a script reads the same on a busy machine."""
+
+    def __init__(self) -> None:
+        self.steps = STEPS
+
+    def spend(self, steps: int = 1) -> None:
+        self.steps -= steps
+        if self.steps < 0:
+            raise LimitReached(f"the job takes more than {STEPS:,} steps to evaluate")
