@@ -42,3 +42,4 @@ class Question:
     site: Site
     user: str
     now: float
+    guarded: bool = False  # the service's guard would extend a limit that proves too short

@@ -40,6 +40,8 @@ class Cluster:
     node_types: tuple[NodeType, ...] = ()
     partitions: tuple[Partition, ...] = ()
     reservations: tuple[Reservation, ...] = ()
+    name: str = ""
+    enforces_limits: bool = False  # those of associations and QOS
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Qos:
     name: str
     max_time_s: int | None = None
     max_tres_minutes: Mapping[str, int] = field(default_factory=dict)
+    flags: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

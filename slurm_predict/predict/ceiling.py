@@ -1,0 +1,110 @@
+"""The longest limit with which a job can still start, and the limit that it has without us."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime, time, timedelta
+
+from slurm_predict.predict.targets import partitions_of
+from slurm_predict.records.cluster import Allowance, Association, Cluster, Partition, Qos
+from slurm_predict.records.job import Request
+
+_SECONDS = {"": 1, "second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
+_START_MARGIN_S = 120  # for the scheduler to start a job that must end by a given time
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    most_s: int | None = None
+    set_by: str = ""
+    default_s: int | None = None  # the partition's DefaultTime
+    otherwise_s: int | None = None  # what a job without --time gets
+    unknown: str = ""  # why no limit is safe to set, if so
+
+
+def ceiling(request: Request, cluster: Cluster | None, allowance: Allowance | None, now: float) -> Ceiling:
+    if cluster is None:
+        return Ceiling(unknown="Slurm's limits are not known")
+    if request.options.get("clusters", cluster.name) != cluster.name:
+        return Ceiling(unknown="the job goes to another cluster")
+    if not (partitions := partitions_of(request, cluster)):
+        return Ceiling(unknown="the job's partition is not known")
+    if allowance is None and cluster.enforces_limits:
+        return Ceiling(unknown="your account's limits are not known")
+    reserved = [
+        r for r in cluster.reservations if r.name in request.options.get("reservation", "").split(",")
+    ]
+    if request.options.get("reservation") and not reserved:
+        return Ceiling(unknown="the job's reservation is not known")
+
+    caps = {p.name: list(_caps(request, p, allowance or Allowance())) for p in partitions}
+    # With several partitions Slurm may refuse a limit that passes the maximum of any one.
+    every = [cap for of_partition in caps.values() for cap in of_partition]
+    begin = max(parse_moment(request.options.get("begin", ""), now) or now, now)
+    every += [
+        (r.end - max(r.start, begin) - _START_MARGIN_S, f"the end of reservation {r.name}") for r in reserved
+    ]
+    if deadline := parse_moment(request.options.get("deadline", ""), now):
+        every.append((deadline - begin - _START_MARGIN_S, "the job's --deadline"))
+    most_s, set_by = min(every, default=(None, ""))
+
+    defaults = [p.default_time_s for p in partitions]
+    without_us = [p.default_time_s or min(caps[p.name], default=(None,))[0] for p in partitions]
+    return Ceiling(
+        None if most_s is None else max(int(most_s // 60 * 60), 0),
+        set_by,
+        None if None in defaults else max(filter(None, defaults), default=None),
+        None if None in without_us else int(max(filter(None, without_us), default=0)),
+    )
+
+
+def _caps(request: Request, partition: Partition, allowance: Allowance) -> Iterator[tuple[float, str]]:
+    """Of each kind of limit, the first that is set counts: partition's QOS, job's QOS, association."""
+    account = request.options.get("account", allowance.default_account or "").lower()
+    associations = [
+        a for a in allowance.associations if a.account == account and a.partition in (partition.name, None)
+    ]
+    association = min(associations, key=lambda a: a.partition is None, default=None)
+    by_name = {qos.name: qos for qos in allowance.qos}
+    own = by_name.get(
+        request.options.get("qos", (association and association.default_qos) or "normal").lower()
+    )
+    order = [by_name.get(partition.qos or ""), own]
+    if own and "OverPartQOS" in own.flags:
+        order.reverse()
+    holders: list[tuple[Qos | Association, str]] = [
+        (qos, f"the maximum of QOS {qos.name}") for qos in order if qos
+    ]
+    if association:
+        holders.append((association, f"the maximum of account {association.account}"))
+
+    if partition.max_time_s and not (own and "PartitionTimeLimit" in own.flags):
+        yield partition.max_time_s, f"the maximum of partition {partition.name}"
+    yield from [(holder.max_time_s, name) for holder, name in holders if holder.max_time_s][:1]
+    for tres, count in _counts(request).items():
+        set_here = [(holder, name) for holder, name in holders if tres in holder.max_tres_minutes]
+        yield from [(60 * holder.max_tres_minutes[tres] / count, name) for holder, name in set_here[:1]]
+
+
+def _counts(request: Request) -> Mapping[str, int]:
+    nodes = request.nodes or 1
+    counts = {"node": nodes, "cpu": max((request.cpus or 1) * nodes, request.ntasks or 1)}
+    if request.gpus:
+        counts |= {"gres/gpu": request.gpus, f"gres/gpu:{request.gpu_type}": request.gpus}
+    return counts
+
+
+def parse_moment(text: str, now: float) -> float | None:
+    """The usual forms of --begin and --deadline: now+5hours, 2027-01-31[T18:00[:00]] and 18:00."""
+    relative = re.fullmatch(r"now *\+ *(\d{1,9}) *(second|minute|hour|day|week|)s?", text.lower())
+    if relative:
+        return now + int(relative[1]) * _SECONDS[relative[2]]
+    try:
+        if re.match(r"\d{4}-", text):
+            return datetime.fromisoformat(text).timestamp()
+        if re.fullmatch(r"\d\d?(:\d\d){1,2}", text):
+            today = datetime.combine(datetime.fromtimestamp(now), time(*map(int, text.split(":"))))  # type: ignore[arg-type]
+            return (today + timedelta(days=today.timestamp() <= now)).timestamp()
+    except ValueError:
+        pass
+    return None

@@ -1,0 +1,96 @@
+"""Which hardware a request may get. In doubt a node type is included: the limit must cover it."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+
+from slurm_predict.config.catalog import Catalog
+from slurm_predict.hostlist import expand
+from slurm_predict.records.cluster import Cluster, NodeType, Partition
+from slurm_predict.records.estimate import Target
+from slurm_predict.records.job import Request
+from slurm_predict.records.measurement import NO_GPU
+from slurm_predict.slurm.local import LOCAL
+
+
+def partitions_of(request: Request, cluster: Cluster) -> tuple[Partition, ...]:
+    """Empty if the request names one that the cluster does not show."""
+    if not request.partition or cluster.name == LOCAL:
+        return tuple(partition for partition in cluster.partitions if partition.is_default)
+    names = set(request.partition.split(","))
+    found = tuple(partition for partition in cluster.partitions if partition.name in names)
+    return found if len(found) == len(names) else ()
+
+
+def eligible(request: Request, cluster: Cluster | None, catalog: Catalog | None = None) -> tuple[Target, ...]:
+    """At least one. Where the cluster offers none, the hardware as the request describes it."""
+    if cluster is not None and cluster.name == LOCAL:
+        node = cluster.node_types[0]
+        gpus = min(request.gpus or node.gpus, node.gpus)
+        return (Target(node.gpu if gpus else NO_GPU, gpus, 1, node),)
+    targets = [_target(request, node, catalog) for node in _node_types(request, cluster)] if cluster else []
+    described = Target(request.gpu_type if request.gpus else NO_GPU, request.gpus or 0, request.nodes or 1)
+    return tuple(targets) or (described,)
+
+
+def _target(request: Request, node: NodeType, catalog: Catalog | None) -> Target:
+    if not request.gpus:
+        return Target(NO_GPU, 0, request.nodes or 1, node)
+    # Sites that give their GPUs no type name them in a feature, or in the `gpu_names` setting.
+    named = (word for word in (node.name, *node.features) if catalog and _names_a_gpu(word, node, catalog))
+    nodes = request.nodes or math.ceil(request.gpus / node.gpus)
+    return Target(node.gpu or next(named, None), request.gpus, nodes, node)
+
+
+def _names_a_gpu(word: str, node: NodeType, catalog: Catalog) -> bool:
+    return word in catalog.gpu_names or (word != node.name and catalog.gpu(word) is not None)
+
+
+def _node_types(request: Request, cluster: Cluster) -> Iterator[NodeType]:
+    partitions = {partition.name for partition in partitions_of(request, cluster)}
+    required, excluded = (_hosts(request.options.get(name, "")) for name in ("nodelist", "exclude"))
+    known_features = {feature for node in cluster.node_types for feature in node.features}
+    gpus_per_node = (
+        math.ceil((request.gpus or 0) / request.nodes) if request.nodes else min(request.gpus or 0, 1)
+    )
+    for node in cluster.node_types:
+        lacking = known_features.difference(node.features)
+        if (
+            partitions.intersection(node.partitions)
+            and node.gpus >= gpus_per_node
+            and (not request.gpus or request.gpu_type in (None, node.gpu))
+            and not excluded.issuperset(node.nodes)
+            and (len(required) < (request.nodes or 1) or required.intersection(node.nodes))
+            and (request.memory_mib or 0) <= node.memory_mib
+            and satisfies(request.options.get("constraint", ""), lambda word, no=lacking: word not in no)  # type: ignore[misc]
+        ):
+            yield node
+
+
+def _hosts(hostlist: str) -> set[str]:
+    try:
+        return set() if "/" in hostlist else set(expand(hostlist))
+    except ValueError:
+        return set()
+
+
+def satisfies(constraint: str, has: Callable[[str], bool]) -> bool:
+    """Slurm reads a constraint from left to right, with no precedence between `&` and `|`."""
+    if "*" in constraint:  # counts bind only some of the job's nodes
+        return True
+    stack: list[tuple[bool, str]] = []
+    result, operator = True, "&"
+    for token in re.findall(r"[&|,()\[\]]|[^&|,()\[\]\s]+", constraint):
+        if token in "&|,":
+            operator = token
+            continue
+        if token in "([":
+            stack.append((result, operator))
+            result, operator = True, "&"
+            continue
+        if token in ")]":
+            value, (result, operator) = result, stack.pop() if stack else (True, "&")
+        else:
+            value = has(token)
+        result = result or value if operator == "|" else result and value
+    return result

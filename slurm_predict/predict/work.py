@@ -1,0 +1,181 @@
+"""The work that a script's text states: its steps, and their sum at a given speed."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from slurm_predict.config.catalog import Catalog
+from slurm_predict.predict.site import Question
+from slurm_predict.records.estimate import EnergyScope, Estimate, Source, StepsKind, Target
+from slurm_predict.records.interval import Interval
+from slurm_predict.records.job import Job, Task, Training
+from slurm_predict.records.measurement import StepEstimate
+from slurm_predict.units import format_duration, significant
+
+_NOTHING = Interval(0, 0, 0)
+_UNMEASURED_STARTUP = Interval(0, 0, 120)
+_STARTUP_SPREAD = 2  # a cold file cache is enough to double it
+
+
+def gpus_used(training: Training, target: Target) -> int:
+    return min(training.gpus or target.gpus, target.gpus)
+
+
+def replicas(training: Training, target: Target) -> int:
+    """How many batches are worked on at once."""
+    return max(gpus_used(training, target) // training.model_parallel, 1)
+
+
+def samples_per_epoch(training: Training, catalog: Catalog) -> int | None:
+    if training.samples or not training.dataset:
+        return training.samples
+    facts = catalog.dataset(training.dataset)
+    return facts.samples if facts else None
+
+
+def total_steps(training: Training, target: Target, catalog: Catalog) -> int | None:
+    """Of one run of the command."""
+    if training.steps is not None:
+        return training.steps
+    samples = samples_per_epoch(training, catalog)
+    if training.epochs is None or not samples or not training.batch_per_gpu:
+        return None
+    batches = math.ceil(samples / (training.batch_per_gpu * replicas(training, target)))
+    return math.ceil(training.epochs * math.ceil(batches / (training.grad_accum or 1)))
+
+
+def lacking(job: Job, catalog: Catalog) -> tuple[str, ...]:
+    """What must be stated before the job can be predicted from its text."""
+    if not any(task.trainings for task in job.tasks):
+        return ("a training command: none was found; run `spredict probe`, or add `#SPREDICT` hints",)
+    lines = []
+    for training in (training for task in job.tasks for training in task.trainings):
+        needs = {
+            "workload": (training.workload, "the model", "NAME"),
+            "batch_per_gpu": (training.batch_per_gpu, "the batch size", "N"),
+        }
+        if training.steps is None:
+            size = f"the size of data set {training.dataset}" if training.dataset else "the data set's size"
+            needs["epochs"] = (training.epochs, "the number of epochs", "N")
+            needs["samples"] = (samples_per_epoch(training, catalog), size, "N")
+        for name, (value, what, example) in needs.items():
+            if value is None:
+                candidates = " or ".join(training.conflicts.get(name, ()))
+                lines.append(
+                    f"{what}{f' ({candidates})' * bool(candidates)}: add `#SPREDICT {name}={example}`"
+                )
+    return tuple(dict.fromkeys(lines))
+
+
+def add_up(
+    question: Question,
+    target: Target,
+    step_of: Callable[[Training], StepEstimate | str],
+    *,
+    source: Source,
+    energy_method: str,
+) -> Estimate:
+    """The longest task of a job that lacks nothing. `step_of` gives a step's cost, or what is missing."""
+    answers = [_task(task, target, question.site.catalog, step_of) for task in question.job.tasks]
+    known = [answer for answer in answers if answer.runtime_s]
+    missing = tuple(dict.fromkeys(line for answer in answers for line in answer.missing))
+    if not known:
+        return Estimate(missing=missing)
+    longest = max(known, key=lambda answer: answer.runtime_s.high if answer.runtime_s else 0)
+    memories = [answer.gpu_memory_mib for answer in known if answer.gpu_memory_mib]
+    return replace(
+        longest,
+        source=source,
+        lower_bound=len(known) < len(answers) or any(answer.lower_bound for answer in known),
+        energy_method=energy_method if longest.energy_j else None,
+        gpu_memory_mib=max(memories, key=lambda memory: memory.value, default=None),
+        missing=missing,
+    )
+
+
+def _task(
+    task: Task, target: Target, catalog: Catalog, step_of: Callable[[Training], StepEstimate | str]
+) -> Estimate:
+    parts: list[tuple[Training, int, StepEstimate]] = []
+    for training in task.trainings:
+        step = step_of(training)
+        if isinstance(step, str):
+            return Estimate(missing=(step,))
+        parts.append((training, total_steps(training, target, catalog) or 0, step))
+    if not parts:
+        return Estimate()
+
+    runtime_s, energy_j, waiting_s, working = _NOTHING, _NOTHING, 0.0, []
+    scope = _scope([step for _, _, step in parts])
+    for training, steps, step in parts:
+        startup_s = (
+            _UNMEASURED_STARTUP
+            if step.startup_s is None
+            else Interval.around(step.startup_s, _STARTUP_SPREAD)
+        )
+        stepping_s, times = step.step_time_s * steps, training.repeats or 1
+        runtime_s += (startup_s + stepping_s) * times
+        # Power during start-up is not in the table: it lies between nothing and that of a step.
+        energy_j += (
+            stepping_s * _power_w(step, scope) + Interval(0, 0, startup_s.high * _power_w(step, scope).high)
+        ) * times
+        waiting_s += (step.data_wait_s or 0) * steps * times
+        working += _explain(training, target, steps, step, catalog)
+
+    more = not task.complete or any(training.repeats is None for training in task.trainings)
+    fewer = any(training.stops_early or training.resumes for training in task.trainings)
+    kind: StepsKind | None = (
+        None if more and fewer else "at_least" if more else "at_most" if fewer else "exact"
+    )
+    missing = [
+        f"how long the command at {origin} takes: a finished run will tell" for origin in task.other_work[:3]
+    ]
+    missing += ["how many trainings run: add `#SPREDICT trainings=N`"] * more
+    memories = [step.gpu_memory_mib for _, _, step in parts if step.gpu_memory_mib]
+    return Estimate(
+        runtime_s=replace(runtime_s, low=0) if fewer else runtime_s,
+        lower_bound=more or bool(task.other_work),
+        energy_j=None if scope is None else replace(energy_j, low=0) if fewer else energy_j,
+        energy_scope=scope,
+        total_steps=kind and sum(steps * (training.repeats or 1) for training, steps, _ in parts),
+        total_steps_kind=kind,
+        gpu_memory_mib=max(memories, key=lambda memory: memory.value, default=None),
+        data_wait_share=waiting_s / runtime_s.value if waiting_s else None,
+        missing=tuple(missing),
+        working=tuple(working),
+    )
+
+
+def _scope(steps: list[StepEstimate]) -> EnergyScope | None:
+    gpu, cpu = all(step.power_w for step in steps), all(step.cpu_power_w for step in steps)
+    return "gpu+cpu" if gpu and cpu else "gpu" if gpu else "cpu" if cpu else None
+
+
+def _power_w(step: StepEstimate, scope: EnergyScope | None) -> Interval:
+    gpu_w = step.power_w if step.power_w and scope in ("gpu", "gpu+cpu") else _NOTHING
+    cpu_w = step.cpu_power_w if step.cpu_power_w and scope in ("cpu", "gpu+cpu") else 0
+    return gpu_w + Interval.around(cpu_w, 1)
+
+
+def _explain(
+    training: Training, target: Target, steps: int, step: StepEstimate, catalog: Catalog
+) -> list[str]:
+    lines = [
+        f"{name} = {getattr(training, name, '?')} ({origin})" for name, origin in training.origins.items()
+    ]
+    if training.steps is None:
+        per_step = f"{training.batch_per_gpu} x {replicas(training, target)} x {training.grad_accum or 1}"
+        samples = samples_per_epoch(training, catalog)
+        lines.append(
+            f"{training.epochs:g} epochs x {samples:,} samples / ({per_step} a step) = {steps:,} steps"
+        )
+    lines.append(f"one step takes {step.step_time_s.value:.4g} s{f': {step.basis}' * bool(step.basis)}")
+    startup = (
+        "unmeasured start-up" if step.startup_s is None else f"{format_duration(step.startup_s)} start-up"
+    )
+    total_s = step.step_time_s.value * steps + (step.startup_s or 0)
+    times = f", {training.repeats} times" if (training.repeats or 1) > 1 else ""
+    lines.append(f"{startup} + {steps:,} steps = {format_duration(total_s)}{times}")
+    if step.power_w:
+        lines.append(f"the GPUs draw {significant(step.power_w.value)} W during the steps")
+    return lines

@@ -1,0 +1,124 @@
+"""Slurm, through its commands."""
+
+import os
+import re
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from slurm_predict.errors import SlurmError
+from slurm_predict.records.cluster import Allowance, Cluster, NodeType, Partition, QueuedJob
+from slurm_predict.slurm import facts
+from slurm_predict.slurm.commands import PATIENCE_S, run
+from slurm_predict.units import slurm_duration
+
+_JOB_ID = re.compile(r"^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?\s*$", re.MULTILINE)
+
+
+def job_id_in(sbatch_stdout: str) -> str | None:
+    """Plain or --parsable, with or without a cluster's name, among a site's own messages."""
+    found = _JOB_ID.findall(sbatch_stdout)
+    return found[-1] if found else None
+
+
+def base_id(job_id: str) -> str:
+    """Of an array task or a component of a heterogeneous job, the id that sbatch printed."""
+    return re.split(r"[_+]", job_id)[0]
+
+
+class SlurmClient:
+    """With `budget_s`, all the queries of this client together take no longer than that."""
+
+    def __init__(self, budget_s: float | None = None) -> None:
+        self._budget_s = budget_s
+
+    @property
+    def timeout_s(self) -> float:
+        return PATIENCE_S if self._budget_s is None else max(self._budget_s, 0.0)
+
+    def _ask(self, *argv: str) -> str:
+        if not self.timeout_s:
+            raise SlurmError(f"Slurm is too slow: no time was left for {argv[0]}")
+        start = time.monotonic()
+        try:
+            return run(argv, timeout_s=self.timeout_s)
+        finally:
+            if self._budget_s is not None:
+                self._budget_s -= time.monotonic() - start
+
+    def node_types(self) -> tuple[NodeType, ...]:
+        return facts.group_nodes(facts.parse_nodes(self._ask("sinfo", "-haNe", "-o", facts.NODE_FORMAT)))
+
+    def partitions(self) -> tuple[Partition, ...]:
+        return facts.parse_partitions(self._ask("scontrol", "-oa", "show", "partitions"))
+
+    def config(self) -> dict[str, str]:
+        return facts.parse_config(self._ask("scontrol", "show", "config"))
+
+    def cluster(self) -> Cluster:
+        try:
+            config = self.config()
+            enforced = set(config.get("AccountingStorageEnforce", "").split(","))
+            return Cluster(
+                self.node_types(),
+                self.partitions(),
+                facts.parse_reservations(self._ask("scontrol", "-o", "show", "reservations")),
+                config["ClusterName"],
+                bool(enforced & {"limits", "safe", "all"}),
+            )
+        except (ValueError, KeyError) as error:
+            raise SlurmError(f"cannot read Slurm's description of the cluster: {error!r}") from error
+
+    def allowance(self, user: str, cluster: Cluster) -> Allowance:
+        if not cluster.enforces_limits:
+            return Allowance()
+        show = ("sacctmgr", "-nP", "show")
+        own = self._ask(*show, "user", f"name={user}", "withassoc", f"format={facts.USER_FIELDS}")
+        qos = self._ask(*show, "qos", f"format={facts.QOS_FIELDS}")
+        try:
+            return facts.parse_allowance(own, qos, cluster.name)
+        except ValueError as error:
+            raise SlurmError(f"cannot read sacctmgr's answer: {error}") from error
+
+    def submit(
+        self,
+        script: Path,
+        options: Sequence[str] = (),
+        script_args: Sequence[str] = (),
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> str:
+        argv = ["sbatch", "--parsable", *options, str(script), *script_args]
+        said = run(argv, env=os.environ if env is None else env, cwd=cwd)
+        if (job_id := job_id_in(said)) is None:
+            raise SlurmError(f"sbatch gave no job id: {said.strip()!r}")
+        return job_id
+
+    def queued(self, job_ids: Iterable[str]) -> list[QueuedJob]:
+        if not (wanted := set(job_ids)):
+            return []
+        try:
+            ids = ",".join(sorted(set(map(base_id, wanted))))
+            text = self._ask("squeue", "-har", "-j", ids, "-o", "%i|%T|%M|%l|%r")
+        except SlurmError as error:
+            if "Invalid job id" in str(error):  # said of a single job that the controller has forgotten
+                return []
+            raise
+        rows = (line.split("|", 4) for line in text.splitlines() if line.count("|") >= 4)
+        return [
+            QueuedJob(job_id, state, reason, facts.finite_s(elapsed) or 0, facts.finite_s(limit))
+            for job_id, state, elapsed, limit, reason in rows
+            if wanted & {job_id, base_id(job_id)}
+        ]
+
+    def cancel(self, job_ids: Iterable[str]) -> None:
+        if ids := list(job_ids):
+            self._ask("scancel", "--quiet", *ids)
+
+    def set_time_limit(self, job_id: str, seconds: float, time_min_s: float | None = None) -> None:
+        least = [f"TimeMin={slurm_duration(time_min_s)}"] if time_min_s else []
+        self._ask("scontrol", "update", f"JobId={job_id}", f"TimeLimit={slurm_duration(seconds)}", *least)
+
+    def set_comment(self, job_id: str, comment: str) -> None:
+        self._ask("scontrol", "update", f"JobId={job_id}", f"Comment={comment}")

@@ -1,0 +1,139 @@
+"""What the cluster has and allows, from the output of sinfo, scontrol and sacctmgr."""
+
+import math
+import re
+import time
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from slurm_predict.hostlist import expand
+from slurm_predict.records.cluster import Allowance, Association, NodeType, Partition, Qos, Reservation
+from slurm_predict.units import parse_duration
+
+NODE_FORMAT = "%N|%R|%G|%c|%m|%f"
+USER_FIELDS = "DefaultAccount,Cluster,Account,Partition,DefaultQOS,QOS,MaxWall,MaxTRESMins"
+QOS_FIELDS = "Name,MaxWall,MaxTRESMins,Flags"
+# Features that say where a node stands, not what it is, would make every rack a node type.
+_PLACE = re.compile(r"(rack|row|leaf|switch|sw|island|chassis|pod|cell|su)[-_]?[a-z]?\d+\w*", re.IGNORECASE)
+_GPU = re.compile(r"gpu(?::([^:(]+?))??(?::no_consume)?:(\d+)")
+
+
+def finite_s(text: str) -> int | None:
+    """A time limit as Slurm prints it; None for UNLIMITED, NONE and the like."""
+    try:
+        seconds = parse_duration(text)
+    except ValueError:
+        return None
+    return int(seconds) if math.isfinite(seconds) else None
+
+
+def parse_nodes(text: str) -> Iterator[NodeType]:
+    """One record for each line of sinfo and each kind of GPU on it."""
+    for line in text.splitlines():
+        if line.count("|") != NODE_FORMAT.count("|"):
+            continue  # a federation's "CLUSTER: name" heading
+        node, partition, gres, cpus, memory, features = line.split("|")
+        yield from describe_node(node, (partition,), gres, int(cpus), int(memory), features.split(","))
+
+
+def describe_node(
+    node: str, partitions: tuple[str, ...], gres: str, cpus: int, memory_mib: int, features: Iterable[str]
+) -> Iterator[NodeType]:
+    gpus: dict[str | None, int] = {}
+    for entry in re.sub(r"\([^)]*\)", "", gres).split(","):
+        if match := _GPU.fullmatch(entry):
+            gpus[match[1]] = gpus.get(match[1], 0) + int(match[2])
+    kept = tuple(
+        sorted(word for word in features if word not in ("", "(null)") and not _PLACE.fullmatch(word))
+    )
+    for gpu, count in (gpus or {None: 0}).items():
+        name = _name(gpu, count, cpus, memory_mib, kept)
+        yield NodeType(name, gpu, count, cpus, memory_mib, kept, partitions, (node,))
+
+
+def _name(gpu: str | None, gpus: int, cpus: int, memory_mib: int, features: tuple[str, ...]) -> str:
+    """Measurements refer to this name, so it depends on nothing but the node itself."""
+    words = [word for word in features if word != gpu]
+    if len(words) > 2:
+        words = [words[0], f"{zlib.crc32(','.join(words).encode()):08x}"[:4]]
+    # Nodes of one batch report a few MiB more or less.
+    gib = float(f"{memory_mib / 1024:.2g}")
+    name = "-".join([f"{gpu or 'gpu'}x{gpus}" if gpus else "cpu", *words, f"{cpus}c", f"{gib:g}g"])
+    return re.sub(r"[^\w.-]", "_", name)
+
+
+def group_nodes(nodes: Iterable[NodeType]) -> tuple[NodeType, ...]:
+    groups: dict[str, list[NodeType]] = {}
+    for node in nodes:
+        groups.setdefault(node.name, []).append(node)
+    return tuple(
+        replace(
+            alike[0],
+            memory_mib=max(node.memory_mib for node in alike),
+            partitions=tuple(sorted({name for node in alike for name in node.partitions})),
+            nodes=tuple(sorted({name for node in alike for name in node.nodes})),
+        )
+        for _, alike in sorted(groups.items())
+    )
+
+
+def _records(text: str, key: str) -> list[dict[str, str]]:
+    """Lines of `scontrol -o show`. The first of a repeated key wins: free text comes last."""
+    lines = (line for line in text.splitlines() if line.startswith(f"{key}="))
+    return [dict(reversed(re.findall(r"(?:^| )(\w+)=(\S*)", line))) for line in lines]
+
+
+def parse_partitions(text: str) -> tuple[Partition, ...]:
+    return tuple(
+        Partition(
+            fields["PartitionName"],
+            finite_s(fields["DefaultTime"]),
+            finite_s(fields["MaxTime"]),
+            fields["Default"] == "YES",
+            None if fields.get("QoS", "N/A") == "N/A" else fields["QoS"],
+        )
+        for fields in _records(text, "PartitionName")
+    )
+
+
+def parse_reservations(text: str) -> tuple[Reservation, ...]:
+    return tuple(
+        Reservation(
+            fields["ReservationName"],
+            *(
+                time.mktime(time.strptime(fields[key], "%Y-%m-%dT%H:%M:%S"))
+                for key in ("StartTime", "EndTime")
+            ),
+            nodes=expand(fields["Nodes"].replace("(null)", "")),
+        )
+        for fields in _records(text, "ReservationName")
+    )
+
+
+def parse_config(text: str) -> dict[str, str]:
+    return dict(re.findall(r"^(\w+) *= (.*)$", text, re.MULTILINE))
+
+
+def parse_allowance(user_text: str, qos_text: str, cluster: str) -> Allowance:
+    default_account, associations = None, []
+    for line in user_text.splitlines():
+        default, in_cluster, account, partition, default_qos, allowed, wall, minutes = line.split("|")
+        default_account = default or None
+        if in_cluster == cluster:
+            # Without a default, Slurm takes the only QOS allowed, and else "normal".
+            qos = default_qos or (allowed if allowed and "," not in allowed else "normal")
+            associations.append(Association(account, partition or None, qos, finite_s(wall), _tres(minutes)))
+    rows = (line.split("|") for line in qos_text.splitlines())
+    return Allowance(
+        default_account,
+        tuple(associations),
+        tuple(
+            Qos(name, finite_s(wall), _tres(most), tuple(flags.split(",")))
+            for name, wall, most, flags in rows
+        ),
+    )
+
+
+def _tres(text: str) -> dict[str, int]:
+    return {name: int(count) for name, count in re.findall(r"([^,=]+)=(\d+)(?=,|$)", text)}

@@ -1,0 +1,99 @@
+"""This machine, standing in for a cluster of one node."""
+
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from slurm_predict.errors import SlurmError
+from slurm_predict.records.cluster import Cluster, NodeType, Partition, QueuedJob
+
+LOCAL = "local"
+
+
+def local_job_id() -> str:
+    """A number, as scripts expect, that no Slurm job has: Slurm's stay below 2**32."""
+    return str(time.time_ns() // 1000)
+
+
+def interpreter(script: bytes) -> list[str]:
+    """The words of the `#!` line. sbatch needs no execute permission on a script, so neither do we."""
+    first = script.split(b"\n", 1)[0]
+    return os.fsdecode(first[2:]).strip().split(None, 1) if first.startswith(b"#!") else ["/bin/sh"]
+
+
+class LocalScheduler:
+    """Runs a job before `submit` returns, its array tasks in turn.
+
+    Of sbatch's options it heeds `--array=`, `--output=` and `--chdir=`; #SBATCH lines are not read.
+    `gpus` are the names of this machine's visible GPUs.
+    """
+
+    def __init__(self, gpus: Sequence[str] = ()) -> None:
+        self._gpus = gpus
+
+    def cluster(self) -> Cluster:
+        node = NodeType(
+            LOCAL,
+            gpu=self._gpus[0] if self._gpus else None,
+            gpus=len(self._gpus),
+            cpus=len(os.sched_getaffinity(0)),
+            memory_mib=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20,
+            partitions=(LOCAL,),
+            nodes=(socket.gethostname(),),
+        )
+        return Cluster((node,), (Partition(LOCAL, is_default=True),), name=LOCAL)
+
+    def submit(
+        self,
+        script: Path,
+        options: Sequence[str] = (),
+        script_args: Sequence[str] = (),
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> str:
+        given = dict(option[2:].split("=", 1) for option in options if "=" in option)
+        job_id, here = local_job_id(), cwd or Path.cwd()
+        folder = here / given.get("chdir", "")
+        try:
+            argv = [*interpreter((here / script).read_bytes()), str(here / script), *script_args]
+            for task in _tasks(given["array"]) if "array" in given else [None]:
+                with ExitStack() as stack:
+                    log = None
+                    if "output" in given:
+                        name = given["output"].replace("%A", job_id).replace("%j", job_id)
+                        log = stack.enter_context((folder / name.replace("%a", str(task))).open("ab"))
+                    subprocess.run(
+                        argv, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log, check=False,
+                        env={**(os.environ if env is None else env), **job_variables(job_id, here, task)},
+                    )  # fmt: skip
+        except OSError as error:
+            raise SlurmError(f"cannot run {script}: {error}") from error
+        return job_id
+
+    def queued(self, job_ids: Iterable[str]) -> list[QueuedJob]:
+        return []
+
+    def cancel(self, job_ids: Iterable[str]) -> None:
+        """Nothing is ever left to cancel."""
+
+
+def job_variables(job_id: str, submit_dir: Path, task: int | None = None) -> dict[str, str]:
+    """What scripts commonly read. SLURM_JOB_ID stays unset, lest frameworks look for a real Slurm."""
+    variables = {"SPREDICT_JOB_ID": job_id, "SLURM_SUBMIT_DIR": str(submit_dir)}
+    if task is not None:
+        variables |= {"SLURM_ARRAY_JOB_ID": job_id, "SLURM_ARRAY_TASK_ID": str(task)}
+    return variables
+
+
+def _tasks(array: str) -> list[int]:
+    tasks: list[int] = []
+    for part in array.partition("%")[0].split(","):
+        span, _, step = part.partition(":")
+        first, _, last = span.partition("-")
+        tasks += range(int(first), int(last or first) + 1, int(step or 1))
+    return tasks

@@ -1,0 +1,52 @@
+"""Slurm's answers, kept for a while so that a loop of submissions does not burden it."""
+
+import os
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from slurm_predict.errors import SlurmError, SpredictError
+from slurm_predict.records.codec import decode
+from slurm_predict.store.files import Format
+from slurm_predict.store.places import Places
+
+T = TypeVar("T")
+_FORMAT = Format("cache", private=True)
+_FAILURE_KEPT_S = 20
+
+
+def cluster_key() -> str:
+    """One home folder often serves several clusters; a host and its slurm.conf belong to one."""
+    conf, changed = os.environ.get("SLURM_CONF", "/etc/slurm/slurm.conf"), 0
+    with suppress(OSError):
+        changed = os.stat(conf).st_mtime_ns
+    return f"{os.uname().nodename} {conf} {changed} {os.environ.get('SLURM_CONF_SERVER', '')}"
+
+
+def cached(places: Places, name: str, kind: type[T], fetch: Callable[[], T], now: float, keep_s: float) -> T:
+    """What `fetch` returns or raises, or did a moment ago. A damaged or unwritable cache is ignored."""
+    key = cluster_key()
+    path = places.state / "cache" / f"{name}-{zlib.crc32(os.uname().nodename.encode()):08x}.json"
+    failure = None
+    with suppress(OSError, SpredictError, ValueError, KeyError, TypeError):
+        entry = _FORMAT.read(path)
+        age_s = now - entry["time"] if entry["key"] == key else -1
+        if "value" in entry and 0 <= age_s < keep_s:
+            return decode(kind, entry["value"])
+        if 0 <= age_s < min(keep_s, _FAILURE_KEPT_S):
+            failure = entry["failure"]
+    if failure is not None:
+        raise SlurmError(failure)
+
+    def keep(**outcome: object) -> None:
+        with suppress(SpredictError):
+            _FORMAT.write(path, {"key": key, "time": now, **outcome})
+
+    try:
+        value = fetch()
+    except SlurmError as error:
+        keep(failure=str(error))
+        raise
+    keep(value=value)
+    return value
