@@ -26,7 +26,7 @@ def eligible(request: Request, cluster: Cluster | None, catalog: Catalog | None 
     """At least one. Where the cluster offers none, the hardware as the request describes it."""
     if cluster is not None and cluster.name == LOCAL:
         node = cluster.node_types[0]
-        gpus = min(request.gpus or node.gpus, node.gpus)
+        gpus = min(request.gpus or 1, node.gpus)
         return (Target(node.gpu if gpus else NO_GPU, gpus, 1, node),)
     targets = [_target(request, node, catalog) for node in _node_types(request, cluster)] if cluster else []
     described = Target(request.gpu_type if request.gpus else NO_GPU, request.gpus or 0, request.nodes or 1)

@@ -1,0 +1,32 @@
+"""sbatch's arguments -> the question that the sources answer."""
+
+import os
+import pwd
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from slurm_predict.predict.site import Question, Site
+from slurm_predict.records.job import Submission
+from slurm_predict.script.command_line import load_submission
+from slurm_predict.script.reader import read_job
+
+
+def current_user() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # in a container
+        return os.environ.get("USER") or str(os.getuid())
+
+
+def ask(args: Sequence[str], site: Site, *, hints: Sequence[str] = ()) -> Question:
+    """Read a job as sbatch would if this process called it."""
+    submission = load_submission(
+        args, cwd=Path.cwd(), env=os.environ, hints=hints, read_stdin=lambda: sys.stdin.buffer.read()
+    )
+    return question_for(submission, site)
+
+
+def question_for(submission: Submission, site: Site) -> Question:
+    return Question(read_job(submission, site_dir=site.places.site), site, current_user(), time.time())
