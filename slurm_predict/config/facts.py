@@ -1,0 +1,76 @@
+"""What the catalog knows of a GPU, a model and a data set. `None` is unknown."""
+
+from dataclasses import dataclass, replace
+
+from slurm_predict.config.tables import require_positive
+
+# A precision that the card has no units for runs on those of the next wider one.
+_WIDER = {"fp8": "bf16", "bf16": "fp32", "fp16": "fp32", "tf32": "fp32"}
+
+
+@dataclass(frozen=True)
+class GpuFacts:
+    """A datasheet. The rates are dense peaks in TFLOP/s, on tensor cores where the card has them."""
+
+    memory_gb: float
+    bandwidth_gb_s: float
+    fp32: float
+    power_w: float | None = None  # the default limit
+    fp64: float | None = None
+    tf32: float | None = None
+    fp16: float | None = None
+    bf16: float | None = None
+    fp8: float | None = None
+    mig_slices: int | None = None
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        require_positive(self)
+
+    @property
+    def memory_mib(self) -> float:
+        """Datasheets write GB for GiB."""
+        return self.memory_gb * 1024
+
+    def tflops(self, precision: str) -> float | None:
+        if precision not in (*_WIDER, "fp32", "fp64"):
+            return None
+        rate: float | None = getattr(self, precision)
+        return self.tflops(_WIDER[precision]) if rate is None and precision in _WIDER else rate
+
+    def sliced(self, profile: str) -> "GpuFacts | None":
+        """A MIG slice such as `3g.20gb`, if the card has it. A slice has no power of its own."""
+        slices, memory_gb = map(int, profile.removesuffix("gb").split("g."))
+        if not self.mig_slices or not 0 < slices <= self.mig_slices or not 0 < memory_gb <= self.memory_gb:
+            return None
+        rates = {name: getattr(self, name) for name in (*_WIDER, "fp32", "fp64")}
+        return replace(
+            self,
+            name=f"{self.name} MIG {profile}",
+            memory_gb=memory_gb,
+            bandwidth_gb_s=self.bandwidth_gb_s * memory_gb / self.memory_gb,
+            power_w=None,
+            mig_slices=None,
+            **{name: rate and rate * slices / self.mig_slices for name, rate in rates.items()},
+        )
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    """One sample's forward pass. A text model's cost is unknown until `seq_len` is."""
+
+    params_m: float
+    gflops_per_sample: float | None = None  # 2 per multiply-add
+    activations_m: float | None = None  # outputs of convolutions and matrix products, as timm counts them
+    seq_len: int | None = None
+    input_size: int | None = None
+    origin: str = ""  # the table entry or the file that the facts come from
+
+
+@dataclass(frozen=True)
+class DatasetFacts:
+    samples: int  # in the training split
+    image_size: int | None = None  # of small images, which programs may or may not enlarge
+
+    def __post_init__(self) -> None:
+        require_positive(self)

@@ -1,0 +1,76 @@
+"""The many spellings of a GPU, a model or a data set, reduced to what tells them apart."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+_VENDOR_WORDS = frozenset(
+    "nvidia tesla geforce quadro amd instinct radeon gpu gpus gres sku type model generation edition "
+    "graphics mig oam ls fhhl".split()
+)
+_TUNINGS = frozenset(("hf", "chat", "instruct", "it"))  # the same shapes as the base model
+_FILE_ENDINGS = frozenset(("pt", "pth", "ckpt", "safetensors", "bin", "yaml", "yml", "json"))
+_PREFIXES = ("torchvision.models.", "torchvision.datasets.", "torchvision:", "timm:", "hf:", "meta-")
+_SEPARATORS = re.compile(r"[\W_]+")
+
+
+class GpuName(NamedTuple):
+    """A trait that the name does not state is empty."""
+
+    model: str  # a100, rtx6000ada
+    mig: str = ""  # 1g.5gb
+    memory_gb: str = ""
+    board: str = ""  # sxm, pcie or nvl
+    memory_kind: str = ""  # hbm3
+
+    @property
+    def traits(self) -> tuple[str, ...]:
+        return self[2:]
+
+    def may_be(self, other: "GpuName") -> bool:
+        pairs = zip(self.traits, other.traits, strict=True)
+        return self[:2] == other[:2] and all(a == b or not a or not b for a, b in pairs)
+
+
+_MIG = re.compile(r"(?:(?<![a-z0-9])|(?<=mig))(?:\dc[._])?(\d)g[._-]?(\d+)(?:gb?)?(?:\+me)?(?![a-z0-9])")
+_TRAIT = re.compile(
+    r"(?P<board>sxm|pcie|nvl)\d?(?![\dg])|(?P<memory_kind>hbm\de?)|(?<!\d)(?P<memory_gb>\d{1,3})_?gi?b"
+    r"|(?<=_)(?P<bare_gb>\d{1,3}(?=g(?:_|$))|(?<=[\ds]_)(?:\d\d|141|180|192)(?=_|$))g?"
+)
+_JOINED_MEMORY = re.compile(r"(?<=[a-z])(\d{2,3})(\d\d)(?=gb)")  # a10080gb
+
+
+@lru_cache(maxsize=1024)
+def parse_gpu(name: str) -> GpuName:
+    text = name.lower().replace("pci-e", "pcie")
+    mig = ""
+    if match := _MIG.search(text):
+        mig, text = f"{match[1]}g.{match[2]}gb", f"{text[: match.start()]} {text[match.end() :]}"
+    text = _JOINED_MEMORY.sub(r"\1_\2", _SEPARATORS.sub("_", text))
+    traits = {str(m.lastgroup).replace("bare", "memory"): m[m.lastindex or 0] for m in _TRAIT.finditer(text)}
+    words = [word for word in _TRAIT.sub("_", text).split("_") if word not in _VENDOR_WORDS]
+    model = "".join(words).removeprefix("nvidia").removeprefix("tesla").removeprefix("geforce")
+    return GpuName(model.removeprefix("gpu").removeprefix("quadro"), mig, **traits)
+
+
+def squashed(name: str) -> str:
+    """Lower case without separators, but for those between digits: `gpt3-2.7b` is not `gpt3-27b`."""
+    key = ""
+    for word in _SEPARATORS.split(name.lower()):
+        key += f"_{word}" if key[-1:].isdigit() and word[:1].isdigit() else word
+    return key or name
+
+
+def bare_name(name: str) -> str:
+    """A model or data set without its folder, publisher, file ending or tuning."""
+    parts = name.strip().lower().rstrip("/").split("/")
+    cached = [part for part in parts if part.startswith(("models--", "datasets--"))]
+    last = cached[-1].rpartition("--")[2] if cached else parts[-1]
+    for prefix in _PREFIXES:
+        last = last.removeprefix(prefix)
+    stem, _, ending = last.rpartition(".")
+    names_weights = ending[:1].isalpha() and ending.endswith(("in1k", "in12k", "in21k", "in22k"))
+    if stem and (ending in _FILE_ENDINGS or names_weights):
+        last = stem
+    first, *rest = _SEPARATORS.split(last)
+    return "-".join([first, *(word for word in rest if word not in _TUNINGS)]) if first else last or name
