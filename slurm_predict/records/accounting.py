@@ -1,6 +1,20 @@
 """A job as Slurm's accounting knows it. `None` is unknown; times are Unix times."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+ACTIVE_STATES = frozenset(
+    "PENDING RUNNING SUSPENDED COMPLETING CONFIGURING SIGNALING STAGE_OUT STOPPED REQUEUE_HOLD REQUEUE_FED "
+    "RESV_DEL_HOLD SPECIAL_EXIT".split()
+)
+# The slice is over, but the job goes on in another.
+CONTINUED_STATES = frozenset({"REQUEUED", "RESIZING"})
+ENDED_STATES = CONTINUED_STATES | frozenset(
+    "COMPLETED FAILED TIMEOUT CANCELLED OUT_OF_MEMORY NODE_FAIL PREEMPTED BOOT_FAIL DEADLINE REVOKED "
+    "LAUNCH_FAILED".split()
+)
+# Slurm stamps a requeued job with a new submit time. A much later one is another job with a reused id.
+_REQUEUED_WITHIN_S = 86400
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,10 +32,44 @@ class AccountedJob:
     end: float | None = None
     elapsed_s: float | None = None
     time_limit_s: float | None = None  # infinite for UNLIMITED
-    cpus: int | None = None
+    cpus: int | None = None  # as requested, over all nodes
     nodes: int | None = None
-    memory_mib: float | None = None
+    memory_mib: float | None = None  # as requested, over all nodes
     gpus: int | None = None
     gpu_type: str | None = None
     energy_j: float | None = None  # Slurm's own figure
     slices: int = 1
+
+    @property
+    def finished(self) -> bool:
+        """It has ended and will not run again."""
+        return self.state in ENDED_STATES and self.state not in CONTINUED_STATES
+
+
+def join_slices(slices: Iterable[AccountedJob]) -> list[AccountedJob]:
+    """Whole jobs, in the order of their submission. A repeated row counts once; the later copy wins."""
+    distinct = {(row.job_id, row.user, row.submit, row.start): row for row in slices}
+    jobs: list[AccountedJob] = []
+    places: dict[tuple[str, str], int] = {}
+    for row in sorted(distinct.values(), key=lambda row: row.submit or 0):
+        at = places.get((row.job_id, row.user))
+        if at is not None and (jobs[at].submit == row.submit and not jobs[at].elapsed_s):
+            jobs[at] = row  # an earlier sight of the same slice, before it started
+        elif at is not None and (row.submit or 0) <= (jobs[at].end or 0) + _REQUEUED_WITHIN_S:
+            jobs[at] = _followed(jobs[at], row)
+        else:
+            places[row.job_id, row.user] = len(jobs)
+            jobs.append(row)
+    return jobs
+
+
+def _followed(first: AccountedJob, then: AccountedJob) -> AccountedJob:
+    energies = [row.energy_j for row in (first, then) if row.elapsed_s]
+    return replace(
+        then,
+        submit=first.submit,
+        start=first.start or then.start,
+        elapsed_s=(first.elapsed_s or 0) + (then.elapsed_s or 0),
+        energy_j=None if None in energies else sum(filter(None, energies)) or None,
+        slices=first.slices + then.slices,
+    )

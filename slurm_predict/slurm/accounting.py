@@ -1,0 +1,64 @@
+"""Questions to live accounting. Each is one call of sacct, and raises SlurmError on failure."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+from slurm_predict.errors import InputError, SlurmError
+from slurm_predict.records.accounting import ENDED_STATES, AccountedJob, join_slices
+from slurm_predict.slurm.commands import PATIENCE_S, query_env, run
+from slurm_predict.slurm.sacct import read_slices
+
+# The name is followed by a field of fixed shape, so that line breaks in it can be told from a row's end.
+_FIELDS = (
+    "JobID,User,Account,Partition,Submit,Start,End,ElapsedRaw,Timelimit,ConsumedEnergyRaw,ReqTRES,AllocTRES,"
+    "JobName,State"
+)
+_MOST_IDS = 5000  # in one argument, which Linux limits to 128 KiB
+# sacct hides what lies after its end time, and the controller's clock may be ahead of ours.
+_AHEAD_S = 30 * 86400
+
+OnBad = Callable[[InputError], None]
+
+
+def jobs_by_id(job_ids: Iterable[str], *, since: float, timeout_s: float = PATIENCE_S) -> list[AccountedJob]:
+    """The jobs in any state, with all tasks of an array or components of a job whose bare id is given.
+
+    `since` is a time before they were submitted; it keeps out older jobs that had the same ids.
+    """
+    ids, deadline = sorted(set(job_ids)), time.monotonic() + timeout_s
+    slices: list[AccountedJob] = []
+    for at in range(0, len(ids), _MOST_IDS):
+        options = ["--allusers", f"--jobs={','.join(ids[at : at + _MOST_IDS])}"]
+        slices += _ask(options, since, time.time() + _AHEAD_S, max(deadline - time.monotonic(), 0.01))
+    return join_slices(slices)
+
+
+def ended_slices(
+    start: float,
+    end: float,
+    *,
+    user: str | None = None,
+    timeout_s: float = PATIENCE_S,
+    on_bad: OnBad | None = None,
+) -> list[AccountedJob]:
+    """The slices that ended in a window of time, of one user or of all. See `join_slices`."""
+    rows = _ask([f"--user={user}" if user else "--allusers"], start, end, timeout_s, on_bad)
+    return [row for row in rows if row.state in ENDED_STATES and start <= (row.end or start) <= end]
+
+
+def _ask(
+    options: Sequence[str], start: float, end: float, timeout_s: float, on_bad: OnBad | None = None
+) -> list[AccountedJob]:
+    # Nobody can put a delimiter that they cannot foresee into a job's name, and so forge a row.
+    delimiter = f"~{os.urandom(5).hex()}~"
+    first, last = (time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(max(t, 86400))) for t in (start, end + 1))
+    argv = ["sacct", "--parsable2", "--allocations", "--duplicates", f"--delimiter={delimiter}"]
+    argv += [f"--format={_FIELDS}", f"--starttime={first}", f"--endtime={last}", *options]
+    # In UTC no hour occurs twice. A length of 0 keeps a long list of array tasks whole.
+    env = query_env() | {"TZ": "UTC0", "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+    lines = run(argv, timeout_s=timeout_s, env=env).split("\n")
+    try:
+        return list(read_slices(lines, "sacct", on_bad or (lambda error: None)))
+    except InputError as error:
+        raise SlurmError(f"sacct printed no table of jobs: {lines[0][:200]!r}") from error

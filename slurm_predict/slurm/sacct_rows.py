@@ -1,0 +1,200 @@
+"""The rows of `sacct -P` text, which escapes neither its delimiter nor line breaks.
+
+A row with too many cells is repaired by finding which free-text columns must hold the extra
+delimiters for every other cell to look right. A row with too few is joined with the lines after it.
+"""
+
+import csv
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+from slurm_predict.errors import InputError
+
+MOST_TITLE_LINES = 100
+MOST_ROW_LINES = 1000
+MOST_EXTRA_DELIMITERS = 2000
+HOW_TO_DUMP = "save it with `sacct -P -a -X -D -S DATE -o ALL`"
+
+_MAY_BREAK_LINES = {"submitline", "comment", "admincomment", "systemcomment", "extra"}
+_FREE_TEXT = _MAY_BREAK_LINES | {"jobname", "workdir", "constraints", "container", "wckey", "licenses"}
+_FREE_TEXT |= {"stdin", "stdout", "stderr"}
+_SHAPES = {
+    name: re.compile(shape, re.IGNORECASE)
+    for names, shape in {
+        "jobid jobidraw": r"\d\S*",
+        "state": r"[a-z_]{4,}\+?( by -?\d+)?",
+        "submit start end eligible": r"\d[\d:/.TZ +-]{7,}|unknown|none|",
+        "elapsed timelimit timelimitraw cputime totalcpu suspended": r"[\d:.-]*|unlimited|partition_limit|invalid",
+        "elapsedraw alloccpus ncpus reqcpus nnodes reqnodes allocnodes uid gid priority": r"[\d.]*[KM]?",
+        "consumedenergy consumedenergyraw reqmem": r"(\d\S*)?",
+        "exitcode derivedexitcode": r"(\d+:\d+)?",
+        "reqtres alloctres": r"(\S+=\S+)?",
+        "user account partition qos cluster group": r"[\w.,@$\\+-]*",
+    }.items()
+    for name in names.split()
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """What a header says. Names are in lower case."""
+
+    delimiter: str
+    names: tuple[str, ...]
+    used: frozenset[str]
+
+    def split(self, text: str) -> list[str]:
+        """Quotes are honoured only where a spreadsheet would have put them."""
+        if len(self.delimiter) == 1 and '"' in text and (text[0] == '"' or self.delimiter + '"' in text):
+            try:
+                cells = next(csv.reader([text], delimiter=self.delimiter, strict=True))
+            except csv.Error:
+                cells = []
+            if len(cells) == len(self.names):
+                return cells
+        return text.split(self.delimiter)
+
+    @cached_property
+    def id_column(self) -> int:
+        return self.names.index("jobid" if "jobid" in self.names else "jobidraw")
+
+    def is_plain(self, cells: list[str]) -> bool:
+        """The quick test that nearly every row passes."""
+        return len(cells) == len(self.names) and cells[self.id_column][:1].isdigit()
+
+    def repair(self, text: str) -> list[str] | None:
+        """One cell for each column, or None if there is no such reading or several that matter."""
+        parts = self.split(text)
+        extra = len(parts) - len(self.names)
+        if not 0 <= extra <= MOST_EXTRA_DELIMITERS:
+            return None
+        # shifts[i]: how many extra delimiters may lie before column i.
+        shifts: list[Sequence[int]] = [[0]]
+        for at, name in enumerate(self.names):
+            if name in _FREE_TEXT:
+                shifts.append(range(shifts[-1][0], extra + 1))
+            else:
+                shifts.append([shift for shift in shifts[-1] if _fits(name, parts[at + shift])])
+            if not shifts[-1]:
+                return None
+        if extra not in shifts[-1]:
+            return None
+        early, late = (self._cells(parts, shifts, early) for early in (True, False))
+        pairs = zip(self.names, early, late, strict=True)
+        return None if any(a != b and name in self.used - _FREE_TEXT for name, a, b in pairs) else late
+
+    def _cells(self, parts: list[str], shifts: list[Sequence[int]], early: bool) -> list[str]:
+        """The reading that puts the extra delimiters as early, or as late, as they can go."""
+        cells, after = [], len(parts) - len(self.names)
+        for at in reversed(range(len(self.names))):
+            before = after
+            if self.names[at] in _FREE_TEXT:
+                before = max(shift for shift in shifts[at] if shift <= after) if early else shifts[at][0]
+            cells.append(self.delimiter.join(parts[at + before : at + after + 1]))
+            after = before
+        return cells[::-1]
+
+    def starts_a_row(self, text: str) -> bool:
+        """Whether the line's first cells are those of a row, however it goes on."""
+        checked = 0
+        for name, cell in zip(self.names, text.split(self.delimiter), strict=False):
+            if not _fits(name, cell):
+                break
+            checked += bool(cell) and name in _SHAPES
+        return checked >= 3
+
+
+def _fits(name: str, cell: str) -> bool:
+    if name in _SHAPES:
+        return bool(_SHAPES[name].fullmatch(cell.strip()))
+    return name in _FREE_TEXT or "\n" not in cell
+
+
+def read_header(line: str, used: Collection[str]) -> Layout | None:
+    """The delimiter is whichever text beside `JobID` splits the line into the most known names."""
+    line = line.replace('"', "").strip("\ufeff")
+    found = re.search(r"job[ _]?id(raw)?", line[:100_000], re.IGNORECASE)
+    if not found:
+        return None
+    before, after = line[: found.start()], line[found.end() :]
+    layouts = [
+        Layout(
+            delimiter, tuple(re.sub(r"[\s_]", "", n).lower() for n in line.split(delimiter)), frozenset(used)
+        )
+        for size in range(1, 33)
+        for delimiter in (after[:size], before[-size:])
+        if delimiter
+    ]
+    best = max(layouts, key=lambda layout: len(layout.used.intersection(layout.names)), default=None)
+    named = best.used.intersection(best.names) if best else set()
+    return best if len(named) >= 3 and named & {"jobid", "jobidraw"} else None
+
+
+# The line's number, the header in force, and the cells or what is wrong with them.
+Row = tuple[int, Layout, list[str] | str]
+
+
+def read_rows(lines: Iterable[str], used: Collection[str], file: str) -> Iterator[Row]:
+    """`lines` come without their ends. Dumps may follow one another, each with its own header."""
+    numbered = enumerate(lines, 1)
+    layout = _find_header(numbered, used, file)
+    loose: list[tuple[int, str]] = []
+    for number, line in numbered:
+        parts = layout.split(line)
+        # The end of a broken row can have the right number of cells by chance.
+        cells = parts if not loose and layout.is_plain(parts) else layout.repair(line)
+        header = None if cells else read_header(line, used)
+        if not cells and not header:
+            loose.append((number, line))
+        if loose and (cells or header or len(loose) >= MOST_ROW_LINES):
+            yield from _joined(loose, layout)
+            loose = []
+        if cells:
+            yield number, layout, cells
+        layout = header or layout
+    yield from _joined(loose, layout)
+
+
+def _find_header(numbered: Iterator[tuple[int, str]], used: Collection[str], file: str) -> Layout:
+    for number, line in islice(numbered, MOST_TITLE_LINES):
+        if "\0" in line:
+            raise InputError("not a text file", file, number)
+        if layout := read_header(line, used):
+            if layout.delimiter == " " and "" in layout.names[:-1]:
+                raise InputError(
+                    f"columns of fixed width, in which sacct cuts values; {HOW_TO_DUMP}", file, number
+                )
+            return layout
+    raise InputError(f"no header line that names sacct's columns, such as JobID; {HOW_TO_DUMP}", file, 1)
+
+
+def _joined(loose: list[tuple[int, str]], layout: Layout) -> Iterator[Row]:
+    """Lines that are no rows alone: the pieces of rows, or damage."""
+    resume = 0
+    for at, (number, line) in enumerate(loose):
+        if at < resume or not line.replace(layout.delimiter, "").strip(' \t"\x1a'):
+            continue
+        # Unless free text comes first, a row's first line holds a delimiter.
+        may_start = layout.delimiter in line or layout.names[0] in _FREE_TEXT
+        if may_start and (cells := _whole_row(loose[at:], layout)):
+            resume = at + 1 + sum(cell.count("\n") for cell in cells)
+            yield number, layout, cells
+        elif len(cells := layout.split(line)) == len(layout.names):
+            yield number, layout, cells
+        elif layout.starts_a_row(line) or layout.names[-1] not in _MAY_BREAK_LINES:
+            yield number, layout, f"{len(cells)} fields that do not fit the header's {len(layout.names)}"
+
+
+def _whole_row(loose: list[tuple[int, str]], layout: Layout) -> list[str] | None:
+    """The row that starts on the first of the lines and ends on a later one."""
+    text = loose[0][1]
+    for _, line in loose[1:]:
+        if layout.starts_a_row(line):
+            break
+        text += "\n" + line
+        if layout.delimiter in line and (cells := layout.repair(text)):
+            return cells
+    return None
