@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.cluster import start_cluster
+from tests.support.meters import nvml, nvml_library, rapl  # noqa: F401
 from tests.support.sandbox import Sandbox
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)

@@ -5,27 +5,18 @@
 Every field is optional, and every count runs from the program's start.
 """
 
-import math
 import re
-from dataclasses import dataclass, fields
+from dataclasses import fields
+
+from slurm_predict.records.metering import Progress
+
+__all__ = ["Progress", "ProgressScanner", "parse_progress"]
 
 MARKER = "SPREDICT_PROGRESS"
 MOST_LINE_BYTES = 4096
 _MOST_VALUE = 1e18
 _PAIR = re.compile(r"(?<!\S)(\w+)=(\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)(?!\S)", re.ASCII)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-
-
-@dataclass(frozen=True)
-class Progress:
-    step: int | None = None  # optimizer steps finished
-    total_steps: int | None = None
-    samples: int | None = None  # over all ranks
-    tokens: int | None = None  # over all ranks
-    data_wait_s: float | None = None
-    time: float | None = None  # Unix time by the program's own clock, since output may be buffered
-
-
 _IS_COUNT = {field.name: field.type == int | None for field in fields(Progress)}
 
 
@@ -37,7 +28,7 @@ def parse_progress(line: str) -> Progress | None:
     values = {
         name: int(number) if _IS_COUNT[name] else number
         for name, text in _PAIR.findall(_COLOUR.sub("", rest[:MOST_LINE_BYTES]))
-        if name in _IS_COUNT and math.isfinite(number := float(text)) and number <= _MOST_VALUE
+        if name in _IS_COUNT and (number := float(text)) <= _MOST_VALUE
     }
     return Progress(**values) if values else None  # type: ignore[arg-type]
 

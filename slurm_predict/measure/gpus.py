@@ -1,0 +1,110 @@
+"""Which of a node's GPUs belong to this process's job."""
+
+import ctypes
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import takewhile
+from typing import TYPE_CHECKING
+
+from slurm_predict.measure.reading import Unmeasurable
+from slurm_predict.records.metering import NO_GPUS, Gpu
+
+if TYPE_CHECKING:
+    from slurm_predict.measure.nvml import Card
+
+_SLICED = "the job has a MIG slice, and energy is counted only for a whole GPU"
+# Slurm sets these for a job that was given a share of a GPU.
+_SHARES = ("SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
+
+
+@contextmanager
+def job_cards(env: Mapping[str, str], *, whole: bool = True) -> Iterator[list["Card"]]:
+    """At least one card, or Unmeasurable. With `whole`, only cards whose energy is all the job's."""
+    words = _visible(env)
+    if words == []:
+        raise Unmeasurable(NO_GPUS)
+    if words and any(word.startswith("MIG-") for word in words):
+        raise Unmeasurable(_SLICED)
+    from slurm_predict.measure import nvml
+
+    with nvml.cards() as found:
+        chosen = _choose(found, words, env)
+        if whole and any(card.is_sliced() for card in chosen):
+            raise Unmeasurable(_SLICED)
+        if (
+            whole
+            and "SLURM_JOB_ID" in env
+            and any(env.get(name, "0") not in ("0", "100") for name in _SHARES)
+        ):
+            raise Unmeasurable(
+                "the job shares its GPU with others, and energy is counted only for a whole GPU"
+            )
+        yield chosen
+
+
+def job_gpus(env: Mapping[str, str]) -> tuple[Gpu, ...]:
+    """Empty where they cannot be named. Without a driver this costs one failed `dlopen`."""
+    try:
+        ctypes.CDLL("libnvidia-ml.so.1")
+        with job_cards(env, whole=False) as cards:
+            return tuple(card.describe() for card in cards)
+    except (OSError, Unmeasurable):
+        return ()
+
+
+def nvml_problem(env: Mapping[str, str]) -> str | None:
+    """Why GPU energy cannot be measured here, or None if it can."""
+    try:
+        with job_cards(env) as cards:
+            return next(filter(None, (card.read().problem for card in cards)), None)
+    except Unmeasurable as error:
+        return str(error)
+
+
+def _visible(env: Mapping[str, str]) -> list[str] | None:
+    """Indices and UUIDs as CUDA reads them, up to the first that is neither. None is no restriction."""
+    listed = env.get("CUDA_VISIBLE_DEVICES")
+    if listed is None:
+        return [] if "SLURM_JOB_ID" in env and not _allocated(env) else None
+    words = (word.strip() for word in listed.split(","))
+    return list(takewhile(lambda word: word.isdecimal() or word.startswith(("GPU-", "MIG-")), words))
+
+
+def _allocated(env: Mapping[str, str]) -> list[str]:
+    """Slurm's node-wide numbers, which NVML's match only if the job sees every GPU of the node."""
+    listed = env.get("SLURM_STEP_GPUS") or env.get("SLURM_JOB_GPUS") or ""
+    return [word for word in listed.split(",") if word.isdecimal()]
+
+
+def _numbered_alike(cards: Sequence["Card"], env: Mapping[str, str]) -> bool:
+    """NVML counts by PCI bus. CUDA puts the fastest first unless told otherwise."""
+    return len({card.name for card in cards}) == 1 or env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+
+
+def _choose(
+    found: Sequence["Card | Unmeasurable"], words: list[str] | None, env: Mapping[str, str]
+) -> list["Card"]:
+    usable = [card for card in found if not isinstance(card, Unmeasurable)]
+    if not usable:
+        raise Unmeasurable(str(found[0]) if found else "the NVIDIA driver shows no GPU")
+    if words is None:
+        words = _allocated(env)
+        if len(words) in (0, len(usable)):
+            return usable
+    elif len(set(words)) < len(found) and words[0].isdecimal() and not _numbered_alike(usable, env):
+        raise Unmeasurable("CUDA numbers unlike GPUs in its own order; set CUDA_DEVICE_ORDER=PCI_BUS_ID")
+    chosen: dict[str, Card] = {}
+    for word in words:
+        if word.isdecimal():
+            matches = list(found[int(word) : int(word) + 1])
+        else:
+            matches = [card for card in usable if card.uuid.startswith(word)]
+        if len(matches) != 1:
+            break
+        (card,) = matches
+        if isinstance(card, Unmeasurable):
+            raise card
+        chosen[card.uuid] = card
+    if not chosen:
+        raise Unmeasurable(f"the NVIDIA driver shows no GPU {words[0]}")
+    return list(chosen.values())

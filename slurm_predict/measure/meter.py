@@ -1,0 +1,146 @@
+"""Metering the job's GPUs and the CPUs of this node, from a background thread."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Self
+
+from slurm_predict.measure.gpus import job_cards
+from slurm_predict.measure.rapl import Packages
+from slurm_predict.measure.reading import Reading, Unmeasurable
+from slurm_predict.measure.series import thinned, usage_of
+from slurm_predict.records.metering import Gpu, Span, Track, Usage
+
+MOST_SPANS = 4096  # for each device; a longer series is thinned to half
+
+
+def node_name(env: Mapping[str, str]) -> str:
+    return env.get("SLURMD_NODENAME") or os.uname().nodename
+
+
+class Sampler:
+    """Turns one device's readings into spans."""
+
+    def __init__(self, read: Callable[[], Reading], gpu: Gpu | None) -> None:
+        self._read, self.gpu = read, gpu
+        self.spans: list[Span] = []
+        self.problem: str | None = None  # why the energy up to the latest sample is unknown
+        self._last: tuple[float, Reading] | None = None
+        self._counted_s = self._integrated_s = 0.0
+
+    @property
+    def method(self) -> str | None:
+        if self.gpu is None:
+            return "RAPL"
+        if not self._counted_s + self._integrated_s:
+            return None
+        return "NVML energy counter" if self._counted_s >= self._integrated_s else "integrated NVML power"
+
+    def sample(self, now: float) -> None:
+        reading = self._read()
+        start, before = self._last or (now, reading)
+        if self._last and now <= start:
+            return
+        self.problem = reading.problem
+        if reading.problem and not before.problem:
+            return  # if the device answers again, its counter covers the gap
+        self._last = now, reading
+        if now == start:
+            return
+        energy_j = self._energy_j(before, reading, now - start)
+        reasons = reading.throttle_reasons
+        self.spans.append(
+            Span(
+                start, now, energy_j, reading.utilisation, reading.memory_utilisation, reading.memory_mib,
+                reading.temperature_c, None if reasons is None else float(bool(reasons)), reasons or (),
+            )
+        )  # fmt: skip
+        if len(self.spans) > MOST_SPANS:
+            self.spans = thinned(self.spans, MOST_SPANS // 2)
+
+    def _energy_j(self, before: Reading, after: Reading, elapsed_s: float) -> float | None:
+        # The counter starts again from zero when the driver is reloaded.
+        if (
+            before.counter_j is not None
+            and after.counter_j is not None
+            and after.counter_j >= before.counter_j
+        ):
+            self._counted_s += elapsed_s
+            return after.counter_j - before.counter_j
+        powers_w = [power_w for power_w in (before.power_w, after.power_w) if power_w is not None]
+        if not powers_w:
+            return None
+        self._integrated_s += elapsed_s
+        return sum(powers_w) / len(powers_w) * elapsed_s
+
+
+class Meter:
+    """A context manager. What cannot be measured is reported in `Usage.not_measured`, never raised."""
+
+    def __init__(
+        self,
+        env: Mapping[str, str] = os.environ,
+        interval_s: float = 0.2,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._env, self._interval_s, self._clock = env, interval_s, clock
+        self.node = node_name(env)
+        self.start = self.end = clock()  # of what has been sampled
+        self._samplers: list[Sampler] = []
+        self._missing: dict[str, str] = {}
+        self._open = ExitStack()
+        self._lock, self._stopped = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(target=self._keep_sampling, daemon=True)
+
+    def __enter__(self) -> Self:
+        try:
+            cards = self._open.enter_context(job_cards(self._env))
+            self._samplers += [Sampler(card.read, card.describe()) for card in cards]
+        except Unmeasurable as error:
+            self._missing["gpu"] = str(error)
+        try:
+            self._samplers.append(Sampler(Packages(self._env).read, None))
+        except Unmeasurable as error:
+            self._missing["cpu"] = str(error)
+        self.sample()
+        self.start = self.end
+        if self._samplers:
+            self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.sample()
+        with self._lock:
+            self._stopped.set()
+            self._open.close()
+
+    def sample(self) -> None:
+        """Read every device now. That makes a window which starts or ends now exact."""
+        with self._lock:
+            if not self._stopped.is_set():
+                self.end = self._clock()
+                for sampler in self._samplers:
+                    sampler.sample(self.end)
+
+    def not_measured(self) -> dict[str, str]:
+        """The reasons, by "gpu" and "cpu"."""
+        return {"gpu" if s.gpu else "cpu": s.problem for s in self._samplers if s.problem} | self._missing
+
+    def tracks(self, most_spans: int = MOST_SPANS) -> tuple[Track, ...]:
+        with self._lock:
+            return tuple(
+                Track(self.node, s.gpu, s.method, tuple(thinned(s.spans, most_spans))) for s in self._samplers
+            )
+
+    def usage(self, start: float | None = None, end: float | None = None) -> Usage:
+        """Between two Unix times, as far as they lie in the metered time."""
+        self.sample()
+        start = self.start if start is None else max(start, self.start)
+        end = self.end if end is None else min(end, self.end)
+        return usage_of(self.tracks(), start, end, self.not_measured())
+
+    def _keep_sampling(self) -> None:
+        while not self._stopped.wait(self._interval_s):
+            self.sample()

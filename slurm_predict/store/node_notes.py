@@ -1,0 +1,42 @@
+"""What root leaves on a compute node for the epilog to find. It lasts until the node restarts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from slurm_predict.errors import InputError
+from slurm_predict.store.files import Format
+
+_POWER_LIMIT = Format("power-limit")
+
+
+@dataclass(frozen=True)
+class LimitNote:
+    """The power limit that a GPU had before a job changed it."""
+
+    uuid: str
+    watts: float
+    job_id: str | None = None
+
+
+def notes_folder(env: Mapping[str, str]) -> Path:
+    return Path(env.get("SPREDICT_NODE_DIR") or "/run/spredict-node")
+
+
+def note_limit(folder: Path, note: LimitNote) -> None:
+    _POWER_LIMIT.write(_limit_file(folder, note.uuid), note)
+
+
+def noted_limit(folder: Path, uuid: str) -> LimitNote | None:
+    try:
+        return _POWER_LIMIT.read_record(_limit_file(folder, uuid), LimitNote)
+    except (FileNotFoundError, InputError):
+        return None
+
+
+def forget_limit(folder: Path, uuid: str) -> None:
+    _limit_file(folder, uuid).unlink(missing_ok=True)
+
+
+def _limit_file(folder: Path, uuid: str) -> Path:
+    return folder / f"power-limit-{uuid}.json"

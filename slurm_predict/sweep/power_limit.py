@@ -1,0 +1,59 @@
+"""Changing the power limit of the job's GPUs for a while, and putting it back whatever happens."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from slurm_predict.errors import SpredictError
+from slurm_predict.measure.gpus import job_cards
+from slurm_predict.store.node_notes import LimitNote, forget_limit, note_limit, noted_limit, notes_folder
+
+if TYPE_CHECKING:
+    from slurm_predict.measure.nvml import Card
+
+
+@contextmanager
+def power_limit(watts: float, env: Mapping[str, str]) -> Iterator[None]:
+    """Raises SpredictError, and leaves every GPU as it was, if any of them refuses."""
+    folder = notes_folder(env)
+    with job_cards(env) as cards, ExitStack() as undo:
+        for card in cards:
+            gpu = card.describe()
+            if gpu.power_limit_w is None or gpu.power_limit_range_w is None:
+                raise SpredictError(f"{gpu.name} has no adjustable power limit")
+            least, most = gpu.power_limit_range_w
+            if not least <= watts <= most:
+                raise SpredictError(
+                    f"{gpu.name} takes a power limit of {least:g} to {most:g} W, not {watts:g}"
+                )
+            # A note that is still there is from a run that was killed, and has the true original.
+            earlier = noted_limit(folder, gpu.uuid)
+            if earlier is None and watts == gpu.power_limit_w:
+                continue
+            card.set_power_limit(gpu.power_limit_w)  # changes nothing, but shows whether we may
+            note = LimitNote(
+                gpu.uuid, earlier.watts if earlier else gpu.power_limit_w, env.get("SLURM_JOB_ID")
+            )
+            note_limit(folder, note)
+            undo.callback(_restore, card, note, folder)
+            card.set_power_limit(watts)
+        yield
+
+
+def restore_power_limits(env: Mapping[str, str]) -> None:
+    """For the epilog: put back what the job `SLURM_JOB_ID` changed and left."""
+    from slurm_predict.measure import nvml
+
+    folder = notes_folder(env)
+    with nvml.cards() as cards, ExitStack() as undo:
+        for card in cards:
+            if isinstance(card, nvml.Card):
+                note = noted_limit(folder, card.uuid)
+                if note and note.job_id == env.get("SLURM_JOB_ID"):
+                    undo.callback(_restore, card, note, folder)
+
+
+def _restore(card: "Card", note: LimitNote, folder: Path) -> None:
+    card.set_power_limit(note.watts)
+    forget_limit(folder, note.uuid)
