@@ -1,6 +1,7 @@
 """Known GPUs, models and data sets, by any of their names. Each table is read when first needed."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,12 +14,22 @@ __all__ = ["Catalog", "DatasetFacts", "GpuFacts", "ModelFacts"]
 
 
 class Catalog:
-    def __init__(self, site_dir: Path | None = None, gpu_names: Mapping[str, str] | None = None) -> None:
-        """`gpu_names` maps the site's own words for GPUs to any name that is understood."""
-        self._site_words = {squashed(word): name for word, name in (gpu_names or {}).items()}
-        self._gpus = Table("gpus.toml", lambda: GpuFacts, site_dir, squashed)
-        self._models = Table("models.toml", lambda: ModelEntry, site_dir, squashed)
-        self._datasets = Table("datasets.toml", lambda: DatasetFacts, site_dir, squashed)
+    def __init__(
+        self,
+        site_dir: Path | None = None,
+        gpu_names: Mapping[str, str] | None = None,
+        user_env: Mapping[str, str] | None = None,
+    ) -> None:
+        """`gpu_names` maps the site's own words for GPUs to any name that is understood.
+
+        Only with a user's environment are that user's model folders and hub cache looked into.
+        """
+        self.gpu_names, self._user_env = gpu_names or {}, user_env
+        self._site_words = {squashed(word): name for word, name in self.gpu_names.items()}
+        self._gpus = Table("gpus.toml", GpuFacts, site_dir)
+        self._models = Table("models.toml", ModelEntry, site_dir)
+        self._datasets = Table("datasets.toml", DatasetFacts, site_dir)
+        self._entries: dict[tuple[str, str | Path | None], tuple[ModelEntry | None, str]] = {}
 
     def gpu(self, name: str) -> GpuFacts | None:
         """If the name fits several cards, as `a100` does, the one with the most memory."""
@@ -26,8 +37,6 @@ class Catalog:
 
     def gpu_variants(self, name: str) -> tuple[GpuFacts, ...]:
         """Every card that the name may stand for."""
-        from dataclasses import replace
-
         wanted = self._gpu_name(name)
         cards = [replace(self._gpus.record(card), name=card) for card in self._cards(wanted)]
         return tuple(filter(None, (card.sliced(wanted.mig) if wanted.mig else card for card in cards)))
@@ -60,18 +69,30 @@ class Catalog:
         input_size: int | None = None,
         cwd: str | Path | None = None,
     ) -> ModelFacts | None:
-        found = self._models.find(bare_name(name))
-        return (
-            self._models.record(found).facts(seq_len, input_size, f"models.toml: {found}") if found else None
-        )
+        """By the `config.json` that the name points at, else by the table, else by the hub's cache."""
+        if (name, cwd) not in self._entries:
+            self._entries[name, cwd] = self._model_entry(name, None if cwd is None else Path(cwd))
+        entry, origin = self._entries[name, cwd]
+        return entry and entry.facts(seq_len, input_size, origin)
 
     def dataset_key(self, name: str) -> str:
-        bare = bare_name(name)
+        bare = bare_name(name.rstrip("/").removesuffix("/train"))
         return squashed(self._datasets.find(bare) or bare)
 
     def dataset(self, name: str) -> DatasetFacts | None:
-        found = self._datasets.find(bare_name(name))
+        found = self._datasets.find(self.dataset_key(name))
         return self._datasets.record(found) if found else None
+
+    def _model_entry(self, name: str, cwd: Path | None) -> tuple[ModelEntry | None, str]:
+        listed = self._models.find(bare_name(name))
+        if name and self._user_env is not None and ("/" in name or not listed):
+            from slurm_predict.config import huggingface
+
+            path = huggingface.in_folder(name, cwd)
+            path = path or (None if listed else huggingface.in_hub_cache(name, self._user_env))
+            if path and (entry := huggingface.read_entry(path)):
+                return entry, str(path)
+        return (self._models.record(listed), f"{listed} in models.toml") if listed else (None, "")
 
     def _gpu_name(self, name: str) -> GpuName:
         name = self._site_words.get(squashed(name), name)

@@ -64,6 +64,7 @@ class ModelFacts:
     activations_m: float | None = None  # outputs of convolutions and matrix products, as timm counts them
     seq_len: int | None = None
     input_size: int | None = None
+    convolutional: bool = False  # most of its FLOPs are convolutions, which PyTorch runs in TF32 by default
     origin: str = ""  # the table entry or the file that the facts come from
 
 

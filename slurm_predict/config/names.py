@@ -4,9 +4,9 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-_VENDOR_WORDS = frozenset(
-    "nvidia tesla geforce quadro amd instinct radeon gpu gpus gres sku type model generation edition "
-    "graphics mig oam ls fhhl".split()
+_FILLERS = re.compile(
+    r"nvidia|tesla|geforce|quadro|instinct|generation|edition"
+    r"|(?<![a-z\d])(?:gpus?|(?:amd|gres|sku|type|model|mig|oam|ls|fhhl)(?![a-z\d]))"
 )
 _TUNINGS = frozenset(("hf", "chat", "instruct", "it"))  # the same shapes as the base model
 _FILE_ENDINGS = frozenset(("pt", "pth", "ckpt", "safetensors", "bin", "yaml", "yml", "json"))
@@ -35,9 +35,9 @@ class GpuName(NamedTuple):
 _MIG = re.compile(r"(?:(?<![a-z0-9])|(?<=mig))(?:\dc[._])?(\d)g[._-]?(\d+)(?:gb?)?(?:\+me)?(?![a-z0-9])")
 _TRAIT = re.compile(
     r"(?P<board>sxm|pcie|nvl)\d?(?![\dg])|(?P<memory_kind>hbm\de?)|(?<!\d)(?P<memory_gb>\d{1,3})_?gi?b"
-    r"|(?<=_)(?P<bare_gb>\d{1,3}(?=g(?:_|$))|(?<=[\ds]_)(?:\d\d|141|180|192)(?=_|$))g?"
+    r"|(?<=_)(?P<bare_gb>\d{1,3}(?=g)|[1-9][02468]|11|141|180|192)g?(?![a-z\d])"
 )
-_JOINED_MEMORY = re.compile(r"(?<=[a-z])(\d{2,3})(\d\d)(?=gb)")  # a10080gb
+_JOINED_MEMORY = re.compile(r"([a-z]\d{2,3}|sxm\d)(\d\d)(?=gb)")  # a10080gb
 
 
 @lru_cache(maxsize=1024)
@@ -46,11 +46,11 @@ def parse_gpu(name: str) -> GpuName:
     mig = ""
     if match := _MIG.search(text):
         mig, text = f"{match[1]}g.{match[2]}gb", f"{text[: match.start()]} {text[match.end() :]}"
-    text = _JOINED_MEMORY.sub(r"\1_\2", _SEPARATORS.sub("_", text))
+    text = _JOINED_MEMORY.sub(r"\1_\2", _SEPARATORS.sub("_", _FILLERS.sub(" ", text)).strip("_"))
+    # A model's own number is no memory size: `L 40`, `a-10g`.
+    text = re.sub(r"^([a-z]+)_(?=\d)", r"\1", text)
     traits = {str(m.lastgroup).replace("bare", "memory"): m[m.lastindex or 0] for m in _TRAIT.finditer(text)}
-    words = [word for word in _TRAIT.sub("_", text).split("_") if word not in _VENDOR_WORDS]
-    model = "".join(words).removeprefix("nvidia").removeprefix("tesla").removeprefix("geforce")
-    return GpuName(model.removeprefix("gpu").removeprefix("quadro"), mig, **traits)
+    return GpuName(_TRAIT.sub("", text).replace("_", ""), mig, **traits)
 
 
 def squashed(name: str) -> str:

@@ -6,11 +6,11 @@ An entry is a record, or the name of another entry.
 
 import re
 import tomllib
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from slurm_predict.config.names import squashed
 from slurm_predict.config.typed import read_record
 from slurm_predict.errors import InputError, nearest
 from slurm_predict.records.codec import Mismatch, decode
@@ -28,11 +28,8 @@ def require_positive(record: object) -> None:
 
 
 class Table(Generic[T]):
-    def __init__(
-        self, file: str, kind: Callable[[], type[T]], site_dir: Path | None, key: Callable[[str], str]
-    ) -> None:
-        """`kind` gives the entries' record, once one is needed. Names with one `key` are one name."""
-        self._file, self._kind, self._key = file, kind, key
+    def __init__(self, file: str, kind: type[T], site_dir: Path | None) -> None:
+        self._file, self._kind = file, kind
         self._site_file = None if site_dir is None else site_dir / file
 
     @cached_property
@@ -44,23 +41,23 @@ class Table(Generic[T]):
     def _own(self) -> dict[str, T | str]:
         if self._site_file is None or not self._site_file.exists():
             return {}
-        kind: Any = self._kind()
+        kind: Any = self._kind
         either: Any = str | kind
         own: dict[str, T | str] = read_record(dict[str, either], self._site_file)
         records = {n for n, line in self._lines.items() if line.startswith("{")}
         records |= {name for name, entry in own.items() if not isinstance(entry, str)}
-        known = {self._key(name) for name in records}
+        known = {squashed(name) for name in records}
         seen: dict[str, str] = {}
         for name, entry in own.items():
-            if seen.setdefault(self._key(name), name) != name:
-                raise InputError(f"{name} and {seen[self._key(name)]} are the same name", self._site_file)
-            if isinstance(entry, str) and self._key(entry) not in known:
+            if seen.setdefault(squashed(name), name) != name:
+                raise InputError(f"{name} and {seen[squashed(name)]} are the same name", self._site_file)
+            if isinstance(entry, str) and squashed(entry) not in known:
                 raise InputError(f"{name}: no entry is {entry!r}; {nearest(entry, records)}", self._site_file)
         return own
 
     @cached_property
     def _names(self) -> dict[str, str]:
-        return {self._key(name): name for name in (*self._lines, *self._own)}
+        return {squashed(name): name for name in (*self._lines, *self._own)}
 
     def names(self) -> list[str]:
         """The site's, then the shipped ones in their order."""
@@ -77,16 +74,16 @@ class Table(Generic[T]):
 
     def find(self, name: str) -> str | None:
         """The name of the record that `name` means, however it is spelt."""
-        found = self._names.get(self._key(name))
+        found = self._names.get(squashed(name))
         for _ in range(3):  # a site's alias may cover a shipped record, or go round in a circle
             if found is None or (other := self.alias(found)) is None:
                 return found
-            found = self._names.get(self._key(other))
+            found = self._names.get(squashed(other))
         return None
 
     def record(self, name: str) -> T:
         """The record of exactly this name."""
         entry = self._own.get(name)
         if entry is None or isinstance(entry, str):
-            return decode(self._kind(), tomllib.loads(f"entry = {self._lines[name]}")["entry"])
+            return decode(self._kind, tomllib.loads(f"entry = {self._lines[name]}")["entry"])
         return entry
