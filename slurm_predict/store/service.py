@@ -1,0 +1,92 @@
+"""The service's own records, which only its user can read, and its status.
+
+`service/open/` holds decisions whose jobs have not ended, and `service/ended/` outcomes. A row is
+written to its new file before its old one is removed, so it may be there twice, but never missing.
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from slurm_predict.errors import InputError
+from slurm_predict.records.codec import Mismatch, decode
+from slurm_predict.records.service import Decision, Outcome, ServiceStatus
+from slurm_predict.store.files import Format, unique_name
+from slurm_predict.store.places import Places
+
+T = TypeVar("T")
+_DECISIONS = Format("service-decisions", private=True)
+_OUTCOMES = Format("service-outcomes", private=True)
+_STATUS = Format("service-status")
+_SMALL_BYTES = 1 << 20  # a file of outcomes is added to until it is this large
+
+
+def service_folder(places: Places) -> Path:
+    return places.data / "service"
+
+
+def _files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("[0-9]*.json"))
+
+
+def _read(form: Format, kind: type[T], paths: Iterable[Path]) -> dict[Path, list[T]]:
+    """Damaged files are left out, and so left alone."""
+    found = {}
+    for path in paths:
+        with suppress(FileNotFoundError, InputError, Mismatch, TypeError):
+            found[path] = [decode(kind, row) for row in form.read(path)]
+    return found
+
+
+def _replace(form: Format, folder: Path, old: Iterable[Path], rows: Sequence[object]) -> None:
+    if rows:
+        form.write(folder / f"{unique_name()}.json", rows)
+    for path in old:
+        path.unlink(missing_ok=True)
+
+
+def add_decisions(places: Places, decisions: Sequence[Decision], replacing: Iterable[Path] = ()) -> None:
+    _replace(_DECISIONS, service_folder(places) / "open", replacing, decisions)
+
+
+def open_decisions(places: Places) -> tuple[list[Decision], list[Path]]:
+    """Those without an outcome yet, and the files that hold them."""
+    found = _read(_DECISIONS, Decision, _files(service_folder(places) / "open"))
+    return list({row.ticket: row for rows in found.values() for row in rows}.values()), list(found)
+
+
+def add_outcomes(places: Places, outcomes: Sequence[Outcome]) -> None:
+    if not outcomes:
+        return
+    folder = service_folder(places) / "ended"
+    small = []
+    with suppress(FileNotFoundError):
+        small = [path for path in _files(folder)[-1:] if path.stat().st_size < _SMALL_BYTES]
+    earlier = _read(_OUTCOMES, Outcome, small)
+    _replace(_OUTCOMES, folder, earlier, [*(row for rows in earlier.values() for row in rows), *outcomes])
+
+
+def load_outcomes(places: Places, since: float = 0) -> list[Outcome]:
+    """Decisions made from `since` on, joined with accounting, oldest first. Empty for other users."""
+    folder = service_folder(places) / "ended"
+    seen: set[Path] = set()
+    outcomes: dict[str, Outcome] = {}
+    while fresh := [path for path in _files(folder) if path not in seen]:  # one may be replaced meanwhile
+        seen.update(fresh)
+        recent = (path for path in fresh if path.name >= f"{int(since * 1e9):020}")
+        for rows in _read(_OUTCOMES, Outcome, recent).values():
+            outcomes |= {row.decision.ticket: row for row in rows if row.jobs and row.decision.time >= since}
+    return sorted(outcomes.values(), key=lambda outcome: outcome.decision.time)
+
+
+def save_status(places: Places, status: ServiceStatus) -> None:
+    _STATUS.write(service_folder(places) / "status.json", status)
+
+
+def load_status(places: Places) -> ServiceStatus | None:
+    """None if the service has never run."""
+    try:
+        return _STATUS.read_record(service_folder(places) / "status.json", ServiceStatus)
+    except FileNotFoundError:
+        return None
