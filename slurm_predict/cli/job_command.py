@@ -7,6 +7,7 @@ from slurm_predict.script.command_line import option_words
 set_option = click.option(
     "--set", "hints", multiple=True, metavar="NAME=VALUE", help="State what the script does not show."
 )
+explain_option = click.option("--explain", is_flag=True, help="Show each input's origin and the arithmetic.")
 job_argument = click.argument(
     "job", nargs=-1, type=click.UNPROCESSED, metavar="[SBATCH OPTIONS] SCRIPT [ARGUMENTS]"
 )

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 from slurm_predict.config.service import ServiceSettings
 from slurm_predict.config.typed import read_checked, read_record
@@ -42,7 +41,6 @@ class Settings(UserSettings):
     sweep_factor: float | None = None
     least_limit_s: int = 600
     cache_s: int = 300
-    backend: Literal["auto", "commands", "pyslurm"] = "auto"
     gpu_names: Mapping[str, str] = field(default_factory=dict)
     service: ServiceSettings = field(default_factory=ServiceSettings)
 

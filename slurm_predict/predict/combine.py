@@ -6,7 +6,7 @@ from importlib import import_module
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.predict.ceiling import ceiling
-from slurm_predict.predict.limit import DEFAULT_SWEEP_FACTOR, decide
+from slurm_predict.predict.limit import decide
 from slurm_predict.predict.site import Question
 from slurm_predict.predict.targets import eligible
 from slurm_predict.records.cluster import Allowance, Cluster
@@ -39,7 +39,7 @@ def predict(
         site.settings,
         policy=policy,
         guarded=question.guarded,
-        sweep_factor=site.settings.sweep_factor or DEFAULT_SWEEP_FACTOR,
+        sweep_factor=site.sweep_factor,
     )
     target, estimate = _slowest(by_target)
     warnings = (*estimate.warnings, *_memory_warnings(question, by_target))

@@ -131,7 +131,7 @@ def _beside_own(limit: Limit, own_s: float, *, tighten: bool) -> Limit:
     if own_s >= max(times * needed_s, needed_s + more_s):
         advice = f"--time={slurm_duration(needed_s)} is enough, and may start sooner"
         limit = replace(limit, warnings=(*limit.warnings, f"your limit is far longer than needed: {advice}"))
-    return replace(limit, reason="your own")
+    return replace(limit, reason=f"your own limit, {slurm_duration(own_s)}, stands")
 
 
 def _verdict(estimates: Sequence[Estimate], limit_s: float | None) -> str:

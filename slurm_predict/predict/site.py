@@ -4,13 +4,19 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from slurm_predict.config.catalog import Catalog
 from slurm_predict.config.settings import Settings
 from slurm_predict.model.steps import StepModel
+from slurm_predict.predict.limit import DEFAULT_SWEEP_FACTOR
 from slurm_predict.records.job import Job
 from slurm_predict.store.models import load_step_model
 from slurm_predict.store.places import Places, locate
+from slurm_predict.store.service_factor import load_sweep_factor
+
+if TYPE_CHECKING:
+    from slurm_predict.predict.site_history import SiteHistory
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,12 @@ class Site:
 
     @cached_property
     def catalog(self) -> Catalog:
-        return Catalog(self.places.site, self.settings.gpu_names)
+        return Catalog(self.places.site, self.settings.gpu_names, os.environ if self.personal else None)
+
+    @cached_property
+    def sweep_factor(self) -> float:
+        """The margin on a limit from sweeps alone: as set, else as measured on the site's jobs."""
+        return self.settings.sweep_factor or load_sweep_factor(self.places) or DEFAULT_SWEEP_FACTOR
 
     @cached_property
     def step_model(self) -> StepModel | None:
@@ -43,3 +54,4 @@ class Question:
     user: str
     now: float
     guarded: bool = False  # the service's guard would extend a limit that proves too short
+    history: "SiteHistory | None" = None  # the whole site's, which only the service has

@@ -33,6 +33,7 @@ class Reservation:
     start: float  # Unix time
     end: float
     nodes: tuple[str, ...] = ()
+    repeats: bool = False
 
 
 @dataclass(frozen=True)

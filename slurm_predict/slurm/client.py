@@ -3,15 +3,18 @@
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from slurm_predict.errors import SlurmError
-from slurm_predict.records.cluster import Allowance, Cluster, NodeType, Partition, QueuedJob
-from slurm_predict.slurm import facts
+from slurm_predict.records.cluster import Allowance, Cluster, QueuedJob
+from slurm_predict.slurm import facts, pyslurm_backend
 from slurm_predict.slurm.commands import PATIENCE_S, run
 from slurm_predict.units import slurm_duration
 
+T = TypeVar("T")
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?\s*$", re.MULTILINE)
 
 
@@ -36,21 +39,25 @@ class SlurmClient:
     def timeout_s(self) -> float:
         return PATIENCE_S if self._budget_s is None else max(self._budget_s, 0.0)
 
-    def _ask(self, *argv: str) -> str:
+    def within_budget(self, query: Callable[[float], T]) -> T:
+        """`query` gets the seconds that are left."""
         if not self.timeout_s:
-            raise SlurmError(f"Slurm is too slow: no time was left for {argv[0]}")
+            raise SlurmError("Slurm is too slow: no time is left to ask it")
         start = time.monotonic()
         try:
-            return run(argv, timeout_s=self.timeout_s)
+            return query(self.timeout_s)
         finally:
             if self._budget_s is not None:
                 self._budget_s -= time.monotonic() - start
 
-    def node_types(self) -> tuple[NodeType, ...]:
-        return facts.group_nodes(facts.parse_nodes(self._ask("sinfo", "-haNe", "-o", facts.NODE_FORMAT)))
+    def _ask(self, *argv: str) -> str:
+        return self.within_budget(lambda timeout_s: run(argv, timeout_s=timeout_s))
 
-    def partitions(self) -> tuple[Partition, ...]:
-        return facts.parse_partitions(self._ask("scontrol", "-oa", "show", "partitions"))
+    def _nodes_and_partitions(self) -> Cluster:
+        return self.within_budget(pyslurm_backend.nodes_and_partitions) or Cluster(
+            facts.group_nodes(facts.parse_nodes(self._ask("sinfo", "-haNe", "-o", facts.NODE_FORMAT))),
+            facts.parse_partitions(self._ask("scontrol", "-oa", "show", "partitions")),
+        )
 
     def config(self) -> dict[str, str]:
         return facts.parse_config(self._ask("scontrol", "show", "config"))
@@ -59,12 +66,11 @@ class SlurmClient:
         try:
             config = self.config()
             enforced = set(config.get("AccountingStorageEnforce", "").split(","))
-            return Cluster(
-                self.node_types(),
-                self.partitions(),
-                facts.parse_reservations(self._ask("scontrol", "-o", "show", "reservations")),
-                config["ClusterName"],
-                bool(enforced & {"limits", "safe", "all"}),
+            return replace(
+                self._nodes_and_partitions(),
+                reservations=facts.parse_reservations(self._ask("scontrol", "-o", "show", "reservations")),
+                name=config["ClusterName"],
+                enforces_limits=bool(enforced & {"limits", "safe", "all"}),
             )
         except (ValueError, KeyError) as error:
             raise SlurmError(f"cannot read Slurm's description of the cluster: {error!r}") from error

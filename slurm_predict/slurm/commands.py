@@ -1,8 +1,11 @@
 """Running Slurm's commands, always with a time limit."""
 
 import os
+import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from slurm_predict.errors import SlurmError
@@ -41,3 +44,15 @@ def run(
         said = (done.stderr or done.stdout).decode(errors="replace").strip().splitlines()
         raise SlurmError("; ".join(said[-3:]) or f"{argv[0]} exited with status {done.returncode}")
     return done.stdout.decode(errors="replace")
+
+
+@contextmanager
+def signals_passed_to(child: "subprocess.Popen[bytes]") -> Iterator[None]:
+    in_main = threading.current_thread() is threading.main_thread()
+    numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if in_main]
+    before = {n: signal.signal(n, lambda number, _: child.send_signal(number)) for n in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -106,6 +106,7 @@ def parse_reservations(text: str) -> tuple[Reservation, ...]:
                 for key in ("StartTime", "EndTime")
             ),
             nodes=expand(fields["Nodes"].replace("(null)", "")),
+            repeats=bool(re.search("HOURLY|DAILY|WEEK", fields.get("Flags", ""))),
         )
         for fields in _records(text, "ReservationName")
     )

@@ -1,0 +1,62 @@
+"""spredict for workflow tools. Nothing else in the package is public.
+
+    from slurm_predict import api
+
+    answer = api.predict(["--partition=gpu", "train.sh"], hints={"epochs": 90})
+    job = api.submit(["train.sh"])
+
+`job` is what would follow `sbatch` on a command line. Relative paths start at the working folder.
+"""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from slurm_predict.errors import InputError, SlurmError, SpredictError
+from slurm_predict.predict.answer import Answer, answer
+from slurm_predict.predict.ask import ask
+from slurm_predict.predict.site import Site
+from slurm_predict.submit import flow
+from slurm_predict.submit.choices import Choices, Voice
+from slurm_predict.submit.foresee import foresee
+
+__all__ = ["Answer", "InputError", "SlurmError", "SpredictError", "Submitted", "predict", "submit"]
+
+_Words = Sequence[str | os.PathLike[str]]
+_Hints = Mapping[str, str | float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Submitted:
+    job_id: str | None  # None if sbatch printed none, as with --quiet or --test-only
+    answer: Answer | None  # None if the job went unchanged because spredict failed
+
+
+def predict(job: _Words, *, hints: _Hints | None = None, local: bool = False) -> Answer:
+    """What `spredict predict --json` prints. Raises InputError for a job that sbatch would refuse."""
+    question = ask(_words(job), Site.open(), hints=_hints(hints))
+    return answer(question, foresee(question, local=local))
+
+
+def submit(job: _Words, *, hints: _Hints | None = None) -> Submitted:
+    """`spredict submit`. Its remarks go to the logger `spredict`, and sbatch's to stderr.
+
+    Raises SlurmError if sbatch fails. Look at the queue before trying again: sbatch can time out
+    on a job that was queued.
+    """
+    voice = Voice(logging.getLogger("spredict").warning, lambda _: None, lambda _: None)
+    outcome = flow.submit(_words(job), Choices(_hints(hints)), voice)
+    if outcome.status and outcome.job_id is None:
+        raise SlurmError(f"sbatch exited with status {outcome.status}")
+    return Submitted(job_id=outcome.job_id, answer=outcome.answer)
+
+
+def _words(job: _Words) -> list[str]:
+    if isinstance(job, str):
+        raise TypeError("job is a list of words, such as ['train.sh']")
+    return [os.fspath(word) for word in job]
+
+
+def _hints(hints: _Hints | None) -> list[str]:
+    return [f"{name}={value}" for name, value in (hints or {}).items()]

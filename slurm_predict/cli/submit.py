@@ -1,0 +1,76 @@
+"""`spredict submit`"""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from slurm_predict.cli.job_command import JobCommand, explain_option, job_argument, set_option
+from slurm_predict.cli.output import local_option, tell
+from slurm_predict.submit.choices import Choices, Voice
+
+if TYPE_CHECKING:
+    from slurm_predict.predict.answer import Answer
+
+
+@click.command(
+    "submit",
+    cls=JobCommand,
+    epilog="\b\nExamples:\n  spredict submit train.sh\n  spredict submit --probe -p gpu train.sh --lr 0.1\n"
+    "  spredict submit --policy tighten --set epochs=90 train.sh",
+)
+@click.option(
+    "--policy", metavar="fill|advise|tighten", help="Set a missing limit, none, or also shorten yours."
+)
+@click.option("--probe", is_flag=True, help="Queue a short trial first, which then sets the limit.")
+@click.option("--yes", is_flag=True, help="Probe even where the kernel cannot protect your files.")
+@click.option("--record/--no-record", default=None, help="Meter the job and count its steps.")
+@click.option("--dry-run", is_flag=True, help="Print the sbatch command and submit nothing.")
+@local_option
+@explain_option
+@set_option
+@job_argument
+def command(
+    policy: str | None,
+    probe: bool,
+    yes: bool,
+    record: bool | None,
+    dry_run: bool,
+    local: bool,
+    explain: bool,
+    hints: tuple[str, ...],
+    job: tuple[str, ...],
+) -> None:
+    """Submit a job as sbatch does, with its time limit filled in and its estimate attached.
+
+    Stdout and the exit status are sbatch's. If spredict fails, the job is submitted unchanged.
+    """
+
+    def remark(line: str) -> None:
+        with suppress(OSError):
+            tell(line)
+
+    def show(answer: "Answer") -> None:
+        from slurm_predict.cli.summary import summary
+
+        for line in summary(answer, explain=explain):
+            remark(line)
+
+    def output(data: bytes) -> None:
+        os.write(1, data)
+
+    choices = Choices((*hints, *[f"policy={policy}"] * bool(policy)), dry_run, record, probe, yes)
+    if local:
+        from slurm_predict.submit.local import run_locally as start
+    else:
+        from slurm_predict.submit.flow import submit as start
+
+    status = start(job, choices, Voice(remark, show, output)).status
+    if status < 0:
+        with suppress(OSError):  # SIGKILL has no handler
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    sys.exit(status)

@@ -1,0 +1,82 @@
+"""A prediction as one flat record: what `predict --json` prints and the Python API returns."""
+
+from dataclasses import dataclass
+
+from slurm_predict.predict.site import Question
+from slurm_predict.records.estimate import EnergyScope, Prediction, Source, StepsKind
+from slurm_predict.records.interval import Interval
+from slurm_predict.units import JOULES_PER_KWH
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """`None` is unknown. Low and high are the ends of a 90% interval."""
+
+    source: Source | None
+    runtime_s: float | None
+    runtime_low_s: float | None
+    runtime_high_s: float | None
+    runtime_is_lower_bound: bool
+    limit_s: int | None
+    limit_applies: bool
+    limit_reason: str | None
+    energy_j: float | None
+    energy_low_j: float | None
+    energy_high_j: float | None
+    energy_scope: EnergyScope | None
+    energy_method: str | None
+    cost: float | None
+    currency: str | None
+    co2_g: float | None
+    total_steps: int | None
+    total_steps_kind: StepsKind | None
+    gpu_memory_mib: float | None
+    gpu: str | None
+    node_type: str | None
+    missing: tuple[str, ...]
+    warnings: tuple[str, ...]
+    working: tuple[str, ...]
+
+
+def answer(question: Question, prediction: Prediction) -> Answer:
+    estimate, limit, target, settings = (
+        prediction.estimate,
+        prediction.limit,
+        prediction.target,
+        question.site.settings,
+    )
+    runtime, energy = _ends(estimate.runtime_s), _ends(estimate.energy_j)
+
+    def per_kwh(factor: float | None) -> float | None:
+        return None if factor is None or energy[0] is None else factor * energy[0] / JOULES_PER_KWH
+
+    return Answer(
+        source=estimate.source if estimate.runtime_s or estimate.total_steps else None,
+        runtime_s=runtime[0],
+        runtime_low_s=runtime[1],
+        runtime_high_s=runtime[2],
+        runtime_is_lower_bound=estimate.lower_bound,
+        limit_s=limit.limit_s,
+        limit_applies=limit.apply,
+        limit_reason=limit.reason or None,
+        energy_j=energy[0],
+        energy_low_j=energy[1],
+        energy_high_j=energy[2],
+        energy_scope=estimate.energy_scope,
+        energy_method=estimate.energy_method,
+        cost=per_kwh(settings.price_per_kwh),
+        currency=settings.currency or None,
+        co2_g=per_kwh(settings.co2_g_per_kwh),
+        total_steps=estimate.total_steps,
+        total_steps_kind=estimate.total_steps_kind,
+        gpu_memory_mib=_ends(estimate.gpu_memory_mib)[0],
+        gpu=target.gpu if target else None,
+        node_type=target.node_type.name if target and target.node_type else None,
+        missing=(*question.job.notes, *estimate.missing),
+        warnings=(*estimate.warnings, *limit.warnings),
+        working=(*estimate.working, *limit.working),
+    )
+
+
+def _ends(interval: Interval | None) -> tuple[float, float, float] | tuple[None, None, None]:
+    return (interval.value, interval.low, interval.high) if interval else (None, None, None)

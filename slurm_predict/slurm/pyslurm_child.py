@@ -1,0 +1,97 @@
+"""The one home of pyslurm. It runs as a program of its own: JSON in, JSON out.
+
+libslurm exits the process on a bad configuration, cannot be given a timeout, and changes how
+Python loads libraries, so it is kept out of any process that has a job to submit.
+"""
+
+import json
+import math
+import os
+import sys
+from typing import Any
+
+from slurm_predict.records.accounting import AccountedJob
+from slurm_predict.records.cluster import Cluster, Partition
+from slurm_predict.records.codec import encode
+from slurm_predict.slurm.facts import describe_node, group_nodes
+
+
+def _seconds(minutes: object) -> int | None:
+    return 60 * minutes if isinstance(minutes, int) else None
+
+
+def _cluster(pyslurm: Any) -> Cluster:
+    nodes = []
+    for node in pyslurm.Nodes.load().values():
+        if node.partitions:
+            gres = ",".join(f"{name}:{count}" for name, count in node.configured_gres.items())
+            hardware = (node.total_cpus, node.real_memory, node.available_features)
+            nodes += describe_node(node.name, tuple(node.partitions), gres, *hardware)
+    partitions = (
+        Partition(p.name, _seconds(p.default_time), _seconds(p.max_time), p.is_default, p.qos)
+        for p in pyslurm.Partitions.load().values()
+    )
+    return Cluster(group_nodes(nodes), tuple(partitions))
+
+
+def _job(job: Any) -> AccountedJob:
+    job_id = str(job.id)
+    if job.array_id:
+        task = (
+            f"[{job.array_tasks_waiting}]" if job.array_task_id is None and job.array_tasks_waiting else None
+        )
+        job_id = f"{job.array_id}_{task or job.array_task_id or 0}"
+    elif job.heterogeneous_id:
+        job_id = f"{job.heterogeneous_id}+{job.heterogeneous_offset or 0}"
+    requested, used = job.requested_tres, job.tres
+
+    def count(resources: Any, name: str) -> Any:
+        return getattr(getattr(resources, name, None), "count", None) or None
+
+    # A typed and an untyped count describe the same cards.
+    typed = [gpu for gpu in job.gpus.values() if gpu.type]
+    gpus = max(sum(gpu.count for gpu in typed), sum(gpu.count for gpu in job.gpus.values() if not gpu.type))
+    return AccountedJob(
+        job_id,
+        job.state.split()[0],
+        job.user_name or "",
+        job.account or "",
+        job.name or "",
+        job.partition or "",
+        job.submit_time,
+        job.start_time,
+        job.end_time,
+        job.elapsed_time or 0,
+        math.inf if job.time_limit is None else _seconds(job.time_limit),
+        count(requested, "cpu"),
+        count(requested, "node") or count(used, "node"),
+        count(requested, "mem"),
+        gpus or None,
+        typed[0].type if len(typed) == 1 else None,
+        count(used, "energy") if job.end_time else None,
+    )
+
+
+def _jobs(pyslurm: Any, **conditions: Any) -> dict[str, Any]:
+    jobs = list(pyslurm.db.Jobs.load(pyslurm.db.JobFilter(**conditions)).values())
+    return {
+        "whole": [_job(job) for job in jobs if not job.requeue_count],
+        "requeued": [_job(job).job_id for job in jobs if job.requeue_count],
+    }
+
+
+def main() -> None:
+    answer = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # pyslurm prints remarks of its own
+    import pyslurm
+
+    ours, theirs = (v.split(".")[:2] for v in (pyslurm.__version__, pyslurm.slurmctld.Config.load().version))
+    if list(map(int, ours)) != list(map(int, theirs)):
+        sys.exit(f"pyslurm {'.'.join(ours)} does not match Slurm {'.'.join(theirs)}")
+    asked = json.load(sys.stdin)
+    with answer:
+        json.dump(encode(_jobs(pyslurm, **asked["jobs"]) if "jobs" in asked else _cluster(pyslurm)), answer)
+
+
+if __name__ == "__main__":
+    main()

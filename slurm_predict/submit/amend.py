@@ -1,0 +1,37 @@
+"""What a prediction adds to a call of sbatch. The user's own words are never changed or dropped."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from slurm_predict.predict.annotation import annotation, appended
+from slurm_predict.predict.site import Question
+from slurm_predict.records.estimate import Prediction
+from slurm_predict.records.job import Submission
+from slurm_predict.units import slurm_duration
+
+MARK = "SPREDICT_SUBMIT"  # tells the site's service that the job was predicted, and what it would have had
+
+
+def amended(question: Question, prediction: Prediction) -> Submission:
+    job, limit = question.job, prediction.limit
+    options, mark = [], "v=1"
+    if limit.apply and limit.limit_s:
+        options.append(f"--time={slurm_duration(limit.limit_s)}")
+        options += [f"--time-min={slurm_duration(limit.time_min_s)}"] if limit.time_min_s else []
+        mark += f",limit_s={limit.limit_s},otherwise_s={limit.otherwise_s or ''}"
+    comment = appended(job.request.options.get("comment"), annotation(prediction.estimate))
+    if comment and question.site.settings.annotate and not job.more_components:
+        options.append(f"--comment={comment}")
+    return with_options(replace(job.submission, env={**job.submission.env, MARK: mark}), options)
+
+
+def with_options(submission: Submission, options: Sequence[str]) -> Submission:
+    """They go last, since the last use of an option wins."""
+    own = submission.options
+    end = len(own) - (own[-1:] == ("--",))
+    return replace(submission, options=(*own[:end], *options, *own[end:]))
+
+
+def arguments(submission: Submission) -> list[str]:
+    script = [] if submission.script_path is None else [submission.script_path]
+    return [*submission.options, *script, *submission.script_args]

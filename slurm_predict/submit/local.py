@@ -1,0 +1,69 @@
+"""`submit --local`: predict, then run the job here and now. No limit is enforced."""
+
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from slurm_predict.predict.answer import answer
+from slurm_predict.predict.ask import ask
+from slurm_predict.predict.site import Site
+from slurm_predict.runs.noting import note_local_run
+from slurm_predict.script.request import array_ids
+from slurm_predict.slurm.commands import signals_passed_to
+from slurm_predict.slurm.local import interpreter, job_variables, local_job_id
+from slurm_predict.submit.choices import Choices, Outcome, Voice
+from slurm_predict.submit.foresee import foresee
+from slurm_predict.submit.optional import optional
+from slurm_predict.submit.prepare import wants_record
+from slurm_predict.units import format_duration
+
+
+def run_locally(args: Sequence[str], choices: Choices, voice: Voice) -> Outcome:
+    question = ask(args, Site.open(), hints=choices.hints)
+    submission, options = question.job.submission, question.job.request.options
+    if choices.probe and not choices.dry_run:
+        with optional(voice.tell, "running the job without a probe", patience_s=None):
+            from slurm_predict.probe.launch import probe_now
+
+            probe_now(question, local=True, yes=choices.yes)
+    prediction = shown = None
+    with optional(voice.tell, "running the job without an estimate"):
+        prediction = foresee(question, local=True)
+        voice.show(shown := answer(question, prediction))
+    if choices.dry_run:
+        return Outcome(0, None, shown)
+
+    script, env, is_recorded = submission.script, submission.env, False
+    if wants_record(question, choices):
+        with optional(voice.tell, "the job will not be recorded"):
+            from slurm_predict.runs.recording import recorded
+
+            metered = recorded(question.job)
+            script, env, is_recorded = metered.script, metered.env, True
+
+    job_id, status, longest_s = local_job_id(), 0, 0.0
+    with tempfile.TemporaryDirectory(prefix="spredict-") as folder:
+        # Like Slurm, run a copy, so that editing the script cannot disturb the job.
+        copy = Path(folder, "slurm_script")
+        copy.write_bytes(script)
+        copy.chmod(0o700)
+        for task in array_ids(options["array"]) if "array" in options else [None]:
+            start = time.monotonic()
+            child = subprocess.Popen(
+                [*interpreter(script), os.fspath(copy), *submission.script_args],
+                stdin=subprocess.DEVNULL,
+                cwd=submission.cwd / options.get("chdir", ""),
+                env={**env, **job_variables(job_id, submission.cwd, task)},
+            )
+            with child, signals_passed_to(child):
+                status = child.wait() or status
+            longest_s = max(longest_s, time.monotonic() - start)
+            if child.returncode < 0:
+                break
+    voice.tell(f"job {job_id} took {format_duration(longest_s)}")
+    with optional(voice.tell, "spredict will not learn from this run"):
+        note_local_run(question, prediction, job_id, longest_s, status, is_recorded)
+    return Outcome(status, job_id, shown)

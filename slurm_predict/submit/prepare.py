@@ -1,0 +1,99 @@
+"""The call of sbatch that a prediction leads to, and what must follow it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from slurm_predict.errors import SpredictError
+from slurm_predict.predict.answer import Answer, answer
+from slurm_predict.predict.ask import question_for
+from slurm_predict.predict.facts import cached_cluster
+from slurm_predict.predict.site import Question, Site
+from slurm_predict.records.estimate import Prediction
+from slurm_predict.records.job import Submission
+from slurm_predict.runs.noting import note_submission
+from slurm_predict.slurm.client import SlurmClient
+from slurm_predict.submit.amend import MARK, amended, arguments, with_options
+from slurm_predict.submit.choices import Choices, Voice
+from slurm_predict.submit.foresee import foresee, policy_for
+
+if TYPE_CHECKING:
+    from slurm_predict.probe.chain import QueuedProbe
+
+
+@dataclass(frozen=True)
+class Prepared:
+    question: Question
+    prediction: Prediction
+    answer: Answer
+    args: Sequence[str]
+    stdin: bytes | None  # a script to give sbatch in place of the user's
+    env: Mapping[str, str]
+    recorded: bool = False
+    probe: "QueuedProbe | None" = None
+
+    def after_probe(self, choices: Choices, voice: Voice) -> "Prepared":
+        """The job as the user wrote it, waiting for a probe that sets its limit."""
+        from slurm_predict.probe.chain import link_probe, queue_probe
+
+        question, options = self.question, self.question.job.request.options
+        if silent := options.keys() & {"quiet", "test-only"}:
+            raise SpredictError(f"with --{min(silent)} sbatch prints no job id for a probe to follow")
+        cluster = cached_cluster(question.site, SlurmClient())
+        probe = queue_probe(question, cluster, policy=policy_for(question), yes=choices.yes)
+        try:
+            for note in probe.notes:
+                voice.tell(note)
+            typed = question.job.submission
+            waiting = with_options(replace(typed, env={**typed.env, MARK: "v=1"}), probe.options)
+            return replace(_calling(question, self.prediction, waiting, choices, voice), probe=probe)
+        except BaseException:
+            link_probe(probe, None)
+            raise
+
+    def submitted(self, job_id: str) -> None:
+        if self.probe is not None:
+            from slurm_predict.probe.chain import link_probe
+
+            link_probe(self.probe, job_id)
+        note_submission(self.question, self.prediction, job_id, self.recorded)
+
+    def not_submitted(self) -> None:
+        if self.probe is not None:
+            from slurm_predict.probe.chain import link_probe
+
+            link_probe(self.probe, None)
+
+
+def prepare(submission: Submission, choices: Choices, voice: Voice) -> Prepared | None:
+    """None if the job opts out."""
+    question = question_for(submission, Site.open())
+    if question.job.hints.get("policy") == "off":
+        return None
+    prediction = foresee(question, local=False)
+    ready = _calling(question, prediction, amended(question, prediction), choices, voice)
+    if "quiet" not in question.job.request.options and (choices.dry_run or not choices.probe):
+        voice.show(ready.answer)
+    return ready
+
+
+def wants_record(question: Question, choices: Choices) -> bool:
+    return (
+        question.site.settings.record if choices.record is None else choices.record
+    ) and not choices.dry_run
+
+
+def _calling(
+    question: Question, prediction: Prediction, call: Submission, choices: Choices, voice: Voice
+) -> Prepared:
+    plain = Prepared(question, prediction, answer(question, prediction), arguments(call), None, call.env)
+    if not wants_record(question, choices):
+        return plain
+    from slurm_predict.runs.recording import recorded
+
+    try:
+        metered = recorded(replace(question.job, submission=call))
+    except SpredictError as error:
+        voice.tell(f"{error}; the job will not be recorded")
+        return plain
+    return replace(plain, args=metered.args, stdin=metered.stdin, env=metered.env, recorded=True)
