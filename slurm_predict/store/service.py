@@ -67,17 +67,32 @@ def add_outcomes(places: Places, outcomes: Sequence[Outcome]) -> None:
     _replace(_OUTCOMES, folder, earlier, [*(row for rows in earlier.values() for row in rows), *outcomes])
 
 
-def load_outcomes(places: Places, since: float = 0) -> list[Outcome]:
-    """Decisions made from `since` on, joined with accounting, oldest first. Empty for other users."""
-    folder = service_folder(places) / "ended"
+def _written_since(folder: Path, since: float) -> list[Outcome]:
     seen: set[Path] = set()
     outcomes: dict[str, Outcome] = {}
     while fresh := [path for path in _files(folder) if path not in seen]:  # one may be replaced meanwhile
         seen.update(fresh)
         recent = (path for path in fresh if path.name >= f"{int(since * 1e9):020}")
         for rows in _read(_OUTCOMES, Outcome, recent).values():
-            outcomes |= {row.decision.ticket: row for row in rows if row.jobs and row.decision.time >= since}
+            outcomes |= {row.decision.ticket: row for row in rows if row.jobs}
     return sorted(outcomes.values(), key=lambda outcome: outcome.decision.time)
+
+
+def load_outcomes(places: Places, since: float = 0) -> list[Outcome]:
+    """Decisions made from `since` on, joined with accounting, oldest first. Empty for other users."""
+    outcomes = _written_since(service_folder(places) / "ended", since)
+    return [outcome for outcome in outcomes if outcome.decision.time >= since]
+
+
+def original_limits(places: Places, since: float) -> dict[str, float | None]:
+    """For each job whose limit we set, the one that it would have had; None if unlimited.
+
+    Accounting shows only ours. `since` is a time before the jobs ended.
+    """
+    still_open = open_decisions(places)[0]  # first, since a decision moves from there
+    folder = service_folder(places) / "ended"
+    decisions = [*(outcome.decision for outcome in _written_since(folder, since)), *still_open]
+    return {d.job_id: d.otherwise_s for d in decisions if d.applied and d.job_id}
 
 
 def save_status(places: Places, status: ServiceStatus) -> None:
