@@ -59,3 +59,12 @@ class StepEstimate:
     data_wait_s: float | None = None
     measured_here: bool = True  # this workload was measured on this GPU type
     basis: str = ""  # what the answer rests on, in words
+
+
+@dataclass(frozen=True)
+class LayerCurve:
+    """The summed time of a workload's layers, each timed alone, over a dense range of batch sizes."""
+
+    point: Point  # its batch size is ignored
+    batches: tuple[int, ...]
+    times_s: tuple[float, ...]

@@ -1,0 +1,34 @@
+"""`spredict import measurements`."""
+
+from pathlib import Path
+
+import click
+
+from slurm_predict.cli.output import json_option, print_json, say, tell
+
+
+@click.command(epilog="\b\nExample:\n  spredict import measurements table.csv && spredict train")
+@json_option
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+def command(files: tuple[Path, ...], as_json: bool) -> None:
+    """Add tables of measured training steps to the site.
+
+    A table is CSV with at least the columns workload, gpu, batch_per_gpu and step_time_s. If any row
+    is wrong, nothing is stored. Rows that the site already has are not added again.
+    """
+    from slurm_predict.predict.site import Site
+    from slurm_predict.store.measurement_table import read_measurements
+    from slurm_predict.store.measurements import add_measurements
+
+    places, rows = Site.open().places, []
+    for path in files:
+        found, foreign = read_measurements(path)
+        rows += found
+        if foreign:
+            tell(f"{path}: ignored {', '.join(foreign)}; a setting of your own goes in a column opt_NAME")
+    added = add_measurements(places, rows)
+    if as_json:
+        print_json({"rows": len(rows), "added": added})
+    else:
+        repeats = f" ({len(rows) - added} already known)" * (added < len(rows))
+        say(f"Added {added} of {len(rows)} measurements{repeats}." + " Next: spredict train" * bool(added))

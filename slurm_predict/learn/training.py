@@ -1,0 +1,55 @@
+"""All that `train` publishes. One part's lack of data, or failure, does not stop the others."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from slurm_predict.errors import SpredictError
+from slurm_predict.learn.factor import train_sweep_factor
+from slurm_predict.learn.steps import restore_steps, train_steps
+from slurm_predict.predict.site import Site
+
+
+@dataclass(frozen=True)
+class Training:
+    done: Mapping[str, str]  # a line for each part that had something to work on
+    warnings: tuple[str, ...] = ()
+    failures: tuple[str, ...] = ()
+
+
+def train_site(site: Site, now: float, show: Callable[[float, float | None], None]) -> Training:
+    warnings: list[str] = []
+
+    def steps() -> str | None:
+        found = train_steps(site.places, site.catalog, show)
+        warnings.extend(f"left out {damage}" for damage in found.left_out)
+        if not found.path:
+            return None
+        devices = ", ".join("CPUs" if gpu == "none" else gpu for gpu in found.gpus)
+        workloads = f"{found.workloads} workload" + "s" * (found.workloads > 1)
+        return f"step model published, from {found.rows} measurements of {workloads} on {devices}"
+
+    result = _each(
+        {"steps": steps, "factor": lambda: train_sweep_factor(site.places, site.settings, now)},
+        "nothing to train on: run `spredict sweep collect`, `import measurements` or `import sacct` first",
+    )
+    return replace(result, warnings=tuple(warnings))
+
+
+def restore_site(site: Site) -> Training:
+    def steps() -> str | None:
+        model = restore_steps(site.places, site.catalog)
+        return model and time.strftime("restored the step model of %F %T", time.localtime(model.trained_at))
+
+    return _each({"steps": steps}, "there is no earlier model to restore")
+
+
+def _each(parts: Mapping[str, Callable[[], str | None]], if_nothing: str) -> Training:
+    done, failures = {}, []
+    for name, part in parts.items():
+        try:
+            if line := part():
+                done[name] = line
+        except SpredictError as error:
+            failures.append(str(error))
+    return Training(done, failures=tuple(failures) if done or failures else (if_nothing,))

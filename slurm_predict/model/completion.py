@@ -1,0 +1,72 @@
+"""A job rarely states every setting that the measurements do. These are the ways to fill in the rest."""
+
+import math
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+from slurm_predict.model.cases import NUMBERS, Case, labels, position
+from slurm_predict.model.features import label_feature
+from slurm_predict.records.measurement import NO_GPU
+
+
+class Completion(NamedTuple):
+    case: Case
+    like: int  # the number of the context that it was filled in from
+    doubts: dict[str, float]
+    assumed: dict[str, object]
+
+
+def completions(
+    case: Case, contexts: Sequence[Case], understood: Container[str], amounts: Sequence[str]
+) -> list[Completion]:
+    """One for each way in which the best-fitting contexts differ in what the case leaves open.
+
+    A label is kept only if its effect is `understood`; otherwise the context's stands in for it.
+    `amounts` are the numbers that the contexts record.
+    """
+    stated = labels(case)
+
+    def misfit(context: Case) -> tuple[float, ...]:
+        other = [name for name, value in stated.items() if context.get(name, value) != value]
+        silent = sum(name not in context for name in stated)
+        return context["gpu"] != case["gpu"], sum(3 if name == "precision" else 1 for name in other), silent
+
+    def distance(at: int) -> float:
+        shared = (name for name in NUMBERS if name in case and name in contexts[at])
+        return math.hypot(*(position(n, case[n]) - position(n, contexts[at][n]) for n in shared))
+
+    misfits = [misfit(context) for context in contexts]
+    least = min(misfits)
+    found: dict[object, Completion] = {}
+    for at in sorted((at for at, value in enumerate(misfits) if value == least), key=distance):
+        completion = _completed(case, contexts[at], at, understood, amounts)
+        found.setdefault(tuple(sorted(completion.case.items())), completion)
+    return list(found.values())
+
+
+def _completed(
+    case: Case, context: Case, like: int, understood: Container[str], amounts: Sequence[str]
+) -> Completion:
+    filled, doubts, assumed = dict(case), dict[str, float](), {}
+    for name in dict.fromkeys((*labels(case), *labels(context), *amounts)):
+        ours, theirs = case.get(name), context.get(name)
+        if ours is None and theirs is not None:
+            filled[name] = assumed[name] = theirs
+        elif theirs is None and ours is not None:
+            # The rows' own value of it is already in their level; its effect must not count twice.
+            del filled[name]
+            doubt = "unstated precision" if name == "precision" else "unstated label"
+            doubts[doubt] = doubts.get(doubt, 0) + 1
+        elif ours != theirs and name not in amounts:
+            known = label_feature(name, str(ours)) in understood
+            if not known and name != "precision":
+                filled[name] = assumed[name] = theirs
+            doubt = _doubt_about(name, case["gpu"])
+            doubts[doubt] = doubts.get(doubt, 0) + (0.3 if known else 1)
+    return Completion(filled, like, doubts, assumed)
+
+
+def _doubt_about(label: str, gpu: str) -> str:
+    if label == "precision":
+        return "other precision"
+    return "other cpu" if label == "node_type" and gpu == NO_GPU else "other label"

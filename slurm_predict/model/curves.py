@@ -1,0 +1,224 @@
+"""The physical curves, and what is believed of their parameters before any measurement.
+
+A parameter is its start value plus one effect for each feature of a case: its GPU, its workload,
+its precision and so on. `spreads` says how large each kind of effect is likely to be. So a series
+with one row takes its shape from the same workload elsewhere, and its response to a power limit
+from other workloads on the same GPU.
+
+The formulas use operators only, so that they serve floats when predicting and arrays when fitting.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+Values = Mapping[str, Any]
+
+
+class Curve(NamedTuple):
+    formula: Callable[[Values, Values], Any]  # of parameters and inputs
+    start: Mapping[str, float]
+    spreads: Mapping[str, Mapping[str, float]]  # by kind of feature, then by parameter
+
+
+def exp(value: Any) -> Any:
+    return math.e**value
+
+
+def _between(low: float, high: float, value: Any) -> Any:
+    return low + (high - low) / (1 + exp(-value))
+
+
+def _smooth_max(one: Any, other: Any, sharpness: Any) -> Any:
+    total = one + other
+    return total * ((one / total) ** sharpness + (other / total) ** sharpness) ** (1 / sharpness)
+
+
+def _sample_size(p: Values, x: Values) -> Any:
+    """Attention makes the cost of a sample grow faster than its length."""
+    attention = exp(p["attention"])
+    return x["pixels"] * x["tokens"] * (1 + attention * x["tokens"]) / (1 + attention)
+
+
+def _on_device(p: Values, x: Values, fixed: Any, work: Any) -> Any:
+    """Under a power limit, the time that the step's energy takes to deliver may be the longer."""
+    starved = (fixed * exp(p["fixed_draw"]) + work) * (exp(p["knee"]) / x["cap"]) ** exp(p["cap_slope"])
+    return _smooth_max(fixed + work, starved, _between(1, 9, p["cap_sharpness"]))
+
+
+def _communication(p: Values, x: Values) -> Any:
+    ring = exp(p["ring"]) * (1 - 1 / x["gpus"])
+    return ring + exp(p["network"]) * (x["nodes"] ** 0.25 - 1 / x["nodes"])
+
+
+def _step_time(p: Values, x: Values) -> Any:
+    work = exp(p["work"]) * x["shape"] ** _between(0.6, 1.4, p["bend"]) * _sample_size(p, x) * x["precision"]
+    launch = exp(p["host"]) + exp(p["replicate"]) * (x["gpus"] / x["nodes"] - 1) ** 0.7
+    host = launch + exp(p["loading"]) * x["batch"]
+    one_pass = _smooth_max(host, _on_device(p, x, exp(p["fixed"]), work), _between(1, 11, p["overlap"]))
+    return exp(p["level"]) * (x["grad_accum"] * one_pass + exp(p["update"]) + _communication(p, x))
+
+
+def _time_from_facts(p: Values, x: Values) -> Any:
+    """In seconds, from a step's GFLOPs and millions of activations and parameters."""
+    work = exp(p["work"]) * x["gflops"] * x["precision"] + exp(p["traffic"]) * x["activations"]
+    fixed = exp(p["fixed"]) + exp(p["update"]) * x["params"]
+    one_pass = _smooth_max(exp(p["host"]), _on_device(p, x, fixed, work), 3)
+    return exp(p["level"]) * (x["grad_accum"] * one_pass + x["params"] * _communication(p, x))
+
+
+def _power(p: Values, x: Values) -> Any:
+    """Of one GPU, as a share of its default limit."""
+    demand = exp(p["idle"]) + exp(p["dynamic"]) * (x["busy"] + 0.01) ** exp(p["bend"])
+    allowed = exp(p["headroom"]) * x["cap"] ** exp(p["cap_slope"])
+    return exp(p["level"]) / _smooth_max(1 / demand, 1 / allowed, _between(2, 18, p["sharpness"]))
+
+
+def _memory(p: Values, x: Values) -> Any:
+    return exp(p["level"]) * (exp(p["fixed"]) + exp(p["work"]) * x["batch"] * _sample_size(p, x))
+
+
+def _plain(p: Values, x: Values) -> Any:
+    return exp(p["level"]) * x["batch"] ** p["bend"]
+
+
+_CAP_START = {"knee": -0.7, "cap_slope": 0.6, "cap_sharpness": -0.5, "fixed_draw": -0.7}
+
+
+def _cap(scale: float) -> dict[str, float]:
+    return {"knee": 0.25 * scale, "cap_slope": 0.4 * scale, "cap_sharpness": scale, "fixed_draw": scale}
+
+
+def _links(scale: float) -> dict[str, float]:
+    return {"ring": scale, "network": scale, "replicate": scale}
+
+
+_HOST = {"host": 0.3, "loading": 1.0}
+_CPU_SLOPES = ("cpus", "cpu_freq_mhz", "loader_workers", "host_memory_mib")
+
+STEP_TIME = Curve(
+    _step_time,
+    {
+        "level": -2.0, "work": 0.0, "fixed": -2.3, "host": -1.8, "loading": -3.0, "update": -4.0,
+        "bend": 0.0, "overlap": -0.5, "attention": -2.5, "ring": -2.3, "network": -2.5, "replicate": -3.5,
+        **_CAP_START,
+    },
+    {
+        "site": {"level": 3, "fixed": 0.5, "host": 0.5, "overlap": 1, "bend": 0.2, **_cap(1), **_links(1)},
+        "gpu": {
+            "level": 0.3,
+            "work": 0.8,
+            "fixed": 0.5,
+            "host": 0.3,
+            "bend": 0.1,
+            **_cap(0.7),
+            **_links(0.7),
+        },
+        "precision": {"work": 0.7, "fixed": 0.4, "host": 0.15, "ring": 0.4},
+        "node_type": {"level": 0.2, "work": 0.2, **_HOST, "ring": 0.4, "network": 0.4},
+        "storage": {"loading": 1.5},
+        "option": {"work": 0.2},
+        **{f"{name} slope": {"work": 0.3, **_HOST} for name in _CPU_SLOPES},
+        "workload": {
+            "level": 4, "work": 1, "fixed": 1.2, "host": 1.5, "loading": 1.2, "update": 1.2,
+            "bend": 0.3, "overlap": 1, "attention": 1.2, **_cap(0.7), **_links(1.2),
+        },
+        "workload dataset": {"level": 0.5, "work": 0.7, "fixed": 0.5, "host": 0.5, "loading": 1, "bend": 0.2},
+        "workload gpu": {"work": 0.2, "fixed": 0.3, "host": 0.15, **_links(0.4)},
+        "workload precision": {"work": 0.4, "fixed": 0.3, "host": 0.1, "ring": 0.3},
+        "workload node_type": {"work": 0.1, "host": 0.1, "loading": 0.5},
+        "workload storage": {"loading": 1},
+        "workload option": {"work": 0.15, "fixed": 0.3, "host": 0.15},
+        **{f"workload {name} slope": {"work": 0.15, "host": 0.15, "loading": 0.5} for name in _CPU_SLOPES},
+        **{f"workload {name} slope": {"work": 0.2} for name in ("seq_len", "input_size")},
+        "series": {
+            "work": 0.12, "fixed": 0.4, "host": 0.15, "loading": 0.4, "bend": 0.2, "overlap": 0.5,
+            **_cap(0.3),
+            **_links(0.3),
+        },
+    },
+)
+
+TIME_FROM_FACTS = Curve(
+    _time_from_facts,
+    {
+        "level": 0.0, "work": -10.0, "traffic": -9.5, "fixed": -5.5, "update": -10.5, "host": -4.2,
+        "ring": -10.0, "network": -10.5, **_CAP_START,
+    },
+    {
+        "site": {
+            "level": 2, "work": 1, "traffic": 1, "fixed": 1, "update": 1, "host": 0.7,
+            "ring": 1.5, "network": 1.5, **_cap(1),
+        },
+        "gpu": {"level": 0.7, "work": 0.7, "traffic": 0.5, "host": 0.3, "ring": 1, "network": 1, **_cap(0.7)},
+        "precision": {"work": 0.6, "traffic": 0.4},
+        "node_type": {"level": 0.2},
+        "storage": {"level": 0.1},
+        "option": {"work": 0.3, "traffic": 0.3},
+        **{f"{name} slope": {"level": 0.2} for name in _CPU_SLOPES},
+        **{f"{name} slope": {"work": 0.1, "traffic": 0.2} for name in ("seq_len", "input_size", "params_m")},
+        "workload": {"level": 0.1},
+    },
+)
+
+POWER = Curve(
+    _power,
+    {"level": 0, "idle": -1.3, "dynamic": -0.4, "bend": 0, "headroom": 0, "cap_slope": 0, "sharpness": 0},
+    {
+        "site": {"idle": 0.5, "dynamic": 0.5, "bend": 0.5, "headroom": 0.1, "cap_slope": 0.1, "sharpness": 1},
+        "gpu": {"level": 0.03, "idle": 0.3, "dynamic": 0.2, "bend": 0.2, "cap_slope": 0.05, "sharpness": 0.7},
+        "precision": {"dynamic": 0.15},
+        "workload": {"level": 0.05, "idle": 0.3, "dynamic": 0.6, "bend": 0.5, "cap_slope": 0.05},
+        "workload dataset": {"idle": 0.15, "dynamic": 0.2, "bend": 0.2},
+        "series": {"level": 0.02, "idle": 0.12, "dynamic": 0.15, "bend": 0.2, "cap_slope": 0.04},
+    },
+)
+
+MEMORY = Curve(
+    _memory,
+    {"level": 9.0, "fixed": -1.0, "work": 0.0, "attention": -2.5},
+    {
+        "site": {"level": 2},
+        "gpu": {"fixed": 0.2, "work": 0.03},
+        "precision": {"fixed": 0.1, "work": 0.3},
+        "workload": {"level": 3, "fixed": 1.5, "work": 1, "attention": 1.2},
+        "workload dataset": {"work": 0.5},
+        "workload precision": {"fixed": 0.2, "work": 0.2},
+        "workload option": {"fixed": 0.4, "work": 0.4},
+        "workload gpus slope": {"fixed": 0.4},
+        "series": {"fixed": 0.2, "work": 0.05},
+    },
+)
+
+PLAIN = Curve(
+    _plain,
+    {"level": 0.0, "bend": 0.0},
+    {
+        "site": {"level": 10},
+        **{kind: {"level": 0.4} for kind in ("gpu", "node_type", "storage", "workload storage")},
+        **{f"{name} slope": {"level": 0.3} for name in (*_CPU_SLOPES, "gpus")},
+        **{f"workload {name} slope": {"level": 0.3} for name in _CPU_SLOPES},
+        "workload": {"level": 0.8, "bend": 0.15},
+        "series": {"level": 0.3, "bend": 0.05},
+    },
+)
+
+# What is fitted for a swept workload. Step time comes first: the others take `busy` from it.
+QUANTITIES = {
+    "step_time_s": STEP_TIME,
+    "power_w": POWER,
+    "gpu_memory_mib": MEMORY,
+    "startup_s": PLAIN,
+    "cpu_power_w": PLAIN,
+    "data_wait_s": PLAIN,
+}
+
+
+def strain(curve: Curve, p: Values, x: Values) -> dict[str, Any]:
+    """The share of an unlimited step that grows with the device's work, and what the limit adds."""
+    free = {**x, "cap": 1.0}
+    time = curve.formula(p, free)
+    busy = (curve.formula({**p, "work": p["work"] + 0.01}, free) / time - 1) / 0.01
+    if "traffic" in p:
+        busy = busy + (curve.formula({**p, "traffic": p["traffic"] + 0.01}, free) / time - 1) / 0.01
+    return {"busy": busy, "slowed": 1 - time / curve.formula(p, x)}

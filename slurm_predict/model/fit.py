@@ -1,0 +1,122 @@
+"""From measurements to the sections of a step model."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from statistics import median_low
+from typing import Any
+
+from slurm_predict.config.catalog import Catalog
+from slurm_predict.model import holdouts
+from slurm_predict.model.calibrate import calibrate
+from slurm_predict.model.cases import device_kind
+from slurm_predict.model.fit_swept import Choices, fit_swept
+from slurm_predict.model.fit_unswept import fit_unswept
+from slurm_predict.model.samples import Sample, grouped, prepare
+from slurm_predict.model.steps import StepModel, calibration_key
+from slurm_predict.records.measurement import LayerCurve, Measurement
+
+Document = dict[str, Any]
+Show = Callable[[float, float | None], None]
+MOST_CALIBRATION_ROWS = 2000
+MOST_TRIALS = 250  # of a fold
+MOST_EXAMPLES = 8
+UNSWEPT_FOLDS = 5
+CALIBRATED = ("step_time_s", "power_w", "gpu_memory_mib")
+
+
+def fit_step_model(
+    rows: Sequence[Measurement],
+    catalog: Catalog,
+    layer_curves: Sequence[LayerCurve] = (),
+    *,
+    calibrated: bool = True,
+    show: Show = lambda done, total: None,
+) -> Document:
+    """Most of the time goes to calibration. Without it the values are the same, and the intervals assumed."""
+    samples, gpus = prepare(rows, catalog)
+    kinds = grouped(samples, lambda sample: device_kind(sample.case["gpu"]))
+    choices = {kind: Choices() for kind in kinds}
+    document: Document = {}
+    for kind, found in kinds.items():
+        document |= _swept_sections(kind, found, choices[kind]) | _unswept_section(kind, found, choices[kind])
+    document["summary"] = summary = _summary(samples, gpus, document)
+    if calibrated:
+        folds = [(kind, *fold) for kind, found in kinds.items() for fold in _folds(found)]
+        trials = defaultdict(list)
+        for done, (kind, swept, kept, left_out) in enumerate(folds, 1):
+            show(done, len(folds) + 1)
+            fit = _swept_sections if swept else _unswept_section
+            part = {f"{kind} site": document[f"{kind} site"]} | fit(kind, kept, choices[kind])
+            model = StepModel(part | {"summary": _summary(kept, gpus, part)}, catalog)
+            for quantity, trial in _trials(model, left_out, swept):
+                trials[calibration_key(kind, quantity, swept)].append(trial)
+        summary["calibration"] = {key: calibrate(found) for key, found in trials.items()}
+    summary["checks"] = _checks(kinds, StepModel(document, catalog))
+    return document
+
+
+def _swept_sections(kind: str, samples: Sequence[Sample], choices: Choices) -> Document:
+    site, workloads = fit_swept(samples, choices)
+    return {f"{kind} site": site, **workloads}
+
+
+def _unswept_section(kind: str, samples: Sequence[Sample], choices: Choices) -> Document:
+    general = fit_unswept(samples, choices)
+    return {f"{kind} general": general} if general else {}
+
+
+def _summary(samples: Sequence[Sample], power: Mapping[str, Document], sections: Document) -> Document:
+    workloads = grouped(samples, lambda sample: sample.section)
+    together = {frozenset(sample.case["gpu"] for sample in rows) for rows in workloads.values()}
+    gpus = {}
+    for gpu, rows in grouped(samples, lambda sample: str(sample.case["gpu"])).items():
+        richest = sorted(grouped(rows, lambda sample: sample.section).values(), key=len, reverse=True)
+        gpus[gpu] = {
+            **power[gpu],
+            "node_types": sorted({s.case["node_type"] for s in rows if "node_type" in s.case}),
+            "linked": sorted({other for group in together if gpu in group for other in group}),
+            "general": gpu in sections.get(f"{device_kind(gpu)} general", {}).get("gpus", ()),
+            "examples": [
+                [found[0].point.workload, median_low(sample.case["batch"] for sample in found)]
+                for found in richest[:MOST_EXAMPLES]
+            ],
+        }
+    kinds = grouped(samples, lambda sample: device_kind(sample.case["gpu"]))
+    rows_by_kind = {kind: len(rows) for kind, rows in kinds.items()}
+    return {"trained_at": time.time(), "rows": rows_by_kind, "gpus": gpus, "calibration": {}, "checks": []}
+
+
+def _folds(samples: Sequence[Sample]) -> Iterator[tuple[bool, list[Sample], list[Sample]]]:
+    """Whether each tests swept workloads, the rows that it keeps, and those that it leaves out."""
+    some = holdouts.some_workloads(samples, MOST_CALIBRATION_ROWS)
+    swept = [
+        *(holdouts.mixed(some, fold, outer=outer) for outer in (False, True) for fold in range(2)),
+        *(holdouts.other_gpu(some, fold, 3, keep_one=fold < 2) for fold in range(3)),
+    ]
+    unswept = [holdouts.other_workloads(samples, fold, UNSWEPT_FOLDS) for fold in range(UNSWEPT_FOLDS)]
+    for is_swept, rows, folds in ((True, some, swept), (False, samples, unswept)):
+        for at, fold in enumerate(folds):
+            if 0 < len(fold) < len(rows) and fold not in folds[:at]:
+                yield is_swept, [s for s in rows if s not in fold], [s for s in rows if s in fold]
+
+
+def _trials(model: StepModel, left_out: Sequence[Sample], swept: bool) -> Iterator[tuple[str, Any]]:
+    count = min(len(left_out), MOST_TRIALS)
+    for sample in (left_out[at * len(left_out) // count] for at in range(count)):
+        if readings := model.readings(sample.point):
+            answers = model.principal(readings).answers
+            for quantity in CALIBRATED if swept else CALIBRATED[:1]:
+                if quantity in answers and quantity in sample.logs:
+                    yield (
+                        quantity,
+                        (answers[quantity].log_value - sample.logs[quantity], answers[quantity].doubts),
+                    )
+
+
+def _checks(kinds: Mapping[str, Sequence[Sample]], model: StepModel) -> list[Document]:
+    """A prediction that is quick to repeat, away from every row so that all of the arithmetic counts."""
+    workloads = grouped((sample for rows in kinds.values() for sample in rows), lambda sample: sample.section)
+    sample = min(workloads.values(), key=len)[0]
+    check = {"section": sample.section, "case": sample.case | {"batch": sample.case["batch"] + 3, "cap": 0.6}}
+    return [check | {"expected": model.reproduce(check)}]

@@ -1,0 +1,92 @@
+"""Ways to leave rows out, each of which imitates a kind of question that the model will be asked."""
+
+import random
+from collections.abc import Callable, Sequence
+
+from slurm_predict.model.cases import AXES
+from slurm_predict.model.fit_unswept import families
+from slurm_predict.model.samples import Sample, grouped
+
+Fold = set[Sample]  # those left out
+
+
+def _series(samples: Sequence[Sample]) -> list[list[Sample]]:
+    return list(grouped(samples, lambda sample: (sample.section, sample.series)).values())
+
+
+def levels(rows: Sequence[Sample], axis: str) -> list[float]:
+    return sorted({sample.case[axis] for sample in rows if axis in sample.case})
+
+
+def _at_levels(samples: Sequence[Sample], axis: str, pick: Callable[[list[float]], list[float]]) -> Fold:
+    picked = ((rows, pick(levels(rows, axis))) for rows in _series(samples))
+    return {sample for rows, chosen in picked for sample in rows if sample.case.get(axis) in chosen}
+
+
+def between(samples: Sequence[Sample], axis: str, fold: int, folds: int = 3) -> Fold:
+    """Every third inner value of the axis, in each series."""
+    return _at_levels(samples, axis, lambda found: found[1:-1][fold::folds])
+
+
+def beyond(samples: Sequence[Sample], axis: str, end: int) -> Fold:
+    """The first (0) or last (-1) value of the axis, in each series that has three or more."""
+    return _at_levels(samples, axis, lambda found: [found[end]] if len(found) >= 3 else [])
+
+
+def other_gpu(samples: Sequence[Sample], fold: int, folds: int, *, keep_one: bool) -> Fold:
+    """A workload's rows on one GPU type, where it has others; but for one ordinary row of each series."""
+    left_out: Fold = set()
+    for at, rows in enumerate(grouped(samples, lambda sample: sample.section).values()):
+        on_gpu = list(grouped(rows, lambda sample: str(sample.case["gpu"])).values())
+        if len(on_gpu) > 1 and (turn := (at + fold) % max(folds, len(on_gpu))) < len(on_gpu):
+            for series in _series(on_gpu[turn]):
+                left_out |= set(series) - ({ordinary(series)} if keep_one else set())
+    return left_out
+
+
+def ordinary(series: Sequence[Sample]) -> Sample:
+    """The fewest GPUs, the highest power limit and the middle batch size."""
+    plainest = min((sample.case["gpus"], -sample.case["cap"]) for sample in series)
+    rows = [sample for sample in series if (sample.case["gpus"], -sample.case["cap"]) == plainest]
+    return sorted(rows, key=lambda sample: sample.case["batch"])[len(rows) // 2]
+
+
+def other_workloads(samples: Sequence[Sample], fold: int, folds: int) -> Fold:
+    """Whole families of workloads, among those whose facts are known."""
+    described = [sample for sample in samples if sample.facts]
+    names = families(described)
+    chosen = set(sorted(set(names))[fold::folds])
+    return {sample for sample, name in zip(described, names, strict=True) if name in chosen}
+
+
+def mixed(samples: Sequence[Sample], fold: int, *, outer: bool) -> Fold:
+    """Each workload loses inner or outer values of one of its swept axes; the axes take turns."""
+    left_out: Fold = set()
+    for at, rows in enumerate(grouped(samples, lambda sample: sample.section).values()):
+        series = _series(rows)
+        fewest = 2 if outer else 3
+        axes = [axis for axis in AXES if any(len(levels(one, axis)) >= fewest for one in series)]
+        if not axes:
+            continue
+        turn = at + fold
+        axis, round_ = axes[turn % len(axes)], turn // len(axes)
+        if not outer:
+            left_out |= between(rows, axis, round_ % 2, 2) or between(rows, axis, 0, 2)
+        elif round_ % 2:
+            left_out |= _at_levels(
+                rows, axis, lambda found: found[: min(1 + len(found) // 8, len(found) - 1)]
+            )
+        else:
+            left_out |= _at_levels(rows, axis, lambda found: found[1:][-1 - len(found) // 8 :])
+    return left_out
+
+
+def some_workloads(samples: Sequence[Sample], most_rows: int) -> list[Sample]:
+    """About `most_rows`, in whole workloads. The better a workload is swept, the likelier it is taken."""
+    chance = random.Random(0)
+    workloads = grouped(samples, lambda sample: sample.section).values()
+    chosen: list[Sample] = []
+    for rows in sorted(workloads, key=lambda rows: chance.expovariate(len(rows))):
+        if len(chosen) < most_rows:
+            chosen += rows
+    return chosen

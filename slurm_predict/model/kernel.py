@@ -1,0 +1,40 @@
+"""How alike two rows' deviations from the curve are: the covariance by which they are interpolated.
+
+It is a sum of parts, and the fit learns for each workload how much of each there is. Like the
+curves, the formulas serve floats and arrays.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from slurm_predict.model.cases import NUMBERS, Case, offset
+from slurm_predict.model.curves import exp
+
+PARTS = 13
+NOISES = 3
+
+
+def place(context: Case, middle: Mapping[str, float]) -> list[float]:
+    """Contexts of one series are as far apart as the distance between their places."""
+    return [offset(context, name, middle) for name in NUMBERS]
+
+
+def _smooth(distance: Any) -> Any:
+    return (1 + distance) * exp(-distance)
+
+
+def parts(batch: Any, cap: Any, slowed: Any, apart: Any, same_gpu: Any, same_series: Any) -> tuple[Any, ...]:
+    """`batch`, `cap` and `apart` are distances; `slowed` is the product of the two rows' slowdowns."""
+    broad, local, rough = _smooth(batch / 1.5), _smooth(batch / 0.4), exp(-batch)
+    near, limit = _smooth(apart / 0.5), _smooth(cap / 0.2)
+    own, limited = same_series * near, slowed * limit
+    return (
+        *(broad, local, near, same_gpu * near, same_gpu * limited),
+        *(same_series * broad, same_series * local, same_series * rough),
+        *(own * broad, own * rough, own * limit * broad, own * limited * broad, own * limited * rough),
+    )
+
+
+def noises(busy: Any, slowed: Any) -> tuple[Any, ...]:
+    """A step that waits for the host, or for power, repeats less well."""
+    return 1 + 0 * busy, (1 - busy) ** 2, slowed**2

@@ -1,0 +1,81 @@
+"""Measurements made ready for fitting: names unified, repeats merged, results as logarithms."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Any, TypeVar
+
+from slurm_predict.config.catalog import Catalog
+from slurm_predict.model.cases import Case, case_of, facts_of, series_of, workload_section
+from slurm_predict.model.curves import QUANTITIES
+from slurm_predict.model.steps import LEAST_STARTUP_S, LEAST_WAIT, scale_of
+from slurm_predict.records.measurement import NO_GPU, Measurement, Point
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+NEAR_DEFAULT = 0.8  # a top limit this close to the datasheet's is the default of the site's own cards
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    point: Point
+    section: str  # of its workload
+    series: str
+    case: Case
+    facts: dict[str, float]
+    logs: dict[str, float]  # by quantity
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def prepare(rows: Sequence[Measurement], catalog: Catalog) -> tuple[list[Sample], dict[str, dict[str, Any]]]:
+    """The samples, and for each GPU type its default power limit and the scale of its power."""
+    samples, gpus = [], {}
+    for _, on_gpu in sorted(grouped(rows, lambda row: row.point.gpu.casefold()).items()):
+        name = NO_GPU if on_gpu[0].point.gpu.casefold() == NO_GPU else min(row.point.gpu for row in on_gpu)
+        gpus[name] = gpu = _power_facts(name, on_gpu, catalog)
+        cases = [(row, case_of(row.point, name, gpu["limit_w"], catalog)) for row in on_gpu]
+        repeats = grouped(
+            cases, lambda pair: (workload_section(pair[0].point, catalog), *sorted(pair[1].items()))
+        )
+        for (section, *_), same in repeats.items():
+            (first, case), logs = same[0], {}
+            for quantity in QUANTITIES:
+                if values := [value for row, _ in same if (value := _fitted_value(row, quantity))]:
+                    logs[quantity] = math.log(median(values) / scale_of(quantity, case, gpu))
+            facts = facts_of(first.point, catalog)
+            samples.append(Sample(first.point, str(section), series_of(case), case, facts, logs))
+    return sorted(samples, key=_order), gpus
+
+
+def _order(sample: Sample) -> tuple[object, ...]:
+    case = sample.case
+    return sample.section, case.get("dataset", ""), sample.series, case["batch"], str(sorted(case.items()))
+
+
+def _fitted_value(row: Measurement, quantity: str) -> float | None:
+    value: float | None = getattr(row, quantity)
+    if value is not None and quantity == "data_wait_s":
+        return value / row.step_time_s + LEAST_WAIT
+    return value + LEAST_STARTUP_S if value is not None and quantity == "startup_s" else value
+
+
+def _power_facts(name: str, rows: Sequence[Measurement], catalog: Catalog) -> dict[str, Any]:
+    top = max(row.point.power_limit_w or 0 for row in rows)
+    cards = () if name == NO_GPU else catalog.gpu_variants(name)
+    listed = sorted(card.power_w for card in cards if card.power_w)
+    if listed and any(row.point.power_limit_w is None for row in rows):  # those rows ran at the default
+        limit = next((watts for watts in listed if watts >= top), top)
+    else:
+        limit = top if top >= NEAR_DEFAULT * min(listed, default=0) else listed[0]
+    drawn = max((row.power_w or 0) / (row.point.gpus or row.point.nodes or 1) for row in rows)
+    if not top and drawn > 1.1 * limit:  # a larger card of that name
+        limit = max(listed, default=0)
+    return {"limit_w": limit or None, "scale_w": limit or 1.1 * drawn or 1.0}

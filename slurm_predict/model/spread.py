@@ -1,0 +1,68 @@
+"""How far an answer may be off: a variance that grows with each way in which a case is unlike the rows."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+# The variance of the logarithm that one unit of each doubt adds, before calibration. A doubt about
+# an axis is named `AXIS KIND`, and falls back on its kind. A site keeps the figure given here for
+# whatever its own hold-outs cannot test.
+PRIOR = {
+    "floor": 0.0002,
+    "noise": 0.7,
+    "away": 0.001,
+    "between": 0.004,
+    "borrowed": 0.01,
+    "beyond": 0.01,
+    "unswept": 0.04,
+    "batch unswept": 0.06,
+    "cap between": 0.01,
+    "cap borrowed": 0.05,
+    "cap beyond": 0.15,
+    "cap unswept": 0.15,
+    "grad_accum unswept": 0.004,
+    "host_memory_mib unswept": 0.0005,
+    "cpus unswept": 0.01,
+    "loader_workers unswept": 0.015,
+    "cpu-bound unswept": 0.08,
+    "other gpu": 0.04,
+    "other series": 0.01,
+    "other precision": 0.08,
+    "other cpu": 0.08,
+    "other label": 0.01,
+    "unstated precision": 0.02,
+    "unstated label": 0.0005,
+    "unmeasured": 0.04,
+    "new": 0.02,
+    "few workloads": 0.3,
+    "unlike": 0.01,
+}
+TAIL = 4  # degrees of freedom of the Student distribution that errors are taken to follow
+REACH = 2.13  # its 90% interval, in units of its scale
+MOST_WIDTH = 3.0
+
+
+def prior(doubt: str) -> float:
+    return PRIOR.get(doubt) or PRIOR[doubt.rpartition(" ")[2]]
+
+
+def width(doubts: Mapping[str, float], calibration: Mapping[str, Any], rows: int) -> float:
+    """Half the 90% interval of the logarithm. With few `rows`, the calibration itself is in doubt."""
+    weights = calibration.get("weights", {})
+    variance = sum(amount * (weights.get(doubt) or prior(doubt)) for doubt, amount in doubts.items())
+    reach: float = calibration.get("reach", REACH)
+    return min(reach * math.sqrt(variance + 0.2 / rows**2), MOST_WIDTH)
+
+
+def axis_doubts(axis: str, at: float, own: Sequence[float], anywhere: Sequence[float]) -> dict[str, float]:
+    """`own` are the sorted positions measured in the case's series; `anywhere`, in its workload."""
+    if own[0] <= at <= own[-1]:
+        above = bisect_left(own, at)
+        if own[above] == at:
+            return {}
+        return {f"{axis} between": (own[above] - at) * (at - own[above - 1]) / (own[above] - own[above - 1])}
+    outside = max(own[0] - at, at - own[-1])
+    beyond = max(anywhere[0] - at, at - anywhere[-1], 0)
+    kind = "beyond" if len(anywhere) > 1 else "unswept"
+    return {f"{axis} borrowed": outside - beyond, f"{axis} {kind}": beyond * (1 + beyond) / 2}

@@ -1,0 +1,232 @@
+"""The published model of a training step. It needs only the standard library, and reads little."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from slurm_predict.config.catalog import Catalog
+from slurm_predict.errors import SpredictError
+from slurm_predict.model.cases import AMOUNTS, Case, case_of, device_kind, facts_of, workload_section
+from slurm_predict.model.completion import Completion, completions
+from slurm_predict.model.features import layer_key
+from slurm_predict.model.spread import width
+from slurm_predict.model.swept import Answer, SweptWorkload
+from slurm_predict.model.unswept import UnsweptWorkloads
+from slurm_predict.records.interval import Interval
+from slurm_predict.records.measurement import NO_GPU, Point, StepEstimate
+
+MOST_COMPLETIONS = 12
+LEAST_WAIT = 0.01  # added to the share of a step spent waiting, so that none has a logarithm
+LEAST_STARTUP_S = 0.1
+
+
+class Reading(NamedTuple):
+    """The answers for one way of understanding a point."""
+
+    completion: Completion
+    answers: dict[str, Answer]
+    swept: bool
+    measured_here: bool
+
+
+def scale_of(quantity: str, case: Case, gpu: Mapping[str, Any]) -> float:
+    """What a quantity is divided by before it is fitted."""
+    return float({"power_w": case["gpus"] * gpu["scale_w"], "cpu_power_w": case["nodes"]}.get(quantity, 1))
+
+
+class StepModel:
+    def __init__(self, document: Mapping[str, Any], catalog: Catalog) -> None:
+        """Raises SpredictError if this code does not reproduce the predictions stored with the model."""
+        self._document, self._catalog = document, catalog
+        self._workloads: dict[str, SweptWorkload | None] = {}
+        self._summary = document["summary"]
+        for check in self._summary["checks"]:
+            self._check(check)
+
+    @property
+    def trained_at(self) -> float:
+        return float(self._summary["trained_at"])
+
+    def gpus(self, workload: str | None = None) -> tuple[str, ...]:
+        """The GPU types, NO_GPU among them, on which the workload or any was measured."""
+        if workload is None:
+            return tuple(self._summary["gpus"])
+        return tuple(dict.fromkeys(context["gpu"] for context in self._contexts(workload)))
+
+    def datasets(self, workload: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for own in self._sections(workload) for name in own.own["datasets"]))
+
+    def gpu_of(self, node_type: str) -> str | None:
+        """The GPU that sweeps found in such nodes."""
+        found = [
+            name for name, gpu in self._summary["gpus"].items() if node_type.casefold() in gpu["node_types"]
+        ]
+        cards = [name for name in found if name != NO_GPU]
+        return cards[0] if len(cards) == 1 else None
+
+    def estimate(self, point: Point) -> StepEstimate | None:
+        """Where the point fits several series, the value is a middle one and the interval spans them all."""
+        readings = self.readings(point)
+        if not readings:
+            return None
+        chosen = self.principal(readings)
+
+        def interval(quantity: str) -> Interval | None:
+            own = self._interval(chosen, quantity)
+            every = [found for reading in readings if (found := self._interval(reading, quantity))]
+            return own and Interval(own.value, min(i.low for i in every), max(i.high for i in every))
+
+        def value(quantity: str, less: float = 0.0) -> float | None:
+            found = self._interval(chosen, quantity)
+            return max(found.value - less, 0.0) if found else None
+
+        time, wait = interval("step_time_s"), value("data_wait_s", LEAST_WAIT)
+        assert time is not None
+        return StepEstimate(
+            time,
+            startup_s=value("startup_s", LEAST_STARTUP_S),
+            power_w=interval("power_w"),
+            cpu_power_w=value("cpu_power_w"),
+            gpu_memory_mib=interval("gpu_memory_mib"),
+            data_wait_s=None if wait is None else min(wait, 1.0) * time.value,
+            measured_here=chosen.measured_here,
+            basis=self._basis(point, chosen, len(readings)),
+        )
+
+    def transfer(self, seen: Point, asked: Point) -> tuple[Interval, Interval | None] | None:
+        """The ratios of step time and of power by which a run at `seen` carries over to `asked`."""
+        from slurm_predict.model.transfer import transfer
+
+        return transfer(self, seen, asked)
+
+    def examples(self, gpu: str) -> list[Point]:
+        """A typical point of each of the best-measured workloads on this GPU type."""
+        gpus = self._summary["gpus"]
+        return [
+            Point(name, gpu, batch)
+            for found in self._named(gpu, gpus)
+            for name, batch in gpus[found]["examples"]
+        ]
+
+    def readings(self, point: Point) -> list[Reading]:
+        """From the workload's rows on this GPU type, else from its rows on others, else from its facts."""
+        everywhere = self._summary["gpus"]
+        if workload := self._workload(workload_section(point, self._catalog)):
+            own = dict.fromkeys(context["gpu"] for context in workload.contexts)
+            if gpus := self._named(point.gpu, own):
+                return self._read(workload, point, gpus, {}, here=True)
+            linked = {other for gpu in own for other in everywhere[gpu]["linked"]}
+            if gpus := self._named(point.gpu, sorted(linked)):
+                return self._read(workload, point, gpus, {}, here=False)
+        kind = device_kind(point.gpu)
+        gpus = self._named(point.gpu, [name for name, gpu in everywhere.items() if gpu["general"]])
+        if not gpus or not (facts := facts_of(point, self._catalog)):
+            return []
+        unswept = UnsweptWorkloads(self._document[f"{kind} site"], self._document[f"{kind} general"])
+        return self._read(unswept, point, gpus, facts, here=False)
+
+    @staticmethod
+    def principal(readings: list[Reading]) -> Reading:
+        """Of those that assume the least, the middle one in time; of two, the slower."""
+        fewest = min(len(reading.completion.assumed) for reading in readings)
+        plain = [reading for reading in readings if len(reading.completion.assumed) == fewest]
+        return sorted(plain, key=lambda reading: reading.answers["step_time_s"].log_value)[len(plain) // 2]
+
+    def _named(self, name: str, among: Any) -> tuple[str, ...]:
+        return (name,) if name in among else self._catalog.matching_gpus(name, among)
+
+    def _workload(self, section: str) -> SweptWorkload | None:
+        if section not in self._workloads:
+            own = self._document.get(section)
+            if own is None:  # not remembered: a service is asked about any number of names
+                return None
+            self._workloads[section] = SweptWorkload(self._document[f"{section[:3]} site"], own)
+        return self._workloads[section]
+
+    def _sections(self, workload: str) -> list[SweptWorkload]:
+        points = (Point(workload, gpu, 1) for gpu in ("any", NO_GPU))
+        return [own for point in points if (own := self._workload(workload_section(point, self._catalog)))]
+
+    def _contexts(self, workload: str) -> list[Case]:
+        return [context for own in self._sections(workload) for context in own.contexts]
+
+    def _read(
+        self,
+        source: SweptWorkload | UnsweptWorkloads,
+        point: Point,
+        gpus: tuple[str, ...],
+        facts: Case,
+        *,
+        here: bool,
+    ) -> list[Reading]:
+        swept = isinstance(source, SweptWorkload)
+        readings = []
+        for gpu in gpus:
+            case = case_of(point, gpu, self._summary["gpus"][gpu]["limit_w"], self._catalog) | facts
+            for completion in _thinned(
+                completions(case, source.contexts, source.understood, AMOUNTS * swept)
+            ):
+                answers = source.answers(completion.case, completion.like)
+                for answer in answers.values():
+                    answer.doubts.update(completion.doubts)
+                    if point.power_limit_w and not self._summary["gpus"][gpu]["limit_w"]:
+                        answer.doubts["cap unswept"] = 0.3
+                readings.append(Reading(completion, answers, swept, here))
+        return readings
+
+    def _interval(self, reading: Reading, quantity: str) -> Interval | None:
+        if quantity not in reading.answers:
+            return None
+        (log_value, doubts), case = reading.answers[quantity], reading.completion.case
+        kind = device_kind(case["gpu"])
+        calibration = self._summary["calibration"].get(calibration_key(kind, quantity, reading.swept), {})
+        half = width(doubts, calibration, self._summary["rows"][kind])
+        value = math.exp(log_value) * scale_of(quantity, case, self._summary["gpus"][case["gpu"]])
+        return Interval.around(value, math.exp(half))
+
+    def _basis(self, point: Point, reading: Reading, readings: int) -> str:
+        case = reading.completion.case
+        device = "CPUs" if case["gpu"] == NO_GPU else case["gpu"]
+        workload = self._workload(workload_section(point, self._catalog))
+        if not reading.swept or workload is None:
+            text = f"the FLOPs and size of {point.workload}, and other workloads measured on {device}"
+        elif reading.measured_here:
+            text = f"measurements of {workload.own['name']} on {device}"
+            text += ", shaped by its layers' times" * (layer_key(case) in workload.own["layers"])
+        else:
+            text = f"measurements of {workload.own['name']} on other GPUs, and of other workloads on {device}"
+        if assumed := reading.completion.assumed:
+            text += ", as if " + ", ".join(f"{name}={value}" for name, value in assumed.items())
+        return text + f"; the interval spans {readings} series that fit" * (readings > 1)
+
+    def _check(self, check: Mapping[str, Any]) -> None:
+        try:
+            found = self.reproduce(check)
+        except (LookupError, TypeError, ValueError, ArithmeticError):
+            found = []
+        expected = check["expected"]
+        if len(found) != len(expected) or not all(
+            abs(a - b) < 1e-4 for a, b in zip(found, expected, strict=True)
+        ):
+            raise SpredictError("the site's model fails its self-check; run `spredict train` to replace it")
+
+    def reproduce(self, check: Mapping[str, Any]) -> list[float]:
+        """The logarithms that a stored check expects."""
+        workload = self._workload(check["section"])
+        return (
+            [answer.log_value for answer in workload.answers(check["case"], 0).values()] if workload else []
+        )
+
+
+def calibration_key(kind: str, quantity: str, swept: bool) -> str:
+    return f"{kind} {quantity} {'swept' if swept else 'unswept'}"
+
+
+def _thinned(found: list[Completion]) -> list[Completion]:
+    """Evenly over the order of their settings, so that both ends stay."""
+    if len(found) <= MOST_COMPLETIONS:
+        return found
+    found = sorted(
+        found, key=lambda completion: (len(completion.assumed), sorted(completion.assumed.items()))
+    )
+    return [found[at * (len(found) - 1) // (MOST_COMPLETIONS - 1)] for at in range(MOST_COMPLETIONS)]

@@ -1,0 +1,49 @@
+"""Answers for a workload that was not measured on a GPU type, from its FLOPs, activations and parameters."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from slurm_predict.model.cases import Case, position
+from slurm_predict.model.curves import TIME_FROM_FACTS, strain
+from slurm_predict.model.features import features, inputs, parameters, tree_inputs
+from slurm_predict.model.spread import axis_doubts
+from slurm_predict.model.swept import BORROWED, Answer, stand_in
+from slurm_predict.model.trees import tree_sum
+
+FEWEST_WORKLOADS = 2  # on a GPU type; one cannot tell the GPU's speed from the workload's efficiency
+
+
+def traits(x: Mapping[str, float], batch: int) -> list[float]:
+    """Where a workload stands among others."""
+    logs = (x["params"], x["gflops"] / batch, x["gflops"] / x["activations"], x["gflops"])
+    return [round(math.log(value) * weight, 1) for value, weight in zip(logs, (1, 0.5, 1, 0.5), strict=True)]
+
+
+class UnsweptWorkloads:
+    def __init__(self, site: Mapping[str, Any], general: Mapping[str, Any]) -> None:
+        self.site, self.general = site, general
+        self.contexts: list[Case] = general["contexts"]
+        self.understood = general["effects"]
+
+    def answers(self, case: Case, like: int) -> dict[str, Answer]:
+        general, measured = self.general, self.general["gpus"][case["gpu"]]
+        x = inputs(case, general["middle"], {})
+        p = parameters(TIME_FROM_FACTS, (features(case, general["middle"])[0], general["effects"]))
+        x |= strain(TIME_FROM_FACTS, p, x)
+        value = math.log(TIME_FROM_FACTS.formula(p, x))
+        if "forest" in general:
+            value += tree_sum(general["forest"], tree_inputs(case, x))
+        here = traits(x, case["batch"])
+        doubts = {
+            f"{case['gpu']} new": 1.0,
+            "few workloads": 1 / measured["workloads"] ** 2,
+            "unlike": min(math.dist(here, other) for other in measured["traits"]) ** 2,
+        }
+        for axis, levels in measured["levels"].items():
+            found = axis_doubts(axis, position(axis, case[axis]), levels, levels)
+            doubts |= {name: amount for name, amount in found.items() if not name.endswith("between")}
+        others = {quantity: stand_in(self.site, quantity, case, x | {"batch": 1.0}) for quantity in BORROWED}
+        return {"step_time_s": Answer(value, doubts)} | {
+            name: found for name, found in others.items() if found
+        }
