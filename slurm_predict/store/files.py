@@ -60,21 +60,27 @@ class Format:
     version: int = 1
     private: bool = False
 
-    def write(self, path: Path, data: object) -> None:
+    def dump(self, data: object) -> bytes:
         """`data` is a record or plain values."""
         document = {"format": self.name, "version": self.version, "data": data}
-        text = json.dumps(document, separators=(",", ":"), default=encode)
-        write_whole(path, text.encode(), private=self.private)
+        return json.dumps(document, separators=(",", ":"), default=encode).encode()
+
+    def write(self, path: Path, data: object) -> None:
+        write_whole(path, self.dump(data), private=self.private)
 
     def read(self, path: Path) -> Any:
         """The plain values. Raises FileNotFoundError, or InputError for a file that cannot be used."""
         try:
-            document = json.loads(path.read_bytes())
-            name, newer, data = document["format"], document["version"] > self.version, document["data"]
+            return self.parse(path.read_bytes(), path)
         except FileNotFoundError:
             raise
         except OSError as error:
             raise InputError(error.strerror or str(error), path) from error
+
+    def parse(self, text: bytes, path: Path) -> Any:
+        try:
+            document = json.loads(text)
+            name, newer, data = document["format"], document["version"] > self.version, document["data"]
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"damaged: not a whole {self.name} file", path) from error
         if name != self.name:
