@@ -21,10 +21,13 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
         allow_abbrev=False,
     )
     parser.add_argument("--model", required=True, choices=list(WORKLOADS))
-    parser.add_argument("--batch-size", required=True, type=_positive, help="per process")
+    parser.add_argument("--batch-size", type=_positive, help="per process")
     length = parser.add_mutually_exclusive_group(required=True)
     length.add_argument("--steps", type=_positive)
     length.add_argument("--epochs", type=_positive, help="with --samples")
+    length.add_argument(
+        "--time-layers", type=_positive, nargs="+", metavar="BATCH", help="time the layers alone; no training"
+    )
     parser.add_argument("--samples", type=_positive, help="in one epoch")
     parser.add_argument("--input-size", type=_positive, help="an image's side in pixels")
     parser.add_argument("--seq-len", type=_positive, help="tokens in a sample")
@@ -34,6 +37,8 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
     parser.add_argument("--nproc-per-node", type=_positive, help="DDP processes to start, one to a GPU")
     parser.add_argument("--nnodes", type=_positive, help="needs MASTER_ADDR, MASTER_PORT and NODE_RANK")
     args = parser.parse_args(argv)
+    if not args.batch_size and not args.time_layers:
+        parser.error("training needs --batch-size")
     if args.epochs and not args.samples:
         parser.error("--epochs needs --samples")
     if (args.workers or 0) < 0:
@@ -49,8 +54,9 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
 def main() -> None:
     args = parse()
     try:
+        from .layers import time_layers
         from .ranks import launch
         from .train import train
     except ModuleNotFoundError as error:
         sys.exit(f"{sys.executable} has no {error.name}: the workloads need the packages torch and pillow")
-    launch(train, args)
+    launch(time_layers if args.time_layers else train, args)

@@ -37,6 +37,18 @@ def set_precision(precision: str, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, _HALF.get(precision), enabled=precision in _HALF)
 
 
+def say_what_runs(args: Namespace, model: nn.Module, device: torch.device, prepare_s: float = 0.0) -> None:
+    workload = WORKLOADS[args.model]
+    say_about(
+        device,
+        dataset="synthetic",
+        optimizer=workload.optimizer,
+        params_m=sum(weights.numel() for weights in model.parameters()) / 1e6,
+        prepare_s=round(prepare_s, 3),
+        **{workload.size_name: args.size},
+    )
+
+
 def _optimizer(name: str, model: nn.Module) -> torch.optim.Optimizer:
     if name == "sgd":
         return torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9, weight_decay=1e-4)
@@ -57,14 +69,7 @@ def train(args: Namespace, rank: Rank) -> None:
         batches = inputs.made_up(workload, args.size, args.batch_size, device)
     model = build(args.model, args.size).to(device)
     if not rank.index:
-        say_about(
-            device,
-            dataset="synthetic",
-            optimizer=workload.optimizer,
-            params_m=sum(weights.numel() for weights in model.parameters()) / 1e6,
-            prepare_s=round(prepare_s, 3),
-            **{workload.size_name: args.size},
-        )
+        say_what_runs(args, model, device, prepare_s)
     if rank.count > 1:
         model = DistributedDataParallel(model, device_ids=[device.index] if device.type == "cuda" else None)
     optimizer = _optimizer(workload.optimizer, model)

@@ -1,0 +1,295 @@
+"""`spredict sweep plan | run | status | collect`."""
+
+import math
+import os
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from slurm_predict.cli.output import json_option, local_option, print_json, print_table, progress, say, tell
+from slurm_predict.errors import InputError, SpredictError, nearest
+from slurm_predict.store.places import Places, locate
+from slurm_predict.units import significant
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from slurm_predict.store.sweeps import SweepFolder
+    from slurm_predict.sweep.budget import Goal, Round
+    from slurm_predict.sweep.running import Runner
+    from slurm_predict.sweep.state import Standing
+
+_STOPS = {
+    "budget": "the budget allows no more points",
+    "target": "the target error is reached",
+    "exhausted": "no point is left that could be measured",
+}
+
+
+def _examples(*lines: str) -> str:
+    return "\b\nExamples:\n" + "\n".join(f"  spredict sweep {line}" for line in lines)
+
+
+@click.group("sweep", epilog=_examples("plan standard", "run standard", "status", "collect"))
+def command() -> None:
+    """Measure training across the cluster's node types.
+
+    A PLAN is a TOML file, or one that ships with spredict: demo, quick, standard or system.
+    """
+
+
+def _runner(plan: str, local: bool) -> "Runner":
+    from slurm_predict.predict.facts import local_scheduler
+    from slurm_predict.slurm.client import SlurmClient
+    from slurm_predict.store.sweeps import sweep_folder
+    from slurm_predict.sweep.grid import lay_out
+    from slurm_predict.sweep.plan import find_plan, load_plan
+    from slurm_predict.sweep.running import Runner
+
+    places, _ = locate(os.environ)
+    path = find_plan(plan, places.site)
+    loaded = load_plan(path)
+    scheduler = local_scheduler() if local else SlurmClient()
+    try:
+        cluster = scheduler.cluster()
+    except SpredictError as error:
+        raise SpredictError(f"{error} (--local sweeps this machine instead)") from error
+    sweep = lay_out(loaded, path, cluster, local=local)
+    return Runner(sweep, sweep_folder(places, loaded.name or ""), scheduler, places.site)
+
+
+def _cost_line(cost: dict[str, Any]) -> str:
+    expected, most = significant(cost["gpu_hours"]), significant(cost["most_gpu_hours"])
+    hours = f"about {expected} GPU-hours, at most {most}"
+    if not cost["gpu_hours"]:
+        hours = f"0 GPU-hours, about {significant(cost['node_hours'])} node-hours"
+    done = f"; {cost['done_or_queued']} more have run or are queued" if cost["done_or_queued"] else ""
+    return f"{cost['name']}: {cost['points']} point(s) to run, {hours}{done}"
+
+
+def _left_out(cost: dict[str, Any]) -> list[str]:
+    return [f"{count} point(s) left out: {reason}" for reason, count in cost["left_out"].items()]
+
+
+@command.command("plan", epilog=_examples("plan standard", "plan --points --local my-plan.toml"))
+@click.argument("plan")
+@local_option
+@click.option("--points", is_flag=True, help="List every point.")
+@json_option
+def plan_command(plan: str, local: bool, points: bool, as_json: bool) -> None:
+    """Show what PLAN would cost and measure. Runs nothing."""
+    from slurm_predict.sweep import summary
+
+    runner = _runner(plan, local)
+    to_do = runner.to_do()
+    cost = summary.planned(runner.sweep, to_do)
+    if as_json:
+        print_json(cost)
+        return
+    say(_cost_line(cost))
+    print_table(
+        ("node type", "points", "on whole nodes", "GPU-hours", "node-hours"),
+        (
+            (
+                n["name"],
+                n["points"],
+                n["exclusive_points"],
+                *map(significant, (n["gpu_hours"], n["node_hours"])),
+            )
+            for n in cost["node_types"]
+        ),
+    )
+    for line in _left_out(cost):
+        say(line)
+    if points:
+        say()
+        listed = ((trial.workload, trial.node_type, summary.settings(trial)) for trial in to_do)
+        print_table(("workload", "node type", "settings"), listed)
+
+
+def _finite(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 < value < math.inf:
+        raise click.BadParameter("must be a number above 0")
+    return value
+
+
+@command.command(
+    "run", epilog=_examples("run standard", "run --budget 2 --target-error 3 standard", "run --local demo")
+)
+@click.argument("plan")
+@local_option
+@click.option("--no-wait", is_flag=True, help="Return once the jobs are queued.")
+@click.option("--retry", is_flag=True, help="Also repeat the points that failed or were skipped.")
+@click.option(
+    "--budget", type=float, callback=_finite, metavar="GPU_HOURS",
+    help="Measure only the most useful points, until the sweep has cost this much in all.",
+)  # fmt: skip
+@click.option(
+    "--target-error", type=float, callback=_finite, metavar="PERCENT",
+    help="Measure only the most useful points, until the others are predicted this well.",
+)  # fmt: skip
+@json_option
+def run_command(
+    plan: str,
+    local: bool,
+    no_wait: bool,
+    retry: bool,
+    budget: float | None,
+    target_error: float | None,
+    as_json: bool,
+) -> None:
+    """Measure the points of PLAN that have not run yet.
+
+    After an interruption, give the same command again. Jobs in Slurm's queue go on meanwhile.
+    """
+    from dataclasses import replace
+
+    from slurm_predict.sweep import summary
+
+    choosing = bool(budget or target_error)
+    if no_wait and (choosing or local):
+        raise click.UsageError("--no-wait cannot go with --local, --budget or --target-error")
+    runner = _runner(plan, local)
+    to_do = runner.to_do(retry=retry)
+    cost = summary.planned(runner.sweep, to_do)
+    for line in (_cost_line(cost) + "; the most useful go first" * choosing, *_left_out(cost)):
+        tell(line)
+    runner.begin()
+    ending: dict[str, object] = {}
+    with progress(f"Sweeping {runner.folder.name}") as show:
+        runner = replace(runner, show=show)
+        if choosing:
+            from slurm_predict.sweep.budget import Goal
+
+            last = _spend(runner, Goal(budget, target_error / 100 if target_error else None), retry)
+            ending = {"stopped_by": last.stop, "expected_error": last.error}
+        else:
+            runner.submit(to_do)
+        found = runner.standings() if no_wait else runner.wait()
+    if as_json:
+        print_json(summary.progress(runner.folder.name, found) | ending)
+    else:
+        _print_standings(runner.folder.name, found, table=False)
+    _advise(found)
+
+
+def _spend(runner: "Runner", goal: "Goal", retry: bool) -> "Round":
+    from slurm_predict.predict.site import Site
+    from slurm_predict.sweep.budget import spend
+
+    def error(step: "Round") -> str:
+        return "" if step.error is None else f"; expected error {step.error:.1%}"
+
+    def report(step: "Round") -> None:
+        tell(f"measuring {len(step.trials)} more point(s){error(step)}")
+
+    last = spend(runner, Site.open().catalog, goal, retry=retry, report=report)
+    tell(f"stopped: {_STOPS[last.stop or 'exhausted']}{error(last)}")
+    return last
+
+
+def _advise(found: "Sequence[Standing]") -> None:
+    states = {standing.state for standing in found}
+    if states & {"failed", "skipped"}:
+        tell("once the cause is mended, `spredict sweep run --retry` repeats failed and skipped points")
+    if states & {"queued", "running"}:
+        tell("`spredict sweep status` follows the jobs, and `spredict sweep collect` stores their results")
+    elif "measured" in states:
+        tell("next: `spredict sweep collect`, then `spredict train`")
+    elif "out_of_memory" not in states:
+        raise SpredictError("no point was measured")
+
+
+def _folders(places: Places, plans: tuple[str, ...]) -> "list[SweepFolder]":
+    from slurm_predict.store.sweeps import sweep_folders
+    from slurm_predict.sweep.plan import find_plan, load_plan
+
+    known = {folder.name: folder for folder in sweep_folders(places)}
+    if not known:
+        raise SpredictError(f"no sweep has run in {places.data}; start one with `spredict sweep run PLAN`")
+    chosen = {}
+    for given in plans:
+        name = given
+        if given not in known and (Path(given).is_file() or given.endswith(".toml")):
+            name = load_plan(find_plan(given, places.site)).name or ""
+        if name not in known:
+            raise InputError(f"no sweep named {name!r} has run; {nearest(name, known)}")
+        chosen[name] = known[name]
+    return list((chosen or known).values())
+
+
+def _damaged(error: InputError) -> None:
+    tell(f"left out {error}")
+
+
+@command.command("status", epilog=_examples("status", "status --json standard"))
+@click.argument("plans", nargs=-1, metavar="[PLAN]...")
+@json_option
+def status_command(plans: tuple[str, ...], as_json: bool) -> None:
+    """Show each point's state and result. Without a PLAN, of every sweep."""
+    from slurm_predict.slurm.client import SlurmClient
+    from slurm_predict.sweep import summary
+    from slurm_predict.sweep.state import latest_standings
+
+    folders = _folders(locate(os.environ)[0], plans)
+    sweeps = {folder.name: latest_standings(folder, SlurmClient(), _damaged) for folder in folders}
+    if as_json:
+        print_json([summary.progress(name, found) for name, found in sweeps.items()])
+        return
+    for name, found in sweeps.items():
+        _print_standings(name, found, table=True)
+
+
+def _print_standings(name: str, found: "Sequence[Standing]", *, table: bool) -> None:
+    from slurm_predict.sweep import summary
+
+    counts = Counter(standing.state.replace("_", " ") for standing in found)
+    states = ", ".join(f"{count} {state}" for state, count in counts.items())
+    unit = "GPU-hours" if any(standing.trial.gpus_per_node for standing in found) else "node-hours"
+    say(f"{name}: {states}; {significant(sum(standing.gpu_hours for standing in found))} {unit} spent")
+    if table:
+        header = ("workload", "node type", "settings", "state", "step", "start-up", "data wait", "power")
+        print_table(header, (_cells(standing) for standing in found if standing.state != "not_started"))
+    for remark in summary.remarks(found):
+        say(remark)
+
+
+def _cells(standing: "Standing") -> tuple[str | None, ...]:
+    from slurm_predict.sweep import rows, summary
+
+    trial, result = standing.trial, standing.result
+    state = standing.state.replace("_", " ")
+    if standing.state == "queued" and standing.reason:
+        state += f" ({standing.reason})"
+    cells = (trial.workload, trial.node_type, summary.settings(trial), state)
+    if not result or not result.steady or not (row := rows.measurement(result)):
+        return (*cells, None, None, None, None)
+    spread_s, power_w = result.steady.step_time_sd_s, row.power_w or row.cpu_power_w
+    return (
+        *cells,
+        f"{significant(row.step_time_s * 1000)} ms"
+        + (f" ±{spread_s / row.step_time_s:.0%}" if spread_s else ""),
+        f"{result.steady.startup_s:.1f} s",
+        None if row.data_wait_s is None else f"{row.data_wait_s / row.step_time_s:.0%}",
+        f"{power_w:.0f} W" if power_w else "not measured",
+    )
+
+
+@command.command("collect", epilog=_examples("collect", "collect standard"))
+@click.argument("plans", nargs=-1, metavar="[PLAN]...")
+@json_option
+def collect_command(plans: tuple[str, ...], as_json: bool) -> None:
+    """Add the finished points to the site's measurements. Without a PLAN, of every sweep."""
+    from slurm_predict.sweep.rows import collect
+
+    places, _ = locate(os.environ)
+    got = collect(places, _folders(places, plans), _damaged)
+    if as_json:
+        print_json(got)
+        return
+    curves = f", {got.new_layer_curves} new layer curve(s)" if got.layer_curves else ""
+    say(f"{got.new_measurements} new measurement(s) of {got.measurements}{curves}")
+    if got.new_measurements or got.new_layer_curves:
+        tell("next: `spredict train`")

@@ -1,0 +1,91 @@
+"""A sweep's folder. Every file has one writer, so jobs on many nodes need no lock.
+
+sweeps/NAME/layout.json                     the points last asked for
+            arrays/ARRAY.json               one submission
+            scripts/ARRAY/job.sh, TASK.sh   as rendered from the templates
+            logs/ARRAY-TASK.out
+            results/ARRAY/TASK-NODE.json
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from slurm_predict.errors import InputError
+from slurm_predict.records.sweep import Array, Layout, Result
+from slurm_predict.store.files import Format, make_folder, write_whole
+from slurm_predict.store.places import Places
+
+T = TypeVar("T")
+OnDamage = Callable[[InputError], None] | None
+NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
+_LAYOUT, _ARRAY, _RESULT = Format("sweep-layout"), Format("sweep-array"), Format("sweep-result")
+
+
+@dataclass(frozen=True)
+class SweepFolder:
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    def save_layout(self, layout: Layout) -> None:
+        _LAYOUT.write(self.path / "layout.json", layout)
+
+    def layout(self, on_damage: OnDamage = None) -> Layout | None:
+        return _read(_LAYOUT, self.path / "layout.json", Layout, on_damage)
+
+    def save_array(self, array: Array) -> None:
+        _ARRAY.write(self.path / "arrays" / f"{array.name}.json", array)
+
+    def array(self, name: str) -> Array:
+        return _ARRAY.read_record(self.path / "arrays" / f"{name}.json", Array)
+
+    def arrays(self, on_damage: OnDamage = None) -> list[Array]:
+        """Oldest first."""
+        paths = sorted((self.path / "arrays").glob("[!.]*.json"))
+        return [array for path in paths if (array := _read(_ARRAY, path, Array, on_damage))]
+
+    def script(self, array: str, task: int | None = None) -> Path:
+        """The batch script, or the one that starts a task's workload."""
+        return self.path / "scripts" / array / f"{'job' if task is None else task}.sh"
+
+    def save_script(self, array: str, task: int | None, text: str) -> None:
+        """Slurm fails a job whose log has no folder, so that is made too."""
+        write_whole(self.script(array, task), text.encode())
+        make_folder(self.log(array, 0).parent)
+
+    def log(self, array: str, task: int | str) -> Path:
+        return self.path / "logs" / f"{array}-{task}.out"
+
+    def save_result(self, array: str, task: int, node: int, result: Result) -> None:
+        _RESULT.write(self.path / "results" / array / f"{task}-{node}.json", result)
+
+    def results(self, array: str, task: int, on_damage: OnDamage = None) -> dict[int, Result]:
+        """By node. The folder is listed because NFS remembers for a while that a name was absent."""
+        paths = (self.path / "results" / array).glob(f"{task}-*.json")
+        nodes = {int(node): path for path in paths if (node := path.stem.partition("-")[2]).isdecimal()}
+        read = {node: _read(_RESULT, path, Result, on_damage) for node, path in sorted(nodes.items())}
+        return {node: result for node, result in read.items() if result}
+
+
+def sweep_folder(places: Places, name: str) -> SweepFolder:
+    return SweepFolder(places.data / "sweeps" / name)
+
+
+def sweep_folders(places: Places) -> list[SweepFolder]:
+    return [SweepFolder(path) for path in sorted(places.data.glob("sweeps/*/"))]
+
+
+def _read(form: Format, path: Path, kind: type[T], on_damage: OnDamage) -> T | None:
+    try:
+        return form.read_record(path, kind)
+    except FileNotFoundError:
+        return None
+    except InputError as error:
+        if on_damage:
+            on_damage(error)
+        return None

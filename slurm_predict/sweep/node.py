@@ -1,0 +1,204 @@
+"""Runs on each node of a sweep's job: starts one point's workload, meters it, stops it, stores the result.
+
+The first node reads the progress lines and decides when enough has been seen. The others follow
+it through the result files.
+"""
+
+import os
+import platform
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from slurm_predict import __version__
+from slurm_predict.errors import SpredictError
+from slurm_predict.measure.meter import Meter, node_name
+from slurm_predict.records.sweep import Array, Ending, Result, Trial
+from slurm_predict.slurm.local import interpreter
+from slurm_predict.store.sweeps import SweepFolder
+from slurm_predict.sweep import conditions
+from slurm_predict.sweep.output import Watcher
+from slurm_predict.textfiles import printable
+
+POLL_S = 0.25
+GRACE_S = 5  # between SIGTERM and SIGKILL
+PEER_PATIENCE_S = 120  # NFS may hide another node's file for a minute
+MOST_LOG_BYTES = 1 << 20
+_STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+Stop = Literal["enough", "exit", "deadline", "peer"]
+
+
+@dataclass(frozen=True)
+class Task:
+    folder: SweepFolder
+    array: Array
+    index: int
+    node: int
+
+    @property
+    def trial(self) -> Trial:
+        return self.array.trials[self.index]
+
+    def peers(self) -> dict[int, Result]:
+        found = self.folder.results(self.array.name, self.index) if self.trial.nodes > 1 else {}
+        return {node: result for node, result in found.items() if node != self.node}
+
+    def save(self, result: Result) -> None:
+        self.folder.save_result(self.array.name, self.index, self.node, result)
+
+
+def measure(task: Task, outer_env: Mapping[str, str]) -> Result:
+    versions = {"spredict": __version__, "kernel": platform.release()}
+    result = Result(task.trial, "skipped", node_name(outer_env), time.time(), time.time(), versions=versions)
+    if task.array.local and task.trial.cpus:
+        conditions.keep_to_cpus(task.trial.cpus)
+    with ExitStack() as stack:
+        try:
+            env = conditions.environment(task.trial, outer_env)
+            stack.enter_context(conditions.applied(task.trial, env))
+        except SpredictError as error:
+            task.save(result := replace(result, reason=str(error)))
+            return result
+        meter = stack.enter_context(Meter(env))
+        result = _run(task, env, result)
+        if task.node:
+            task.save(result)  # if we have failed, the first node must not wait for us
+        if first := result if not task.node else _first_nodes_result(task):
+            window = (first.steady.start, first.steady.end) if first.steady else ()
+            result = replace(result, usage=meter.usage(*window))
+        task.save(result)
+    return result
+
+
+def _first_nodes_result(task: Task) -> Result | None:
+    deadline = time.monotonic() + PEER_PATIENCE_S
+    while not (first := task.peers().get(0)) and time.monotonic() < deadline:
+        time.sleep(POLL_S)
+    return first
+
+
+def _run(task: Task, env: Mapping[str, str], result: Result) -> Result:
+    trial, timing = task.trial, task.array.timing
+    kills_before, started = conditions.oom_kills(), time.time()
+    watcher = Watcher(trial, timing, started)
+    with _workload(task.folder.script(task.array.name, task.index), env) as process:
+        stop = _watch(task, process, watcher)
+        status = process.returncode
+    if status is not None and -status in _STOPS:
+        raise KeyboardInterrupt  # the job is being cancelled, which says nothing about the point
+    steady = watcher.steady()
+    killed = status in (-signal.SIGKILL, 128 + signal.SIGKILL) or "kill" in watcher.last_words().lower()
+    ending: Ending = "failed"
+    reason = None
+    if not status and (task.node or watcher.layer_times_s or steady) and (stop != "peer" or task.node):
+        ending = "measured"
+    elif status and (reason := watcher.memory_error()):
+        ending = "measured" if watcher.layer_times_s else "out_of_memory"
+    elif status and killed and conditions.oom_kills() > kills_before:
+        ending, reason = "out_of_memory", "the kernel killed it for want of host memory"
+    else:
+        reason = _failure(stop, status, watcher, timing.timeout_s)
+    return replace(
+        result,
+        ending=ending,
+        reason=reason,
+        ended=time.time(),
+        steady=steady if ending == "measured" else None,
+        layer_times_s=tuple(watcher.layer_times_s),
+        about=watcher.about,
+    )
+
+
+def _failure(stop: Stop, status: int | None, watcher: Watcher, timeout_s: float) -> str:
+    if stop == "peer":
+        return "another node stopped first"
+    if stop == "deadline":
+        return f"{watcher.steps:g} step(s) in timeout_s = {timeout_s:g}, too few to measure"
+    if not status:
+        return "it ended without two SPREDICT_PROGRESS lines that count steps"
+    how = f"exit status {status}" if status > 0 else signal.strsignal(-status)
+    return f"{how}: {watcher.last_words()}"
+
+
+@contextmanager
+def _workload(script: Path, env: Mapping[str, str]) -> Iterator["subprocess.Popen[bytes]"]:
+    """In a process group of its own, so that its ranks and loaders end with it."""
+    with subprocess.Popen(
+        [*interpreter(script.read_bytes()), script],
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        process_group=0,
+    ) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, signal.SIGTERM)
+                process.wait(GRACE_S)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def _watch(task: Task, process: "subprocess.Popen[bytes]", watcher: Watcher) -> Stop:
+    assert process.stdout
+    deadline, next_look = time.monotonic() + task.array.timing.timeout_s, 0.0
+    room = MOST_LOG_BYTES
+    while task.node or not watcher.has_enough:
+        exited = process.poll() is not None
+        data = b""
+        if select.select([process.stdout], [], [], 0 if exited else POLL_S)[0]:
+            if not (data := os.read(process.stdout.fileno(), 1 << 16)) and not exited:
+                time.sleep(POLL_S / 10)  # it has closed its output
+            watcher.feed(data, time.time())
+            with suppress(OSError):  # a log that cannot be written spoils no measurement
+                room -= os.write(1, data[:room])
+        if exited and not data:
+            watcher.feed(b"\n", time.time())
+            return "exit"
+        if (now := time.monotonic()) > deadline:
+            return "deadline"
+        if now > next_look:
+            next_look = now + 4 * POLL_S
+            if any(node == 0 or peer.ending != "measured" for node, peer in task.peers().items()):
+                return "peer"
+    return "enough"
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def main(args: list[str], env: Mapping[str, str]) -> int:
+    if args == ["--free-port"]:
+        print(free_port())
+        return 0
+    for number in _STOPS:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        folder = SweepFolder(Path(args[0]))
+        array = folder.array(args[1])
+        node = 0 if array.local else int(env.get("SLURM_NODEID", 0))
+        result = measure(Task(folder, array, int(env["SLURM_ARRAY_TASK_ID"]), node), env)
+    except KeyboardInterrupt:
+        print("spredict: stopped by a signal", file=sys.stderr)
+        return 1
+    except (SpredictError, OSError) as error:
+        print(f"spredict: {printable(str(error))}", file=sys.stderr)
+        return 1
+    return int(result.ending == "failed" and not node)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:], os.environ))

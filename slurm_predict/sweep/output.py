@@ -1,0 +1,131 @@
+"""What a workload prints -> its steady steps, or why there are none."""
+
+import math
+import re
+import shlex
+import statistics
+from collections import deque
+from contextlib import suppress
+from itertools import pairwise
+from typing import NamedTuple
+
+from slurm_predict.measure.progress import MOST_LINE_BYTES, parse_progress
+from slurm_predict.records.sweep import Steady, Timing, Trial
+
+MOST_FACTS = 64
+_ABOUT = "SPREDICT_ABOUT "
+_LAYERS = re.compile(r"SPREDICT_LAYERS batch=\d+ time_s=(\d+\.\d+)")
+# PyTorch, CUDA's libraries, TensorFlow and JAX, C++, Python, and Slurm itself.
+OUT_OF_MEMORY = re.compile(
+    r"out of memory|OutOfMemory|STATUS_ALLOC_FAILED|can't allocate memory|OOM when allocating"
+    r"|RESOURCE_?EXHAUSTED|std::bad_alloc|\bMemoryError|oom[-_]kill",
+    re.IGNORECASE,
+)
+_ERROR = re.compile(r"^(\[rank\d+\]: )?[\w.]*(Error|Exception)\b")
+
+
+class Mark(NamedTuple):
+    time: float
+    step: float
+    data_wait_s: float | None
+
+
+class Watcher:
+    def __init__(self, trial: Trial, timing: Timing, started: float) -> None:
+        self._timing, self._started = timing, started
+        self._samples_per_step = trial.batch_per_gpu * trial.processes_per_node * trial.nodes
+        # Loaders work ahead while the model starts, and the batches in store hide their pace.
+        self._warmup_steps = max(timing.warmup_steps, 2 * (trial.loader_workers or 0))
+        self._unfinished = b""
+        self._last_lines: deque[str] = deque(maxlen=60)
+        self._marks: list[Mark] = []
+        self._warm: int | None = None  # the mark at which the warm-up ends
+        self.about: dict[str, str] = {}
+        self.layer_times_s: list[float] = []
+
+    def feed(self, data: bytes, now: float) -> None:
+        *lines, rest = re.split(rb"[\r\n]", self._unfinished + data)
+        self._unfinished = rest[-MOST_LINE_BYTES:]
+        for line in lines:
+            self._read(line[-MOST_LINE_BYTES:].decode(errors="replace"), now)
+
+    def _read(self, line: str, now: float) -> None:
+        if progress := parse_progress(line):
+            step = progress.step or (progress.samples or 0) / self._samples_per_step
+            # A `time` from another clock than Unix's would put the window outside the metered time.
+            own_time = progress.time and self._started - 1 <= progress.time <= now + 1
+            self._mark(Mark(progress.time or now if own_time else now, step, progress.data_wait_s))
+        elif match := _LAYERS.search(line):
+            self.layer_times_s.append(float(match[1]))
+        elif _ABOUT in line:
+            with suppress(ValueError):
+                pairs = (word.partition("=") for word in shlex.split(line.partition(_ABOUT)[2]))
+                for name, _, value in pairs:
+                    if value and len(self.about) < MOST_FACTS:
+                        self.about[name] = value[:200]
+        elif line.strip():
+            self._last_lines.append(line.strip())
+
+    def _mark(self, mark: Mark) -> None:
+        """Several ranks may report the same step, and lines may arrive together."""
+        if not mark.step or (self._marks and mark.step <= self._marks[-1].step):
+            return
+        self._marks.append(mark)
+        warmed_s = mark.time - self._marks[0].time
+        if self._warm is None and mark.step >= self._warmup_steps and warmed_s >= self._timing.warmup_s:
+            self._warm = len(self._marks) - 1
+
+    @property
+    def steps(self) -> float:
+        return self._marks[-1].step if self._marks else 0
+
+    @property
+    def has_enough(self) -> bool:
+        if self._warm is None:
+            return False
+        first, last = self._marks[self._warm], self._marks[-1]
+        seconds = last.time - first.time
+        return last.step - first.step >= self._timing.measure_steps and 0 < seconds >= self._timing.measure_s
+
+    def steady(self) -> Steady | None:
+        """Of a program that ended during the warm-up, the later half of what it reported."""
+        warmed = self._warm is not None and self._warm < len(self._marks) - 1
+        marks = self._marks[self._warm if warmed else (len(self._marks) - 1) // 2 :]
+        if len(marks) < 2 or marks[-1].time <= marks[0].time:
+            return None
+        first, last = marks[0], marks[-1]
+        steps = last.step - first.step
+        step_time_s = (last.time - first.time) / steps
+        paces_s = [(b.time - a.time) / (b.step - a.step) for a, b in pairwise(marks)]
+        wait_s = None
+        if first.data_wait_s is not None and last.data_wait_s is not None:
+            wait_s = min(max(last.data_wait_s - first.data_wait_s, 0) / steps, step_time_s)
+        before_s = first.time - self._started - (self.number("prepare_s") or 0)
+        return Steady(
+            first.time,
+            last.time,
+            steps,
+            step_time_s,
+            statistics.stdev(paces_s) if len(paces_s) > 1 else None,
+            max(before_s - first.step * step_time_s, 0.0),
+            wait_s,
+        )
+
+    def number(self, name: str) -> float | None:
+        return positive(self.about.get(name))
+
+    def memory_error(self) -> str | None:
+        return next((line[:300] for line in reversed(self._last_lines) if OUT_OF_MEMORY.search(line)), None)
+
+    def last_words(self) -> str:
+        """The last exception, since warnings may follow it, or else the last line."""
+        errors = [line for line in self._last_lines if _ERROR.match(line)]
+        return (errors or list(self._last_lines) or ["it printed no message"])[-1][:300]
+
+
+def positive(text: str | None) -> float | None:
+    try:
+        number = float(text or "")
+    except ValueError:
+        return None
+    return number if 0 < number < math.inf else None

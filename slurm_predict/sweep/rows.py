@@ -1,0 +1,111 @@
+"""A sweep's results -> rows of the site's measurement table."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from slurm_predict.records.measurement import NO_GPU, LayerCurve, Measurement, Point
+from slurm_predict.records.metering import Usage
+from slurm_predict.records.sweep import Result
+from slurm_predict.store.measurements import add_layer_curves, add_measurements
+from slurm_predict.store.places import Places
+from slurm_predict.store.sweeps import OnDamage, SweepFolder
+from slurm_predict.sweep.output import positive
+from slurm_predict.sweep.state import results
+
+LEAST_UTILISATION = 0.01  # of a GPU that did the work
+# The rest of what a program says of itself is taken for versions of its software.
+FACTS = (
+    "gpu dataset optimizer grad_accum input_size seq_len params_m gflops_per_sample activations_m prepare_s"
+)
+
+
+@dataclass(frozen=True)
+class Collected:
+    measurements: int
+    new_measurements: int
+    layer_curves: int
+    new_layer_curves: int
+
+
+def collect(places: Places, folders: Iterable[SweepFolder], on_damage: OnDamage = None) -> Collected:
+    """A row follows from its result alone, so collecting again adds nothing."""
+    found = [r for folder in folders for r in results(folder, on_damage) if r.ending == "measured"]
+    rows = [row for result in found if (row := measurement(result))]
+    curves = [curve for result in found if (curve := layer_curve(result))]
+    return Collected(len(rows), add_measurements(places, rows), len(curves), add_layer_curves(places, curves))
+
+
+def device(result: Result) -> str:
+    """What really did the work, whatever was allocated. NVML's name is preferred, as in users' runs."""
+    said, usage = result.about.get("gpu"), result.usage or Usage(0)
+    if said and said.lower() == NO_GPU:
+        return NO_GPU
+    idle = usage.gpu_utilisation is not None and usage.gpu_utilisation < LEAST_UTILISATION
+    if usage.gpus and (said or not idle):
+        return usage.gpus[0].name
+    return said or NO_GPU
+
+
+def versions(result: Result) -> dict[str, str]:
+    cards = result.usage.gpus if result.usage else ()
+    driver = {"driver": cards[0].driver} if cards and cards[0].driver else {}
+    said = {name: value for name, value in result.about.items() if name not in FACTS.split()}
+    return {**said, **driver, **result.versions}
+
+
+def point(result: Result) -> Point:
+    trial, about, gpu = result.trial, result.about, device(result)
+    cards = result.usage.gpus if result.usage and gpu != NO_GPU else ()
+
+    def whole(name: str) -> int | None:
+        return round(positive(about.get(name)) or 0) or None
+
+    return Point(
+        trial.workload,
+        gpu,
+        trial.batch_per_gpu,
+        dataset=about.get("dataset"),
+        # Processes that stood in for GPUs are counted too, or their rows would look alike.
+        gpus=None if gpu == NO_GPU and trial.gpus_per_node < 2 else trial.processes_per_node * trial.nodes,
+        nodes=trial.nodes,
+        grad_accum=whole("grad_accum") or 1,
+        precision=trial.precision,
+        optimizer=about.get("optimizer", "").lower() or None,
+        power_limit_w=min((card.power_limit_w for card in cards if card.power_limit_w), default=None),
+        input_size=whole("input_size") or trial.input_size,
+        seq_len=whole("seq_len") or trial.seq_len,
+        loader_workers=trial.loader_workers,
+        node_type=trial.node_type,
+        cpus=trial.cpus,
+        cpu_freq_mhz=trial.cpu_freq_mhz,
+        host_memory_mib=trial.host_memory_mib,
+        storage=trial.storage,
+        params_m=positive(about.get("params_m")),
+        gflops_per_sample=positive(about.get("gflops_per_sample")),
+        activations_m=positive(about.get("activations_m")),
+    )
+
+
+def measurement(result: Result) -> Measurement | None:
+    if (steady := result.steady) is None:
+        return None
+    usage = result.usage or Usage(0)
+    of_gpus = usage if device(result) != NO_GPU else Usage(0)
+    return Measurement(
+        point(result),
+        steady.step_time_s,
+        startup_s=steady.startup_s,
+        power_w=of_gpus.gpu_power_w or None,
+        # RAPL counts whole processors, so on a shared node it would count other people's work.
+        cpu_power_w=(usage.cpu_power_w or None) if result.trial.exclusive else None,
+        gpu_memory_mib=of_gpus.gpu_memory_mib or None,
+        data_wait_s=steady.data_wait_s,
+    )
+
+
+def layer_curve(result: Result) -> LayerCurve | None:
+    """It is short of its largest batch sizes if memory or time ran out."""
+    times_s = result.layer_times_s[: len(result.trial.layer_batches)]
+    if len(times_s) < 2:
+        return None
+    return LayerCurve(point(result), result.trial.layer_batches[: len(times_s)], times_s)

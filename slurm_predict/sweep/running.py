@@ -1,0 +1,108 @@
+"""Submitting a sweep's points, and waiting for them."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from slurm_predict.errors import SlurmError
+from slurm_predict.records.sweep import Array, Layout, Trial
+from slurm_predict.slurm.scheduler import Scheduler
+from slurm_predict.store.files import unique_name
+from slurm_predict.store.sweeps import SweepFolder
+from slurm_predict.sweep.grid import Sweep
+from slurm_predict.sweep.scripts import job_options, write_scripts
+from slurm_predict.sweep.state import ACTIVE, UNFINISHED, Standing, standings
+
+MOST_TASKS = 1000  # Slurm's default MaxArraySize is 1001
+FIRST_POLL_S, LAST_POLL_S = 1.0, 30.0
+MOST_QUEUE_FAULTS = 10
+_KEPT = ("SLURM_CONF", "SLURM_JWT", "SBATCH_ACCOUNT", "SBATCH_QOS", "SBATCH_RESERVATION", "SBATCH_WCKEY")
+_RENDEZVOUS = ("MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE")
+
+
+def job_environment(env: Mapping[str, str]) -> dict[str, str]:
+    """Without the admin's own defaults and allocation, which would override a point's resources."""
+    return {
+        name: value
+        for name, value in env.items()
+        if name.startswith(_KEPT)
+        or not (name.startswith(("SLURM_", "SBATCH_", "SRUN_")) or name in _RENDEZVOUS)
+    }
+
+
+@dataclass(frozen=True)
+class Runner:
+    sweep: Sweep
+    folder: SweepFolder
+    scheduler: Scheduler
+    site_dir: Path
+    show: Callable[[float, float | None], None] = lambda done, total: None
+    sleep: Callable[[float], None] = time.sleep
+    env: Mapping[str, str] = field(default_factory=lambda: os.environ)
+
+    def standings(self) -> list[Standing]:
+        return standings(self.folder, self.sweep.trials, self.scheduler)
+
+    def begin(self) -> None:
+        self.folder.save_layout(Layout(self.sweep.trials))
+
+    def to_do(self, *, retry: bool = False) -> list[Trial]:
+        wanted = (*UNFINISHED, "failed", "skipped") if retry else UNFINISHED
+        return [standing.trial for standing in self.standings() if standing.state in wanted]
+
+    def submit(self, trials: Sequence[Trial]) -> None:
+        """On this machine, that runs them."""
+        previous: dict[str, str] = {}
+        for done, group in enumerate(self._groups(trials)):
+            if self.sweep.local:
+                self.show(done, len(trials))
+            job_id = self._submit(group, after=previous.get(group[0].node_type))
+            if job_id and not self.sweep.local:
+                previous[group[0].node_type] = job_id
+
+    def _groups(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, ...]]:
+        alike: dict[object, list[Trial]] = {}
+        for trial in trials:
+            alike.setdefault(trial if self.sweep.local else job_options(self.sweep, trial), []).append(trial)
+        # Whole nodes are the longest wait, and must not hold up the other points.
+        for group in sorted(alike.values(), key=lambda group: group[0].exclusive):
+            yield from (tuple(group[at : at + MOST_TASKS]) for at in range(0, len(group), MOST_TASKS))
+
+    def _submit(self, trials: tuple[Trial, ...], after: str | None) -> str | None:
+        sweep, folder = self.sweep, self.folder
+        array = Array(unique_name(), trials, sweep.plan.timing, sweep.local, sweep.gpus_held(trials[0]))
+        write_scripts(sweep, folder, array, self.site_dir)
+        folder.save_array(array)
+        options = [
+            f"--array=0-{len(trials) - 1}%{sweep.plan.throttle}",
+            f"--chdir={folder.path}",
+            f"--output={folder.log(array.name, '%a').relative_to(folder.path)}",
+            # A throttle holds for one array, so those of a node type take turns.
+            *([f"--dependency=afterany:{after}"] if after else []),
+        ]
+        try:
+            job_id = self.scheduler.submit(folder.script(array.name), options, env=job_environment(self.env))
+        except SlurmError as error:
+            folder.save_array(replace(array, refusal=str(error)))
+            return None
+        folder.save_array(replace(array, job_id=job_id))
+        return job_id
+
+    def wait(self) -> list[Standing]:
+        """Until no point is in the queue. A controller that restarts is waited for too."""
+        pause_s, faults, most_active = FIRST_POLL_S, 0, 0
+        while True:
+            try:
+                found, faults = self.standings(), 0
+            except SlurmError:
+                if (faults := faults + 1) == MOST_QUEUE_FAULTS:
+                    raise
+            else:
+                if not (active := sum(standing.state in ACTIVE for standing in found)):
+                    return found
+                most_active = max(most_active, active)
+                self.show(most_active - active, most_active)
+            self.sleep(pause_s)
+            pause_s = min(pause_s * 1.1, LAST_POLL_S)

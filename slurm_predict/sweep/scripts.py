@@ -1,0 +1,161 @@
+"""Points -> the scripts that run them, from templates that a site may override."""
+
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+from slurm_predict import workloads
+from slurm_predict.errors import InputError
+from slurm_predict.records.cluster import NodeType
+from slurm_predict.records.sweep import Array, Trial
+from slurm_predict.resources import shipped
+from slurm_predict.store.sweeps import SweepFolder
+from slurm_predict.sweep.grid import Sweep
+from slurm_predict.textfiles import read_text
+from slurm_predict.units import slurm_duration
+
+MOST_TEMPLATE_BYTES = 1 << 20
+ENDLESS_STEPS = 10**9  # the workload is stopped once it has been measured
+
+
+class Shell(str):
+    """Text that is meant as code. Every other value is quoted, in a site's templates too."""
+
+
+def _quoted(value: object) -> str:
+    """A list becomes several words."""
+    if isinstance(value, Shell):
+        return value
+    if isinstance(value, list | tuple):
+        return " ".join(map(_quoted, value))
+    return shlex.quote("" if value is None else str(value))
+
+
+def _directive(option: object) -> Shell:
+    """sbatch reads quotes as a shell does, except that a backslash escapes inside them too."""
+    return Shell(shlex.quote(str(option).replace("\\", "\\\\").replace("\n", " ")))
+
+
+def render(name: str, site_dir: Path, **values: object) -> str:
+    paths: dict[str, Path] = {}
+
+    def source(wanted: str) -> tuple[str, str, None]:
+        own = site_dir / "job_templates" / wanted
+        paths[wanted] = own if own.exists() else shipped("job_templates", wanted.removeprefix("shipped/"))
+        return read_text(paths[wanted], MOST_TEMPLATE_BYTES), str(paths[wanted]), None
+
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(source),
+        finalize=_quoted,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        # `{#` would start a comment in the middle of bash's ${#array[@]}.
+        comment_start_string="{##",
+        comment_end_string="##}",
+    )
+    environment.filters["directive"] = _directive
+    try:
+        return environment.get_template(name).render(values)
+    except jinja2.TemplateSyntaxError as error:
+        raise InputError(error.message or "not a valid template", error.filename, error.lineno) from None
+    except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
+        raise InputError(str(error), paths[name]) from None
+
+
+def step_options(trial: Trial) -> list[str]:
+    """For srun, which must narrow an exclusive allocation to what the point is meant to use."""
+    options = [f"--nodes={trial.nodes}", "--ntasks-per-node=1", f"--cpus-per-task={trial.cpus or 1}"]
+    if trial.gpus_per_node:
+        options.append(f"--gres=gpu:{f'{trial.gpu}:' if trial.gpu else ''}{trial.gpus_per_node}")
+    if trial.cpu_freq_mhz:
+        khz = round(trial.cpu_freq_mhz * 1000)
+        options.append(f"--cpu-freq={khz}-{khz}")  # a single value needs the rare userspace governor
+    return options
+
+
+def job_options(sweep: Sweep, trial: Trial) -> tuple[str, ...]:
+    """For sbatch. Points that agree in these can share an array."""
+    node = sweep.node_type(trial)
+    partitions = [name for name in sweep.plan.partition if name in node.partitions]
+    default = [p.name for p in sweep.cluster.partitions if p.is_default and p.name in node.partitions]
+    partitions = partitions or default or list(node.partitions)
+    rivals = _rivals(node, sweep.cluster.node_types, partitions)
+    optional = {
+        f"--constraint={'&'.join(node.features)}": node.features,
+        f"--exclude={','.join(rivals)}": rivals,
+        f"--mem={round(trial.host_memory_mib or 0)}M": trial.host_memory_mib,
+        "--exclusive": trial.exclusive,
+    }
+    return (
+        f"--job-name=spredict-sweep-{sweep.plan.name}",
+        f"--partition={','.join(partitions)}",
+        f"--time={slurm_duration(sweep.time_limit_s)}",
+        *step_options(trial),
+        *(option for option, wanted in optional.items() if wanted),
+        *(option.replace(" ", "=", 1) if "=" not in option else option for option in sweep.plan.sbatch),
+    )
+
+
+def _rivals(node: NodeType, others: Sequence[NodeType], partitions: Sequence[str]) -> list[str]:
+    """Nodes of other types that a request by partition, GPU and features could also be given."""
+    names = {
+        name
+        for other in others
+        if set(other.partitions) & set(partitions) and set(other.features) >= set(node.features)
+        if not node.gpus or (other.gpus and node.gpu in (None, other.gpu))
+        for name in other.nodes
+    }
+    return sorted(names - set(node.nodes))
+
+
+def workload_command(trial: Trial, python: str) -> list[str]:
+    """Of a built-in workload. The folder of `storage` is added by the template, where it can be expanded."""
+    values = {
+        "--model": trial.workload,
+        "--precision": trial.precision,
+        "--input-size": trial.input_size,
+        "--seq-len": trial.seq_len,
+        "--workers": trial.loader_workers,
+        "--nproc-per-node": trial.processes_per_node,
+        "--nnodes": trial.nodes,
+    }
+    if not trial.layer_batches:
+        values |= {"--batch-size": trial.batch_per_gpu, "--steps": ENDLESS_STEPS}
+    words = [f"{flag}={value}" for flag, value in values.items() if value is not None]
+    layers = ["--time-layers", *map(str, trial.layer_batches)] if trial.layer_batches else []
+    return [python, workloads.__path__[0], *words, *layers]
+
+
+def write_scripts(sweep: Sweep, folder: SweepFolder, array: Array, site_dir: Path) -> None:
+    plan, first = sweep.plan, array.trials[0]
+    # After set-up lines, such as `module load`, the Python that is meant is the one then on PATH.
+    python = os.path.expanduser(plan.python or ("python3" if plan.setup else sys.executable))
+    for task, trial in enumerate(array.trials):
+        text = render(
+            "workload.sh.j2",
+            site_dir,
+            point=trial,
+            plan_folder=sweep.path.absolute().parent,
+            setup=[Shell(line) for line in plan.setup],
+            own_command=Shell(trial.command or ""),
+            command=[] if trial.command else workload_command(trial, python),
+        )
+        folder.save_script(array.name, task, text)
+    text = render(
+        "sweep.sbatch.j2",
+        site_dir,
+        local=sweep.local,
+        nodes=first.nodes,
+        node_type=sweep.node_type(first),
+        sbatch_options=job_options(sweep, first),
+        srun_options=step_options(first),
+        measure=[sys.executable, "-m", "slurm_predict.sweep.node", folder.path, array.name],
+        free_port=[sys.executable, "-m", "slurm_predict.sweep.node", "--free-port"],
+    )
+    folder.save_script(array.name, None, text)

@@ -1,0 +1,117 @@
+"""Where each point of a sweep stands, from its folder and the queue."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from slurm_predict.records.cluster import QueuedJob
+from slurm_predict.records.metering import combined
+from slurm_predict.records.sweep import Array, Ending, Result, Trial
+from slurm_predict.slurm.scheduler import Scheduler
+from slurm_predict.store.sweeps import OnDamage, SweepFolder
+from slurm_predict.sweep.output import OUT_OF_MEMORY
+
+State = Ending | Literal["running", "queued", "interrupted", "refused", "not_started"]
+ACTIVE = ("running", "queued")
+FINISHED = ("measured", "out_of_memory")
+UNFINISHED = ("not_started", "interrupted", "refused")
+_NEVER_STARTED = "its job left the queue without starting"
+
+
+@dataclass(frozen=True)
+class Standing:
+    trial: Trial
+    state: State = "not_started"
+    reason: str | None = None
+    result: Result | None = None  # of all its nodes together
+    job_id: str | None = None
+    log: Path | None = None
+    gpu_hours: float = 0.0  # of all its attempts; a node without GPUs counts as one
+
+
+def whole_result(parts: Mapping[int, Result], nodes: int) -> Result | None:
+    """None while a node has yet to report."""
+    if (first := parts.get(0)) is None:
+        return None
+    if first.ending == "measured":
+        usages = [part.usage for part in parts.values() if part.usage]
+        return replace(first, usage=combined(usages)) if len(usages) == nodes else None
+    # The other nodes' errors only follow from the earliest.
+    faults = [part for part in parts.values() if part.ending != "measured"]
+    return min(faults, key=lambda part: (part.ending == "failed", part.ended))
+
+
+def results(folder: SweepFolder, on_damage: OnDamage = None) -> Iterator[Result]:
+    """Of every attempt, also of points that the plan no longer has."""
+    for array in folder.arrays(on_damage):
+        for task, trial in enumerate(array.trials):
+            if result := whole_result(folder.results(array.name, task, on_damage), trial.nodes):
+                yield result
+
+
+def standings(
+    folder: SweepFolder, trials: Sequence[Trial], scheduler: Scheduler, on_damage: OnDamage = None
+) -> list[Standing]:
+    arrays = folder.arrays(on_damage)
+    found = {trial.key: Standing(trial) for trial in trials}
+    attempts = [
+        (array, task) for array in arrays for task, trial in enumerate(array.trials) if trial.key in found
+    ]
+    stored = {(array.name, task): _stored(folder, array, task, on_damage) for array, task in attempts}
+    open_jobs = {a.job_id for a, task in attempts if a.job_id and not a.local and not stored[a.name, task]}
+    queue = {job.job_id: job for job in scheduler.queued(open_jobs)}
+    for array, task in attempts:
+        # A job may have ended between the reading of its results and the look at the queue.
+        result = stored[array.name, task] or _stored(folder, array, task, None)
+        now = _standing(folder, array, task, result, queue)
+        before = found[now.trial.key]
+        hours = before.gpu_hours + now.gpu_hours
+        found[now.trial.key] = replace(before if before.state in FINISHED else now, gpu_hours=hours)
+    return list(found.values())
+
+
+def latest_standings(folder: SweepFolder, scheduler: Scheduler, on_damage: OnDamage = None) -> list[Standing]:
+    """Of the points that the sweep was last asked for; if that is lost, of all that were submitted."""
+    layout = folder.layout(on_damage)
+    trials = layout.trials if layout else [trial for array in folder.arrays() for trial in array.trials]
+    return standings(folder, trials, scheduler, on_damage)
+
+
+def _stored(folder: SweepFolder, array: Array, task: int, on_damage: OnDamage) -> Result | None:
+    return whole_result(folder.results(array.name, task, on_damage), array.trials[task].nodes)
+
+
+def _standing(
+    folder: SweepFolder, array: Array, task: int, result: Result | None, queue: Mapping[str, QueuedJob]
+) -> Standing:
+    trial, log = array.trials[task], folder.log(array.name, task)
+    job_id = f"{array.job_id}_{task}" if array.job_id and not array.local else None
+    if result:
+        hours = (result.ended - result.started) * (array.gpus_held or trial.nodes) / 3600
+        return Standing(trial, result.ending, result.reason, result, job_id, log, hours)
+    if job := queue.get(job_id or ""):
+        if job.state == "PENDING":
+            return Standing(trial, "queued", None if job.reason == "None" else job.reason, job_id=job_id)
+        return Standing(trial, "running", job_id=job_id, log=log)
+    if array.refusal:
+        return Standing(trial, "refused", array.refusal)
+    lines = _last_lines(log)
+    # Slurm may kill the whole step for memory, and then only its own message is left.
+    if killed := [line for line in lines if "slurmstepd" in line and OUT_OF_MEMORY.search(line)]:
+        return Standing(trial, "out_of_memory", killed[0], job_id=job_id, log=log)
+    said = [line for line in lines if line.startswith(("spredict:", "slurmstepd", "srun:"))]
+    said = said or [line for line in lines[-1:] if "SPREDICT_" not in line]
+    if not log.exists():
+        return Standing(trial, "interrupted", _NEVER_STARTED, job_id=job_id) if job_id else Standing(trial)
+    return Standing(trial, "interrupted", said[0] if said else "it left no result", job_id=job_id, log=log)
+
+
+def _last_lines(log: Path) -> list[str]:
+    try:
+        with log.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - 4096, 0))
+            return [line[:300] for line in file.read().decode(errors="replace").splitlines() if line.strip()]
+    except OSError:
+        return []

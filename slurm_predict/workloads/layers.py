@@ -1,0 +1,84 @@
+"""The layer proxy: a model's distinct convolution and dense layers, each timed alone.
+
+Libraries choose another algorithm from one batch size to the next, so step time jumps. The layers'
+summed time has the same jumps, and costs a small part of a full run.
+"""
+
+from __future__ import annotations
+
+import time
+from argparse import Namespace
+from collections import Counter
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from . import inputs
+from .ranks import Rank
+from .reporting import synchronise
+from .table import WORKLOADS
+from .train import build, say_what_runs, set_precision
+
+TRIES = 3
+GPU_PASSES = 5  # in one try, so that the wait for the GPU is shared out
+
+
+class Use(NamedTuple):
+    """Layers that agree in this do the same work."""
+
+    description: str
+    sample_shape: tuple[int, ...]
+    dtype: torch.dtype
+    needs_gradient: bool  # not so for a model's first layer
+
+
+def distinct_layers(model: nn.Module, batch: Tensor) -> tuple[dict[Use, nn.Module], Counter[Use]]:
+    """One layer for each use, and how often a forward pass makes that use."""
+    layers: dict[Use, nn.Module] = {}
+    counts: Counter[Use] = Counter()
+
+    def note(layer: nn.Module, given: tuple[Tensor, ...]) -> None:
+        use = Use(repr(layer), tuple(given[0].shape[1:]), given[0].dtype, given[0].requires_grad)
+        layers.setdefault(use, layer)
+        counts[use] += 1
+
+    timed = [layer for layer in model.modules() if isinstance(layer, (nn.Conv2d, nn.Linear))]
+    hooks = [layer.register_forward_pre_hook(note) for layer in timed]
+    model(batch)
+    for hook in hooks:
+        hook.remove()
+    return layers, counts
+
+
+def _time_s(layer: nn.Module, x: Tensor, autocast: torch.autocast) -> float:
+    """Of a forward and a backward pass."""
+    wanted = [*layer.parameters(), *([x] if x.requires_grad else [])]
+    passes = GPU_PASSES if x.is_cuda else 1
+    gradient, times_s = None, []
+    for _ in range(1 + TRIES):  # the library chooses its algorithm in the first
+        synchronise(x.device)
+        start = time.perf_counter()
+        for _ in range(passes):
+            with autocast:
+                y = layer(x)
+            gradient = torch.randn_like(y) if gradient is None else gradient
+            torch.autograd.grad(y, wanted, gradient)
+        synchronise(x.device)
+        times_s.append((time.perf_counter() - start) / passes)
+    return min(times_s[1:])
+
+
+def time_layers(args: Namespace, rank: Rank) -> None:
+    autocast = set_precision(args.precision, rank.device)
+    model = build(args.model, args.size).to(rank.device)
+    say_what_runs(args, model, rank.device)
+    with autocast:
+        example, _ = next(inputs.made_up(WORKLOADS[args.model], args.size, 2, rank.device))
+        layers, counts = distinct_layers(model, example)
+    for batch in sorted(args.time_layers):
+        total_s = 0.0
+        for use, layer in layers.items():
+            x = torch.randn(batch, *use.sample_shape, dtype=use.dtype, device=rank.device)
+            total_s += counts[use] * _time_s(layer, x.requires_grad_(use.needs_gradient), autocast)
+        print(f"SPREDICT_LAYERS batch={batch} time_s={total_s:.9f}", flush=True)
