@@ -27,9 +27,16 @@ def read_checked(kind: type[T], path: Path) -> tuple[T, dict[str, Any]]:
 
 def _line_of(text: str, keys: tuple[str, ...]) -> int | None:
     """tomllib keeps no positions, so look for each key after the one before it."""
-    position = None
+    position, places = None, list[int]()
     for key in keys:
-        pattern = re.compile(rf"""^[^#\n]*?(?<![\w-])["']?{re.escape(key)}["']?[ \t]*[=.\]]""", re.MULTILINE)
-        if match := pattern.search(text, position or 0):
-            position = match.start()
+        if key.isdigit() and int(key) <= len(places):
+            position = places[int(key) - 1]
+            continue
+        pattern = rf"""^[^#\n]*?(?<![\w-])["']?{re.escape(key)}["']?[ \t]*[=.\]]"""
+        places = [
+            m.start() for m in re.compile(pattern, re.MULTILINE | re.IGNORECASE).finditer(text, position or 0)
+        ]
+        position = next(
+            (at for at in places if text[at:].lstrip("[ ").startswith(key)), places[0] if places else position
+        )
     return None if position is None else text.count("\n", 0, position) + 1

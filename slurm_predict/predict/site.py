@@ -26,8 +26,8 @@ class Site:
     personal: bool = True  # False in the service, which opens none of a user's files
 
     @classmethod
-    def open(cls, env: Mapping[str, str] = os.environ, *, personal: bool = True) -> "Site":
-        return cls(*locate(env, personal=personal), personal)
+    def open(cls, env: Mapping[str, str] | None = None, *, personal: bool = True) -> "Site":
+        return cls(*locate(os.environ if env is None else env, personal=personal), personal)
 
     @cached_property
     def catalog(self) -> Catalog:

@@ -18,7 +18,7 @@ _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: 
 
 
 class Mismatch(ValueError):
-    """A value does not fit its record. `keys` is the way to it."""
+    """A value does not fit its record. `keys` is the way to it; tables in a list count from 1."""
 
     def __init__(self, cause: str, keys: tuple[str, ...] = ()) -> None:
         self.cause, self.keys = cause, keys
@@ -57,11 +57,7 @@ def _decode(kind: Any, value: Any, keys: tuple[str, ...], by_hand: bool) -> Any:
             raise Mismatch(f"{value!r} is not valid; {nearest(str(value), map(str, args))}", keys)
         return word
     if origin is tuple:
-        items = value if isinstance(value, list) else [value] if by_hand else None
-        if items is None or (args[-1] is not ... and len(items) != len(args)):
-            raise Mismatch(f"expected a list, not {value!r}", keys)
-        kinds = args[:1] * len(items) if args[-1] is ... else args
-        return tuple(_decode(k, item, keys, by_hand) for k, item in zip(kinds, items, strict=True))
+        return _tuple(args, value, keys, by_hand)
     if origin is None and not dataclasses.is_dataclass(kind):
         return _scalar(kind, value, keys)
     if not isinstance(value, dict):
@@ -69,6 +65,18 @@ def _decode(kind: Any, value: Any, keys: tuple[str, ...], by_hand: bool) -> Any:
     if origin is None:
         return _record(kind, value, keys, by_hand)
     return {key: _decode(args[1], item, (*keys, key), by_hand) for key, item in value.items()}
+
+
+def _tuple(kinds: tuple[Any, ...], value: Any, keys: tuple[str, ...], by_hand: bool) -> tuple[Any, ...]:
+    items = value if isinstance(value, list) else [value] if by_hand else None
+    if items is None or (kinds[-1] is not ... and len(items) != len(kinds)):
+        raise Mismatch(f"expected a list, not {value!r}", keys)
+    if kinds[-1] is ...:
+        kinds = kinds[:1] * len(items)
+    return tuple(
+        _decode(kind, item, (*keys, str(number)) if isinstance(item, dict) else keys, by_hand)
+        for number, (kind, item) in enumerate(zip(kinds, items, strict=True), 1)
+    )
 
 
 def _either(kinds: tuple[Any, ...], value: Any, keys: tuple[str, ...], by_hand: bool) -> Any:
