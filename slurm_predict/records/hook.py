@@ -1,0 +1,43 @@
+"""What the hook in the user's Python reports. `payload/` writes these as plain JSON."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from slurm_predict.records.estimate import StepsKind
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The work ahead of a process, as it looked after step `at_step`."""
+
+    at_step: int
+    total_steps: int
+    kind: StepsKind
+    reason: str = ""  # how the total was found, or why it is only a bound
+    pauses: int = 0  # times that training will halt for a new epoch or a validation
+    validation_batches: int = 0
+    other_steps: int = 0  # of the total, those taken by code that has not run yet
+
+
+@dataclass(frozen=True)
+class HookReport:
+    """One Python process. All times are Unix times."""
+
+    host: str
+    pid: int
+    state: Literal["loaded", "training", "enough", "finished", "failed"]
+    started: float
+    written: float
+    rank: int = 0
+    steps: int = 0  # optimizer steps; backward passes in a program without torch.optim
+    first_step: float | None = None
+    last_step: float | None = None
+    forecast: Forecast | None = None  # the best so far
+    # The rest is filled in only in a probe.
+    forecasts: tuple[Forecast, ...] = ()  # the first and the last
+    gaps_s: tuple[float, ...] = ()  # from each step to the next, without the hook's own time
+    backwards: int = 0
+    data_wait_s: float | None = None
+    gpu: str | None = None  # the device that the process used
+    gpu_memory_mib: float | None = None
+    error: str | None = None
