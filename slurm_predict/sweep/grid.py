@@ -2,10 +2,11 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from slurm_predict.errors import InputError, nearest
 from slurm_predict.records.cluster import Cluster, NodeType
@@ -94,7 +95,7 @@ def _chosen(grid: Grid, path: Path, nodes: list[NodeType]) -> list[NodeType]:
 
 
 def _trials(plan: Plan, grid: Grid, node: NodeType, local: bool) -> Iterator[Trial]:
-    axes = {
+    axes: dict[str, Sequence[Any]] = {
         "workload": [plan.workload_named(name) for name in grid.workload],
         "precision": grid.precision or ["fp32"],
         "gpus_per_node": (grid.gpus_per_node or [1]) if node.gpus else [0],

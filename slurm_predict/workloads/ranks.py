@@ -12,14 +12,15 @@ from typing import NamedTuple
 
 import torch
 from torch import distributed
+from torch.distributed import Store, TCPStore  # type: ignore[attr-defined]
 from torch.multiprocessing.spawn import start_processes
 
 PATIENCE = timedelta(minutes=10)  # for the slowest node to import PyTorch from a shared file system
 
 
 class Rank(NamedTuple):
-    index: int
-    count: int
+    number: int
+    world_size: int
     device: torch.device
 
 
@@ -57,8 +58,8 @@ def _start_ranks(work: Work, args: Namespace, processes: int, nodes: int) -> Non
     def run(local_index: int) -> None:
         torch.set_num_threads(threads)
         rank = Rank(node * processes + local_index, nodes * processes, _device(local_index))
-        own = listener.detach() if listener and not rank.index else None
-        store = distributed.TCPStore(host, port, rank.count, not rank.index, PATIENCE, master_listen_fd=own)
+        own = listener.detach() if listener and not rank.number else None
+        store = TCPStore(host, port, rank.world_size, not rank.number, PATIENCE, master_listen_fd=own)
         _join(work, args, rank, store)
 
     # Forking spares each rank the import of PyTorch. It is safe because CUDA is first touched in `run`.
@@ -74,10 +75,10 @@ def _device(local_index: int) -> torch.device:
     return torch.device("cuda", local_index)
 
 
-def _join(work: Work, args: Namespace, rank: Rank, store: distributed.Store | None) -> None:
+def _join(work: Work, args: Namespace, rank: Rank, store: Store | None) -> None:
     backend = "nccl" if rank.device.type == "cuda" else "gloo"
     distributed.init_process_group(
-        backend, store=store, rank=rank.index, world_size=rank.count, timeout=PATIENCE
+        backend, store=store, rank=rank.number, world_size=rank.world_size, timeout=PATIENCE
     )
     work(args, rank)
     distributed.destroy_process_group()

@@ -57,7 +57,7 @@ def _optimizer(name: str, model: nn.Module) -> torch.optim.Optimizer:
 
 def train(args: Namespace, rank: Rank) -> None:
     workload, device = WORKLOADS[args.model], rank.device
-    torch.manual_seed(rank.index)
+    torch.manual_seed(rank.number)
     autocast = set_precision(args.precision, device)
     prepare_s = 0.0
     if args.data_dir:
@@ -68,20 +68,20 @@ def train(args: Namespace, rank: Rank) -> None:
     else:
         batches = inputs.made_up(workload, args.size, args.batch_size, device)
     model = build(args.model, args.size).to(device)
-    if not rank.index:
+    if not rank.number:
         say_what_runs(args, model, device, prepare_s)
-    if rank.count > 1:
+    if rank.world_size > 1:
         model = DistributedDataParallel(model, device_ids=[device.index] if device.type == "cuda" else None)
     optimizer = _optimizer(workload.optimizer, model)
     scaler = torch.amp.GradScaler(device.type, enabled=args.precision == "fp16")
 
-    per_step = {"samples": args.batch_size * rank.count}
+    per_step = {"samples": args.batch_size * rank.world_size}
     if workload.size_name == "seq_len":
         per_step["tokens"] = per_step["samples"] * args.size
     total_steps = args.steps or args.epochs * math.ceil(args.samples / per_step["samples"])
     reporter = Reporter(device, total_steps, per_step)
     for step in range(1, total_steps + 1):
-        batch = next(batches) if rank.index else reporter.next_batch(batches)
+        batch = next(batches) if rank.number else reporter.next_batch(batches)
         x, labels = (part.to(device, non_blocking=True) for part in batch)
         if x.is_floating_point():
             x = x.to(torch.get_default_dtype())
@@ -91,7 +91,7 @@ def train(args: Namespace, rank: Rank) -> None:
         scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
         scaler.step(optimizer)
         scaler.update()
-        if not rank.index:
+        if not rank.number:
             reporter.finished(step)
-    if not rank.index:
+    if not rank.number:
         print(f"trained for {total_steps} steps; last loss {loss.item():.4f}")

@@ -1,0 +1,159 @@
+"""Whole points on this machine. The workloads are bash, and the meters are stand-ins."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from slurm_predict.errors import SpredictError
+from slurm_predict.slurm.local import LocalScheduler
+from slurm_predict.sweep import rows, summary
+from slurm_predict.sweep.conditions import check_frequency
+from tests.support.cluster import wait_for
+from tests.sweep.plans import BRIEF, STEPPING, own_plan, run
+
+V100 = "Tesla V100-SXM2-32GB"
+HALF_A_SECOND = BRIEF.replace("measure_s = 0", "measure_s = 0.5")
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def test_each_point_ends_in_its_own_way_and_only_failures_are_retried(box):
+    command = f"""echo $SPREDICT_BATCH_PER_GPU >>ran
+case $SPREDICT_BATCH_PER_GPU in
+1) echo 'ValueError: bad shape' >&2; exit 3;;
+2) echo 'RuntimeError: CUDA out of memory.'; exit 1;;
+3) exit 0;;
+4) kill -SEGV $$;;
+esac
+sleep 600 & echo $! >child
+{STEPPING}"""
+    plan = own_plan(command, "batch_per_gpu = [1, 2, 3, 4, 5]")
+    found = run(box, plan)
+    assert [(standing.state, standing.reason) for standing in found] == [
+        ("failed", "exit status 3: ValueError: bad shape"),
+        ("out_of_memory", "RuntimeError: CUDA out of memory."),
+        ("failed", "it ended without two SPREDICT_PROGRESS lines that count steps"),
+        ("failed", "Segmentation fault: it printed no message"),
+        ("measured", None),
+    ]
+    assert "bad shape" in found[0].log.read_text()
+    wait_for(lambda: not alive((box.work / "child").read_text().strip()), "the workload's child to end")
+    row = rows.measurement(found[4].result)
+    assert (row.point.gpu, row.point.gpus, row.point.node_type, row.power_w) == ("none", None, "local", None)
+    run(box, plan)
+    run(box, plan, retry=True)
+    assert (box.work / "ran").read_text().split() == list("12345134")
+
+
+def test_a_workload_that_hangs_is_stopped(box):
+    (found,) = run(box, own_plan("exec sleep 600", top=BRIEF + "timeout_s = 1"))
+    assert (found.state, found.reason) == ("failed", "0 step(s) in timeout_s = 1, too few to measure")
+
+
+def test_the_workload_gets_its_settings_after_the_set_up_lines(box):
+    box.env["SCRATCH"] = "/a b"
+    command = (
+        f'echo "$LOADED $SPREDICT_PRECISION $SPREDICT_STORAGE $OMP_NUM_THREADS $(nproc)" >seen\n{STEPPING}'
+    )
+    grid = "batch_per_gpu = 8\nprecision = 'fp8'\ncpus = 1\nstorage = ['$SCRATCH/$$(x)', '$UNSET']"
+    found = run(box, own_plan(command, grid, BRIEF + "setup = 'LOADED=yes'"))
+    assert (box.work / "seen").read_text() == "yes fp8 /a b/$(x) 1 1\n"
+    assert found[1].state == "skipped"
+    assert "UNSET" in found[1].reason
+
+
+def test_another_python_runs_the_built_in_workloads_without_spredict(box):
+    """With -S it has no packages at all, so it gets as far as looking for PyTorch."""
+    python = box.write("my python", f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
+    python.chmod(0o755)
+    (found,) = run(box, f"python = '{python}'\n[[grid]]\nworkload = 'lstm'\nbatch_per_gpu = 1")
+    assert "has no torch: the workloads need the packages torch and pillow" in found.reason
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_sweep_resumes_without_repeating_a_point(box, number):
+    command = f"""echo $SPREDICT_BATCH_PER_GPU >>ran
+if [[ $SPREDICT_BATCH_PER_GPU == 2 && ! -e pid ]]; then echo $$ >pid; while echo; do sleep 0.05; done; exit; fi
+{STEPPING}"""
+    box.write("plan.toml", own_plan(command, "batch_per_gpu = [1, 2, 3]"))
+    words = ("sweep", "run", "--local", "plan.toml")
+    with box.start("spredict", *words, start_new_session=True, stderr=subprocess.PIPE) as first:
+        pid = wait_for(lambda: (box.work / "pid").exists() and (box.work / "pid").read_text(), "point 2")
+        os.killpg(first.pid, number)
+        assert b"Traceback" not in first.stderr.read()
+    wait_for(lambda: not alive(pid.strip()), "the workload to end")
+    states = box.json("sweep", "status", "--json")[0]["states"]
+    assert states == {"measured": 1, "interrupted": 1, "not_started": 1}
+    assert "3 measured" in box.run(*words).stdout
+    assert (box.work / "ran").read_text().split() == list("1223")
+
+
+def test_only_the_points_gpus_are_metered_and_limited(box, nvml):
+    used, other = nvml.add(2)
+    command = f"cat {used.folder}/limit_mw {other.folder}/limit_mw >>limits; echo >>limits\n{STEPPING}"
+    plan = own_plan(command, "batch_per_gpu = 8\npower_limit_w = ['70%', 50]", HALF_A_SECOND)
+    default, limited, too_low = run(box, plan, LocalScheduler([V100, V100]))
+    assert (box.work / "limits").read_text().split() == ["300000300000", "210000300000"]
+    assert used.limit_w == 300
+    row = rows.measurement(default.result)
+    assert (row.point.gpu, row.point.gpus, row.point.power_limit_w) == (V100, 1, 300)
+    assert (row.power_w, row.gpu_memory_mib) == (pytest.approx(200, rel=0.4), 8192)
+    assert rows.point(limited.result).power_limit_w == 210
+    assert (too_low.state, too_low.reason) == (
+        "skipped",
+        f"{V100} takes a power limit of 100 to 300 W, not 50",
+    )
+
+
+def test_without_privileges_the_power_axis_is_skipped_with_one_message(box, nvml):
+    nvml.add(may_set_limit=0)
+    found = run(box, own_plan(grid="batch_per_gpu = 8\npower_limit_w = [150, 200]"), LocalScheduler([V100]))
+    assert [standing.state for standing in found] == ["measured", "skipped", "skipped"]
+    (remark,) = summary.remarks(found)
+    assert remark.startswith("2 point(s) on local skipped: ")
+
+
+@pytest.mark.parametrize(("command", "utilisation"), [("echo SPREDICT_ABOUT gpu=none\n", 90), ("", 0)])
+def test_work_done_on_the_cpu_is_not_put_down_to_the_gpu(box, nvml, command, utilisation):
+    nvml.add(utilisation=utilisation)
+    found = run(box, own_plan(command + STEPPING), LocalScheduler([V100]))
+    row = rows.measurement(found[0].result)
+    assert (row.point.gpu, row.point.power_limit_w, row.power_w) == ("none", None, None)
+    assert "ran on the CPU" in summary.remarks(found)[0]
+
+
+def test_a_frequency_counts_only_if_the_cpu_has_it(box):
+    with pytest.raises(SpredictError, match="no cpufreq driver"):
+        check_frequency(2000, box.work)
+    box.write(f"cpu{min(os.sched_getaffinity(0))}/cpufreq/scaling_max_freq", "2100000\n")
+    check_frequency(2000, box.work)
+    with pytest.raises(SpredictError, match="may run at 2100 MHz"):
+        check_frequency(1500, box.work)
+
+
+def test_the_commands_in_turn(box):
+    assert "no sweep has run" in box.refused("sweep", "status")
+    assert "--local sweeps this machine" in box.refused(
+        "sweep", "plan", "demo", env={"PATH": os.path.dirname(sys.executable)}
+    )
+    command = f"((SPREDICT_BATCH_PER_GPU == 8)) || {{ printf 'bad \\e[31m\\n'; exit 1; }}\n{STEPPING}"
+    box.write("plan.toml", own_plan(command, "batch_per_gpu = [8, 9]"))
+    assert box.run("sweep", "plan", "--local", "plan.toml").stdout.startswith(
+        "plan: 2 point(s) to run, 0 GPU-h"
+    )
+    assert not (box.site / "sweeps").exists()
+    assert "1 measured, 1 failed" in box.run("sweep", "run", "--local", "plan.toml").stdout
+    status = box.run("sweep", "status", "plan.toml").stdout
+    assert "batch 8, fp32  measured" in status
+    assert "failed: exit status 1: bad \\x1b[31m" in status
+    assert "did you mean 'plan'" in box.refused("sweep", "collect", "plam")
+    assert box.run("sweep", "collect").stdout == "1 new measurement(s) of 1\n"
