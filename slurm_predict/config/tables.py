@@ -6,15 +6,17 @@ An entry is a record, or the name of another entry.
 
 import re
 import tomllib
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from slurm_predict.config.names import squashed
-from slurm_predict.config.typed import read_record
+from slurm_predict.config.typed import line_of, read_record
 from slurm_predict.errors import InputError, nearest
 from slurm_predict.records.codec import Mismatch, decode
 from slurm_predict.resources import shipped
+from slurm_predict.textfiles import MOST_TOML_BYTES, read_text
 
 T = TypeVar("T")
 _LARGEST = 1e15
@@ -44,15 +46,19 @@ class Table(Generic[T]):
         kind: Any = self._kind
         either: Any = str | kind
         own: dict[str, T | str] = read_record(dict[str, either], self._site_file)
-        records = {n for n, line in self._lines.items() if line.startswith("{")}
-        records |= {name for name, entry in own.items() if not isinstance(entry, str)}
-        known = {squashed(name) for name in records}
-        seen: dict[str, str] = {}
+        names = {squashed(name): name for name in (*self._lines, *own)}
+        first = {squashed(name): name for name in reversed(own)}
         for name, entry in own.items():
-            if seen.setdefault(squashed(name), name) != name:
-                raise InputError(f"{name} and {seen[squashed(name)]} are the same name", self._site_file)
-            if isinstance(entry, str) and squashed(entry) not in known:
-                raise InputError(f"{name}: no entry is {entry!r}; {nearest(entry, records)}", self._site_file)
+            if first[squashed(name)] != name:
+                cause = f"the same name as {first[squashed(name)]}"
+            elif isinstance(entry, str) and squashed(entry) not in names:
+                cause = f"no entry is {entry!r}; {nearest(entry, names.values())}"
+            elif self._follow(name, names, own) is None:
+                cause = "the names go round in a circle"
+            else:
+                continue
+            line = line_of(read_text(self._site_file, MOST_TOML_BYTES), (name,))
+            raise InputError(f"{name}: {cause}", self._site_file, line)
         return own
 
     @cached_property
@@ -68,18 +74,11 @@ class Table(Generic[T]):
 
     def alias(self, name: str) -> str | None:
         """What the entry of exactly this name stands for, if it is no record."""
-        if name in self._own:
-            return entry if isinstance(entry := self._own[name], str) else None
-        return self._lines[name].split('"')[1] if self._lines[name].startswith('"') else None
+        return self._alias(name, self._own)
 
     def find(self, name: str) -> str | None:
         """The name of the record that `name` means, however it is spelt."""
-        found = self._names.get(squashed(name))
-        for _ in range(3):  # a site's alias may cover a shipped record, or go round in a circle
-            if found is None or (other := self.alias(found)) is None:
-                return found
-            found = self._names.get(squashed(other))
-        return None
+        return self._follow(name, self._names, self._own)
 
     def record(self, name: str) -> T:
         """The record of exactly this name."""
@@ -87,3 +86,16 @@ class Table(Generic[T]):
         if entry is None or isinstance(entry, str):
             return decode(self._kind, tomllib.loads(f"entry = {self._lines[name]}")["entry"])
         return entry
+
+    def _alias(self, name: str, own: Mapping[str, T | str]) -> str | None:
+        if name in own:
+            return entry if isinstance(entry := own[name], str) else None
+        return self._lines[name].split('"')[1] if self._lines[name].startswith('"') else None
+
+    def _follow(self, name: str, names: Mapping[str, str], own: Mapping[str, T | str]) -> str | None:
+        for _ in range(len(own) + 2):
+            found = names.get(squashed(name))
+            if found is None or (other := self._alias(found, own)) is None:
+                return found
+            name = other
+        return None

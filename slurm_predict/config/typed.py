@@ -22,10 +22,10 @@ def read_checked(kind: type[T], path: Path) -> tuple[T, dict[str, Any]]:
     try:
         return decode(kind, table, typed_by_hand=True), table
     except Mismatch as error:
-        raise InputError(str(error), path, _line_of(text, error.keys)) from None
+        raise InputError(str(error), path, line_of(text, error.keys)) from None
 
 
-def _line_of(text: str, keys: tuple[str, ...]) -> int | None:
+def line_of(text: str, keys: tuple[str, ...]) -> int | None:
     """tomllib keeps no positions, so look for each key after the one before it."""
     position, places = None, list[int]()
     for key in keys:
