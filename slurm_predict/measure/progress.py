@@ -6,15 +6,21 @@ Every field is optional, and every count runs from the program's start.
 """
 
 import re
+import threading
 from dataclasses import fields
+from typing import Any
 
 from slurm_predict.records.metering import Progress
 
-__all__ = ["Progress", "ProgressScanner", "parse_progress"]
+__all__ = ["Progress", "ProgressLog", "ProgressScanner", "parse_progress"]
 
 MARKER = "SPREDICT_PROGRESS"
 MOST_LINE_BYTES = 4096
+MOST_KEPT = 400
 _MOST_VALUE = 1e18
+_MOST_DELAY_S = 90 * 86400
+_COUNTS = ("step", "samples", "tokens")
+_GROWING = (*_COUNTS, "data_wait_s")
 _PAIR = re.compile(r"(?<!\S)(\w+)=(\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)(?!\S)", re.ASCII)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _IS_COUNT = {field.name: field.type == int | None for field in fields(Progress)}
@@ -48,3 +54,42 @@ class ProgressScanner:
             return []
         lines = (line.decode(errors="replace") for line in data[:end].splitlines() if marker in line)
         return [found for line in lines if (found := parse_progress(line))]
+
+
+class ProgressLog:
+    """A bounded history in which counts only grow: those of a later training follow the earlier one's."""
+
+    def __init__(self) -> None:
+        self._kept: list[Progress] = []
+        self._latest: Progress | None = None
+        self._gap_s = 0.0
+        self._stated: dict[str, Any] = {}
+        self._earlier: dict[str, Any] = dict.fromkeys(_GROWING, 0)
+        self._lock = threading.Lock()
+
+    def add(self, progress: Progress, now: float) -> None:
+        given = {name: value for name in _IS_COUNT if (value := getattr(progress, name)) is not None}
+        # A time that is no Unix time, such as seconds since the start, is not believed.
+        stamp = progress.time if progress.time and -_MOST_DELAY_S < progress.time - now < 60 else now
+        with self._lock:
+            before = self._stated
+            # A small step back is another rank's line, which came late.
+            if any(given[name] < before[name] / 2 for name in _COUNTS if name in given and name in before):
+                self._earlier = {name: self._earlier[name] + before.get(name, 0) for name in _GROWING}
+                before = {name: 0 for name in _GROWING if name in before}
+            grown = {name: max(given[name], before.get(name, 0)) for name in _GROWING if name in given}
+            self._stated = before | given | grown
+            offsets = self._earlier | {"total_steps": self._earlier["step"]}
+            sums = {name: self._stated[name] + offsets[name] for name in offsets if name in self._stated}
+            self._latest = Progress(**sums, time=stamp)
+            if not self._kept or stamp - (self._kept[-1].time or 0) >= self._gap_s:
+                self._kept.append(self._latest)
+            if len(self._kept) >= MOST_KEPT:
+                self._gap_s = 2 * (stamp - (self._kept[0].time or 0)) / MOST_KEPT
+                self._kept = self._kept[::2]
+
+    def history(self) -> tuple[Progress, ...]:
+        """It always has the first line and the latest."""
+        with self._lock:
+            unkept = self._latest is not None and self._kept[-1] is not self._latest
+            return (*self._kept, self._latest) if unkept and self._latest else tuple(self._kept)

@@ -2,7 +2,17 @@
 
 from slurm_predict.predict.site import Question
 from slurm_predict.records.estimate import Estimate, Target
+from slurm_predict.store.runs import has_programs, program_runs
 
 
 def estimate(question: Question, target: Target) -> Estimate:
-    return Estimate()
+    site = question.site
+    if not site.settings.learn or not has_programs(site.places):
+        return Estimate()
+    from slurm_predict.predict.identity import identify
+
+    if not (runs := program_runs(site.places, identify(question.job).key)):
+        return Estimate()
+    from slurm_predict.predict.pooling import pooled
+
+    return pooled(runs, question, target)

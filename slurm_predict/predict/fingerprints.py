@@ -1,0 +1,47 @@
+"""Digests of text and sizes of data, each at a bounded cost."""
+
+import os
+import stat
+from hashlib import blake2b
+from pathlib import Path
+
+MOST_FILE_BYTES = 1 << 20
+MOST_ENTRIES = 128  # looked at in one folder of data, with its subfolders
+
+
+def digest(*values: object) -> str:
+    return blake2b(ascii(values).encode(), digest_size=10).hexdigest()
+
+
+def file_text(path: Path) -> str:
+    """Empty for what is no readable regular file. Of a very large one, its start and its size."""
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            return ""
+        with path.open("rb") as file:
+            text = file.read(MOST_FILE_BYTES).decode(errors="replace")
+    except (OSError, ValueError):
+        return ""
+    return text + f"\n{status.st_size}" * (status.st_size > MOST_FILE_BYTES)
+
+
+def data_bytes(path: Path) -> int | None:
+    """None if it is not there. Of a folder too large to walk, minus the bytes in a fixed sample."""
+    try:
+        status = path.stat()
+        if not stat.S_ISDIR(status.st_mode):
+            return status.st_size
+        folders, size, left = [os.fspath(path)], 0, MOST_ENTRIES
+        while folders:
+            with os.scandir(folders.pop()) as found:
+                for entry in found:
+                    if (left := left - 1) < 0:
+                        return -size - status.st_size - status.st_nlink
+                    if entry.is_dir():
+                        folders.append(entry.path)
+                    else:
+                        size += entry.stat().st_size
+    except (OSError, ValueError):
+        return None
+    return size

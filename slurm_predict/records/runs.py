@@ -1,0 +1,77 @@
+"""A user's own submissions, and what came of them. Of scripts and environments only digests are kept."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from slurm_predict.records.estimate import EnergyScope, Estimate, StepsKind
+
+
+@dataclass(frozen=True)
+class Identity:
+    key: str  # equal for submissions of the same program
+    code: str  # differs if its code was edited
+    data: Mapping[str, int | None] = field(default_factory=dict)  # bytes by digest of the name, if known
+    files: Mapping[str, int] = field(default_factory=dict)  # likewise, for files that may be input
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The settings of a training that may change while the program stays the same. See `Training`."""
+
+    epochs: float | None = None
+    steps: int | None = None
+    samples: int | None = None
+    batch_per_gpu: int | None = None
+    grad_accum: int | None = None
+    loader_workers: int | None = None
+    power_limit_w: float | None = None
+    gpus: int | None = None
+    repeats: int | None = 1
+
+
+@dataclass(frozen=True)
+class Observation:
+    """The circumstances in which a program was seen running."""
+
+    identity: Identity
+    tasks: tuple[tuple[Stage, ...], ...]  # each different series of trainings, once
+    gpu: str | None  # as in `Target`
+    gpus: int = 0
+    nodes: int = 1
+    cpus: int | None = None  # per node
+    node_types: tuple[str, ...] = ()  # it ran on one of these
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a job ended; for an array, its longest task."""
+
+    state: str
+    elapsed_s: float | None = None  # over all slices
+    teaches: bool = False
+    lower_bound: bool = False
+    slices: int = 1
+    energy_j: float | None = None
+    energy_scope: EnergyScope | None = None
+    energy_method: str | None = None
+    # These are known only of a recorded job.
+    startup_s: float | None = None  # up to the first step
+    stepping_s: float | None = None  # from there to the last
+    steps: int | None = None
+    total_steps: int | None = None  # what the program meant to take
+    total_steps_kind: StepsKind | None = None
+    gpu_memory_mib: float | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    job_id: str  # as sbatch printed it
+    name: str
+    submitted: float  # Unix time
+    seen: Observation
+    predicted: Estimate
+    limit_s: int | None = None
+    array_tasks: int | None = None
+    recorded: bool = False
+    node_type_gpus: Mapping[str, str | None] = field(default_factory=dict)  # of those that it might get
+    outcome: Outcome | None = None  # None until it has ended

@@ -1,0 +1,85 @@
+"""A watcher on every node of the allocation, in a step of its own that takes nothing from the job's."""
+
+import re
+import select
+import subprocess
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from slurm_predict.errors import SlurmError
+from slurm_predict.runs.allocation import node_counts
+from slurm_predict.runs.recording import WATCHER
+from slurm_predict.slurm.commands import run
+from slurm_predict.store.files import make_folder
+
+READY = b"spredict-ready\n"
+_PATIENCE_S = 20
+# Before this release an overlapping step still counted against the CPUs and memory of the others.
+_OVERLAPS_SINCE = (22, 5)
+_OPTIONS = (
+    "--job-name=spredict-meter --overlap --whole --ntasks-per-node=1 --gpu-bind=none "
+    "--mpi=none --export=ALL --input=all --kill-on-bad-exit=0 --wait=0 --quiet --chdir=/"
+)
+# srun reads the job's own request from its variables, and would apply it to our step.
+_KEPT = ("SLURM_CONF", "SLURM_JWT", "SLURM_CLUSTER", "SLURM_WORKING_CLUSTER")
+
+
+class OtherNodes:
+    """The watchers run from construction until `stop`, or until this process ends."""
+
+    def __init__(self, env: Mapping[str, str], run_folder: Path, invocation: str) -> None:
+        self.problem: str | None = None
+        self._steps: list[subprocess.Popen[bytes]] = []
+        clean = {k: v for k, v in env.items() if k.startswith(_KEPT) or not k.startswith(("SLURM_", "SRUN_"))}
+        clean.pop("CUDA_VISIBLE_DEVICES", None)
+        deadline = time.monotonic() + _PATIENCE_S
+        try:
+            _check_version(clean)
+            make_folder(run_folder, private=True)
+            counts = node_counts(env)
+            for group, nodes in enumerate(counts):
+                argv = ["srun", f"--jobid={env['SLURM_JOB_ID']}", f"--nodes={nodes}", f"--ntasks={nodes}"]
+                argv += _OPTIONS.split() + ([f"--het-group={group}"] if len(counts) > 1 else _all_gpus(env))
+                step = subprocess.Popen(
+                    [*argv, *WATCHER, "node", run_folder, invocation], env=clean, bufsize=0,
+                    stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+                    start_new_session=True,
+                )  # fmt: skip
+                self._steps.append(step)
+                _await_ready(step, nodes, deadline)
+        except (SlurmError, OSError) as error:
+            self.problem = f"no meter could be started on the job's other nodes: {error}"
+
+    def stop(self) -> None:
+        """The end of their input tells the watchers to save and leave."""
+        for step in self._steps:
+            with suppress(subprocess.TimeoutExpired):
+                step.communicate(timeout=1 if self.problem else _PATIENCE_S)
+            step.kill()
+            step.wait()
+
+
+def _all_gpus(env: Mapping[str, str]) -> list[str]:
+    """A step gets all the job's GPUs by default, unless the job asked for them by the task."""
+    per_task, tasks = env.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2], env.get("SLURM_NTASKS", "")
+    return [f"--gpus={int(per_task) * int(tasks)}"] if per_task.isdecimal() and tasks.isdecimal() else []
+
+
+def _check_version(env: Mapping[str, str]) -> None:
+    release = re.search(r"(\d+)\.(\d+)", run(["srun", "--version"], timeout_s=_PATIENCE_S, env=env))
+    if release and (int(release[1]), int(release[2])) < _OVERLAPS_SINCE:
+        raise SlurmError("that needs Slurm 22.05; use `srun spredict run -- COMMAND`")
+
+
+def _await_ready(step: subprocess.Popen[bytes], nodes: int, deadline: float) -> None:
+    assert step.stdout
+    said = b""
+    while said.count(READY) < nodes:
+        if not select.select([step.stdout], [], [], max(deadline - time.monotonic(), 0))[0]:
+            raise SlurmError(f"only {said.count(READY)} of {nodes} nodes answered within {_PATIENCE_S} s")
+        if not (more := step.stdout.read(4096)):
+            lines = said.replace(READY, b"").decode(errors="replace").strip().splitlines()
+            raise SlurmError("; ".join(lines[:2]) or "srun ended at once")
+        said += more

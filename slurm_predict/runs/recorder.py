@@ -1,0 +1,113 @@
+"""One process's metering of a command, saved as it goes, since Slurm may end it without notice."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from slurm_predict.errors import SpredictError
+from slurm_predict.measure.meter import Meter
+from slurm_predict.measure.progress import ProgressLog
+from slurm_predict.records.metering import NO_GPUS, Metering, Progress
+from slurm_predict.runs import allocation
+from slurm_predict.runs.other_nodes import OtherNodes
+from slurm_predict.store.meterings import save_metering
+
+MOST_STORED_SPANS = 400  # for each device
+_INTERVAL_S = 0.5
+_SAVE_EVERY = 0.02  # of the time so far, within these bounds:
+_LEAST_SAVE_S, _MOST_SAVE_S = 1.0, 60.0
+
+
+class Recorder:
+    """A context manager. With `all_nodes` it has the job's other nodes metered too.
+
+    `run_folder` is None where nothing can be stored. `before_save` may add progress.
+    """
+
+    def __init__(
+        self,
+        env: Mapping[str, str],
+        run_folder: Path | None,
+        invocation: str,
+        rank: str,
+        *,
+        all_nodes: bool = False,
+        ran_command: bool = True,
+        before_save: Callable[["Recorder"], None] = lambda recorder: None,
+    ) -> None:
+        self._env, self._folder, self._all_nodes, self._before_save = env, run_folder, all_nodes, before_save
+        self._meter, self._log = Meter(env, _INTERVAL_S), ProgressLog()
+        self._own_node = allocation.on_own_node(env)
+        self._blank = Metering(invocation, self._meter.node, rank, 0, 0, ran_command=ran_command)
+        self._unreached: str | None = None
+        self._open, self._stopped = ExitStack(), threading.Event()
+        self._thread = threading.Thread(target=self._keep_saving, daemon=True)
+        self.meterings: list[Metering] = []  # as last saved
+        self.unsaved: str | None = None  # why they could not be
+
+    def __enter__(self) -> Self:
+        if self._all_nodes and (not self._own_node or sum(allocation.node_counts(self._env)) > 1):
+            self._unreached = "the job's other nodes have no folder to report to"
+            if self._folder:
+                others = OtherNodes(self._env, self._folder, self._blank.invocation)
+                self._open.callback(others.stop)
+                self._unreached = others.problem
+        if self._own_node:
+            self._open.enter_context(self._meter)
+        else:
+            self._meter.sample()
+            self._meter.start = self._meter.end
+        self._thread.start()
+        return self
+
+    def stop_clock(self) -> None:
+        """The command has ended; progress may still be added."""
+        self._meter.__exit__()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop_clock()
+        self._stopped.set()
+        self._thread.join()
+        self._save(finished=True)
+        self._open.close()
+
+    def add_progress(self, progress: Progress) -> None:
+        self._log.add(progress, time.time())
+
+    def _keep_saving(self) -> None:
+        wait_s = 0.0
+        while not self._stopped.wait(wait_s):
+            self._save(finished=False)
+            wait_s = min(
+                max((self._meter.end - self._meter.start) * _SAVE_EVERY, _LEAST_SAVE_S), _MOST_SAVE_S
+            )
+
+    def _save(self, *, finished: bool) -> None:
+        self._before_save(self)
+        self._meter.sample()
+        frame = replace(self._blank, start=self._meter.start, end=self._meter.end, finished=finished)
+        tracks = self._meter.tracks(MOST_STORED_SPANS)
+        if self._env.get("SLURM_LOCALID", "0") != "0" and sum(bool(track.gpu) for track in tracks) != 1:
+            # The node's first rank has the same devices in full. This only covers time that it missed.
+            tracks = self._meter.tracks(MOST_STORED_SPANS // 20)
+        reasons = self._meter.not_measured()
+        self.meterings = [replace(frame, tracks=tracks, not_measured=reasons, progress=self._log.history())]
+        if self._unreached:
+            gaps = {"cpu": reasons.get("cpu", self._unreached), "gpu": self._unreached}
+            gaps |= {"gpu": NO_GPUS} if reasons.get("gpu") == NO_GPUS else {}
+            others = replace(
+                frame, node="other nodes", rank="unreached", ran_command=False, not_measured=gaps
+            )
+            self.meterings.append(others)
+        if self._folder is None:
+            return
+        try:
+            for metering in self.meterings:
+                save_metering(self._folder, metering)
+            self.unsaved = None
+        except (SpredictError, OSError) as error:
+            self.unsaved = str(error)

@@ -1,0 +1,55 @@
+"""How far a program has come, from the hook's reports or from its own progress lines."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from slurm_predict.records.estimate import StepsKind
+from slurm_predict.records.metering import Progress
+from slurm_predict.store.hook import read_reports
+from slurm_predict.store.meterings import steps_folder
+
+
+@dataclass(frozen=True)
+class StepCount:
+    done: int  # over all trainings and slices
+    total: int | None  # to the end of the latest training
+    kind: StepsKind | None
+    first: float  # Unix time of the first step
+    last: float
+    stepping_s: float  # from each training's first step to its last
+    step_time_s: float | None  # of the latest training, with its validation and checkpoints
+
+
+def hooked_steps(run_folder: Path, start: float, end: float) -> StepCount | None:
+    """Of the processes that started in that window. A job that this one submits inherits the folder."""
+    reports = [
+        (report, report.first_step, report.last_step)
+        for report in read_reports(steps_folder(run_folder))
+        if report.rank == 0 and report.first_step and report.last_step and start <= report.started <= end
+    ]
+    if not reports:
+        return None
+    done = sum(report.steps for report, _, _ in reports)
+    latest, first, last = max(reports, key=lambda entry: entry[2])
+    forecast = latest.forecast
+    return StepCount(
+        done,
+        done + max(forecast.total_steps - latest.steps, 0) if forecast else None,
+        forecast.kind if forecast else None,
+        min(first for _, first, _ in reports),
+        last,
+        sum(last - first for _, first, last in reports),
+        (last - first) / (latest.steps - 1) if latest.steps > 1 else None,
+    )
+
+
+def printed_steps(progress: Sequence[Progress]) -> StepCount | None:
+    points = [(line.time, line.step) for line in progress if line.time and line.step]
+    if not points:
+        return None
+    (first, before), (last, done), total = points[0], points[-1], progress[-1].total_steps
+    step_time_s = (last - first) / (done - before) if done > before and last > first else None
+    # The first line may come many steps in.
+    first -= (step_time_s or 0) * (before - 1)
+    return StepCount(done, total, "exact" if total else None, first, last, last - first, step_time_s)

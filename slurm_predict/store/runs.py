@@ -1,0 +1,102 @@
+"""The user's own submissions, one file each, under `runs` in the state folder.
+
+    pending/NAME        submitted, and not yet seen to end
+    ended/NAME          every other run
+    programs/KEY/NAME   copies of a program's latest instructive runs: all that a prediction reads
+
+NAME holds the time of submission and the job's id, so listing a folder answers most questions.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from slurm_predict.errors import InputError
+from slurm_predict.store.files import Format, make_folder
+from slurm_predict.store.places import Places
+
+if TYPE_CHECKING:
+    from slurm_predict.records.runs import Run
+
+MOST_PER_PROGRAM = 16
+_FORMAT = Format("run", private=True)
+_NAME = re.compile(r"(\d{13})-(\d+)\.json")
+
+
+class Entry(NamedTuple):
+    submitted: float
+    job_id: str
+    folder: Path
+    name: str
+
+
+def runs_folder(places: Places) -> Path:
+    return places.state / "runs"
+
+
+def private_folder(places: Places, *names: str) -> Path:
+    """Create a folder under `runs`, which only its owner can enter."""
+    folder = runs_folder(places)
+    for name in ("", *names):
+        make_folder(folder := folder / name, private=True)
+    return folder
+
+
+def has_programs(places: Places) -> bool:
+    return os.path.isdir(runs_folder(places) / "programs")
+
+
+def meterings_folder(places: Places, *, create: bool = False) -> Path:
+    """See `store.meterings`."""
+    return private_folder(places, "meterings") if create else runs_folder(places) / "meterings"
+
+
+def was_metered(places: Places, run_id: str) -> bool:
+    return os.path.isdir(meterings_folder(places) / run_id)
+
+
+def entries(places: Places, kind: Literal["pending", "ended"]) -> list[Entry]:
+    """Oldest first."""
+    return _entries(runs_folder(places) / kind)
+
+
+def program_runs(places: Places, key: str) -> list["Run"]:
+    """Oldest first."""
+    return load_runs(_entries(runs_folder(places) / "programs" / key)[-MOST_PER_PROGRAM:])
+
+
+def load_runs(wanted: Iterable[Entry]) -> list["Run"]:
+    """A file that is damaged, or that another process has just moved, is left out."""
+    from slurm_predict.records.runs import Run
+
+    runs = []
+    for entry in wanted:
+        with suppress(FileNotFoundError, InputError):
+            runs.append(_FORMAT.read_record(entry.folder / entry.name, Run))
+    return runs
+
+
+def save_run(places: Places, run: "Run") -> None:
+    """The pending file goes last, so that whoever finds it after a crash writes the same files again."""
+    name = f"{round(run.submitted * 1000):013}-{run.job_id}.json"
+    if run.outcome is None:
+        _FORMAT.write(private_folder(places, "pending") / name, run)
+        return
+    _FORMAT.write(private_folder(places, "ended") / name, run)
+    if run.outcome.teaches:
+        folder = private_folder(places, "programs", run.seen.identity.key)
+        _FORMAT.write(folder / name, run)
+        for old in _entries(folder)[:-MOST_PER_PROGRAM]:
+            (folder / old.name).unlink(missing_ok=True)
+    (runs_folder(places) / "pending" / name).unlink(missing_ok=True)
+
+
+def _entries(folder: Path) -> list[Entry]:
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError:
+        return []
+    return [Entry(int(m[1]) / 1000, m[2], folder, m[0]) for name in names if (m := _NAME.fullmatch(name))]
