@@ -1,0 +1,131 @@
+"""What keeps spredict from working on this host, with a remedy for each fault."""
+
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from slurm_predict.errors import SlurmError, SpredictError
+from slurm_predict.measure.gpus import job_gpus, nvml_problem
+from slurm_predict.measure.rapl import rapl_problem
+from slurm_predict.predict.ask import current_user
+from slurm_predict.predict.site import Site
+from slurm_predict.records.finding import Finding
+from slurm_predict.service.checkup import check_service
+from slurm_predict.slurm import pyslurm_backend
+from slurm_predict.slurm.accounting import ended_slices
+from slurm_predict.slurm.client import SlurmClient
+from slurm_predict.store.measurements import load_measurements
+
+_PATIENCE_S = 15
+_STALE_DAYS = 180  # drivers and frameworks change about this often
+
+
+def examine(now: float) -> Iterator[Finding]:
+    try:
+        site = Site.open()
+    except SpredictError as error:
+        site = None
+        yield Finding("settings", str(error), "mend that line; until then jobs are submitted unchanged")
+    config: dict[str, str] = {}
+    yield from _guarded("slurm", "check `scontrol ping`; without Slurm, use --local", lambda: _slurm(config))
+    if config:
+        remedy = "check `sacct` and `sacctmgr` on this host; until then nothing is learnt from runs"
+        yield from _guarded("accounting", remedy, lambda: _accounting(config, now))
+    yield from _meters()
+    if site is not None:
+        yield from _permissions(site)
+        yield from _guarded(
+            "model", "run `spredict train`, or `spredict train --restore`", lambda: _model(site, now)
+        )
+        yield from _guarded("measurements", "check the folder's permissions", lambda: _measurements(site))
+        if config:
+            yield from check_service(site, config, now)
+
+
+def _guarded(subject: str, remedy: str, check: Callable[[], Iterator[Finding]]) -> Iterator[Finding]:
+    try:
+        yield from check()
+    except (SpredictError, OSError) as error:
+        yield Finding(subject, str(error), remedy)
+
+
+def _slurm(config: dict[str, str]) -> Iterator[Finding]:
+    """Fills `config` for the checks that follow."""
+    if not shutil.which("sbatch"):
+        raise SlurmError("sbatch is not on PATH")
+    client = SlurmClient(_PATIENCE_S)
+    cluster = client.cluster()
+    config.update(client.config())
+    through = "its commands" if pyslurm_backend.problem() else "pyslurm"
+    counts = f"{len(cluster.node_types)} node types in {len(cluster.partitions)} partitions"
+    yield Finding(
+        "slurm", f"{config.get('SLURM_VERSION')} on cluster {cluster.name}, through {through}: {counts}"
+    )
+    client.allowance(current_user(), cluster)
+
+
+def _accounting(config: dict[str, str], now: float) -> Iterator[Finding]:
+    if "slurmdbd" not in config.get("AccountingStorageType", ""):
+        yield Finding("accounting", "it is off", "set up slurmdbd, or nothing is learnt from finished jobs")
+        return
+    ended_slices(now - 60, now, user=current_user(), timeout_s=_PATIENCE_S)
+    yield Finding("accounting", "sacct answers")
+    if "job_comment" not in config.get("AccountingStoreFlags", ""):
+        remedy = "add job_comment to AccountingStoreFlags in slurm.conf"
+        yield Finding("accounting", "it does not keep the estimates in jobs' comments", remedy, serious=False)
+
+
+def _meters() -> Iterator[Finding]:
+    if problem := nvml_problem(os.environ):
+        remedy = "this matters only on GPU nodes; check one with `srun --gpus=1 spredict doctor`"
+        yield Finding("nvml", problem, remedy, serious=False)
+    else:
+        yield Finding("nvml", ", ".join(gpu.name for gpu in job_gpus(os.environ)))
+    if problem := rapl_problem(os.environ):
+        remedy = "for CPU energy, let jobs read /sys/class/powercap/*/energy_uj on the nodes"
+        yield Finding("rapl", problem, remedy, serious=False)
+    else:
+        yield Finding("rapl", "CPU energy is readable")
+
+
+def _nearest_existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if os.path.exists(folder))
+
+
+def _permissions(site: Site) -> Iterator[Finding]:
+    places, faults = site.places, []
+    for folder in filter(os.path.exists, {places.site, places.data, places.site_settings}):
+        if not os.access(folder, os.R_OK):
+            faults.append((f"you cannot read {folder}", f"ask its owner to run `chmod a+rX {folder}`"))
+        if folder.stat().st_mode & stat.S_IWOTH:
+            faults.append((f"anyone can write to {folder}, and so steer limits", f"run `chmod o-w {folder}`"))
+    if places.data != places.site and not os.path.isdir(places.data):
+        faults.append((f"data_dir {places.data} is not here", "create or mount it, on every host"))
+    if not os.access(_nearest_existing(places.state), os.W_OK | os.X_OK):
+        faults.append(
+            (f"you cannot write to {places.state}", "set XDG_STATE_HOME to a shared folder of yours")
+        )
+    yield from (Finding("permissions", *fault) for fault in faults)
+    if not faults:
+        may = "write" if os.access(_nearest_existing(places.data), os.W_OK) else "read"
+        yield Finding("permissions", f"you may {may} the site's data in {places.data}")
+
+
+def _model(site: Site, now: float) -> Iterator[Finding]:
+    if (model := site.step_model) is None:
+        remedy = "run `spredict sweep run quick`, `spredict sweep collect` and `spredict train`"
+        yield Finding("model", "none is published, so only probes and runs set limits", remedy, serious=False)
+        return
+    days = (now - model.trained_at) / 86400
+    remedy = "sweep again and run `spredict train`" * (days > _STALE_DAYS)
+    yield Finding("model", f"trained {days:.0f} days ago, for {', '.join(model.gpus())}", remedy)
+
+
+def _measurements(site: Site) -> Iterator[Finding]:
+    damage: list[Exception] = []
+    if count := len(load_measurements(site.places, damage.append)):
+        yield Finding("measurements", f"{count:,} rows")
+    for error in damage:
+        yield Finding("measurements", str(error), "remove that file, then import or collect its rows again")
