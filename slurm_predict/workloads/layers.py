@@ -9,6 +9,7 @@ from __future__ import annotations
 import time
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -51,22 +52,21 @@ def distinct_layers(model: nn.Module, batch: Tensor) -> tuple[dict[Use, nn.Modul
     return layers, counts
 
 
-def _time_s(layer: nn.Module, x: Tensor, autocast: torch.autocast) -> float:
-    """Of a forward and a backward pass."""
+def _tries_s(layer: nn.Module, x: Tensor, autocast: torch.autocast) -> Iterator[float]:
+    """Times of a forward and a backward pass, after one in which the library chooses its algorithm."""
     wanted = [*layer.parameters(), *([x] if x.requires_grad else [])]
+    forward = autocast(layer)
+    gradient = torch.randn_like(y := forward(x))
+    torch.autograd.grad(y, wanted, gradient)
+    del y
     passes = GPU_PASSES if x.is_cuda else 1
-    gradient, times_s = None, []
-    for _ in range(1 + TRIES):  # the library chooses its algorithm in the first
+    while True:
         synchronise(x.device)
         start = time.perf_counter()
         for _ in range(passes):
-            with autocast:
-                y = layer(x)
-            gradient = torch.randn_like(y) if gradient is None else gradient
-            torch.autograd.grad(y, wanted, gradient)
+            torch.autograd.grad(forward(x), wanted, gradient)
         synchronise(x.device)
-        times_s.append((time.perf_counter() - start) / passes)
-    return min(times_s[1:])
+        yield (time.perf_counter() - start) / passes
 
 
 def time_layers(args: Namespace, rank: Rank) -> None:
@@ -77,8 +77,11 @@ def time_layers(args: Namespace, rank: Rank) -> None:
         example, _ = next(inputs.made_up(WORKLOADS[args.model], args.size, 2, rank.device))
         layers, counts = distinct_layers(model, example)
     for batch in sorted(args.time_layers):
-        total_s = 0.0
+        timers = {}
         for use, layer in layers.items():
             x = torch.randn(batch, *use.sample_shape, dtype=use.dtype, device=rank.device)
-            total_s += counts[use] * _time_s(layer, x.requires_grad_(use.needs_gradient), autocast)
+            timers[use] = _tries_s(layer, x.requires_grad_(use.needs_gradient), autocast)
+        # The layers take turns, so that a moment's disturbance cannot spoil all the tries of one.
+        rounds = [{use: next(timer) for use, timer in timers.items()} for _ in range(TRIES)]
+        total_s = sum(count * min(times_s[use] for times_s in rounds) for use, count in counts.items())
         print(f"SPREDICT_LAYERS batch={batch} time_s={total_s:.9f}", flush=True)

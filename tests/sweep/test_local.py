@@ -82,7 +82,9 @@ def test_another_python_runs_the_built_in_workloads_without_spredict(box):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_sweep_resumes_without_repeating_a_point(box, number):
     command = f"""echo $SPREDICT_BATCH_PER_GPU >>ran
-if [[ $SPREDICT_BATCH_PER_GPU == 2 && ! -e pid ]]; then echo $$ >pid; while echo; do sleep 0.05; done; exit; fi
+if [[ $SPREDICT_BATCH_PER_GPU == 2 && ! -e pid ]]; then
+  echo $$ >pid; while echo; do sleep 0.05; done; exit
+fi
 {STEPPING}"""
     box.write("plan.toml", own_plan(command, "batch_per_gpu = [1, 2, 3]"))
     words = ("sweep", "run", "--local", "plan.toml")

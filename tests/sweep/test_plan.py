@@ -17,7 +17,8 @@ GRID = '[[grid]]\nworkload = "resnet50"\nbatch_per_gpu = [8, 16]\n'
         "\ufeff" + GRID.replace("\n", "\r\n"),
         GRID.encode("utf-16"),
         "# Größe\n".encode("cp1252") + GRID.encode(),
-        '\n\n[GRID]\nWorkload = ["ResNet-50"]\nBatch-Per-GPU = [16, 8, 8]\nprecision = "FP32"\nstorage = "None"',
+        '\n\n[GRID]\nWorkload = ["ResNet-50"]\nBatch-Per-GPU = [16, 8, 8]',
+        GRID + 'precision = "FP32"\nstorage = "None"',
         GRID + GRID,
     ],
 )

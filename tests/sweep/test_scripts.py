@@ -113,7 +113,8 @@ def test_rendered_scripts_pass_shellcheck(box):
 
 
 def test_a_site_extends_a_template_and_its_values_are_quoted_too(box):
-    own = "{% extends 'shipped/workload.sh.j2' %}{% block setup %}echo ${#X} {{ point.storage }}\n{% endblock %}"
+    own = "{% extends 'shipped/workload.sh.j2' %}"
+    own += "{% block setup %}echo ${#X} {{ point.storage }}\n{% endblock %}"
     box.write(box.site / "job_templates" / "workload.sh.j2", own)
     text = submit(box, GRID + "storage = '/a; b'").scheduler.jobs[0][0].with_name("0.sh").read_text()
     assert "echo ${#X} '/a; b'\n" in text
