@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support import swept as swept_site
 from tests.support.cluster import start_cluster
 from tests.support.meters import nvml, nvml_library, rapl  # noqa: F401
 from tests.support.sandbox import Sandbox
@@ -35,3 +36,17 @@ def cluster(shared_cluster, box, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", shared_cluster.env["SLURM_CONF"])
     yield shared_cluster
     shared_cluster.cancel_all()
+
+
+@pytest.fixture(scope="session")
+def trained_site(tmp_path_factory):
+    trainer = Sandbox(tmp_path_factory.mktemp("trained"))
+    swept_site.train(trainer)
+    return trainer.site
+
+
+@pytest.fixture
+def swept(trained_site, box):
+    """`box`, with a model of ResNet-50 and a train.sh that it can predict."""
+    swept_site.install(trained_site, box)
+    return box

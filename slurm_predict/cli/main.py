@@ -39,7 +39,7 @@ spredict = LazyGroup(
     name="spredict",
     help="Predict how long a Slurm training job takes and how much energy it uses, and fill in its walltime.",
     epilog="\b\nExamples:\n  spredict submit train.sh\n  spredict predict --explain train.sh",
-    context_settings={"help_option_names": ["--help"], "max_content_width": 100},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 click.version_option(__version__, prog_name="spredict")(spredict)
 spredict.add_command(

@@ -14,7 +14,7 @@ from slurm_predict.slurm.client import SlurmClient
 from tests.support.cluster import wait_for
 
 
-# pyslurm is compiled for one release of Slurm, and none exists for Debian's. Where it is installed it is tested.
+# pyslurm is compiled for one release of Slurm, and not for Debian's. It is tested where it is installed.
 @pytest.fixture(params=["commands", *["pyslurm"] * bool(find_spec("pyslurm"))])
 def backend(request, cluster, monkeypatch):
     monkeypatch.setenv("SPREDICT_BACKEND", request.param)
