@@ -66,6 +66,7 @@ class ModelFacts:
     input_size: int | None = None
     convolutional: bool = False  # most of its FLOPs are convolutions, which PyTorch runs in TF32 by default
     origin: str = ""  # the table entry or the file that the facts come from
+    scores_m: float = 0  # the attention scores among the activations, which fused kernels never store
 
 
 @dataclass(frozen=True)

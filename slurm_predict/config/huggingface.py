@@ -43,9 +43,9 @@ _FAMILIES: tuple[tuple[str, dict[str, Any]], ...] = (
     ("bert roberta xlm-roberta camembert distilbert mpnet electra", {"kind": "encoder"} | _LEARNED),
     ("esm", {"kind": "encoder"}),
     ("modernbert", {"kind": "encoder", "gated": True}),
-    ("t5 mt5", {"kind": "encoder-decoder", "tied": True}),
+    ("t5", {"kind": "encoder-decoder", "tied": True}),
     ("bart mbart", {"kind": "encoder-decoder", "tied": True} | _LEARNED),
-    ("vit deit beit dinov2", {"kind": "vision"}),
+    ("vit deit beit", {"kind": "vision"}),
 )
 
 
@@ -109,9 +109,8 @@ def entry_for(config: dict[str, Any]) -> ModelEntry | None:
     hidden = shape["hidden"]
     if type(hidden) is not int or any(config.get(key) not in (None, hidden) for key in _PROJECTIONS):
         return None
-    shape.setdefault(
-        "ffn", round(float(config.get("mlp_ratio") or config.get("expansion_ratio") or 4) * hidden)
-    )
+    if not shape.get("gated"):
+        shape.setdefault("ffn", round(float(config.get("expansion_ratio") or 4) * hidden))
     if shape.get("positions"):
         shape["positions"] = config.get("n_positions") or config.get("max_position_embeddings")
     if config.get("new_decoder_architecture"):
@@ -120,6 +119,4 @@ def entry_for(config: dict[str, Any]) -> ModelEntry | None:
         shape["kv_heads"] = 1
     if str(config.get("feed_forward_proj")).startswith("gated"):
         shape["gated"] = True
-    if config.get("use_swiglu_ffn"):
-        shape |= {"gated": True, "ffn": shape["ffn"] * 2 // 3}
     return decode(ModelEntry, {"shape": shape, "input_size": config.get("image_size")})

@@ -66,6 +66,8 @@ def bare_name(name: str) -> str:
     parts = name.strip().lower().rstrip("/").split("/")
     cached = [part for part in parts if part.startswith(("models--", "datasets--"))]
     last = cached[-1].rpartition("--")[2] if cached else parts[-1]
+    if not cached and last[:1].isdigit():  # ViT-B/16, llama-2/7b
+        last = "-".join(parts[-2:])
     for prefix in _PREFIXES:
         last = last.removeprefix(prefix)
     stem, _, ending = last.rpartition(".")

@@ -48,7 +48,9 @@ class Shape:
         if not seq_len:
             return ModelFacts(params / 1e6)
         macs += seq_len * outputs * self.hidden
-        return ModelFacts(params / 1e6, 2 * macs / 1e9, (activations + seq_len * outputs) / 1e6, seq_len)
+        activations += seq_len * outputs
+        scores = (self.layers + 2 * self._decoding) * self.heads * seq_len**2
+        return ModelFacts(params / 1e6, 2 * macs / 1e9, activations / 1e6, seq_len, scores_m=scores / 1e6)
 
     def image_facts(self, input_size: int) -> ModelFacts:
         """With a class token, and without the classifier."""
@@ -62,10 +64,14 @@ class Shape:
             input_size=input_size,
         )
 
+    @property
+    def _decoding(self) -> int:
+        """Layers that attend both to their own tokens and to the encoder's."""
+        return (self.decoder_layers or self.layers) if self.kind == "encoder-decoder" else 0
+
     def _blocks(self, tokens: int) -> tuple[int, int, int]:
         """Parameters, multiply-adds and activations of all layers."""
-        decoding = (self.decoder_layers or self.layers) if self.kind == "encoder-decoder" else 0
-        attentions, feed_forwards = self.layers + 2 * decoding, self.layers + decoding
+        attentions, feed_forwards = self.layers + 2 * self._decoding, self.layers + self._decoding
         head_dim = self.head_dim or self.hidden // self.heads
         queries, keys = self.heads * head_dim, (self.kv_heads or self.heads) * head_dim
         attention = 2 * self.hidden * (queries + keys)

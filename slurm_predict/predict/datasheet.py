@@ -9,8 +9,6 @@ from slurm_predict.records.estimate import Estimate, Target
 from slurm_predict.records.job import Training
 from slurm_predict.records.measurement import NO_GPU, StepEstimate
 
-_USUAL_PRECISIONS = ("fp32", "fp16")
-
 
 def estimate(question: Question, target: Target) -> Estimate:
     catalog = question.site.catalog
@@ -42,7 +40,7 @@ def step(training: Training, target: Target, catalog: Catalog) -> StepEstimate |
     if not models:
         return "the sequence length: add `#SPREDICT seq_len=N`"
 
-    precisions = (training.precision,) if training.precision else _USUAL_PRECISIONS
+    precisions = (training.precision,) if training.precision else roofline.USUAL_PRECISIONS
     load = roofline.Load(
         training.batch_per_gpu or 1,
         training.grad_accum or 1,

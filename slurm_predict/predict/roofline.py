@@ -5,31 +5,35 @@ The constants are round figures near a fit to public measurements; benchmarks/da
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from slurm_predict.config.catalog import GpuFacts, ModelFacts
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.measurement import StepEstimate
 
+USUAL_PRECISIONS = ("fp32", "fp16")  # where none is stated
 _BYTES = {"fp64": 8, "fp32": 4, "tf32": 4}  # of an activation; 2 in the other precisions
 _PASSES = 3  # the backward pass costs twice the forward one
-_ACTIVATIONS_M_PER_GFLOP = 1.0  # for a site's entry that gives none
+_OPTIMIZER_BYTES = 40  # that Adam reads and writes for a parameter
+_CAP_EXPONENT = 0.4  # half the power takes 2 ** 0.4 times as long
+_PARALLEL_LOSS = 0.03  # for each doubling of the GPUs
+_FASTER, _SLOWER = 1.8, 2.5
+_BUSY_POWER, _IDLE_POWER = 0.87, 0.25  # shares of the limit
+_LEAST_POWER = 0.6  # of the estimate
+_CONTEXT_MIB = 1024
+_STATE_BYTES = Interval(16, 2, 20)  # a parameter's: from frozen in half precision to Adam with a master copy
+_KEPT_COPIES = Interval(2.3, 0.3, 4.5)  # of an activation: fewer with checkpointing
 
 
 class Constants(NamedTuple):
     peak_share: float = 0.6  # of the peak rate, in matrix products
-    activation_trips: float = 30  # times that an activation crosses the memory bus in a pass
-    transformer_trips: float = 8
-    bytes_per_param: float = 40  # moved by the optimizer
-    launch_s: float = 0.02  # the least that Python needs for one pass
-    parallel_loss: float = 0.05  # for each doubling of the GPUs
+    image_trips: float = 38  # times that an activation crosses the memory bus in a training pass
+    text_trips: float = 20
+    launch_s: float = 0.04  # the least that Python needs for a pass
 
 
 FITTED = Constants()
-_FASTER, _SLOWER = 1.6, 2.5
-_POWER_SHARE = Interval(0.8, 0.35, 1.0)  # of the power limit
-_CAP_EXPONENT = 0.4  # half the power takes 2 ** 0.4 times as long
-_CONTEXT_MIB = 1024
 
 
 class Load(NamedTuple):
@@ -48,23 +52,38 @@ def step(
     if not tflops or not model.gflops_per_sample:
         return None
     samples = load.batch_per_gpu / load.model_parallel
-    activations_m = model.activations_m or model.gflops_per_sample * _ACTIVATIONS_M_PER_GFLOP
-    activation_bytes = samples * activations_m * 1e6 * _BYTES.get(precision, 2)
+    # Where no count is known, the rule that holds from ShuffleNet to ResNet-152.
+    activations_m = model.activations_m or 4 * math.sqrt(model.gflops_per_sample)
+    emulated = precision == "bf16" and card.bf16 is None
+    bytes_per_m = samples * 1e6 * _BYTES.get("fp32" if emulated else precision, 2)
+    fused_bytes, unfused_bytes = (activations_m - model.scores_m) * bytes_per_m, activations_m * bytes_per_m
     params = model.params_m * 1e6 / load.model_parallel
-    bytes_per_s = card.bandwidth_gb_s * 1e9
+    # A model too large for one card is taken to be sharded, since nothing else could run.
+    if params * _STATE_BYTES.value > card.memory_mib * 2**20 / 2:
+        params = model.params_m * 1e6 / load.gpus
 
-    arithmetic_s = _PASSES * samples * model.gflops_per_sample / (tflops * 1e3 * constants.peak_share)
-    trips = constants.transformer_trips if model.seq_len else constants.activation_trips
-    busy_s = arithmetic_s + activation_bytes * trips / bytes_per_s
     limit_w = card.power_w and min(load.power_limit_w or card.power_w, card.power_w)
-    if limit_w and card.power_w:
-        busy_s *= (card.power_w / limit_w) ** _CAP_EXPONENT
-    step_s = load.grad_accum * math.hypot(busy_s, constants.launch_s)
-    step_s += params * constants.bytes_per_param / bytes_per_s
-    step_s *= 1 + constants.parallel_loss * math.log2(load.gpus)
+    slowdown = (card.power_w / limit_w) ** _CAP_EXPONENT if card.power_w and limit_w else 1
+    bytes_per_s = card.bandwidth_gb_s * 1e9
+    arithmetic_s = _PASSES * samples * model.gflops_per_sample / (tflops * 1e3 * constants.peak_share)
+    trips = constants.text_trips if model.seq_len else constants.image_trips
+
+    def busy_s(activation_bytes: float) -> float:
+        return (arithmetic_s + activation_bytes * trips / bytes_per_s) * slowdown
+
+    def step_s(activation_bytes: float) -> float:
+        passes_s = load.grad_accum * math.hypot(busy_s(activation_bytes), constants.launch_s)
+        loss = _PARALLEL_LOSS * math.log2(load.gpus)
+        return (passes_s + params * _OPTIMIZER_BYTES / bytes_per_s) * (1 + loss)
+
+    usual_s = step_s(fused_bytes)
+    busy_share = busy_s(fused_bytes) / math.hypot(busy_s(fused_bytes), constants.launch_s)
+    share = _IDLE_POWER + (_BUSY_POWER - _IDLE_POWER) * busy_share
+    kept_bytes = replace(_KEPT_COPIES * fused_bytes, high=_KEPT_COPIES.high * unfused_bytes)
     return StepEstimate(
-        Interval(step_s, step_s / _FASTER, step_s * _SLOWER),
-        power_w=_POWER_SHARE * (limit_w * load.gpus) if limit_w else None,
+        Interval(usual_s, usual_s / _FASTER, step_s(unfused_bytes) * _SLOWER),
+        power_w=Interval(share, share * _LEAST_POWER, 1) * (limit_w * load.gpus) if limit_w else None,
+        gpu_memory_mib=(_STATE_BYTES * params + kept_bytes) * 2**-20 + Interval.around(_CONTEXT_MIB, 2),
         measured_here=False,
     )
 

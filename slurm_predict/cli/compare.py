@@ -1,0 +1,133 @@
+"""`spredict compare`"""
+
+import shlex
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from slurm_predict.cli.job_command import JobCommand, job_argument, set_option
+from slurm_predict.cli.output import json_option, print_json, print_table, progress, say
+from slurm_predict.units import format_duration, format_energy
+
+if TYPE_CHECKING:
+    from slurm_predict.predict.ranking import Row
+
+_PRECISIONS = ("fp64", "fp32", "tf32", "fp16", "bf16", "fp8")
+
+
+def _list_option(flag: str, name: str, kind: click.ParamType, text: str) -> Callable[..., Any]:
+    def split(ctx: click.Context, param: click.Parameter, words: tuple[str, ...]) -> tuple[Any, ...]:
+        items = (item.strip() for word in words for item in word.split(",") if item.strip())
+        return tuple(dict.fromkeys(kind.convert(item, param, ctx) for item in items))
+
+    return click.option(flag, name, multiple=True, metavar="LIST", callback=split, help=text)
+
+
+@click.command(
+    "compare",
+    cls=JobCommand,
+    epilog="\b\nExamples:\n  spredict compare train.sh\n"
+    "  spredict compare --gpu-counts 1,2,4 --precisions fp32,bf16 train.sh\n"
+    "  spredict compare --gpu-types v100,a100,h100 --power-limits 150,250 train.sh",
+)
+@_list_option("--gpu-types", "gpu_types", click.STRING, "These GPUs, instead of the cluster's node types.")
+@_list_option("--gpu-counts", "gpu_counts", click.IntRange(1, 100_000), "GPUs over all nodes.")
+@_list_option("--precisions", "precision", click.Choice(_PRECISIONS, False), f"Of {', '.join(_PRECISIONS)}.")
+@_list_option("--batch-sizes", "batch_per_gpu", click.IntRange(1, 10**7), "Samples per GPU in one pass.")
+@_list_option("--power-limits", "power_limit_w", click.IntRange(10, 5000), "Watts per GPU.")
+@json_option
+@set_option
+@job_argument
+def command(as_json: bool, hints: tuple[str, ...], job: tuple[str, ...], **axes: tuple[Any, ...]) -> None:
+    """Show a job's runtime, energy and memory on every node type that it could use."""
+    from slurm_predict.predict.ask import ask
+    from slurm_predict.predict.compare import Axes, compare
+    from slurm_predict.predict.facts import known_cluster
+    from slurm_predict.predict.site import Site
+    from slurm_predict.runs.learning import settle
+
+    site = Site.open()
+    question = ask(job, site, hints=hints)
+    cluster = known_cluster(site)
+    if cluster:
+        settle(site, question.now, 10)
+    with progress("Comparing") as show:
+        rows = compare(question, cluster, Axes(**axes), show)
+    if as_json:
+        print_json({"currency": site.settings.currency or None, "rows": rows})
+    else:
+        _print(rows, site.settings.currency)
+
+
+def _print(rows: Sequence["Row"], currency: str) -> None:
+    def shown(value: Any, write: Callable[[Any], str]) -> str | None:
+        return None if value is None else write(value)
+
+    columns: dict[str, list[Any]] = {
+        "": list(range(1, len(rows) + 1)),
+        "hardware": [row.node_type or (row.gpu if row.gpus else "CPUs") for row in rows],
+        "GPUs": [
+            f"{row.gpus}" + f" on {row.nodes} nodes" * (row.nodes > 1) if row.gpus else None for row in rows
+        ],
+        "precision": [row.precision for row in rows],
+        "batch": [row.batch_per_gpu for row in rows],
+        "limit": [shown(row.power_limit_w, "{:g} W".format) for row in rows],
+        "runtime": [_runtime(row) for row in rows],
+        "energy": [shown(row.energy_j, format_energy) for row in rows],
+        f"cost {currency}".rstrip(): [shown(row.cost, "{:,.2f}".format) for row in rows],
+        "memory": [shown(row.gpu_memory_mib, lambda mib: f"{mib / 1024:.1f} GiB") for row in rows],
+        "scaling": [shown(row.scaling_efficiency, "{:.0%}".format) for row in rows],
+        "source": [row.source for row in rows],
+        "note": [_marks(row) for row in rows],
+    }
+    if len({row.energy_scope for row in rows} - {None}) > 1:
+        columns["energy"] = [
+            e and f"{e} ({r.energy_scope})" for e, r in zip(columns["energy"], rows, strict=True)
+        ]
+    for name in ("precision", "batch", "limit"):
+        if len(set(columns[name])) == 1:
+            del columns[name]
+    columns = {name: cells for name, cells in columns.items() if any(cells)}
+    print_table(list(columns), zip(*columns.values(), strict=True))
+
+    _by_row("sbatch options, to follow the job's own", [[shlex.join(row.sbatch_options)] for row in rows])
+    _by_row("changes to the training", [row.script_changes for row in rows])
+    _by_row("what bounds the job", [row.bound for row in rows])
+    _by_row("missing", [row.missing for row in rows])
+    if any(row.source == "datasheet" for row in rows):
+        say("\nA datasheet figure is rough: it rests on peak rates, not on a measurement.")
+
+
+def _runtime(row: "Row") -> str:
+    if not row.runtime_s or not row.runtime_high_s:
+        return "unknown"
+    if row.runtime_is_lower_bound:
+        return f"over {format_duration(row.runtime_s)}"
+    low, high = ((end or 0) / row.runtime_s - 1 for end in (row.runtime_low_s, row.runtime_high_s))
+    return f"{format_duration(row.runtime_s)} ({low:+.0%} {high:+.0%})"
+
+
+def _marks(row: "Row") -> str:
+    marks = {"as written": row.as_written, "fastest": row.fastest, "thriftiest": row.thriftiest}
+    marks[f"{'does not' if row.fits is False else 'may not'} fit: {row.misfit}"] = bool(row.misfit)
+    return ", ".join(mark for mark, holds in marks.items() if holds)
+
+
+def _by_row(title: str, texts: Sequence[Sequence[str]]) -> None:
+    """Each distinct text once, after the numbers of the rows that have it."""
+    numbers: dict[str, list[int]] = {}
+    for number, own in enumerate(texts, 1):
+        for text in filter(None, own):
+            numbers.setdefault(text, []).append(number)
+    labels = {text: _ranges(found) for text, found in numbers.items()}
+    if labels:
+        say(f"\n{title}:")
+    for text, label in labels.items():
+        say(f"  {label:{min(max(map(len, labels.values())), 30)}}  {text}")
+
+
+def _ranges(numbers: Sequence[int]) -> str:
+    starts = [number for number in numbers if number - 1 not in numbers]
+    ends = [number for number in numbers if number + 1 not in numbers]
+    return ",".join(f"{a}" + f"-{b}" * (a != b) for a, b in zip(starts, ends, strict=True))

@@ -1,0 +1,93 @@
+"""`spredict report`"""
+
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from slurm_predict.cli.output import json_option, print_json, progress, say
+
+if TYPE_CHECKING:
+    from slurm_predict.report.page import Page
+
+
+@click.group(
+    "report",
+    epilog="\b\nExamples:\n  spredict report job 4711\n  spredict report sweep\n  spredict report site",
+)
+def command() -> None:
+    """Write one self-contained HTML file with charts."""
+
+
+def _output_options(function: Callable[..., None]) -> Any:
+    where = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
+    text = "Where to write it; - for stdout.  [default: spredict-KIND-NAME.html]"
+    return click.option("-o", "--output", type=where, metavar="FILE", help=text)(json_option(function))
+
+
+@command.command(epilog="\b\nExamples:\n  spredict report job\n  spredict report job 4711_3 -o task3.html")
+@click.argument("job_id", required=False, metavar="[JOBID]")
+@_output_options
+def job(job_id: str | None, output: Path | None, as_json: bool) -> None:
+    """Chart one of your jobs, by default the latest: its course, its prediction and what bounds it."""
+    from slurm_predict.predict.site import Site
+    from slurm_predict.report.job import job_page, latest_job
+
+    site = Site.open()
+    job_id = job_id or latest_job(site)
+    _deliver(job_page(site, job_id, time.time()), output, f"job-{job_id}", as_json, private=False)
+
+
+@command.command(
+    epilog="\b\nExamples:\n  spredict report sweep demo\n  spredict report sweep --workload resnet50"
+)
+@click.argument("name", required=False)
+@click.option(
+    "--workload", "workloads", multiple=True, metavar="NAME", help="Only this one; may be repeated."
+)
+@_output_options
+def sweep(name: str | None, workloads: tuple[str, ...], output: Path | None, as_json: bool) -> None:
+    """Chart a sweep, or without a name all the site's measurements, on the fitted curves."""
+    from slurm_predict.predict.site import Site
+    from slurm_predict.report.sweep import sweep_page
+
+    _deliver(
+        sweep_page(Site.open(), name, workloads), output, f"sweep-{name or 'all'}", as_json, private=False
+    )
+
+
+@command.command(epilog="\b\nExamples:\n  spredict report site\n  spredict report site --days 365")
+@click.option(
+    "--days", type=click.IntRange(1, 36500), default=90, show_default=True, help="How far to look back."
+)
+@_output_options
+def site(days: int, output: Path | None, as_json: bool) -> None:
+    """Chart the site's accuracy, timeouts, savings, energy and drift. Only you can read the file."""
+    from slurm_predict.predict.site import Site
+    from slurm_predict.report.site import site_page
+
+    _deliver(site_page(Site.open(personal=False), time.time(), days), output, "site", as_json, private=True)
+
+
+def _deliver(page: "Page", output: Path | None, name: str, as_json: bool, *, private: bool) -> None:
+    """With --json, the page is written only if a file is named."""
+    if as_json:
+        if str(output) == "-":
+            raise click.UsageError("--json and `--output -` both want stdout")
+        print_json(page)
+        if output is None:
+            return
+    from slurm_predict.report.html import render, save
+
+    with progress("Drawing") as show:
+        html = render(page, show)
+    if str(output) == "-":
+        click.echo(html.encode())
+        return
+    output = output or Path(re.sub(r"[^\w.+-]", "_", f"spredict-{name}.html"))
+    save(output, html, private=private)
+    if not as_json:
+        say(str(output))

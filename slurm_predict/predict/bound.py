@@ -1,0 +1,46 @@
+"""Whether CPUs or storage, and not the GPU, set the pace of a training."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from slurm_predict.predict.site import Site
+from slurm_predict.records.measurement import Measurement, Point
+
+WAITING_SHARE = 0.15  # of the training time, from which input counts as the bottleneck
+_WORTH_SAYING = 0.1  # of the step time
+_HOST_SETTINGS = {
+    "cpus": "CPUs bound it: {} CPUs",
+    "loader_workers": "CPUs bound it: {} loader workers",
+    "storage": "storage bounds it: data on {}",
+}
+
+
+def waiting(share: float | None) -> str | None:
+    if share is None or share < WAITING_SHARE:
+        return None
+    return f"CPUs or storage bound it: {share:.0%} of the time goes to waiting for input"
+
+
+def remedies(point: Point, site: Site, measurements: Sequence[Measurement]) -> list[str]:
+    """The host settings with which the site has measured this workload to run clearly faster."""
+    model, catalog = site.step_model, site.catalog
+    now = model and model.estimate(point)
+    if model is None or now is None or not now.measured_here:
+        return []
+    key = catalog.workload_key(point.workload)
+    names = {
+        name for name in {row.point.workload for row in measurements} if catalog.workload_key(name) == key
+    }
+    rows = [row.point for row in measurements if row.point.workload in names]
+    gpus = catalog.matching_gpus(point.gpu, {row.gpu for row in rows})
+    found = []
+    for setting, words in _HOST_SETTINGS.items():
+        values: list[Any] = sorted({getattr(row, setting) for row in rows if row.gpu in gpus} - {None})
+        answers = {value: model.estimate(replace(point, **{setting: value})) for value in values}
+        gains = {v: 1 - a.step_time_s.value / now.step_time_s.value for v, a in answers.items() if a}
+        most = max(gains.values(), default=0)
+        if len(values) > 1 and most >= _WORTH_SAYING:
+            least = next(value for value, gain in gains.items() if gain >= 0.9 * most)
+            found.append(f"{words.format(least)} would save {gains[least]:.0%} of the time")
+    return found

@@ -1,0 +1,113 @@
+"""The hardware that a job could ask for instead, and the sbatch options that ask for it."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from slurm_predict.records.cluster import Cluster, NodeType, Partition
+from slurm_predict.records.job import Request
+
+
+class Offer(NamedTuple):
+    options: tuple[str, ...]  # to follow the job's own
+    gpus: int
+    nodes: int
+    gpu: str | None = None  # where there is no node type
+    node_type: NodeType | None = None
+    partition: Partition | None = None
+    obstacle: str | None = None  # why Slurm would refuse it
+
+
+def on_cluster(request: Request, cluster: Cluster, counts: Sequence[int]) -> Iterator[Offer]:
+    """Every node type with GPUs, or for a job without any, every one that has none or is open to it."""
+    own = _own_partitions(request, cluster)
+    for node in cluster.node_types:
+        partitions = [partition for partition in cluster.partitions if partition.name in node.partitions]
+        wanted = node.gpus > 0 if request.gpus else not node.gpus or own.intersection(node.partitions)
+        if not wanted or not partitions:
+            continue
+        partition = max(partitions, key=lambda p: (p.name in own, p.is_default, p.max_time_s or math.inf))
+        where = _place_options(request, node, partition, cluster)
+        for gpus in counts if request.gpus else [0]:
+            nodes = _node_count(request, gpus, node.gpus)
+            options = (*where, *_gpu_options(request, node.gpu, gpus, nodes))
+            short = f"there are only {len(node.nodes)} such nodes" if nodes > len(node.nodes) else None
+            if gpus % nodes:
+                short = f"{gpus} GPUs do not divide among {nodes} nodes"
+            yield Offer(options, gpus, nodes, node.gpu, node, partition, short)
+
+
+def by_name(request: Request, names: Sequence[str], counts: Sequence[int]) -> Iterator[Offer]:
+    """GPU types that no cluster describes."""
+    for name in names:
+        word = re.sub(r"[^a-z0-9.]+", "_", name.lower())
+        for gpus in counts:
+            nodes = (request.nodes or 1) if gpus == request.gpus else 1
+            yield Offer(_gpu_options(request, word, gpus, nodes), gpus, nodes, name)
+
+
+def _own_partitions(request: Request, cluster: Cluster) -> set[str]:
+    if request.partition:
+        return set(request.partition.split(","))
+    return {partition.name for partition in cluster.partitions if partition.is_default}
+
+
+def _node_count(request: Request, gpus: int, per_node: int) -> int:
+    """The job's own if that still works, else the fewest that share the GPUs evenly."""
+    if not gpus:
+        return request.nodes or 1
+    fewest = math.ceil(gpus / per_node)
+    if gpus == request.gpus and request.nodes and request.nodes >= fewest and not gpus % request.nodes:
+        return request.nodes
+    return next((nodes for nodes in range(fewest, 2 * fewest) if not gpus % nodes), fewest)
+
+
+def _place_options(request: Request, node: NodeType, partition: Partition, cluster: Cluster) -> list[str]:
+    rivals = [
+        other
+        for other in cluster.node_types
+        if other != node
+        and partition.name in other.partitions
+        and (not request.gpus or (other.gpus and node.gpu in (None, other.gpu)))
+    ]
+    features = []
+    for feature in sorted(node.features, key=lambda f: sum(f in other.features for other in rivals)):
+        if any(feature not in other.features for other in rivals):
+            features.append(feature)
+            rivals = [other for other in rivals if feature in other.features]
+    options = [f"--partition={partition.name}"]
+    if features or "constraint" in request.options:
+        options.append(f"--constraint={'&'.join(features)}")
+    if "nodelist" in request.options:
+        options.append("--nodelist=")
+    return options
+
+
+def _gpu_options(request: Request, gpu_type: str | None, gpus: int, nodes: int) -> tuple[str, ...]:
+    """In the job's own way of asking, since a second way would add to it and not replace it."""
+    if not gpus:
+        return ()
+    asked, per_node = request.options, math.ceil(gpus / nodes)
+    own_nodes, own_gpus, own_tasks = request.nodes or 1, request.gpus or 1, request.ntasks or 1
+    kind = f"{gpu_type}:" if gpu_type else ""
+    options = [f"--nodes={nodes}"] * (nodes > 1 or "nodes" in asked or gpus > 1)
+    # A task for each GPU stays so, and so does a number of tasks for each node.
+    per_gpu = own_tasks == own_gpus and (own_tasks > 1 or "gpus-per-task" in asked)
+    tasks = gpus if per_gpu else max(own_tasks // own_nodes, 1) * nodes
+    counts = {
+        "gpus": gpus,
+        "gpus-per-node": per_node,
+        "gpus-per-task": max(gpus // tasks, 1),
+        "gpus-per-socket": math.ceil(per_node / int(asked.get("sockets-per-node") or 1)),
+    }
+    options += [f"--{name}={kind}{count}" for name, count in counts.items() if name in asked]
+    gres = [entry for entry in asked.get("gres", "").split(",") if entry]
+    others = [entry for entry in gres if not re.match(r"(gres[:/])?gpu\b", entry)]
+    if others != gres or not counts.keys() & asked.keys():
+        options.append(f"--gres={','.join([f'gpu:{kind}{per_node}', *others])}")
+    if tasks != own_tasks and ("ntasks" in asked or "ntasks-per-node" not in asked):
+        options += [f"--ntasks={tasks}"] * ("ntasks" in asked or "gpus-per-task" in asked)
+    if "ntasks-per-node" in asked and tasks // nodes != own_tasks // own_nodes:
+        options.append(f"--ntasks-per-node={math.ceil(tasks / nodes)}")
+    return tuple(options)

@@ -1,0 +1,148 @@
+"""One task's charts: measured points on the fitted curves, and the time-energy frontier."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from slurm_predict.model.steps import StepModel
+from slurm_predict.records.interval import Interval
+from slurm_predict.records.measurement import Measurement, Point, StepEstimate
+from slurm_predict.report.page import Plot, Scale, Section, Series, Table
+from slurm_predict.report.slices import (
+    SAMPLES,
+    SETTINGS,
+    along,
+    described,
+    grouped,
+    hardware,
+    settings,
+    steps,
+    time_s,
+    varying,
+)
+from slurm_predict.units import significant
+
+_AXES = {
+    "batch_per_gpu": "samples in a pass",
+    "gpus": "GPUs",
+    "power_limit_w": "watts per GPU",
+    "cpus": "CPUs",
+}
+_CURVE_POINTS, _MOST_FRONTIER_ROWS = 28, 8
+_TIME, _ENERGY = f"seconds per {SAMPLES:,} samples", f"joules per {SAMPLES:,} samples"
+
+
+class Curves:
+    def __init__(self, rows: Sequence[Measurement], model: StepModel | None) -> None:
+        self._rows, self._model, self._varying = rows, model, varying(rows)
+        # Energies of different scopes do not compare.
+        self._of_gpus = any(row.power_w for row in rows)
+        self._scope = "GPU" if self._of_gpus else "CPU"
+
+    def section(self, title: str) -> Section:
+        charts = [plot for name in _AXES for plot in self._against(name)]
+        metered = [(time_s(row), energy_j, row) for row in self._rows if (energy_j := self._energy_j(row))]
+        if len(metered) < 2:
+            notes = () if metered else ("Energy was not measured.",)
+            return Section(title, notes, tuple(charts), (self._fastest(),))
+        frontier: list[tuple[float, float, Measurement]] = []
+        for entry in sorted(metered, key=lambda entry: entry[:2]):
+            if not frontier or entry[1] < frontier[-1][1]:
+                frontier.append(entry)
+        by_hardware = sorted(grouped(metered, lambda entry: hardware(entry[2].point)).items())
+        series = [Series.of(label, (entry[:2] for entry in found), "points") for label, found in by_hardware]
+        series.append(Series.of("frontier", (entry[:2] for entry in frontier), "dashed"))
+        charts.append(
+            Plot(f"Time and {self._scope} energy of every point", _TIME, _ENERGY, tuple(series), "log", "log")
+        )
+        last, most = len(frontier) - 1, _MOST_FRONTIER_ROWS - 1
+        shown = [frontier[at][2] for at in sorted({round(n * last / most) for n in range(most + 1)})]
+        table = self._table(f"The frontier, fastest first, per {SAMPLES:,} samples", shown)
+        return Section(title, (), tuple(charts), (table,))
+
+    def _fastest(self) -> Table:
+        by_hardware = grouped(self._rows, lambda row: hardware(row.point))
+        best = sorted((min(rows, key=time_s) for rows in by_hardware.values()), key=time_s)
+        return self._table(f"Each node type at its fastest, per {SAMPLES:,} samples", best)
+
+    def _table(self, title: str, rows: Sequence[Measurement]) -> Table:
+        def cells(row: Measurement) -> tuple[str | None, ...]:
+            numbers = (time_s(row), self._energy_j(row))
+            about = (hardware(row.point), described(row.point, self._varying) or None)
+            return (*about, *(significant(number) if number else None for number in numbers))
+
+        header = ("Node type", "Settings", "Seconds", "Joules")
+        return Table.of(title, header, map(cells, rows))
+
+    def _energy_j(self, row: Measurement) -> float | None:
+        watts = row.power_w if self._of_gpus else row.cpu_power_w
+        return watts and watts * time_s(row)
+
+    def _against(self, name: str) -> list[Plot]:
+        times: list[Series] = []
+        energies: list[Series] = []
+        for label, rows in self._longest_slices(name).items():
+            detail = described(rows[0].point, self._varying, but=name)
+            x = tuple(getattr(row.point, name) for row in rows)
+            fitted = self._fitted(rows, name)
+            times += _curve(label, name, [(point, step.step_time_s) for point, step in fitted])
+            times.append(Series(label, x, tuple(map(time_s, rows)), "points", detail=detail))
+            if any(joules := tuple(map(self._energy_j, rows))):
+                energies += _curve(
+                    label, name, [(point, self._step_energy_j(step)) for point, step in fitted]
+                )
+                energies.append(Series(label, x, joules, "points", detail=detail))
+        setting = SETTINGS[name][0]
+        setting = setting if setting[1].isupper() else setting.lower()
+        x_scale: Scale = "linear" if name == "power_limit_w" else "log"
+        return [
+            Plot(f"{what} against {setting}", _AXES[name], y_label, tuple(series), x_scale, _y_scale(series))
+            for what, y_label, series in (
+                ("Time", _TIME, times),
+                (f"{self._scope} energy", _ENERGY, energies),
+            )
+            if series
+        ]
+
+    def _longest_slices(self, name: str) -> dict[str, list[Measurement]]:
+        """One for each node type: the longest, with settings that most node types share, then the fastest."""
+        slices = along(self._rows, name)
+
+        def fixed(rows: list[Measurement]) -> tuple[object, ...]:
+            return tuple(settings(rows[0].point, but=name).items())
+
+        sharing = grouped(slices, fixed)
+
+        def rank(rows: list[Measurement]) -> tuple[int, int, float]:
+            values = {getattr(row.point, name) for row in rows}
+            return len(values), len(sharing[fixed(rows)]), -min(map(time_s, rows))
+
+        by_hardware = grouped(slices, lambda rows: hardware(rows[0].point))
+        return {label: max(found, key=rank) for label, found in sorted(by_hardware.items())}
+
+    def _fitted(self, rows: Sequence[Measurement], name: str) -> list[tuple[Point, StepEstimate]]:
+        points = {getattr(row.point, name): row.point for row in rows}
+        low, high = min(points), max(points)
+        if name != "gpus":  # a count in between may need another number of nodes
+            between = (round(low * (high / low) ** (n / _CURVE_POINTS)) for n in range(1, _CURVE_POINTS))
+            points = {value: replace(rows[0].point, **{name: value}) for value in between} | points
+        answers = [
+            (point, self._model and self._model.estimate(point)) for _, point in sorted(points.items())
+        ]
+        return [(point, step) for point, step in answers if step]
+
+    def _step_energy_j(self, step: StepEstimate) -> Interval | None:
+        watts = step.power_w if self._of_gpus else step.cpu_power_w
+        return step.step_time_s * watts if watts else None
+
+
+def _curve(label: str, name: str, per_step: Sequence[tuple[Point, Interval | None]]) -> list[Series]:
+    known = [(getattr(point, name), value * steps(point)) for point, value in per_step if value]
+    if len(known) < 2:
+        return []
+    x, y, low, high = zip(*((x, y.value, y.low, y.high) for x, y in known), strict=True)
+    return [Series(label, x, y, "line", low, high)]
+
+
+def _y_scale(series: Sequence[Series]) -> Scale:
+    values = [y for one in series for y in one.y if y]
+    return "log" if max(values) > 8 * min(values) else "linear"

@@ -1,0 +1,99 @@
+"""What a report says, apart from how it is drawn. This is also what `--json` prints."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+Scale = Literal["linear", "log", "date"]  # a date is a Unix time
+Style = Literal["line", "points", "area", "dashed"]
+Tone = Literal["plain", "good", "bad"]
+
+
+@dataclass(frozen=True)
+class Series:
+    """Series with one label share a colour. A value of None leaves a gap."""
+
+    label: str
+    x: tuple[float, ...]
+    y: tuple[float | None, ...]
+    style: Style = "line"
+    low: tuple[float, ...] = ()  # with `high`, a band
+    high: tuple[float, ...] = ()
+    detail: str = ""  # for the legend
+
+    @classmethod
+    def of(cls, label: str, points: Iterable[tuple[float, float | None]], style: Style = "line") -> "Series":
+        pairs = list(points)
+        return cls(label, tuple(x for x, _ in pairs), tuple(y for _, y in pairs), style)
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    x_label: str
+    y_label: str
+    series: tuple[Series, ...]
+    x_scale: Scale = "linear"
+    y_scale: Scale = "linear"
+    x_end: float | None = None  # with it, the axis runs from 0 to there
+    y_top: float | None = None
+    shaded: tuple[tuple[float, float], ...] = ()  # stretches of x
+    shaded_label: str = ""
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    value: float
+    text: str
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class Bars:
+    title: str
+    x_label: str
+    bars: tuple[Bar, ...]
+    mark: float | None = None  # a value to compare them with
+    mark_label: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: tuple[str, ...]
+    rows: tuple[tuple[str | None, ...], ...]
+
+    @classmethod
+    def of(cls, title: str, header: Sequence[str], rows: Iterable[Sequence[str | None]]) -> "Table":
+        """Without the columns in which nothing is known."""
+        columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
+        names, *cells = zip(*columns, strict=True) if columns else [()]
+        return cls(title, names, tuple(cells))
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A headline number."""
+
+    label: str
+    value: str
+    detail: str = ""
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    notes: tuple[str, ...] = ()
+    charts: tuple[Plot | Bars, ...] = ()
+    tables: tuple[Table, ...] = ()
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    subtitle: str
+    figures: tuple[Figure, ...]
+    sections: tuple[Section, ...]

@@ -1,0 +1,120 @@
+"""The report on a sweep, or on all of a site's measurements."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from slurm_predict.errors import InputError, SpredictError, nearest
+from slurm_predict.model.steps import StepModel
+from slurm_predict.predict.site import Site
+from slurm_predict.records.measurement import Measurement
+from slurm_predict.records.sweep import Result
+from slurm_predict.report.curves import Curves
+from slurm_predict.report.effects import effects
+from slurm_predict.report.page import Figure, Page, Section, Table
+from slurm_predict.report.slices import grouped, hardware, task
+from slurm_predict.store.measurements import load_measurements
+from slurm_predict.store.sweeps import sweep_folders
+from slurm_predict.sweep.rows import measurement
+from slurm_predict.sweep.state import results
+
+MOST_TASKS = 12
+_MOST_UNMEASURED = 40
+
+
+def sweep_page(site: Site, name: str | None, workloads: Sequence[str] = ()) -> Page:
+    damage: list[InputError] = []
+    ended = _results(site, name, damage) if name else []
+    measured = [row for result in ended if result.ending == "measured" and (row := measurement(result))]
+    rows = measured if name else load_measurements(site.places, damage.append)
+    if not rows and not ended:
+        raise SpredictError(
+            f"sweep {name} has no results yet; see `spredict sweep status`"
+            if name
+            else "the site has no measurements; `spredict sweep collect` and `spredict import` add them"
+        )
+    rows = _only(rows, workloads, site)
+    model, about_model = _model(site)
+    tasks = sorted(
+        grouped(rows, lambda row: task(row.point)).items(), key=lambda item: (-len(item[1]), item[0])
+    )
+    sections = [Curves(found, model).section(", ".join(title)) for title, found in tasks[:MOST_TASKS]]
+    sections.append(effects(rows))
+    notes = [str(error) for error in damage]
+    if len(tasks) > MOST_TASKS:
+        notes.append(
+            f"{len(tasks) - MOST_TASKS} workloads with fewer points have no charts; name one with --workload."
+        )
+    tables = _unmeasured(ended)
+    if notes or tables:
+        sections.append(Section("Left out", tuple(notes), tables=tables))
+    metered = sum(bool(row.power_w or row.cpu_power_w) for row in rows)
+    figures = (
+        Figure(
+            "Measured points",
+            f"{len(rows):,}",
+            f"{metered:,} with energy" if metered else "energy not measured",
+        ),
+        _names("Workloads", [row.point.workload for row in rows]),
+        _names("Node types", [hardware(row.point) for row in rows]),
+        about_model,
+    )
+    subtitle = "Dots are measurements." + " Lines are the site's model, in its 90% interval." * bool(model)
+    return Page(f"Sweep {name}" if name else "The site's measurements", subtitle, figures, tuple(sections))
+
+
+def _results(site: Site, name: str, damage: list[InputError]) -> list[Result]:
+    folders = {folder.name: folder for folder in sweep_folders(site.places)}
+    if name not in folders:
+        hint = nearest(name, folders) if folders else "none has run"
+        raise SpredictError(f"no sweep is named {name!r}; {hint}")
+    return list(results(folders[name], damage.append))
+
+
+def _only(rows: list[Measurement], workloads: Sequence[str], site: Site) -> list[Measurement]:
+    by_name = grouped(rows, lambda row: row.point.workload)
+    by_key = grouped(by_name, site.catalog.workload_key)
+    keys = {site.catalog.workload_key(name): name for name in workloads}
+    for key, name in keys.items():
+        if key not in by_key:
+            raise SpredictError(f"{name!r} was not measured; {nearest(name, by_name)}")
+    return [row for key in keys or by_key for name in by_key[key] for row in by_name[name]]
+
+
+def _model(site: Site) -> tuple[StepModel | None, Figure]:
+    try:
+        model = site.step_model
+    except SpredictError as error:
+        return None, Figure("Model", "unusable", str(error), "bad")
+    if model is None:
+        return None, Figure("Model", "none yet", "`spredict train` adds the fitted curves")
+    return model, Figure(
+        "Model", f"{datetime.fromtimestamp(model.trained_at):%Y-%m-%d}", "the day of its training"
+    )
+
+
+def _names(label: str, names: Sequence[str]) -> Figure:
+    distinct = sorted(set(names))
+    return Figure(label, f"{len(distinct):,}", ", ".join(distinct[:5]) + ", …" * (len(distinct) > 5))
+
+
+def _unmeasured(ended: Sequence[Result]) -> tuple[Table, ...]:
+    """Each point's last attempt, unless another one was measured."""
+    done = {result.trial.key for result in ended if result.ending == "measured"}
+    last = list({result.trial.key: result for result in ended if result.trial.key not in done}.values())
+    rows = tuple(
+        (
+            t.workload,
+            t.node_type,
+            f"{t.batch_per_gpu}",
+            t.precision,
+            result.ending.replace("_", " "),
+            result.reason,
+        )
+        for result in last[:_MOST_UNMEASURED]
+        for t in [result.trial]
+    )
+    header = ("Workload", "Node type", "Batch", "Precision", "Ending", "Reason")
+    title = f"Points without a measurement: {len(last)}" + f", of which {len(rows)} are shown" * (
+        len(last) > len(rows)
+    )
+    return (Table(title, header, rows),) if rows else ()
