@@ -30,14 +30,15 @@ class HookReport:
     written: float
     rank: int = 0
     steps: int = 0  # optimizer steps; backward passes in a program without torch.optim
+    samples: int | None = None  # over all ranks, if a DataLoader makes the batches
     first_step: float | None = None
     last_step: float | None = None
+    data_wait_s: float | None = None  # since the first step
     forecast: Forecast | None = None  # the best so far
     # The rest is filled in only in a probe.
-    forecasts: tuple[Forecast, ...] = ()  # the first and the last
+    forecasts: tuple[Forecast, ...] = ()  # each, as it was made
     gaps_s: tuple[float, ...] = ()  # from each step to the next, without the hook's own time
     backwards: int = 0
-    data_wait_s: float | None = None
     gpu: str | None = None  # the device that the process used
     gpu_memory_mib: float | None = None
     error: str | None = None

@@ -1,0 +1,233 @@
+"""Expressions of a rehearsal. Whatever would need the program's data or its code to run is UNKNOWN."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import operator
+import types
+from collections.abc import Callable
+from typing import Any
+
+from .state import State
+from .values import ABSENT, PLAIN, UNKNOWN, Fresh, Items, attribute, element, is_a, is_array, is_number, same
+
+_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow,
+    ast.BitAnd: operator.and_, ast.BitOr: operator.or_,
+}  # fmt: skip
+_ORDER: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
+    ast.Eq: operator.eq, ast.NotEq: operator.ne,
+}  # fmt: skip
+_CONTAINERS = (list, tuple, dict, set, frozenset, range, str)
+
+
+class Expressions:
+    """A subclass supplies calls and the hidden work of what cannot be evaluated."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+
+    def invoke(self, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def opaque(self, node: ast.AST) -> Any:
+        raise NotImplementedError
+
+    def value(self, node: ast.AST) -> Any:
+        return getattr(self, f"_{type(node).__name__}", self.opaque)(node)
+
+    def test(self, node: ast.AST) -> bool | None:
+        """Unlike a value, a truth may be known when an operand is not: `x and False`."""
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            truth = self.test(node.operand)
+            return None if truth is None else not truth
+        if not isinstance(node, ast.BoolOp):
+            return self.truth(self.value(node))
+        decisive, doubtful = isinstance(node.op, ast.Or), False
+        for operand in node.values:
+            truth = self.test(operand)
+            if truth is decisive:
+                return decisive
+            doubtful |= truth is None
+        return None if doubtful else not decisive
+
+    def truth(self, value: Any) -> bool | None:
+        if type(value) in (int, float):
+            self.state.decisions.append((0, value))
+        if type(value) in PLAIN:
+            return bool(value)
+        if value is UNKNOWN or type(value) in (Items, Fresh):
+            return None
+        if type(value) in _CONTAINERS:
+            return None if self.state.changed(value) else bool(value)
+        asks = any(inspect.getattr_static(type(value), name, None) for name in ("__bool__", "__len__"))
+        return None if asks and not is_a(value, "torch", "DataLoader") else True
+
+    def fixed(self, *values: Any) -> None:
+        """The outcome depends on these numbers in no simple way."""
+        self.state.decisions += [(None, value) for value in values if is_number(value)]
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        """ABSENT if there is none."""
+        if owner is UNKNOWN:
+            return UNKNOWN
+        if type(owner) is Items:
+            return (owner.length, *[UNKNOWN] * 4) if name == "shape" and owner.length is not None else UNKNOWN
+        if type(owner) is Fresh:
+            method = inspect.getattr_static(owner.kind, name, None)
+            return types.MethodType(method, owner) if type(method) is types.FunctionType else UNKNOWN
+        shadow = self.state.field(vars(owner) if inspect.ismodule(owner) else owner, name)
+        if shadow is not ABSENT and not (shadow is UNKNOWN and self.state.changed(owner)):
+            return shadow
+        found = attribute(owner, name)
+        if type(found) is property:
+            return self.invoke(types.MethodType(found.fget or print, owner), [], {})
+        return (
+            found if shadow is ABSENT or inspect.isroutine(found) or name in ("shape", "dataset") else UNKNOWN
+        )
+
+    def element(self, owner: Any, key: Any) -> Any:
+        self.fixed(key)
+        shadow = self.state.field(owner, key) if type(key) in PLAIN and not is_array(owner) else ABSENT
+        return element(owner, key) if shadow is ABSENT else shadow
+
+    def assign(self, target: ast.AST, value: Any) -> None:
+        if isinstance(target, ast.Name):
+            self.state.set_variable(target.id, value)
+        elif isinstance(target, ast.Attribute):
+            owner = self.value(target.value)
+            self.state.set_field(vars(owner) if inspect.ismodule(owner) else owner, target.attr, value)
+        elif isinstance(target, ast.Subscript):
+            owner, key = self.value(target.value), self.value(target.slice)
+            if type(key) is str and (owner is UNKNOWN or element(owner, key) is not ABSENT):
+                self.state.set_field(owner, key, value)
+            else:
+                self.state.change(owner)
+        elif isinstance(target, (ast.Tuple, ast.List)):
+            fits = (
+                type(value) in (tuple, list)
+                and len(value) == len(target.elts)
+                and not self.state.changed(value)
+            )
+            for index, part in enumerate(target.elts):
+                self.assign(part, value[index] if fits else UNKNOWN)
+        elif isinstance(target, ast.Starred):
+            self.assign(target.value, UNKNOWN)
+
+    def arithmetic(self, op: ast.operator, left: Any, right: Any) -> Any:
+        kind = type(op)
+        if not (is_number(left) and is_number(right) and kind in _ARITHMETIC):
+            return left + right if kind is ast.Add and type(left) is type(right) is str else UNKNOWN
+        if kind in (ast.Mod, ast.FloorDiv) and type(left) is type(right) is int and right > 0:
+            self.state.decisions.append((right, left))
+        elif kind not in (ast.Add, ast.Sub, ast.Mult, ast.Div):
+            self.fixed(left, right)
+        try:
+            result = UNKNOWN if kind is ast.Pow and abs(right) > 64 else _ARITHMETIC[kind](left, right)
+        except (ArithmeticError, TypeError):
+            return UNKNOWN
+        return (
+            result
+            if is_number(result) and not (type(result) is int and result.bit_length() > 256)
+            else UNKNOWN
+        )
+
+    def compare(self, op: ast.cmpop, left: Any, right: Any) -> bool | None:
+        if left is UNKNOWN or right is UNKNOWN:
+            return None
+        if isinstance(op, (ast.Is, ast.IsNot)):
+            return (left is right) == isinstance(op, ast.Is)
+        if isinstance(op, (ast.In, ast.NotIn)):
+            found = self._contains(right, left)
+            return None if found is None else found == isinstance(op, ast.In)
+        if is_number(left) and is_number(right):
+            self.state.decisions.append((0, left - right))
+            return bool(_ORDER[type(op)](left, right))
+        enums = is_a(left, "enum", "Enum") and type(left) is type(right)
+        if isinstance(op, (ast.Eq, ast.NotEq)) and (enums or (type(left) in PLAIN and type(right) in PLAIN)):
+            return same(left, right) == isinstance(op, ast.Eq)
+        return None
+
+    def _contains(self, container: Any, item: Any) -> bool | None:
+        if type(container) is type(item) is str:
+            return item in container
+        if type(container) not in _CONTAINERS or self.state.changed(container) or len(container) > 1000:
+            found = element(container, item) if is_a(container, "os", "_Environ") else UNKNOWN
+            return None if found is UNKNOWN else found is not ABSENT
+        matches = [self.compare(ast.Eq(), item, each) for each in container]
+        return True if True in matches else None if None in matches else False
+
+    def _Constant(self, node: ast.Constant) -> Any:
+        return node.value
+
+    def _Name(self, node: ast.Name) -> Any:
+        return self.state.variable(node.id)
+
+    def _Attribute(self, node: ast.Attribute) -> Any:
+        found = self.attribute(self.value(node.value), node.attr)
+        return UNKNOWN if found is ABSENT else found
+
+    def _Subscript(self, node: ast.Subscript) -> Any:
+        found = self.element(self.value(node.value), self.value(node.slice))
+        return UNKNOWN if found is ABSENT else found
+
+    def _Slice(self, node: ast.Slice) -> Any:
+        bounds = [None if part is None else self.value(part) for part in (node.lower, node.upper, node.step)]
+        # A window that moves through the data is a batch, and its length is of no interest.
+        moves = node.lower is not None and node.upper is not None
+        if moves or not all(bound is None or type(bound) is int for bound in bounds):
+            return UNKNOWN
+        self.fixed(*bounds)
+        return slice(*bounds)
+
+    def _Tuple(self, node: ast.Tuple | ast.List) -> Any:
+        values = tuple(self.value(part) for part in node.elts)
+        return UNKNOWN if any(isinstance(part, ast.Starred) for part in node.elts) else values
+
+    def _List(self, node: ast.List) -> Any:
+        values = self._Tuple(node)
+        return (
+            list(values) if values and values is not UNKNOWN else UNKNOWN
+        )  # an empty one is about to be filled
+
+    def _Dict(self, node: ast.Dict) -> Any:
+        keys = [UNKNOWN if key is None else self.value(key) for key in node.keys]
+        values = [self.value(part) for part in node.values]
+        return dict(zip(keys, values)) if keys and all(type(key) in PLAIN for key in keys) else UNKNOWN
+
+    def _BinOp(self, node: ast.BinOp) -> Any:
+        return self.arithmetic(node.op, self.value(node.left), self.value(node.right))
+
+    def _UnaryOp(self, node: ast.UnaryOp) -> Any:
+        if isinstance(node.op, ast.Not):
+            truth = self.test(node)
+            return UNKNOWN if truth is None else truth
+        operand = self.value(node.operand)
+        return self.arithmetic(ast.Sub(), 0, operand) if isinstance(node.op, ast.USub) else UNKNOWN
+
+    def _BoolOp(self, node: ast.BoolOp) -> Any:
+        doubtful, decisive = False, isinstance(node.op, ast.Or)
+        for operand in node.values:
+            value = self.value(operand)
+            truth = self.truth(value)
+            if truth is decisive:
+                break
+            doubtful |= truth is None and operand is not node.values[-1]
+        return UNKNOWN if doubtful and value is not decisive else value
+
+    def _Compare(self, node: ast.Compare) -> Any:
+        values = [self.value(part) for part in (node.left, *node.comparators)]
+        truths = [self.compare(*each) for each in zip(node.ops, values, values[1:])]
+        return False if False in truths else UNKNOWN if None in truths else True
+
+    def _IfExp(self, node: ast.IfExp) -> Any:
+        truth = self.test(node.test)
+        return self.opaque(node) if truth is None else self.value(node.body if truth else node.orelse)
+
+    def _NamedExpr(self, node: ast.NamedExpr) -> Any:
+        value = self.value(node.value)
+        self.assign(node.target, value)
+        return value

@@ -1,0 +1,217 @@
+"""From the call stack at a step to the number of steps that the process will take."""
+
+from __future__ import annotations
+
+import ast
+import math
+import sys
+from types import FrameType
+from typing import Any
+
+from . import frameworks
+from .calls import Seen
+from .rehearsal import BREAK, CONTINUE, ON, RAISE, Rehearsal
+from .relevance import Relevance
+from .source import (
+    Function,
+    Program,
+    calls,
+    last_name,
+    own_files,
+    own_frames,
+    path_to,
+    stack,
+    statements,
+    variables,
+)
+from .state import OTHER_STEPS, PAUSES, STEPS, VALIDATED, NoBound, Scope, State
+from .totals import Total
+from .values import ENDLESS, UNKNOWN, Items
+
+Path = list[tuple[list[ast.stmt], int]]
+
+
+class _Level:
+    """A frame, and the statements around the line that it is at."""
+
+    def __init__(self, frame: FrameType, function: Function, path: Path) -> None:
+        self.function, self.path = function, path
+        self.scope = Scope(function, variables(frame), frame.f_globals)
+        self.nodes = [block[index] for block, index in path]
+        self.line = frame.f_lineno
+        self.calls = [c for c in calls(self.nodes[-1]) if c.lineno <= self.line <= (c.end_lineno or c.lineno)]
+
+
+class Forecaster:
+    def __init__(self) -> None:
+        self._program = Program()
+        self._relevance: dict[tuple[ast.AST, ...], Relevance] = {}
+
+    def forecast(self, frame: FrameType, seen: Seen, budget: int) -> Total:
+        """`frame` is inside the call that has just taken a step."""
+        stated = frameworks.total(frame, seen.steps)
+        try:
+            levels, rest = self._levels(frame, stated)
+            total = self._rehearse(levels, seen, budget, stated)
+        except NoBound as why:
+            return (stated or Total(seen.steps, seen.steps)).lower_bound(str(why))
+        return total.lower_bound(rest) if rest else total
+
+    def _levels(self, frame: FrameType, stated: Total | None) -> tuple[list[_Level], str]:
+        """Innermost first, and why there may be more to the program than these."""
+        frames = own_frames(stated.caller if stated and stated.caller else frame)
+        for file in own_files(frames):
+            self._program.read(file)
+        called = {id(each.f_back): each.f_code.co_name for each in stack(frame)}
+        levels = []
+        for each in frames:
+            function = self._program.of_code(each.f_code)
+            callee = called.get(id(each), "")
+            path = (
+                path_to(function.body, each.f_lineno, callee if levels else frameworks.verb(stated, callee))
+                if function
+                else []
+            )
+            if function:
+                function.study()
+            if not function or not path or function.is_generator:
+                why = f"what repeats {each.f_code.co_name} in {each.f_code.co_filename} cannot be read"
+                if not levels:
+                    raise NoBound(why)
+                return levels, why
+            levels.append(_Level(each, function, path))
+        if not levels:
+            raise NoBound("no code of the program's own takes the steps")
+        if "hydra" in sys.modules and {"-m", "--multirun"} & set(sys.argv):
+            return levels, "Hydra runs the program several times"
+        on_a_thread = list(stack(frame))[-1].f_code.co_name == "_bootstrap"
+        return levels, "a thread takes the steps" if on_a_thread else ""
+
+    def _rehearse(self, levels: list[_Level], seen: Seen, budget: int, stated: Total | None) -> Total:
+        site = _site(levels[0], stated is not None, seen)
+        key = (site, *(level.nodes[-1] for level in levels))
+        if key not in self._relevance:
+            self._relevance[key] = Relevance(self._program, [(v.function, v.nodes[-1]) for v in levels], site)
+        state = State(budget)
+        state.store[STEPS] = stated.steps if stated else seen.steps
+        rehearsal = Rehearsal(state, self._program, self._relevance[key], seen, site)
+        rehearsal.whole_training = stated is not None
+        resumption = _Resumption(rehearsal, levels)
+        total = stated or Total(seen.steps, seen.steps, "counted from the program's loops")
+        try:
+            resumption.run()
+        except (NoBound, RecursionError) as why:
+            if not stated:
+                total.steps = state.store[STEPS] if state.sure is None else state.sure
+            total = total.lower_bound(str(why))
+        else:
+            total.steps = state.store[STEPS]
+            if state.sure is not None and state.sure < total.steps and total.kind == "exact":
+                total.kind, total.reason = "at_most", state.doubt
+        total.pauses += state.store[PAUSES]
+        total.validation_batches += state.store[VALIDATED]
+        total.other_steps = state.store[OTHER_STEPS]
+        total.lost, total.certain_site = resumption.lost, rehearsal.certain_site
+        return total
+
+
+def _site(level: _Level, whole_training: bool, seen: Seen) -> ast.Call:
+    word = "step" if seen.optimizer is not None else "backward"
+    for call in level.calls:
+        if whole_training or word in last_name(call.func):
+            return call
+    raise NoBound(f"a library takes the steps, called from {level.function.file}:{level.line}")
+
+
+class _Resumption:
+    """Finishes each running statement, from the innermost outwards."""
+
+    def __init__(self, rehearsal: Rehearsal, levels: list[_Level]) -> None:
+        self._rehearsal, self._levels = rehearsal, levels
+        self._loops: dict[ast.stmt, tuple[Items, int]] = {}
+        self.lost = False  # how far some loop has come could not be told
+
+    def run(self) -> None:
+        rehearsal, state = self._rehearsal, self._rehearsal.state
+        for depth, level in reversed(list(enumerate(self._levels))):
+            state.scopes.append(level.scope)
+            for at, node in enumerate(level.nodes[:-1]):
+                if isinstance(node, ast.For) and level.path[at + 1][0] is node.body:
+                    self._loops[node] = self._position(node, level, at, depth)
+        end, result, inner = ON, UNKNOWN, None
+        for level in self._levels:
+            rehearsal.in_progress, rehearsal.resumed = set(level.calls), (inner, result)
+            raised = end == RAISE
+            end, result = rehearsal.finish_call(level.scope, lambda: self._finish(level.path, raised))  # noqa: B023
+            if end > RAISE:
+                break
+            inner = level.function
+
+    def _finish(self, path: Path, raised: bool) -> int:
+        (block, index), *deeper = path
+        rehearsal, node = self._rehearsal, block[index]
+        if not deeper:
+            end = RAISE if raised else rehearsal.execute(node)
+            rehearsal.in_progress, rehearsal.resumed = set(), None
+        elif isinstance(node, (ast.For, ast.While)) and deeper[0][0] is node.body:
+            end = rehearsal.within(node, lambda: self._finish_loop(node, deeper, raised))
+        else:
+            end = self._finish(deeper, raised)
+            if isinstance(node, ast.Try) and deeper[0][0] is node.body:
+                end = rehearsal.after_try(node, end)
+            elif isinstance(node, ast.Try) and deeper[0][0] is not node.finalbody:
+                end = max(end, rehearsal.run(node.finalbody))
+        return end or rehearsal.run(block[index + 1 :])
+
+    def _finish_loop(self, node: ast.For | ast.While, path: Path, raised: bool) -> int:
+        end = self._finish(path, raised)
+        if end > CONTINUE:
+            return ON if end == BREAK else end
+        items, index = self._loops.get(node, (ENDLESS, 0))
+        return self._rehearsal.loop(node, items, index + 1)
+
+    def _position(self, node: ast.For, level: _Level, at: int, depth: int) -> tuple[Items, int]:
+        """What a running loop goes over, and the index that it is at."""
+        rehearsal = self._rehearsal
+        rewritten = rehearsal.relevance.rewritten(node)
+        items = Items(None) if rewritten & _bounds(node.iter) else rehearsal.items(rehearsal.value(node.iter))
+        index = items.find(self._current(node.target, rewritten))
+        if index is None and items.length == 1:
+            index = 0
+        if index is None and rehearsal.seen.steps == 1 and self._steps_at_once(level, at, depth):
+            index = 0
+        if index is not None:
+            return items, index
+        if items.length == math.inf:
+            return ENDLESS, 0
+        self.lost |= items.length is not None
+        return Items(None), 0
+
+    def _current(self, target: ast.expr, rewritten: set[str]) -> Any:
+        if isinstance(target, (ast.Tuple, ast.List)):
+            return tuple(self._current(part, rewritten) for part in target.elts)
+        return UNKNOWN if last_name(target) in rewritten else self._rehearsal.value(target)
+
+    def _steps_at_once(self, level: _Level, at: int, depth: int) -> bool:
+        """Whether the loop's first iteration cannot pass without a step."""
+        skips = {node for node in statements([level.nodes[at]]) if isinstance(node, ast.Continue)}
+        for each in (level, *reversed(self._levels[:depth])):
+            for node in each.nodes[at + 1 if each is level else 0 : -1]:
+                if isinstance(node, (ast.For, ast.While)):
+                    return skips.issubset(statements(node.body))
+                if isinstance(node, ast.If) and not any(map(self._rehearsal.relevance.steps, node.orelse)):
+                    return False
+            returns = (node for node in statements(each.function.body) if isinstance(node, ast.Return))
+            if each is not level and any(node.lineno < each.nodes[-1].lineno for node in returns):
+                return False
+        return not skips and not ("accelerate" in sys.modules and self._rehearsal.seen.backwards > 1)
+
+
+def _bounds(node: ast.AST) -> set[str]:
+    """The names on which the end of an iteration depends. Where a range starts is not among them."""
+    if isinstance(node, ast.Call):
+        is_range = last_name(node.func) in ("range", "trange") and len(node.args) == 2
+        receiver = [node.func.value] if isinstance(node.func, ast.Attribute) else []
+        keywords = [] if last_name(node.func) in ("tqdm", "trange") else node.keywords
+        return {name for part in (*receiver, *node.args[is_range:], *keywords) for name in _bounds(part)}
+    return {last_name(node)}.union(*map(_bounds, ast.iter_child_nodes(node))) - {""}

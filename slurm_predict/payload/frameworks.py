@@ -1,0 +1,100 @@
+"""Totals that a framework's trainer on the call stack already knows."""
+
+from __future__ import annotations
+
+import math
+from types import FrameType
+from typing import Any
+
+from .source import stack, variables
+from .totals import Total
+from .values import is_a, package_of
+
+_TRIALS = frozenset({"_lr_find", "_scale_batch_size"})
+
+
+def total(frame: FrameType, steps: int) -> Total | None:
+    """`steps` includes the one that is just ending, which the trainer has not counted yet."""
+    for each in reversed(list(stack(frame))):
+        read = _TRAINERS.get((str(each.f_globals.get("__name__")).split(".")[0], each.f_code.co_name))
+        if read and is_a(trainer := variables(each).get("self"), "", "Trainer"):
+            found = read(trainer, steps)
+            if any(inner.f_code.co_name in _TRIALS for inner in stack(frame)):
+                found = Total(steps, steps, "Lightning's tuner is running", "at_least")
+            found.caller = each.f_back
+            return found
+    return None
+
+
+def verb(stated: Total | None, callee: str) -> str:
+    """The name by which the program calls what `callee`, perhaps a decorator's wrapper, stands for."""
+    return callee if stated else "backward" if "backward" in callee else "step"
+
+
+def _mentions(things: list[Any], flag: str, *harmless: str) -> str | None:
+    """The first class among the objects' with a method that names the flag."""
+    for kind in (kind for thing in things for kind in type(thing).__mro__):
+        if kind.__name__ not in harmless and not (
+            package_of(kind).endswith("lightning") and "Module" in kind.__name__
+        ):
+            codes = (getattr(each, "__code__", None) for each in vars(kind).values())
+            if any(code and flag in code.co_names for code in codes):
+                return kind.__name__
+    return None
+
+
+def _hugging_face(trainer: Any, steps: int) -> Total:
+    state, args = trainer.state, trainer.args
+    left = state.max_steps - state.global_step - 1
+    found = Total(steps, steps + left, "stated by the Hugging Face Trainer")
+    stopper = _mentions(trainer.callback_handler.callbacks, "should_training_stop", "DefaultFlowCallback")
+    if stopper:
+        found.kind, found.reason = "at_most", f"{stopper} may stop it early"
+    epoch_steps = state.max_steps / max(1, state.num_train_epochs)
+    strategy = getattr(args, "eval_strategy", None) or getattr(args, "evaluation_strategy", None)
+    every = {"epoch": epoch_steps, "steps": getattr(state, "eval_steps", None)}.get(
+        getattr(strategy, "value", "")
+    )
+    if every:
+        found.pauses = int(state.max_steps // every - state.global_step // every)
+        sets = trainer.eval_dataset
+        samples = sum(
+            len(s) for s in (sets.values() if isinstance(sets, dict) else [sets]) if hasattr(s, "__len__")
+        )
+        found.validation_batches = found.pauses * math.ceil(
+            samples / (args.eval_batch_size * args.world_size)
+        )
+    return found
+
+
+def _lightning(trainer: Any, steps: int) -> Total:
+    stated = trainer.estimated_stepping_batches
+    if math.isinf(stated) or stated < 0:
+        return Total(steps, steps, "the Lightning Trainer has no end", "at_least")
+    module, loop = trainer.lightning_module, trainer.fit_loop.epoch_loop
+    done = trainer.global_step if module.automatic_optimization else loop.total_batch_idx
+    found = Total(steps, steps + max(0, int(stated) - done - 1), "stated by the Lightning Trainer")
+    # With manual optimization a batch may hold any number of steps.
+    found.certain_site = module.automatic_optimization
+    batches = trainer.num_training_batches
+    if math.isfinite(batches) and trainer.enable_validation:
+        batches_left = (found.steps - steps + 1) * trainer.accumulate_grad_batches
+        every = trainer.val_check_batch * (trainer.check_val_every_n_epoch or 1)
+        found.pauses = math.ceil(batches_left / every) if every else 0
+        counts = trainer.num_val_batches
+        each_time = sum(counts) if isinstance(counts, list) else counts
+        found.validation_batches = found.pauses * (int(each_time) if math.isfinite(each_time) else 0)
+    stopper = _mentions([*trainer.callbacks, module], "should_stop", "Callback")
+    if stopper or (not module.automatic_optimization and trainer.max_steps > 0):
+        found.kind, found.reason = "at_most", f"{stopper or 'max_steps'} may stop it early"
+    reschedules = any(is_a(each, "", "GradientAccumulationScheduler") for each in trainer.callbacks)
+    if reschedules or trainer.reload_dataloaders_every_n_epochs:
+        return Total(steps, steps, "its epochs differ in length", "at_least")
+    return found
+
+
+_TRAINERS = {
+    ("transformers", "train"): _hugging_face,
+    ("lightning", "fit"): _lightning,
+    ("pytorch_lightning", "fit"): _lightning,
+}

@@ -1,0 +1,218 @@
+"""The program's own functions, as syntax trees."""
+
+from __future__ import annotations
+
+import ast
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from types import CodeType, FrameType
+from typing import Any
+
+MOST_SOURCE_BYTES = 3 << 20
+# Packages whose frames only pass a call on, so that their loops need no reading.
+_PASS_THROUGH = frozenset(
+    "absl accelerate apex click deepspeed draccus fire gin hydra jsonargparse lightning "
+    "lightning_fabric pyrallis pytorch_lightning sacred torch torch_xla transformers typer tyro wrapt".split()
+)
+_NOT_THE_USERS = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<frozen")
+_OPTIMIZED = 1  # inspect.CO_OPTIMIZED
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+def installed_package(file: str) -> str | None:
+    """The top-level package, for a file in site-packages."""
+    _, marker, rest = file.rpartition("-packages" + os.sep)
+    return rest.split(os.sep)[0] if marker else None
+
+
+def passes_through(file: str) -> bool:
+    """A package is known by where it was loaded from, since it may be installed from a checkout."""
+    folders = (folder for name in _PASS_THROUGH for folder in getattr(sys.modules.get(name), "__path__", ()))
+    if file.startswith(tuple(folder + os.sep for folder in folders)):
+        return True
+    return file.startswith(_NOT_THE_USERS[bool(installed_package(file)) :])
+
+
+def stack(frame: FrameType | None) -> Iterator[FrameType]:
+    """Innermost first."""
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def variables(frame: FrameType) -> dict[str, Any]:
+    """A copy of a function's variables.
+
+    Before Python 3.13 the frame keeps the snapshot that it hands out, and so would keep a step's tensors
+    in memory for the rest of the run. It is emptied, unless the program holds it too as `locals()`.
+    """
+    snapshot = frame.f_locals
+    if snapshot is frame.f_globals:
+        return snapshot
+    copy = dict(snapshot)
+    if type(snapshot) is dict and frame.f_code.co_flags & _OPTIMIZED and sys.getrefcount(snapshot) <= 3:
+        snapshot.clear()
+    return copy
+
+
+def own_frames(frame: FrameType) -> list[FrameType]:
+    """Without `python -c`'s or a console script's line that merely calls another module."""
+    frames = [each for each in stack(frame) if not passes_through(each.f_code.co_filename)]
+    if len(frames) > 1 and "multiprocessing.spawn" in sys.modules and "spawn_main" in frames[-1].f_globals:
+        frames.pop()
+    return frames
+
+
+def blocks(node: ast.AST) -> list[list[ast.stmt]]:
+    """The lists of statements directly under a node, apart from those of a nested definition."""
+    if isinstance(node, (*_DEFINITIONS, ast.ClassDef)):
+        return []
+    parts = [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]
+    found = (getattr(part, name, None) for part in parts for name in ("body", "orelse", "finalbody"))
+    return [block for block in found if block]
+
+
+def statements(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
+    for node in body:
+        yield node
+        for block in blocks(node):
+            yield from statements(block)
+
+
+def header(node: ast.AST) -> Iterator[ast.AST]:
+    """A statement's own nodes, without the statements under it."""
+    yield node
+    if not isinstance(node, (*_DEFINITIONS, ast.ClassDef)):
+        for child in ast.iter_child_nodes(node):
+            if not isinstance(child, ast.stmt):
+                yield from header(child)
+
+
+def last_name(node: ast.AST) -> str:
+    """`c` of `a.b.c`, `a.b["c"]` and `a.c[0]`; empty for an expression that ends in no name."""
+    if isinstance(node, ast.Subscript):
+        key = getattr(node.slice, "value", None)
+        return key if isinstance(key, str) else last_name(node.value)
+    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+
+
+def calls(node: ast.AST) -> list[ast.Call]:
+    return [part for part in header(node) if isinstance(part, ast.Call)]
+
+
+class Function:
+    """A function, or the top level of a module."""
+
+    def __init__(self, node: ast.AST, file: str, parent: Function | None, owner: str | None) -> None:
+        self.node, self.file, self.parent, self.owner = node, file, parent, owner
+        self.name: str = getattr(node, "name", "<module>")
+        self.body: list[ast.stmt] = node.body  # type: ignore[attr-defined]
+        self._names: frozenset[str] | None = None
+        self.is_generator = False
+
+    def binds(self, name: str) -> bool:
+        return name in self.study()
+
+    def study(self) -> frozenset[str]:
+        """Its local names."""
+        if self._names is None:
+            own = {
+                part.arg
+                for part in ast.walk(getattr(self.node, "args", ast.Pass()))
+                if isinstance(part, ast.arg)
+            }
+            foreign: set[str] = set()
+            for part in (part for node in statements(self.body) for part in header(node)):
+                if isinstance(part, ast.Name) and not isinstance(part.ctx, ast.Load):
+                    own.add(part.id)
+                elif isinstance(part, (*_DEFINITIONS, ast.ClassDef)):
+                    own.add(part.name)
+                elif isinstance(part, ast.alias):
+                    own.add(part.asname or part.name.split(".")[0])
+                elif isinstance(part, (ast.Global, ast.Nonlocal)):
+                    foreign.update(part.names)
+                self.is_generator |= isinstance(part, (ast.Yield, ast.YieldFrom))
+            self._names = frozenset(own - foreign)
+        return self._names
+
+
+def own_files(frames: list[FrameType]) -> dict[str, int]:
+    """Sizes of the files on the stack, then of the other modules of the user's and of those packages."""
+    on_stack = [frame.f_code.co_filename for frame in frames]
+    packages = {None, *map(installed_package, on_stack)}
+    loaded = (object.__getattribute__(m, "__dict__").get("__file__") for m in list(sys.modules.values())
+              if issubclass(type(m), type(sys)))  # fmt: skip
+    sources = (file for file in loaded if isinstance(file, str) and not file.startswith(_NOT_THE_USERS[0]))
+    others = [file for file in sources if installed_package(file) in packages and file.endswith(".py")]
+    sizes: dict[str, int] = {}
+    room = MOST_SOURCE_BYTES
+    for file in (*on_stack, *others):
+        if file not in sizes and not passes_through(file) and os.path.isfile(file):
+            size = os.path.getsize(file)
+            if size <= room:
+                sizes[file], room = size, room - size
+    return sizes
+
+
+class Program:
+    def __init__(self) -> None:
+        self.named: dict[str, list[Function]] = {}  # a constructor is also under its class's name
+        self._by_line: dict[tuple[str, int], Function] = {}
+        self._by_node: dict[ast.AST, Function] = {}
+        self._files: set[str] = set()
+
+    def read(self, file: str) -> None:
+        if file in self._files:
+            return
+        self._files.add(file)
+        try:
+            with open(file, "rb") as source:
+                tree = ast.parse(source.read())
+        except (OSError, SyntaxError, ValueError, RecursionError):
+            return
+        top = self._by_line[file, 0] = Function(tree, file, None, None)
+        self._index(top.body, top, None)
+
+    def _index(self, body: list[ast.stmt], parent: Function, owner: str | None) -> None:
+        for node in statements(body):
+            if isinstance(node, ast.ClassDef):
+                self._index(node.body, parent, node.name)
+            elif isinstance(node, _DEFINITIONS):
+                function = self._by_node[node] = Function(node, parent.file, parent, owner)
+                first_line = min(part.lineno for part in (node, *node.decorator_list))
+                self._by_line[parent.file, first_line] = function
+                self.named.setdefault(node.name, []).append(function)
+                if owner and node.name == "__init__":
+                    self.named.setdefault(owner, []).append(function)
+                self._index(node.body, function, None)
+
+    def of_code(self, code: CodeType) -> Function | None:
+        found = self._by_line.get(
+            (code.co_filename, 0 if code.co_name == "<module>" else code.co_firstlineno)
+        )
+        return found if found and found.name == code.co_name else None
+
+    def of_node(self, node: ast.AST) -> Function:
+        return self._by_node[node]
+
+
+def path_to(body: list[ast.stmt], line: int, callee: str) -> list[tuple[list[ast.stmt], int]]:
+    """The block and index of each statement around a line, outermost first.
+
+    Of several statements on the line, the one that calls `callee` is meant.
+    """
+    paths = []
+    for index, node in enumerate(body):
+        if node.lineno <= line <= (node.end_lineno or node.lineno):
+            inner = [path for block in blocks(node) if (path := path_to(block, line, callee))]
+            paths += [[(body, index), *path] for path in (*inner, [])]
+
+    def names_callee(path: list[tuple[list[ast.stmt], int]]) -> bool:
+        block, index = path[-1]
+        return any(
+            last_name(call.func) == callee and call.lineno <= line <= (call.end_lineno or line)
+            for call in calls(block[index])
+        )
+
+    return max(paths, key=names_callee, default=[])

@@ -1,0 +1,202 @@
+"""Looking at the program's objects without running its code, and stand-ins for what it has yet to make."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import numbers
+import types
+from collections.abc import Callable
+from typing import Any
+
+MOST_LISTED = 200  # a longer list is taken to hold data, whose values steer nothing
+# Their attributes are computed, but reading one has no effect.
+_SAFE_TO_ASK = frozenset(
+    "absl accelerate addict attrdict box easydict jsonargparse ml_collections mmcv mmengine munch numpy "
+    "omegaconf pandas pydantic torch transformers wandb yacs".split()
+)
+PLAIN = (bool, int, float, str, type(None))
+
+
+class _Unknown:
+    def __repr__(self) -> str:
+        return "UNKNOWN"
+
+
+UNKNOWN: Any = _Unknown()
+ABSENT: Any = object()
+
+
+class Items:
+    """What a `for` loop would be given. A length of None is unknown."""
+
+    def __init__(
+        self,
+        length: float | None,
+        item: Callable[[int], Any] = lambda index: UNKNOWN,
+        find: Callable[[Any], int | None] = lambda value: None,
+        *,
+        steady: bool = True,
+        ceiling: bool = False,
+        loader: Any = None,
+    ) -> None:
+        self.length, self.item = length, item
+        self.find = find  # the index of a running loop, given the value of its variable
+        self.steady = steady  # items are unknown, or grow by a constant
+        self.ceiling = ceiling  # the length is only an upper bound
+        self.loader = loader
+
+    def but(self, **changes: Any) -> Items:
+        other = Items(None)
+        vars(other).update(vars(self), **changes)
+        return other
+
+
+class Fresh:
+    """Any instance that the program has yet to make of a class of its own. Only its methods are known."""
+
+    def __init__(self, kind: type) -> None:
+        self.kind = kind
+
+
+def is_number(value: Any) -> bool:
+    return type(value) in (int, float, bool)
+
+
+def is_a(value: Any, package: str, *names: str) -> bool:
+    """`isinstance` for a class of a package that may not be installed."""
+    return any(
+        kind.__name__ in names and str(kind.__module__).startswith(package) for kind in type(value).__mro__
+    )
+
+
+def is_array(value: Any) -> bool:
+    return is_a(value, "torch", "Tensor") or is_a(value, "numpy", "ndarray")
+
+
+def package_of(thing: Any) -> str:
+    return str(getattr(thing, "__module__", "")).split(".")[0]
+
+
+def simplified(value: Any) -> Any:
+    """NumPy's scalars and OmegaConf's lists as Python's own."""
+    kind = type(value)
+    if package_of(kind) == "numpy" and issubclass(kind, numbers.Real):
+        return value.item()
+    return list(value) if is_a(value, "omegaconf", "ListConfig") else value
+
+
+def same(one: Any, other: Any) -> bool:
+    if one is other:
+        return True
+    if type(one) is not type(other):
+        return False
+    if type(one) in (tuple, list):
+        return len(one) == len(other) and all(map(same, one, other))
+    if type(one) is dict:
+        return same(list(one.items()), list(other.items()))
+    if type(one) is Fresh:
+        return one.kind is other.kind
+    if type(one) is Items:
+        return one.length == other.length
+    return type(one) in (*PLAIN, range) and bool(one == other)
+
+
+def attribute(owner: Any, name: str) -> Any:
+    """ABSENT if there is none. A property of the user's is returned as such, unevaluated."""
+    found: Any = inspect.getattr_static(owner, name, ABSENT)
+    kind = type(found)
+    if found is ABSENT:
+        return _computed(owner, name)
+    if kind is staticmethod:
+        return found.__func__
+    if kind is classmethod:
+        return types.MethodType(found.__func__, owner if inspect.isclass(owner) else type(owner))
+    if inspect.getattr_static(type(owner), name, ABSENT) is not found or not hasattr(kind, "__get__"):
+        return simplified(found)
+    if kind is property and package_of(found.fget) not in _SAFE_TO_ASK:
+        return found
+    if kind is property or package_of(kind) in ("builtins", "_collections", "collections"):
+        return _asked(lambda: found.__get__(owner, type(owner)))
+    return UNKNOWN
+
+
+def _computed(owner: Any, name: str) -> Any:
+    fallback = inspect.getattr_static(type(owner), "__getattr__", None)
+    if fallback is None:
+        return UNKNOWN if inspect.ismodule(owner) else ABSENT
+    if package_of(fallback) in _SAFE_TO_ASK:
+        return _asked(lambda: getattr(owner, name, ABSENT))
+    return simplified(dict.get(owner, name, UNKNOWN)) if issubclass(type(owner), dict) else UNKNOWN
+
+
+def _asked(question: Callable[[], Any]) -> Any:
+    try:
+        return simplified(question())
+    except Exception:
+        return UNKNOWN
+
+
+def element(owner: Any, key: Any) -> Any:
+    """ABSENT for a key that a mapping lacks."""
+    kind = type(owner)
+    if kind is Items or is_array(owner):
+        return _rows(owner, key)
+    if type(key) not in (*PLAIN, slice):
+        return UNKNOWN
+    if issubclass(kind, dict):
+        return _asked(lambda: dict.get(owner, key, ABSENT))
+    if (
+        is_a(owner, "os", "_Environ")
+        or is_a(owner, "omegaconf", "DictConfig")
+        or is_a(owner, "wandb", "Config")
+    ):
+        return _asked(lambda: owner.get(key, ABSENT))
+    for base in (list, tuple, str, range):
+        if issubclass(kind, base):
+            return _asked(lambda: base.__getitem__(owner, key))  # type: ignore[arg-type]  # noqa: B023
+    return UNKNOWN
+
+
+def _rows(owner: Any, key: Any) -> Any:
+    """Slices and permutations of an array keep a known length."""
+    count = owner.length if type(owner) is Items else _asked(lambda: len(owner))
+    if type(key) is slice and type(count) is int:
+        return Items(len(range(count)[key]))
+    return Items(key.length) if type(key) is Items and key.loader is PERMUTATION else UNKNOWN
+
+
+PERMUTATION: Any = object()
+
+
+def listed(values: list[Any]) -> Items:
+    def find(value: Any) -> int | None:
+        matches = [index for index, each in enumerate(values) if _matches(simplified(each), value)]
+        return matches[0] if len(matches) == 1 else None
+
+    if len(values) > MOST_LISTED:
+        return Items(len(values), find=find)
+    return Items(len(values), lambda index: simplified(values[index]), find, steady=False)
+
+
+def _matches(item: Any, value: Any) -> bool:
+    """An unpacked item is rebuilt from the loop's variables, of which some may have been reused."""
+    if type(value) is tuple and type(item) in (tuple, list):
+        return len(item) == len(value) and all(map(_matches, item, value))
+    return value is UNKNOWN or same(item, value)
+
+
+def counting(start: int, step: int, length: float) -> Items:
+    def find(value: Any) -> int | None:
+        fits = (
+            type(value) is int
+            and step
+            and (value - start) % step == 0
+            and 0 <= (value - start) // step < length
+        )
+        return (value - start) // step if fits else None
+
+    return Items(length, lambda index: start + index * step, find)
+
+
+ENDLESS = Items(math.inf)

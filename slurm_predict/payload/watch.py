@@ -1,0 +1,208 @@
+"""Counting one process's steps, and reporting them. `records/hook.py` describes the report."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+import weakref
+from contextlib import suppress
+from types import FrameType
+from typing import Any, NoReturn
+
+from .passes import Passes
+from .source import own_files, own_frames
+from .totals import Total, believed
+
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+LEAST_STEPS = 3  # fewer are a check that gradients flow, not a training
+
+
+class Watch:
+    report_every_s = 1.0
+
+    def __init__(self, folder: str, started: float) -> None:
+        self.folder, self.started = folder, started
+        self.steps = self.backwards = 0
+        self.optimizer: weakref.ref[Any] | None = None
+        self.first_step = self.last_step = self._reported = 0.0
+        self.totals: list[Total] = []
+        self.data_wait_s = 0.0
+        self._batch_size = 0
+        self._rank_and_size = (0, 1)
+        self._passes = Passes()
+        self._companions: set[tuple[str, int]] = set()
+        self._companion_steps = 0
+        self._forecaster: Any = None
+
+    def begin(self) -> None:
+        """PyTorch has been imported."""
+
+    def count_from(self, optimizer: Any, steps: int) -> None:
+        """Another optimizer's steps count from now on."""
+        self.optimizer, self.steps = weakref.ref(optimizer), steps
+        self._companions.clear()
+        if not steps:
+            self.totals.clear()
+
+    def companion(self, frame: FrameType) -> None:
+        """An optimizer that is not the counted one has stepped."""
+        self._companion_steps += 1
+        if self._companion_steps < 64:
+            self._companions.update(
+                (each.f_code.co_filename, each.f_lineno) for each in own_frames(frame)[:1]
+            )
+
+    def batch(self, iterator: Any, waited_s: float, ended: bool) -> None:
+        self._passes.note(iterator, ended)
+        self.data_wait_s += waited_s * bool(self.steps)
+        if not self.steps:
+            self._batch_size = getattr(iterator._index_sampler, "batch_size", None) or 0
+
+    def step(self, frame: FrameType) -> None:
+        self.steps += 1
+        self.last_step = time.time()
+        if self.steps == 1:
+            self.first_step, self._rank_and_size = self.last_step, _rank_and_size()
+        self.consider(frame)
+        if self.steps in (1, LEAST_STEPS) or self.last_step - self._reported > self.report_every_s:
+            self.report("training")
+
+    def consider(self, frame: FrameType) -> None:
+        raise NotImplementedError
+
+    def forecast(self, frame: FrameType, budget: int) -> None:
+        with suppress(Exception):  # the steps are still worth counting
+            from .calls import Seen
+            from .forecast import Forecaster
+
+            self._forecaster = self._forecaster or Forecaster()
+            seen = Seen(self.steps, self.optimizer and self.optimizer())
+            seen.companions, seen.backwards, seen.passes = self._companions, self.backwards, self._passes
+            self.totals.append(self._forecaster.forecast(frame, seen, budget).but())
+
+    def total(self) -> Total | None:
+        return believed(self.totals, self.steps) if self.totals else None
+
+    def end(self) -> None:
+        if self.steps:
+            self.report("failed" if hasattr(sys, "last_value") else "finished")
+
+    def details(self, state: str) -> dict[str, Any]:
+        total, (rank, ranks) = self.total(), self._rank_and_size
+        passes_per_step = max(1, round(self.backwards / max(1, self.steps + self._companion_steps)))
+        return {
+            "rank": rank,
+            "steps": self.steps,
+            "samples": self.steps * passes_per_step * self._batch_size * ranks or None,
+            "first_step": self.first_step or None,
+            "last_step": self.last_step or None,
+            "data_wait_s": self.data_wait_s or None,
+            "forecast": total and total.report(),
+        }
+
+    def report(self, state: str) -> None:
+        self._reported = time.time()
+        host, pid = os.uname().nodename, os.getpid()
+        data = {"host": host, "pid": pid, "state": state, "started": self.started, "written": self._reported}
+        document = {"format": "hook-report", "version": 1, "data": {**data, **self.details(state)}}
+        name = f"process-{host}-{pid}.json"
+        with suppress(OSError):  # a full disk may have room again by the next report
+            with open(os.path.join(self.folder, f".{name}.tmp"), "w", encoding="ascii") as file:
+                json.dump(document, file)
+            os.replace(file.name, os.path.join(self.folder, name))
+
+
+def _rank_and_size() -> tuple[int, int]:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    ranks = (os.environ.get(name, "") for name in _RANK_VARIABLES)
+    return next((int(rank) for rank in ranks if rank.isdecimal()), 0), 1
+
+
+class Recording(Watch):
+    """In a real run. Forecasts get a fixed share of the time that has passed."""
+
+    report_every_s = 10.0
+    SHARE, ALLOWANCE_S = 0.003, 0.03
+    READ_S_PER_BYTE, SPEND_PER_S = 5e-6, 30_000
+
+    def __init__(self, folder: str, started: float) -> None:
+        super().__init__(folder, started)
+        self._next_step, self._spent_s = 1, 0.0
+
+    def consider(self, frame: FrameType) -> None:
+        if self.steps < self._next_step or self._rank_and_size[0]:
+            return
+        self._next_step, start = self.steps * 4, time.perf_counter()
+        allowed_s = self.ALLOWANCE_S + self.SHARE * (self.last_step - self.started) - self._spent_s
+        if not self._forecaster:
+            allowed_s -= self.READ_S_PER_BYTE * sum(own_files(own_frames(frame)).values())
+        if allowed_s > 0:
+            self.forecast(frame, int(min(allowed_s, 2) * self.SPEND_PER_S))
+            if len(self.totals) > 1 and (total := self.total()) and total.kind == "exact":
+                self._next_step = total.steps + 1
+        self._spent_s += time.perf_counter() - start
+
+
+class Probing(Watch):
+    """In a probe. Once it has seen enough, the program is held until the supervisor ends it."""
+
+    EARLY_BUDGET, FINAL_BUDGET, MOST_STEPS = 60_000, 400_000, 100_000
+
+    def __init__(self, folder: str, started: float) -> None:
+        super().__init__(folder, started)
+        self._seconds = float(os.environ["SPREDICT_PROBE_SECONDS"])
+        self._gaps_s: list[float] = []
+        self._resumed = self._trained_s = 0.0
+        self._repeated = ""
+
+    def begin(self) -> None:
+        self.report("loaded")
+
+    def consider(self, frame: FrameType) -> None:
+        if self.steps == 1:
+            from .launches import repeated
+
+            self._gaps_s, self._trained_s, self._repeated = [], 0.0, repeated(self.folder)
+        else:
+            self._gaps_s.append(round(self.last_step - self._resumed, 6))
+            self._trained_s += self._gaps_s[-1]
+        self._resumed = self.last_step
+        if self.steps > LEAST_STEPS and (self._trained_s >= self._seconds or self.steps > self.MOST_STEPS):
+            self.forecast(frame, self.FINAL_BUDGET)
+            self._hold("enough")
+        if self.steps in (1, 8):
+            self.forecast(frame, self.EARLY_BUDGET)
+            self._resumed = time.time()
+
+    def total(self) -> Total | None:
+        total = super().total()
+        return total.lower_bound(self._repeated) if total and self._repeated else total
+
+    def end(self) -> None:
+        if self.steps >= LEAST_STEPS:
+            self._hold("failed" if hasattr(sys, "last_value") else "finished")
+
+    def details(self, state: str) -> dict[str, Any]:
+        details = super().details(state)
+        cuda, error = sys.modules["torch"].cuda, getattr(sys, "last_value", None)
+        if cuda.is_initialized():
+            details.update(gpu=cuda.get_device_name(), gpu_memory_mib=cuda.max_memory_reserved() / 2**20)
+        return {
+            **details,
+            "forecasts": [total.report() for total in self.totals],
+            "gaps_s": self._gaps_s[: 2000 if state == "training" else None],
+            "backwards": self.backwards,
+            "error": error and f"{type(error).__name__}: {error}"[:500],
+        }
+
+    def _hold(self, state: str) -> NoReturn:
+        """Exiting would let the script's next line run."""
+        with suppress(Exception):
+            self.report(state)
+        while True:
+            with suppress(BaseException):
+                time.sleep(3600)
