@@ -157,6 +157,8 @@ def run_command(
     for line in (_cost_line(cost) + "; the most useful go first" * choosing, *_left_out(cost)):
         tell(line)
     runner.begin()
+    if not (local or no_wait):
+        tell("waiting for the jobs; after Ctrl-C they go on, and the same command waits again")
     ending: dict[str, object] = {}
     with progress(f"Sweeping {runner.folder.name}") as show:
         runner = replace(runner, show=show)

@@ -85,6 +85,7 @@ class Array:
     gpus_held: int = 0  # by one task, on all its nodes
     job_id: str | None = None
     refusal: str | None = None  # sbatch's words
+    process: str | None = None  # that is running it on this machine
 
 
 @dataclass(frozen=True)

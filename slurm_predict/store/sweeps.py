@@ -64,12 +64,17 @@ class SweepFolder:
     def save_result(self, array: str, task: int, node: int, result: Result) -> None:
         _RESULT.write(self.path / "results" / array / f"{task}-{node}.json", result)
 
-    def results(self, array: str, task: int, on_damage: OnDamage = None) -> dict[int, Result]:
-        """By node. The folder is listed because NFS remembers for a while that a name was absent."""
-        paths = (self.path / "results" / array).glob(f"{task}-*.json")
-        nodes = {int(node): path for path in paths if (node := path.stem.partition("-")[2]).isdecimal()}
-        read = {node: _read(_RESULT, path, Result, on_damage) for node, path in sorted(nodes.items())}
-        return {node: result for node, result in read.items() if result}
+    def results(
+        self, array: str, on_damage: OnDamage = None, only_task: int | None = None
+    ) -> dict[int, dict[int, Result]]:
+        """By task and node. The folder is listed because NFS remembers for a while that a name was absent."""
+        found: dict[int, dict[int, Result]] = {}
+        pattern = f"{'*' if only_task is None else only_task}-*.json"
+        for path in sorted((self.path / "results" / array).glob(pattern)):
+            task, _, node = path.stem.partition("-")
+            if task.isdecimal() and node.isdecimal() and (result := _read(_RESULT, path, Result, on_damage)):
+                found.setdefault(int(task), {})[int(node)] = result
+        return found
 
 
 def sweep_folder(places: Places, name: str) -> SweepFolder:

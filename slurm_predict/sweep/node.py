@@ -48,7 +48,9 @@ class Task:
         return self.array.trials[self.index]
 
     def peers(self) -> dict[int, Result]:
-        found = self.folder.results(self.array.name, self.index) if self.trial.nodes > 1 else {}
+        if self.trial.nodes == 1:
+            return {}
+        found = self.folder.results(self.array.name, only_task=self.index).get(self.index, {})
         return {node: result for node, result in found.items() if node != self.node}
 
     def save(self, result: Result) -> None:

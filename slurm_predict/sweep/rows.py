@@ -1,5 +1,6 @@
 """A sweep's results -> rows of the site's measurement table."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -43,7 +44,9 @@ def device(result: Result) -> str:
     idle = usage.gpu_utilisation is not None and usage.gpu_utilisation < LEAST_UTILISATION
     if usage.gpus and (said or not idle):
         return usage.gpus[0].name
-    return said or NO_GPU
+    # NVML does not name a MIG slice or a shared card, whose energy it cannot count.
+    unnamed = not usage.gpus and re.search("MIG|shares its GPU", usage.not_measured.get("gpu", ""))
+    return said or (result.trial.gpu or result.trial.node_type if unnamed else NO_GPU)
 
 
 def versions(result: Result) -> dict[str, str]:

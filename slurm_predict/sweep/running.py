@@ -13,7 +13,7 @@ from slurm_predict.store.files import unique_name
 from slurm_predict.store.sweeps import SweepFolder
 from slurm_predict.sweep.grid import Sweep
 from slurm_predict.sweep.scripts import job_options, write_scripts
-from slurm_predict.sweep.state import ACTIVE, UNFINISHED, Standing, standings
+from slurm_predict.sweep.state import ACTIVE, UNFINISHED, Standing, process_identity, standings
 
 MOST_TASKS = 1000  # Slurm's default MaxArraySize is 1001
 FIRST_POLL_S, LAST_POLL_S = 1.0, 30.0
@@ -74,7 +74,7 @@ class Runner:
         sweep, folder = self.sweep, self.folder
         array = Array(unique_name(), trials, sweep.plan.timing, sweep.local, sweep.gpus_held(trials[0]))
         write_scripts(sweep, folder, array, self.site_dir)
-        folder.save_array(array)
+        folder.save_array(replace(array, process=process_identity(os.getpid())) if sweep.local else array)
         options = [
             f"--array=0-{len(trials) - 1}%{sweep.plan.throttle}",
             f"--chdir={folder.path}",

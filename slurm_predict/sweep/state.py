@@ -17,7 +17,7 @@ State = Ending | Literal["running", "queued", "interrupted", "refused", "not_sta
 ACTIVE = ("running", "queued")
 FINISHED = ("measured", "out_of_memory")
 UNFINISHED = ("not_started", "interrupted", "refused")
-_NEVER_STARTED = "its job left the queue without starting"
+_NEVER_STARTED = "its job was cancelled in the queue, or its node cannot write to the site's data_dir"
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,13 @@ class Standing:
     gpu_hours: float = 0.0  # of all its attempts; a node without GPUs counts as one
 
 
-def whole_result(parts: Mapping[int, Result], nodes: int) -> Result | None:
+def whole_result(parts: Mapping[int, Result]) -> Result | None:
     """None while a node has yet to report."""
     if (first := parts.get(0)) is None:
         return None
     if first.ending == "measured":
         usages = [part.usage for part in parts.values() if part.usage]
-        return replace(first, usage=combined(usages)) if len(usages) == nodes else None
+        return replace(first, usage=combined(usages)) if len(usages) == first.trial.nodes else None
     # The other nodes' errors only follow from the earliest.
     faults = [part for part in parts.values() if part.ending != "measured"]
     return min(faults, key=lambda part: (part.ending == "failed", part.ended))
@@ -46,29 +46,26 @@ def whole_result(parts: Mapping[int, Result], nodes: int) -> Result | None:
 def results(folder: SweepFolder, on_damage: OnDamage = None) -> Iterator[Result]:
     """Of every attempt, also of points that the plan no longer has."""
     for array in folder.arrays(on_damage):
-        for task, trial in enumerate(array.trials):
-            if result := whole_result(folder.results(array.name, task, on_damage), trial.nodes):
-                yield result
+        yield from _stored(folder, array, on_damage).values()
 
 
 def standings(
     folder: SweepFolder, trials: Sequence[Trial], scheduler: Scheduler, on_damage: OnDamage = None
 ) -> list[Standing]:
-    arrays = folder.arrays(on_damage)
     found = {trial.key: Standing(trial) for trial in trials}
-    attempts = [
-        (array, task) for array in arrays for task, trial in enumerate(array.trials) if trial.key in found
-    ]
-    stored = {(array.name, task): _stored(folder, array, task, on_damage) for array, task in attempts}
-    open_jobs = {a.job_id for a, task in attempts if a.job_id and not a.local and not stored[a.name, task]}
-    queue = {job.job_id: job for job in scheduler.queued(open_jobs)}
-    for array, task in attempts:
-        # A job may have ended between the reading of its results and the look at the queue.
-        result = stored[array.name, task] or _stored(folder, array, task, None)
-        now = _standing(folder, array, task, result, queue)
-        before = found[now.trial.key]
-        hours = before.gpu_hours + now.gpu_hours
-        found[now.trial.key] = replace(before if before.state in FINISHED else now, gpu_hours=hours)
+    arrays = [array for array in folder.arrays(on_damage) if any(t.key in found for t in array.trials)]
+    stored = {array.name: _stored(folder, array, on_damage) for array in arrays}
+    unfinished = [array for array in arrays if len(stored[array.name]) < len(array.trials)]
+    jobs = scheduler.queued(array.job_id for array in unfinished if array.job_id and not array.local)
+    queue = {job.job_id: job for job in jobs}
+    # A job may have ended between the reading of its results and the look at the queue.
+    stored |= {array.name: _stored(folder, array, None) for array in unfinished}
+    for array in arrays:
+        for task, trial in enumerate(array.trials):
+            if before := found.get(trial.key):
+                now = _standing(folder, array, task, stored[array.name].get(task), queue)
+                hours = before.gpu_hours + now.gpu_hours
+                found[trial.key] = replace(before if before.state in FINISHED else now, gpu_hours=hours)
     return list(found.values())
 
 
@@ -79,8 +76,19 @@ def latest_standings(folder: SweepFolder, scheduler: Scheduler, on_damage: OnDam
     return standings(folder, trials, scheduler, on_damage)
 
 
-def _stored(folder: SweepFolder, array: Array, task: int, on_damage: OnDamage) -> Result | None:
-    return whole_result(folder.results(array.name, task, on_damage), array.trials[task].nodes)
+def process_identity(pid: int) -> str | None:
+    """Of a live process. Unlike its number, this is never given to another."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(") ")[2].split()
+    except OSError:
+        return None
+    return None if fields[0] == "Z" else f"{pid} {fields[19]} {os.uname().nodename}"
+
+
+def _stored(folder: SweepFolder, array: Array, on_damage: OnDamage) -> dict[int, Result]:
+    """By task."""
+    parts = folder.results(array.name, on_damage).items()
+    return {task: result for task, nodes in parts if (result := whole_result(nodes))}
 
 
 def _standing(
@@ -97,14 +105,16 @@ def _standing(
         return Standing(trial, "running", job_id=job_id, log=log)
     if array.refusal:
         return Standing(trial, "refused", array.refusal)
+    if array.process and array.process == process_identity(int(array.process.split()[0])):
+        return Standing(trial, "running", log=log)
+    if not log.exists():
+        return Standing(trial, "interrupted", _NEVER_STARTED, job_id=job_id) if job_id else Standing(trial)
     lines = _last_lines(log)
     # Slurm may kill the whole step for memory, and then only its own message is left.
     if killed := [line for line in lines if "slurmstepd" in line and OUT_OF_MEMORY.search(line)]:
         return Standing(trial, "out_of_memory", killed[0], job_id=job_id, log=log)
     said = [line for line in lines if line.startswith(("spredict:", "slurmstepd", "srun:"))]
     said = said or [line for line in lines[-1:] if "SPREDICT_" not in line]
-    if not log.exists():
-        return Standing(trial, "interrupted", _NEVER_STARTED, job_id=job_id) if job_id else Standing(trial)
     return Standing(trial, "interrupted", said[0] if said else "it left no result", job_id=job_id, log=log)
 
 

@@ -4,26 +4,25 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from slurm_predict.errors import SpredictError
+from slurm_predict.records.sweep import Array
 from slurm_predict.slurm.local import LocalScheduler
-from slurm_predict.sweep import rows, summary
+from slurm_predict.sweep import conditions, node, rows, summary
 from slurm_predict.sweep.conditions import check_frequency
+from slurm_predict.sweep.scripts import write_scripts
+from slurm_predict.sweep.state import process_identity
 from tests.support.cluster import wait_for
-from tests.sweep.plans import BRIEF, STEPPING, own_plan, run
+from tests.sweep.plans import BRIEF, STEPPING, own_plan, run, runner_of
 
 V100 = "Tesla V100-SXM2-32GB"
 HALF_A_SECOND = BRIEF.replace("measure_s = 0", "measure_s = 0.5")
 
 
 def alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
+    return process_identity(pid) is not None
 
 
 def test_each_point_ends_in_its_own_way_and_only_failures_are_retried(box):
@@ -90,10 +89,12 @@ fi
     words = ("sweep", "run", "--local", "plan.toml")
     with box.start("spredict", *words, start_new_session=True, stderr=subprocess.PIPE) as first:
         pid = wait_for(lambda: (box.work / "pid").exists() and (box.work / "pid").read_text(), "point 2")
+        meanwhile = box.json("sweep", "status", "--json")[0]["states"]
         os.killpg(first.pid, number)
         assert b"Traceback" not in first.stderr.read()
     wait_for(lambda: not alive(pid.strip()), "the workload to end")
     states = box.json("sweep", "status", "--json")[0]["states"]
+    assert meanwhile == {"measured": 1, "running": 1, "not_started": 1}
     assert states == {"measured": 1, "interrupted": 1, "not_started": 1}
     assert "3 measured" in box.run(*words).stdout
     assert (box.work / "ran").read_text().split() == list("1223")
@@ -131,6 +132,24 @@ def test_work_done_on_the_cpu_is_not_put_down_to_the_gpu(box, nvml, command, uti
     row = rows.measurement(found[0].result)
     assert (row.point.gpu, row.point.power_limit_w, row.power_w) == ("none", None, None)
     assert "ran on the CPU" in summary.remarks(found)[0]
+
+
+def test_a_mig_slice_is_not_taken_for_a_cpu(box, nvml):
+    nvml.add(mig=1)
+    box.env["CUDA_VISIBLE_DEVICES"] = "MIG-0c5f"
+    found = run(box, own_plan(), LocalScheduler(["1g.10gb"]))
+    row = rows.measurement(found[0].result)
+    assert (row.point.gpu, row.power_w) == ("1g.10gb", None)
+    assert "lack GPU energy" in summary.remarks(found)[0]
+
+
+@pytest.mark.parametrize(("kills", "ending"), [([7, 8], "out_of_memory"), ([7, 7], "failed")])
+def test_a_kill_is_out_of_memory_only_if_the_kernel_counted_one(box, monkeypatch, kills, ending):
+    runner = runner_of(box, own_plan("kill -KILL $$"))
+    array = Array("one", runner.sweep.trials, runner.sweep.plan.timing, local=True)
+    write_scripts(runner.sweep, runner.folder, array, box.site)
+    monkeypatch.setattr(conditions, "oom_kills", iter(kills).__next__)
+    assert node.measure(node.Task(runner.folder, array, 0, 0), box.env).ending == ending
 
 
 def test_a_frequency_counts_only_if_the_cpu_has_it(box):
