@@ -84,6 +84,7 @@ class ServiceStatus:
     host: str
     version: str
     running: bool = True
+    answering: bool = True  # it knows the cluster
     asked: int = 0  # requests of the plugin since the start
     failed: int = 0  # of those, answered too late or not at all
     guarded_jobs: int = 0

@@ -1,0 +1,45 @@
+"""`spredict init`."""
+
+import os
+from pathlib import Path
+
+import click
+
+from slurm_predict.cli.output import json_option, print_json, say
+
+
+@click.command(
+    "init",
+    epilog="\b\nExamples:\n  sudo spredict init --data-dir /shared/spredict"
+    "\n  SPREDICT_SITE=~/trial spredict init",
+)
+@click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="A folder on a shared file system for measurements, history and models.",
+)
+@json_option
+def command(data_dir: Path | None, as_json: bool) -> None:
+    """Write a site's settings from the live cluster, and print the steps that install auto-fill.
+
+    The site is $SPREDICT_SITE, or for root /etc/spredict. Existing settings are kept.
+    """
+    from slurm_predict.predict.site import Site
+    from slurm_predict.service.site_setup import initialise
+    from slurm_predict.slurm.client import SlurmClient
+    from slurm_predict.store.places import SYSTEM_SITE
+
+    env = dict(os.environ)
+    if os.geteuid() == 0 and not env.get("SPREDICT_SITE"):
+        env["SPREDICT_SITE"] = str(SYSTEM_SITE)
+    setup = initialise(Site.open(env, personal=False), SlurmClient(), data_dir and data_dir.absolute())
+    if as_json:
+        print_json(setup)
+        return
+    unused = "; set data_dir there yourself" * bool(data_dir)
+    say(f"Wrote {setup.settings}." if setup.written else f"Kept {setup.settings} as it is{unused}.")
+    say(f"The files to install are in {setup.files}. As root:")
+    for number, step in enumerate(setup.steps, 1):
+        say(f"\n{number}. {step.what}:")
+        for line in step.commands:
+            say(f"     {line}")

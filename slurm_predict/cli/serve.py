@@ -1,0 +1,34 @@
+"""`spredict serve`."""
+
+import os
+from contextlib import suppress
+
+import click
+
+from slurm_predict.cli.output import tell
+
+
+@click.command(
+    "serve",
+    epilog="\b\nExamples:\n  spredict serve            # as root, on the controller"
+    "\n  spredict serve --restore  # after a crash",
+)
+@click.option(
+    "--restore", "only_restore", is_flag=True, help="Give every shortened job its full limit, and exit."
+)
+def command(only_restore: bool) -> None:
+    """Answer Slurm's job_submit plugin, and guard the jobs that it shortened."""
+    import logging
+
+    from slurm_predict.service.server import restore, serve
+
+    class Telling(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            with suppress(OSError):  # a closed log must not stop the guard
+                tell(record.getMessage())
+
+    logging.basicConfig(level=logging.INFO, handlers=[Telling()])
+    if only_restore:
+        tell(f"full limits given back: {restore(os.environ)}")
+    else:
+        serve(os.environ)

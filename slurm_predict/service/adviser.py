@@ -1,0 +1,224 @@
+"""From one request of the plugin to its answer. Nothing here waits for Slurm or opens a user's file."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from slurm_predict.config.service import MODES, Mode
+from slurm_predict.errors import InputError
+from slurm_predict.predict.annotation import annotation, appended
+from slurm_predict.predict.ceiling import Ceiling, ceiling, parse_moment
+from slurm_predict.predict.combine import predict
+from slurm_predict.predict.site import Question
+from slurm_predict.predict.targets import eligible
+from slurm_predict.records.cluster import Allowance, Cluster, Reservation
+from slurm_predict.records.estimate import Estimate, Limit, Prediction
+from slurm_predict.records.job import Job
+from slurm_predict.records.service import Decision
+from slurm_predict.service import job_desc
+from slurm_predict.service.crossing import crossed
+from slurm_predict.service.knowledge import Knowledge
+from slurm_predict.service.mark import Mark
+from slurm_predict.service.protocol import Answer, Fields
+from slurm_predict.textfiles import printable
+from slurm_predict.units import format_duration, format_energy, slurm_duration
+
+_CLAIM = re.compile(r"v=1(?:,limit_s=(\d{1,9}),otherwise_s=(\d{0,9}))?(?:,.*)?", re.ASCII)
+_ANNOTATED = re.compile(r"(?:^| )spredict:v=")
+_OPTED_OUT = re.compile(r"(?:^|\s)spredict:off(?:\s|$)", re.IGNORECASE)
+# Such a job stops by itself before the limit that it saw at its start, so no extension reaches it.
+_READS_ITS_LIMIT = re.compile(
+    rb"SLURM_JOB_END_TIME|\bTimeLimit\b|\bEndTime\b|\bsqueue\b.*(%\.?\d*[Lle]\b|(?i:time))"
+)
+
+
+@dataclass(frozen=True)
+class GuardState:
+    fault: str = ""
+    reservations: Sequence[Reservation] = ()
+
+
+@dataclass(frozen=True)
+class _Case:
+    question: Question
+    cluster: Cluster | None
+    allowance: Allowance | None
+    ceiling: Ceiling
+    guard: GuardState | None  # None while it is turned off
+    decision: Decision  # as far as it follows from the request alone
+
+
+def advise(
+    fields: Fields, read: Callable[[Fields], Job], knowledge: Knowledge, guard: GuardState, now: float
+) -> tuple[Answer, Decision | None]:
+    site, env = knowledge.site, job_desc.environment_of(fields)
+    if env.get("SPREDICT_AUTOFILL", "").lower() in ("off", "no", "0") or _OPTED_OUT.search(
+        fields.get("comment", "")
+    ):
+        return Answer(), None
+    claim = _claim(fields, env)
+    if claim and not claim.limit_s:
+        return Answer(), None
+    user, account = job_desc.user_of(fields), job_desc.account_of(fields)
+    partitions = [partition.name for partition in job_desc.partitions_of(fields)]
+    mode = site.settings.service.mode_for(user, account, partitions)
+    try:
+        job = read(fields)
+    except InputError as error:
+        return Answer(
+            message=printable(f"job left as it is: {error}") * (mode != "shadow" and not claim)
+        ), None
+
+    cluster = knowledge.cluster and job_desc.as_it_is_now(knowledge.cluster, fields)
+    allowance, request = knowledge.allowances.get(user), job.request
+    case = _Case(
+        Question(job, site, user, now, history=knowledge.history),
+        cluster,
+        allowance,
+        ceiling(request, cluster, allowance, now),
+        guard if site.settings.service.guard else None,
+        Decision(os.urandom(6).hex(), now, user, mode, account=account, partition=",".join(partitions)),
+    )
+    if claim:
+        return _adopted(case, claim, mode)
+    wished = job.hints.get("policy")  # a user may ask for less than the site's mode, not for more
+    return _predicted(case, next(m for m in MODES if m in (mode, wished)), fields.get("comment"))
+
+
+def _claim(fields: Fields, env: Fields) -> Limit | None:
+    """What `spredict submit` says it did, if the job comes from there. A user can write all of this."""
+    said = _CLAIM.fullmatch(env.get("SPREDICT_SUBMIT", ""))
+    annotated = _ANNOTATED.search(fields.get("comment", ""))
+    if said and said[1] and int(said[1]) == 60 * int(fields.get("time_limit", 0)):
+        return Limit(int(said[1]), True, int(said[2]) if said[2] else None)
+    # A job's own submissions inherit the variable.
+    return Limit() if annotated or (said and not said[1] and "SLURM_JOB_ID" not in env) else None
+
+
+def _adopted(case: _Case, claim: Limit, mode: Mode) -> tuple[Answer, Decision | None]:
+    """A claim earns no more than plain sbatch would get from the service, so forging one gains nothing."""
+    job, found, limit_s = case.question.job, case.ceiling, claim.limit_s or 0
+    bounds = (claim.otherwise_s, found.most_s, None if mode == "tighten" else found.otherwise_s)
+    full_s = min((bound for bound in bounds if bound is not None), default=math.inf)
+    too_short = limit_s < case.question.site.settings.least_limit_s  # submit sets none such
+    if found.unknown or job.more_components or too_short or full_s <= limit_s:
+        return Answer(), None
+    otherwise_s = int(full_s) if math.isfinite(full_s) else None
+    decision = replace(
+        case.decision, from_submit=True, limit_s=limit_s, otherwise_s=otherwise_s, applied=True
+    )
+    plain = str(Mark(decision.ticket))
+    if case.guard is None:
+        return Answer(plain), decision
+    if obstacle := _reserved(case, full_s):
+        if otherwise_s is None:
+            return Answer(plain, message=f"the limit will not be extended: {obstacle}"), decision
+        message = f"time limit put back to {slurm_duration(full_s)}: {obstacle}"
+        return Answer(plain, otherwise_s, message=message), replace(decision, applied=False)
+    mark = Mark(decision.ticket, limit_s, full_s, job.request.signal_lead_s or 0)
+    message = "" if case.guard.fault else f"the limit is {_extensible(full_s)}"
+    return Answer(str(mark), message=message), replace(decision, guarded=True)
+
+
+def _predicted(case: _Case, mode: Mode, comment: str | None) -> tuple[Answer, Decision | None]:
+    job, settings = case.question.job, case.question.site.settings
+    # In the shadow the limit is only recorded, so record the boldest one.
+    policy = "tighten" if mode == "shadow" else mode
+    prediction = predict(
+        case.question, case.cluster, case.allowance, policy=policy, guarded=case.guard is not None
+    )
+    estimate, limit = prediction.estimate, prediction.limit
+    if estimate.runtime_s is None:
+        return Answer(), None
+    decision = _recorded(case, prediction, mode)
+    mark = Mark(decision.ticket)
+    if mode == "shadow":
+        return Answer(str(mark)), decision
+
+    full_s = limit.otherwise_s or math.inf
+    if case.guard is not None and limit.apply and limit.limit_s and limit.limit_s < full_s:
+        if obstacle := _obstacle(case, case.guard, full_s):
+            limit = replace(
+                limit, apply=False, warnings=(*limit.warnings, f"limit not shortened: {obstacle}")
+            )
+        else:
+            mark = Mark(decision.ticket, limit.limit_s, full_s, job.request.signal_lead_s or 0)
+    guarded = mark.limit_s is not None
+    lines = [
+        _summary(estimate, limit, mode, _extensible(full_s) * guarded),
+        *limit.warnings,
+        *estimate.warnings,
+    ]
+    answer = Answer(
+        str(mark),
+        limit.limit_s if limit.apply else None,
+        limit.time_min_s if limit.apply else None,
+        appended(comment, annotation(estimate)) if settings.annotate else None,
+        "\n".join(printable(line) for line in lines if line),
+    )
+    return answer, replace(decision, applied=limit.apply, guarded=guarded)
+
+
+def _obstacle(case: _Case, guard: GuardState, full_s: float) -> str:
+    """Why the guard could not be sure to give the time back."""
+    if guard.fault:
+        return "the service could not extend it at present"
+    if full_s > (case.ceiling.most_s or math.inf):
+        return f"{case.ceiling.set_by} might keep it from being extended"
+    if _READS_ITS_LIMIT.search(case.question.job.submission.script):
+        return "the script reads its own time limit"
+    return _reserved(case, full_s)
+
+
+def _reserved(case: _Case, full_s: float) -> str:
+    if case.guard is None or not case.guard.reservations:
+        return ""
+    request, now, site = case.question.job.request, case.question.now, case.question.site
+    begin = max(parse_moment(request.options.get("begin", ""), now) or now, now)
+    until = begin + full_s + site.settings.service.extend_before_s
+    targets = eligible(request, case.cluster, site.catalog)
+    nodes = {node for target in targets if target.node_type for node in target.node_type.nodes}
+    found = crossed(case.guard.reservations, nodes, now, until, request.options.get("reservation", ""))
+    return "a reservation begins within its full limit" if found else ""
+
+
+def _recorded(case: _Case, prediction: Prediction, mode: Mode) -> Decision:
+    job, estimate = case.question.job, prediction.estimate
+    trainings = job.tasks[0].trainings if job.tasks else ()
+    return replace(
+        case.decision,
+        mode=mode,
+        source=estimate.source,
+        runtime_s=estimate.runtime_s,
+        lower_bound=estimate.lower_bound,
+        energy_j=estimate.energy_j,
+        energy_scope=estimate.energy_scope,
+        # Only a name that the site knows, never just any word of the script.
+        workload=trainings[0].workload if trainings and estimate.source == "sweep" else None,
+        gpu=prediction.target and prediction.target.gpu,
+        risk=case.question.site.settings.risk,
+        requested_s=math.inf if job.request.time_unlimited else job.request.time_limit_s,
+        otherwise_s=prediction.limit.otherwise_s,
+        limit_s=prediction.limit.limit_s,
+    )
+
+
+def _extensible(full_s: float) -> str:
+    return "extended if need be" + (f", up to {slurm_duration(full_s)}" if math.isfinite(full_s) else "")
+
+
+def _summary(estimate: Estimate, limit: Limit, mode: Mode, extensible: str) -> str:
+    """Users who type sbatch did not ask us, so `fill` and `tighten` speak only of what they change."""
+    if not estimate.runtime_s or not (limit.apply or mode == "advise"):
+        return ""
+    text = f"{'at least' if estimate.lower_bound else 'about'} {format_duration(estimate.runtime_s.value)}"
+    if estimate.energy_j:
+        text += f" and {format_energy(estimate.energy_j.value)} ({estimate.energy_scope})"
+    text += f", from {estimate.source}"
+    if limit.limit_s and limit.apply:
+        return f"{text}; time limit set to {slurm_duration(limit.limit_s)}" + f", {extensible}" * bool(
+            extensible
+        )
+    return text + (f"; suggested --time={slurm_duration(limit.limit_s)}" if limit.limit_s else "")

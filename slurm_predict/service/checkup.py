@@ -1,0 +1,82 @@
+"""What `spredict doctor` finds out about the plugin and the service."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from slurm_predict import __version__
+from slurm_predict.config.service import ServiceSettings
+from slurm_predict.errors import InputError
+from slurm_predict.predict.site import Site
+from slurm_predict.records.finding import Finding
+from slurm_predict.records.service import ServiceStatus
+from slurm_predict.store.service import load_status
+from slurm_predict.units import format_duration
+
+_INSTALL = "follow the steps that `spredict init` prints"
+_LOG = "read `journalctl -u spredict` on the controller"
+_MOST_FAILED = 0.05
+
+
+def check_service(site: Site, config: Mapping[str, str], now: float) -> list[Finding]:
+    """`config` is that of `scontrol show config`. It works for any user on any host that sees the site."""
+    settings = site.settings.service
+    try:
+        status = load_status(site.places)
+    except InputError as error:
+        return [Finding("service", str(error), "restart the service, which writes that file anew")]
+    loaded = "lua" in re.split(r"[,/]", config.get("JobSubmitPlugins", ""))
+    script = _script(config) if loaded else None
+    if status is None and settings == ServiceSettings() and "spredict/1" not in (script or ""):
+        return [Finding("service", "site-wide auto-fill is not set up; `spredict init` says how")]
+    return [_plugin(loaded, script, settings, status), *_service(status, settings, now)]
+
+
+def _script(config: Mapping[str, str]) -> str | None:
+    """None where this host does not have it."""
+    with suppress(OSError, KeyError):
+        return Path(config["SLURM_CONF"]).with_name("job_submit.lua").read_text(errors="replace")
+    return None
+
+
+def _plugin(
+    loaded: bool, script: str | None, settings: ServiceSettings, status: ServiceStatus | None
+) -> Finding:
+    if not loaded:
+        return Finding("plugin", "slurm.conf's JobSubmitPlugins lacks lua", _INSTALL)
+    if status and status.running and status.asked:
+        return Finding("plugin", f"it has asked the service about {status.asked} jobs")
+    if script is not None and "spredict/1" not in script:
+        return Finding("plugin", "job_submit.lua is not spredict's", _INSTALL)
+    named = re.search(r'^local SOCKET = "([^"\\]*)"', script or "", re.MULTILINE)
+    if named and Path(named[1]) != settings.socket:
+        fault = f"it asks at {named[1]}, but the service listens at {settings.socket}"
+        return Finding("plugin", fault, "give job_submit.lua and site.toml the same socket")
+    remedy = "submit a job; if this stays, install LuaSocket for Slurm's Lua and read slurmctld's log"
+    return Finding("plugin", "it has not asked the service yet", remedy * bool(status and status.running))
+
+
+def _service(status: ServiceStatus | None, settings: ServiceSettings, now: float) -> Iterator[Finding]:
+    start = "run `systemctl start spredict` on the controller"
+    if status is None or not status.running:
+        yield Finding("service", "it was stopped" if status else "it has never run", start)
+        return
+    if (age_s := now - status.time) > 3 * settings.poll_s + 60:
+        at_risk = ", or else `spredict serve --restore`: shortened jobs are at risk" * bool(
+            status.guarded_jobs
+        )
+        yield Finding(
+            "service", f"no sign of life from {status.host} for {format_duration(age_s)}", start + at_risk
+        )
+        return
+    yield Finding("service", f"running on {status.host}; the default mode is {settings.mode}")
+    yield from (Finding("service", fault, _LOG) for fault in status.faults)
+    if status.version != __version__:
+        yield Finding("service", f"it is version {status.version}, not {__version__}", "restart it")
+    if status.failed > _MOST_FAILED * max(status.asked, 100):
+        yield Finding("service", f"{status.failed} of {status.asked} jobs got no answer in time", _LOG)
+    if settings.guard and status.guard_fault:
+        yield Finding("guard", f"nothing is shortened, since {status.guard_fault}", _LOG)
+    elif settings.guard:
+        yield Finding("guard", f"healthy, with {status.guarded_jobs} jobs under it")

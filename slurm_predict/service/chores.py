@@ -1,0 +1,55 @@
+"""Work that recurs. Each chore has a thread, so that one that hangs holds up no other."""
+
+import logging
+import threading
+import traceback
+from collections.abc import Callable
+
+from slurm_predict.errors import SpredictError
+
+log = logging.getLogger(__name__)
+
+
+def described(error: Exception) -> str:
+    """Of an unforeseen error only its kind and place: its message may quote a script."""
+    if isinstance(error, SpredictError | OSError):
+        return str(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} in {frame.filename}, line {frame.lineno}"
+
+
+class Chores:
+    def __init__(self) -> None:
+        self._stop = threading.Event()
+        self._faults: dict[str, str] = {}
+
+    @property
+    def faults(self) -> tuple[str, ...]:
+        return tuple(fault for fault in self._faults.copy().values() if fault)
+
+    def attempt(self, what: str, step: Callable[[], object]) -> bool:
+        """A fault is logged when it begins and when it ends, not each time."""
+        fault = ""
+        try:
+            step()
+        except Exception as error:
+            fault = f"cannot {what}: {described(error)}"
+        if fault != self._faults.get(what, "") and not self._stop.is_set():
+            log.log(logging.ERROR if fault else logging.INFO, "%s", fault or f"can {what} again")
+        self._faults[what] = fault
+        return not fault
+
+    def repeat(self, chore: Callable[[], float]) -> threading.Thread:
+        """`chore` returns how long to wait before the next time."""
+
+        def loop() -> None:
+            wait_s = 0.0
+            while not self._stop.wait(wait_s):
+                wait_s = chore()
+
+        thread = threading.Thread(target=loop, name=chore.__name__, daemon=True)
+        thread.start()
+        return thread
+
+    def stop(self) -> None:
+        self._stop.set()

@@ -1,0 +1,116 @@
+"""Slurm's description of a new job, as the plugin sends it, turned back into a submission."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from slurm_predict.records.cluster import Cluster, Partition
+from slurm_predict.records.job import Job, Request, Submission
+from slurm_predict.service.protocol import Fields
+
+_INFINITE = 0xFFFFFFFF
+_OPTION_OF = {
+    "name": "job-name",
+    "work_dir": "chdir",
+    "array_inx": "array",
+    "features": "constraint",
+    "req_nodes": "nodelist",
+    "exc_nodes": "exclude",
+    "num_tasks": "ntasks",
+    "ntasks_per_node": "ntasks-per-node",
+    "ntasks_per_tres": "ntasks-per-gpu",
+    "cpus_per_task": "cpus-per-task",
+    "sockets_per_node": "sockets-per-node",
+    "min_mem_per_node": "mem",
+    "min_mem_per_cpu": "mem-per-cpu",
+}
+_GPU_OPTION_OF = {
+    "tres_per_job": "gpus",
+    "tres_per_task": "gpus-per-task",
+    "tres_per_socket": "gpus-per-socket",
+    "cpus_per_tres": "cpus-per-gpu",
+    "mem_per_tres": "mem-per-gpu",
+}
+_TERMS = ("account", "qos", "reservation", "begin", "clusters")
+_GPU_ENTRY = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?:[:=]([^,]*))?(?=,|$)")  # 23.11 changed `:` to `/`
+
+
+def user_of(fields: Fields) -> str:
+    return fields.get("user_name") or fields.get("user_id", "")
+
+
+def account_of(fields: Fields) -> str:
+    return (fields.get("account") or fields.get("default_account", "")).lower()
+
+
+def environment_of(fields: Fields) -> dict[str, str]:
+    return _under(fields, "env.")
+
+
+def partitions_of(fields: Fields) -> list[Partition]:
+    """Those that the job names, or the default one, as they are at this instant."""
+    defaults = _under(fields, "default_time.")
+    return [
+        Partition(name, _finite_s(defaults.get(name)), _finite_s(most), "partition" not in fields)
+        for name, most in _under(fields, "max_time.").items()
+    ]
+
+
+def as_it_is_now(cluster: Cluster, fields: Fields) -> Cluster:
+    """The cluster with only the job's partitions, whose times may have changed since we last asked."""
+    qos = {partition.name: partition.qos for partition in cluster.partitions}
+    return replace(cluster, partitions=tuple(replace(p, qos=qos.get(p.name)) for p in partitions_of(fields)))
+
+
+def submission_of(fields: Fields) -> Submission:
+    """Slurm has merged the job's options already, so they stand as if typed, over the script's header."""
+    path, *arguments = list(_under(fields, "argv.").values()) or [""]
+    script, cwd = os.fsencode(fields["script"]), Path(fields.get("work_dir", "/"))
+    return Submission(
+        tuple(_options(fields)), path or None, tuple(arguments), script, cwd, environment_of(fields)
+    )
+
+
+def _options(fields: Fields) -> Iterator[str]:
+    yield from (f"--{option}={fields[name]}" for name, option in _OPTION_OF.items() if fields.get(name))
+    yield f"--gres={fields.get('tres_per_node') or 'none'}"
+    for name, option in _GPU_OPTION_OF.items():
+        if entries := _GPU_ENTRY.findall(fields.get(name, "")):
+            yield f"--{option}={','.join(entry.replace('=', ':') or '1' for entry in entries)}"
+    if least := fields.get("min_nodes"):
+        most = fields.get("max_nodes", "0")
+        yield f"--nodes={least}" if most in ("0", least) else f"--nodes={least}-{most}"
+
+
+def with_terms(job: Job, fields: Fields) -> Job:
+    """What decides a job's limit is taken from Slurm, never from the process that read its script."""
+    options = {name: value for name, value in job.request.options.items() if name not in _TERMS}
+    terms = {
+        "account": account_of(fields),
+        "qos": fields.get("qos"),
+        "reservation": fields.get("reservation"),
+    }
+    if begin := int(fields.get("begin_time", 0)):
+        terms["begin"] = datetime.fromtimestamp(min(begin, 1 << 33), UTC).isoformat()
+    request = replace(
+        job.request,
+        options=options | {name: value for name, value in terms.items() if value},
+        partition=fields.get("partition"),
+        time_limit_s=_finite_s(fields.get("time_limit")),
+        time_unlimited=fields.get("time_limit") in ("0", str(_INFINITE)),
+        time_min_s=_finite_s(fields.get("time_min")),
+    )
+    # The plugin sees one component at a time, so all that we know of the others is that they exist.
+    others = (job.more_components or (Request(),)) if "het_job_offset" in fields else ()
+    return replace(job, request=request, more_components=others)
+
+
+def _finite_s(minutes: str | None) -> int | None:
+    return 60 * int(minutes) if minutes and 0 < int(minutes) < _INFINITE else None
+
+
+def _under(fields: Fields, prefix: str) -> dict[str, str]:
+    return {name.removeprefix(prefix): value for name, value in fields.items() if name.startswith(prefix)}

@@ -1,0 +1,59 @@
+"""What the plugin and the service say to each other: one request and one answer for each connection.
+
+Both are `spredict/1 BYTES\\n` and then `NAME=VALUE` pairs, each ended by a zero byte.
+"""
+
+import os
+import re
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+MOST_REQUEST_BYTES = 1 << 20
+_MOST_MESSAGE_BYTES = 2000
+_HEADER = re.compile(rb"spredict/1 (\d{1,8})\n")
+
+Fields = Mapping[str, str]
+# Asked once at the start, so that no user waits for modules and tables to load.
+WARM_UP_SCRIPT = (
+    "#!/bin/bash\ntorchrun train.py --model resnet50 --dataset imagenet --batch-size 32 --epochs 1\n"
+)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What the plugin is to do. `Answer()` leaves the job untouched."""
+
+    mark: str | None = None  # to append to AdminComment
+    limit_s: int | None = None
+    time_min_s: int | None = None
+    comment: str | None = None  # the whole new Comment
+    message: str = ""  # lines for sbatch's stderr
+
+    def fields(self) -> Fields:
+        given = {
+            "mark": self.mark,
+            "time_limit": self.limit_s and str(self.limit_s // 60),
+            "time_min": self.time_min_s and str(self.time_min_s // 60),
+            "comment": self.comment,
+            "message": self.message.encode(errors="replace")[:_MOST_MESSAGE_BYTES].decode(errors="ignore"),
+        }
+        return {name: value for name, value in given.items() if value}
+
+
+def send(connection: socket.socket, fields: Fields) -> None:
+    body = b"".join(os.fsencode(f"{name}={value}\0") for name, value in fields.items())
+    connection.sendall(b"spredict/1 %d\n%s" % (len(body), body))
+
+
+def receive(connection: socket.socket) -> Fields:
+    """Raises ValueError for anything but a whole message, and OSError."""
+    with connection.makefile("rb") as stream:
+        header = _HEADER.fullmatch(stream.readline(32))
+        if not header or int(header[1]) > MOST_REQUEST_BYTES:
+            raise ValueError("not a message of spredict's plugin")
+        body = stream.read(int(header[1]))
+    if len(body) < int(header[1]):
+        raise ValueError("the message is cut short")
+    pairs = (pair.partition("=") for pair in os.fsdecode(body).split("\0")[:-1])
+    return {name: value for name, _, value in pairs}

@@ -1,0 +1,76 @@
+"""The process that reads users' scripts for the service. It runs as a user without rights in Slurm.
+
+The service cannot start such a process again once it has given up root, so this one only supervises:
+its workers do the reading, and one that crashes or overruns is replaced. For each script a worker gets
+a connection of its own, so an answer that comes late goes nowhere.
+"""
+
+import json
+import os
+import resource
+import signal
+import socket
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from slurm_predict.errors import InputError
+from slurm_predict.records.codec import encode
+from slurm_predict.script.reader import read_job
+from slurm_predict.service import protocol
+from slurm_predict.service.job_desc import submission_of
+
+_WORKERS = 2  # one slow script does not hold up the next
+_MOST_S = 5
+_MOST_BYTES = 2 << 30  # it shares the machine with slurmctld
+
+
+def describe(fields: protocol.Fields, site_dir: Path) -> dict[str, object]:
+    try:
+        job = read_job(submission_of(fields), site_dir=site_dir, open_files=False)
+    except InputError as error:
+        return {"refused": str(error)}
+    return {"job": encode(replace(job, submission=None))}  # type: ignore[arg-type]
+
+
+def _work(control: socket.socket, site_dir: Path) -> None:
+    """Until the service closes its end."""
+    while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        signal.alarm(_MOST_S)  # fatal, and so it also ends a loop inside the parser's C code
+        with socket.socket(fileno=descriptors[0]) as connection, suppress(OSError, ValueError):
+            fields = protocol.receive(connection)
+            try:
+                answer = describe(fields, site_dir)
+            except Exception as error:
+                answer = {"fault": type(error).__name__}  # its message may quote the script
+            connection.sendall(json.dumps(answer).encode())
+        signal.alarm(0)
+
+
+def _start_worker(control: socket.socket, site_dir: Path) -> None:
+    if os.fork() == 0:
+        try:
+            _work(control, site_dir)
+            os._exit(0)
+        finally:
+            os._exit(1)
+
+
+def main(descriptor: int, site_dir: Path) -> None:
+    control = socket.socket(fileno=descriptor)
+    os.chdir("/")
+    with suppress(ValueError):  # the limit is lower already
+        resource.setrlimit(resource.RLIMIT_AS, (_MOST_BYTES, _MOST_BYTES))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    describe({"script": protocol.WARM_UP_SCRIPT}, site_dir)  # workers inherit the loaded modules and tables
+    for _ in range(_WORKERS):
+        _start_worker(control, site_dir)
+    with suppress(ChildProcessError):
+        while True:
+            if os.wait()[1]:
+                _start_worker(control, site_dir)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), Path(sys.argv[2]))

@@ -1,0 +1,93 @@
+"""The service's end of the process that reads scripts."""
+
+import json
+import os
+import pwd
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from slurm_predict.errors import InputError, SpredictError
+from slurm_predict.records.codec import decode
+from slurm_predict.records.job import Job
+from slurm_predict.service import protocol
+from slurm_predict.service.job_desc import submission_of, with_terms
+
+_MOST_ANSWER_BYTES = 1 << 20
+_START_S = 60
+_NO_SUBMISSION = {"options": [], "script_path": None, "script_args": [], "cwd": "/", "env": {}, "script": b""}
+
+
+class ScriptReader:
+    def __init__(self, user: pwd.struct_passwd, site_dir: Path) -> None:
+        """Start it while this process may still become `user`."""
+        self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        other = os.geteuid() != user.pw_uid
+        cannot = f"user {user.pw_name} cannot run the script reader; let it read {sys.prefix} and {site_dir}"
+        try:
+            with theirs:
+                self._process = subprocess.Popen(
+                    [
+                        sys.executable,
+                        "-P",
+                        "-m",
+                        f"{__package__}.reader_process",
+                        str(theirs.fileno()),
+                        site_dir,
+                    ],
+                    stdin=subprocess.DEVNULL,
+                    pass_fds=[theirs.fileno()],
+                    env={
+                        name: os.environ[name]
+                        for name in ("PYTHONPATH", "LD_LIBRARY_PATH")
+                        if name in os.environ
+                    },
+                    start_new_session=True,
+                    user=user.pw_uid if other else None,
+                    group=user.pw_gid if other else None,
+                    extra_groups=[] if other else None,
+                )
+            self._control.setblocking(False)
+            self.sample = self.read({"script": protocol.WARM_UP_SCRIPT}, _START_S)
+        except (OSError, ValueError) as error:
+            self._control.close()
+            raise SpredictError(cannot) from error
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def read(self, fields: protocol.Fields, wait_s: float) -> Job:
+        """Raises InputError with words for the job's owner; other errors if the reader fails."""
+        deadline = time.monotonic() + wait_s
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                socket.send_fds(self._control, [b"."], [theirs.fileno()])
+            ours.settimeout(max(wait_s, 1e-3))
+            protocol.send(ours, fields)
+            text = b""
+            while True:
+                ours.settimeout(max(deadline - time.monotonic(), 1e-3))
+                if not (more := ours.recv(1 << 16)):
+                    break
+                if len(text := text + more) > _MOST_ANSWER_BYTES:
+                    raise ValueError("the reader's answer is too long")
+        answer = json.loads(text)
+        if "refused" in answer:
+            raise InputError(str(answer["refused"]))
+        if "job" not in answer:
+            raise SpredictError(f"the script reader failed with {str(answer.get('fault'))[:80]!r}")
+        job = decode(Job, answer["job"] | {"submission": _NO_SUBMISSION})
+        return with_terms(replace(job, submission=submission_of(fields)), fields)
+
+    def close(self) -> None:
+        """It belongs to another user, so it cannot be signalled: it ends when its socket does."""
+        self._control.close()
+        try:
+            self._process.wait(10)
+        except subprocess.TimeoutExpired as error:
+            raise SpredictError(f"the script reader (process {self._process.pid}) does not end") from error

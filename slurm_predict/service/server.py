@@ -1,0 +1,198 @@
+"""`spredict serve`: answer the plugin, guard the jobs, keep the records."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+
+from slurm_predict import __version__
+from slurm_predict.config.service import ServiceSettings
+from slurm_predict.config.settings import Settings
+from slurm_predict.errors import InputError, SlurmError, SpredictError
+from slurm_predict.predict.site import Site
+from slurm_predict.records.service import ServiceStatus
+from slurm_predict.service import listener, protocol
+from slurm_predict.service.adviser import GuardState, advise
+from slurm_predict.service.chores import Chores, described
+from slurm_predict.service.guard import Guard
+from slurm_predict.service.identity import account_named, become
+from slurm_predict.service.knowledge import Knowledge
+from slurm_predict.service.ledger import Ledger, settle
+from slurm_predict.service.script_reader import ScriptReader
+from slurm_predict.service.upkeep import Upkeep, learn_cluster
+from slurm_predict.slurm.accounting import jobs_by_id
+from slurm_predict.slurm.control import Control
+from slurm_predict.store.places import Places
+from slurm_predict.store.service import save_status
+
+log = logging.getLogger(__name__)
+
+_READERS_SHARE = 0.7  # of the plugin's wait: a slow script gets an empty answer, and so causes no pause
+_LAST_JOB_S = 1  # for slurmctld to queue the job of our last answer
+
+
+def serve(env: Mapping[str, str]) -> None:
+    """Until SIGTERM or SIGINT. Raises SpredictError if it cannot start, or cannot give limits back."""
+    site = Site.open(env, personal=False)
+    settings = site.settings.service
+    slurm = account_named(settings.slurm_user or Control().controller().user, "slurm_user")
+    reader_user = account_named(settings.reader_user, "reader_user")
+    with (
+        listener.listen(settings.socket, slurm) as door,
+        closing(ScriptReader(reader_user, site.places.site)) as reader,
+    ):
+        become(slurm)
+        os.chdir("/")
+        sys.setswitchinterval(0.001)  # an answer gets the interpreter back from a chore quickly
+        exposed = reader_user.pw_uid in (0, slurm.pw_uid)
+        _Service(site, env, reader, exposed).run(door)
+
+
+def restore(env: Mapping[str, str]) -> int:
+    """Give every shortened job its full limit, without a running service. Returns how many got it."""
+    try:
+        site = Site.open(env, personal=False)
+    except InputError:  # faulty settings may be just why the service is down
+        site = Site(Places(*[Path("/")] * 4), Settings(), personal=False)
+    knowledge, control = Knowledge(site), Control()
+    with suppress(SlurmError):
+        learn_cluster(knowledge, control)
+    return _restored(Guard(knowledge, control))
+
+
+def _restored(guard: Guard) -> int:
+    remedy = "run `spredict serve --restore` as root or Slurm's user"
+    try:
+        restored, lacking = guard.restore()
+    except SlurmError as error:
+        raise SpredictError(f"cannot give shortened jobs their full limits: {error}; {remedy}") from error
+    if lacking:
+        raise SpredictError(f"jobs still without their full limit: {lacking}; {remedy}")
+    return restored
+
+
+class _Service:
+    def __init__(self, site: Site, env: Mapping[str, str], reader: ScriptReader, exposed: bool) -> None:
+        self._reader, self._knowledge, self._control = reader, Knowledge(site), Control()
+        self._guard = Guard(self._knowledge, self._control)
+        self._upkeep = Upkeep(self._knowledge, env, reader.sample)
+        self._ledger, self._chores = Ledger(), Chores()
+        self._asked = self._failed = 0
+        self._stopping = False
+        self._warnings = ("scripts are read with Slurm's rights; set reader_user to another user",) * exposed
+
+    @property
+    def _settings(self) -> ServiceSettings:
+        return self._knowledge.site.settings.service
+
+    def run(self, door: socket.socket) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: setattr(self, "_stopping", True))
+        for warning in self._warnings:
+            log.warning("%s", warning)
+        watcher = self._chores.repeat(self._watch)
+        try:
+            for chore in (self._learn_cluster, self._keep_records, self._keep_history):
+                self._chores.repeat(chore)
+            log.info("listening at %s", door.getsockname())
+            door.settimeout(0.25)
+            while not self._stopping:
+                if not self._reader.alive:
+                    raise SpredictError("the script reader has died")
+                with suppress(TimeoutError), door.accept()[0] as connection:
+                    self._answer(connection)
+        finally:
+            door.close()
+            self._chores.stop()
+            self._upkeep.stop()
+            time.sleep(_LAST_JOB_S)
+            watcher.join()
+            self._finish()
+
+    def _finish(self) -> None:
+        try:
+            self._watch()
+            log.info("stopped; full limits given back: %d", _restored(self._guard))
+        finally:
+            self._save(running=False)
+
+    def _answer(self, connection: socket.socket) -> None:
+        began = time.monotonic()
+        connection.settimeout(1)
+        try:
+            if not listener.from_slurm(connection):
+                return
+            fields = protocol.receive(connection)
+            deadline = began + _READERS_SHARE * int(fields["wait_ms"]) / 1000
+        except (OSError, ValueError, KeyError):
+            return
+        self._asked += 1
+        answer, decision = protocol.Answer(), None
+        try:
+            if listener.abandoned(connection):
+                raise SpredictError("the plugin had stopped waiting")
+            answer, decision = advise(
+                fields,
+                lambda fields: self._reader.read(fields, deadline - time.monotonic()),
+                self._knowledge,
+                GuardState(self._guard.fault, self._guard.reservations),
+                time.time(),
+            )
+        except Exception as error:
+            self._failed += 1
+            log.warning("a job of user %s is left as it is: %s", fields.get("user_id"), described(error))
+        if decision:  # before the job can appear in the queue
+            self._ledger.note(decision)
+        try:
+            protocol.send(connection, answer.fields())
+        except OSError:
+            self._failed += decision is not None
+
+    def _watch(self) -> float:
+        self._chores.attempt("watch the queue", lambda: self._ledger.bind(self._guard.look(), time.time()))
+        return self._settings.poll_s
+
+    def _learn_cluster(self) -> float:
+        worked = self._chores.attempt(
+            "describe the cluster", lambda: learn_cluster(self._knowledge, self._control)
+        )
+        return max(self._knowledge.site.settings.cache_s * worked, self._settings.poll_s)
+
+    def _keep_records(self) -> float:
+        self._chores.attempt("load the settings and the model", self._upkeep.reload)
+        self._save(running=True)
+        self._chores.attempt("read the history", self._upkeep.read_history)
+        # `spredict doctor` should soon see that the start, or a fault, is over.
+        unsettled = self._knowledge.cluster is None or self._guard.fault
+        return min(self._settings.poll_s, 5) if unsettled else self._settings.poll_s
+
+    def _keep_history(self) -> float:
+        places = self._knowledge.site.places
+        self._chores.attempt(
+            "join the records with accounting",
+            lambda: settle(places, lambda ids, since: jobs_by_id(ids, since=since), time.time()),
+        )
+        self._chores.attempt("import accounting", self._upkeep.import_history)
+        return self._settings.refresh_s
+
+    def _save(self, *, running: bool) -> None:
+        places = self._knowledge.site.places
+        self._chores.attempt("save the records", lambda: self._ledger.save(places))
+        status = ServiceStatus(
+            time=time.time(),
+            host=socket.gethostname(),
+            version=__version__,
+            running=running and not self._stopping,
+            answering=self._knowledge.cluster is not None,
+            asked=self._asked,
+            failed=self._failed,
+            guarded_jobs=self._guard.guarded_jobs,
+            guard_fault=self._guard.fault,
+            faults=(*self._warnings, *self._chores.faults),
+        )
+        self._chores.attempt("save the status", lambda: save_status(places, status))

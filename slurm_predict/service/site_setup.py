@@ -1,0 +1,168 @@
+"""`spredict init`: a site's first settings from the live cluster, and the files and steps to install."""
+
+import json
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from slurm_predict.predict.site import Site
+from slurm_predict.records.cluster import Cluster
+from slurm_predict.resources import shipped
+from slurm_predict.slurm.client import SlurmClient
+from slurm_predict.store.files import write_whole
+from slurm_predict.textfiles import printable
+from slurm_predict.units import slurm_duration
+
+_UNITS = ("spredict.service", "spredict-train.service", "spredict-train.timer")
+_NODE_SCRIPTS = ("prolog.sh", "epilog.sh")
+
+
+@dataclass(frozen=True)
+class Step:
+    what: str
+    commands: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Setup:
+    settings: Path
+    written: bool  # False if the site had settings already: they are never replaced
+    files: Path
+    steps: tuple[Step, ...]
+
+
+def initialise(site: Site, client: SlurmClient, data_dir: Path | None = None) -> Setup:
+    """Writes only inside the site's folder."""
+    cluster, config, places = client.cluster(), client.config(), site.places
+    user = site.settings.service.slurm_user or config.get("SlurmUser", "slurm").partition("(")[0]
+    if written := not places.site_settings.exists():
+        write_whole(places.site_settings, "\n".join([*_settings(site, cluster, user, data_dir), ""]).encode())
+    files = places.site / "install"
+    for name, text in _files(site, user).items():
+        write_whole(files / name, text.encode())
+    data = data_dir if written and data_dir else places.data
+    return Setup(places.site_settings, written, files, tuple(_steps(site, data, files, user, config)))
+
+
+def _quoted(text: object) -> str:
+    """A string of TOML."""
+    return json.dumps(str(text), ensure_ascii=False)
+
+
+def _settings(site: Site, cluster: Cluster, user: str, data_dir: Path | None) -> Iterator[str]:
+    yield f"# spredict's settings for cluster {printable(cluster.name)}. Every setting is explained in"
+    yield f"# {shipped('site_config', 'defaults.toml')}"
+    yield "\n# Measurements, history and models. Every node must see this folder."
+    yield f"data_dir = {_quoted(data_dir)}" if data_dir else '# data_dir = "/shared/spredict"'
+    yield "# price_per_kwh = 0.25\n# co2_g_per_kwh = 300"
+    yield "\n# Where Slurm's word for a GPU does not tell the card, name it as nvidia-smi does.\n[gpu_names]"
+    for kind in cluster.node_types:
+        if kind.gpus:
+            facts = site.catalog.gpu(kind.gpu) if kind.gpu else None
+            card = facts.name if facts else "NAME OF THE CARD"
+            yield f"# {_quoted(kind.gpu or kind.name)} = {_quoted(card)}  # node type {kind.name}"
+    yield '\n[service]\nmode = "shadow"  # then advise, fill or tighten'
+    yield f"guard = false\nslurm_user = {_quoted(user)}\n\n[service.partitions]"
+    for partition in cluster.partitions:
+        default = slurm_duration(partition.default_time_s) if partition.default_time_s else "none"
+        most = slurm_duration(partition.max_time_s or float("inf"))
+        yield f'# {_quoted(partition.name)} = "fill"  # default limit {default}, maximum {most}'
+
+
+def _files(site: Site, user: str) -> dict[str, str]:
+    """The shipped files work as they are with the usual paths; these have the site's own."""
+    socket, python = site.settings.service.socket, sys.executable
+    lua_socket = "".join(
+        c if re.fullmatch(r"[\w/.+-]", c, re.ASCII) else f"\\{ord(c):03}"
+        for c in bytes(socket).decode("latin-1")
+    )
+    swaps = {
+        'local SOCKET = "/run/spredict/service.sock"': f'local SOCKET = "{lua_socket}"',
+        "=/usr/local/bin/spredict ": f"={_for_systemd(python)} -P -m slurm_predict ",
+        "=SPREDICT_SITE=/etc/spredict": f"={_for_systemd(f'SPREDICT_SITE={site.places.site}')}",
+        "User=slurm": f"User={user}",
+    }
+    pattern = re.compile("|".join(map(re.escape, swaps)))
+    files = {
+        name: pattern.sub(lambda match: swaps[match[0]], shipped("plugins", name).read_text())
+        for name in ("job_submit.lua", *_UNITS)
+    }
+    variables = f"SPREDICT_PYTHON={shlex.quote(python)}\nSPREDICT_SITE={shlex.quote(str(site.places.site))}\n"
+    return (
+        files
+        | {name: shipped("plugins", name).read_text() for name in _NODE_SCRIPTS}
+        | {"spredict.env": variables}
+    )
+
+
+def _for_systemd(text: str) -> str:
+    return _quoted(text).replace("%", "%%")
+
+
+def _steps(site: Site, data: Path, files: Path, user: str, config: Mapping[str, str]) -> Iterator[Step]:
+    def command(*words: object) -> str:
+        return shlex.join(map(str, words))
+
+    spredict = (
+        "sudo",
+        "-u",
+        user,
+        "env",
+        f"SPREDICT_SITE={site.places.site}",
+        sys.executable,
+        "-m",
+        "slurm_predict",
+    )
+    etc = Path(config.get("SLURM_CONF", "/etc/slurm/slurm.conf")).parent
+    plugin = etc / "job_submit.lua"
+    yield Step(
+        f"Let Slurm's user, {user}, write the data",
+        (command("install", "-d", "-m", "755", "-o", user, data),),
+    )
+    yield Step(
+        "Learn from accounting (`spredict backtest` shows what that would do to past jobs)",
+        (command(*spredict, "import", "sacct"), command(*spredict, "train")),
+    )
+    yield Step(
+        "On the controller, start the service and the nightly training",
+        (
+            command("install", "-m", "644", *(files / name for name in _UNITS), "/etc/systemd/system/"),
+            "systemctl daemon-reload",
+            "systemctl enable --now spredict.service spredict-train.timer",
+        ),
+    )
+    # The test is part of the command, since this may be printed on another host than the controller.
+    keep_own = (
+        f"if [ -f {command(plugin)} ] && ! grep -q spredict/1 {command(plugin)};"
+        f" then {command('cp', '-pn', plugin, etc / 'job_submit_site.lua')}; fi"
+    )
+    yield Step(
+        "Install the package lua-socket, and the plugin; a job_submit.lua of your own is kept and runs first",
+        (keep_own, command("install", "-m", "644", files / "job_submit.lua", plugin)),
+    )
+    plugins = [name for name in config.get("JobSubmitPlugins", "").split(",") if name not in ("", "(null)")]
+    if not {"lua", "job_submit/lua"} & set(plugins):
+        setting = f"JobSubmitPlugins={','.join([*plugins, 'lua'])}"
+        yield Step(f"Set {setting} in {etc / 'slurm.conf'}", ("scontrol reconfigure",))
+    folder = etc / "spredict"
+    yield Step(
+        f"Optional, for every job's GPU energy: on each GPU node, call {folder}/prolog.sh and epilog.sh from"
+        " Slurm's Prolog and Epilog",
+        (
+            command(
+                "install",
+                "-D",
+                "-m",
+                "755",
+                "-t",
+                folder,
+                *(files / n for n in (*_NODE_SCRIPTS, "spredict.env")),
+            ),
+        ),
+    )
+    yield Step(
+        "Check it. The mode is shadow, which changes no job, until you edit site.toml", ("spredict doctor",)
+    )

@@ -1,0 +1,82 @@
+"""The background work that keeps the service's knowledge current."""
+
+import logging
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from slurm_predict.errors import SpredictError
+from slurm_predict.predict.combine import predict
+from slurm_predict.predict.site import Question, Site
+from slurm_predict.predict.site_history import SiteHistory
+from slurm_predict.records.job import Job
+from slurm_predict.service.knowledge import Knowledge
+from slurm_predict.slurm.client import SlurmClient
+from slurm_predict.slurm.control import Control
+from slurm_predict.store.models import step_model_files
+from slurm_predict.store.service_factor import load_sweep_factor
+
+log = logging.getLogger(__name__)
+
+_IMPORT_S = 4 * 3600  # a site's first import may be long
+
+
+def learn_cluster(knowledge: Knowledge, control: Control) -> None:
+    knowledge.cluster = cluster = SlurmClient().cluster()
+    knowledge.allowances = control.allowances(cluster.name) if cluster.enforces_limits else {}
+
+
+class Upkeep:
+    """`sample` is a job that is predicted once after each change, so that no user waits for a load."""
+
+    def __init__(self, knowledge: Knowledge, env: Mapping[str, str], sample: Job) -> None:
+        self._knowledge, self._sample = knowledge, sample
+        self._env = {**env, "SPREDICT_SITE": str(knowledge.site.places.site)}
+        self._loaded: object = None
+        self._importing: subprocess.Popen[bytes] | None = None
+
+    def reload(self) -> None:
+        """Take up a new model or new settings. With faulty settings the earlier ones stay in force."""
+        places = self._knowledge.site.places
+        tables = sorted([*places.site.glob("*.toml"), *places.site.glob("*/*.toml")])
+        changes = [(path, path.stat().st_mtime_ns) for path in tables]
+        on_disk = (changes, step_model_files(places)[-1:], load_sweep_factor(places))
+        if on_disk == self._loaded:
+            return
+        site = Site.open(self._env, personal=False)
+        try:
+            _ = site.step_model  # `predict` would hide a damaged one in a warning
+            question = Question(self._sample, site, "", time.time(), history=self._knowledge.history)
+            predict(question, self._knowledge.cluster, policy="advise")
+        finally:
+            self._knowledge.site = site
+        self._loaded = on_disk
+        log.info("settings and model loaded; the mode is %s", site.settings.service.mode)
+
+    def read_history(self) -> None:
+        history = self._knowledge.history or SiteHistory(self._knowledge.site.places)
+        history.refresh(time.time())
+        self._knowledge.history = history
+
+    def import_history(self) -> None:
+        """In a process of its own, where it takes neither time nor memory from the answers."""
+        argv = [sys.executable, "-P", "-m", "slurm_predict", "import", "sacct"]
+        with subprocess.Popen(
+            argv, env=self._env, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        ) as self._importing:
+            try:
+                with suppress(OSError):
+                    os.setpriority(os.PRIO_PROCESS, self._importing.pid, 10)
+                said = self._importing.communicate(timeout=_IMPORT_S)[1].decode(errors="replace")
+            finally:
+                self._importing.kill()
+        if self._importing.returncode:
+            last = said.strip().rpartition("\n")[2].removeprefix("spredict: ")
+            raise SpredictError(f"`spredict import sacct` failed: {last}")
+
+    def stop(self) -> None:
+        if self._importing:
+            self._importing.terminate()

@@ -1,0 +1,142 @@
+"""What the service asks of the controller, and changes there. Every call raises SlurmError on failure."""
+
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from slurm_predict.errors import SlurmError
+from slurm_predict.hostlist import expand
+from slurm_predict.records.cluster import Allowance, Reservation
+from slurm_predict.records.service import WatchedJob
+from slurm_predict.slurm import facts
+from slurm_predict.slurm.client import base_id
+from slurm_predict.slurm.commands import query_env, run
+from slurm_predict.units import slurm_duration
+
+_JOB_FIELDS = (
+    *("JobArrayID", "State", "TimeLimit", "TimeUsed", "EndTime", "Deadline", "UserName", "Account", "QOS"),
+    *("Partition", "Reservation", "NodeList", "tres-alloc", "admin_comment"),
+)
+_MOST_IDS = 2000
+_GONE = ("already finished", "Invalid job id", "already completing")
+
+
+@dataclass(frozen=True)
+class Controller:
+    now: float  # by its own clock, which is the one that kills
+    user: str
+    uid: int
+
+
+class Control:
+    def __init__(self, timeout_s: float = 20) -> None:
+        self._timeout_s = timeout_s
+
+    def _ask(self, *argv: str, timeout_s: float | None = None) -> str:
+        env = query_env() | {"SLURM_TIME_FORMAT": "%s"}  # no hour occurs twice
+        return run(argv, timeout_s=timeout_s or self._timeout_s, env=env)
+
+    def controller(self) -> Controller:
+        text = self._ask("scontrol", "show", "config")
+        now = re.search(r"^Configuration data as of (\d+)$", text, re.MULTILINE)
+        user = re.fullmatch(r"(.+)\((\d+)\)", facts.parse_config(text).get("SlurmUser", ""))
+        if not now or not user:
+            raise SlurmError("cannot find the time and SlurmUser in `scontrol show config`")
+        return Controller(float(now[1]), user[1], int(user[2]))
+
+    def reservations(self) -> tuple[Reservation, ...]:
+        text = run(["scontrol", "-o", "show", "reservations"], timeout_s=self._timeout_s)
+        try:
+            return facts.parse_reservations(text)
+        except (ValueError, KeyError) as error:
+            raise SlurmError(f"cannot read Slurm's reservations: {error!r}") from error
+
+    def jobs(self, now: float) -> list[WatchedJob]:
+        """Every job and array task that the controller knows, ended ones too."""
+        separator = _separator()
+        layout = ",".join(f"{name}:{separator}" for name in _JOB_FIELDS) + "end"
+        text = self._ask("squeue", "--noheader", "--all", "--array", "--states=all", f"--Format={layout}")
+        rows = (row.split(separator) for row in text.split(f"{separator}end\n"))
+        return [_job(row, now) for row in rows if len(row) == len(_JOB_FIELDS)]
+
+    def update(self, job_ids: Sequence[str], admin_comment: str, limit_s: float | None = None) -> bool:
+        """One request for both values. False if a job has ended meanwhile, or is being preempted."""
+        limit = [] if limit_s is None else [f"TimeLimit={slurm_duration(limit_s)}"]
+        try:
+            self._ask(
+                "scontrol", "update", f"JobId={','.join(job_ids)}", *limit, f"AdminComment={admin_comment}"
+            )
+        except SlurmError as error:
+            if not all(any(words in line for words in _GONE) for line in str(error).split("; ")):
+                raise
+            return False
+        return True
+
+    def submit_lines(self, job_ids: Sequence[str]) -> dict[str, str]:
+        """By the id that sbatch printed, for the first few thousand. Accounting lags by some seconds."""
+        separator = _separator()
+        text = self._ask(
+            *("sacct", "-nPXa", "--endtime=now+30days", f"--delimiter={separator}"),
+            *("--format=State,JobID,SubmitLine,State", f"--jobs={','.join(job_ids[:_MOST_IDS])}"),
+            timeout_s=min(self._timeout_s, 5),
+        )
+        # A row's last field and the next one's first stay together, so a row is three parts.
+        parts = text.split(separator)[1:]
+        rows = zip(parts[::3], parts[1::3], strict=False)
+        return {base_id(job_id): line for job_id, line in rows if line}
+
+    def allowances(self, cluster_name: str) -> Mapping[str, Allowance]:
+        """Of all users at once, since nobody can be looked up while their submission waits."""
+        show = ("sacctmgr", "-nP", "show")
+        users = run([*show, "user", "withassoc", f"format=User,{facts.USER_FIELDS}"])
+        qos = run([*show, "qos", f"format={facts.QOS_FIELDS}"])
+        try:
+            return dict(_allowances(users, qos, cluster_name))
+        except ValueError as error:
+            raise SlurmError(f"cannot read sacctmgr's answer: {error}") from error
+
+
+def _separator() -> str:
+    """Users write some fields, line breaks included. What they cannot foresee, they cannot forge."""
+    return f"~{os.urandom(5).hex()}~"
+
+
+def _allowances(users: str, qos: str, cluster_name: str) -> Iterator[tuple[str, Allowance]]:
+    lines: dict[str, list[str]] = {}
+    for line in users.splitlines():
+        user, _, rest = line.partition("|")
+        lines.setdefault(user, []).append(rest)
+    shared = facts.parse_allowance("", qos, cluster_name).qos
+    for user, own in lines.items():
+        allowance = facts.parse_allowance("\n".join(own), "", cluster_name)
+        yield user, Allowance(allowance.default_account, allowance.associations, shared)
+
+
+def _job(row: Sequence[str], now: float) -> WatchedJob:
+    job_id, state, limit, used, end, deadline, *names, nodes, tres, comment = (
+        "" if field == "(null)" else field for field in row
+    )
+    limit_s = facts.finite_s(limit) or math.inf
+    # The end time allows for suspensions, and squeue reckons the time used by its own clock.
+    timed = state in ("RUNNING", "CONFIGURING") and end.isdigit() and math.isfinite(limit_s)
+    counts = {name: int(count) for name, count in re.findall(r"([^,=]+)=(\d+)(?=,|$)", tres)}
+    user, account, qos, partition, reservation = names
+    return WatchedJob(
+        job_id=job_id.strip(),
+        state=state,
+        limit_s=limit_s,
+        elapsed_s=limit_s - (int(end) - now) if timed else facts.finite_s(used) or 0,
+        admin_comment=comment,
+        user=user,
+        account=account,
+        qos=qos,
+        partition=partition,
+        reservation=reservation,
+        nodes=expand(nodes) if comment else (),
+        node_count=counts.get("node", 1),
+        cpus=counts.get("cpu", 1),
+        gpus=counts.get("gres/gpu", 0),
+        deadline=float(deadline) if deadline.isdigit() else None,
+    )

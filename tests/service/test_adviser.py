@@ -1,0 +1,259 @@
+"""From the plugin's request to the answer, with the real reader and model."""
+
+import math
+import sys
+from dataclasses import replace
+
+import pytest
+
+from slurm_predict.config.service import ServiceSettings
+from slurm_predict.records.cluster import Allowance, Association, Reservation
+from slurm_predict.records.codec import Mismatch, encode
+from slurm_predict.script.reader import read_job
+from slurm_predict.service.adviser import GuardState, advise
+from slurm_predict.service.job_desc import submission_of, with_terms
+from slurm_predict.service.knowledge import Knowledge
+from slurm_predict.service.mark import Mark, mark_in
+from slurm_predict.service.protocol import Answer
+from tests.service.support import CLUSTER, NOW, open_site, request, script
+
+ANNOTATION = "spredict:v=1,source=sweep,runtime_s=11,energy_j="
+HEALTHY = GuardState()
+
+
+def read(fields):
+    return with_terms(read_job(submission_of(fields), site_dir=None, open_files=False), fields)
+
+
+@pytest.fixture
+def ask(trained_site):
+    site = open_site(trained_site)
+
+    def ask(fields, mode="fill", guard=None, cluster=CLUSTER, allowances=None, **settings):
+        service = ServiceSettings(mode=mode, guard=guard is not None)
+        changed = replace(site, settings=replace(site.settings, service=service, **settings))
+        return advise(
+            fields, read, Knowledge(changed, None, cluster, allowances or {}), guard or HEALTHY, NOW
+        )
+
+    return ask
+
+
+def claiming(limit_s, otherwise_s, **changes):
+    said = f"v=1,limit_s={limit_s},otherwise_s={otherwise_s}"
+    return request(**{"env.SPREDICT_SUBMIT": said, "time_limit": limit_s // 60} | changes)
+
+
+def test_the_shadow_only_records(ask):
+    answer, decision = ask(request(time_limit=120), "shadow", HEALTHY)
+    assert answer == Answer(str(Mark(decision.ticket)))
+    assert (decision.source, decision.limit_s, decision.otherwise_s, decision.applied) == (
+        "sweep",
+        600,
+        7200,
+        False,
+    )
+    assert (decision.user, decision.account, decision.partition) == ("ada", "lab", "all")
+
+
+@pytest.mark.parametrize(
+    ("mode", "minutes", "limit_s"),
+    [
+        ("advise", None, None),
+        ("fill", None, 600),
+        ("fill", 120, None),
+        ("fill", 0xFFFFFFFF, None),
+        ("tighten", None, 600),
+        ("tighten", 120, 600),
+        ("tighten", 5, None),
+    ],
+)
+def test_modes(ask, mode, minutes, limit_s):
+    answer, decision = ask(request(time_limit=minutes, comment="mine"), mode)
+    assert (answer.limit_s, decision.applied) == (limit_s, limit_s is not None)
+    assert answer.comment.startswith(f"mine {ANNOTATION}")
+    assert mark_in(answer.mark) == Mark(decision.ticket)
+    assert ("suggested --time=00:10:00" in answer.message) == (mode == "advise")
+
+
+def test_a_users_mode_goes_before_an_accounts_and_that_before_the_partitions():
+    settings = ServiceSettings(
+        "advise", {"gpu": "tighten", "all": "fill"}, {"Lab": "shadow"}, {"ada": "fill"}
+    )
+    assert settings.mode_for("ada", "lab", ["gpu"]) == "fill"
+    assert settings.mode_for("bob", "lab", ["gpu"]) == "shadow"
+    assert settings.mode_for("bob", "", ["gpu"]) == "tighten"
+    assert settings.mode_for("bob", "", ["gpu", "all"]) == "fill"
+    assert settings.mode_for("bob", "", ["gpu", "other"]) == "advise"
+
+
+def test_settings_that_would_defeat_the_guard_are_refused():
+    with pytest.raises(Mismatch, match="extend_before_s"):
+        ServiceSettings(poll_s=240)
+
+
+@pytest.mark.parametrize("way", [{"env.SPREDICT_AUTOFILL": "OFF"}, {"comment": "mine spredict:off"}])
+def test_opting_out(ask, way):
+    assert ask(request(**way), "tighten") == (Answer(), None)
+
+
+def test_a_hint_lowers_the_mode_and_never_raises_it(ask):
+    assert ask(request(script(100, "#SPREDICT policy=advise")))[0].limit_s is None
+    assert ask(request(script(100, "#SPREDICT policy=fill"), time_limit=120), "tighten")[0].limit_s is None
+    assert ask(request(script(100, "#SPREDICT policy=tighten"), time_limit=120))[0].limit_s is None
+
+
+def test_a_bad_hint_is_reported_and_changes_nothing(ask):
+    answer, decision = ask(request(script(100, "#SPREDICT epochs=many")))
+    assert (replace(answer, message=""), decision) == (Answer(), None)
+    assert "line 2" in answer.message
+
+
+def test_a_job_without_an_estimate_is_untouched(ask):
+    assert ask(request("#!/bin/sh\n./simulate\n", tres_per_node=None)) == (Answer(), None)
+
+
+def test_the_annotation_is_dropped_where_it_is_unwanted_or_too_long(ask):
+    for answer, _ in (ask(request(), annotate=False), ask(request(comment="x" * 1000))):
+        assert (answer.limit_s, answer.comment) == (600, None)
+
+
+def test_no_limit_is_set_on_what_is_not_known(ask):
+    assert ask(request(), cluster=None)[0].limit_s is None
+    assert ask(request(het_job_offset=0))[0].limit_s is None
+    enforcing = replace(CLUSTER, enforces_limits=True)
+    assert ask(request(), cluster=enforcing)[0].limit_s is None
+    allowances = {"ada": Allowance("lab", (Association("lab", max_time_s=7200),))}
+    assert ask(request(script(10**6)), cluster=enforcing, allowances=allowances)[0].limit_s == 7200
+
+
+def test_a_guarded_job_is_marked_with_the_limit_that_it_would_have_had(ask):
+    answer, decision = ask(request(script(100, "#SBATCH --signal=B:USR1@120")), guard=HEALTHY)
+    assert mark_in(answer.mark) == Mark(decision.ticket, 600, 3600, 120)
+    assert "extended if need be, up to 01:00:00" in answer.message
+    for fields, full_s in (
+        (request(time_limit=300), 18000),
+        (request(partition="short"), 1800),
+        (request(**{"default_time.all": 45}), 2700),  # changed since the service last asked
+        (request(**{"default_time.all": None, "max_time.all": 0xFFFFFFFF}), math.inf),
+    ):
+        assert mark_in(ask(fields, "tighten", HEALTHY)[0].mark).full_s == full_s
+
+
+@pytest.mark.parametrize(
+    ("fields", "guard"),
+    [
+        (request(), GuardState("Slurm does not answer")),
+        (request(), GuardState("", [Reservation("maint", NOW + 3000, NOW + 9000, ("v100-1",))])),
+        (request(), GuardState("", [Reservation("daily", NOW - 10, NOW + 900, ("v100-1",), repeats=True)])),
+        (request(begin_time=int(NOW + 86400)), GuardState("", [Reservation("r", NOW + 88000, NOW + 1e6)])),
+        (request(partition="short,gpu", time_limit=600), HEALTHY),
+        (request(script(100, "end=$SLURM_JOB_END_TIME")), HEALTHY),
+        (request(script(100, "# as long as: squeue -h -j 1 -o %L")), HEALTHY),
+    ],
+)
+def test_nothing_is_shortened_that_might_not_be_given_back(ask, fields, guard):
+    answer, decision = ask(fields, "tighten", guard)
+    assert (answer.limit_s, mark_in(answer.mark).limit_s, decision.applied) == (None, None, False)
+    assert "limit not shortened" in answer.message
+    assert answer.comment.startswith(ANNOTATION)
+
+
+@pytest.mark.parametrize(
+    "reservation",
+    [
+        Reservation("later", NOW + 86400, NOW + 90000, ("v100-1",)),
+        Reservation("elsewhere", NOW + 600, NOW + 9000, ("cpu1",)),
+        Reservation("standing", NOW - 600, NOW + 1e7, ("v100-1",)),
+    ],
+)
+def test_a_reservation_that_cannot_be_crossed_is_no_obstacle(ask, reservation):
+    assert ask(request(), guard=GuardState("", [reservation]))[0].limit_s == 600
+
+
+def test_lengthening_needs_no_guard(ask):
+    answer, decision = ask(request(script(50_000)), guard=GuardState("down"))
+    assert answer.limit_s > 5000
+    assert not decision.guarded
+
+
+def test_a_job_from_submit_is_not_predicted_again(ask):
+    assert ask(request(**{"env.SPREDICT_SUBMIT": "v=1"})) == (Answer(), None)
+    assert ask(request(comment=f"{ANNOTATION}1", time_limit=120), "tighten", HEALTHY) == (Answer(), None)
+    answer, decision = ask(claiming(1200, 3600), "tighten")
+    assert (answer, decision.from_submit, decision.source) == (Answer(str(Mark(decision.ticket))), True, None)
+
+
+@pytest.mark.parametrize("said", ["v=1", "v=1,limit_s=1200,otherwise_s=3600"])
+def test_a_job_that_inherited_the_variable_is_predicted(ask, said):
+    assert ask(request(**{"env.SPREDICT_SUBMIT": said, "env.SLURM_JOB_ID": 7}))[0].limit_s == 600
+
+
+@pytest.mark.parametrize(
+    ("mode", "fields", "full_s"),
+    [
+        ("shadow", claiming(1200, 3600), 3600),
+        ("fill", claiming(1200, 86400), 3600),
+        ("fill", claiming(1200, ""), 3600),
+        ("tighten", claiming(1200, 86400), 86400),
+        ("tighten", claiming(1200, 999999999), 2 * 86400),
+        ("tighten", claiming(1200, "", partition="short"), 1800),
+    ],
+)
+def test_a_job_from_submit_is_guarded_up_to_what_sbatch_would_get(ask, mode, fields, full_s):
+    answer, decision = ask(fields, mode, HEALTHY)
+    assert (mark_in(answer.mark), answer.limit_s) == (Mark(decision.ticket, 1200, full_s), None)
+
+
+@pytest.mark.parametrize(
+    "fields", [claiming(60, 3600), claiming(7200, 86400), claiming(1200, 3600, time_limit=15)]
+)
+def test_a_claim_that_submit_could_not_have_made_earns_nothing(ask, fields):
+    mark = mark_in(ask(fields, guard=HEALTHY)[0].mark or "")
+    assert mark is None or mark.limit_s is None
+
+
+def test_a_job_from_submit_gets_its_full_limit_before_a_reservation(ask):
+    answer, _ = ask(claiming(1200, 3600), guard=GuardState("", [Reservation("r", NOW + 1800, NOW + 9000)]))
+    assert (answer.limit_s, mark_in(answer.mark).limit_s) == (3600, None)
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"tres_per_node": "gres/gpu:a100:2", "min_nodes": 2, "max_nodes": 2}, (4, "a100", 2)),
+        ({"tres_per_node": "gpu:2"}, (2, None, None)),
+        ({"tres_per_node": None, "tres_per_job": "gres:gpu:v100:3"}, (3, "v100", None)),
+        (
+            {"tres_per_node": None, "tres_per_task": "cpu=4,gres/gpu:a100=1", "num_tasks": 4},
+            (4, "a100", None),
+        ),
+        ({"tres_per_node": None, "tres_per_task": "cpu=4"}, (None, None, None)),
+    ],
+)
+def test_resources_come_from_slurm_not_from_the_header(changes, expected):
+    found = read(request(script(1, "#SBATCH --gres=gpu:p100:8 --time=5 -p gpu -A other"), **changes)).request
+    assert (found.gpus, found.gpu_type, found.nodes) == expected
+    assert (found.time_limit_s, found.partition, found.options["account"]) == (None, None, "lab")
+
+
+def test_no_file_of_the_user_is_touched_and_nothing_of_the_script_is_kept(ask, tmp_path):
+    touched, watching = [], [True]
+
+    def watch(event, args):
+        if watching and (
+            event == "subprocess.Popen"
+            or (event in ("open", "os.listdir", "os.scandir") and str(tmp_path) in str(args[0]))
+        ):
+            touched.append(args[0])
+
+    for name in ("train.py", "env.sh", "config.json"):
+        (tmp_path / name).write_text("{}")
+    sys.addaudithook(watch)
+    try:
+        ask(request(script(100, "source env.sh").replace("resnet50", str(tmp_path)), work_dir=tmp_path))
+        _, decision = ask(request(script(100, "echo $KEY"), work_dir=tmp_path, **{"env.KEY": "secret"}))
+    finally:
+        watching.clear()
+    assert touched == []
+    assert not any(word in str(encode(decision)) for word in ("secret", "train.", str(tmp_path)))

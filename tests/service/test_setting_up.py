@@ -1,0 +1,88 @@
+"""`spredict init`, and what `doctor` is told of the plugin and the service."""
+
+import subprocess
+import sys
+import tomllib
+from dataclasses import replace
+
+import pytest
+
+from slurm_predict import __version__
+from slurm_predict.records.service import ServiceStatus
+from slurm_predict.service.checkup import check_service
+from slurm_predict.store.service import save_status
+from tests.service.support import ME, NOW, open_site, plugin_text
+from tests.support.needs import need
+
+WELL = ServiceStatus(NOW, "ctl", __version__, asked=40, guarded_jobs=3)
+
+
+def test_init_writes_valid_settings_from_the_cluster_and_never_replaces_them(box, cluster):
+    said = box.run("init", "--data-dir", box.root / 'shared "data"').stdout
+    assert "Set JobSubmitPlugins=lua in" in said
+    assert f"{box.site}/install/job_submit.lua {cluster.folder}/etc/job_submit.lua" in said
+    site = open_site(box.site)
+    assert (site.places.data, site.settings.service.mode) == (box.root / 'shared "data"', "shadow")
+    assert site.settings.service.slurm_user == ME
+
+    text = site.places.site_settings.read_text()
+    assert '# "gpu" = "fill"  # default limit 04:00:00, maximum 1-00:00:00' in text
+    assert set(tomllib.loads(text.replace('# "', '"'))["gpu_names"]) == {"a100", "v100"}
+
+    own = '[service]\nsocket = "/run/a \\"b/s"\n'
+    site.places.site_settings.write_text(own)
+    setup = box.json("init", "--json")
+    assert (setup["written"], site.places.site_settings.read_text()) == (False, own)
+    assert r'local SOCKET = "/run/a\032\034b/s"' in (box.site / "install" / "job_submit.lua").read_text()
+    for step in setup["steps"]:
+        subprocess.run(["sh", "-n", "-c", "\n".join(step["commands"])], check=True)
+    unit = (box.site / "install" / "spredict.service").read_text()
+    assert f'ExecStart="{sys.executable}" -P -m slurm_predict serve\n' in unit
+    assert f'Environment="SPREDICT_SITE={box.site}"' in unit
+
+    need("systemd-analyze")
+    units = [path for path in (box.site / "install").iterdir() if path.suffix in (".service", ".timer")]
+    assert len(units) == 3
+    assert "spredict" not in box.command("systemd-analyze", "verify", *units).stderr
+
+
+def test_init_without_slurm_writes_nothing(box):
+    assert box.refused("init")
+    assert list(box.site.iterdir()) == []
+
+
+def faults(box, status, plugins="lua", text=None):
+    box.write(box.site / "site.toml", "[service]\nguard = true\n")
+    box.write("job_submit.lua", text or plugin_text("/run/spredict/service.sock"))
+    site = open_site(box.site)
+    if status:
+        save_status(site.places, status)
+    found = check_service(
+        site, {"JobSubmitPlugins": plugins, "SLURM_CONF": str(box.work / "slurm.conf")}, NOW
+    )
+    return "\n".join(f"{finding.text} -> {finding.remedy}" for finding in found if finding.remedy)
+
+
+def test_a_site_without_the_service_and_one_with_a_sound_one_have_no_fault(box):
+    assert [finding.remedy for finding in check_service(open_site(box.site), {}, NOW)] == [""]
+    assert faults(box, WELL, "require_timelimit,job_submit/lua") == ""
+
+
+@pytest.mark.parametrize(
+    ("status", "options", "expected"),
+    [
+        (None, {}, "never run -> run `systemctl start"),
+        (replace(WELL, running=False), {}, "was stopped"),
+        (replace(WELL, time=NOW - 900), {}, "serve --restore"),
+        (replace(WELL, failed=20), {}, "20 of 40 jobs got no answer"),
+        (replace(WELL, faults=("cannot import accounting",)), {}, "cannot import accounting"),
+        (replace(WELL, guard_fault="squeue hangs"), {}, "nothing is shortened, since squeue hangs"),
+        (replace(WELL, version="0.0.0"), {}, "restart it"),
+        (WELL, {"plugins": "(null)"}, "lacks lua"),
+        (replace(WELL, asked=0), {}, "LuaSocket"),
+        (replace(WELL, asked=0), {"text": "-- the site's own"}, "is not spredict's"),
+        (replace(WELL, asked=0), {"text": plugin_text("/run/other")}, "asks at /run/other"),
+    ],
+)
+def test_each_fault_has_a_remedy(box, status, options, expected):
+    assert expected in faults(box, status, **options)
