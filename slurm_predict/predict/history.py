@@ -1,12 +1,93 @@
-"""The `history` source: a job's runtime from its user's similar jobs in accounting."""
+"""The `history` source: a job's runtime from its user's similar jobs in accounting.
+
+Until a model is published it costs one `stat`, so all else is imported late.
+"""
+
+import math
+import os
+from pathlib import PurePath
+from typing import TYPE_CHECKING
 
 from slurm_predict.predict.site import Question
 from slurm_predict.records.estimate import Estimate, Target
+from slurm_predict.records.interval import Interval
+from slurm_predict.records.job import Job
+from slurm_predict.store.history_model import history_model_path
+from slurm_predict.units import format_duration
+
+if TYPE_CHECKING:
+    from slurm_predict.model.history_features import Ask, Case
+    from slurm_predict.model.history_rule import Answer
+
+_LEAST_POWER_SPREAD = 1.1
 
 
-def refresh(question: Question) -> None:
-    """Bring the user's own recent jobs up to date. Never raises."""
+def refresh(question: Question, timeout_s: float) -> None:
+    """Bring the user's copy of their own jobs up to date, unless it is fresh. Never raises."""
+    if _personal(question):
+        from slurm_predict.predict.own_history import ask_accounting
+
+        site = question.site
+        ask_accounting(site.places, question.user, question.now, site.settings.cache_s, timeout_s)
 
 
 def estimate(question: Question, target: Target) -> Estimate:
-    return Estimate()
+    """The same on every target: the user's earlier jobs were free to land on the same nodes."""
+    history = question.history
+    if history is None and _personal(question):
+        from slurm_predict.predict.own_history import own_history
+
+        history = own_history(question.site.places, question.user, question.now)
+    if history is None:
+        return Estimate()
+    job, risk = question.job, question.site.settings.risk
+    tasks = job.request.array_tasks or 1
+    found = history.answer(question.user, _ask(job), question.now, tasks, risk, question.guarded)
+    return estimate_from(*found) if found else Estimate()
+
+
+def estimate_from(case: "Case", answer: "Answer") -> Estimate:
+    runtime_s = Interval(answer.runtime_s, answer.low_s, answer.high_s)
+    if answer.bound_s is None:
+        verdict = f"no limit from history: {case.hands_off or 'none would be worth its risk'}"
+    else:
+        verdict = f"the chance that it outlasts {format_duration(answer.bound_s)} is {answer.chance:.1%}"
+    jobs = f"{case.similar} similar job{'s' * (case.similar > 1)}"
+    energy_j = None
+    if case.powers_w:
+        middle = case.powers_w[len(case.powers_w) // 2]
+        low, high = middle / _LEAST_POWER_SPREAD, middle * _LEAST_POWER_SPREAD
+        energy_j = runtime_s * Interval(middle, min(case.powers_w[0], low), max(case.powers_w[-1], high))
+    return Estimate(
+        "history",
+        runtime_s,
+        lower_bound=case.always_times_out,
+        safe_s=answer.bound_s,
+        energy_j=energy_j,
+        energy_scope="node" if energy_j else None,
+        energy_method="from Slurm's accounting of similar jobs" if energy_j else None,
+        working=(f"{jobs} in accounting, lately about {format_duration(case.typical_s)} each", verdict),
+    )
+
+
+def _personal(question: Question) -> bool:
+    return question.site.personal and os.path.exists(history_model_path(question.site.places))
+
+
+def _ask(job: Job) -> "Ask":
+    """The job as accounting will show it."""
+    from slurm_predict.model.history_features import Ask, request_of
+
+    request, path = job.request, job.submission.script_path
+    unnamed = PurePath(path).name if path else "wrap" if "wrap" in request.options else "sbatch"
+    nodes = request.nodes or 1
+    cpus = (request.cpus or 1) * nodes
+    if request.ntasks and (each := request.options.get("cpus-per-task", "1")).isdecimal():
+        cpus = cpus if "cpus-per-gpu" in request.options else request.ntasks * int(each)
+    return Ask(
+        request.options.get("job-name", unnamed).strip(),
+        cpus,
+        request.gpus or 0,
+        request.memory_mib and math.ceil(request.memory_mib * nodes),
+        request_of(request.time_limit_s),
+    )

@@ -3,16 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-ACTIVE_STATES = frozenset(
-    "PENDING RUNNING SUSPENDED COMPLETING CONFIGURING SIGNALING STAGE_OUT STOPPED REQUEUE_HOLD REQUEUE_FED "
-    "RESV_DEL_HOLD SPECIAL_EXIT".split()
-)
-# The slice is over, but the job goes on in another.
-CONTINUED_STATES = frozenset({"REQUEUED", "RESIZING"})
-ENDED_STATES = CONTINUED_STATES | frozenset(
-    "COMPLETED FAILED TIMEOUT CANCELLED OUT_OF_MEMORY NODE_FAIL PREEMPTED BOOT_FAIL DEADLINE REVOKED "
-    "LAUNCH_FAILED".split()
-)
+ACTIVE_STATES = frozenset({
+    "PENDING", "RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING", "SIGNALING", "STAGE_OUT", "STOPPED",
+    "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT",
+})  # fmt: skip
+CONTINUED_STATES = frozenset({"REQUEUED", "RESIZING"})  # the slice is over, but the job goes on in another
+ENDED_STATES = CONTINUED_STATES | {
+    "COMPLETED", "FAILED", "TIMEOUT", "CANCELLED", "OUT_OF_MEMORY", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL",
+    "DEADLINE", "REVOKED", "LAUNCH_FAILED",
+}  # fmt: skip
 # Slurm stamps a requeued job with a new submit time. A much later one is another job with a reused id.
 _REQUEUED_WITHIN_S = 86400
 

@@ -1,4 +1,4 @@
-"""Questions to live accounting. Each is one call of sacct, and raises SlurmError on failure."""
+"""Questions to live accounting. Each is one query, by pyslurm or sacct, and raises SlurmError on failure."""
 
 import os
 import time
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from slurm_predict.errors import InputError, SlurmError
 from slurm_predict.records.accounting import ENDED_STATES, AccountedJob, join_slices
+from slurm_predict.slurm import pyslurm_backend
 from slurm_predict.slurm.commands import PATIENCE_S, query_env, run
 from slurm_predict.slurm.sacct import read_slices
 
@@ -29,8 +30,7 @@ def jobs_by_id(job_ids: Iterable[str], *, since: float, timeout_s: float = PATIE
     ids, deadline = sorted(set(job_ids)), time.monotonic() + timeout_s
     slices: list[AccountedJob] = []
     for at in range(0, len(ids), _MOST_IDS):
-        options = ["--allusers", f"--jobs={','.join(ids[at : at + _MOST_IDS])}"]
-        slices += _ask(options, since, time.time() + _AHEAD_S, max(deadline - time.monotonic(), 0.01))
+        slices += _slices(since, time.time() + _AHEAD_S, deadline, ids=ids[at : at + _MOST_IDS])
     return join_slices(slices)
 
 
@@ -43,12 +43,34 @@ def ended_slices(
     on_bad: OnBad | None = None,
 ) -> list[AccountedJob]:
     """The slices that ended in a window of time, of one user or of all. See `join_slices`."""
-    rows = _ask([f"--user={user}" if user else "--allusers"], start, end, timeout_s, on_bad)
+    rows = _slices(start, end, time.monotonic() + timeout_s, user=user, on_bad=on_bad)
     return [row for row in rows if row.state in ENDED_STATES and start <= (row.end or start) <= end]
 
 
-def _ask(
-    options: Sequence[str], start: float, end: float, timeout_s: float, on_bad: OnBad | None = None
+def _slices(
+    start: float,
+    end: float,
+    deadline: float,
+    *,
+    ids: Sequence[str] = (),
+    user: str | None = None,
+    on_bad: OnBad | None = None,
+) -> list[AccountedJob]:
+    def left_s() -> float:
+        return max(deadline - time.monotonic(), 0.01)
+
+    options = [f"--user={user}" if user else "--allusers"]
+    found = pyslurm_backend.jobs(start, end, left_s(), ids=ids, user=user)
+    if found is None or len(found[1]) > _MOST_IDS:
+        return _sacct([*options, *[f"--jobs={','.join(ids)}"] * bool(ids)], start, end, left_s(), on_bad)
+    whole, requeued = found
+    if requeued:
+        whole += _sacct([*options, f"--jobs={','.join(requeued)}"], start, end, left_s(), on_bad)
+    return whole
+
+
+def _sacct(
+    options: Sequence[str], start: float, end: float, timeout_s: float, on_bad: OnBad | None
 ) -> list[AccountedJob]:
     # Nobody can put a delimiter that they cannot foresee into a job's name, and so forge a row.
     delimiter = f"~{os.urandom(5).hex()}~"

@@ -1,0 +1,56 @@
+"""`spredict import sacct`."""
+
+import time
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from slurm_predict.cli.output import json_option, print_json, progress, say, tell
+
+_EXAMPLES = """\b
+Examples:
+  spredict import sacct && spredict train
+  spredict import sacct --since 2025-01-01
+  sacct -P -a -X -D -S 2025-01-01 -o ALL | gzip > jobs.gz; spredict import sacct jobs.gz"""
+
+
+@click.command(epilog=_EXAMPLES)
+@click.option(
+    "--since",
+    type=click.DateTime(),
+    metavar="DATE",
+    help="Read live accounting from this date. Default: from the last import, or the last 180 days.",
+)
+@json_option
+@click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(path_type=Path, readable=False))
+def command(files: tuple[Path, ...], since: datetime | None, as_json: bool) -> None:
+    """Add ended jobs to the site's history, from live accounting or from saved `sacct -P` text.
+
+    A FILE needs its header line, and may be gzipped; `-` is standard input. Bad rows are counted,
+    named and skipped. Jobs that the site already has are not added again.
+    """
+    from slurm_predict.learn.history_import import import_dumps, import_live
+    from slurm_predict.predict.site import Site
+
+    if files and since:
+        raise click.UsageError("--since is for live accounting, not for a FILE")
+    places = Site.open().places
+    with progress("Importing") as show:
+        if files:
+            result = import_dumps(places, files, show)
+        else:
+            result = import_live(places, time.time(), since.timestamp() if since else None, show)
+    if as_json:
+        print_json(result)
+        return
+    for problem in result.problems:
+        tell(problem)
+    counts = {
+        "already known": result.read - result.added - result.unfinished,
+        "not ended yet": result.unfinished,
+        f"bad row{'s' * (result.bad_rows > 1)} skipped": result.bad_rows,
+    }
+    rest = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+    added = f"Added {result.added:,} job{'s' * (result.added != 1)}"
+    say(f"{added}{f' ({rest})' * bool(rest)}." + " Next: spredict train" * bool(result.added))

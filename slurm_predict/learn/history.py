@@ -1,0 +1,66 @@
+"""Training and publishing the history model."""
+
+from dataclasses import dataclass
+
+from slurm_predict.errors import SpredictError
+from slurm_predict.learn.history_replay import cases, example
+from slurm_predict.model.history import HistoryModel
+from slurm_predict.model.history_features import known_at
+from slurm_predict.model.history_fit import FEWEST_JOBS, fit
+from slurm_predict.predict.site_history import HALVES, as_requested
+from slurm_predict.records.accounting import AccountedJob
+from slurm_predict.store.history import OnDamage, load_jobs
+from slurm_predict.store.history_model import publish_history_model, restore_history_model
+from slurm_predict.store.places import Places
+from slurm_predict.store.service import original_limits
+
+MOST_JOBS = 250_000  # the latest; older ones say little about today's users
+
+
+@dataclass(frozen=True)
+class HistoryTraining:
+    jobs: int
+    published: bool
+    left_out: tuple[str, ...] = ()  # damaged files
+
+    @property
+    def summary(self) -> str:
+        if self.published:
+            return f"history model published, from {self.jobs:,} jobs"
+        return (
+            f"no history model yet: it needs {FEWEST_JOBS} completed jobs that follow a similar one, "
+            f"and the {self.jobs:,} imported have fewer"
+        )
+
+
+def imported_jobs(places: Places, most: int | None, on_damage: OnDamage) -> list[AccountedJob]:
+    """With the limits that they would have had without the service."""
+    jobs = load_jobs(places, most=most, on_damage=on_damage)
+    return list(as_requested(jobs, original_limits(places, jobs[0].submit or 0))) if jobs else []
+
+
+def train_history(places: Places) -> HistoryTraining | None:
+    """None if nothing has been imported."""
+    damage: list[str] = []
+    jobs = imported_jobs(places, MOST_JOBS, lambda error: damage.append(str(error)))
+    if not jobs and not damage:
+        return None
+    document = {}
+    for with_requests, half in HALVES.items():
+        pairs = zip(jobs, cases(jobs, with_requests=with_requests), strict=True)
+        found = (example(job, case) for job, (case, _) in pairs)
+        examples = [job for job in found if job and bool(job.case.request_s) == with_requests]
+        if fitted := fit(examples, max(map(known_at, jobs), default=0)):
+            document[half] = fitted.document()
+            try:
+                HistoryModel(document[half])
+            except ValueError as error:
+                raise SpredictError(f"the new history model is not published: {error}") from error
+    if document:
+        publish_history_model(places, document)
+    return HistoryTraining(len(jobs), bool(document), tuple(damage))
+
+
+def restore_history(places: Places) -> bool:
+    """Put the previous model back. False if there is none."""
+    return restore_history_model(places)

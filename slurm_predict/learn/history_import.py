@@ -1,0 +1,112 @@
+"""Bringing accounting into the site's history, from a dump or from Slurm."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+
+from slurm_predict.errors import InputError, SlurmError
+from slurm_predict.model.history_features import WINDOW_S
+from slurm_predict.records.accounting import ENDED_STATES, AccountedJob
+from slurm_predict.slurm.accounting import ended_slices
+from slurm_predict.slurm.sacct_dump import Show, read_dump
+from slurm_predict.store.history import HistoryWriter, imported_until, merge_small_files, note_imported
+from slurm_predict.store.places import Places
+
+MOST_NAMED = 100  # bad rows; all are counted
+FIRST_IMPORT_S = 3 * WINDOW_S
+_LAG_S = 6 * 3600  # slurmctld holds records back while slurmdbd is away
+_WINDOW_S, _LEAST_WINDOW_S = 86400, 900
+_QUERY_S = 120
+
+
+@dataclass
+class BadRows:
+    count: int = 0
+    named: list[str] = field(default_factory=list)  # the first ones, each with its file, line and cause
+
+    def note(self, error: InputError) -> None:
+        self.count += 1
+        if len(self.named) < MOST_NAMED:
+            self.named.append(str(error))
+
+    def refuse_if_all(self, good: int) -> None:
+        if self.count and not good:
+            raise InputError(
+                f"no job could be read, and {self.count:,} rows are bad; the first: {self.named[0]}"
+            )
+
+
+@dataclass
+class Imported:
+    """Counts are of rows: a requeued job has one for each time that it ran."""
+
+    read: int = 0
+    added: int = 0
+    unfinished: int = 0  # left for a later import
+    bad_rows: int = 0
+    problems: list[str] = field(default_factory=list)  # the first bad rows, and damaged files of the site
+
+
+def import_dumps(places: Places, paths: Sequence[Path], show: Show = lambda done, total: None) -> Imported:
+    """Raises InputError, with nothing stored, if one of the files is no sacct table."""
+    result, bad = Imported(), BadRows()
+    dumps = []
+    for path in paths:
+        rows = read_dump(path, bad.note, show)
+        dumps.append((next(rows, None), rows))
+    writer = _writer(places, result)
+    for first, rest in dumps:
+        result.added += writer.add(_ended([first] if first else [], rest, result=result))
+    bad.refuse_if_all(result.read)
+    return _finish(places, result, bad)
+
+
+def import_live(
+    places: Places,
+    now: float,
+    since: float | None = None,
+    show: Show = lambda done, total: None,
+    ask: Callable[..., list[AccountedJob]] = ended_slices,
+) -> Imported:
+    """From `since`, or else from where the last import stopped. An interrupted one resumes."""
+    result, bad, until = Imported(), BadRows(), imported_until(places)
+    writer = _writer(places, result)
+    resume = now - FIRST_IMPORT_S if until is None else min(until, now) - _LAG_S
+    first = start = resume if since is None else since
+    window_s: float = _WINDOW_S
+    while start < now:
+        end = min(start + window_s, now)
+        try:
+            rows = ask(start, end, timeout_s=_QUERY_S, on_bad=bad.note)
+        except SlurmError as error:
+            # A busy day may be too much for one query, and a site may set MaxQueryTimeRange.
+            too_much = any(words in str(error) for words in ("did not answer", "oo wide", "too large"))
+            if not too_much or (window_s := window_s / 4) < _LEAST_WINDOW_S:
+                raise
+            continue
+        result.added += writer.add(_ended(rows, result=result))
+        if until is None or first <= until < end:  # a later `since` would leave a gap
+            note_imported(places, until := end)
+        show((start := end) - first, now - first)
+    return _finish(places, result, bad)
+
+
+def _writer(places: Places, result: Imported) -> HistoryWriter:
+    return HistoryWriter(places, lambda error: result.problems.append(f"left out {error}"))
+
+
+def _ended(*parts: Iterable[AccountedJob], result: Imported) -> Iterator[AccountedJob]:
+    for row in chain(*parts):
+        result.read += 1
+        if row.state in ENDED_STATES:
+            yield row
+        else:
+            result.unfinished += 1
+
+
+def _finish(places: Places, result: Imported, bad: BadRows) -> Imported:
+    merge_small_files(places)
+    result.bad_rows = bad.count
+    result.problems += bad.named
+    return result

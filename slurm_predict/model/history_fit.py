@@ -1,0 +1,135 @@
+"""Fitting the history model: XGBoost learns whether a job outlasts a given duration.
+
+One classifier, monotone in the duration, gives the whole distribution, and a timeout is simply a
+job that outlasted every duration under its limit.
+"""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xgboost
+from numpy.typing import NDArray
+
+from slurm_predict.model.fit_trees import _nested
+from slurm_predict.model.history import INPUTS
+from slurm_predict.model.history_features import PLAIN, WIDTH, Case
+from slurm_predict.model.history_rule import PRICES, Outlook, Terms, best_offer, durations
+
+FEWEST_JOBS = 20
+_MOST_ROWS, _ROWS_PER_JOB, _FEWEST_ROWS = 180_000, 12, 5000
+_MOST_PRICED = 3000
+_BATCH = 2000
+_TREES = 60
+_PRICED_RISK = 0.01
+# Cutting a job that runs into its limit anyway is a far smaller loss than killing one that would
+# complete. Those that do so on purpose are left alone by rule.
+_TIMEOUT_WEIGHT = 0.05
+_SETTINGS = {
+    "objective": "binary:logistic", "base_score": 0.5, "eta": 0.15, "max_depth": 5, "min_child_weight": 10,
+    "colsample_bytree": 0.5, "max_bin": 64, "monotone_constraints": (0,) * PLAIN + (1,) * (WIDTH - PLAIN),
+    "nthread": 1, "seed": 0, "verbosity": 0,
+}  # fmt: skip
+
+
+class Example(NamedTuple):
+    """A job that completed or timed out, with the evidence that there was when it was submitted."""
+
+    case: Case
+    start: float
+    elapsed_s: float
+    timed_out: bool
+    sitting: int  # the same for jobs that one user submitted on one day with one request
+
+
+class Fitted:
+    """A model in XGBoost's hands, which answers many jobs at once."""
+
+    def __init__(self, booster: xgboost.Booster, terms: Terms, jobs: int) -> None:
+        self._booster, self.terms, self.jobs = booster, terms, jobs
+
+    def outlooks(self, cases: Sequence[Case]) -> Iterator[Outlook]:
+        for at in range(0, len(cases), _BATCH):
+            batch = cases[at : at + _BATCH]
+            lengths = [durations(case, self.terms.long_s) for case in batch]
+            counts = [len(of_case) for of_case in lengths]
+            rows = _rows(np.repeat(_values(batch), counts, axis=0), np.concatenate(lengths))
+            chances = np.split(self._booster.inplace_predict(rows), np.cumsum(counts)[:-1])
+            for case, lengths_s, of_case in zip(batch, lengths, chances, strict=True):
+                yield Outlook(case, self.terms, lengths_s, of_case.tolist())
+
+    def document(self) -> dict[str, Any]:
+        """For `HistoryModel`. The self-check's inputs are made up, so that they show no job."""
+        made_up = np.random.default_rng(0).uniform(-2, 2, (3, WIDTH)).round(2)
+        chances = self._booster.inplace_predict(made_up.astype(np.float32))
+        checks = list(zip(made_up.tolist(), chances.tolist(), strict=True))
+        return {"forest": forest_of(self._booster, INPUTS), "terms": self.terms._asdict(), "checks": checks}
+
+
+def fit(examples: Sequence[Example], now: float) -> Fitted | None:
+    """None with fewer than FEWEST_JOBS usable examples."""
+    if len(examples) < FEWEST_JOBS:
+        return None
+    long_s = max(2 * float(np.quantile([job.elapsed_s for job in examples], 0.99)), 60)
+    # Of the jobs that started lately only the short ones have ended, so none of them is used.
+    usable = [job for job in examples if job.start + min(job.case.request_s or long_s, long_s) <= now]
+    completed = [job for job in usable if not job.timed_out]
+    if len(completed) < FEWEST_JOBS:
+        return None
+    spare_s = np.mean([max((job.case.request_s or long_s) - job.elapsed_s, 0) for job in completed])
+    cpu_s = np.mean([job.elapsed_s * job.case.cpus for job in completed])
+    random = np.random.default_rng(0)
+    terms = Terms(long_s, max(float(spare_s), 60), max(float(cpu_s), 1))
+    fitted = Fitted(_boost(usable, long_s, random), terms, len(usable))
+    sample = random.choice(len(completed), min(len(completed), _MOST_PRICED), replace=False)
+    fitted.terms = terms._replace(killed=_expected_kills(fitted, [completed[at].case for at in sample]))
+    return fitted
+
+
+def _boost(jobs: Sequence[Example], long_s: float, random: np.random.Generator) -> xgboost.Booster:
+    """A thousand tasks of one sitting say far less than a thousand jobs, so they are drawn less often."""
+    sizes = Counter(job.sitting for job in jobs)
+    weights = np.array([(_TIMEOUT_WEIGHT if j.timed_out else 1) / math.sqrt(sizes[j.sitting]) for j in jobs])
+    count = min(max(len(jobs) * _ROWS_PER_JOB, _FEWEST_ROWS), _MOST_ROWS)
+    draws = random.multinomial(count, weights / weights.sum())
+    drawn = [job for job, times in zip(jobs, draws, strict=True) if times]
+    draws = draws[draws > 0]
+    choices = [durations(job.case, long_s) for job in drawn]
+    sizes_of = np.array([len(lengths) for lengths in choices])
+    firsts = np.repeat(np.cumsum(sizes_of) - sizes_of, draws)
+    lengths_s = np.concatenate(choices)[firsts + random.integers(np.repeat(sizes_of, draws))]
+    elapsed_s = np.repeat([math.inf if job.timed_out else job.elapsed_s for job in drawn], draws)
+    rows = _rows(np.repeat(_values([job.case for job in drawn]), draws, axis=0), lengths_s)
+    # Finding the bins takes longer than the boosting, and a sample shows them as well.
+    bins = xgboost.QuantileDMatrix(rows[:: count // _FEWEST_ROWS].copy(), max_bin=64, nthread=1)
+    data = xgboost.QuantileDMatrix(rows, elapsed_s > lengths_s, ref=bins, max_bin=64, nthread=1)
+    return xgboost.train(_SETTINGS, data, _TREES)
+
+
+def _expected_kills(fitted: Fitted, cases: Sequence[Case]) -> list[float]:
+    jobs, hours = np.zeros(len(PRICES)), np.zeros(len(PRICES))
+    for outlook in fitted.outlooks(cases):
+        offers = outlook.offers(_PRICED_RISK)
+        for at, price in enumerate(PRICES):
+            if not (offer := best_offer(offers, price)):
+                break
+            jobs[at] += offer.chance
+            hours[at] += offer.hours
+    return [round(float(share), 7) for share in np.maximum(jobs, hours) / len(cases)]
+
+
+def _values(cases: Sequence[Case]) -> NDArray[np.float32]:
+    return np.frombuffer(b"".join(case.values for case in cases), np.float32).reshape(-1, WIDTH)
+
+
+def _rows(values: NDArray[np.float32], lengths_s: NDArray[np.float64]) -> NDArray[np.float32]:
+    values[:, PLAIN:] -= np.log(lengths_s)[:, None]
+    return values
+
+
+def forest_of(booster: xgboost.Booster, names: Sequence[str]) -> dict[str, Any]:
+    trees = json.loads(bytes(booster.save_raw("json")))["learner"]["gradient_booster"]["model"]["trees"]
+    return {"inputs": list(names), "trees": [_nested(tree, 0) for tree in trees]}

@@ -1,0 +1,143 @@
+"""From a job's chances of outlasting each of some thirty durations to its runtime and its bound.
+
+The bound weighs the time that a shorter limit frees against the chance that it kills the job and
+the CPU hours that would be lost. The price of a kill is set for each site, so that the expected
+share of its jobs, and of its hours, that are killed stays under the stated risk.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from slurm_predict.model.history_features import Case
+
+_TIMES_TYPICAL = (1 / 100, 1 / 10, 1 / 3, 1 / 1.5, 1 / 1.1, 1.1, 1.5, 3, 6, 15, 60)
+_TIMES_LONGEST = (1.05, 1.2, 1.5, 2)
+_SHARES_OF_TOP = (0.03, 0.08, 0.16, 0.26, 0.38, 0.5, 0.6, 0.7, 0.78, 0.86, 0.93)
+_LEAST_WORTH_S = 600  # nothing is gained by a limit under the shortest that is ever set
+_BURST_POWER = 0.4  # jobs that are submitted together die together
+_SPENT_RISK = 0.85  # the rest is for what the model cannot know: its chances come from the past
+_MOST_TIMES_RISK = 20  # what one job may bear, however much time that frees
+GUARDED_CHANCE = 0.15  # under the guard a short limit costs only an extension
+PRICES = tuple(2 * 1.12**step for step in range(64))
+
+
+class Terms(NamedTuple):
+    """A site's scales."""
+
+    long_s: float  # stands in for the request of a job that has none
+    spare_s: float  # mean over-request of a completed job
+    cpu_s: float  # mean CPU time of one
+    killed: Sequence[float] = ()  # expected share of jobs or of hours, at each of PRICES
+
+
+class Offer(NamedTuple):
+    """A limit that a job might get, in the units of `Terms`."""
+
+    limit_s: float
+    chance: float
+    hours: float
+    gain: float
+    cost: float
+
+
+class Answer(NamedTuple):
+    runtime_s: float
+    low_s: float
+    high_s: float
+    bound_s: float | None
+    chance: float | None  # that the job outlasts the bound
+
+
+def top_s(case: Case, long_s: float) -> float:
+    return case.request_s or max(long_s, 4 * case.longest_s, 4 * case.typical_s)
+
+
+def durations(case: Case, long_s: float) -> list[float]:
+    """Those about which the model is asked, from the shortest."""
+    top = top_s(case, long_s)
+    found = {
+        *(case.typical_s * times for times in _TIMES_TYPICAL),
+        *(case.longest_s * times for times in _TIMES_LONGEST),
+        *(top * share for share in _SHARES_OF_TOP),
+    }
+    return sorted(seconds for seconds in found if 0 < seconds <= top * _SHARES_OF_TOP[-1])
+
+
+class Outlook:
+    """A job's runtime as shares of the spans between its `durations`."""
+
+    def __init__(
+        self, case: Case, terms: Terms, lengths_s: Sequence[float], chances: Sequence[float]
+    ) -> None:
+        self._case, self._terms, self._top_s = case, terms, top_s(case, terms.long_s)
+        self._edges = [lengths_s[0] / 3, *lengths_s, self._top_s]
+        self._outlasts = [1.0, *accumulate(chances, min), 0.0]
+        self._middles = [math.sqrt(low * high) for low, high in pairwise(self._edges)]
+        self._shares = [more - less for more, less in pairwise(self._outlasts)]
+
+    def answer(self, risk: float, *, guarded: bool) -> Answer:
+        case = self._case
+        runtime_s = case.typical_s if case.always_times_out else self._likeliest()
+        low_s = runtime_s if case.always_times_out else min(self._outlasted(0.95), runtime_s)
+        high_s = max(self._outlasted(0.05), runtime_s)
+        if guarded:
+            pairs = zip(self._edges[1:-1], self._outlasts[1:-1], strict=True)
+            bound = next((pair for pair in pairs if pair[1] <= GUARDED_CHANCE and not case.hands_off), None)
+        else:
+            prices = zip(PRICES, self._terms.killed, strict=True)
+            price = next((price for price, killed in prices if killed <= _SPENT_RISK * risk), math.inf)
+            offer = best_offer(self.offers(risk), price)
+            bound = offer and (offer.limit_s, offer.chance)
+        bound_s, chance = (max(bound[0], runtime_s), bound[1]) if bound else (None, None)
+        return Answer(max(runtime_s, 1), max(low_s, 1), max(high_s, 1), bound_s, chance)
+
+    def offers(self, risk: float) -> list[Offer]:
+        """None is under what the last similar jobs took."""
+        case, terms = self._case, self._terms
+        found, lost_s, weight = list[Offer](), 0.0, case.burst**_BURST_POWER
+        for at in range(len(self._edges) - 2, 0, -1):
+            limit_s, chance = self._edges[at], self._outlasts[at]
+            if (
+                case.hands_off
+                or chance > _MOST_TIMES_RISK * risk
+                or limit_s < case.longest_s * _TIMES_LONGEST[0]
+            ):
+                break
+            lost_s += self._shares[at] * self._middles[at]
+            hours = lost_s * case.cpus / terms.cpu_s
+            gain = (1 - chance) * (self._top_s - max(limit_s, _LEAST_WORTH_S)) / terms.spare_s
+            found.append(Offer(limit_s, chance, hours, gain, weight * (chance + hours)))
+            if limit_s <= _LEAST_WORTH_S:
+                break
+        return found
+
+    def _likeliest(self) -> float:
+        """The runtime with the best expected ratio of the lesser of guess and truth to the greater.
+
+        Runtimes cluster, and a median may fall between two clusters, where no job ends.
+        """
+        pairs = list(zip(self._shares, self._middles, strict=True))
+        below, above = 0.0, sum(share / middle for share, middle in pairs)
+        scores = []
+        for share, middle in pairs:
+            below, above = below + share * middle, above - share / middle
+            scores.append(below / middle + above * middle)
+        at = scores.index(max(scores))
+        typical_s = self._case.typical_s
+        return typical_s if self._edges[at] <= typical_s <= self._edges[at + 1] else self._middles[at]
+
+    def _outlasted(self, chance: float) -> float:
+        at = next(at for at, outlasts in enumerate(self._outlasts[1:]) if outlasts < chance)
+        within = (self._outlasts[at] - chance) / self._shares[at]
+        return self._edges[at] * math.pow(self._edges[at + 1] / self._edges[at], within)
+
+
+def best_offer(offers: Sequence[Offer], price: float) -> Offer | None:
+    """None if the request is better than them all."""
+    best, most = None, 0.0
+    for offer in offers:
+        if (worth := offer.gain - price * offer.cost) > most:
+            best, most = offer, worth
+    return best
