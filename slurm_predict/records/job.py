@@ -81,6 +81,27 @@ class Training:
     arguments: tuple[str | None, ...] = ()  # the program's own; None for an unknown word
     files: tuple[str, ...] = ()  # absolute paths of the code and configuration files read for it
     container: str | None = None  # the runtime that it runs under, such as "apptainer"
+    certain: bool = True  # False for a program that only may be a training
+    workload_written: str | None = None  # in its own letter case, which a path needs
+
+
+# The fields of a Training that are read from its program, and are None where unknown.
+SETTINGS = (
+    "workload",
+    "dataset",
+    "batch_per_gpu",
+    "grad_accum",
+    "epochs",
+    "steps",
+    "samples",
+    "precision",
+    "optimizer",
+    "seq_len",
+    "input_size",
+    "loader_workers",
+    "power_limit_w",
+    "gpus",
+)
 
 
 @dataclass(frozen=True)
@@ -91,6 +112,7 @@ class Task:
     array_ids: tuple[int, ...] = ()
     other_work: tuple[Origin, ...] = ()  # commands of unknown length that are no training
     complete: bool = True  # False if more trainings may run than were found
+    concurrent: bool = False  # some trainings run side by side, so their sum is only an upper bound
 
 
 @dataclass(frozen=True)

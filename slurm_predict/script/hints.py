@@ -67,6 +67,7 @@ _HINTS: dict[str, Callable[[str], Any]] = {
     **_SETTINGS,
     "trainings": _number(int, 1),
     "progress": _pattern,
+    "writes": str,
     "policy": _choice("fill", "advise", "tighten", "off"),
 }
 
@@ -126,6 +127,8 @@ def _with(training: Training, settings: Mapping[str, Hint]) -> Training:
     return replace(
         training,
         **values,
+        certain=True,
+        workload_written=settings["workload"].text if "workload" in values else training.workload_written,
         origins=origins | {name: hint.origin for name, hint in settings.items()},
         conflicts={name: both for name, both in training.conflicts.items() if name not in values},
     )

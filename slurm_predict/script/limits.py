@@ -4,11 +4,14 @@ SCRIPT_BYTES = 4 << 20  # Slurm's own default for max_script_size
 FILE_BYTES = 1 << 20
 ALL_BYTES = 8 << 20
 FILES = 200
+MODULES = 40  # of one Python program
 NESTING = 60  # of compound commands, functions, scripts, configurations and expressions
+EXPRESSION_STEPS = 2_000  # to follow one Python expression; past them it is unknown
 LOOP_TURNS = 10_000
 WORDS = 20_000  # from one expansion
 TEXT_LENGTH = 1 << 20  # of one variable or word
-ARRAY_TASKS = 10_000  # evaluated one by one
+CHOICES = 32  # texts that a variable may be, after conditions that cannot be decided
+CHOICE_LENGTH = 1 << 14
 STEPS = 400_000  # of evaluation, over all array tasks and files
 
 
@@ -26,3 +29,8 @@ class Budget:
         self.steps -= steps
         if self.steps < 0:
             raise LimitReached(f"the job takes more than {STEPS:,} steps to evaluate")
+
+
+def check(amount: int, limit: int, what: str) -> None:
+    if amount > limit:
+        raise LimitReached(f"more than {limit:,} {what}")

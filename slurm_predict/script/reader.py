@@ -1,33 +1,130 @@
 """A submission, understood: what it requests and what it trains. Nothing of it is run."""
 
-from itertools import pairwise
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from slurm_predict.records.job import Job, Origin, Submission, Task, Training
+from slurm_predict.records.job import Job, Origin, Request, Submission, Task
+from slurm_predict.script import limits
+from slurm_predict.script.command_line import COMMAND_LINE
+from slurm_predict.script.commands import SPOOLED, Commands
 from slurm_predict.script.directives import script_text
+from slurm_predict.script.environment import Environment
+from slurm_predict.script.files import Disk, Document
+from slurm_predict.script.findings import as_task, likeness
 from slurm_predict.script.hints import hinted, read_hints
-from slurm_predict.script.request import read_requests
+from slurm_predict.script.knowledge import load_knowledge
+from slurm_predict.script.launchers import SHELLS, is_python
+from slurm_predict.script.request import array_ids, read_requests
+from slurm_predict.script.shell.evaluate import Shell
+from slurm_predict.script.shell.state import State
+from slurm_predict.script.shell.syntax import Script
+from slurm_predict.script.text import SOMETHING, Arg, Place
 
-_FLAGS = {"model": "workload", "arch": "workload", "dataset": "dataset", "precision": "precision"}
-_COUNTS = {"batch-size": "batch_per_gpu", "epochs": "epochs", "steps": "steps", "max-steps": "steps"}
+_FEW_TASKS = 16  # are evaluated one by one without first asking whether their index matters
+_MOST_NOTES = 20
 
 
 def read_job(submission: Submission, *, site_dir: Path | None, open_files: bool = True) -> Job:
+    """Without `open_files`, no file of the user's is opened or looked at."""
     name = submission.script_path or "script"
     text = script_text(submission.script, name)
     requests, notes = read_requests(submission, text, name)
     hints = read_hints(text, name, submission.hints)
-    trainings = []
-    for number, line in enumerate(text.replace("\\\n", " ").split("\n"), 1):
-        if "python" in line and not line.startswith("#"):
-            words = [part for word in line.split() for part in word.split("=", 1)]
-            flags = {a[2:].replace("_", "-"): b for a, b in pairwise(words)}
-            found: dict[str, Any] = {_FLAGS[a]: b.lower() for a, b in flags.items() if a in _FLAGS}
-            found |= {_COUNTS[a]: int(b) for a, b in flags.items() if a in _COUNTS and b.isdigit()}
-            program = next((str(submission.cwd / word) for word in words if word.endswith(".py")), None)
-            origin = Origin(name, number)
-            trainings.append(Training(**found, origin=origin, program=program, cwd=str(submission.cwd)))
-    tasks = (hinted(Task(tuple(trainings)), hints),)
-    stated = {key: hint.text for key, hint in hints.items()}
-    return Job(submission, requests[0], tuple(requests[1:]), tasks, False, stated, tuple(notes))
+    script = Document(text, os.path.normpath(submission.cwd / name), Origin(name, 1))
+    reading = _Reading(submission, requests, script, site_dir, open_files)
+    tasks = tuple(hinted(task, hints) for task in reading.tasks())
+    return Job(
+        submission,
+        requests[0],
+        tuple(requests[1:]),
+        tasks,
+        requeues_itself=reading.requeues,
+        hints={key: hint.text for key, hint in hints.items()},
+        notes=tuple(dict.fromkeys((*notes, *reading.stops, *reading.disk.notes)))[:_MOST_NOTES],
+    )
+
+
+class _Reading:
+    def __init__(
+        self,
+        submission: Submission,
+        requests: Sequence[Request],
+        script: Document,
+        site_dir: Path | None,
+        open_files: bool,
+    ) -> None:
+        options, knowledge = requests[0].options, load_knowledge(site_dir)
+        self.script, self.harmless = script, knowledge.commands["environment"]
+        self.ids = array_ids(options.get("array", ""))
+        self.environment = Environment(submission, requests, self.ids)
+        self.commands = Commands(knowledge, max(requests, key=lambda request: request.gpus or 0), script)
+        self.disk = Disk(str(submission.cwd), open_files)
+        self.cwd = os.path.normpath(submission.cwd / options.get("chdir", ""))
+        self.args = [Arg(text, Place(COMMAND_LINE)) for text in submission.script_args]
+        self.parsed: dict[object, Script] = {}
+        self.requeues = False
+        self.stops: list[str] = []
+
+    def tasks(self) -> list[Task]:
+        first = self._task(str(self.ids[0]) if self.ids else SOMETHING)
+        if self.stops or not self.environment.index_was_read:
+            return [replace(first, array_ids=tuple(self.ids))]
+        if (
+            len(self.ids) > _FEW_TASKS
+            and first.complete
+            and _alike(whichever := self._task(SOMETHING)) == _alike(first)
+        ):
+            return [replace(whichever, array_ids=tuple(self.ids))]
+        groups = {_alike(first): (first, [self.ids[0]])}
+        for at, index in enumerate(self.ids[1:], 1):
+            if self.stops:
+                groups[()] = (Task(complete=False), self.ids[at:])
+                break
+            task = self._task(str(index))
+            groups.setdefault(_alike(task), (task, []))[1].append(index)
+        return [replace(task, array_ids=tuple(ids)) for task, ids in groups.values()]
+
+    def _task(self, index: str) -> Task:
+        self.environment.index = index
+        state = State(self.environment, self.cwd, SPOOLED)
+        shell = Shell(state, self.disk, self.commands, self.harmless, self.parsed)
+        try:
+            shell.apart(partial(self._run, shell))
+            findings = shell.state.findings
+        except (limits.LimitReached, RecursionError) as error:
+            reason = str(error) if isinstance(error, limits.LimitReached) else "nested too deeply"
+            self.stops.append(f"reading stopped at {shell.words.place.origin}: {reason}")
+            # Only one of the paths in hand is known, so nothing found on it can be vouched for.
+            return Task(complete=False)
+        self.requeues |= any(found.kind == "requeue" for found in findings)
+        return as_task(findings, complete=True)
+
+    def _run(self, shell: Shell) -> None:
+        interpreter = [os.path.basename(word) for word in self.script.text.partition("\n")[0][2:].split()]
+        place = Place(self.script.origin)
+        if any(map(is_python, interpreter)):
+            shell.state.written[self.script.path] = self.script
+            shell.execute([Arg("python", place), Arg(self.script.path, place), *self.args])
+        elif any(word in SHELLS for word in interpreter):
+            shell.run_document(self.script._replace(path=SPOOLED), self.args)
+            self._traps(shell)
+        else:
+            shell.note(f"{self.script.origin}: only scripts for bash, sh and Python are read")
+            shell.find("hidden", self.script.origin)
+
+    def _traps(self, shell: Shell) -> None:
+        """A handler does not run in the ordinary course of things, but it may requeue the job."""
+        for handler in dict.fromkeys(shell.traps):
+            state, shell.state = shell.state, shell.copy_of_state()
+            shell.state.flow, shell.state.findings = None, []
+            shell.apart(partial(shell.run_text, handler))
+            self.requeues |= any(found.kind == "requeue" for found in shell.state.findings)
+            shell.state = state
+
+
+def _alike(task: Task) -> tuple[object, ...]:
+    trainings = tuple((likeness(training), training.repeats) for training in task.trainings)
+    return trainings, task.other_work, task.complete, task.concurrent

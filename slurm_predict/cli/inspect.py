@@ -1,0 +1,156 @@
+"""`spredict inspect`: what was read from a job, and where."""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from slurm_predict.cli.job_command import JobCommand, job_argument, set_option
+from slurm_predict.cli.output import json_option, print_json, print_table, say
+from slurm_predict.records.job import SETTINGS, Job, Request, Task, Training
+from slurm_predict.units import slurm_duration
+
+Row = tuple[str, object, object]
+_ALWAYS_SHOWN = ("workload", "batch_per_gpu", "precision")
+_MOST_SHOWN = 12  # of tasks, and of a task's trainings
+_GPU_OPTIONS = (
+    "gpus",
+    "gpus-per-node",
+    "gres",
+    "gpus-per-task",
+    "tres-per-task",
+    "gpus-per-socket",
+    "ntasks-per-gpu",
+)
+
+
+@click.command(
+    "inspect",
+    cls=JobCommand,
+    epilog="\b\nExamples:\n  spredict inspect train.sh\n  spredict inspect --json --array=3 train.sh resnet50",
+)
+@json_option
+@set_option
+@job_argument
+def command(as_json: bool, hints: tuple[str, ...], job: tuple[str, ...]) -> None:
+    """Show what was read from a job's script and the files beside it, and where. Nothing is run."""
+    from slurm_predict.script.command_line import load_submission
+    from slurm_predict.script.reader import read_job
+    from slurm_predict.script.summary import summary
+    from slurm_predict.store.places import locate
+
+    submission = load_submission(job, cwd=Path.cwd(), env=os.environ, hints=hints, read_stdin=_standard_input)
+    found = read_job(submission, site_dir=locate(os.environ)[0].site)
+    if as_json:
+        print_json(summary(found) | _sources(found))
+    else:
+        _show(found)
+
+
+def _standard_input() -> bytes:
+    if sys.stdin.isatty():
+        raise click.UsageError("name a batch script, or pipe one in")
+    return sys.stdin.buffer.read()
+
+
+def _sources(job: Job) -> dict[str, Any]:
+    trainings = [training for task in job.tasks for training in task.trainings]
+    origins = {name: str(origin) for name, _, origin in _request_rows(job.request) if origin}
+    for training in reversed(trainings):
+        origins |= {"gpus_used" if name == "gpus" else name: str(at) for name, at in training.origins.items()}
+    conflicts = {name: both for training in trainings for name, both in training.conflicts.items()}
+    return {"origins": origins, "conflicts": conflicts}
+
+
+def _show(job: Job) -> None:
+    for at, request in enumerate((job.request, *job.more_components)):
+        rows = [(name, _shown(name, value), origin) for name, value, origin in _request_rows(request)]
+        print_table([f"Component {at}" if job.more_components else "Request", "", ""], rows)
+    for task in job.tasks[:_MOST_SHOWN]:
+        _show_task(task, len(job.tasks) > 1)
+    remarks = [f"{len(job.tasks) - _MOST_SHOWN} more kinds of array task; see one with --array=N"] * (
+        len(job.tasks) > _MOST_SHOWN
+    )
+    remarks += ["the job requeues or resubmits itself, so its limit is one slice"] * job.requeues_itself
+    for text in (*remarks, *job.notes):
+        say(f"Note: {text}")
+
+
+def _shown(name: str, value: object) -> object:
+    return slurm_duration(value) if name == "time_limit_s" and isinstance(value, int) else value
+
+
+def _request_rows(request: Request) -> Iterator[Row]:
+    def origin(*options: str) -> object:
+        return next((request.origins[option] for option in options if option in request.origins), "")
+
+    at_least = "at least " * request.nodes_vary
+    rows: list[Row] = [
+        ("partition", request.partition, origin("partition")),
+        ("nodes", request.nodes and f"{at_least}{request.nodes}", origin("nodes", "nodelist", "ntasks")),
+        ("gpus", request.gpus, origin(*_GPU_OPTIONS)),
+        (
+            "gpu_type",
+            request.gpu_type or request.gpu_feature,
+            origin(*_GPU_OPTIONS if request.gpu_type else ["constraint"]),
+        ),
+        ("array_tasks", request.array_tasks, origin("array")),
+    ]
+    yield from (row for row in rows if row[1] is not None)
+    yield (
+        "time_limit_s",
+        "unlimited" if request.time_unlimited else request.time_limit_s or "not set",
+        origin("time"),
+    )
+
+
+def _show_task(task: Task, is_one_of_many: bool) -> None:
+    if is_one_of_many:
+        ids = ", ".join(map(str, task.array_ids[:8])) + f" and {len(task.array_ids) - 8} more" * (
+            len(task.array_ids) > 8
+        )
+        say(f"\nArray task{'s' * (len(task.array_ids) > 1)} {ids}")
+    for training in task.trainings[:_MOST_SHOWN]:
+        say()
+        print_table(
+            ["Training" if training.certain else "Perhaps a training", "", ""], _training_rows(training)
+        )
+    if len(task.trainings) > _MOST_SHOWN:
+        say(f"\n{len(task.trainings) - _MOST_SHOWN} more trainings are not shown.")
+    if not task.trainings:
+        say("\nNo training was found. State one with a line such as: #SPREDICT workload=resnet50 epochs=90")
+    if task.other_work:
+        say(f"\nOther work, of unknown length: {', '.join(map(str, task.other_work[:_MOST_SHOWN]))}")
+    if task.concurrent:
+        say("Some of the trainings run side by side.")
+    if not task.complete:
+        say("More trainings may run than were found.")
+
+
+def _training_rows(training: Training) -> Iterator[Row]:
+    program = os.path.relpath(training.program) if training.program and training.files else training.program
+    yield "program", program, training.origin or ""
+    has_length = training.epochs is not None or training.steps is not None
+    for name in SETTINGS:
+        value = getattr(training, name)
+        if value is not None:
+            yield name, f"{value:g}" if isinstance(value, float) else value, training.origins.get(name, "")
+        elif name in training.conflicts:
+            yield name, "unknown", f"either {' or '.join(training.conflicts[name])}"
+        elif name in _ALWAYS_SHOWN or (name in ("epochs", "steps") and not has_length):
+            yield name, "unknown", ""
+    extras = {
+        "repeats": "unknown"
+        if training.repeats is None
+        else training.repeats
+        if training.repeats > 1
+        else None,
+        "model_parallel": training.model_parallel if training.model_parallel > 1 else None,
+        "container": training.container,
+        "resumes": "yes" * training.resumes,
+        "stops_early": "may" * training.stops_early,
+    }
+    yield from ((name, value, training.origins.get(name, "")) for name, value in extras.items() if value)

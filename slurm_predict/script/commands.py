@@ -1,0 +1,271 @@
+"""Commands that are not the shell's own: launchers are seen through, and what they run is judged."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import partial
+
+from slurm_predict.records.job import Origin, Request
+from slurm_predict.script.environment import node_count
+from slurm_predict.script.files import Document
+from slurm_predict.script.findings import Finding, repeated
+from slurm_predict.script.knowledge import Knowledge
+from slurm_predict.script.launchers import SHELLS, find_launcher, gpus_of, is_program, is_python, launched
+from slurm_predict.script.program.invocation import Invocation
+from slurm_predict.script.program.training import Judge
+from slurm_predict.script.shell.evaluate import Shell
+from slurm_predict.script.shell.state import UNKNOWN_ARG, Variable
+from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, known
+
+SPOOLED = f"/{SOMETHING}/slurm_script"  # $0: Slurm runs its own copy of the script
+_SHELL_ENDINGS = (".sh", ".bash", ".slurm", ".sbatch", "/slurm_script")
+_EDITORS = ("sed", "yq", "perl")
+_CONTAINER_PREFIXES = ("APPTAINERENV_", "SINGULARITYENV_")
+
+
+class Commands:
+    def __init__(self, knowledge: Knowledge, request: Request, script: Document) -> None:
+        self.knowledge, self.request, self.script = knowledge, request, script
+        self.judge = Judge(knowledge)
+        self.quick, self.slow = (frozenset(knowledge.commands[kind]) for kind in ("quick", "slow"))
+
+    def __call__(self, shell: Shell, args: list[Arg]) -> None:
+        shell.succeed(None)
+        self._run(shell, args, args[0].place.of(args[0].text))
+
+    def _run(self, shell: Shell, args: list[Arg], origin: Origin, as_python: bool = False) -> None:
+        if not args:
+            return
+        name, launchers = os.path.basename(args[0].text), self.knowledge.launchers
+        if launcher := find_launcher(args, launchers):
+            shell.apart(partial(self._launch, shell, *launcher, origin))
+        elif is_python(name):
+            self._python(shell, args[1:], origin)
+        elif name in SHELLS:
+            self._shell(shell, args[1:], origin)
+        elif not self._is_tool(shell, args, origin):
+            self._executable(shell, args, origin, as_python)
+
+    def _launch(self, shell: Shell, name: str, args: list[Arg], origin: Origin) -> None:
+        entry, state = self.knowledge.launchers[name], shell.state
+        options, command, is_module = launched(entry, args, self.knowledge.launchers)
+        roles = {role for role, _, _ in options}
+        if "container" in entry or "image" in roles:
+            state.launch = state.launch._replace(
+                container="pyxis" if "image" in roles else name.partition(".")[0]
+            )
+            if "clean" in roles or "always" in entry.get("clean", ()):
+                state.doubt_all()
+            for variable in [key for key in state.variables if key.startswith(_CONTAINER_PREFIXES)]:
+                state.variables[variable.partition("_")[2]] = state.variables[variable]
+        if "per_node" in entry and "include" not in entry:  # torchrun: one process on one node unless told
+            one = Arg("1", args[0].place) if args else UNKNOWN_ARG
+            state.launch = state.launch._replace(counts={"per_node": one, "nodes": one})
+        for role, option, value in options:
+            self._apply(shell, role, option, value)
+        first = len(state.findings)
+        if is_module:
+            self._module(shell, command, origin)
+        elif "repeats" in entry:
+            words = [Arg(re.sub(r"\{\d*\}", UNKNOWN, arg.text), arg.place) for arg in command]
+            self._run(shell, words, origin)
+            shell.state.findings[first:] = repeated(shell.state.findings[first:])
+        else:
+            self._run(shell, command, origin, as_python="runs" in entry)
+        if not command and "image" in entry.get("operands", ()):
+            shell.find("hidden", origin)
+
+    def _apply(self, shell: Shell, role: str, option: str, value: Arg) -> None:
+        state, launch = shell.state, shell.state.launch
+        if role == "chdir":
+            shell.change_folder(value.text)
+        elif role == "env":
+            for entry in value.text.split(",") if option else [value.text]:
+                name, equals, text = entry.partition("=")
+                if equals:
+                    state.variables[name] = Variable({0: Arg(text, value.place)}, "x")
+        elif role == "mounts":
+            pairs = [entry.split(":") for entry in value.text.split(",") if ":" in entry]
+            mounts = (
+                (inside.rstrip("/"), shell.files.path(outside)) for outside, inside, *_ in pairs if inside
+            )
+            state.launch = launch._replace(mounts=tuple(sorted((*launch.mounts, *mounts), reverse=True)))
+        elif role == "settings":
+            state.launch = launch._replace(settings=(*launch.settings, (option, value)))
+        elif role not in ("", "clean", "module", "image"):
+            state.launch = launch._replace(counts={**launch.counts, role: value})
+
+    def _python(self, shell: Shell, args: list[Arg], origin: Origin) -> None:
+        at = 0
+        while at < len(args) and args[at].text.startswith("-") and args[at].text != "-":
+            text = args[at].text
+            if text in ("-V", "--version"):
+                return
+            if match := re.match(
+                r"-[a-zA-Z]*?([mc])(.*)" if text[1] not in "WX" else "(?!)", text, re.DOTALL
+            ):
+                rest = [*[Arg(match[2], args[at].place)] * bool(match[2]), *args[at + 1 :]]
+                (self._module if match[1] == "m" else self._inline)(shell, rest, origin)
+                return
+            at += 1 + (text in ("-W", "-X"))
+        if at >= len(args) or args[at].text == "-":
+            self._inline(shell, [shell.state.input or UNKNOWN_ARG, *args[at + 1 :]], origin)
+        else:
+            self._run(shell, args[at:], origin, as_python=True)
+
+    def _inline(self, shell: Shell, args: list[Arg], origin: Origin) -> None:
+        if args:
+            source = Document(args[0].text, "", args[0].place.origin)
+            self._program(shell, "python", source, args[1:], origin)
+
+    def _module(self, shell: Shell, args: list[Arg], origin: Origin) -> None:
+        if not args or self._is_tool(shell, args, origin):
+            return
+        if launcher := find_launcher(args, self.knowledge.launchers):
+            shell.apart(partial(self._launch, shell, *launcher, origin))
+            return
+        stem = args[0].text.replace(".", "/")
+        roots = (".", *(shell.state.text("PYTHONPATH") or "").split(":"), "src")
+        found = (
+            shell.files.read(f"{root or '.'}/{stem}{end}")
+            for root in roots
+            for end in (".py", "/__main__.py")
+        )
+        self._program(shell, args[0].text, next(filter(None, found), None), args[1:], origin)
+
+    def _shell(self, shell: Shell, args: list[Arg], origin: Origin) -> None:
+        at, is_text = 0, False
+        while at < len(args) and args[at].text.startswith(("-", "+")):
+            is_text |= "c" in args[at].text and not args[at].text.startswith("--")
+            at += 1 + (args[at].text.endswith("o") or args[at].text in ("--rcfile", "--init-file"))
+        if at < len(args) and not is_text:
+            self._script(shell, args[at:], self._document(shell, args[at].text), origin)
+            return
+        source, *rest = args[at:] or [shell.state.input or UNKNOWN_ARG]
+
+        def child() -> None:
+            shell.become_child(rest[0].text if rest else "bash")
+            shell.state.put_list("@", rest[1:])
+            shell.run_text(source)
+
+        shell.apart(child)
+
+    def _document(self, shell: Shell, name: str) -> Document | None:
+        return self.script if name == SPOOLED else shell.files.read(name)
+
+    def _script(self, shell: Shell, args: list[Arg], document: Document | None, origin: Origin) -> None:
+        def child() -> None:
+            shell.become_child(args[0].text)
+            shell.run_document(document or self.script, args[1:])
+
+        if document:
+            shell.apart(child)
+        elif not self._wraps(shell, args, origin):
+            self._program(shell, args[0].text, None, args[1:], origin)
+
+    def _wraps(self, shell: Shell, args: list[Arg], origin: Origin) -> bool:
+        """An unknown command with a Python command among its words is taken to run that."""
+        for at, arg in enumerate(args[1:-1], 1):
+            is_value = args[at - 1].text.startswith("-") and not args[at + 1].text.endswith(".py")
+            is_command = is_program(arg.text, self.knowledge.launchers) and not arg.text.endswith(
+                (".py", ".sh")
+            )
+            if is_command and not is_value:
+                with shell.deeper():
+                    self._run(shell, args[at:], origin)
+                return True
+        return False
+
+    def _executable(self, shell: Shell, args: list[Arg], origin: Origin, as_python: bool) -> None:
+        name = args[0].text
+        if not known(os.path.basename(name)) and len(args) > 1:
+            at = next(
+                (at for at, arg in enumerate(args) if at and is_program(arg.text, self.knowledge.launchers)),
+                0,
+            )
+            if at:  # an interpreter or a launcher that is not known
+                shell.apart(partial(self._run, shell, args[at:], origin, as_python=True))
+                return
+        document = (
+            self._document(shell, name) if "/" in name or as_python or name.endswith((".py", ".sh")) else None
+        )
+        first_line = document.text.partition("\n")[0] if document else ""
+        runs_in_shell = first_line.startswith("#!") and re.search(r"\b(?:ba|z|da|k)?sh\b", first_line)
+        if runs_in_shell or name.endswith(_SHELL_ENDINGS):
+            self._script(shell, args, document, origin)
+        elif as_python or name.endswith(".py") or "python" in first_line:
+            self._program(shell, name, document, args[1:], origin)
+        elif not self._wraps(shell, args, origin):
+            self._program(shell, name, None, args[1:], origin)
+
+    def _is_tool(self, shell: Shell, args: list[Arg], origin: Origin) -> bool:
+        """A common command that is no training."""
+        name, texts = os.path.basename(args[0].text), [arg.text for arg in args[1:]]
+        full = f"{name}.{texts[0] if texts else ''}"
+        if full in ("wandb.agent", "ray.job") or not {name, full} & (self.quick | self.slow):
+            return texts in (["--version"], ["--help"])
+        if (
+            full not in self.quick
+            and (full in self.slow or name in self.slow)
+            and not _is_short_sleep(name, texts)
+        ):
+            shell.find("work", origin)
+        resubmits = name == "sbatch" and any(self._is_this_script(text) for text in texts)
+        if resubmits or (name == "scontrol" and any(text.startswith("requeue") for text in texts)):
+            shell.find("requeue", origin)
+        self._change_files(shell, name, texts, origin)
+        shell.print(f"/{SOMETHING}/{texts[-1]}\n" if name == "which" and texts else UNKNOWN)
+        shell.succeed(True if name in ("module", "ml", "mkdir", "conda", "sleep") else None)
+        return True
+
+    def _is_this_script(self, text: str) -> bool:
+        return text in (SPOOLED, self.script.path) or os.path.basename(text) == os.path.basename(
+            self.script.path
+        )
+
+    def _change_files(self, shell: Shell, name: str, texts: Sequence[str], origin: Origin) -> None:
+        operands = [text for text in texts if not text.startswith("-")]
+        files, written = shell.files, shell.state.written
+        if name == "rm" or (name in _EDITORS and any(re.match(r"-\w*i|--in", text) for text in texts)):
+            written |= {files.on_host(files.path(operand)): None for operand in operands}
+        elif name in ("cp", "mv", "ln") and len(operands) > 1:
+            *sources, target = operands
+            for source in sources:
+                is_text = source.endswith((".py", ".sh", ".yaml", ".yml", ".json", ".toml", ".env"))
+                has_ending = os.path.splitext(target)[1] == os.path.splitext(source)[1]
+                if is_text:
+                    copy = target if has_ending else os.path.join(target, os.path.basename(source))
+                    written[files.on_host(files.path(copy))] = files.read(source)
+
+    def _program(
+        self, shell: Shell, name: str, source: Document | None, args: list[Arg], origin: Origin
+    ) -> None:
+        state, nodes = shell.state, node_count(self.request)
+        per_node = self.request.gpus and self.request.gpus // (self.request.nodes or 1)
+        visible = state.variables.get("CUDA_VISIBLE_DEVICES", Variable({})).values.get(0)
+        if visible and known(visible.text) and per_node:
+            per_node = min(per_node, len(visible.text.split(",")))
+        given = gpus_of(state.launch.counts, per_node, nodes)
+        call = Invocation(
+            name=name,
+            source=source,
+            args=args,
+            origin=origin,
+            files=shell.files,
+            variable=state.exported,
+            launcher_settings=state.launch.settings,
+            gpus=(given[1], given[0].place.of(given[0].text)) if given else None,
+            gpus_per_node=per_node,
+            nodes=None if self.request.nodes_vary else self.request.nodes or 1,
+            container=state.launch.container,
+            gives_value=shell.substituting > 0,
+        )
+        kind, trainings = self.judge(call)
+        state.findings += [Finding(kind, origin, training) for training in trainings or [None] if kind]
+        shell.print(UNKNOWN)
+        # What follows `train ||` is for a failure, which is not the run to predict.
+        shell.succeed(True if any(training.certain for training in trainings) else None)
+
+
+def _is_short_sleep(name: str, texts: Sequence[str]) -> bool:
+    return name == "sleep" and bool(re.fullmatch(r"(?:[0-9]|10)(?:\.\d*)?s?", "".join(texts)))

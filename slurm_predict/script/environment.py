@@ -1,0 +1,107 @@
+"""The variables that a batch script starts with."""
+
+import math
+import os
+from collections.abc import Sequence
+
+from slurm_predict.records.job import Request, Submission
+from slurm_predict.script.text import SOMETHING, UNKNOWN
+
+ARRAY_INDEX = "SLURM_ARRAY_TASK_ID"
+_OF_THE_SCHEDULER = (
+    "SLURM",
+    "PMI",
+    "OMPI_",
+    "BASH_",
+    "PBS_",
+    "LSB_",
+    "CUDA_VISIBLE",
+    "ROCR_VISIBLE",
+    "GPU_DEVICE",
+)
+_NEVER_EMPTY = """
+SLURM_JOB_ID SLURM_JOBID SLURM_JOB_NODELIST SLURM_NODELIST SLURM_PROCID SLURM_LOCALID SLURM_NODEID SLURMD_NODENAME
+SLURM_CPUS_ON_NODE SLURM_NNODES SLURM_JOB_NUM_NODES SLURM_JOB_PARTITION HOSTNAME RANDOM SECONDS UID EUID PPID
+BASHPID BASH_VERSION LINENO OSTYPE EPOCHSECONDS
+"""
+_SET_ON_THE_NODE = ("TMPDIR", "PIPESTATUS", "FUNCNAME", "CONDA_PREFIX", "VIRTUAL_ENV")
+_FROM_A_LOGIN = ("PATH", "SCRATCH", "WORK", "PROJECT", "DATA")  # which Slurm makes, without --export=ALL
+_FROM_OPTIONS = {
+    "SLURM_CPUS_PER_TASK": "cpus-per-task",
+    "SLURM_CPUS_PER_GPU": "cpus-per-gpu",
+    "SLURM_NTASKS_PER_NODE": "ntasks-per-node",
+    "SLURM_GPUS": "gpus",
+    "SLURM_GPUS_PER_NODE": "gpus-per-node",
+    "SLURM_GPUS_PER_TASK": "gpus-per-task",
+}
+
+
+def node_count(request: Request) -> int | None:
+    """None where Slurm is free to choose."""
+    if request.nodes_vary:
+        return None
+    spreads = (request.ntasks or 1) > 1 or ("gpus" in request.options and (request.gpus or 1) > 1)
+    return request.nodes or (None if spreads else 1)
+
+
+class Environment:
+    """Called with a name, it gives the variable's text, or None if it is not set."""
+
+    def __init__(self, submission: Submission, requests: Sequence[Request], array_ids: Sequence[int]) -> None:
+        self.index = UNKNOWN
+        self.index_was_read = False
+        self.exported, self.passes_all = _exported(submission, requests[0].options.get("export", "ALL"))
+        self.passes_all &= "export-file" not in requests[0].options
+        self.own = _array_variables(array_ids) | dict.fromkeys(_NEVER_EMPTY.split(), SOMETHING)
+        self.own |= dict.fromkeys(_SET_ON_THE_NODE, UNKNOWN) | {"IFS": " \t\n", "OPTIND": "1"}
+        name = os.path.basename(submission.script_path or "") or (
+            "wrap" if "wrap" in requests[0].options else "sbatch"
+        )
+        self.own |= {
+            "SLURM_SUBMIT_DIR": str(submission.cwd),
+            "SLURM_JOB_NAME": requests[0].options.get("job-name", name),
+        }
+        if len(requests) == 1:
+            self.own |= _request_variables(requests[0])
+        self.is_array = bool(array_ids)
+
+    def __call__(self, name: str) -> str | None:
+        if name == ARRAY_INDEX and self.is_array:
+            self.index_was_read = True
+            return self.index
+        if name in self.own:
+            return self.own[name]
+        if name.startswith(_OF_THE_SCHEDULER):
+            return UNKNOWN
+        if name in self.exported or self.passes_all:
+            return self.exported.get(name)
+        return UNKNOWN if name in _FROM_A_LOGIN else None
+
+
+def _exported(submission: Submission, option: str) -> tuple[dict[str, str], bool]:
+    entries = option.split(",")
+    passes_all = any(entry.upper() == "ALL" for entry in entries)
+    named = (*entries, "HOME", "USER", "LOGNAME")
+    kept = {name: text for name, text in submission.env.items() if passes_all or name in named}
+    return kept | dict(entry.split("=", 1) for entry in entries if "=" in entry), passes_all
+
+
+def _array_variables(ids: Sequence[int]) -> dict[str, str | None]:
+    values = {"TASK_COUNT": len(ids), "TASK_MIN": min(ids, default=0), "TASK_MAX": max(ids, default=0)}
+    texts = {"JOB_ID": SOMETHING, "TASK_ID": SOMETHING, **values}
+    return {f"SLURM_ARRAY_{name}": str(value) if ids else None for name, value in texts.items()}
+
+
+def _request_variables(request: Request) -> dict[str, str | None]:
+    found = {name: request.options.get(option) for name, option in _FROM_OPTIONS.items()}
+    nodes = node_count(request)
+    if nodes:
+        found |= dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES"), str(nodes))
+    if request.ntasks and not request.nodes_vary:
+        found |= dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), str(request.ntasks))
+    if request.partition and "," not in request.partition:
+        found["SLURM_JOB_PARTITION"] = request.partition
+    is_even = nodes == 1 or bool(request.options.keys() & {"gres", "gpus-per-node", "ntasks-per-node"})
+    if nodes and request.gpus and is_even and "exclusive" not in request.options:
+        found["SLURM_GPUS_ON_NODE"] = str(math.ceil(request.gpus / nodes))
+    return found

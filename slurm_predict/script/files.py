@@ -1,0 +1,130 @@
+"""The only door to the user's files: regular text files, within the limits, or none at all."""
+
+import fnmatch
+import itertools
+import os
+import stat
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from slurm_predict.records.job import Origin
+from slurm_predict.script import limits
+from slurm_predict.script.text import known
+from slurm_predict.textfiles import decode_text
+
+
+class Document(NamedTuple):
+    text: str
+    path: str
+    origin: Origin  # of its first line
+
+    def at(self, line: int) -> Origin:
+        return Origin(self.origin.place, self.origin.line and self.origin.line + line - 1)
+
+
+class Disk:
+    """With `allowed` false nothing is opened or looked at."""
+
+    def __init__(self, home: str, allowed: bool) -> None:
+        self.home, self.allowed = home, allowed
+        self.notes: list[str] = []
+        self.budget = limits.Budget()
+        self._read: dict[str, Document | None] = {}
+        self._files = self._bytes = 0
+
+    def mode(self, path: str) -> int:
+        """0 if it is not there."""
+        self.budget.spend()
+        try:
+            return os.stat(path).st_mode if self.allowed else 0
+        except (OSError, ValueError):
+            return 0
+
+    def names(self, folder: str) -> list[str]:
+        if not stat.S_ISDIR(self.mode(folder)):
+            return []
+        try:
+            with os.scandir(folder) as entries:
+                names = [entry.name for entry in itertools.islice(entries, limits.WORDS + 1)]
+        except OSError:
+            return []
+        self.budget.spend(len(names) // 10)
+        return sorted(names) if len(names) <= limits.WORDS else []
+
+    def read(self, path: str) -> Document | None:
+        if path not in self._read:
+            name = path.removeprefix(self.home.rstrip("/") + "/")
+            try:
+                text = self._text(path)
+            except (OSError, limits.LimitReached) as error:
+                self.notes.append(f"{name} was not read: {getattr(error, 'strerror', None) or error}")
+                text = None
+            self._read[path] = None if text is None else Document(text, path, Origin(name, 1))
+        return self._read[path]
+
+    def _text(self, path: str) -> str | None:
+        mode = self.mode(path)
+        if not mode or stat.S_ISDIR(mode):
+            return None
+        if not stat.S_ISREG(mode):
+            raise OSError("it is not a regular file")
+        self._files += 1
+        limits.check(self._files, limits.FILES, "files")
+        limits.check(self._bytes, limits.ALL_BYTES, "bytes in all")
+        # It may have become a FIFO since, and that must not block.
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb", buffering=0) as file:
+            data = file.read(limits.FILE_BYTES + 1) or b""
+        self._bytes += len(data)
+        if "\0" in (text := decode_text(data)):
+            raise OSError("it is a binary file")
+        limits.check(len(data), limits.FILE_BYTES, "bytes")
+        return text
+
+
+class Files(NamedTuple):
+    """The files as a command will see them: from its folder, after what the script has written."""
+
+    disk: Disk
+    cwd: str
+    written: Mapping[str, Document | None]  # None for one changed in a way that is not known
+    mounts: tuple[tuple[str, str], ...] = ()  # a container's folders, and the host's
+
+    def path(self, name: str, folder: str | None = None) -> str:
+        return os.path.normpath(os.path.join(folder or self.cwd, name))
+
+    def on_host(self, path: str) -> str:
+        for inside, outside in self.mounts:
+            if path == inside or path.startswith(inside + "/"):
+                return outside + path[len(inside) :]
+        return path
+
+    def read(self, name: str, folder: str | None = None) -> Document | None:
+        path = self.on_host(self.path(name, folder))
+        if path in self.written:
+            return self.written[path]
+        return self.disk.read(path) if known(path) else None
+
+    def mode(self, name: str, folder: str | None = None) -> int:
+        path = self.on_host(self.path(name, folder))
+        if path in self.written:
+            return stat.S_IFREG if self.written[path] else 0
+        return self.disk.mode(path) if known(path) else 0
+
+    def glob(self, pattern: str) -> list[str]:
+        found = ["/" if pattern.startswith("/") else ""]
+        for part in filter(None, pattern.split("/")):
+            if any(char in part for char in "*?["):
+                listed = ((start, self.disk.names(self.on_host(self.path(start)))) for start in found)
+                found = [
+                    os.path.join(start, name)
+                    for start, names in listed
+                    for name in fnmatch.filter(names, part)
+                    if part.startswith(".") or not name.startswith(".")
+                ]
+            else:
+                found = [os.path.join(start, part) for start in found]
+            limits.check(len(found), limits.WORDS, "matching files")
+        return [name + end for end in ["/" * pattern.endswith("/")] for name in found if self._is(name, end)]
+
+    def _is(self, name: str, end: str) -> bool:
+        return stat.S_ISDIR(self.mode(name)) if end else bool(self.mode(name))

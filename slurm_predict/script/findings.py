@@ -1,0 +1,106 @@
+"""What a script was seen to do, and how findings add up over branches and loops."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from slurm_predict.records.job import SETTINGS, Origin, Task, Training
+
+
+class Finding(NamedTuple):
+    """Of kind training, work (of unknown length), hidden (may hold trainings), wait or requeue."""
+
+    kind: str
+    origin: Origin
+    training: Training | None = None
+    background: bool = False
+
+
+def either(one: Sequence[Finding], other: Sequence[Finding]) -> list[Finding]:
+    """One of the two happens. Their trainings are paired in order, and keep what they agree on."""
+    sure = any(found.training and found.training.certain for found in (*one, *other))
+    ours, theirs = (
+        [found for found in side if found.training and found.training.certain == sure]
+        for side in (one, other)
+    )
+    paired = {id(found) for found in (*ours, *theirs)}
+    if len(theirs) > len(ours):
+        one, other, ours, theirs = other, one, theirs, ours
+    partners = dict(zip_longest(map(id, ours), (found.training for found in theirs)))
+    merged = []
+    for found in one:
+        partner = partners.get(id(found))
+        if found.training and partner:
+            merged.append(found._replace(training=_agreed(found.training, partner)))
+        else:  # the branches disagree on how many there are
+            merged += repeated([found]) if theirs and id(found) in paired else [found]
+    return merged + [found for found in other if id(found) not in paired and found not in one]
+
+
+def repeated(findings: Sequence[Finding]) -> list[Finding]:
+    """They happen an unknown number of times."""
+    return [f._replace(training=replace(f.training, repeats=None)) if f.training else f for f in findings]
+
+
+def _agreed(one: Training, other: Training) -> Training:
+    changes: dict[str, Any] = {}
+    conflicts = {**other.conflicts, **one.conflicts}
+    for name in SETTINGS:
+        if getattr(one, name) != getattr(other, name):
+            changes[name] = None
+            conflicts[name] = tuple(dict.fromkeys((*_candidates(one, name), *_candidates(other, name))))
+    for name in ("repeats", "program", "cwd", "container", "workload_written"):
+        changes[name] = getattr(one, name) if getattr(one, name) == getattr(other, name) else None
+    return replace(
+        one,
+        **changes,
+        model_parallel=max(one.model_parallel, other.model_parallel),
+        resumes=one.resumes or other.resumes,
+        stops_early=one.stops_early or other.stops_early,
+        origins={k: v for k, v in {**other.origins, **one.origins}.items() if k not in conflicts},
+        conflicts=conflicts,
+        arguments=_shared_arguments(one, other),
+        files=tuple(dict.fromkeys((*one.files, *other.files))),
+    )
+
+
+def candidate(value: object, origin: Origin | None) -> str:
+    return f"{'unknown' if value is None else f'{value:g}' if isinstance(value, float) else value} ({origin})"
+
+
+def _candidates(training: Training, name: str) -> tuple[str, ...]:
+    origin = training.origins.get(name, training.origin)
+    return training.conflicts.get(name) or (candidate(getattr(training, name), origin),)
+
+
+def _shared_arguments(one: Training, other: Training) -> tuple[str | None, ...]:
+    return tuple(a if a == b else None for a, b in zip_longest(one.arguments, other.arguments))
+
+
+def likeness(training: Training) -> tuple[object, ...]:
+    """Equal for trainings that do the same amount of work, as far as can be read."""
+    names = (*SETTINGS, "model_parallel", "resumes", "stops_early", "program", "origin", "container", "files")
+    return tuple(getattr(training, name) for name in names)
+
+
+def as_task(findings: Sequence[Finding], complete: bool) -> Task:
+    """A program that only may train is taken for a training if no other is sure to."""
+    sure = any(found.training and found.training.certain for found in findings)
+    trainings: list[Training] = []
+    others: list[Origin] = []
+    running, concurrent = False, False
+    for kind, origin, training, background in findings:
+        running &= kind != "wait"
+        if training and training.certain == sure:
+            concurrent |= running or (background and training.repeats is None)
+            running |= background
+            if trainings and likeness(last := trainings[-1]) == likeness(training):
+                repeats = last.repeats and training.repeats and last.repeats + training.repeats
+                trainings[-1] = replace(last, repeats=repeats, arguments=_shared_arguments(last, training))
+            else:
+                trainings.append(training)
+        elif kind in ("training", "work", "hidden"):
+            others.append(origin)
+            complete &= kind == "work"
+    return Task(tuple(trainings), (), tuple(dict.fromkeys(others)), complete, concurrent)

@@ -1,0 +1,88 @@
+"""`frameworks.toml`: what launchers and programs mean by their words."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from slurm_predict.errors import InputError, nearest
+from slurm_predict.resources import shipped
+from slurm_predict.textfiles import read_toml
+
+FILE = "frameworks.toml"
+Lists = Mapping[str, list[str]]
+
+
+class Framework(NamedTuple):
+    lists: Lists
+    words: Lists
+
+
+class Knowledge(NamedTuple):
+    words: Lists
+    names: Mapping[str, frozenset[str]]
+    commands: Lists
+    launchers: Mapping[str, Lists]  # under each of their names
+    frameworks: Mapping[str, Framework]
+    calls: Lists
+
+
+@cache
+def _shipped() -> dict[str, Any]:
+    return _joined({}, read_toml(shipped("site_config", FILE)), FILE, ())
+
+
+def load_knowledge(site_dir: Path | None) -> Knowledge:
+    table = _shipped()
+    if site_dir is not None and (path := site_dir / FILE).exists():
+        own = read_toml(path)
+        _check_names(own, table, path)
+        table = _joined(table, own, path, ())
+    launchers = table["launchers"].items()
+    return Knowledge(
+        table["words"],
+        {name: frozenset(words) for name, words in table["names"].items()},
+        table["commands"],
+        {name: entry for first, entry in launchers for name in (first, *entry.get("also", ()))},
+        {name: Framework(entry, entry.get("words", {})) for name, entry in table["frameworks"].items()},
+        table["calls"],
+    )
+
+
+def _joined(
+    base: dict[str, Any], over: dict[str, Any], file: str | Path, keys: tuple[str, ...]
+) -> dict[str, Any]:
+    """Text becomes a list of words, which go before those of `base`."""
+    result = dict(base)
+    for key, value in over.items():
+        way = (*keys, key)
+        is_table = (
+            not keys
+            or way[:-1] in (("launchers",), ("frameworks",))
+            or (way[::2], len(way)) == (("frameworks", "words"), 3)
+        )
+        words = value.split() if isinstance(value, str) else value
+        if is_table and isinstance(value, dict):
+            result[key] = _joined(base.get(key, {}), value, file, way)
+        elif not is_table and isinstance(words, list) and all(isinstance(word, str) for word in words):
+            result[key] = [*words, *base.get(key, ())]
+        else:
+            raise InputError(f"{'.'.join(way)}: expected {'a table' if is_table else 'words, as text'}", file)
+    return result
+
+
+def _check_names(own: dict[str, Any], table: dict[str, Any], file: Path) -> None:
+    own = _joined({}, own, file, ())
+    frameworks = own.get("frameworks", {}).values()
+    checks = [(own, table), *((own.get(part, {}), table[part]) for part in ("words", "names", "commands"))]
+    for part in ("launchers", "frameworks"):
+        valid = {key for entry in table[part].values() for key in entry}
+        checks += [(entry, valid) for entry in own.get(part, {}).values()]
+    rules = {rule for entry in table["frameworks"].values() for rule in entry.get("rules", ())}
+    checks += [(entry.get("words", {}), table["words"]) for entry in frameworks]
+    checks += [(entry.get("rules", ()), rules) for entry in frameworks]
+    roles = [use.partition(":")[2] for uses in own.get("calls", {}).values() for use in uses if use != "*"]
+    for given, names in (*checks, (roles, table["words"])):
+        for name in given:
+            if name not in names:
+                raise InputError(f"{name}: unknown name; {nearest(name, names)}", file)

@@ -1,0 +1,116 @@
+"""A launcher's own options, and the command that it runs."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from slurm_predict.script.knowledge import Lists
+from slurm_predict.script.text import UNKNOWN, Arg, known
+
+SHELLS = ("bash", "sh", "zsh", "dash", "ksh")
+_PYTHON = re.compile(r"(?:i?python|pypy)[\d.]*")
+_OPTION_ROLES = (
+    "tasks",
+    "processes",
+    "per_node",
+    "nodes",
+    "gpus",
+    "include",
+    "chdir",
+    "mounts",
+    "env",
+    "image",
+)
+
+
+class Launched(NamedTuple):
+    options: list[tuple[str, str, Arg]]  # role, name and value
+    command: list[Arg]
+    is_module: bool
+
+
+def is_python(text: str) -> bool:
+    return bool(_PYTHON.fullmatch(os.path.basename(text)))
+
+
+def is_program(text: str, launchers: Mapping[str, Lists]) -> bool:
+    """By its looks alone."""
+    name = os.path.basename(text)
+    is_launcher = name in launchers or f"{name}.launch" in launchers or f"{name}.exec" in launchers
+    return "=" not in text and (
+        is_python(text) or name in SHELLS or is_launcher or name.endswith((".py", ".sh"))
+    )
+
+
+def find_launcher(args: Sequence[Arg], launchers: Mapping[str, Lists]) -> tuple[str, list[Arg]] | None:
+    """Its name in the table, and the words after that. Options may stand before a subcommand."""
+    name = os.path.basename(args[0].text)
+    at = next((at for at, arg in enumerate(args) if at and not arg.text.startswith("-")), 0)
+    if at and f"{name}.{args[at].text}" in launchers:
+        return f"{name}.{args[at].text}", list(args[at + 1 :])
+    return (name, list(args[1:])) if name in launchers else None
+
+
+def launched(entry: Lists, args: Sequence[Arg], launchers: Mapping[str, Lists]) -> Launched:
+    """An option that is not listed takes a value, unless what follows looks like the command."""
+    roles = {
+        name: role for role in (*_OPTION_ROLES, "settings", "clean", "module") for name in entry.get(role, ())
+    }
+    switches = {*entry.get("switches", ()), *entry.get("clean", ()), *entry.get("module", ())}
+    options: list[tuple[str, str, Arg]] = []
+    rest, operands = list(reversed(args)), len(entry.get("operands", ()))
+    while rest:
+        text, place = arg = rest.pop()
+        if text.startswith("-"):
+            name, equals, value = text.lstrip("-").partition("=")
+            name = name.replace("_", "-")
+            if text[1:2] != "-" and name[:1] in roles and name not in roles and name[1:2].isdigit():
+                name, equals, value = name[0], "=", text[2:]
+            if name and not equals and name not in switches:
+                for _ in range(1 + (name in entry.get("pairs", ()))):
+                    if rest and (name in roles or _is_value(rest[-1].text, launchers, operands > 0)):
+                        value, place = rest.pop()
+            options.append((roles.get(name, ""), name, Arg(value, place)))
+        elif re.match(r"\w+=", text):
+            options.append(("env", "", arg))
+        elif text == UNKNOWN and any(is_program(later.text, launchers) for later in rest) and not operands:
+            continue  # options that are not known
+        elif operands:
+            operands -= 1
+        else:
+            rest.append(arg)
+            break
+    return Launched(options, rest[::-1], any(role == "module" for role, _, _ in options))
+
+
+def _is_value(text: str, launchers: Mapping[str, Lists], image_follows: bool) -> bool:
+    is_image = image_follows and (text.endswith((".sif", ".simg")) or text.startswith("docker://"))
+    return not (text.startswith("-") or is_image or is_program(text, launchers))
+
+
+def gpus_of(
+    counts: Mapping[str, Arg], per_node: int | None, nodes: int | None
+) -> tuple[Arg, int | None] | None:
+    """How many GPUs the launchers give the command, if they say: the word that does, and the count."""
+
+    def number(role: str) -> int | None:
+        text = counts[role].text.rpartition(":")[2] if role == "gpus" else counts[role].text
+        low, _, high = text.partition(":")
+        if text in ("gpu", "auto"):
+            return per_node
+        return int(low) if low.isascii() and low.isdigit() and len(low) < 9 and high in ("", low) else None
+
+    if "include" in counts:
+        hosts = [host.partition(":")[2] for host in counts["include"].text.split("@")]
+        is_listed = all(hosts) and known(counts["include"].text)
+        return counts["include"], sum(len(host.split(",")) for host in hosts) if is_listed else None
+    if "processes" in counts:
+        return counts["processes"], number("processes")
+    used = number("nodes") if "nodes" in counts else nodes
+    if "per_node" in counts:
+        each = number("per_node")
+        return counts["per_node"], each and used and each * used
+    if "gpus" in counts and (not counts["gpus"].text.startswith("gpu") or used == 1):
+        return counts["gpus"], number("gpus")
+    return None

@@ -1,0 +1,151 @@
+"""One value for each role, out of all the candidates. Candidates that disagree give none."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from slurm_predict.records.job import Origin
+from slurm_predict.script.findings import candidate
+from slurm_predict.script.program.facts import CONFIG, CONSTANT, DEFAULT, FLAG, LIBRARY, LITERAL, Fact, tokens
+from slurm_predict.script.program.gather import Gathered
+from slurm_predict.script.program.meanings import Vocabulary
+from slurm_predict.script.program.source import dotted
+from slurm_predict.script.program.uses import Uses
+from slurm_predict.script.program.values import is_plain
+from slurm_predict.script.text import UNKNOWN
+
+
+class Choice(NamedTuple):
+    """`value` is None if the setting is stated but not known."""
+
+    value: Any
+    origin: Origin
+    rank: int
+    name: str = ""
+    rivals: tuple[str, ...] = ()
+    weak: bool = False
+
+
+def agreed(choices: Sequence[Choice]) -> Choice | None:
+    if not choices:
+        return None
+    distinct = {str(choice.value).lower(): choice for choice in reversed(choices)}
+    if len(distinct) == 1:
+        return choices[0]
+    shown = (text for c in reversed(distinct.values()) for text in c.rivals or [candidate(c.value, c.origin)])
+    return choices[0]._replace(value=None, rivals=tuple(dict.fromkeys(shown)))
+
+
+def highest(choices: Iterable[Choice | None]) -> Choice | None:
+    found = [choice for choice in choices if choice]
+    best = max((choice.rank for choice in found), default=0)
+    return agreed([choice for choice in found if choice.rank == best])
+
+
+class Chooser:
+    def __init__(self, gathered: Gathered, vocabulary: Vocabulary, library_defaults: Sequence[Fact]) -> None:
+        self.gathered, self.vocabulary = gathered, vocabulary
+        self.named: dict[str, list[tuple[Fact, bool]]] = defaultdict(list)
+        self.used: dict[str, list[Fact]] = defaultdict(list)
+        for fact in (*gathered.facts, *library_defaults):
+            if found := vocabulary.role(fact):
+                self.named[found[0]].append((fact, found[1]))
+
+    def add_uses(self, uses: Uses) -> None:
+        self.used |= {role: list(facts) for role, facts in uses.values.items()}
+        for fact in uses.keywords:
+            if found := self.vocabulary.role(fact._replace(rank=CONFIG)):
+                self.used[found[0]].append(fact)
+                self._drop_library_default(found[0])
+        for role in list(self.named) if uses.spread else ():
+            self._drop_library_default(role)
+
+    def _drop_library_default(self, role: str) -> None:
+        self.named[role] = [(fact, weak) for fact, weak in self.named[role] if fact.rank != LIBRARY]
+
+    def _choice(self, role: str, fact: Fact, weak: bool = False) -> Choice | None:
+        value = self.vocabulary.meaning(
+            role, fact if is_plain(fact.value) else fact._replace(value=UNKNOWN), weak
+        )
+        name = fact.key[-1] if fact.key else ""
+        return (
+            None
+            if value is None
+            else Choice(None if value == UNKNOWN else value, fact.origin, fact.rank, name, weak=weak)
+        )
+
+    def by_name(self, role: str) -> Choice | None:
+        facts = [(fact, weak) for fact, weak in self.named.get(role, ()) if fact.rank >= self.gathered.floor]
+        top: dict[str, int] = defaultdict(int)
+        for fact, _ in facts:  # `--max_steps -1` unsets what a file set
+            top[fact.key[-1]] = max(top[fact.key[-1]], fact.rank)
+        found = [
+            (c, f) for f, weak in facts if f.rank == top[f.key[-1]] and (c := self._choice(role, f, weak))
+        ]
+        best = max(
+            (
+                (choice.rank, not choice.weak)
+                for choice, _ in found
+                if not choice.weak or role == "workload" or choice.rank >= FLAG
+            ),
+            default=None,
+        )
+        best = best or max(((choice.rank, False) for choice, _ in found), default=None)
+        found = [(choice, fact) for choice, fact in found if (choice.rank, not choice.weak) == best]
+        of_training = [
+            (c, fact) for c, fact in found if tokens(" ".join(fact.key)) & {"train", "training", "trainer"}
+        ]
+        return agreed([choice for choice, _ in of_training or found])
+
+    def _after_assignments(self, role: str, choice: Choice) -> Choice | None:
+        """The source may change a setting after reading it."""
+        code = self.gathered.code
+        stores = code.stores("args", choice.name) if code and choice.name and choice.value is not None else []
+        if role == "epochs":  # worked back from the steps, which were worked out from the epochs
+            stores = [store for store in stores if "steps" not in dotted(_first_operand(store.value))]
+        if not code or not stores:
+            return choice
+        before = Fact((choice.name,), choice.value, choice.origin, choice.rank)
+        after = [self._choice(role, fact) for fact in code.assigned(stores, lambda: [before])]
+        return agreed([changed._replace(rank=choice.rank, name=choice.name) for changed in after if changed])
+
+    def __call__(self, role: str, trust_names: bool = False) -> Choice | None:
+        named = self.by_name(role)
+        if trust_names:
+            return named or agreed([c for f in self.used.get(role, ()) if (c := self._choice(role, f))])
+        named = named and self._after_assignments(role, named)
+        used = [choice for fact in self.used.get(role, ()) if (choice := self._choice(role, fact))]
+        if self.gathered.floor:  # a constant may yet be overridden, but a number written in the call may not
+            used = [
+                choice
+                for choice in used
+                if choice.rank in (LITERAL, CONSTANT) or choice.rank >= self.gathered.floor
+            ]
+        known = [choice for choice in used if choice.value is not None]
+        if named is None or not used:
+            return named or agreed(used)
+        if (
+            any(c.value is None and c.rank >= DEFAULT and c.origin == named.origin for c in used)
+            and role != "workload"
+        ):
+            return named._replace(value=None)  # it goes into a sum that cannot be followed
+        others = [choice for choice in known if str(choice.value).lower() != str(named.value).lower()]
+        if not others or (len(others) < len(known) and all(choice.rank == LITERAL for choice in others)):
+            return named
+        is_overridden = (
+            named.rank <= CONSTANT or self._is_unused(named) or all(c.rank >= named.rank for c in others)
+        )
+        return agreed(used if is_overridden else [named, *used])
+
+    def _is_unused(self, choice: Choice) -> bool:
+        code = self.gathered.code
+        if code is None or not code.program.is_whole or code.program.uses & {"vars", "__dict__"}:
+            return False
+        is_option = any(option.name.lower() == choice.name for option in self.gathered.declared)
+        return is_option and not any(use.lstrip("'").lower() == choice.name for use in code.program.uses)
+
+
+def _first_operand(node: Any) -> Any:
+    while hasattr(node, "left") or getattr(node, "args", None):
+        node = node.left if hasattr(node, "left") else node.args[0]
+    return node

@@ -1,0 +1,135 @@
+"""Configuration files with what they inherit, and references from one key to another."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from slurm_predict.script import limits
+from slurm_predict.script.files import Document, Files
+from slurm_predict.script.program.facts import Fact, Key, key_of, truth, typed
+from slurm_predict.script.program.formats import ENDINGS, Table, parse_table
+from slurm_predict.script.text import UNKNOWN, shown
+
+_REFERENCE = r"\$\{([^${}]*)\}"
+_REPLACES = ("_delete_", "_overwrite_")
+
+
+def overlay(base: Table, over: Mapping[Key, Fact]) -> None:
+    """A value replaces a whole table of the same name, as does a table marked `_delete_`."""
+    replaced = {key[:-1] for key, fact in over.items() if key[-1] in _REPLACES and truth(fact.value)}
+    for key in [
+        key for key in base if any(key[:n] in replaced or key[:n] in over for n in range(1, len(key)))
+    ]:
+        del base[key]
+    for key in over:
+        for length in range(1, len(key)):
+            base.pop(key[:length], None)
+    base.update(over)
+
+
+def under(prefix: Key, table: Mapping[Key, Fact]) -> Table:
+    return {prefix + key: fact._replace(key=prefix + key) for key, fact in table.items()}
+
+
+class Configs:
+    """`missing` becomes true once a file that the program will read cannot be read here."""
+
+    def __init__(
+        self,
+        files: Files,
+        inherits: frozenset[str],
+        python_table: Callable[[Document, Table], Table],
+        parsed: dict[Document, Table | None],
+    ) -> None:
+        self.files, self.inherits, self.python_table, self.parsed = files, inherits, python_table, parsed
+        self.paths: list[str] = []
+        self.missing = False
+        self._open: list[str] = []
+
+    def note(self, text: str) -> None:
+        self.missing = True
+        if self.files.disk.allowed:
+            self.files.disk.notes.append(text)
+
+    def table(self, document: Document, ending: str) -> Table | None:
+        """The file's own keys."""
+        self.paths.append(document.path)
+        if document not in self.parsed:
+            try:
+                is_python = ending == ".py"
+                budget = self.files.disk.budget
+                table = (
+                    self.python_table(document, {}) if is_python else parse_table(document, ending, budget)
+                )
+            except (ValueError, RecursionError) as error:
+                self.note(f"{document.origin.place} cannot be parsed: {str(error)[:100]}")
+                table = None
+            self.parsed[document] = table
+        self.files.disk.budget.spend(len(self.parsed[document] or ()) // 8)
+        self.missing |= self.parsed[document] is None
+        return self.parsed[document]
+
+    def load(self, name: str, *folders: str) -> Table | None:
+        found = (self.files.read(name, folder) for folder in (*folders, self.files.cwd))
+        if (document := next(filter(None, found), None)) is None:
+            self.note(f"the configuration {shown(name)} cannot be read")
+            return None
+        if document.path in self._open:
+            raise limits.LimitReached(f"{document.origin.place} inherits from itself in a cycle")
+        limits.check(len(self._open), limits.NESTING, "levels of inherited configurations")
+        ending = os.path.splitext(name)[1]
+        if (own := self.table(document, ending)) is None:
+            return None
+        self._open.append(document.path)
+        merged: Table = {}
+        for parent in self._parents(own):
+            overlay(merged, self.load(parent, os.path.dirname(document.path)) or {})
+        self._open.pop()
+        if ending == ".py" and merged:  # it may read what it inherits, as `_base_.name`
+            own = self.python_table(document, merged)
+        overlay(merged, {key: fact for key, fact in own.items() if key[0] not in self.inherits or key[1:]})
+        return merged
+
+    def _parents(self, table: Table) -> list[str]:
+        values = [table[name,].value for name in sorted({*self.inherits, "defaults"}) if (name,) in table]
+        names = [name for value in values for name in (value if isinstance(value, list) else [value])]
+        return [name for name in names if isinstance(name, str) and name.endswith((*ENDINGS, ".py", UNKNOWN))]
+
+
+class References:
+    """OmegaConf's `${a.b}`, `${.sibling}` and `${oc.env:NAME,default}`. Other resolvers are unknown."""
+
+    def __init__(
+        self, table: Mapping[Key, Fact], variable: Callable[[str], str | None], budget: limits.Budget
+    ) -> None:
+        self.table, self.variable, self.budget = table, variable, budget
+
+    def resolved(self, fact: Fact, depth: int = 0) -> Fact:
+        text = fact.value
+        if text == "???":
+            return fact._replace(value=UNKNOWN)
+        while isinstance(text, str) and "${" in text:
+            self.budget.spend(1 + len(text) // 64)
+            match = re.search(_REFERENCE, text)
+            depth += 1
+            if not match or depth > limits.NESTING // 4:
+                return fact._replace(value=UNKNOWN)
+            target = self._target(match[1].strip(), fact, depth)
+            if match[0] == text:
+                return target._replace(key=fact.key, rank=max(fact.rank, target.rank))
+            text = text.replace(match[0], str(target.value))
+        return fact._replace(value=text)
+
+    def _target(self, name: str, holder: Fact, depth: int) -> Fact:
+        value: Any = UNKNOWN
+        if name.startswith(("oc.env:", "env:")):
+            variable, comma, default = name.partition(":")[2].partition(",")
+            text = self.variable(variable.strip())
+            value = typed(text if text is not None else default.strip() if comma else UNKNOWN)
+        elif ":" not in name:
+            levels = len(name) - len(name.lstrip("."))
+            key = (holder.key[:-levels] if levels else ()) + key_of(name[levels:])
+            if key in self.table:
+                return self.resolved(self.table[key], depth)
+        return holder._replace(value=value)

@@ -1,0 +1,115 @@
+"""A program's arguments, read by its own declarations where they are known and by custom where not."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from slurm_predict.records.job import Origin
+from slurm_predict.script.program.facts import FLAG, Fact, key_of, typed
+from slurm_predict.script.text import UNKNOWN, Arg
+
+_OVERRIDE = re.compile(r"(\+{0,2}|~)([A-Za-z_][\w.@/-]*)=(.*)", re.DOTALL)
+_PAIRED_KEY = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+")
+
+
+class Declared(NamedTuple):
+    """An option of argparse, click or the like. Without `flags` it is positional."""
+
+    name: str
+    flags: tuple[str, ...]
+    default: Any
+    origin: Origin
+    const: tuple[Any, ...] = ()  # what it stores, if it takes no value
+    help: str = ""
+    is_bool: bool = False  # argparse's type=bool, for which any text is true
+
+
+class Arguments(NamedTuple):
+    facts: list[Fact]
+    operands: list[Arg]
+    overrides: list[tuple[str, str, Origin]]  # Hydra's, as written, with their + or ~
+    open_ended: bool  # an unknown word may hold any flag
+
+
+def _is_flag(text: str) -> bool:
+    return len(text) > 1 and text[0] == "-" and not (text[1].isdigit() or text[1] == ".")
+
+
+def _declaration(flag: str, declared: Sequence[Declared]) -> Declared | None:
+    if exact := [option for option in declared if flag in option.flags]:
+        return exact[0]
+    longer = {o.name: o for o in declared if flag[:2] == "--" and any(f.startswith(flag) for f in o.flags)}
+    return longer.popitem()[1] if len(longer) == 1 else None
+
+
+def read_arguments(args: Sequence[Arg], declared: Sequence[Declared]) -> Arguments:
+    found = Arguments([], [], [], False)
+    rest = list(reversed(args))
+    positional = [option for option in reversed(declared) if not option.flags]
+    while rest:
+        text, place = arg = rest.pop()
+        if _is_flag(text):
+            found.facts.extend(_flag(arg, rest, declared) if text != "--" else ())
+        elif (match := _OVERRIDE.fullmatch(text)) or text.startswith("~"):
+            sign, name, value = match.groups() if match else ("~", text[1:], "")
+            found.overrides.append((sign + name, value, place.of(text)))
+            found.facts.append(
+                Fact(key_of(name), None if sign == "~" else typed(value), place.of(text), FLAG)
+            )
+        elif rest and _is_paired(text, rest[-1].text):
+            found.facts.append(Fact(key_of(text), typed(rest.pop().text), place.of(text), FLAG))
+        elif positional:
+            found.facts.append(Fact(key_of(positional.pop().name), typed(text), place.of(text), FLAG))
+            found.operands.append(arg)
+        elif text == UNKNOWN:
+            found = found._replace(open_ended=True)
+        else:
+            found.operands.append(arg)
+    return found
+
+
+def _is_paired(text: str, following: str) -> bool:
+    """yacs takes `SOLVER.MAX_ITER 900`, which must be told from a file and a count."""
+    if not _PAIRED_KEY.fullmatch(text) or _is_flag(following):
+        return False
+    return text.isupper() or len(text.rpartition(".")[2]) > 5 or "_" in text.rpartition(".")[2]
+
+
+def _flag(arg: Arg, rest: list[Arg], declared: Sequence[Declared]) -> list[Fact]:
+    flag, equals, text = arg.text.partition("=")
+    option = _declaration(flag, declared)
+    if option is None and flag[1] != "-" and (flag[2:].isdigit() or _declaration(flag[:2], declared)):
+        flag, equals, text = flag[:2], "=", arg.text[2:]
+        option = _declaration(flag, declared)
+    name, place = flag.lstrip("-"), arg.place
+    value: Any = typed(text)
+    if option and option.const and not equals:
+        value = option.const[0]
+    elif (
+        not equals
+        and rest
+        and not _is_flag(following := rest[-1].text)
+        and not _starts_overrides(name, following)
+    ):
+        text, place = rest.pop()
+        values = [typed(text)]
+        while rest and type(values[0]) in (int, float) and type(typed(rest[-1].text)) in (int, float):
+            values.append(typed(rest.pop().text))
+        value = values if len(values) > 1 else values[0]
+    elif not equals:
+        value = True
+    if option and option.is_bool and UNKNOWN not in text:
+        value = bool(text)
+    names = [option.name, max(option.flags, key=len).lstrip("-")] if option else [name]
+    if option and option.const:
+        names = names[:1]
+    if value is True and not option and name.startswith(("no-", "no_")):
+        names, value = [name[3:]], False
+    origin = place.of(f"{flag} ", f"{flag}=", text or flag)
+    return [Fact(key, value, origin, FLAG) for key in dict.fromkeys(map(key_of, names))]
+
+
+def _starts_overrides(name: str, following: str) -> bool:
+    """`--cfg-options a.b=1` and `--opts A.B 1` only introduce what follows."""
+    is_pair = name in ("opts", "set", "options") and bool(_PAIRED_KEY.fullmatch(following))
+    return is_pair or bool(_OVERRIDE.fullmatch(following) and "/" not in following.partition("=")[0])

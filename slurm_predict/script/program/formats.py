@@ -1,0 +1,135 @@
+"""YAML, JSON and TOML as flat tables from a key to its value and line."""
+
+import json
+import math
+import re
+import tomllib
+from collections.abc import Iterator
+from typing import Any
+
+from slurm_predict.script import limits
+from slurm_predict.script.files import Document
+from slurm_predict.script.program.facts import CONFIG, Fact, Key, typed
+from slurm_predict.script.text import UNKNOWN
+
+Table = dict[Key, Fact]
+ENDINGS = (".yaml", ".yml", ".json", ".toml")
+_IN_PLACE_OF_UNKNOWN = "\ue000"  # no parser takes a NUL
+
+
+class Located:
+    """A value of a parsed file, with the line of its key."""
+
+    __slots__ = ("line", "value")
+
+    def __init__(self, value: Any, line: int) -> None:
+        self.value, self.line = value, line
+
+
+def parse_table(document: Document, ending: str, budget: limits.Budget) -> Table:
+    """Raises ValueError if it is not of that format."""
+    text = re.sub("\0(?:\x01[0-9a-f.]*\x02|\x03)?", _IN_PLACE_OF_UNKNOWN, document.text)
+    budget.spend(len(text) // 32)
+    tree = _from_json(text) if ending == ".json" else None
+    if ending == ".toml":
+        tree = _with_lines(tomllib.loads(text.replace(_IN_PLACE_OF_UNKNOWN, "nan")), text, 0, 0)
+    table: Table = {}
+    _flatten(tree or _from_yaml(text), (), document, table, budget)
+    return table
+
+
+def _from_json(text: str) -> Located | None:
+    """None if only YAML's more lenient parser can read it."""
+    try:
+        return _with_lines(json.loads(text), text, 0, 0)
+    except ValueError:
+        return None
+
+
+def _with_lines(value: Any, text: str, at: int, depth: int) -> Located:
+    """These parsers keep no lines, so each key is looked for after the one that holds it."""
+    limits.check(depth, limits.NESTING, "levels in a configuration")
+    line = text.count("\n", 0, at) + 1
+    if isinstance(value, dict):
+        limits.check(len(value) * len(text), 1 << 30, "keys times characters in a configuration")
+        found = {key: _key_position(key, text, at) for key in value}
+        value = {key: _with_lines(item, text, found[key], depth + 1) for key, item in value.items()}
+    elif isinstance(value, list):
+        value = [_with_lines(item, text, at, depth + 1) for item in value[:100]]
+    return Located(value, line)
+
+
+def _key_position(key: str, text: str, start: int) -> int:
+    at = text.find(key, start + bool(start))
+    for _ in range(50):
+        before, after = text[max(0, at - 1) : at], text[at + len(key) : at + len(key) + 1]
+        if at < 0 or (before in "\"'\n\t [.{" and after in "\"' =].\t"):
+            break
+        at = text.find(key, at + 1)
+    return max(at, start)
+
+
+def _from_yaml(text: str) -> Located:
+    """From events, so that nothing is constructed and depth is ours to limit."""
+    import yaml
+
+    anchors: dict[str, Located] = {}
+    open_: list[tuple[Located, list[Located]]] = [(Located([], 1), [])]
+    try:
+        for event in yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+            node = Located(None, event.start_mark.line + 1)
+            if isinstance(event, yaml.AliasEvent):
+                open_[-1][1].append(anchors.get(event.anchor or "", Located(UNKNOWN, node.line)))
+            elif isinstance(event, yaml.NodeEvent):
+                anchors[event.anchor or ""] = node
+                open_[-1][1].append(node)
+            if isinstance(event, yaml.ScalarEvent):
+                is_plain = not event.style and not event.tag
+                is_text = not event.tag or event.tag.startswith("tag:yaml.org,2002:")
+                node.value = typed(event.value or "~") if is_plain else event.value if is_text else UNKNOWN
+            elif isinstance(event, yaml.CollectionStartEvent):
+                open_.append((node, []))
+                limits.check(len(open_), limits.NESTING, "levels in a configuration")
+            elif isinstance(event, yaml.CollectionEndEvent):
+                node, items = open_.pop()
+                node.value = dict(_pairs(items)) if isinstance(event, yaml.MappingEndEvent) else items
+    except yaml.YAMLError as error:
+        raise ValueError(" ".join(str(getattr(error, "problem", None) or error).split())) from None
+    return next(iter(open_[0][1]), Located({}, 1))
+
+
+def _pairs(items: list[Located]) -> Iterator[tuple[str, Located]]:
+    pairs = list(zip(items[::2], items[1::2], strict=False))
+    for merged in (value for key, value in pairs if key.value == "<<"):
+        for source in reversed(merged.value) if isinstance(merged.value, list) else [merged]:
+            yield from source.value.items() if isinstance(source.value, dict) else ()
+    for key, value in pairs:
+        if key.value != "<<" and not isinstance(key.value, dict | list):
+            yield str(key.value), value
+
+
+def _flatten(node: Located, key: Key, document: Document, table: Table, budget: limits.Budget) -> None:
+    """A list of plain values is one value; any other list is a table with the keys 0, 1 and so on."""
+    budget.spend()
+    limits.check(len(key), limits.NESTING, "levels in a configuration")
+    value = node.value
+    if isinstance(value, list) and any(isinstance(item.value, dict | list) for item in value):
+        value = {str(at): item for at, item in enumerate(value)}
+    if isinstance(value, dict):
+        for name, item in value.items():
+            parts = (name,) if key[:1] == ("defaults",) else name.lower().replace("-", "_").split(".")
+            _flatten(item, (*key, *parts), document, table, budget)
+    elif key:
+        plain = [_plain(item.value) for item in value] if isinstance(value, list) else _plain(value)
+        budget.spend(len(value) // 8 if isinstance(value, list) else 0)
+        table[key] = Fact(key, plain, document.at(node.line), CONFIG)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.replace(_IN_PLACE_OF_UNKNOWN, UNKNOWN)
+    return (
+        value
+        if value is None or (isinstance(value, int | float) and not math.isnan(min(abs(value), 1)))
+        else UNKNOWN
+    )

@@ -1,0 +1,128 @@
+"""Hydra's composition: the defaults list, config groups and packages."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from slurm_predict.records.job import Origin
+from slurm_predict.script import limits
+from slurm_predict.script.program.configs import Configs, overlay, under
+from slurm_predict.script.program.facts import CONFIG, Fact, Key, key_of, typed
+from slurm_predict.script.program.formats import Table
+from slurm_predict.script.text import UNKNOWN
+
+
+class Entry(NamedTuple):
+    """Of a defaults list. Without a `group` it names a file; `_self_` is the list's own."""
+
+    group: str
+    option: Any
+    origin: Origin
+    keywords: Sequence[str] = ()
+    package: str | None = None
+
+
+def _entries(table: Table) -> Iterator[Entry]:
+    for key, fact in table.items():
+        if key == ("defaults",) and isinstance(fact.value, list):
+            yield from (_file_entry(str(name), fact.origin) for name in fact.value)
+        elif key[0] == "defaults" and len(key) == 2:
+            yield _file_entry(str(fact.value), fact.origin)
+        elif key[0] == "defaults" and len(key) == 3:
+            *keywords, target = key[2].split() or [""]
+            group, at, package = target.partition("@")
+            yield Entry(group, fact.value, fact.origin, keywords, package if at else None)
+
+
+def _file_entry(text: str, origin: Origin) -> Entry:
+    name, at, package = text.partition("@")
+    return Entry("", name, origin, (), package if at else None)
+
+
+class Composition:
+    def __init__(
+        self, configs: Configs, folders: Sequence[str], overrides: Sequence[tuple[str, str, Origin]]
+    ) -> None:
+        self.configs, self.folders = configs, folders
+        self.typed: dict[str, Entry] = {}  # the groups chosen on the command line
+        for written, text, origin in overrides:
+            group, at, package = written.lstrip("+~").partition("@")
+            if "." not in group and any(configs.files.mode(group, folder) for folder in folders):
+                option = None if written[0] == "~" else text if text[:1].isdigit() else typed(text)
+                self.typed[group] = Entry(group, option, origin, (), package if at else None)
+        self.overridden: dict[str, Entry] = {}  # by `override` in a defaults list
+        self.chosen: dict[str, Entry] = {}
+
+    def compose(self, name: str) -> Table:
+        """An `override` may stand in a file that is met late, so it is done again until none is new."""
+        table: Table = {}
+        notes, missing = len(self.configs.files.disk.notes), self.configs.missing
+        for _ in range(4):
+            del self.configs.files.disk.notes[notes:]
+            before, self.chosen, self.configs.missing = dict(self.overridden), {}, missing
+            table = self._file(name, (), False, 0) if name else {}
+            for group, entry in self.typed.items():
+                if group not in self.chosen:
+                    overlay(table, self._entry(entry, "", (), 0))
+            if self.overridden == before:
+                break
+        return table
+
+    def _file(self, name: str, package: Key, fixed: bool, depth: int, optional: bool = False) -> Table:
+        limits.check(depth, limits.NESTING // 2, "levels of Hydra's defaults, which may be a cycle")
+        stem = name.removesuffix(".yaml").removesuffix(".yml")
+        found = (self.configs.files.read(stem + end, f) for f in self.folders for end in (".yaml", ".yml"))
+        document = next(filter(None, found), None)
+        own = self.configs.table(document, ".yaml") if document else None
+        if document is None or own is None:
+            if not optional and not name.startswith("hydra/"):
+                self.configs.note(f"Hydra's configuration {stem} cannot be read")
+            return {}
+        header = re.match(r"(?:\s*#.*\n)*?\s*#\s*@package\s+(\S+)", document.text[:2000])
+        if header and not fixed:
+            package = _package(header[1].replace("_group_", os.path.dirname(name).replace("/", ".")), ())
+        entries = list(_entries(own))
+        body = under(package, {key: fact for key, fact in own.items() if key[0] != "defaults"})
+        table: Table = {}
+        for entry in entries:
+            overlay(
+                table,
+                body
+                if entry.option == "_self_"
+                else self._entry(entry, os.path.dirname(name), package, depth),
+            )
+        if not any(entry.option == "_self_" for entry in entries):
+            overlay(table, body)
+        return table
+
+    def _entry(self, entry: Entry, folder: str, parent: Key, depth: int) -> Table:
+        self.configs.files.disk.budget.spend(4)
+        written = entry.group or os.path.dirname(entry.option)
+        group = os.path.normpath(os.path.join("/", folder, written)).strip("/")
+        if "override" in entry.keywords:
+            self.overridden[group] = entry
+            return {}
+        choice = self.typed.get(group) or self.overridden.get(group) or entry if entry.group else entry
+        package = _package(
+            written.strip("/").replace("/", ".") if entry.package is None else entry.package, parent
+        )
+        if entry.group:
+            self.chosen[group] = choice
+        table: Table = {}
+        options = choice.option if isinstance(choice.option, list) else [choice.option]
+        for option in (option for option in options if option is not None):
+            if "${" in str(option) or option == "???":
+                self.configs.missing = True
+                return {package: Fact(package, UNKNOWN, choice.origin, CONFIG)} if package else {}
+            name = os.path.join(group, str(option) if entry.group else os.path.basename(option))
+            overlay(
+                table,
+                self._file(name, package, entry.package is not None, depth + 1, "optional" in entry.keywords),
+            )
+        return table
+
+
+def _package(text: str, parent: Key) -> Key:
+    parts = tuple(part for part in key_of(text) if part not in ("", "_here_", "_name_"))
+    return parts[1:] if parts[:1] == ("_global_",) else parent + parts

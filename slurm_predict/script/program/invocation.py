@@ -1,0 +1,23 @@
+"""One run of a program, as the shell hands it over."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from slurm_predict.records.job import Origin
+from slurm_predict.script.files import Document, Files
+from slurm_predict.script.text import Arg
+
+
+class Invocation(NamedTuple):
+    name: str  # the file, module or command as written
+    source: Document | None  # if it is Python and can be read; without a path if it is inline
+    args: Sequence[Arg]
+    origin: Origin
+    files: Files
+    variable: Callable[[str], str | None]
+    launcher_settings: Sequence[tuple[str, Arg]]
+    gpus: tuple[int | None, Origin] | None  # where a launcher says
+    gpus_per_node: int | None
+    nodes: int | None
+    container: str | None
+    gives_value: bool  # it runs inside `$(...)`

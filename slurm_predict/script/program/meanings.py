@@ -1,0 +1,198 @@
+"""Which setting a name stands for, and what a value means as that setting."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from slurm_predict.script.knowledge import Framework, Knowledge
+from slurm_predict.script.program.facts import FLAG, Fact, Key, is_known, tokens, truth, typed
+from slurm_predict.script.text import UNKNOWN
+
+_PRECISIONS = {
+    "fp64": "fp64 64 64-true float64 double",
+    "fp32": "fp32 32 32-true float32 no full",
+    "tf32": "tf32",
+    "fp16": "fp16 16 16-mixed 16-true float16 half amp amp_fp16 pure_fp16 mixed_float16 ampoptimwrapper",
+    "bf16": "bf16 bf16-mixed bf16-true bfloat16 amp_bf16 amp_bfloat16 pure_bf16 mixed_bfloat16",
+    "fp8": "fp8 amp_fp8 float8 transformer-engine",
+}
+_PRECISION_OF = {spelling: name for name, spellings in _PRECISIONS.items() for spelling in spellings.split()}
+_WEIGHTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".h5", ".pkl", ".tar", ".npz")
+SWITCHES = (
+    "fp16",
+    "bf16",
+    "fp8",
+    "tf32",
+    "amp",
+    "resumes",
+    "stops_early",
+    "trains",
+    "only_evaluates",
+    "batch_varies",
+    "length_varies",
+)
+
+
+def frameworks_in_use(
+    knowledge: Knowledge, name: str, keys: set[str], imports: Sequence[str]
+) -> list[Framework]:
+    def is_used(framework: Framework) -> bool:
+        programs, signs, packages = (
+            framework.lists.get(kind, ()) for kind in ("programs", "keys", "imports")
+        )
+        return (
+            any(fnmatch.fnmatchcase(name, p) if "*" in p else name == p for p in programs)
+            or any(keys.issuperset(sign.split("+")) for sign in signs)
+            or any(f"{full}.".startswith(f"{package}.") for package in packages for full in imports)
+        )
+
+    return [framework for framework in knowledge.frameworks.values() if is_used(framework)]
+
+
+class Vocabulary:
+    def __init__(self, knowledge: Knowledge, frameworks: Iterable[Framework]) -> None:
+        self.names = knowledge.names
+        self.roles: dict[str, tuple[str, bool]] = {}  # by name: the role, and whether the name is a weak one
+        self.rules: set[str] = set()
+        for words in (knowledge.words, *(framework.words for framework in frameworks)):
+            self.roles |= {
+                n.lstrip("?"): (role, n[0] == "?") for role, names in words.items() for n in names[::-1]
+            }
+        for framework in frameworks:
+            self.rules.update(framework.lists.get("rules", ()))
+
+    def role(self, fact: Fact) -> tuple[str, bool] | None:
+        key: Key = (*(part for part in fact.key[:-1] if part not in self.names["transparent"]), fact.key[-1])
+        if fact.key[-1] == "value" and len(key) > 1:
+            key = key[:-1]
+        for start in range(max(0, len(key) - 3), len(key)):
+            if (found := self.roles.get(".".join(key[start:]))) is None:
+                continue
+            above = [tokens(part) for part in key[:start]]
+            if any(part & self.names["elsewhere"] and "train" not in part for part in above):
+                return None
+            is_buried = any(
+                not part
+                & {"train", "training", "trainer", "data", "config", "args", "arguments", "cfg", "model"}
+                for part in above
+            )
+            if found[1] and (
+                (is_buried and found[0] != "workload") or (len(key[-1]) == 1 and fact.rank != FLAG)
+            ):
+                return None
+            return found
+        return None
+
+    def meaning(self, role: str, fact: Fact, weak: bool = False) -> Any:
+        """None where the value leaves the setting unset, or is no such thing."""
+        value = fact.value
+        if not is_known(value):
+            return UNKNOWN
+        if role in SWITCHES:
+            return truth(value) if value != "auto" else UNKNOWN
+        if role == "workload":
+            return self._workload(fact, weak)
+        if role == "optimizer":
+            name = str(value).rpartition(".")[2].lower()
+            return (
+                name
+                if any(word in name for word in self.names["optimizers"]) and "/" not in str(value)
+                else None
+            )
+        return _MEANINGS.get(role, _count)(typed(value) if isinstance(value, str) else value)
+
+    def is_of_a_family(self, name: str) -> bool:
+        words = re.split(r"[^a-z0-9]+", name.lower())
+        families = self.names["families"]
+        # A short name must be a whole word, so that `opt` is not found in `adopted`.
+        return any(
+            f in word if len(f) > 3 else re.fullmatch(rf"{f}\d*[a-z]?\d*", word)
+            for word in words
+            for f in families
+            if f in word
+        )
+
+    def _workload(self, fact: Fact, weak: bool) -> str | None:
+        name = fact.value
+        if not isinstance(name, str) or not name or name.lower() in ("none", "auto"):
+            return None
+        if fact.key[-1:] in (("_target_",), ("class_path",), ("_component_",)):
+            name = name.rpartition(".")[2]
+        last = os.path.basename(name.rstrip("/"))
+        if "weights_name_the_model" in self.rules:
+            return name if self.is_of_a_family(last) else UNKNOWN
+        is_run = bool(tokens(last if name.startswith("/") else name) & self.names["run"]) or bool(
+            re.search(r"\d{8}|\d{4}-\d\d-\d\d", name)
+        )
+        is_path = name.startswith(("/", ".", "~")) or name.count("/") > 1
+        if name.endswith((*_WEIGHTS, ".yaml", ".yml", ".json", ".py")) or " " in name or is_run:
+            return None if weak else UNKNOWN
+        if (weak or is_path) and not self.is_of_a_family(last):
+            return None if weak else UNKNOWN
+        return name
+
+
+def _count(value: Any) -> Any:
+    if isinstance(value, list):
+        return _count(value[0]) if len(value) == 1 else UNKNOWN if value else None
+    if value is None or isinstance(value, bool) or value == "":
+        return None
+    if not isinstance(value, int | float) or not value < 1e15:
+        return UNKNOWN
+    return None if value <= 0 else int(value) if value == int(value) else UNKNOWN
+
+
+def _batch(value: Any) -> Any:
+    """-1 and 0 ask the program to find one."""
+    return UNKNOWN if type(value) in (int, float) and value <= 0 else _count(value)
+
+
+def _epochs(value: Any) -> Any:
+    return value if isinstance(value, float) and 0 < value < 1e15 and value % 1 else _count(value)
+
+
+def _side(value: Any) -> Any:
+    """Of a square image."""
+    if isinstance(value, list) and len(value) in (2, 3):
+        return _count(value[-1]) if value[-1] == value[-2] else None
+    return size if isinstance(size := _count(value), int) and size >= 16 else None
+
+
+def _precision(value: Any) -> str | None:
+    return "fp16" if value is True else _PRECISION_OF.get(str(value).lower().removeprefix("torch."))
+
+
+def _name(value: Any) -> str | None:
+    value = value[0] if isinstance(value, list) and len(value) == 1 else value
+    is_name = (
+        isinstance(value, str)
+        and value
+        and value.lower() not in ("json", "csv", "text", "parquet", "imagefolder")
+    )
+    return value.lower().rstrip(",") if is_name else None
+
+
+def _devices(value: Any) -> Any:
+    if value in (-1, "auto"):
+        return None
+    return _device_ids(value) if isinstance(value, list) or "," in str(value) else _count(value)
+
+
+def _device_ids(value: Any) -> int | None:
+    ids = value if isinstance(value, list) else str(value).split(",")
+    return len([item for item in ids if item != ""]) or None if value not in (None, "cpu") else None
+
+
+_MEANINGS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("batch", "batch_per_gpu", "total_batch"), _batch),
+    **dict.fromkeys(("precision", "amp_dtype"), _precision),
+    **dict.fromkeys(("dataset", "mode"), _name),
+    "epochs": _epochs,
+    "input_size": _side,
+    "loader_workers": lambda value: 0 if value == 0 and value is not False else _count(value),
+    "devices": _devices,
+    "device_ids": _device_ids,
+    "ignored": lambda value: None,
+}

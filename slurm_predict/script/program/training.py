@@ -1,0 +1,267 @@
+"""Whether a program trains, and if so the record of its training."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from slurm_predict.records.job import Origin, Training
+from slurm_predict.script import limits
+from slurm_predict.script.files import Document
+from slurm_predict.script.knowledge import Knowledge
+from slurm_predict.script.program import settings
+from slurm_predict.script.program.choice import Choice, Chooser
+from slurm_predict.script.program.facts import CONFIG, FLAG, LIBRARY, Fact, key_of, tokens, typed
+from slurm_predict.script.program.formats import Table
+from slurm_predict.script.program.gather import Gathered
+from slurm_predict.script.program.invocation import Invocation
+from slurm_predict.script.program.meanings import Vocabulary, frameworks_in_use
+from slurm_predict.script.program.source import Program, parse_module
+from slurm_predict.script.program.uses import Uses
+from slurm_predict.script.text import UNKNOWN, Arg, known, shown
+
+_AS_NAMED = ("dataset", "samples", "optimizer", "seq_len", "input_size", "loader_workers")
+_SHORT_INLINE = 400  # characters of `python -c` that are taken to run in no time
+
+
+class Judge:
+    """Called with a program's run, it gives the kind of finding, and its trainings."""
+
+    def __init__(self, knowledge: Knowledge) -> None:
+        self.knowledge = knowledge
+        tables = (knowledge.words, *(framework.words for framework in knowledge.frameworks.values()))
+        self.words = {
+            name.lstrip("?").rpartition(".")[2]
+            for table in tables
+            for names in table.values()
+            for name in names
+        }
+        self.programs: dict[tuple[Document, str], Program | None] = {}
+        self.parsed: dict[Document, Table | None] = {}
+
+    def __call__(self, call: Invocation) -> tuple[str, list[Training]]:
+        verdicts = [self._judge(call._replace(args=args)) for args in _sweep(call.args)]
+        return verdicts[0][0], [training for _, training in verdicts if training]
+
+    def _program(self, call: Invocation) -> Program | None:
+        if call.source is None:
+            return None
+        key = (call.source, call.files.cwd)
+        if key not in self.programs:
+            home = os.path.dirname(call.source.path) or call.files.cwd
+            paths = [path for path in (call.variable("PYTHONPATH") or "").split(":") if path and known(path)]
+            roots = dict.fromkeys(
+                (
+                    home,
+                    call.files.cwd,
+                    *map(call.files.path, paths),
+                    os.path.dirname(home),
+                    call.files.path("src"),
+                )
+            )
+            try:
+                main = parse_module(call.source, True, call.files.disk.budget)
+                self.programs[key] = Program(main, call.files, list(roots), self.knowledge.names["libraries"])
+            except ValueError as error:
+                call.files.disk.notes.append(f"{call.source.origin.place} was not read: {error}")
+                self.programs[key] = None
+        return self.programs[key]
+
+    def _is_wanted(self, name: str) -> bool:
+        return len(name) > 1 and name.lower() in self.words
+
+    def _judge(self, call: Invocation) -> tuple[str, Training | None]:
+        call.files.disk.budget.spend(40 + len(call.args))
+        program = self._program(call)
+        gathered = Gathered(call, program, self.knowledge, self._is_wanted, self.parsed)
+        call.files.disk.budget.spend(len(gathered.facts) // 4 + (len(program.spots) // 8 if program else 0))
+        choose = self._chooser(call, gathered)
+        stated = settings.gpus_used(choose, call)
+        allocated = call.gpus_per_node and call.nodes and call.gpus_per_node * call.nodes
+        uses = None
+        if gathered.code:
+            gathered.code.world_size = stated.value if stated else allocated
+            choose.add_uses(uses := Uses(gathered.code, self.knowledge))
+            stated = settings.gpus_used(choose, call)
+        kind = self._kind(call, choose, uses)
+        if kind not in ("training", "maybe"):
+            return kind, None
+        found = settings.batches(choose, call, uses, stated.value if stated else allocated)
+        found |= settings.length(choose, found["grad_accum"])
+        found |= {
+            "workload": settings.workload(choose, self._groups(choose)),
+            "precision": settings.precision(choose, uses),
+        }
+        found |= {"gpus": stated, **{name: choose(name) for name in _AS_NAMED}}
+        return "training", _record(
+            call, choose, uses, {k: c for k, c in found.items() if c}, kind == "training"
+        )
+
+    def _chooser(self, call: Invocation, gathered: Gathered) -> Chooser:
+        program = gathered.code.program if gathered.code else None
+        keys = {part for fact in gathered.facts for part in (fact.key[0], fact.key[-1])}
+        imports = [
+            full for module in (program.modules if program else ()) for _, full in module.imports.values()
+        ]
+        frameworks = frameworks_in_use(self.knowledge, os.path.basename(call.name), keys, imports)
+        entries = (
+            entry.partition("=") for framework in frameworks for entry in framework.lists.get("defaults", ())
+        )
+        origin = Origin("the framework's default")
+        defaults = [Fact(key_of(name), typed(text), origin, LIBRARY) for name, _, text in entries]
+        return Chooser(gathered, Vocabulary(self.knowledge, frameworks), defaults)
+
+    def _groups(self, choose: Chooser) -> list[Choice]:
+        chosen = [
+            fact
+            for fact in choose.gathered.groups
+            if (choose.vocabulary.role(fact) or ("",))[0] == "workload"
+        ]
+        named = [
+            fact for fact in chosen if choose.vocabulary.meaning("workload", fact, weak=True) == fact.value
+        ]
+        return [Choice(fact.value, fact.origin, CONFIG) for fact in named if fact.value]
+
+    def _kind(self, call: Invocation, choose: Chooser, uses: Uses | None) -> str:
+        """training, maybe (one), work, or nothing at all."""
+        names = self.knowledge.names
+        label = os.path.basename(call.name).removesuffix(".py")
+        label = (
+            ".".join(label.split(".")[-2:])
+            if label.endswith("main")
+            else label.rpartition(".")[2]
+            if "/" not in call.name and not label.endswith(".sh")
+            else label
+        )
+        operands = [arg.text for arg in choose.gathered.arguments.operands[:2] if arg.text.isalpha()]
+        own, verbs = tokens(label.replace("pre_train", "train")), tokens(" ".join(operands))
+        says_training = bool((own | verbs) & names["training"]) or "train" in label.lower().replace(
+            "pretrained", ""
+        )
+        says_other = bool(own & names["other_work"])
+        has_length = any(
+            (c := choose.by_name(role)) and c.rank >= CONFIG and not c.weak
+            for role in ("epochs", "steps", "passes", "length_samples")
+        )
+        if (verbs & names["other_work"] and not verbs & names["training"]) or _only_evaluates(
+            choose, uses, says_training, has_length
+        ):
+            return "work"
+        if uses and uses.trains() and not (says_other and not says_training and not uses.phases):
+            return "training"
+        if call.source and not call.source.path:
+            is_short = len(call.source.text) < _SHORT_INLINE and not re.search(
+                r"\b(?:for|while|sleep|train\w*|main)\b|\0", call.source.text
+            )
+            return "" if is_short else "work" if uses and "train" not in call.source.text else "maybe"
+        if says_other:
+            return "training" if says_training and has_length else "work"
+        if call.gives_value and not says_training:
+            return "work"
+        if says_training or has_length or (choose("epochs") or choose("steps")):
+            return "training"
+        return "maybe"
+
+
+def _only_evaluates(choose: Chooser, uses: Uses | None, says_training: bool, has_length: bool) -> bool:
+    mode, trains, evaluates = (choose.by_name(role) for role in ("mode", "trains", "only_evaluates"))
+    words = choose.vocabulary.names
+    if (mode and mode.value and mode.rank >= CONFIG and mode.name != "mode") or (
+        mode and mode.value and mode.rank == FLAG
+    ):
+        return bool(tokens(mode.value) & words["other_work"]) and not tokens(mode.value) & words["training"]
+    if (
+        trains
+        and trains.rank >= CONFIG
+        and trains.value is not None
+        and (trains.value or trains.name == "do_train" or trains.rank == FLAG)
+    ):
+        return not trains.value
+    flagged = [
+        fact
+        for fact, weak in choose.named["only_evaluates"]
+        if fact.value is True and fact.rank >= (FLAG if weak else CONFIG)
+    ]
+    if not flagged or (evaluates and not evaluates.weak and evaluates.value):
+        return bool(flagged)
+    if flagged[0].key[-1].startswith("do_"):  # Hugging Face's examples train only with --do_train
+        return "do_train" in uses.code.program.uses if uses else not (says_training and has_length)
+    resumes = choose.by_name("resumes")
+    return not has_length or bool(resumes and resumes.rank == FLAG)
+
+
+def _record(
+    call: Invocation, choose: Chooser, uses: Uses | None, found: dict[str, Choice], certain: bool
+) -> Training:
+    values: dict[str, Any] = {
+        name: choice.value for name, choice in found.items() if choice.value is not None
+    }
+    origins = {name: found[name].origin for name in values}
+    written = values.get("workload")
+    values |= {"workload": written.lower()} if written else {}
+    for name in ("resumes", "stops_early"):
+        facts = [fact for fact, _ in choose.named[name]]
+        top = [
+            fact for fact in facts if not any(o.key[-1] == fact.key[-1] and o.rank > fact.rank for o in facts)
+        ]
+        if signs := [
+            fact
+            for fact in (*top, *choose.used[name])
+            if choose.vocabulary.meaning(name, fact) and _counts(fact)
+        ]:
+            values[name], origins[name] = True, signs[0].origin
+    if uses and (stoppers := uses.calls("EarlyStopping", "EarlyStoppingCallback", "EarlyStopper")):
+        values["stops_early"], origins["stops_early"] = True, stoppers[0].scope.origin(stoppers[0].node)
+    modules = uses.code.program.modules if uses else []
+    paths = [*(module.document.path for module in modules), *choose.gathered.configs.paths]
+    path = call.source.path if call.source else ""
+    is_file = not path and not call.source and (call.name.endswith(".py") or "/" in call.name)
+    path = call.files.on_host(call.files.path(call.name)) if is_file else path
+    return Training(
+        **values,
+        model_parallel=settings.model_parallel(choose) or 1,
+        repeats=1 if uses is None or uses.trains_once() else None,
+        origins=origins,
+        conflicts={name: choice.rivals for name, choice in found.items() if choice.rivals},
+        origin=call.origin,
+        cwd=call.files.cwd if known(call.files.cwd) else None,
+        program=path if path and known(path) else shown(call.name),
+        arguments=tuple(arg.text if known(arg.text) else None for arg in call.args),
+        files=tuple(
+            path for path in dict.fromkeys(paths) if path and known(path) and path not in call.files.written
+        ),
+        container=call.container,
+        certain=certain,
+        workload_written=written,
+    )
+
+
+def _counts(fact: Fact) -> bool:
+    """A scheduler's patience stops nothing, and a share of 1.0 of the batches is all of them."""
+    return not (fact.key[-1] == "limit_train_batches" and fact.value == 1.0) and (
+        fact.value != UNKNOWN or fact.rank >= CONFIG
+    )
+
+
+def _sweep(args: Sequence[Arg]) -> Iterator[list[Arg]]:
+    """Hydra's --multirun runs every combination of the values between commas."""
+    if not any(arg.text in ("-m", "--multirun", "hydra.mode=MULTIRUN") for arg in args) or not any(
+        "=" in arg.text and arg.text[0] != "-" for arg in args
+    ):
+        yield list(args)
+        return
+    axes = [_axis(arg) for arg in args if arg.text not in ("-m", "--multirun")]
+    for count, combination in enumerate(itertools.product(*axes)):
+        limits.check(count, limits.LOOP_TURNS, "runs in one sweep")
+        yield list(combination)
+
+
+def _axis(arg: Arg) -> list[Arg]:
+    name, equals, text = arg.text.partition("=")
+    if span := re.fullmatch(r"range\((\d{1,4}), ?(\d{1,4})\)", text):
+        text = ",".join(map(str, range(int(span[1]), int(span[2]))))
+    text = text[7:-1] if text.startswith("choice(") else text
+    if not equals or name.startswith("-") or re.search(r"""[][{}'"(]""", text):
+        return [arg]
+    return [Arg(f"{name}={value.strip()}", arg.place) for value in text.split(",")]

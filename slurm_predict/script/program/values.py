@@ -1,0 +1,464 @@
+"""What an expression in Python source may come to, followed back through names, calls and settings."""
+
+import ast
+import itertools
+import math
+import operator
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from slurm_predict.script import limits
+from slurm_predict.script.program.facts import CONSTANT, FLAG, LITERAL, Fact, Key, is_known, tokens
+from slurm_predict.script.program.invocation import Invocation
+from slurm_predict.script.program.source import Binding, Function, Program, Scope, Spot, dotted
+from slurm_predict.script.text import UNKNOWN
+
+Values = list[Fact]  # the candidates; a fact's rank is the highest among what it was made of
+_DEPTH = 40
+_HOLDERS = frozenset(
+    (
+        "args",
+        "arg",
+        "opt",
+        "opts",
+        "options",
+        "cfg",
+        "config",
+        "conf",
+        "configs",
+        "hparams",
+        "hps",
+        "hp",
+        "params",
+        "flags",
+        "settings",
+    )
+)
+_EVALUATION = frozenset(
+    ("val", "valid", "validation", "validate", "test", "eval", "evaluate", "predict", "dev")
+)
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Pow: lambda a, b: a**b if abs(b) < 64 else UNKNOWN,
+    ast.USub: operator.neg,
+    ast.Not: operator.not_,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Is: operator.eq,
+    ast.IsNot: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.In: lambda a, b: a in b,
+    ast.NotIn: lambda a, b: a not in b,
+}
+_PURE: dict[str, Callable[..., Any]] = {
+    **{function.__name__: function for function in (int, float, str, bool, min, max, round, len)},
+    "math.ceil": math.ceil,
+    "math.floor": math.floor,
+    "os.path.join": os.path.join,
+    "Path": os.path.join,
+}
+_DTYPES = ("float16", "bfloat16", "float32", "float64", "half")
+_WORLD_SIZES = ("world_size", "get_world_size", "num_processes", "num_replicas")
+
+
+class Holder(NamedTuple):
+    """An object that holds settings: `source` is args, config or either."""
+
+    source: str
+    path: Key = ()
+
+
+class Made(NamedTuple):
+    """A dict, or an object made by a call, as it stands in the source."""
+
+    node: ast.Dict | ast.Call
+    scope: Scope
+
+
+def is_for_evaluation(*names: str) -> bool:
+    found = tokens(" ".join(names))
+    return bool(found & _EVALUATION) and not found & {"train", "training"}
+
+
+def is_plain(value: object) -> bool:
+    return is_known(value) and not isinstance(value, Holder | Made | Scope)
+
+
+def holds_settings(name: str) -> bool:
+    last = name.rpartition(".")[2].lower()
+    return last in _HOLDERS or last.rpartition("_")[2] in ("args", "cfg", "config", "opts")
+
+
+def argument(call: ast.Call, keyword: str | None, position: int | None = None) -> ast.expr | None:
+    named = next((item.value for item in call.keywords if item.arg and item.arg == keyword), None)
+    return named or (call.args[position] if position is not None and 0 <= position < len(call.args) else None)
+
+
+class Evaluator:
+    """`setting(source, key)` gives the program's settings of that name, or a Holder for a table of them."""
+
+    def __init__(self, program: Program, call: Invocation, setting: Callable[[str, Key], list[Any]]) -> None:
+        self.program, self.call, self.setting = program, call, setting
+        self.world_size: int | None = None
+        self.entry_points: set[Scope] = set()  # functions whose parameters are the program's options
+        self._open: list[object] = []
+        self._work = 0
+
+    def of(self, node: ast.expr | None, scope: Scope) -> Values:
+        """Each question gets a share of work of its own, so that a tangled one spoils no other."""
+        self._work = self._work + 1 if self._open else 0
+        self.call.files.disk.budget.spend(self._work % 2)
+        method = getattr(self, f"_{type(node).__name__.lower()}", None)
+        if node is None or method is None or len(self._open) > _DEPTH or self._work > limits.EXPRESSION_STEPS:
+            return self._just(UNKNOWN, node, scope)
+        self._open.append(node)
+        try:
+            values: Values = method(node, scope)
+        finally:
+            self._open.pop()
+        return values if 0 < len(values) <= limits.CHOICES else self._just(UNKNOWN, node, scope)
+
+    def single(self, node: ast.expr | None, scope: Scope) -> Any:
+        values = [fact.value for fact in self.of(node, scope)]
+        return values[0] if all(value == values[0] for value in values) else UNKNOWN
+
+    def runs(self, spot: Spot | Binding) -> bool | None:
+        result: bool | None = True
+        for test, wanted in spot.guards:
+            values = [] if test in self._open else self.of(test, spot.scope)
+            outcomes = {bool(fact.value) if is_plain(fact.value) else None for fact in values}
+            if outcomes == {not wanted}:
+                return False
+            result = result if outcomes == {wanted} else None
+        return result
+
+    def _just(self, value: Any, node: ast.AST | None, scope: Scope, rank: int = LITERAL) -> Values:
+        return [Fact((), value, scope.origin(node or scope.node), rank)]
+
+    def _constant(self, node: ast.Constant, scope: Scope) -> Values:
+        is_unknown = isinstance(node.value, bytes | complex) or "\u03a9" in str(
+            type(node.value) is str and node.value
+        )
+        return self._just(UNKNOWN if is_unknown else node.value, node, scope)
+
+    def _dict(self, node: ast.Dict, scope: Scope) -> Values:
+        return self._just(Made(node, scope), node, scope)
+
+    def _list(self, node: ast.List | ast.Tuple, scope: Scope) -> Values:
+        return self._applied(lambda *items: list(items), node.elts[:40], node, scope)
+
+    _tuple = _list
+
+    def _joinedstr(self, node: ast.JoinedStr, scope: Scope) -> Values:
+        parts = [part.value if isinstance(part, ast.FormattedValue) else part for part in node.values]
+        return self._applied(lambda *items: "".join(map(str, items)), parts, node, scope)
+
+    def _binop(self, node: ast.BinOp, scope: Scope) -> Values:
+        def apply(a: Any, b: Any) -> Any:
+            if isinstance(a, str) and isinstance(b, str) and isinstance(node.op, ast.Add | ast.Div):
+                return (a + b if isinstance(node.op, ast.Add) else os.path.join(a, b))[:4096]
+            return _OPERATORS[type(node.op)](a, b) if abs(a) < 1e18 and abs(b) < 1e18 else UNKNOWN
+
+        return self._applied(apply, [node.left, node.right], node, scope)
+
+    def _unaryop(self, node: ast.UnaryOp, scope: Scope) -> Values:
+        return self._applied(lambda a: _OPERATORS[type(node.op)](a), [node.operand], node, scope)
+
+    def _compare(self, node: ast.Compare, scope: Scope) -> Values:
+        operands = [node.left, *node.comparators]
+        return self._applied(lambda a, b: _OPERATORS[type(node.ops[0])](a, b), operands, node, scope)
+
+    def _applied(
+        self, function: Callable[..., Any], nodes: Sequence[ast.expr], node: ast.AST, scope: Scope
+    ) -> Values:
+        results = []
+        operands = [self.of(operand, scope) for operand in nodes]
+        for facts in itertools.islice(itertools.product(*operands), limits.CHOICES + 1):
+            try:
+                value = (
+                    function(*(f.value for f in facts)) if all(is_plain(f.value) for f in facts) else UNKNOWN
+                )
+            except (TypeError, ValueError, LookupError, ArithmeticError):
+                value = UNKNOWN
+            lead = max(facts, key=lambda fact: fact.rank, default=self._just(None, node, scope)[0])
+            results.append(lead._replace(value=value))
+        return results
+
+    def _boolop(self, node: ast.BoolOp, scope: Scope) -> Values:
+        results: Values = []
+        decides = isinstance(node.op, ast.Or)
+        for operand in node.values[:-1]:
+            values = self.of(operand, scope)
+            if all(is_plain(fact.value) and bool(fact.value) == decides for fact in values):
+                return [fact for fact in results if is_plain(fact.value)] + values
+            results += [fact for fact in values if not is_plain(fact.value) or bool(fact.value) == decides]
+        last = self.of(node.values[-1], scope)
+        # `unknown and False` is false, whatever its value.
+        return last if not decides and not any(fact.value for fact in last) else results + last
+
+    def _ifexp(self, node: ast.IfExp, scope: Scope) -> Values:
+        outcome = self.runs(Binding(None, scope, ((node.test, True),), node.lineno))
+        parts = [part for part, when in ((node.body, True), (node.orelse, False)) if outcome in (None, when)]
+        return [fact for part in parts for fact in self.of(part, scope)]
+
+    def assigned(self, bindings: Iterable[Binding], before: Callable[[], Values]) -> Values:
+        """The last of the bindings that is sure to run, and those after it that may."""
+        results: Values = []
+        for binding in bindings:
+            if any(binding is other for other in self._open):
+                continue
+            self._open.append(binding)
+            runs = self.runs(binding)
+            if runs is not False:
+                results += self.of(binding.value, binding.scope)
+            self._open.pop()
+            if runs:
+                return results
+        return results + before()
+
+    def _name(self, node: ast.Name, scope: Scope) -> Values:
+        if node.id == "__file__":
+            return self._just(scope.document.path, node, scope)
+        values = self.named(node.id, scope, node.lineno)
+        if any(is_known(fact.value) for fact in values):
+            return values
+        if node.id.lower() in _WORLD_SIZES and self.world_size:
+            return self._just(self.world_size, node, scope)
+        return self._just(Holder("either"), node, scope) if holds_settings(node.id) else values
+
+    def named(self, name: str, scope: Scope, line: float = math.inf) -> Values:
+        earlier = [
+            b
+            for b in scope.bindings.get(name, ())
+            if b.line < line or b.scope is not scope or (None, True) in b.guards
+        ]
+        values = self.assigned(reversed(earlier), lambda: self._from_outside(name, scope, bool(earlier)))
+        return [fact._replace(rank=max(fact.rank, CONSTANT)) for fact in values]
+
+    def _from_outside(self, name: str, scope: Scope, is_bound: bool) -> Values:
+        if isinstance(scope.node, Function):
+            arguments = scope.node.args
+            if any(
+                item.arg == name for item in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)
+            ):
+                return self._parameter(name, scope, scope.node)
+        if name in scope.children:
+            return self._just(scope.children[name], None, scope)
+        if is_bound:
+            return []
+        if parent := scope.parent:
+            return self.named(
+                name, parent.parent or parent if isinstance(parent.node, ast.ClassDef) else parent
+            )
+        starred = [
+            link for (module, _), link in self.program.links.items() if module is scope and link[1] == "*"
+        ]
+        module, member = self.program.links.get((scope, name)) or next(
+            ((m, name) for m, _ in starred if name in m.bindings or name in m.children), (scope, "")
+        )
+        if module is scope or len(self._open) > _DEPTH:
+            return self._just(UNKNOWN, None, scope)
+        self._open.append(module)
+        values = self.named(member, module) if member else self._just(module, None, scope)
+        self._open.pop()
+        return values
+
+    def callers(self, scope: Scope) -> list[Spot]:
+        """Those that may run, and are not for evaluation."""
+        name = scope.parent.name if scope.name == "__init__" and scope.parent else scope.name
+        spots = [spot for spot in self.program.calls.get(name, ())[:20] if self.runs(spot) is not False]
+        return [
+            s
+            for s in spots
+            if not is_for_evaluation(s.target, s.scope.name, *map(_label, call_of(s).args[:2]))
+        ]
+
+    def _parameter(self, name: str, scope: Scope, function: Function) -> Values:
+        if scope in self.entry_points:
+            return self._member(Holder("args"), name, function, scope)
+        is_method = scope.parent is not None and isinstance(scope.parent.node, ast.ClassDef)
+        names = [item.arg for item in (*function.args.posonlyargs, *function.args.args)]
+        if scope.parent and is_method and names[:1] == [name]:
+            return self._just(scope.parent, function, scope)
+        position = names.index(name) - is_method if name in names else None
+        results: Values = []
+        for spot in self.callers(scope):
+            call = call_of(spot)
+            spread = any(item.arg is None for item in call.keywords) or any(
+                isinstance(a, ast.Starred) for a in call.args
+            )
+            given = argument(call, name, position)
+            results += (
+                self.of(given, spot.scope)
+                if given or spread
+                else self.of(defaults(function).get(name), scope)
+            )
+        return results or self._just(UNKNOWN, function, scope)
+
+    def _attribute(self, node: ast.Attribute, scope: Scope) -> Values:
+        if node.attr in _DTYPES and dotted(node.value) == "torch":
+            return self._just(node.attr, node, scope)
+        if node.attr in _WORLD_SIZES:
+            return self._just(self.world_size or UNKNOWN, node, scope)
+        return self._inside(node.value, node.attr, node, scope)
+
+    def _subscript(self, node: ast.Subscript, scope: Scope) -> Values:
+        key, owner = self.single(node.slice, scope), dotted(node.value)
+        if owner == "sys.argv" and type(key) is int and 0 < key <= len(self.call.args):
+            text, place = self.call.args[key - 1]
+            return [Fact((), text, place.of(text), FLAG)]
+        if owner == "os.environ":
+            return self._variable(key, None, node, scope)
+        if type(key) is int:
+            return self._applied(lambda items: items[key], [node.value], node, scope)
+        return self._inside(node.value, key, node, scope) if isinstance(key, str) and is_known(key) else []
+
+    def _variable(self, name: Any, default: ast.expr | None, node: ast.AST, scope: Scope) -> Values:
+        if name == "WORLD_SIZE" and self.call.gpus:
+            return self._just(self.world_size or UNKNOWN, node, scope)
+        is_launchers = (
+            not isinstance(name, str) or not is_known(name) or name.endswith(("RANK", "WORLD_SIZE"))
+        )
+        text = UNKNOWN if is_launchers else self.call.variable(name)
+        if text is None:
+            return self.of(default, scope) if default else self._just(None, node, scope)
+        return [Fact((), text, self.call.origin, FLAG if is_known(text) else LITERAL)]
+
+    def _inside(
+        self, owner: ast.expr, name: str, node: ast.expr, scope: Scope, default: ast.expr | None = None
+    ) -> Values:
+        def original() -> Values:
+            results = [
+                f for held in self.of(owner, scope) for f in self._member(held.value, name, node, scope)
+            ]
+            if not results and default:
+                return self.of(default, scope)
+            is_lost = not any(is_known(fact.value) for fact in results)
+            return self._just(Holder("either"), node, scope) if is_lost and holds_settings(name) else results
+
+        return self.assigned(self.stores(dotted(owner), name, scope, node.lineno), original)
+
+    def stores(self, owner: str, name: str, scope: Scope | None = None, line: int = 0) -> list[Binding]:
+        """Assignments to `owner.name`, last first. Settings go by many names, so any holder will do."""
+        found = []
+        for target, binding in self.program.stores.get(name.lower(), ()):
+            other = target.rpartition(".")[0]
+            if other == owner == "self":
+                is_same = scope is not None and scope.parent is binding.scope.parent
+            elif holds_settings(owner) and holds_settings(other):
+                # A copy from one holder to another leaves the first as it is.
+                is_same = other == owner or dotted(binding.value).rpartition(".")[2].lower() != name.lower()
+            else:
+                is_same = other.partition(".")[2] == owner.partition(".")[2] != "" or other == owner
+            if is_same and (binding.scope is not scope or binding.line < line):
+                found.append(binding)
+        return found[::-1]
+
+    def _member(self, owner: Any, name: str, node: ast.AST, scope: Scope) -> Values:
+        """Nothing, if the owner is known not to have it."""
+        if isinstance(owner, Holder):
+            found = self.setting(owner.source, (*owner.path, name.lower().replace("-", "_")))
+            return [item if isinstance(item, Fact) else self._just(item, node, scope)[0] for item in found]
+        if isinstance(owner, Scope):
+            return (
+                self.named(name, owner)
+                if name in owner.bindings or not owner.parent or name in owner.children
+                else self._just(UNKNOWN, node, scope)
+            )
+        if not isinstance(owner, Made):
+            return self._just(UNKNOWN, node, scope)
+        items = entries(owner.node)
+        if name in items:
+            return [f._replace(rank=max(f.rank, CONSTANT)) for f in self.of(items[name], owner.scope)]
+        if isinstance(owner.node, ast.Call) and "" not in items and not owner.node.args:
+            kinds = [f.value for f in self.of(owner.node.func, owner.scope) if isinstance(f.value, Scope)]
+            if kinds and name in kinds[0].bindings:
+                return self.named(name, kinds[0])
+            if kinds and (maker := kinds[0].children.get("__init__")) and f"self.{name}" in maker.bindings:
+                return self.assigned(reversed(maker.bindings[f"self.{name}"]), list)
+        return self._just(UNKNOWN, node, scope)
+
+    def _call(self, node: ast.Call, scope: Scope) -> Values:
+        name = dotted(node.func)
+        last, first, second = name.rpartition(".")[2], argument(node, None, 0), argument(node, "default", 1)
+        if name in _PURE:
+            return self._applied(_PURE[name], node.args, node, scope)
+        if name in ("os.getenv", "os.environ.get"):
+            return self._variable(self.single(first, scope), second, node, scope)
+        if (fixed := self._known_call(name, last)) is not None:
+            return self._just(fixed, node, scope)
+        if name == "getattr" and first and isinstance(key := self.single(second, scope), str):
+            return self._inside(first, key, node, scope, argument(node, None, 2))
+        if (
+            last == "get"
+            and isinstance(node.func, ast.Attribute)
+            and isinstance(key := self.single(first, scope), str)
+        ):
+            return self._inside(
+                node.func.value, key, node, scope, second or ast.copy_location(ast.Constant(None), node)
+            )
+        if last == "lower" and isinstance(node.func, ast.Attribute):
+            return self._applied(str.lower, [node.func.value], node, scope)
+        if last in ("vars", "deepcopy", "open", "EasyDict", "edict", "field", "Field"):
+            return self.of(first or argument(node, "default"), scope)
+        return self._result(node, scope)
+
+    def _known_call(self, name: str, last: str) -> Any:
+        if last in ("parse_args", "parse_known_args"):
+            return Holder("args") if "." in name else None
+        if last in ("safe_load", "full_load") or name in (
+            "yaml.load",
+            "json.load",
+            "OmegaConf.load",
+            "toml.load",
+            "tomllib.load",
+        ):
+            return Holder("config")
+        if last in _WORLD_SIZES or name == "hvd.size":
+            return self.world_size or UNKNOWN
+        if name.endswith("cuda.device_count"):
+            return self.call.gpus_per_node or UNKNOWN
+        return (bool(self.call.gpus_per_node) or UNKNOWN) if name.endswith("cuda.is_available") else None
+
+    def _result(self, node: ast.Call, scope: Scope) -> Values:
+        called = self.single(node.func, scope)
+        if isinstance(called, Scope) and isinstance(called.node, Function):
+            return [
+                f for end in called.returns if self.runs(end) is not False for f in self.of(end.value, called)
+            ]
+        is_record = isinstance(called, Scope) or dotted(node.func).endswith(
+            ("dict", "Namespace", "Arguments")
+        )
+        return self._just(Made(node, scope) if is_record else UNKNOWN, node, scope)
+
+
+def call_of(spot: Spot) -> ast.Call:
+    return spot.node if isinstance(spot.node, ast.Call) else ast.Call(spot.node.iter, [], [])
+
+
+def _label(node: ast.expr) -> str:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else dotted(node)
+
+
+def defaults(function: Function) -> dict[str, ast.expr | None]:
+    arguments = function.args
+    names = [item.arg for item in (*arguments.posonlyargs, *arguments.args)]
+    last = zip(reversed(names), reversed(arguments.defaults), strict=False)
+    return dict(last) | dict(
+        zip((item.arg for item in arguments.kwonlyargs), arguments.kw_defaults, strict=True)
+    )
+
+
+def entries(node: ast.Dict | ast.Call) -> dict[str, ast.expr]:
+    """By name. What is spread with `**` has the empty name."""
+    if isinstance(node, ast.Call):
+        return {item.arg or "": item.value for item in node.keywords}
+    return {_label(key) if key else "": value for key, value in zip(node.keys, node.values, strict=True)}

@@ -1,0 +1,1 @@
+"""Bash, evaluated without running anything. What cannot be known is a value that spreads."""

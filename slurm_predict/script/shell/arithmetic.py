@@ -1,0 +1,161 @@
+"""Bash's integer arithmetic. `None` is unknown, and so is whatever bash would call an error."""
+
+import operator
+import re
+from collections.abc import Callable
+
+from slurm_predict.script import limits
+from slurm_predict.script.text import UNKNOWN, known, shown
+
+_TOKEN = r"[\w#\x00]+(?:\[[^][]*\])?|\*\*|\+\+|--|&&|\|\||(?:<<|>>|[-+*/%&|^<>=!])=?|\S"
+_LEVELS = (",", "= += -= *= /= %= <<= >>= &= |= ^=", "?", "||", "&&", "|", "^", "&", "== !=", "< <= > >=")
+_BINDING = {
+    name: at for at, level in enumerate((*_LEVELS, "<< >>", "+ -", "* / %", "**")) for name in level.split()
+}
+_ASSIGNMENT, _CONDITION, _POWER = _BINDING["="], _BINDING["?"], _BINDING["**"]
+
+
+def _quotient(a: int, b: int) -> int:
+    return abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1)
+
+
+_BINARY: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": _quotient,
+    "%": lambda a, b: a - b * _quotient(a, b),
+    "**": lambda a, b: pow(a, b, 1 << 64) if b >= 0 else _quotient(1, 0),
+    "<<": lambda a, b: a << (b & 63),
+    ">>": lambda a, b: a >> (b & 63),
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_UNARY: dict[str, Callable[[int], int]] = {
+    "-": operator.neg,
+    "+": int,
+    "!": operator.not_,
+    "~": operator.invert,
+}
+
+
+def _wrapped(number: int) -> int:
+    return (number + (1 << 63)) % (1 << 64) - (1 << 63)
+
+
+def _apply(name: str, a: int | None, b: int | None) -> int | None:
+    return None if a is None or b is None else _wrapped(_BINARY[name](a, b))
+
+
+class Arithmetic:
+    """`get` and `put` take a variable's name, with its subscript if it has one."""
+
+    def __init__(
+        self, get: Callable[[str], str], put: Callable[[str, str], None], budget: limits.Budget
+    ) -> None:
+        self.get, self.put, self.budget = get, put, budget
+        self.tokens: list[str] = []  # those still to read, last first
+        self.live: bool | None = True  # false in an operand that bash skips
+        self.depth = 0
+
+    def value(self, text: str) -> int | None:
+        if text.isascii() and text.isdigit() and len(text) < 19 and text[0] != "0":
+            return int(text)
+        outer = self.tokens, self.live, self.depth
+        text = text if known(text) else UNKNOWN.join(shown(text.replace("?", "\x04")).split("?"))
+        self.tokens = re.findall(_TOKEN, text.replace("\x04", "?"))[::-1]
+        self.budget.spend(len(self.tokens))
+        try:
+            result = self._expression(0) if self.tokens else 0
+            return None if self.tokens else result
+        except (ValueError, IndexError, ZeroDivisionError):
+            return None
+        finally:
+            self.tokens, self.live, self.depth = outer
+
+    def _expression(self, least: int) -> int | None:
+        self.depth += 1
+        limits.check(self.depth, limits.NESTING, "levels in an arithmetic expression")
+        assigns = len(self.tokens) > 1 and _BINDING.get(self.tokens[-2]) == _ASSIGNMENT
+        left = self._assignment() if assigns else self._operand()
+        while self.tokens and _BINDING.get(self.tokens[-1], -1) >= least:
+            left = self._continued(left, self.tokens.pop())
+        self.depth -= 1
+        return left
+
+    def _continued(self, left: int | None, name: str) -> int | None:
+        holds = None if left is None else bool(left)
+        fails = None if left is None else not left
+        if name == "?":
+            yes = self._guarded(holds, 0)
+            self._expect(":")
+            no = self._guarded(fails, _CONDITION)
+            return yes if holds or yes == no else no if fails else None
+        if name in ("&&", "||"):
+            needed = holds if name == "&&" else fails
+            right = self._guarded(needed, _BINDING[name] + 1)
+            if needed is False:
+                return int(name == "||")
+            return None if needed is None or right is None else int(bool(right))
+        if name != "," and name not in _BINARY:
+            raise ValueError(name)
+        right = self._expression(_BINDING[name] + (name != "**"))
+        return right if name == "," else 0 if self.live is False else _apply(name, left, right)
+
+    def _guarded(self, condition: bool | None, least: int) -> int | None:
+        before = self.live
+        self.live = False if False in (before, condition) else before and condition
+        result = self._expression(least)
+        self.live = before
+        return result
+
+    def _assignment(self) -> int | None:
+        name, how = self.tokens.pop(), self.tokens.pop()
+        right = self._expression(_ASSIGNMENT)
+        return self._store(name, right if how == "=" else _apply(how[:-1], self.value(self.get(name)), right))
+
+    def _store(self, name: str, number: int | None) -> int | None:
+        if self.live is not False:
+            self.put(name, UNKNOWN if number is None or self.live is None else str(number))
+        return number
+
+    def _expect(self, token: str) -> None:
+        if self.tokens.pop() != token:
+            raise ValueError(token)
+
+    def _operand(self) -> int | None:
+        token = self.tokens.pop()
+        if token == "(":
+            inner = self._expression(0)
+            self._expect(")")
+            return inner
+        if token in ("++", "--"):
+            if not self.tokens[-1][0].isalpha():
+                return self._expression(_POWER + 1)
+            name = self.tokens.pop()
+            return self._store(name, _apply(token[0], self.value(self.get(name)), 1))
+        if token in _UNARY:
+            inner = self._expression(_POWER + 1)
+            return None if inner is None else _wrapped(_UNARY[token](inner))
+        if not known(token):
+            return None
+        if token[0].isdigit():
+            base, _, digits = token.rpartition("#")
+            implied = 16 if digits[:2] in ("0x", "0X") else 8 if digits[:1] == "0" else 10
+            return _wrapped(int(digits.replace("_", "?"), int(base or implied)))
+        return self._variable(token)
+
+    def _variable(self, name: str) -> int | None:
+        if not name.partition("[")[0].isidentifier():
+            raise ValueError(name)
+        number = self.value(self.get(name))
+        if self.tokens and self.tokens[-1] in ("++", "--"):
+            self._store(name, _apply(self.tokens.pop()[0], number, 1))
+        return number

@@ -1,0 +1,231 @@
+"""Words to the arguments that bash would make of them."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from slurm_predict.script import limits
+from slurm_predict.script.shell.arithmetic import Arithmetic
+from slurm_predict.script.shell.lexer import Part, Parts, Word
+from slurm_predict.script.shell.patterns import Pattern, brace_expanded
+from slurm_predict.script.shell.state import NOWHERE, UNKNOWN_ARG, Key, State, Variable, elements
+from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, Place, choices, is_empty, known, one_of
+
+_CASES: dict[str, Callable[[str], str]] = {
+    "^^": str.upper,
+    ",,": str.lower,
+    "^": lambda text: text[:1].upper() + text[1:],
+    ",": lambda text: text[:1].lower() + text[1:],
+}
+
+
+class Piece(NamedTuple):
+    text: str
+    quoted: bool
+    splits: bool = False
+    place: Place | None = None  # of the assignment that it comes from
+    starts_word: bool = False  # as each further element of "$@" does
+
+
+class Expander:
+    def __init__(self, state: State, budget: limits.Budget, substitute: Callable[[str, Place], str]) -> None:
+        self.state, self.budget, self.substitute = state, budget, substitute
+        self.arithmetic = Arithmetic(self.text_of, self.assign_to, budget)
+        self.place = NOWHERE  # of the word in hand
+        self.uncounted = False  # an expansion gave an unknown number of words
+
+    def fields(self, words: Sequence[Word]) -> list[Arg]:
+        args: list[Arg] = []
+        for word in words:
+            self.place = word.place
+            for parts in brace_expanded(word.parts, self.budget):
+                args += self._split(self.pieces(parts), word.place)
+                limits.check(len(args), limits.WORDS, "words in one command")
+        return args
+
+    def whole(self, word: Word, parts: Parts | None = None) -> Arg:
+        """Without splitting, as in an assignment."""
+        self.place = word.place
+        pieces = self.pieces(word.parts if parts is None else parts)
+        return Arg(_joined(pieces), (pieces[0].place if len(pieces) == 1 else None) or word.place)
+
+    def text(self, parts: Parts) -> str:
+        return _joined(self.pieces(parts))
+
+    def pattern(self, parts: Parts) -> Pattern | None:
+        pieces = [(piece.text, piece.quoted) for piece in self.pieces(parts)]
+        return Pattern(pieces, self.budget) if all(known(text) for text, _ in pieces) else None
+
+    def key(self, name: str, subscript: str) -> Key | None:
+        variable = self.state.get(name)
+        if "A" in variable.flags:
+            return subscript if known(subscript) else None
+        index = self.arithmetic.value(subscript)
+        if index is not None and index < 0:
+            return index + 1 + max(map(int, variable.values), default=-1) if variable.counted else None
+        return index
+
+    def text_of(self, target: str) -> str:
+        """`target` is NAME or NAME[SUBSCRIPT]."""
+        name, _, subscript = target.removesuffix("]").partition("[")
+        return "".join(arg.text for arg in self._element(name, subscript or None))
+
+    def assign_to(self, target: str, value: str | Arg) -> None:
+        name, _, subscript = target.removesuffix("]").partition("[")
+        key = self.key(name, subscript) if subscript else 0
+        old = self.state.get(name)
+        self.budget.spend(len(old.values) // 64)
+        if key is None:
+            self.state.variables[name] = Variable({0: UNKNOWN_ARG}, old.flags + "a", counted=False)
+        elif name.isidentifier():
+            self.state.put(name, Arg(value, self.place) if isinstance(value, str) else value, key)
+
+    def pieces(self, parts: Parts) -> list[Piece]:
+        pieces: list[Piece] = []
+        length = 0
+        for at, part in enumerate(parts):
+            new = self._expanded(part, at == 0)
+            size = sum(len(piece.text) for piece in new)
+            self.budget.spend(1 + len(new) // 8 + size // 256)
+            length += size
+            limits.check(length, limits.TEXT_LENGTH, "characters in one word")
+            pieces += new
+        return pieces
+
+    def _expanded(self, part: Part, is_first: bool) -> list[Piece]:
+        if part.kind == "text":
+            if is_first and not part.quoted and (part.text == "~" or part.text.startswith("~/")):
+                return [Piece(self.state.text("HOME") or UNKNOWN, True), Piece(part.text[1:], False)]
+            return [Piece(part.text, part.quoted)]
+        if part.kind == "$((":
+            number = self.arithmetic.value(self.text(part.operand))
+            return [Piece(SOMETHING if number is None else str(number), True)]
+        if part.kind == "$(":
+            return [Piece(self.substitute(part.text, self.place).rstrip("\n"), part.quoted, not part.quoted)]
+        return self._parameter(part) if part.kind == "$" else [Piece(SOMETHING, True)]
+
+    def _split(self, pieces: list[Piece], place: Place) -> list[Arg]:
+        if len(pieces) == 1 and not pieces[0].splits:
+            return [Arg(pieces[0].text, pieces[0].place or place)]
+        args: list[Arg] = []
+        current: Arg | None = None
+        for piece in pieces:
+            self.uncounted |= piece.splits and not known(piece.text)
+            for at, (text, kept) in enumerate(
+                self.separated(piece.text) if piece.splits else [(piece.text, True)]
+            ):
+                if current and (at or piece.starts_word):
+                    args.append(current)
+                    current = None
+                if text or kept:
+                    start = current or Arg("", place)
+                    current = Arg(start.text + text, piece.place or start.place)
+        return [*args, current] if current else args
+
+    def separated(self, text: str) -> list[tuple[str, bool]]:
+        """The text between separators, and whether it is a word even if empty."""
+        separators = self.state.text("IFS")
+        if separators is None or not known(separators):
+            separators = " \t\n"
+        if not any(char in text for char in separators):
+            return [(text, False)]
+        blank = f"[{''.join(c for c in separators if c.isspace()) or chr(1) + chr(0x10FFFF)}]"
+        others = re.escape("".join(c for c in separators if not c.isspace()))
+        marks = f"({blank}*+[{others}]{blank}*+|{blank}++)" if others else f"({blank}++)"
+        found = re.split(marks, text)
+        return [(word, bool(mark.strip())) for word, mark in zip(found[::2], [*found[1::2], ""], strict=True)]
+
+    def _element(self, name: str, subscript: str | None) -> list[Arg]:
+        """No element, if it is not set."""
+        if name.isascii() and name.isdigit() and len(name) < 9:
+            return self._element("@", str(int(name) - 1)) if int(name) else [Arg(self.state.name, self.place)]
+        if name in ("?", "$", "!", "-"):
+            return [Arg("0" if name == "?" and self.state.status else SOMETHING, self.place)]
+        variable = self.state.get(name)
+        key = 0 if subscript is None else self.key(name, subscript)
+        if key is None or (key not in variable.values and not variable.counted):
+            return [UNKNOWN_ARG]
+        return [variable.values[key]] if key in variable.values else []
+
+    def _parameter(self, part: Part) -> list[Piece]:
+        name, prefix = ("@", "#") if part.text == "#" else (part.text, part.prefix)
+        subscript = None if part.subscript is None else self.text(part.subscript)
+        if prefix == "!" and subscript is None:
+            name, _, inner = self.text_of(name).removesuffix("]").partition("[")
+            prefix, subscript = "", inner or None
+        if part.operator == "?!" or not known(name):
+            return [Piece(UNKNOWN, part.quoted, not part.quoted)]
+        every = name if name in ("@", "*") else subscript if subscript in ("@", "*") else ""
+        variable = self.state.get("@" if name == "*" else name)
+        args = elements(variable) if every else self._element(name, subscript)
+        if prefix == "#":
+            length = len(args) if every else sum(len(arg.text) for arg in args)
+            is_known = variable.counted if every else all(known(arg.text) for arg in args)
+            return [Piece(str(length) if is_known else SOMETHING, True)]
+        if prefix == "!":
+            keys = variable.values if "A" in variable.flags else sorted(variable.values)
+            args = [Arg(str(key), self.place) for key in keys] if variable.counted else [UNKNOWN_ARG]
+        self.uncounted |= bool(every) and not variable.counted
+        if part.operator[-1:] in ("-", "=", "+", "?"):
+            if (instead := self._default(part, args)) is not None:
+                return instead
+        elif part.operator == ":" and every:
+            args = self._sliced([Arg(self.state.name, self.place)] * (name in "@*") + args, part, variable)
+        elif part.operator:
+            args = [Arg(self._modified(arg.text, part), arg.place) for arg in args]
+        return self._as_pieces(args, every, part.quoted)
+
+    def _as_pieces(self, args: list[Arg], every: str | None, quoted: bool) -> list[Piece]:
+        if every == "*" and quoted:
+            separator = self.state.text("IFS")
+            return [Piece((" " if separator is None else separator[:1]).join(arg.text for arg in args), True)]
+        if not args and not every:
+            return [Piece("", quoted, not quoted)]
+        return [Piece(arg.text, quoted, not quoted, arg.place, at > 0) for at, arg in enumerate(args)]
+
+    def _default(self, part: Part, args: list[Arg]) -> list[Piece] | None:
+        """What stands in for the value, if anything does."""
+        text, how = " ".join(arg.text for arg in args), part.operator[-1]
+        absent = is_empty(text) if part.operator[0] == ":" or not known(text) else not args
+        if how == "?":
+            if absent:
+                self.state.flow = ("exit", 1)
+            return None
+        if absent is (how == "+"):
+            return [Piece("", part.quoted, not part.quoted)] if how == "+" else None
+        pieces = [p._replace(splits=not p.quoted) for p in self.pieces(part.operand)]
+        if absent is None:
+            others = [""] if how == "+" else [choice for choice in choices(text) if choice]
+            pieces = [Piece(one_of([_joined(pieces), *others]), part.quoted, not part.quoted)]
+        if how == "=":
+            self.assign_to(part.text, _joined(pieces))
+        return pieces or [Piece("", part.quoted, not part.quoted)]
+
+    def _span(self, part: Part, length: int) -> slice | None:
+        start = self.arithmetic.value(self.text(part.operand))
+        count = length if part.second is None else self.arithmetic.value(self.text(part.second))
+        if start is None or count is None:
+            return None
+        start += length * (start < 0)
+        return slice(0, 0) if start < 0 else slice(start, count if count < 0 else start + count)
+
+    def _sliced(self, args: list[Arg], part: Part, variable: Variable) -> list[Arg]:
+        span = self._span(part, len(args))
+        return args[span] if span and variable.counted else [UNKNOWN_ARG]
+
+    def _modified(self, text: str, part: Part) -> str:
+        if not known(text):
+            return UNKNOWN
+        if part.operator in _CASES:
+            return UNKNOWN if part.operand else _CASES[part.operator](text)
+        if part.operator == ":":
+            return text[span] if (span := self._span(part, len(text))) else UNKNOWN
+        if (pattern := self.pattern(part.operand)) is None:
+            return UNKNOWN
+        if part.operator[0] == "/":
+            return pattern.replaced(text, part.operator, self.text(part.second or ()))
+        return pattern.stripped(text, part.operator)
+
+
+def _joined(pieces: Sequence[Piece]) -> str:
+    return "".join(" " * piece.starts_word + piece.text for piece in pieces)

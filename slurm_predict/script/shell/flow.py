@@ -1,0 +1,298 @@
+"""Control flow. Where a condition cannot be decided both paths are followed, and then merged."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from slurm_predict.script import limits
+from slurm_predict.script.files import Disk, Files
+from slurm_predict.script.findings import repeated
+from slurm_predict.script.shell.assignments import is_glob
+from slurm_predict.script.shell.conditions import any_of, negated
+from slurm_predict.script.shell.expand import Expander
+from slurm_predict.script.shell.state import UNKNOWN_ARG, State
+from slurm_predict.script.shell.syntax import Node
+from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, Place, known
+
+Step = Callable[[], object]
+_PASSES_TO_SETTLE = 3  # over a loop of unknown length, before its variables are taken as they are
+
+
+class Flow(ABC):
+    def __init__(self, state: State, disk: Disk) -> None:
+        self.disk, self.budget = disk, disk.budget
+        self.words = Expander(state, disk.budget, self.substitute)
+        self.parked: list[State] = []  # paths that have left by break, continue, return or exit
+        self.depth = 0
+
+    @abstractmethod
+    def substitute(self, source: str, place: Place) -> str: ...
+
+    @property
+    def state(self) -> State:
+        return self.words.state
+
+    @state.setter
+    def state(self, state: State) -> None:
+        self.words.state = state
+
+    @property
+    def files(self) -> Files:
+        return Files(self.disk, self.state.cwd, self.state.written, self.state.launch.mounts)
+
+    def run(self, node: Node) -> None:
+        if self.state.flow is None:
+            self.budget.spend()
+            getattr(self, node.kind)(node)
+
+    @contextmanager
+    def deeper(self) -> Iterator[None]:
+        self.depth += 1
+        limits.check(self.depth, limits.NESTING, "levels of nested functions, scripts and conditions")
+        yield
+        self.depth -= 1
+
+    def copy_of_state(self) -> State:
+        state = self.state
+        self.budget.spend(2 + (len(state.variables) + len(state.findings) + len(state.written)) // 16)
+        return state.copy()
+
+    def fork(self, *paths: Step) -> None:
+        start, ends = self.state, []
+        with self.deeper():
+            for path in paths:
+                self.state = start
+                self.state = self.copy_of_state()
+                path()
+                ends.append(self.state)
+        self.state = next((end for end in ends if end.flow is None), ends[0])
+        for end in ends:
+            if end is not self.state and end.flow == self.state.flow:
+                self.state.absorb(end)
+            elif end is not self.state:
+                self.parked.append(end)
+
+    def branch(self, condition: bool | None, yes: Step, no: Step) -> None:
+        if condition is None:
+            self.fork(yes, no)
+        else:
+            (yes if condition else no)()
+
+    def land(self, since: int, *flows: str) -> None:
+        """The paths that left by one of `flows` since `parked` was that long arrive here."""
+        states, self.parked = [self.state, *self.parked[since:]], self.parked[:since]
+        for state in states:
+            if state.flow and state.flow[0] in flows and state.flow[1] == 1:
+                state.flow = None
+        self.state = next((state for state in states if state.flow is None), self.state)
+        for state in states:
+            if state is not self.state and state.flow is None:
+                self.state.absorb(state)
+            elif state is not self.state:
+                self.parked.append(state)
+
+    def apart(self, step: Step) -> State:
+        """As in a subshell: only files, output, findings and the status come back."""
+        outer, since = self.state, len(self.parked)
+        self.state = self.copy_of_state()
+        with self.deeper():
+            step()
+        for state in (self.state, *self.parked[since:]):
+            state.flow = None
+        self.land(since)
+        inner, self.state = self.state, outer
+        outer.written, outer.findings = inner.written, inner.findings
+        outer.output, outer.status = inner.output, inner.status
+        return inner
+
+    def succeed(self, status: bool | None = True) -> None:
+        self.state.status = status
+
+    def sequence(self, node: Node) -> None:
+        for child in node.children:
+            self.run(child)
+
+    def subshell(self, node: Node) -> None:
+        self.apart(partial(self.run, node.children[0]))
+
+    def background(self, node: Node) -> None:
+        before = len(self.state.findings)
+        self.subshell(node)
+        # One that waits for its own children has run them in turn.
+        started = self.state.findings[before:]
+        last = max((at for at, found in enumerate(started) if found.training), default=None)
+        self.state.findings[before:] = [
+            f._replace(background=True) if at == last else f for at, f in enumerate(started)
+        ]
+        self.succeed()
+
+    def negated_command(self, node: Node) -> None:
+        self.sequence(node)
+        self.succeed(negated(self.state.status))
+
+    def pipeline(self, node: Node) -> None:
+        output, given = self.state.output, self.state.input
+        for child in node.children:
+            self.state.output = ""
+            self.apart(partial(self.run, child))
+            self.state.input = Arg(self.state.output, self.words.place)
+        self.state.output, self.state.input = output + self.state.output, given
+
+    def define(self, node: Node) -> None:
+        self.state.functions[node.words[0].raw] = node.children[0]
+        self.succeed()
+
+    def chain(self, node: Node, start: int = 0) -> None:
+        for at in range(start, len(node.children)):
+            if node.marks[at] and self.state.status is None and self.state.flow is None:
+                self.fork(*(partial(self._resume, node, at, status) for status in (True, False)))
+                return
+            if not node.marks[at] or self.state.status == (node.marks[at] == "&&"):
+                self.run(node.children[at])
+
+    def _resume(self, node: Node, at: int, status: bool) -> None:
+        self.succeed(status)
+        self.chain(node, at)
+
+    def conditional(self, node: Node, start: int = 0) -> None:
+        for at in range(start, len(node.children) - 1, 2):
+            self.run(node.children[at])
+            body = partial(self.run, node.children[at + 1])
+            if self.state.status is not False:
+                self.branch(self.state.status, body, partial(self.conditional, node, at + 2))
+                return
+        self.succeed()
+        if len(node.children) % 2:
+            self.run(node.children[-1])
+
+    def case(self, node: Node) -> None:
+        self._items(self.words.whole(node.words[0]).text, node.children)
+
+    def _items(self, text: str, items: Sequence[Node]) -> None:
+        paths: list[Step] = []
+        for at, item in enumerate(items):
+            patterns = [self.words.pattern(word.parts) for word in item.words]
+            found = any_of(
+                p and (p.steps == [None] or (p.matches(text) if known(text) else None)) for p in patterns
+            )
+            if found is not False:
+                paths.append(partial(self._item, text, items[at:]))
+            if found:
+                break
+        else:
+            paths.append(self.succeed)
+        if len(paths) == 1:
+            paths[0]()
+        else:
+            self.fork(*paths)
+
+    def _item(self, text: str, items: Sequence[Node]) -> None:
+        for at, item in enumerate(items):
+            self.sequence(item)
+            if item.marks[0] == ";;&":
+                with self.deeper():
+                    self._items(text, items[at + 1 :])
+            if item.marks[0] != ";&":
+                return
+
+    def repeat(self, node: Node) -> None:
+        def goes_on() -> bool | None:
+            self.run(node.children[0])
+            return negated(self.state.status) if node.marks[0] == "until" else self.state.status
+
+        self._loop(goes_on, partial(self.run, node.children[1]))
+
+    def for_each(self, node: Node) -> None:
+        name, body = node.words[0].raw, partial(self.run, node.children[0])
+        if name.startswith("(("):
+            self._counting_loop(node, body)
+            return
+        values, counted = self._loop_values(node)
+
+        def goes_on() -> bool | None:
+            if values or not counted:
+                self.words.assign_to(name, values.pop() if counted else Arg(SOMETHING, node.words[0].place))
+                return counted or None
+            return False
+
+        self._loop(goes_on, body, ends=counted)
+
+    def _loop_values(self, node: Node) -> tuple[list[Arg], bool]:
+        """Last first."""
+        if "in" not in node.marks:
+            given = self.state.get("@")
+            return list(given.values.values())[::-1], given.counted
+        self.words.uncounted = "select" in node.marks
+        values: list[Arg] = []
+        for word in node.words[1:]:
+            for arg in self.words.fields([word]):
+                names = self.files.glob(arg.text) if is_glob(word) and known(arg.text) else []
+                self.words.uncounted |= is_glob(word) and not names
+                values += [Arg(name, arg.place) for name in names] or [arg]
+        return values[::-1], not self.words.uncounted
+
+    def _counting_loop(self, node: Node, body: Step) -> None:
+        started = False
+
+        def clause(at: int) -> str:
+            return [*self.words.whole(node.words[0]).text.split(";"), UNKNOWN, UNKNOWN][at].strip()
+
+        def goes_on() -> bool | None:
+            nonlocal started
+            self.words.arithmetic.value(clause(2 if started else 0))
+            started = True
+            value = self.words.arithmetic.value(clause(1) or "1")
+            return None if value is None else bool(value)
+
+        self._loop(goes_on, body)
+
+    def _loop(self, goes_on: Callable[[], bool | None], body: Step, ends: bool = False) -> None:
+        """`ends` if it is sure to; any other loop that a path may leave is of unknown length."""
+        since, first, turns = len(self.parked), len(self.state.findings), 0
+        with self.deeper():
+            while self.state.flow is None and (again := goes_on()) is not False:
+                turns += 1
+                limits.check(turns, limits.LOOP_TURNS, "turns of one loop")
+                before = dict(self.state.variables)
+                if again:
+                    self._turn(body)
+                endless = not ends and self.state.flow is None and self.state.variables == before
+                escapes = not ends and turns > limits.CHOICES and len(self.parked) > since
+                if again is None or endless or escapes:
+                    self._unknown_turns(goes_on, body, since, first)
+                    break
+        self._leave_loop(since)
+
+    def _turn(self, body: Step) -> None:
+        since = len(self.parked)
+        body()
+        self.land(since, "continue")
+
+    def _unknown_turns(self, goes_on: Step, body: Step, since: int, first: int) -> None:
+        start = self.state.findings[:first]
+        for _ in range(_PASSES_TO_SETTLE):
+            before = self.copy_of_state()
+            self.state.findings = list(start)
+            del self.parked[since:]
+            self._turn(body)
+            for state in (self.state, *self.parked[since:]):
+                state.flow = None
+            self.land(since)
+            goes_on()
+            self.state.flow = None
+            for name in self.state.variables.keys() | before.variables.keys():
+                if self.state.get(name) != before.get(name):  # it may go on changing
+                    self.state.variables[name] = self.state.get(name)._replace(
+                        values={0: UNKNOWN_ARG}, counted=False
+                    )
+            if self.state.variables == before.variables:
+                break
+        self.state.findings[first:] = repeated(self.state.findings[first:])
+        self.succeed(None)
+
+    def _leave_loop(self, since: int) -> None:
+        self.land(since, "break")
+        for state in (self.state, *self.parked[since:]):
+            if state.flow and state.flow[0] in ("break", "continue"):
+                state.flow = (state.flow[0], max(1, state.flow[1] - 1))

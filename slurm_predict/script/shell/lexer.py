@@ -1,0 +1,327 @@
+"""Shell text to words, and a skeleton of the script in which each word is only a number.
+
+tree-sitter reads the grammar well but not the words: it splits one at a continued line, files
+arguments under a redirection, and trips on several kinds of here-document and backquote. So it is
+shown the skeleton alone.
+"""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from slurm_predict.script import limits
+from slurm_predict.script.text import Place
+
+_BLANK = re.compile(r"(?:[ \t]+|\\\n)*(?:#[^\n]*)?")
+_OPERATOR = re.compile(r"(\d*|&)(<<<|<<-|<<|>>|>&|<&|>\||<>|>|<)(?![(<>])|;;&|;;|;&|&&|\|\||\|&|[;&|()\n]")
+_NAME = re.compile(r"[A-Za-z_][A-Za-z_0-9]*|[0-9@*#?$!-]")
+_BRACED = re.compile(r"([#!](?=[\w@*#]))?(\w+|[@*#?$!-])")
+_MODIFIER = re.compile(r":?[-=+?]|##?|%%?|/[/#%]?|\^\^?|,,?|:|")
+_PLAIN = re.compile(r"[\w.,=+@*?~^%!-]+")
+_OPENERS = frozenset(("if", "then", "elif", "else", "while", "until", "do", "{", "!"))
+_CLOSERS = frozenset(("fi", "done", "esac", "}"))
+_NAMERS = frozenset(("for", "select", "case", "function"))
+_WORD_ENDS = " \t\n;&|()<>"
+
+
+class ShellSyntaxError(Exception):
+    pass
+
+
+class Part(NamedTuple):
+    """Of kind text, $ (a parameter), $( (a command) or $(( (arithmetic, as the operand)."""
+
+    kind: str
+    text: str
+    quoted: bool
+    prefix: str = ""  # `#` or `!` before a parameter's name
+    subscript: "tuple[Part, ...] | None" = None
+    operator: str = ""
+    operand: "tuple[Part, ...]" = ()
+    second: "tuple[Part, ...] | None" = None
+
+
+Parts = tuple[Part, ...]
+
+
+class Word:
+    """`redirect` is the operator, with its descriptor, if the word is a redirection's target."""
+
+    __slots__ = ("items", "parts", "place", "raw", "redirect")
+
+    def __init__(self, parts: Parts, raw: str, place: Place) -> None:
+        self.parts, self.raw, self.place = parts, raw, place
+        self.redirect = ""
+        self.items: list[Word] | None = None  # of NAME=(...)
+
+
+def unescaped(text: str) -> str:
+    """Backslash escapes, as `$'...'`, printf and `echo -e` read them."""
+    simple = dict(zip("abefnrtv\\'\"", "\a\b\x1b\f\n\r\t\v\\'\"", strict=True))
+    return re.sub(r"\\(.)", lambda match: simple.get(match[1], match[0]), text)
+
+
+class Lexer:
+    def __init__(self, text: str, locate: Callable[[int, str], Place], budget: limits.Budget) -> None:
+        self.text, self.locate, self.budget = text, locate, budget
+        self.at = self.depth = self._counted = 0
+        self.words: list[Word] = []
+        self.skeleton: list[str] = []
+        self._line = 1
+        self._pending: list[Word] = []  # here-documents whose text starts on the next line
+
+    def scan(self, skeleton: list[str], nested: bool = False) -> None:
+        """To the end of the text or, if `nested`, past the `)` that closes a substitution."""
+        starts_command, open_parentheses, open_cases = True, 0, 0
+        while self._skip_blanks():
+            after_for = skeleton[-1:] == ["for"]
+            if (starts_command or after_for) and (words := self._arithmetic_command()):
+                skeleton += map(self._number, words[after_for:])
+                starts_command = after_for
+            elif operator := _OPERATOR.match(self.text, self.at):
+                self.at = operator.end()
+                if operator[2]:
+                    compound = skeleton and (skeleton[-1] in (*_CLOSERS, ")") or skeleton[-2:-1] == [">"])
+                    skeleton += [*[">"] * bool(compound), self._number(self._redirection(operator[0]))]
+                    starts_command = False
+                    continue
+                if nested and operator[0] == ")" and not open_parentheses and not open_cases:
+                    return
+                open_parentheses = max(0, open_parentheses + (operator[0] == "(") - (operator[0] == ")"))
+                skeleton.append(operator[0])
+                starts_command = True
+                if operator[0] == "\n":
+                    self._here_documents()
+            else:
+                starts_command = self._add_word(skeleton, starts_command)
+                open_cases += (skeleton[-1:] == ["case"]) - (skeleton[-1:] == ["esac"])
+        if nested:
+            raise ShellSyntaxError("a $( is never closed")
+
+    def _add_word(self, skeleton: list[str], starts_command: bool) -> bool:
+        """Returns whether a command may start after it."""
+        word = self._word()
+        keyword = skeleton[-2] if len(skeleton) > 1 and skeleton[-2] in _NAMERS else ""
+        if keyword and word.raw in ("in", "do", "{"):
+            skeleton += [*[";"] * (word.raw == "do"), word.raw]
+            return word.raw != "in"
+        if starts_command and word.raw in _OPENERS | _CLOSERS | _NAMERS:
+            skeleton.append(word.raw)
+            return word.raw not in _NAMERS
+        if starts_command and word.raw == "time" and self.text[self.at :][:8].lstrip()[:1] != "-":
+            return True
+        skeleton.append(self._number(word))
+        if starts_command and word.raw == "[[":
+            skeleton += map(self._number, self._test_words())
+        return False
+
+    def _number(self, word: Word) -> str:
+        self.words.append(word)
+        return f"w{len(self.words) - 1}"
+
+    def _skip_blanks(self) -> bool:
+        self.budget.spend()
+        blank = _BLANK.match(self.text, self.at)
+        self.at = blank.end() if blank else self.at
+        return self.at < len(self.text)
+
+    @property
+    def line(self) -> int:
+        low, high = sorted((self._counted, self.at))
+        self._line += self.text.count("\n", low, high) * (1 if self.at > self._counted else -1)
+        self._counted = self.at
+        return self._line
+
+    def _literal(self, text: str) -> Word:
+        self.at += len(text)
+        return Word((Part("text", text, False),), text, self.locate(self.line, text))
+
+    def _word(self, ends: str = _WORD_ENDS) -> Word:
+        start, line = self.at, self.line
+        parts = self._parts(ends)
+        # Extended patterns and process substitutions bring parentheses of their own.
+        while self.text.startswith(("<(", ">("), self.at) or (
+            self.at > start and self.text[self.at - 1 : self.at + 1] in ("@(", "!(", "+(", "*(", "?(")
+        ):
+            self.at = self.text.index("(", self.at) + 1
+            parts += (self._substitution(False)._replace(kind="<("), *self._parts(ends))
+        raw = self.text[start : self.at]
+        if not raw:
+            raise ShellSyntaxError(f"{self.text[start : start + 1]!r} is not expected here")
+        word = Word(parts, raw, self.locate(line, raw))
+        if raw.endswith("=") and self.text.startswith("(", self.at):
+            self.at += 1
+            self._deeper(+1)
+            word.items = self._words_until(")")
+            self._deeper(-1)
+        return word
+
+    def _deeper(self, step: int) -> None:
+        self.depth += step
+        limits.check(self.depth, limits.NESTING, "levels of quoting and substitution")
+
+    def _words_until(self, end: str) -> list[Word]:
+        words = []
+        while self._skip_blanks():
+            if self.text[self.at] not in ("\n", end):
+                words.append(self._word())
+                continue
+            self.at += 1
+            if self.text[self.at - 1] == end:
+                return words
+        raise ShellSyntaxError(f"a {end} is missing")
+
+    def _test_words(self) -> list[Word]:
+        words: list[Word] = []
+        while not words or words[-1].raw != "]]":
+            if not self._skip_blanks():
+                raise ShellSyntaxError("a [[ is never closed")
+            pair = self.text[self.at : self.at + 2]
+            if pair[0] == "\n":
+                self.at += 1
+            elif words and words[-1].raw == "=~":
+                words.append(self._word(" \t\n;"))
+            elif pair in ("&&", "||") or pair[0] in "()<>":
+                words.append(self._literal(pair if pair in ("&&", "||") else pair[0]))
+            else:
+                words.append(self._word())
+        return words
+
+    def _arithmetic_command(self) -> list[Word]:
+        start, line = self.at, self.line
+        if not self.text.startswith("((", start):
+            return []
+        opener = self._literal("((")
+        if (parts := self._arithmetic()) is None:
+            self.at = start
+            return []
+        raw = self.text[start : self.at]
+        return [opener, Word(parts, raw, self.locate(line, raw))]
+
+    def _arithmetic(self) -> Parts | None:
+        """None if the two parentheses turn out not to be a pair."""
+        parts = self._parts(")", quoted=True, pair="()")
+        self.at += 2
+        return parts if self.text[self.at - 2 : self.at] == "))" else None
+
+    def _redirection(self, operator: str) -> Word:
+        self._skip_blanks()
+        word = self._word()
+        word.redirect = operator
+        if operator.lstrip("0123456789") in ("<<", "<<-"):
+            self._pending.append(word)
+        return word
+
+    def _here_documents(self) -> None:
+        pending, self._pending = self._pending, []
+        for word in pending:
+            marker, line, lines = re.sub(r"""["'\\]""", "", word.raw), self.line, []
+            while self.at < len(self.text):
+                end = self.text.find("\n", self.at) + 1 or len(self.text)
+                text = self.text[self.at : end].lstrip("\t" if word.redirect.endswith("-") else "")
+                self.at = end
+                if text.removesuffix("\n") == marker:
+                    break
+                lines.append(text)
+            body = "".join(lines)
+            inner = Lexer(body, self.locate, self.budget)
+            inner.depth = self.depth
+            word.parts = inner._parts("", quoted=True) if marker == word.raw else (Part("text", body, True),)
+            word.place = self.locate(line, body)
+
+    def _parts(self, ends: str, quoted: bool = False, pair: str = "") -> Parts:
+        """Up to one of `ends` that is neither quoted nor inside a `pair` of brackets."""
+        self._deeper(+1)
+        parts: list[Part] = []
+        plain, text, unclosed = "", self.text, 0
+        while self.at < len(text) and ((char := text[self.at]) not in ends or unclosed):
+            special = self._special(char, quoted, ends) if char in "\\'\"$`" else None
+            if special is None:
+                run = _PLAIN.match(text, self.at)
+                plain += run[0] if run else char
+                self.at = run.end() if run else self.at + 1
+                if pair:
+                    unclosed += (char == pair[0]) - (char == pair[1])
+            elif special:
+                self.budget.spend()
+                parts += [*[Part("text", plain, quoted)] * bool(plain), *special]
+                plain = ""
+        self._deeper(-1)
+        return (*parts, Part("text", plain, quoted)) if plain else tuple(parts)
+
+    def _special(self, char: str, quoted: bool, ends: str) -> Parts | None:
+        """None if the character stands for itself here."""
+        following = self.text[self.at + 1 : self.at + 2]
+        if char == "\\":
+            if not following or (quoted and following not in "$`\\\n" + ends + '"' * bool(ends)):
+                return None
+            self.at += 2
+            return () if following == "\n" else (Part("text", following, True),)
+        if char == "'" and not quoted:
+            return (Part("text", self._enclosed(r"'([^']*)'"), True),)
+        if char == '"' and ends:
+            self.at += 1
+            return self._closed('"', self._parts('"', quoted=True)) or (Part("text", "", True),)
+        if char == "`":
+            source = self._enclosed(r"(?s)`((?:[^`\\]|\\.)*+)`")
+            return (Part("$(", re.sub(r"\\([$`\\])", r"\1", source), quoted),)
+        return self._dollar(following, quoted) if char == "$" else None
+
+    def _enclosed(self, pattern: str) -> str:
+        if not (match := re.compile(pattern).match(self.text, self.at)):
+            raise ShellSyntaxError("a quote is never closed")
+        self.at = match.end()
+        return match[1]
+
+    def _closed(self, end: str, parts: Parts) -> Parts:
+        if not self.text.startswith(end, self.at):
+            raise ShellSyntaxError(f"a {end} is missing")
+        self.at += 1
+        return parts
+
+    def _dollar(self, following: str, quoted: bool) -> Parts | None:
+        start = self.at
+        if name := _NAME.match(self.text, start + 1):
+            self.at = name.end()
+            return (Part("$", name[0], quoted),)
+        if following == "'" and not quoted:
+            return (Part("text", unescaped(self._enclosed(r"(?s)\$'((?:[^'\\]|\\.)*+)'")), True),)
+        if following not in ("{", "(", "["):
+            return None
+        self.at = start + 2
+        if following == "{":
+            return self._closed("}", (self._parameter(quoted),))
+        if following == "[":
+            return (Part("$((", "", quoted, operand=self._closed("]", self._parts("]", True, "[]"))),)
+        if self.text.startswith("(", self.at):
+            self.at += 1
+            if (parts := self._arithmetic()) is not None:
+                return (Part("$((", "", quoted, operand=parts),)
+            self.at = start + 2
+        return (self._substitution(quoted),)
+
+    def _substitution(self, quoted: bool) -> Part:
+        start = self.at
+        self._deeper(+1)
+        self.scan([], nested=True)
+        self._deeper(-1)
+        return Part("$(", self.text[start : self.at - 1], quoted)
+
+    def _parameter(self, quoted: bool) -> Part:
+        if not (name := _BRACED.match(self.text, self.at)):
+            return Part("$", "", quoted, operator="?!", operand=self._parts("}", pair="{}"))
+        self.at, subscript, second = name.end(), None, None
+        if self.text.startswith("[", self.at):
+            self.at += 1
+            subscript = self._closed("]", self._parts("]", pair="[]"))
+        modifier = _MODIFIER.match(self.text, self.at)
+        operator = modifier[0] if modifier else ""
+        self.at += len(operator)
+        separator = "/" if operator.startswith("/") else ":" if operator == ":" else ""
+        is_default = operator[-1:] in ("-", "=", "+", "?")
+        operand = self._parts("}" + separator, quoted and is_default)
+        if separator and self.text.startswith(separator, self.at):
+            self.at += 1
+            second = self._parts("}")
+        operator = operator or "?!" * bool(operand)  # a transformation that is not known here
+        return Part("$", name[2], quoted, name[1] or "", subscript, operator, operand, second)

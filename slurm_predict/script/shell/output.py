@@ -1,0 +1,98 @@
+"""What the commands print whose output follows from their arguments alone."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+
+from slurm_predict.script import limits
+from slurm_predict.script.shell.expand import Expander
+from slurm_predict.script.shell.lexer import unescaped
+from slurm_predict.script.text import SOMETHING, UNKNOWN, known
+
+_FORMAT = r"%([-0 +]*\d{0,3}(?:\.\d{1,2})?)([a-zA-Z%])"
+
+
+def _echo(args: Sequence[str], words: Expander) -> str:
+    count = next((at for at, arg in enumerate(args) if not re.fullmatch("-[neE]+", arg)), len(args))
+    flags, text = "".join(args[:count]), " ".join(args[count:])
+    return (unescaped(text) if "e" in flags else text) + "\n" * ("n" not in flags)
+
+
+def _printf(args: Sequence[str], words: Expander) -> str:
+    template, *values = args[args[0] == "--" :]
+    values.reverse()
+
+    def field(match: re.Match[str]) -> str:
+        value = values.pop() if values and match[2] != "%" else ""
+        if match[2] == "%" or not known(value):
+            return value or "%"
+        if match[2] not in "sdif":
+            return UNKNOWN
+        return match[0] % (
+            value if match[2] == "s" else float(value or 0) if match[2] == "f" else int(value or 0)
+        )
+
+    text = ""
+    while True:
+        left = len(values)
+        text += re.sub(_FORMAT, field, unescaped(template))
+        limits.check(len(text), limits.TEXT_LENGTH, "characters in one word")
+        if len(values) in (0, left):
+            return text
+
+
+def _seq(args: Sequence[str], words: Expander) -> str:
+    padded, args = "-w" in args, [arg for arg in args if arg != "-w"]
+    places = max(len(arg.partition(".")[2]) for arg in args[:-1] or ["1"])
+    *start, last = (round(float(arg) * 10**places, 6) for arg in args)
+    first, step = (*start, *[10**places] * (2 - len(start)))
+    count = max(0, int((last - first) // step) + 1)
+    limits.check(count, limits.WORDS, "words from one expansion")
+    words.budget.spend(count // 8)
+    width = max(len(args[0]), len(args[-1])) * padded
+    return "".join(f"{(first + at * step) / 10**places:0{width}.{places}f}\n" for at in range(count))
+
+
+def _expr(args: Sequence[str], words: Expander) -> str:
+    if not all(re.fullmatch(r"-?(0|[1-9]\d*)|[-+*/%()]", arg) for arg in args):
+        raise ValueError(args)
+    number = words.arithmetic.value(" ".join(args))
+    return f"{SOMETHING if number is None else number}\n"
+
+
+def _basename(args: Sequence[str], words: Expander) -> str:
+    path, *suffix = args[args[0] == "--" :]
+    name = os.path.basename(path.rstrip("/"))
+    return UNKNOWN if path.startswith("-") else f"{name.removesuffix(''.join(suffix)) or name or '/'}\n"
+
+
+def _dirname(args: Sequence[str], words: Expander) -> str:
+    if not known(os.path.basename(args[-1])):
+        return UNKNOWN
+    return f"{os.path.dirname(args[-1].rstrip('/') or args[-1]) or '.'}\n"
+
+
+def _realpath(args: Sequence[str], words: Expander) -> str:
+    if not known(args[-1]) or any(arg.startswith("--relative") for arg in args):
+        return UNKNOWN
+    return f"{os.path.normpath(os.path.join(words.state.cwd, args[-1]))}\n"
+
+
+PRINTERS: dict[str, Callable[[Sequence[str], Expander], str]] = {
+    "echo": _echo,
+    "printf": _printf,
+    "seq": _seq,
+    "expr": _expr,
+    "basename": _basename,
+    "dirname": _dirname,
+    "realpath": _realpath,
+    "readlink": _realpath,
+    "pwd": lambda args, words: f"{words.state.cwd}\n",
+}
+
+
+def printed(name: str, args: Sequence[str], words: Expander) -> str:
+    try:
+        return PRINTERS[name](args, words)
+    except (ValueError, IndexError, ArithmeticError):
+        return UNKNOWN

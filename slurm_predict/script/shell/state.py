@@ -1,0 +1,140 @@
+"""All that a script has done so far, and what remains known of it where two paths meet."""
+
+import copy
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from slurm_predict.records.job import Origin
+from slurm_predict.script import limits
+from slurm_predict.script.files import Document
+from slurm_predict.script.findings import Finding, either
+from slurm_predict.script.shell.syntax import Node
+from slurm_predict.script.text import UNKNOWN, Arg, Place, one_of
+
+Key = int | str
+NOWHERE = Place(Origin("environment"))
+UNKNOWN_ARG = Arg(UNKNOWN, NOWHERE)
+
+
+class Variable(NamedTuple):
+    """A scalar is an array with the one key 0. `values` is never changed in place."""
+
+    values: Mapping[Key, Arg]
+    flags: str = ""  # those of `declare`: x, i, a and A
+    counted: bool = True  # False if its elements are not known one by one
+
+
+UNSET = Variable({})
+UNKNOWABLE = Variable({0: UNKNOWN_ARG}, counted=False)
+
+
+class Launch(NamedTuple):
+    """What the launchers around a command have said."""
+
+    container: str | None = None
+    mounts: tuple[tuple[str, str], ...] = ()
+    counts: Mapping[str, Arg] = {}  # by the roles in the table of launchers
+    settings: tuple[tuple[str, Arg], ...] = ()
+
+
+class State:
+    def __init__(self, inherited: Callable[[str], str | None], cwd: str, name: str) -> None:
+        self.inherited = inherited
+        self.variables: dict[str, Variable] = {}
+        self.functions: dict[str, Node] = {}
+        self.exported_functions: frozenset[str] = frozenset()
+        self.shadowed: list[dict[str, Variable | None]] = []  # by `local`, for each running function
+        self.name = name  # $0
+        self.cwd = cwd
+        self.folders: tuple[str, ...] = ()  # of pushd
+        self.written: dict[str, Document | None] = {}
+        self.findings: list[Finding] = []
+        self.launch = Launch()
+        self.status: bool | None = True
+        self.output = ""
+        self.input: Arg | None = None  # what is left of standard input, where it was redirected
+        self.flow: tuple[str, int] | None = None  # break, continue, return or exit, and how many levels
+        self.export_all = False
+        self.unsure = False  # an unreadable file may have set any variable
+
+    def copy(self) -> "State":
+        twin = copy.copy(self)
+        twin.variables, twin.functions = dict(self.variables), dict(self.functions)
+        twin.written, twin.findings = dict(self.written), list(self.findings)
+        twin.shadowed = [dict(frame) for frame in self.shadowed]
+        return twin
+
+    def get(self, name: str) -> Variable:
+        """The positional parameters are the array `@`."""
+        if name in self.variables:
+            return self.variables[name]
+        text = self.cwd if name == "PWD" else self.inherited(name)
+        if text is None:
+            return UNKNOWABLE if self.unsure and name != "IFS" else UNSET
+        return Variable({0: Arg(text, Place(Origin(name)))}, "x")
+
+    def text(self, name: str) -> str | None:
+        value = self.get(name).values.get(0)
+        return None if value is None else value.text
+
+    def exported(self, name: str) -> str | None:
+        """As a program would see it."""
+        return self.text(name) if "x" in self.get(name).flags else UNKNOWN if self.unsure else None
+
+    def put(self, name: str, value: Arg, key: Key = 0) -> None:
+        limits.check(len(value.text), limits.TEXT_LENGTH, "characters in one variable")
+        old = self.get(name)
+        counted = old.counted or (key == 0 and "a" not in old.flags.lower())
+        flags = old.flags + "x" * (self.export_all and "x" not in old.flags)
+        self.variables[name] = Variable({**old.values, key: value}, flags, counted)
+
+    def put_list(self, name: str, values: Sequence[Arg], counted: bool = True) -> None:
+        self.variables[name] = Variable(dict(enumerate(values)), "a", counted)
+
+    def doubt_all(self) -> None:
+        """Code that cannot be read has run. Paths are taken to have survived it."""
+        self.unsure = True
+        for name, old in self.variables.items():
+            if name not in ("@", "IFS") and not any(v.text.startswith("/") for v in old.values.values()):
+                self.variables[name] = _merged(old, UNKNOWABLE)._replace(flags=old.flags)
+
+    def absorb(self, other: "State") -> None:
+        """From now on this may have been either path."""
+        for name in self.variables.keys() | other.variables.keys():
+            if (ours := self.get(name)) is not (theirs := other.get(name)):
+                self.variables[name] = _merged(ours, theirs)
+        for path in self.written.keys() | other.written.keys():
+            if self.written.get(path, False) != other.written.get(path, False):
+                self.written[path] = None
+        pairs = enumerate(zip(self.findings, other.findings, strict=False))
+        same = next((at for at, (a, b) in pairs if a is not b), min(len(self.findings), len(other.findings)))
+        self.findings[same:] = either(self.findings[same:], other.findings[same:])
+        self.functions = other.functions | self.functions
+        self.cwd = self.cwd if self.cwd == other.cwd else "/" + UNKNOWN
+        self.status = self.status if self.status == other.status else None
+        self.output = self.output if self.output == other.output else UNKNOWN
+        self.input = self.input if self.input == other.input else UNKNOWN_ARG
+        self.unsure |= other.unsure
+
+
+def elements(variable: Variable) -> list[Arg]:
+    keys = variable.values if "A" in variable.flags else sorted(variable.values)
+    return [variable.values[key] for key in keys]
+
+
+def _merged(one: Variable, other: Variable) -> Variable:
+    if one == other:
+        return one
+    flags = "".join(dict.fromkeys(one.flags + other.flags))
+    counted = one.counted and other.counted
+    if one.values.keys() == other.values.keys():
+        pairs = ((key, value, other.values[key]) for key, value in one.values.items())
+        return Variable({key: Arg(one_of((a.text, b.text)), a.place) for key, a, b in pairs}, flags, counted)
+    if "A" in flags:
+        return UNKNOWABLE._replace(flags=flags)
+    ours, theirs = elements(one), elements(other)
+    shared = len(os.path.commonprefix([[arg.text for arg in side] for side in (ours, theirs)]))
+    rests = one_of(" ".join(arg.text for arg in side[shared:]) for side in (ours, theirs))
+    last = Arg(rests if UNKNOWN in rests else one_of((rests, UNKNOWN)), max(ours, theirs, key=len)[-1].place)
+    return Variable(dict(enumerate([*ours[:shared], last])), flags, False)

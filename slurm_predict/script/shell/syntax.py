@@ -1,0 +1,133 @@
+"""A script's structure, by tree-sitter."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import tree_sitter
+import tree_sitter_bash
+
+from slurm_predict.script import limits
+from slurm_predict.script.shell.lexer import Lexer, ShellSyntaxError, Word
+from slurm_predict.script.text import Place
+
+
+class Node(NamedTuple):
+    """`kind` names the method of the evaluator that runs it."""
+
+    kind: str
+    children: Sequence["Node"] = ()
+    words: Sequence[Word] = ()
+    marks: Sequence[str] = ()  # keywords and operators that matter
+
+
+class Script(NamedTuple):
+    body: Node  # up to the first fault, as bash too would run it
+    fault: str | None
+
+
+@cache
+def _parser() -> tree_sitter.Parser:
+    return tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
+
+
+def parse(text: str, locate: Callable[[int, str], Place], budget: limits.Budget) -> Script:
+    lexer, fault = Lexer(text, locate, budget), None
+    skeleton: list[str] = []
+    try:
+        lexer.scan(skeleton)
+    except ShellSyntaxError as error:
+        while skeleton and skeleton[-1] != "\n":
+            skeleton.pop()
+        fault = f"{locate(lexer.line, '').origin}: {error}"
+    root = _parser().parse(" ".join(skeleton).replace(" ( )", "()").encode() + b"\n").root_node
+    builder, sound = _Builder(lexer.words), []
+    for child in root.children:
+        if child.has_error or (root.is_error and child.type not in _STATEMENTS):
+            first = builder.words_in(child)[:1]
+            where = first[0].place.origin if first else locate(lexer.line, "").origin
+            fault = fault or f"{where}: this is not valid in bash"
+            break
+        sound.append(child)
+    return Script(builder.sequence(sound), fault)
+
+
+_STATEMENTS = ("command", "list", "pipeline", "function_definition", "if_statement", "for_statement", ";")
+
+
+class _Builder:
+    def __init__(self, words: Sequence[Word]) -> None:
+        self.words, self.depth = words, 0
+
+    def words_in(self, *nodes: tree_sitter.Node) -> list[Word]:
+        text = b" ".join(node.text or b"" for node in nodes)
+        return [self.words[int(w[1:])] for w in text.split() if w[:1] == b"w" and w[1:].isdigit()]
+
+    def sequence(self, nodes: Iterable[tree_sitter.Node]) -> Node:
+        children: list[Node] = []
+        for node in nodes:
+            if node.is_named:
+                children.append(self.statement(node))
+            elif node.type == "&" and children:
+                children[-1] = Node("background", [children[-1]])
+        return Node("sequence", children)
+
+    def statement(self, node: tree_sitter.Node) -> Node:
+        if node.type == "command":
+            return Node("command", words=self.words_in(node))
+        self.depth += 1
+        limits.check(self.depth, limits.NESTING, "levels of nested commands")
+        built = self._compound(node, node.children)
+        self.depth -= 1
+        return built
+
+    def _compound(self, node: tree_sitter.Node, parts: list[tree_sitter.Node]) -> Node:
+        match node.type:
+            case "list":
+                return self._chain(node)
+            case "pipeline" | "negated_command":
+                return Node(node.type, [self.statement(part) for part in parts if part.is_named])
+            case "subshell":
+                return Node("subshell", [self.sequence(parts)])
+            case "redirected_statement":
+                return Node("redirected", [self.statement(parts[0])], self.words_in(*parts[1:]))
+            case "if_statement":
+                return self._conditional(parts)
+            case "while_statement":
+                return Node(
+                    "repeat", [self.sequence(parts[:-1]), self.statement(parts[-1])], (), [parts[0].type]
+                )
+            case "for_statement":
+                marks = [part.type for part in parts if part.type in ("in", "select")]
+                return Node("for_each", [self.statement(parts[-1])], self.words_in(*parts[:-1]), marks)
+            case "case_statement":
+                items = [self._case_item(part.children) for part in parts if part.type == "case_item"]
+                return Node("case", items, self.words_in(parts[1]))
+            case "function_definition":
+                return self._function(node)
+        return self.sequence(parts)
+
+    def _function(self, node: tree_sitter.Node) -> Node:
+        name, body = node.children_by_field_name("name"), node.children_by_field_name("body")
+        return Node("define", [self.sequence(body)], self.words_in(*name))
+
+    def _chain(self, node: tree_sitter.Node) -> Node:
+        children, operators = [], []
+        while node.type == "list":  # it leans left, as deep as it is long
+            node, operator, right = node.children
+            children.append(self.statement(right))
+            operators.append(operator.type)
+        return Node("chain", [self.statement(node), *reversed(children)], (), ["", *reversed(operators)])
+
+    def _conditional(self, parts: list[tree_sitter.Node]) -> Node:
+        """The children are conditions and bodies in turn, then the `else` if there is one."""
+        clauses = [part.children for part in parts if part.type in ("elif_clause", "else_clause")]
+        children = []
+        for clause in ([part for part in parts if not part.type.endswith("_clause")], *clauses):
+            then = next((at for at, part in enumerate(clause) if part.type == "then"), 0)
+            children += [*([self.sequence(clause[:then])] if then else []), self.sequence(clause[then:])]
+        return Node("conditional", children)
+
+    def _case_item(self, parts: list[tree_sitter.Node]) -> Node:
+        end = next(at for at, part in enumerate(parts) if part.type == ")")
+        return Node("item", [self.sequence(parts[end:])], self.words_in(*parts[:end]), [parts[-1].type])

@@ -1,0 +1,99 @@
+"""Text of which parts may be unknown, and the place where it was written.
+
+An unknown part is a NUL, which no script can hold, so it spreads through quoting, splitting and an
+inner shell by itself. A part that is one of a few known texts carries them along, in hexadecimal.
+"""
+
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from slurm_predict.records.job import Origin
+from slurm_predict.script import limits
+
+UNKNOWN = "\0"
+SOMETHING = "\0\x03"  # unknown, but not empty
+_CHOICE = "\0\x01([0-9a-f.]*)\x02"
+
+
+class Place(NamedTuple):
+    """`written` is the word as it stands at `origin`. It may run over many lines."""
+
+    origin: Origin
+    written: str = ""
+
+    def of(self, *texts: str) -> Origin:
+        """The line that holds the first of `texts` to be found."""
+        if self.origin.line is None or "\n" not in self.written:
+            return self.origin
+        at = next((at for text in texts if (at := self.written.rfind(text)) >= 0), 0)
+        return Origin(self.origin.place, self.origin.line + self.written.count("\n", 0, at))
+
+
+class Arg(NamedTuple):
+    text: str
+    place: Place
+
+
+def known(text: str) -> bool:
+    return UNKNOWN not in text
+
+
+def is_empty(text: str) -> bool | None:
+    if known(text):
+        return not text
+    return None if any(not choice.replace(UNKNOWN, "") for choice in choices(text)) else False
+
+
+def shown(text: str) -> str:
+    return re.sub(_CHOICE, "?", text).replace(SOMETHING, "?").replace(UNKNOWN, "?")
+
+
+def one_of(texts: Iterable[str]) -> str:
+    """The words that all start with stay known."""
+    distinct = list(dict.fromkeys(texts))
+    if len(distinct) == 1:
+        return distinct[0]
+    shared = os.path.commonprefix(distinct)
+    if not all(text[len(shared) : len(shared) + 1].isspace() or text == shared for text in distinct):
+        shared = shared[: shared.rfind(" ") + 1]
+    rests = dict.fromkeys(rest for text in distinct for rest in choices(text[len(shared) :]))
+    if len(rests) > limits.CHOICES or sum(map(len, rests)) > limits.CHOICE_LENGTH:
+        return shared + UNKNOWN
+    return f"{shared}\0\x01{'.'.join(rest.encode(errors='surrogatepass').hex() for rest in rests)}\x02"
+
+
+def _decoded(marked: str) -> list[str]:
+    try:
+        return [bytes.fromhex(text).decode(errors="surrogatepass") for text in marked.split(".")]
+    except ValueError:  # a script's own control characters, next to an unknown part
+        return [UNKNOWN]
+
+
+def choices(text: str) -> list[str]:
+    """All that the text may be."""
+    if "\0\x01" not in text:
+        return [text]
+    parts = [_decoded(part) if at % 2 else [part] for at, part in enumerate(re.split(_CHOICE, text))]
+    found = ["".join(each) for each in itertools.islice(itertools.product(*parts), limits.CHOICES + 1)]
+    return found if len(found) <= limits.CHOICES else [re.sub(_CHOICE, UNKNOWN, text)]
+
+
+def variants(args: Sequence[Arg]) -> Iterator[list[Arg]]:
+    """The command with each choice made in turn, the other choices being left at their first."""
+    open_ = {
+        m[0]: _decoded(m[1]) for arg in args if "\0\x01" in arg.text for m in re.finditer(_CHOICE, arg.text)
+    }
+    first = {mark: texts[0] for mark, texts in open_.items()}
+    for made in [first, *(first | {mark: text} for mark, texts in open_.items() for text in texts[1:])]:
+        yield [word for arg in args for word in _chosen(arg, made)]
+
+
+def _chosen(arg: Arg, made: dict[str, str]) -> list[Arg]:
+    if "\0\x01" not in arg.text:
+        return [arg]
+    text = re.sub(_CHOICE, lambda match: made[match[0]], arg.text)
+    is_quoted = len(arg.text.split()) > 1
+    return [Arg(word, arg.place) for word in ([text] if is_quoted else text.split())]
