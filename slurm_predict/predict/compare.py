@@ -57,8 +57,11 @@ def compare(
         moved, target = _moved(question, offer, cluster)
         for settings in product(*choices):
             job, changes = _changed(moved.job, target, dict(settings), question.job, own_targets[0])
+            others = {name: value for name, value in settings if name != "precision"}
+            in_own_precision = _changed(moved.job, target, others, question.job, own_targets[0])[0]
             asked = replace(moved, job=job)
-            row = _row(asked, target, _estimate(asked, moved, target), offer, changes, measurements)
+            estimate = _estimate(asked, replace(moved, job=in_own_precision), target)
+            row = _row(asked, target, estimate, offer, changes, measurements)
             own = not changes and any(_same(target, other, question) for other in own_targets)
             rows.append(replace(row, as_written=own))
             show(len(rows), total)
@@ -133,24 +136,29 @@ def _samples_per_step(training: Training, target: Target) -> int:
     return (training.batch_per_gpu or 1) * (training.grad_accum or 1) * work.replicas(training, target)
 
 
-def _estimate(question: Question, unchanged: Question, target: Target) -> Estimate:
+def _estimate(question: Question, in_own_precision: Question, target: Target) -> Estimate:
+    if _trainings(question) != _trainings(in_own_precision):
+        seen = best_estimate(in_own_precision, target)
+        if seen.source in ("runs", "probe"):
+            return _carried(seen, question, in_own_precision, target)
     estimate = best_estimate(question, target)
     if estimate.source == "history":  # it knows the job as it was, and nothing of a change
         return replace(datasheet.estimate(question, target), missing=estimate.missing)
-    precisions = [[training.precision for training in _trainings(one)] for one in (question, unchanged)]
-    if estimate.source not in ("runs", "probe") or precisions[0] == precisions[1]:
-        return estimate
-    # The program was seen in its own precision only, so a reference tells what another one does.
+    return estimate
+
+
+def _carried(seen: Estimate, question: Question, in_own_precision: Question, target: Target) -> Estimate:
+    """The program was seen in its own precision only, so a reference tells what another one does."""
     for source, doubt in ((swept, 1.3), (datasheet, 1.8)):
-        new, old = source.estimate(question, target), source.estimate(unchanged, target)
+        new, old = source.estimate(question, target), source.estimate(in_own_precision, target)
         if new.runtime_s and old.runtime_s and new.runtime_s.value != old.runtime_s.value:
             scaled: dict[str, Any] = {}
             for name in ("runtime_s", "energy_j", "gpu_memory_mib"):
-                own, after, before = (getattr(one, name) for one in (estimate, new, old))
+                own, after, before = (getattr(one, name) for one in (seen, new, old))
                 scaled[name] = (
                     own and after and before and own * Interval.around(after.value / before.value, doubt)
                 )
-            return replace(estimate, **scaled)
+            return replace(seen, **scaled)
     return Estimate(
         missing=("the effect of another precision: change it in the script, and run `spredict probe`",)
     )

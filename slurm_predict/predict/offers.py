@@ -31,7 +31,9 @@ def on_cluster(request: Request, cluster: Cluster, counts: Sequence[int]) -> Ite
         where = _place_options(request, node, partition, cluster)
         for gpus in counts if request.gpus else [0]:
             nodes = _node_count(request, gpus, node.gpus)
-            options = (*where, *_gpu_options(request, node.gpu, gpus, nodes))
+            # An empty list does not undo the job's own: Slurm 22.05 then finds no node at all.
+            hosts = [f"--nodelist={','.join(node.nodes[:nodes])}"] * ("nodelist" in request.options)
+            options = (*where, *hosts, *_gpu_options(request, node.gpu, gpus, nodes))
             short = f"there are only {len(node.nodes)} such nodes" if nodes > len(node.nodes) else None
             if gpus % nodes:
                 short = f"{gpus} GPUs do not divide among {nodes} nodes"
@@ -79,8 +81,6 @@ def _place_options(request: Request, node: NodeType, partition: Partition, clust
     options = [f"--partition={partition.name}"]
     if features or "constraint" in request.options:
         options.append(f"--constraint={'&'.join(features)}")
-    if "nodelist" in request.options:
-        options.append("--nodelist=")
     return options
 
 

@@ -62,10 +62,7 @@ def job_page(site: Site, job_id: str, now: float) -> Page:
         table = Table.of(
             "In all", ("What", "Measured"), ((what[0].upper() + what[1:], text) for what, text in facts)
         )
-        sections += [
-            Section("Over the run", charts=charts, tables=(table,)),
-            Section("What bounds it", reasons),
-        ]
+        sections.append(Section("Over the run", reasons[1:], charts, (table,)))
     else:
         sections.append(Section("Over the run", (f"This job was not recorded. {_HOW_TO_RECORD}.",)))
     started = metered.start if metered else run.submitted if run else now

@@ -16,6 +16,7 @@ from slurm_predict.store.service import load_outcomes
 from slurm_predict.units import JOULES_PER_KWH, format_energy, significant
 
 _MOST_BARS, _MOST_ROWS = 10, 100
+_UNMATCHED = AccountedJob("", "", account="(not in accounting)", partition="(not in accounting)")
 
 
 def site_page(site: Site, now: float, days: int) -> Page:
@@ -51,6 +52,9 @@ def _energy(
         "GPU": [(job, joules) for job in jobs if (joules := gpu_energy_j.get(job.job_id))],
         "Node": [(job, job.energy_j) for job in jobs if job.energy_j],
     }
+    # An epilog may know an array task only by a number that sacct does not print.
+    ids = {job.job_id for job in jobs}
+    scopes["GPU"] += [(_UNMATCHED, joules) for job_id, joules in gpu_energy_j.items() if job_id not in ids]
     scopes = {scope: metered for scope, metered in scopes.items() if metered}
     if not scopes:
         note = "No job's energy is known. The epilog records GPUs', and Slurm's energy plugins whole nodes'."
@@ -58,7 +62,7 @@ def _energy(
     charts, tables, notes = [], [], []
     for scope, metered in scopes.items():
         meter = "the epilog" if scope == "GPU" else "Slurm, which charges each job its whole nodes"
-        notes.append(f"{scope} energy of {len(metered):,} of {len(jobs):,} jobs, as measured by {meter}.")
+        notes.append(f"{scope} energy of {len(metered):,} jobs, as measured by {meter}.")
         for field in ("partition", "account"):
             totals = _totals(metered, field)
             bars = tuple(Bar(name, kwh, significant(kwh)) for name, _, kwh in _largest(totals, _MOST_BARS))

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.catalog.asking import site_in
+
+
+@pytest.fixture
+def site(tmp_path):
+    return site_in(tmp_path)
