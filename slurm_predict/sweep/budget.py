@@ -1,12 +1,14 @@
 """A cheap sweep: a coarse grid, then the points where the model's error is largest."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
+from statistics import fmean, median_low
 from typing import Literal
 
 from slurm_predict.config.catalog import Catalog
 from slurm_predict.model.acquire import coarse_grid, next_points
+from slurm_predict.model.samples import grouped
 from slurm_predict.records.measurement import NO_GPU, Point
 from slurm_predict.records.sweep import Trial
 from slurm_predict.sweep import rows
@@ -14,6 +16,7 @@ from slurm_predict.sweep.grid import Sweep
 from slurm_predict.sweep.running import Runner
 from slurm_predict.sweep.state import Standing
 
+MOST_FAULTS = 3  # on one curve without a success, before the rest of it is given up
 NOMINAL_POWER_W = 300.0  # of a card that the catalog lacks; only the order of the limits matters here
 
 
@@ -49,8 +52,7 @@ def spend(
 def next_round(
     sweep: Sweep, found: Sequence[Standing], untried: Sequence[Trial], catalog: Catalog, goal: Goal
 ) -> Round:
-    hopeless = _hopeless(found, untried)
-    possible = [s.trial for s in found if s.state == "measured"] + [t for t in untried if not hopeless(t)]
+    possible = [s.trial for s in found if s.state == "measured"] + _promising(found, untried)
     trials = {trial.key: trial for trial in possible}
     points = {key: planned_point(trial, catalog) for key, trial in trials.items() if not trial.layer_batches}
     keys = {id(point): key for key, point in points.items()}
@@ -100,26 +102,36 @@ def planned_point(trial: Trial, catalog: Catalog) -> Point:
     )
 
 
-def _hopeless(found: Sequence[Standing], untried: Sequence[Trial]) -> Callable[[Trial], bool]:
-    """A larger batch than one that ran out of memory, or a limit or frequency that a node has refused."""
+def _promising(found: Sequence[Standing], untried: Sequence[Trial]) -> list[Trial]:
+    """Without what is likely to end as earlier points did: refused, failed or out of memory."""
+    again = set(untried)
+    ended = [standing for standing in found if standing.trial not in again]
+    refused = {_clocks(s.trial) for s in ended if s.state == "skipped" and any(_clocks(s.trial)[1:])}
+    before = grouped(ended, lambda standing: _curve(standing.trial))
+    kept = []
+    for curve, trials in grouped(untried, _curve).items():
+        states = grouped(before.get(curve, []), lambda standing: standing.state)
+        fits = max((s.trial.batch_per_gpu for s in states.get("measured", [])), default=0)
+        too_large = min((s.trial.batch_per_gpu for s in states.get("out_of_memory", [])), default=None)
+        faults = len(before.get(curve, [])) - len(states.get("out_of_memory", []))
+        if not fits and faults >= MOST_FAULTS:
+            continue
+        largest = math.inf
+        if too_large is not None:
+            # The largest batch that fits is found by halving.
+            unsure = {t.batch_per_gpu for t in trials if fits < t.batch_per_gpu < too_large}
+            largest = median_low(unsure) if unsure else min(fits, too_large - 1)
+        kept += [t for t in trials if t.batch_per_gpu <= largest and _clocks(t) not in refused]
+    return kept
 
-    def sizeless(trial: Trial) -> Trial:
-        return replace(trial, batch_per_gpu=0, power_limit_w=None, power_limit_share=None, cpu_freq_mhz=None)
 
-    def clocks(trial: Trial) -> tuple[object, ...]:
-        return trial.node_type, trial.power_limit_w, trial.power_limit_share, trial.cpu_freq_mhz
+def _curve(trial: Trial) -> str:
+    """The same for trials that need the same memory for a sample."""
+    return replace(trial, batch_per_gpu=1, power_limit_w=None, power_limit_share=None, cpu_freq_mhz=None).key
 
-    too_large: dict[Trial, int] = {}
-    for trial in (standing.trial for standing in found if standing.state == "out_of_memory"):
-        least = too_large.get(sizeless(trial), trial.batch_per_gpu)
-        too_large[sizeless(trial)] = min(least, trial.batch_per_gpu)
-    retried = set(untried)
-    skipped = [s.trial for s in found if s.state == "skipped" and s.trial not in retried]
-    refused = {clocks(trial) for trial in skipped if any(clocks(trial)[1:])}
-    return lambda trial: (
-        clocks(trial) in refused
-        or (sizeless(trial) in too_large and trial.batch_per_gpu >= too_large[sizeless(trial)])
-    )
+
+def _clocks(trial: Trial) -> tuple[object, ...]:
+    return trial.node_type, trial.power_limit_w, trial.power_limit_share, trial.cpu_freq_mhz
 
 
 def _affordable(
