@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _PRECISIONS = ("fp64", "fp32", "tf32", "fp16", "bf16", "fp8")
 
 
-def _list_option(flag: str, name: str, kind: click.ParamType, text: str) -> Callable[..., Any]:
+def _list_option(flag: str, name: str, kind: Any, text: str) -> Callable[..., Any]:
     def split(ctx: click.Context, param: click.Parameter, words: tuple[str, ...]) -> tuple[Any, ...]:
         items = (item.strip() for word in words for item in word.split(",") if item.strip())
         return tuple(dict.fromkeys(kind.convert(item, param, ctx) for item in items))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from slurm_predict.config.facts import DatasetFacts, GpuFacts, ModelFacts
@@ -29,7 +29,7 @@ class Catalog:
         self._gpus = Table("gpus.toml", GpuFacts, site_dir)
         self._models = Table("models.toml", ModelEntry, site_dir)
         self._datasets = Table("datasets.toml", DatasetFacts, site_dir)
-        self._entries: dict[tuple[str, str | Path | None], tuple[ModelEntry | None, str]] = {}
+        self._model_entry = lru_cache(maxsize=256)(self._find_model)
 
     def gpu(self, name: str) -> GpuFacts | None:
         """If the name fits several cards, as `a100` does, the one with the most memory."""
@@ -70,10 +70,8 @@ class Catalog:
         cwd: str | Path | None = None,
     ) -> ModelFacts | None:
         """By the `config.json` that the name points at, else by the table, else by the hub's cache."""
-        if (name, cwd) not in self._entries:
-            self._entries[name, cwd] = self._model_entry(name, None if cwd is None else Path(cwd))
-        entry, origin = self._entries[name, cwd]
-        return entry and entry.facts(seq_len, input_size, origin)
+        entry, origin = self._model_entry(name, None if cwd is None else Path(cwd))
+        return entry.facts(seq_len, input_size, origin) if entry else None
 
     def dataset_key(self, name: str) -> str:
         bare = bare_name(name.rstrip("/").removesuffix("/train"))
@@ -83,7 +81,7 @@ class Catalog:
         found = self._datasets.find(self.dataset_key(name))
         return self._datasets.record(found) if found else None
 
-    def _model_entry(self, name: str, cwd: Path | None) -> tuple[ModelEntry | None, str]:
+    def _find_model(self, name: str, cwd: Path | None) -> tuple[ModelEntry | None, str]:
         listed = self._models.find(bare_name(name))
         if name and self._user_env is not None and ("/" in name or not listed):
             from slurm_predict.config import huggingface
@@ -106,13 +104,14 @@ class Catalog:
 
     @cached_property
     def _gpu_aliases(self) -> dict[GpuName, GpuName]:
-        pairs = ((name, self._gpus.alias(name)) for name in reversed(self._gpus.names()))
-        return {parse_gpu(name): parse_gpu(meant) for name, meant in pairs if meant}
+        table = self._gpus
+        aliases = filter(table.alias, reversed(table.names()))
+        return {parse_gpu(name): parse_gpu(table.find(name) or name) for name in aliases}
 
     def _cards(self, wanted: GpuName) -> list[str]:
         """The entries that it may be, or be a slice of. A site's own hide the shipped ones."""
         whole, table = wanted._replace(mig=""), self._gpus
-        likely = (name for name in table.names() if whole.model in squashed(name).replace("_", ""))
+        likely = (name for name in table.names() if table.is_own(name) or whole.model in name.lower())
         cards = [name for name in likely if not table.alias(name) and whole.may_be(parse_gpu(name))]
         return [name for name in cards if table.is_own(name)] or cards
 

@@ -25,7 +25,7 @@ def waiting(share: float | None) -> str | None:
 def remedies(point: Point, site: Site, measurements: Sequence[Measurement]) -> list[str]:
     """The host settings with which the site has measured this workload to run clearly faster."""
     model, catalog = site.step_model, site.catalog
-    now = model and model.estimate(point)
+    now = model.estimate(point) if model else None
     if model is None or now is None or not now.measured_here:
         return []
     key = catalog.workload_key(point.workload)

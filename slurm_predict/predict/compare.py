@@ -179,6 +179,9 @@ def _row(
     flat = vars(answer(question, Prediction(estimate, Limit(), target)))
     trainings = _trainings(question)
     values = {name: {getattr(training, name) for training in trainings} for name in SETTINGS}
+    shared: dict[str, Any] = {
+        name: found.pop() if len(found) == 1 else None for name, found in values.items()
+    }
     pace = [text] if (text := bound.waiting(estimate.data_wait_share)) and target.gpus else []
     if estimate.source == "sweep" and target.gpus:
         point = swept.point_for(trainings[0], target, question.site, question.job.request.cpus)
@@ -186,7 +189,7 @@ def _row(
     fits, misfit = _fit(question, target, offer, estimate)
     return Row(
         **{name: flat[name] for name in Row.__dataclass_fields__ if name in flat},
-        **{name: found.pop() if len(found) == 1 else None for name, found in values.items()},
+        **shared,
         gpus=target.gpus,
         nodes=target.nodes,
         fits=fits,

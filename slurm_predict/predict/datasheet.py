@@ -28,7 +28,10 @@ def step(training: Training, target: Target, catalog: Catalog) -> StepEstimate |
     cards = catalog.gpu_variants(target.gpu or "")
     if not cards:
         return f"a datasheet for {target.gpu}: an admin adds it to `gpu_names` or to gpus.toml"
-    name, dataset = training.workload or "", catalog.dataset(training.dataset or "")
+    name, dataset = (
+        training.workload_written or training.workload or "",
+        catalog.dataset(training.dataset or ""),
+    )
     # Small images are enlarged by some programs and not by others.
     sizes = [training.input_size]
     if dataset and dataset.image_size and not training.input_size:

@@ -92,7 +92,9 @@ def spanning(answers: Sequence[StepEstimate | None]) -> StepEstimate | None:
     """One answer for cases that are equally likely."""
     known = [answer for answer in answers if answer]
     step_time_s = _spanning([answer.step_time_s for answer in known])
-    return step_time_s and StepEstimate(
+    if step_time_s is None:
+        return None
+    return StepEstimate(
         step_time_s,
         power_w=_spanning([answer.power_w for answer in known]),
         gpu_memory_mib=_spanning([answer.gpu_memory_mib for answer in known]),

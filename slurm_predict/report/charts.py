@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Mapping
 from datetime import datetime
 from itertools import pairwise
+from typing import Any
 
 import matplotlib
 from matplotlib import dates, ticker
@@ -23,7 +24,7 @@ GREY, SHADE = "#8a93a0", "#d9534f"
 _WIDTH_IN, _HEIGHT_IN = 5.6, 2.9
 _MOST_LABEL_CHARS = 26
 _METADATA = ("Creator", "Date", "Format", "Type")
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "text.parse_math": False,  # a job's name may hold dollar signs
     "font.size": 9.5,

@@ -134,7 +134,7 @@ def test_data_sets(name, samples):
 
 def test_a_site_adds_and_replaces_entries(tmp_path):
     (tmp_path / "gpus.toml").write_text(
-        'fast = "Z9"\n[Z9]\nmemory_gb = 8\nbandwidth_gb_s = 100\nfp32 = 5\n'
+        'fast = "Z9"\nold = "a6000"\n[Z9]\nmemory_gb = 8\nbandwidth_gb_s = 100\nfp32 = 5\n'
         "[A100-SXM4-80GB]\nmemory_gb = 80\nbandwidth_gb_s = 2039\nfp32 = 19.5\npower_w = 500\n"
     )
     (tmp_path / "models.toml").write_text(
@@ -144,6 +144,7 @@ def test_a_site_adds_and_replaces_entries(tmp_path):
     (tmp_path / "datasets.toml").write_text("ImageNet = { samples = 1000 }\nscans = { samples = 77 }\n")
     catalog = Catalog(tmp_path)
     assert catalog.gpu("NVIDIA Z9") == catalog.gpu("fast") == GpuFacts(8, 100, 5, name="Z9")
+    assert catalog.gpu("old").name == "RTXA6000"
     assert [card.power_w for card in catalog.gpu_variants("a100")] == [500]
     assert catalog.workload_key("baseline") == catalog.workload_key("resnet50")
     assert catalog.model("speech", seq_len=300).gflops_per_sample == 6
