@@ -8,23 +8,25 @@ change the runtime without bound.
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 
 from slurm_predict.predict.fingerprints import data_bytes, digest, file_text
-from slurm_predict.predict.setting_names import DATA, kind_of
+from slurm_predict.predict.setting_names import DATA, OUTPUT, kind_of
+from slurm_predict.predict.words import as_number, in_any_order, script_commands, settings_in
 from slurm_predict.records.job import Job, Training
 from slurm_predict.records.runs import Identity
 
 MOST_PATHS = 64  # looked up for one job, of each kind
+_MOST_SETTINGS_CHARACTERS = 1 << 16  # a longer configuration is compared as it stands
 _SCALED = ("epochs", "steps", "batch_per_gpu", "grad_accum", "loader_workers")
 _CODE = (".py", ".sh", ".bash", ".R", ".r", ".jl", ".m", ".pl", ".lua", ".ipynb")
 _CONFIGURATION = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".gin")
 _UNKNOWN = "\0"
-_WORD = re.compile(r"""\n|(?:[^\s"';|&<>#]|(?<=\S)#|"[^"]*"|'[^']*')+|#.*|\d?[<>]+&?|\S""")
-_PAIR = re.compile(r"""([\w.+-]+)["']?[ \t]*[=:][ \t]*("[^"\n]*"|'[^'\n]*'|[^\s,{}()\[\]]+)""")
-_CHATTER = ("echo", "printf", "mkdir", "date", "hostname", "pwd")
+_PAIR = re.compile(r"""(?<![\w.+-])([\w.+-]+)["']?[ \t]*[=:][ \t]*("[^"\n]*"|'[^'\n]*'|[^\s,{}()\[\]]+)""")
+_READS_VARIABLE = re.compile(r"""(?:environ(?:\.get)?[\[(]|getenv\()\s*["'](\w+)""")
+_NAMES_DATA = re.compile(r"""["']([\w./-]{0,200}(?:[Dd]ata|\.(?:csv|npy|npz|h5|txt))[\w./-]{0,200})["']""")
 _SETS_UP = ("module", "ml", "conda", "mamba", "micromamba", "source", ".", "spack", "export")
 _AMBIENT = re.compile(r"SLURM_\w*|SPREDICT_\w*|\w*PATH|HOME|USER|PWD|OLDPWD|TMPDIR|HOSTNAME|CUDA_\w*")
 
@@ -48,6 +50,7 @@ class _Reading:
         self._data: dict[str, Path] = {}  # by the name as written
         self._maybe_data: set[Path] = set()
         self._texts: dict[str, str] = {}
+        self._read_variables: set[str] = set()
         self._unknown_words = False
 
     def identity(self) -> Identity:
@@ -55,20 +58,24 @@ class _Reading:
         tasks = sorted({digest(*map(self._training, task.trainings)) for task in job.tasks})
         exported = self._reduced(job.request.options.get("export", "ALL").split(","), self._trainings)
         code = [text for path, text in sorted(self._texts.items()) if path.endswith(_CODE)]
-        commands = self._commands()
+        lines = (self._reduced(words, self._trainings) for words in script_commands(job.submission.script))
+        commands = [words for words in lines if words]
         indexed = (
             "SLURM_ARRAY_TASK_ID" in str(commands) and job.request.options.get("array", "").split("%")[0]
         )
-        if not all(task.trainings for task in job.tasks) or not all(t.program for t in self._trainings):
+        variables = self._variables_read(commands, exported)
+        recognised = all(training.program and training.certain for training in self._trainings)
+        if not recognised or not all(task.trainings for task in job.tasks):
             named, settings = self._named_files(commands)
-            key = digest(tasks, os.fspath(self._cwd), commands, self._inputs(commands), exported, settings)
+            given = self._inputs(commands), exported, variables
+            key = digest(tasks, os.fspath(self._cwd), commands, given, settings)
             code += [named, str(indexed)]
         elif self._unknown_words or any(task.other_work or not task.complete for task in job.tasks):
             # The script decides things that were not understood, and so may what it is given.
-            key = digest(tasks, self._inputs(commands) if self._unknown_words else None)
+            key = digest(tasks, variables, self._inputs(commands) if self._unknown_words else None)
             code.append(digest(commands, self._inputs(commands), exported, indexed))
         else:
-            key = digest(tasks, None)
+            key = digest(tasks, variables, None)
             code.append(digest([words for words in commands if words[0] in _SETS_UP]))
         data = {digest(name): data_bytes(path) for name, path in islice(self._data.items(), MOST_PATHS)}
         sizes = {digest(str(path)): data_bytes(path) for path in sorted(self._maybe_data)[:MOST_PATHS]}
@@ -91,7 +98,14 @@ class _Reading:
             training.seq_len,
             training.input_size,
         )
-        return training.program, _in_any_order(words), settings, facts, training.model_parallel
+        # The script's own text stands for the words of what only may be a training.
+        return (
+            training.program,
+            in_any_order(words) if training.certain else None,
+            settings,
+            facts,
+            training.model_parallel,
+        )
 
     def _is_the_script(self, path: str) -> bool:
         submission = self._job.submission
@@ -103,7 +117,7 @@ class _Reading:
 
         def masked(pair: re.Match[str]) -> str:
             value = pair[2].strip("\"'")
-            if is_code and value == pair[2] and _number(value) is None:
+            if is_code and value == pair[2] and as_number(value) is None:
                 return pair[0]
             if is_code and kind_of(pair[1]) == DATA:
                 self._maybe_data.add(cwd / value)
@@ -112,12 +126,12 @@ class _Reading:
 
         text = file_text(path)
         if is_code:
-            # Most of a program's lines set nothing, so only two cheap kinds are searched for settings.
-            for name in re.findall(
-                r"""(?i)["']([\w./-]*(?:data|\.(?:csv|npy|npz|h5|txt))[\w./-]*)["']""", text
-            ):
-                self._maybe_data.add(cwd / name)
+            self._read_variables.update(_READS_VARIABLE.findall(text))
+            self._maybe_data.update(cwd / name for name in _NAMES_DATA.findall(text))
+        elif len(text) > _MOST_SETTINGS_CHARACTERS:
+            return digest(text)
         lines = (line.rstrip() for line in text.split("\n") if not line.lstrip().startswith("#"))
+        # A program's settings are its unindented assignments.
         kept = (line if is_code and line[:1].isspace() else _PAIR.sub(masked, line) for line in lines)
         return digest([line for line in kept if line.strip(" \t,\"'")])
 
@@ -128,19 +142,22 @@ class _Reading:
             if (
                 _UNKNOWN in value
                 or "$" in value
-                or _number(value) is not None
+                or as_number(value) is not None
                 or value.endswith(_CONFIGURATION)
             ):
                 return False
             self._data[value] = cwd / value
+        elif kind == OUTPUT:  # `--out 512` is a size
+            return as_number(value) is None
         elif kind == "gpus":
             nodes, gpus = request.nodes or 1, request.gpus or 0
-            return _number(value) in (gpus, nodes, gpus / nodes)
+            return as_number(value) in (gpus, nodes, gpus / nodes)
         elif kind == "batch_per_gpu":  # perhaps as the batch of all GPUs together
-            size = _number(value) or 0.5
-            return any(t.batch_per_gpu and size % t.batch_per_gpu == 0 for t in trainings)
+            return any(as_number(value) in _batches(t, request.gpus) for t in trainings)
         elif kind in _SCALED:
-            return _number(value) is not None and any(getattr(t, kind) == _number(value) for t in trainings)
+            return as_number(value) is not None and any(
+                getattr(t, kind) == as_number(value) for t in trainings
+            )
         return kind is not None
 
     def _reduced(
@@ -148,28 +165,12 @@ class _Reading:
     ) -> list[str]:
         """The words that count, with each flag joined to its value."""
         kept = []
-        for name, value in _settings(words):
+        for name, value in settings_in(words):
             if name and value and self._is_spare(name, value.strip("\"'"), trainings, cwd or self._cwd):
                 continue
             field = _sole_source(value, words, trainings)
             kept.append(f"{name}={field or value}" if name else field or value)
         return kept
-
-    def _commands(self) -> list[list[str]]:
-        """The script's lines as words, without comments, messages and the names of its output."""
-        text = self._job.submission.script.decode(errors="replace").replace("\\\n", " ")
-        commands: list[list[str]] = [[]]
-        words = iter(_WORD.findall(text))
-        for word in words:
-            if word in ("\n", ";", "|", "&"):
-                commands.append([])
-            elif word.strip("12&") in (">", ">>"):
-                next(words, None)
-            elif not word.startswith("#"):
-                commands[-1].append(word)
-        # What is echoed into a pipe or a file may be the next command's input.
-        telling = [words for words in commands if words and (words[0] not in _CHATTER or _feeds(words, text))]
-        return [reduced for words in telling if (reduced := self._reduced(words, self._trainings))]
 
     def _inputs(self, commands: list[list[str]]) -> tuple[object, ...]:
         """The script's arguments and variables, as far as what is left of it uses them."""
@@ -182,6 +183,12 @@ class _Reading:
             arguments = self._reduced(given, self._trainings)
         names = sorted(name for name in used if name in submission.env and not _AMBIENT.fullmatch(name))
         return arguments, self._reduced([f"{name}={submission.env[name]}" for name in names], self._trainings)
+
+    def _variables_read(self, commands: list[list[str]], exported: list[str]) -> tuple[object, ...]:
+        """Where the variables that the program itself reads are set."""
+        names = sorted(name for name in self._read_variables if not _AMBIENT.fullmatch(name))
+        words = [word for words in (*commands, exported) for word in words if word.partition("=")[0] in names]
+        return words, self._inputs([words, [f"${name}" for name in names]])
 
     def _named_files(self, commands: list[list[str]]) -> tuple[str, list[str]]:
         """Digests of the code and of the configuration that a job without a known training names."""
@@ -203,36 +210,16 @@ class _Reading:
         return digest(code), settings
 
 
-def _number(word: str) -> float | None:
-    try:
-        return float(word)
-    except ValueError:
-        return None
-
-
-def _settings(words: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Name and value, of `--name value`, `name=value` and, without a name, of any other word."""
-    at = 0
-    while at < len(words):
-        word, following = words[at], words[at + 1 : at + 2]
-        name, equals, value = word.partition("=")
-        if equals and re.fullmatch(r"[\w.+-]+", name):
-            yield name, value
-        elif _is_flag(word) and following and not _is_flag(following[0]) and "=" not in following[0]:
-            yield word, following[0]
-            at += 1
-        else:
-            yield "", word
-        at += 1
-
-
-def _is_flag(word: str) -> bool:
-    return word.startswith("-") and _number(word) is None
+def _batches(training: Training, gpus: int | None) -> set[float]:
+    if not (batch := training.batch_per_gpu):
+        return set()
+    replicas = (training.gpus or gpus or 1) / training.model_parallel
+    return {batch * n * passes for n in (1, replicas) for passes in (1, training.grad_accum or 1)}
 
 
 def _sole_source(value: str, words: Sequence[str], trainings: Iterable[Training]) -> str | None:
     """The setting that must have been read from this word, under a name that we do not know."""
-    if (number := _number(value)) is None or sum(word.rpartition("=")[2] == value for word in words) != 1:
+    if (number := as_number(value)) is None or sum(word.rpartition("=")[2] == value for word in words) != 1:
         return None
     for training in trainings:
         for name in _SCALED:
@@ -240,17 +227,3 @@ def _sole_source(value: str, words: Sequence[str], trainings: Iterable[Training]
             if getattr(training, name) == number and not (origin and origin.place.endswith(".py")):
                 return f"<{name}>"
     return None
-
-
-def _in_any_order(words: list[str]) -> list[str]:
-    """Flags may be reordered, unless one is repeated and so overrides itself."""
-    names = [word.partition("=")[0] for word in words]
-    if len(set(names)) < len(names):
-        return words
-    return [word for word in words if not word.startswith("-")] + sorted(
-        w for w in words if w.startswith("-")
-    )
-
-
-def _feeds(words: list[str], script: str) -> bool:
-    return words[0] in ("echo", "printf") and bool(re.search(re.escape(words[-1]) + r"[ \t]*[|>]", script))

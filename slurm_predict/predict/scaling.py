@@ -18,6 +18,7 @@ SAME = Interval(1, 1, 1)
 _EDITED_CODE, _CHANGED_DATA, _OTHER_DATA = 1.6, 1.3, 4.0
 _OTHER_NODE_TYPE, _UNKNOWN_GPU, _UNSURE_NODE_TYPE = 2.0, 2.5, 1.25
 _MORE_GPUS = Interval(1.1, 1, 2)  # what communication adds to a step, where no sweep tells
+_USUAL_BATCH = 32  # stands in for one that is not known, and so has not changed
 _BATCH_EXPONENT = 0.85  # likewise: a step grows with its batch, but no faster
 
 
@@ -170,7 +171,10 @@ def _speed(
         from slurm_predict.predict.swept import point_for
 
         old = replace(old, grad_accum=new.grad_accum, loader_workers=new.loader_workers)
-        if ratios := model.transfer(point_for(old, then, site), point_for(new, now, site)):
+        points = point_for(old, then, site), point_for(new, now, site)
+        if ratios := model.transfer(
+            *(replace(p, batch_per_gpu=p.batch_per_gpu or _USUAL_BATCH) for p in points)
+        ):
             return ratios
     if not same_card:
         return None

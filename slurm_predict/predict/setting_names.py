@@ -3,22 +3,24 @@
 import re
 from functools import cache
 
-IRRELEVANT, DATA = "irrelevant", "data"
+IRRELEVANT, OUTPUT, DATA = "irrelevant", "output", "data"
 _PLACE = "(_?(dir|directory|folder|path|file|root|name|prefix))"
 _COUNT = "(n|num|nb|max|total)_?"
 
 # The first that matches the whole name wins. The other kinds are fields of `Training`.
 _KINDS = {
-    IRRELEVANT: rf"""
+    IRRELEVANT: r"""
         (?!(n|num|nb)_)(\w*_)?seed(_everything)? | random_state
-      | (out|outputs?|results?|logs?){_PLACE}? | o
-      | (\w*_)?(out|output|save|log|logs|logging|results?|work|run|exp|experiment|job|tb|tensorboard){_PLACE}
-      | (ckpt|checkpoints?)_?(dir|folder) | (default_)?root_dir | save(_to)?
-      | experiment | exp | comment | notes | max_grad_norm | grad_clip | clip_grad
-      | (wandb|mlflow|comet|neptune)(_\w+)? | (run|exp|experiment|job)_?id | project(_name)? | report_to
-      | (\w*_)?(lr|learning_?rate|weight_decay|wd|momentum|dropout|label_smoothing|eps|epsilon|beta[12])
-      | (lr_)?(scheduler|schedule|sched)(_type)? | (\w*_)?warmup(_\w+)?
+      | (wandb|mlflow|comet|neptune)(_\w+)? | (run|exp|experiment|job)_?id | report_to
+      | (\w*_)?(lr|learning_?rate|weight_decay|wd|momentum|dropout|label_smoothing) | adam_\w+
+      | (lr_)?(scheduler|schedule|sched)_type | lr_(scheduler|schedule) | (lr_)?warmup(_\w+)?
+      | max_grad_norm | grad_clip | clip_grad
       | (master|main_process)_(port|addr|ip) | port | rdzv_\w+ | dist_url | (local|node|machine)_rank
+    """,
+    OUTPUT: rf"""
+        (out|outputs?|results?|logs?){_PLACE}? | o | save(_to)? | comment | notes | project(_name)?
+      | (\w*_)?(out|output|save|log|logs|logging|results?|tb|tensorboard){_PLACE}
+      | (work|run|exp|experiment|job)_?(dir|folder|name) | (ckpt|checkpoints?|default_root)_?(dir|folder)
     """,
     "epochs": rf"({_COUNT})?(train(ing)?_)?epochs?",
     "steps": rf"({_COUNT})?(train(ing)?_)?(steps|iters?|iterations|updates?)",
@@ -28,7 +30,7 @@ _KINDS = {
     "gpus": rf"({_COUNT})?(gpus?|devices|nodes|processes|machines) | nproc_per_node | world_size",
     DATA: rf"""
         (train(ing)?_?|input_|raw_)?(data|datasets?|corpus|manifest|inputs?){_PLACE}?
-      | (train|val|valid|validation|images?|img){_PLACE}
+      | (train|val|valid|validation|images?|img|root){_PLACE}
     """,
 }
 

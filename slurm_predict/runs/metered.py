@@ -40,15 +40,18 @@ class Metered:
         """The whole job over equal windows, each with the seconds from the start to its middle."""
         points = min(points, max((len(track.spans) for track in self.tracks), default=0))
         width_s = (self.end - self.start) / max(points, 1)
-        edges = [(self.start + n * width_s, self.start + (n + 1) * width_s) for n in range(points)]
         reasons = {node: usage.not_measured for node, usage in self.nodes.items()}
-        return [
-            (
-                (start + end) / 2 - self.start,
-                combined(list(_by_node(self.tracks, reasons, start, end).values())),
+        series = []
+        for n in range(points):
+            start, end = self.start + n * width_s, self.start + (n + 1) * width_s
+            # After a requeue the job has other nodes.
+            tracks = [track for track in self.tracks if within(track.spans, start, end)]
+            nodes = {track.node for track in tracks} | (
+                reasons.keys() - {track.node for track in self.tracks}
             )
-            for start, end in edges
-        ]
+            usages = _by_node(tracks, {node: reasons[node] for node in nodes}, start, end)
+            series.append(((n + 0.5) * width_s, combined(list(usages.values()))))
+        return series
 
 
 def load_metered(places: Places, run_id: str, *, since: float = 0) -> Metered | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slurm_predict.records.estimate import StepsKind
-from slurm_predict.records.metering import Progress
+from slurm_predict.records.metering import Progress, total
 from slurm_predict.store.hook import read_reports
 from slurm_predict.store.meterings import steps_folder
 
@@ -19,6 +19,8 @@ class StepCount:
     last: float
     stepping_s: float  # from each training's first step to its last
     step_time_s: float | None  # of the latest training, with its validation and checkpoints
+    samples: int | None = None
+    data_wait_s: float | None = None
 
 
 def hooked_steps(run_folder: Path, start: float, end: float) -> StepCount | None:
@@ -41,6 +43,8 @@ def hooked_steps(run_folder: Path, start: float, end: float) -> StepCount | None
         last,
         sum(last - first for _, first, last in reports),
         (last - first) / (latest.steps - 1) if latest.steps > 1 else None,
+        None if (samples := total(report.samples for report, _, _ in reports)) is None else int(samples),
+        total(report.data_wait_s for report, _, _ in reports),
     )
 
 
@@ -48,8 +52,8 @@ def printed_steps(progress: Sequence[Progress]) -> StepCount | None:
     points = [(line.time, line.step) for line in progress if line.time and line.step]
     if not points:
         return None
-    (first, before), (last, done), total = points[0], points[-1], progress[-1].total_steps
+    (first, before), (last, done), planned = points[0], points[-1], progress[-1].total_steps
     step_time_s = (last - first) / (done - before) if done > before and last > first else None
     # The first line may come many steps in.
     first -= (step_time_s or 0) * (before - 1)
-    return StepCount(done, total, "exact" if total else None, first, last, last - first, step_time_s)
+    return StepCount(done, planned, "exact" if planned else None, first, last, last - first, step_time_s)

@@ -58,7 +58,9 @@ class _JobProgress:
             count = None if self._printed else hooked_steps(self._folder, self._start, time.time())
             if count and count.done > self._done:
                 self._done = count.done
-                recorder.add_progress(Progress(count.done, count.total, time=count.last))
+                recorder.add_progress(
+                    Progress(count.done, count.total, count.samples, None, count.data_wait_s, count.last)
+                )
 
 
 def watch_job(meterings: Path, shell: int) -> None:

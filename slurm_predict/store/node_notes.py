@@ -7,7 +7,7 @@ from pathlib import Path
 from slurm_predict.errors import InputError
 from slurm_predict.store.files import Format
 
-_POWER_LIMIT = Format("power-limit")
+_POWER_LIMIT, _COUNTERS = Format("power-limit"), Format("energy-counters")
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,14 @@ class LimitNote:
     uuid: str
     watts: float
     job_id: str | None = None
+
+
+@dataclass(frozen=True)
+class CounterNote:
+    """The energy counters of a job's GPUs at its start."""
+
+    time: float
+    counters_j: Mapping[str, float | None]  # by UUID
 
 
 def notes_folder(env: Mapping[str, str]) -> Path:
@@ -36,6 +44,20 @@ def noted_limit(folder: Path, uuid: str) -> LimitNote | None:
 
 def forget_limit(folder: Path, uuid: str) -> None:
     _limit_file(folder, uuid).unlink(missing_ok=True)
+
+
+def note_counters(folder: Path, job_id: str, note: CounterNote) -> None:
+    _COUNTERS.write(folder / f"counters-{job_id}.json", note)
+
+
+def take_counters(folder: Path, job_id: str) -> CounterNote | None:
+    path = folder / f"counters-{job_id}.json"
+    try:
+        return _COUNTERS.read_record(path, CounterNote)
+    except (FileNotFoundError, InputError):
+        return None
+    finally:
+        path.unlink(missing_ok=True)
 
 
 def _limit_file(folder: Path, uuid: str) -> Path:

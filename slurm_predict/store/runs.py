@@ -58,9 +58,22 @@ def was_metered(places: Places, run_id: str) -> bool:
     return os.path.isdir(meterings_folder(places) / run_id)
 
 
+def metered_ids(places: Places) -> list[str]:
+    return _names(meterings_folder(places))
+
+
 def entries(places: Places, kind: Literal["pending", "ended"]) -> list[Entry]:
     """Oldest first."""
     return _entries(runs_folder(places) / kind)
+
+
+def find_run(places: Places, job_id: str) -> "Run | None":
+    """The latest with that id, or with that of the array to which the task belongs."""
+    suffix = f"-{job_id.partition('_')[0]}.json"
+    for kind in ("pending", "ended"):
+        if runs := load_runs(_entries(runs_folder(places) / kind, suffix)[-1:]):
+            return runs[0]
+    return None
 
 
 def program_runs(places: Places, key: str) -> list["Run"]:
@@ -94,9 +107,13 @@ def save_run(places: Places, run: "Run") -> None:
     (runs_folder(places) / "pending" / name).unlink(missing_ok=True)
 
 
-def _entries(folder: Path) -> list[Entry]:
+def _names(folder: Path) -> list[str]:
     try:
-        names = sorted(os.listdir(folder))
+        return os.listdir(folder)
     except OSError:
         return []
+
+
+def _entries(folder: Path, suffix: str = "") -> list[Entry]:
+    names = sorted(name for name in _names(folder) if name.endswith(suffix))
     return [Entry(int(m[1]) / 1000, m[2], folder, m[0]) for name in names if (m := _NAME.fullmatch(name))]

@@ -1,0 +1,51 @@
+"""`spredict jobs`."""
+
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from slurm_predict.cli.output import json_option, print_json, print_table, say, tell
+from slurm_predict.units import format_duration, format_energy, slurm_duration
+
+if TYPE_CHECKING:
+    from slurm_predict.runs.listing import Listed
+
+_HEADER = "Job", "Name", "Submitted", "State", "Limit", "Source", "Predicted", "Actual", "Error"
+_ENERGY_HEADER = "Predicted energy", "Actual energy"
+
+
+@click.command(epilog="\b\nExamples:\n  spredict jobs\n  spredict jobs --last 100 --json")
+@click.option("--last", default=20, show_default=True, type=click.IntRange(1), metavar="N", help="How many.")
+@json_option
+def command(last: int, as_json: bool) -> None:
+    """List your submissions, predicted beside actual."""
+    from slurm_predict.predict.site import Site
+    from slurm_predict.runs.listing import latest_jobs
+
+    jobs, remark = latest_jobs(Site.open(), last, time.time())
+    if remark:
+        tell(remark)
+    if as_json:
+        print_json(jobs)
+    elif jobs:
+        header = _HEADER + _ENERGY_HEADER * any(job.energy_j or job.actual_energy_j for job in jobs)
+        print_table(header, (_row(job)[: len(header)] for job in jobs))
+    else:
+        say("no jobs yet: `spredict submit` notes each job that it submits")
+
+
+def _row(job: "Listed") -> list[str | None]:
+    times_s = job.runtime_s, job.elapsed_s
+    energies = (job.energy_j, job.energy_scope), (job.actual_energy_j, job.actual_energy_scope)
+    return [
+        job.job_id,
+        job.name,
+        time.strftime("%Y-%m-%d %H:%M", time.localtime(job.submitted)),
+        job.state,
+        slurm_duration(job.limit_s) if job.limit_s else None,
+        job.source,
+        *(None if seconds is None else format_duration(seconds) for seconds in times_s),
+        None if job.error is None else f"{job.error:+.0%}",
+        *(None if joules is None else f"{format_energy(joules)} ({scope})" for joules, scope in energies),
+    ]

@@ -1,0 +1,72 @@
+"""`spredict jobs`: the user's submissions, predicted beside actual."""
+
+from dataclasses import dataclass, replace
+
+from slurm_predict.errors import SlurmError
+from slurm_predict.predict.site import Site
+from slurm_predict.records.accounting import AccountedJob
+from slurm_predict.records.estimate import EnergyScope, Source
+from slurm_predict.records.runs import Run
+from slurm_predict.runs.learning import join
+from slurm_predict.store.runs import entries, load_runs
+
+PATIENCE_S = 20
+
+
+@dataclass(frozen=True)
+class Listed:
+    job_id: str
+    name: str
+    submitted: float  # Unix time
+    limit_s: int | None
+    source: Source | None
+    runtime_s: float | None  # these are the prediction
+    runtime_low_s: float | None
+    runtime_high_s: float | None
+    energy_j: float | None
+    energy_scope: EnergyScope | None
+    state: str | None = None
+    elapsed_s: float | None = None  # so far, for a job that has not ended
+    error: float | None = None  # predicted over actual, minus one; only for a job that completed
+    actual_energy_j: float | None = None
+    actual_energy_scope: EnergyScope | None = None
+
+
+def catch_up(site: Site, now: float) -> tuple[dict[str, list[AccountedJob]], str | None]:
+    """Accounting's view of the jobs that have not ended, or why there is none."""
+    pending = entries(site.places, "pending")
+    try:
+        return join(site, pending, now, PATIENCE_S) if pending else {}, None
+    except SlurmError as error:
+        return {}, f"cannot tell which jobs have ended: {error}"
+
+
+def latest_jobs(site: Site, count: int, now: float) -> tuple[list[Listed], str | None]:
+    """Oldest first, and a remark."""
+    unfinished, remark = catch_up(site, now)
+    by_name = {
+        entry.name: entry for entry in (*entries(site.places, "pending"), *entries(site.places, "ended"))
+    }
+    runs = load_runs(sorted(by_name.values())[-count:])
+    return [_listed(run, unfinished.get(run.job_id, [])) for run in runs], remark
+
+
+def _listed(run: Run, tasks: list[AccountedJob]) -> Listed:
+    predicted, outcome = run.predicted, run.outcome
+    runtime = predicted.runtime_s
+    times_s = (runtime.value, runtime.low, runtime.high) if runtime else (None, None, None)
+    energy = predicted.energy_j.value if predicted.energy_j else None, predicted.energy_scope
+    row = Listed(run.job_id, run.name, run.submitted, run.limit_s, predicted.source, *times_s, *energy)
+    if outcome is None:
+        live = [task for task in tasks if not task.finished] or tasks
+        longest = max(live, key=lambda task: task.elapsed_s or 0, default=None)
+        return replace(row, state=longest.state, elapsed_s=longest.elapsed_s or None) if longest else row
+    comparable = outcome.state == "COMPLETED" and not outcome.lower_bound
+    return replace(
+        row,
+        state=outcome.state,
+        elapsed_s=outcome.elapsed_s,
+        error=runtime.value / outcome.elapsed_s - 1 if comparable and runtime and outcome.elapsed_s else None,
+        actual_energy_j=outcome.energy_j,
+        actual_energy_scope=outcome.energy_scope,
+    )

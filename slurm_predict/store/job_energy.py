@@ -1,0 +1,43 @@
+"""The GPU energy of every job, as the epilog records it: `job_energy/DAY/NAME.json` in the site's data."""
+
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+
+from slurm_predict.errors import InputError
+from slurm_predict.store.files import Format, unique_name
+from slurm_predict.store.places import Places
+
+_FORMAT = Format("job-energy")
+
+
+@dataclass(frozen=True)
+class NodeEnergy:
+    """One slice of a job on one node."""
+
+    job_id: str  # for an array task, its own number (JobIDRaw) where Slurm tells the epilog no more
+    node: str
+    start: float  # Unix time
+    end: float
+    gpus: int
+    energy_j: float | None  # None if a counter was missing or reset
+
+
+def add_node_energy(places: Places, record: NodeEnergy) -> None:
+    _FORMAT.write(places.data / "job_energy" / _day(record.end) / f"{unique_name()}.json", record)
+
+
+def load_job_energy(places: Places, since: float | None = None) -> dict[str, float]:
+    """Joules by job id, over all nodes and slices. A job with an unmeasured part is left out."""
+    parts: dict[str, dict[tuple[str, float], float | None]] = defaultdict(dict)
+    for day in (places.data / "job_energy").glob("*"):
+        for path in day.glob("[0-9]*.json") if day.name >= _day(since or 0) else ():
+            with suppress(FileNotFoundError, InputError):
+                record = _FORMAT.read_record(path, NodeEnergy)
+                parts[record.job_id][record.node, record.start] = record.energy_j
+    return {job: sum(filter(None, own.values())) for job, own in parts.items() if None not in own.values()}
+
+
+def _day(unix_time: float) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(unix_time))

@@ -1,0 +1,140 @@
+import os
+
+import pytest
+
+from slurm_predict.predict.identity import identify
+from slurm_predict.predict.setting_names import kind_of
+
+BASE = "python train.py --epochs 3 --batch-size 32 --hidden 256 --seed 1 --output-dir runs/a"
+
+
+def relation(old, new):
+    if old.key != new.key:
+        return "other"
+    if old.code != new.code:
+        return "code"
+    sizes = [(size, new.files.get(name, size)) for name, size in old.files.items()]
+    return "same" if old.data == new.data and all(a == b for a, b in sizes) else "data"
+
+
+@pytest.fixture
+def of(desk):
+    return lambda *args, **options: identify(desk.ask(*args, **options).job)
+
+
+@pytest.mark.parametrize(
+    ("changed", "expected"),
+    [
+        (BASE.replace("seed 1", "seed 3"), "same"),
+        (BASE.replace("runs/a", "/scratch/$SLURM_JOB_ID"), "same"),
+        (BASE.replace("--epochs 3", "--epochs=90").replace("32", "256"), "same"),
+        (f"{BASE} --lr 3e-4 --wandb_project new", "same"),
+        ("python train.py --hidden=256 --batch-size 32 --epochs 3", "same"),
+        (f"#SBATCH --time=5\n# a note\necho starting\nmkdir -p runs/b\n{BASE} > b.log", "same"),
+        (f"S=7\n{BASE.replace('seed 1', 'seed $S')}", "same"),
+        (f"module load cuda/12\n{BASE}", "code"),
+        (f"{BASE} --data-dir /other", "data"),
+        (BASE.replace("256", "4096"), "other"),
+        (f"{BASE} --num-seeds 5", "other"),
+        (f"{BASE} --eval-steps 3", "other"),
+        (f"{BASE}\n{BASE.replace('256', '8')}", "other"),
+    ],
+)
+def test_what_counts_in_a_training_job(of, changed, expected):
+    assert relation(of(BASE), of(changed)) == expected
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("./simulate --seed 1 --out a", "# again\n./simulate   --seed=2 --out b", "same"),
+        ("SEED=1\n./simulate $SEED > a.txt 2>&1", "SEED=2\n./simulate $SEED > b.txt 2>&1", "same"),
+        ("sleep 10", "sleep 1000", "other"),
+        ("./simulate --atoms 10", "./simulate --atoms 1000", "other"),
+        ("echo 10 | ./simulate", "echo 1000 | ./simulate", "other"),
+        ("echo $(./simulate 10)", "echo $(./simulate 1000)", "other"),
+        ("./simulate -o 2", "./simulate -o 9", "other"),
+        ("./simulate <<E\necho 1\nE", "./simulate <<E\necho 2\nE", "other"),
+        ("./simulate --input a.dat", "./simulate --input b.dat", "data"),
+    ],
+)
+def test_what_counts_in_a_job_of_any_kind(of, old, new, expected):
+    assert relation(of(old), of(new)) == expected
+
+
+def test_arguments_and_variables_count_where_the_script_uses_them(of):
+    body = "./simulate --seed $1 --size $2 --mesh $MESH"
+    first = of(body, args=("1", "10"), env={"MESH": "fine"})
+    assert relation(first, of(body, args=("2", "10"), env={"MESH": "fine", "OTHER": "x"})) == "same"
+    assert relation(first, of(body, args=("1", "99"), env={"MESH": "fine"})) == "other"
+    assert relation(first, of(body, args=("1", "10"), env={"MESH": "coarse"})) == "other"
+    assert relation(of("./simulate", "--export=ALL,N=1"), of("./simulate", "--export=ALL,N=9")) == "other"
+
+
+def test_a_variable_counts_if_the_training_reads_it(of, box):
+    box.write(
+        "train.py", f"import os\nWIDTH = os.environ.get('WIDTH')\n{(box.work / 'train.py').read_text()}"
+    )
+    first = of(f"WIDTH=$1 {BASE}", args=("1",))
+    assert relation(first, of(f"WIDTH=$1 {BASE}", args=("1",), env={"OTHER": "x"})) == "same"
+    assert relation(first, of(f"WIDTH=$1 {BASE}", args=("9",))) == "other"
+    assert relation(of(BASE, env={"WIDTH": "1"}), of(BASE, env={"WIDTH": "9"})) == "other"
+
+
+@pytest.mark.parametrize("body", [BASE, "Rscript fit.R"])
+def test_edited_code_is_noticed_but_a_comment_is_not(of, box, body):
+    path = box.work / "train.py" if body == BASE else box.write("fit.R", "fit()\n")
+    first = of(body)
+    path.write_text(f"# about\n\n{path.read_text()}")
+    assert relation(first, of(body)) == "same"
+    path.write_text(f"{path.read_text()}more()\n")
+    assert relation(first, of(body)) == "code"
+
+
+def test_a_configuration_counts_as_flags_do(of, box):
+    def with_config(epochs, seed, width):
+        box.write(
+            "conf.yaml", f"epochs: {epochs}\nseed: {seed}  # any\nout_dir: 'run {seed}'\nwidth: {width}\n"
+        )
+        return of(f"#SPREDICT epochs={epochs}\npython train.py --config conf.yaml")
+
+    first = with_config(3, 1, 64)
+    assert relation(first, with_config(9, 2, 64)) == "same"
+    assert relation(first, with_config(3, 1, 4096)) == "other"
+
+
+@pytest.mark.parametrize("body", [f"{BASE} --data corpus", "./simulate corpus/part.txt"])
+def test_data_that_grew_is_noticed(of, box, body):
+    box.write("corpus/part.txt", "abc")
+    first = of(body)
+    assert relation(first, of(body)) == "same"
+    box.write("corpus/part.txt", "abcdef")
+    assert relation(first, of(body)) == "data"
+
+
+def test_a_fifo_or_a_huge_folder_does_not_hold_it_up(of, box):
+    os.mkfifo(box.work / "pipe.py")
+    for n in range(200):
+        box.write(f"many/{n}", "x")
+    (size,) = of("./simulate pipe.py --data many").data.values()
+    assert size < 0
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("--num_train_epochs", "epochs"),
+        ("+trainer.max_steps", "steps"),
+        ("hydra.run.dir", "output"),
+        ("OUTPUT_DIR", "output"),
+        ("--per_device_train_batch_size", "batch_per_gpu"),
+        ("--per_device_eval_batch_size", None),
+        ("--save_steps", None),
+        ("--output_size", None),
+        ("--model_name", None),
+        ("model.name", None),
+        ("experiment", None),
+    ],
+)
+def test_names(name, kind):
+    assert kind_of(name) == kind

@@ -1,0 +1,233 @@
+"""From noted submissions, through accounting, to the next estimate."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from slurm_predict.errors import SlurmError
+from slurm_predict.model.steps import StepModel
+from slurm_predict.predict.site import Site
+from slurm_predict.records.cluster import NodeType
+from slurm_predict.records.estimate import Target
+from slurm_predict.records.measurement import Measurement, Point
+from slurm_predict.runs.learning import join, settle
+from slurm_predict.slurm import accounting
+from slurm_predict.store.runs import MOST_PER_PROGRAM, entries, find_run
+
+
+def job(epochs=10, batch=32, launcher="python", more=""):
+    return f"{launcher} train.py --epochs {epochs} --batch-size {batch} {more}"
+
+
+def width(estimate):
+    return estimate.runtime_s.high / estimate.runtime_s.low
+
+
+def test_the_same_job_again_takes_as_long_and_more_runs_narrow_it(desk):
+    assert desk.estimate(job()).source is None
+    desk.ran(job(more="--seed 1"), 3600)
+    once = desk.estimate(job(more="--seed 2"))
+    assert (once.source, once.runtime_s.value, once.lower_bound, once.energy_j) == ("runs", 3600, False, None)
+    desk.ran(job(), 3650)
+    desk.ran(job(), 3700)
+    thrice = desk.estimate(job())
+    assert thrice.runtime_s.value == 3650
+    assert width(thrice) < width(once)
+
+
+@pytest.mark.parametrize(("epochs", "truth_s"), [(30, 10_600), (100, 35_100), (1, 450)])
+def test_epochs_scale_the_training_but_not_the_start_up(desk, epochs, truth_s):
+    desk.ran(job(10), 100 + 3500)
+    found = desk.estimate(job(epochs))
+    assert found.runtime_s.low < truth_s < found.runtime_s.high
+    assert f"epochs 10 -> {epochs}" in found.working[0]
+    desk.ran(job(2), 100 + 700)
+    assert desk.estimate(job(epochs)).runtime_s.value == pytest.approx(truth_s)
+
+
+def test_steps_scale_it_and_are_reported(desk):
+    desk.ran("python train.py --max_steps 1000", 10_030)
+    found = desk.estimate("python train.py --max_steps 4000")
+    assert (found.runtime_s.value, found.total_steps, found.total_steps_kind) == (40_030, 4000, "exact")
+
+
+def test_without_a_sweep_a_batch_size_is_bounded_by_both_extremes(desk):
+    desk.ran(job(batch=32), 10_000)
+    larger, smaller = (desk.estimate(job(batch=batch)).runtime_s for batch in (128, 8))
+    assert larger.low < 2500 < larger.value < 10_000 < larger.high
+    assert smaller.low < 10_000 < smaller.value < 40_000 < smaller.high
+
+
+def test_more_gpus_are_not_assumed_to_help_a_plain_program(desk):
+    desk.ran(job(), 10_000)
+    assert desk.estimate(job(), "--gres=gpu:4", target=Target("v100", 4)).runtime_s.high > 10_000
+
+
+def test_another_gpu_type_needs_the_sweep_model(desk, monkeypatch):
+    from slurm_predict.model.fit import fit_step_model
+
+    body = job(launcher="torchrun --nproc_per_node $SLURM_GPUS_ON_NODE", more="--model resnet50")
+    desk.ran(body, 9030, energy_j=9030 * 300.0)
+    unknown = desk.estimate(body, target=Target("a100", 1))
+    assert unknown.runtime_s is None
+    assert "on a100" in unknown.missing[0]
+    rows = [
+        Measurement(Point("resnet50", gpu, batch, gpus=n), (0.01 + batch * 0.003) * slow, power_w=watts * n)
+        for gpu, slow, watts in (("Tesla V100-SXM2-32GB", 3, 200), ("NVIDIA A100-SXM4-40GB", 1, 300))
+        for batch in (8, 16, 32, 64, 128)
+        for n in (1, 2, 4)
+    ]
+    catalog = desk.site.catalog
+    monkeypatch.setattr(Site, "step_model", StepModel(fit_step_model(rows, catalog), catalog))
+    faster = desk.estimate(body, target=Target("a100", 1))
+    assert faster.runtime_s.value == pytest.approx(3030, rel=0.05)
+    assert (faster.energy_j.value, faster.energy_scope) == (pytest.approx(3030 * 450, rel=0.1), "node")
+    wider = desk.estimate(body, "--gres=gpu:4", target=Target("v100", 4))
+    assert wider.runtime_s.value == pytest.approx(2280, rel=0.1)
+
+
+def test_accounting_tells_which_of_the_eligible_gpus_it_got(desk):
+    targets = tuple(Target(gpu, 1, 1, NodeType(gpu, gpu, 4)) for gpu in ("a100", "v100"))
+    desk.ran(job(), 1000, targets=targets, gpu_type="v100")
+    assert desk.estimate(job(), target=targets[0]).runtime_s is None
+    known = desk.estimate(job(), target=targets[1])
+    desk.ran(job(more="--other"), 1000, targets=targets)
+    assert width(desk.estimate(job(more="--other"), target=targets[1])) > 4 * width(known)
+
+
+def test_changed_code_and_data_widen_the_interval(desk, box):
+    body = job(more="--data corpus.txt")
+    box.write("corpus.txt", "x" * 100)
+    desk.ran(body, 1000)
+    before = desk.estimate(body)
+    box.write("corpus.txt", "x" * 1000)
+    assert desk.estimate(body).runtime_s.high > 10_000
+    assert desk.estimate(job(more="--data /not/here")).runtime_s.high > 4000
+    box.write("corpus.txt", "x" * 100)
+    box.write("train.py", (box.work / "train.py").read_text() + "validate()\n")
+    edited = desk.estimate(body)
+    assert (edited.runtime_s.value, "the code has changed" in edited.working[0]) == (1000, True)
+    assert width(edited) > 2 * width(before)
+    desk.ran(body, 1500)
+    assert desk.estimate(body).runtime_s.value == 1500
+
+
+@pytest.mark.parametrize("state", ["FAILED", "CANCELLED", "OUT_OF_MEMORY", "NODE_FAIL", "PREEMPTED"])
+def test_a_failed_run_teaches_nothing(desk, state):
+    desk.ran(job(), 5, state)
+    assert desk.estimate(job()).source is None
+    assert find_run(desk.site.places, "100").outcome.state == state
+
+
+@pytest.mark.parametrize("state", ["TIMEOUT", "COMPLETED"])
+def test_a_run_that_used_its_whole_limit_is_a_lower_bound_until_one_finishes(desk, state):
+    desk.ran(job(), 3590, state, time_limit_s=3600)
+    found = desk.estimate(job())
+    assert (found.lower_bound, found.runtime_s.low) == (True, 3590)
+    assert found.runtime_s.upper(0.01) > 1.5 * 3600
+    desk.ran(job(), 5000)
+    assert (desk.estimate(job()).lower_bound, desk.estimate(job()).runtime_s.value) == (False, 5000)
+
+
+def test_a_later_timeout_overrules_earlier_runs(desk):
+    desk.ran(job(), 1000)
+    desk.ran(job(), 2000, "TIMEOUT")
+    assert (desk.estimate(job()).lower_bound, desk.estimate(job()).runtime_s.value) == (True, 2000)
+
+
+def test_a_run_that_may_have_resumed_shortens_nothing(desk):
+    desk.ran(job(more="--resume last.pt"), 20)
+    assert desk.estimate(job(more="--resume last.pt")).lower_bound
+
+
+def test_a_requeued_job_waits_for_its_last_slice(desk):
+    job_id = desk.submit("./simulate")
+    desk.account(job_id, 100, "REQUEUED")
+    desk.later()
+    assert desk.estimate("./simulate").source is None
+    desk.accounted.clear()
+    desk.account(job_id, 250, slices=2)
+    desk.later()
+    assert "took 4 min 10 s in 2 slices" in desk.estimate("./simulate").working[0]
+
+
+def test_an_array_is_its_longest_task_once_all_are_known(desk):
+    job_id = desk.submit("./simulate", "--array=0-2")
+    desk.account(f"{job_id}_0", 100)
+    desk.account(f"{job_id}_1", 1, "FAILED")
+    desk.later()
+    assert desk.estimate("./simulate").source is None
+    desk.account(f"{job_id}_2", 300)
+    desk.later()
+    found = desk.estimate("./simulate")
+    assert (found.runtime_s.value, found.lower_bound) == (300, False)
+
+
+def test_another_job_with_the_same_id_is_not_taken_for_it(desk):
+    desk.account(desk.submit(job()), 5, submit=desk.now + 3 * 86400)
+    desk.later(4 * 86400)
+    assert len(entries(desk.site.places, "pending")) == 1
+    desk.later(100 * 86400)
+    assert find_run(desk.site.places, "100").outcome.state == "UNKNOWN"
+    assert desk.estimate(job()).source is None
+
+
+def test_a_row_that_accounting_has_not_filled_in_is_not_final(desk):
+    desk.ran(job(), 0, partition="")
+    assert len(entries(desk.site.places, "pending")) == 1
+
+
+def test_a_loop_of_submissions_makes_one_query_and_none_is_made_for_nothing(desk):
+    desk.later()
+    assert desk.queries == 0
+    for _ in range(100):
+        desk.later(1)
+        desk.submit("./simulate")
+    assert desk.queries == 1
+    desk.later(10)
+    assert desk.queries == 2
+
+
+def test_a_failing_accounting_loses_nothing(desk, monkeypatch):
+    def down(*_, **__):
+        raise SlurmError("sacct did not answer")
+
+    desk.account(desk.submit(job()), 700)
+    with monkeypatch.context() as patch:
+        patch.setattr(accounting, "jobs_by_id", down)
+        desk.later()
+    desk.later()
+    assert desk.estimate(job()).runtime_s.value == 700
+
+
+def test_concurrent_joins_store_each_run_once_and_a_program_keeps_only_its_latest(desk):
+    for _ in range(MOST_PER_PROGRAM + 4):
+        desk.now += 1
+        desk.account(desk.submit("./simulate"), 100)
+    site = desk.site
+    pending = entries(site.places, "pending")
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: join(site, pending, desk.now, 600), range(8)))
+    assert (len(entries(site.places, "ended")), entries(site.places, "pending")) == (len(pending), [])
+    assert len(list(desk.box.state.glob("runs/programs/*/*"))) == MOST_PER_PROGRAM
+
+
+def test_a_damaged_run_hides_no_other(desk, box):
+    desk.ran(job(), 100)
+    desk.ran(job(), 200)
+    min(box.state.glob("runs/programs/*/*")).write_text('{"format": "run", "ver')
+    assert desk.estimate(job()).runtime_s.value == 200
+
+
+def test_records_are_private_and_hold_no_script_text(desk, box):
+    desk.ran(f"export TOKEN=hunter2\n{job(more='--key hunter2 --data hunter2')}", 100)
+    for path in (box.state / "runs", *(box.state / "runs").rglob("*")):
+        assert path.stat().st_mode & 0o077 == 0
+        assert path.is_dir() or "hunter2" not in path.read_text()
+
+
+def test_learning_can_be_turned_off(desk, box):
+    box.write(box.config / "settings.toml", "learn = false\n")
+    desk.submit(job())
+    settle(desk.site, desk.now + 60, 5)
+    assert not (box.state / "runs").exists()
