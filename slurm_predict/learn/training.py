@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.learn.factor import train_sweep_factor
+from slurm_predict.learn.history import restore_history, train_history
 from slurm_predict.learn.steps import restore_steps, train_steps
 from slurm_predict.predict.site import Site
 
@@ -29,8 +30,17 @@ def train_site(site: Site, now: float, show: Callable[[float, float | None], Non
         workloads = f"{found.workloads} workload" + "s" * (found.workloads > 1)
         return f"step model published, from {found.rows} measurements of {workloads} on {devices}"
 
+    def history() -> str | None:
+        found = train_history(site.places)
+        warnings.extend(f"left out {damage}" for damage in (found.left_out if found else ()))
+        return found.summary if found else None
+
     result = _each(
-        {"steps": steps, "factor": lambda: train_sweep_factor(site.places, site.settings, now)},
+        {
+            "steps": steps,
+            "history": history,
+            "factor": lambda: train_sweep_factor(site.places, site.settings, now),
+        },
         "nothing to train on: run `spredict sweep collect`, `import measurements` or `import sacct` first",
     )
     return replace(result, warnings=tuple(warnings))
@@ -41,7 +51,10 @@ def restore_site(site: Site) -> Training:
         model = restore_steps(site.places, site.catalog)
         return model and time.strftime("restored the step model of %F %T", time.localtime(model.trained_at))
 
-    return _each({"steps": steps}, "there is no earlier model to restore")
+    def history() -> str | None:
+        return "restored the previous history model" if restore_history(site.places) else None
+
+    return _each({"steps": steps, "history": history}, "there is no earlier model to restore")
 
 
 def _each(parts: Mapping[str, Callable[[], str | None]], if_nothing: str) -> Training:

@@ -8,6 +8,8 @@ from slurm_predict.model.cases import NUMBERS, Case, labels, position
 from slurm_predict.model.features import label_feature
 from slurm_predict.records.measurement import NO_GPU
 
+_SIZES = ("seq_len", "input_size")
+
 
 class Completion(NamedTuple):
     case: Case
@@ -52,10 +54,13 @@ def _completed(
         ours, theirs = case.get(name), context.get(name)
         if ours is None and theirs is not None:
             filled[name] = assumed[name] = theirs
+            # A program that names no precision may well be in fp32, which is slower.
+            if name in _SIZES or (name == "precision" and theirs not in ("fp32", "fp64")):
+                doubts[f"assumed {name}"] = 1.0
         elif theirs is None and ours is not None:
             # The rows' own value of it is already in their level; its effect must not count twice.
             del filled[name]
-            doubt = "unstated precision" if name == "precision" else "unstated label"
+            doubt = f"assumed {name}" if name in (*_SIZES, "precision") else "unstated label"
             doubts[doubt] = doubts.get(doubt, 0) + 1
         elif ours != theirs and name not in amounts:
             known = label_feature(name, str(ours)) in understood

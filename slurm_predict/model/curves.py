@@ -19,6 +19,7 @@ class Curve(NamedTuple):
     formula: Callable[[Values, Values], Any]  # of parameters and inputs
     start: Mapping[str, float]
     spreads: Mapping[str, Mapping[str, float]]  # by kind of feature, then by parameter
+    skewed: bool = False  # whether outliers lie above it
 
 
 def exp(value: Any) -> Any:
@@ -47,13 +48,13 @@ def _on_device(p: Values, x: Values, fixed: Any, work: Any) -> Any:
 
 
 def _communication(p: Values, x: Values) -> Any:
-    ring = exp(p["ring"]) * (1 - 1 / x["gpus"])
+    ring = exp(p["ring"]) * (1 - 1 / x["gpus"]) + exp(p["sync"]) * (x["gpus"] > 1)
     return ring + exp(p["network"]) * (x["nodes"] ** 0.25 - 1 / x["nodes"])
 
 
 def _step_time(p: Values, x: Values) -> Any:
-    work = exp(p["work"]) * x["shape"] ** _between(0.6, 1.4, p["bend"]) * _sample_size(p, x) * x["precision"]
-    launch = exp(p["host"]) + exp(p["replicate"]) * (x["gpus"] / x["nodes"] - 1) ** 0.7
+    work = exp(p["work"]) * x["shape"] ** _between(0.7, 1.3, p["bend"]) * _sample_size(p, x) * x["precision"]
+    launch = exp(p["host"]) + exp(p["replicate"]) * (x["gpus"] / x["nodes"] - 1)
     host = launch + exp(p["loading"]) * x["batch"]
     one_pass = _smooth_max(host, _on_device(p, x, exp(p["fixed"]), work), _between(1, 11, p["overlap"]))
     return exp(p["level"]) * (x["grad_accum"] * one_pass + exp(p["update"]) + _communication(p, x))
@@ -69,7 +70,7 @@ def _time_from_facts(p: Values, x: Values) -> Any:
 
 def _power(p: Values, x: Values) -> Any:
     """Of one GPU, as a share of its default limit."""
-    demand = exp(p["idle"]) + exp(p["dynamic"]) * (x["busy"] + 0.01) ** exp(p["bend"])
+    demand = exp(p["idle"]) + exp(p["dynamic"]) * (1.01 - exp(-exp(p["rise"]) * x["busy"])) ** exp(p["bend"])
     allowed = exp(p["headroom"]) * x["cap"] ** exp(p["cap_slope"])
     return exp(p["level"]) / _smooth_max(1 / demand, 1 / allowed, _between(2, 18, p["sharpness"]))
 
@@ -82,15 +83,15 @@ def _plain(p: Values, x: Values) -> Any:
     return exp(p["level"]) * x["batch"] ** p["bend"]
 
 
-_CAP_START = {"knee": -0.7, "cap_slope": 0.6, "cap_sharpness": -0.5, "fixed_draw": -0.7}
+_CAP_START = {"knee": -0.7, "cap_slope": 0.7, "cap_sharpness": -0.5, "fixed_draw": -0.7}
 
 
 def _cap(scale: float) -> dict[str, float]:
-    return {"knee": 0.25 * scale, "cap_slope": 0.4 * scale, "cap_sharpness": scale, "fixed_draw": scale}
+    return {"knee": 0.25 * scale, "cap_slope": 0.5 * scale, "cap_sharpness": scale, "fixed_draw": scale}
 
 
 def _links(scale: float) -> dict[str, float]:
-    return {"ring": scale, "network": scale, "replicate": scale}
+    return {"ring": scale, "sync": scale, "network": scale, "replicate": scale}
 
 
 _HOST = {"host": 0.3, "loading": 1.0}
@@ -99,8 +100,19 @@ _CPU_SLOPES = ("cpus", "cpu_freq_mhz", "loader_workers", "host_memory_mib")
 STEP_TIME = Curve(
     _step_time,
     {
-        "level": -2.0, "work": 0.0, "fixed": -2.3, "host": -1.8, "loading": -3.0, "update": -4.0,
-        "bend": 0.0, "overlap": -0.5, "attention": -2.5, "ring": -2.3, "network": -2.5, "replicate": -3.5,
+        "level": -2.0,
+        "work": 0.0,
+        "fixed": -2.3,
+        "host": -1.8,
+        "loading": -3.0,
+        "update": -4.0,
+        "bend": 0.0,
+        "overlap": -0.5,
+        "attention": -2.5,
+        "ring": -2.7,
+        "sync": -3.0,
+        "network": -2.5,
+        "replicate": -3.5,
         **_CAP_START,
     },
     {
@@ -120,11 +132,20 @@ STEP_TIME = Curve(
         "option": {"work": 0.2},
         **{f"{name} slope": {"work": 0.3, **_HOST} for name in _CPU_SLOPES},
         "workload": {
-            "level": 4, "work": 1, "fixed": 1.2, "host": 1.5, "loading": 1.2, "update": 1.2,
-            "bend": 0.3, "overlap": 1, "attention": 1.2, **_cap(0.7), **_links(1.2),
+            "level": 4,
+            "work": 1,
+            "fixed": 1.2,
+            "host": 1.5,
+            "loading": 1.2,
+            "update": 1.2,
+            "bend": 0.3,
+            "overlap": 1,
+            "attention": 1.2,
+            **_cap(0.7),
+            **_links(1.2),
         },
         "workload dataset": {"level": 0.5, "work": 0.7, "fixed": 0.5, "host": 0.5, "loading": 1, "bend": 0.2},
-        "workload gpu": {"work": 0.2, "fixed": 0.3, "host": 0.15, **_links(0.4)},
+        "workload gpu": {"work": 0.2, "fixed": 0.3, "host": 0.15, **_links(0.2)},
         "workload precision": {"work": 0.4, "fixed": 0.3, "host": 0.1, "ring": 0.3},
         "workload node_type": {"work": 0.1, "host": 0.1, "loading": 0.5},
         "workload storage": {"loading": 1},
@@ -132,23 +153,44 @@ STEP_TIME = Curve(
         **{f"workload {name} slope": {"work": 0.15, "host": 0.15, "loading": 0.5} for name in _CPU_SLOPES},
         **{f"workload {name} slope": {"work": 0.2} for name in ("seq_len", "input_size")},
         "series": {
-            "work": 0.12, "fixed": 0.4, "host": 0.15, "loading": 0.4, "bend": 0.2, "overlap": 0.5,
-            **_cap(0.3),
-            **_links(0.3),
+            "work": 0.1,
+            "fixed": 0.2,
+            "host": 0.15,
+            "loading": 0.2,
+            "bend": 0.1,
+            "overlap": 0.25,
+            **_cap(0.2),
+            **_links(0.1),
         },
     },
+    skewed=True,
 )
 
 TIME_FROM_FACTS = Curve(
     _time_from_facts,
     {
-        "level": 0.0, "work": -10.0, "traffic": -9.5, "fixed": -5.5, "update": -10.5, "host": -4.2,
-        "ring": -10.0, "network": -10.5, **_CAP_START,
+        "level": 0.0,
+        "work": -10.0,
+        "traffic": -9.5,
+        "fixed": -5.5,
+        "update": -10.5,
+        "host": -4.2,
+        "ring": -10.0,
+        "sync": -11.0,
+        "network": -10.5,
+        **_CAP_START,
     },
     {
         "site": {
-            "level": 2, "work": 1, "traffic": 1, "fixed": 1, "update": 1, "host": 0.7,
-            "ring": 1.5, "network": 1.5, **_cap(1),
+            "level": 2,
+            "work": 1,
+            "traffic": 1,
+            "fixed": 1,
+            "update": 1,
+            "host": 0.7,
+            "ring": 1.5,
+            "network": 1.5,
+            **_cap(1),
         },
         "gpu": {"level": 0.7, "work": 0.7, "traffic": 0.5, "host": 0.3, "ring": 1, "network": 1, **_cap(0.7)},
         "precision": {"work": 0.6, "traffic": 0.4},
@@ -163,14 +205,46 @@ TIME_FROM_FACTS = Curve(
 
 POWER = Curve(
     _power,
-    {"level": 0, "idle": -1.3, "dynamic": -0.4, "bend": 0, "headroom": 0, "cap_slope": 0, "sharpness": 0},
     {
-        "site": {"idle": 0.5, "dynamic": 0.5, "bend": 0.5, "headroom": 0.1, "cap_slope": 0.1, "sharpness": 1},
-        "gpu": {"level": 0.03, "idle": 0.3, "dynamic": 0.2, "bend": 0.2, "cap_slope": 0.05, "sharpness": 0.7},
+        "level": 0,
+        "idle": -1.3,
+        "dynamic": -0.4,
+        "rise": 0.8,
+        "bend": 0,
+        "headroom": 0,
+        "cap_slope": 0,
+        "sharpness": 0,
+    },
+    {
+        "site": {
+            "idle": 0.5,
+            "dynamic": 0.5,
+            "rise": 0.7,
+            "bend": 0.5,
+            "headroom": 0.1,
+            "cap_slope": 0.1,
+            "sharpness": 1,
+        },
+        "gpu": {
+            "level": 0.03,
+            "idle": 0.3,
+            "dynamic": 0.2,
+            "rise": 0.3,
+            "bend": 0.2,
+            "cap_slope": 0.05,
+            "sharpness": 0.7,
+        },
         "precision": {"dynamic": 0.15},
-        "workload": {"level": 0.05, "idle": 0.3, "dynamic": 0.6, "bend": 0.5, "cap_slope": 0.05},
+        "workload": {
+            "level": 0.05,
+            "idle": 0.15,
+            "dynamic": 0.6,
+            "rise": 0.7,
+            "bend": 0.5,
+            "cap_slope": 0.05,
+        },
         "workload dataset": {"idle": 0.15, "dynamic": 0.2, "bend": 0.2},
-        "series": {"level": 0.02, "idle": 0.12, "dynamic": 0.15, "bend": 0.2, "cap_slope": 0.04},
+        "series": {"level": 0.02, "idle": 0.08, "dynamic": 0.15, "rise": 0.3, "bend": 0.3, "cap_slope": 0.04},
     },
 )
 
@@ -218,7 +292,7 @@ def strain(curve: Curve, p: Values, x: Values) -> dict[str, Any]:
     """The share of an unlimited step that grows with the device's work, and what the limit adds."""
     free = {**x, "cap": 1.0}
     time = curve.formula(p, free)
-    busy = (curve.formula({**p, "work": p["work"] + 0.01}, free) / time - 1) / 0.01
-    if "traffic" in p:
-        busy = busy + (curve.formula({**p, "traffic": p["traffic"] + 0.01}, free) / time - 1) / 0.01
+    # With the work made vast, nothing else counts; scaling back leaves the work's own time.
+    vast = {name: p[name] + 12 for name in ("work", "traffic") if name in p}
+    busy = curve.formula({**p, **vast}, free) * exp(-12) / time
     return {"busy": busy, "slowed": 1 - time / curve.formula(p, x)}

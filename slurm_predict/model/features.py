@@ -88,12 +88,13 @@ def _along(curve: list[list[float]], at: float) -> float:
 
 def tree_inputs(case: Case, x: Values) -> dict[str, float]:
     """What is absent is a missing value. `x` holds the curve's inputs and its strain."""
-    values = {name: float(case[name]) for name in ("batch", "cap", "gpus", *AMOUNTS, *FACTS) if name in case}
+    values = {name: float(case[name]) for name in ("batch", "cap", *AMOUNTS, *FACTS) if name in case}
     values |= {name: x[name] for name in ("busy", "slowed")}
     values |= {f"{name}={value}": 1.0 for name, value in {"gpu": case["gpu"], **labels(case)}.items()}
     if "gflops" in x:
         gflops, activations, params = x["gflops"], x["activations"], x["params"]
         values |= {
+            "gpus": x["gpus"],
             "step gflops": gflops,
             "step activations": activations,
             "intensity": gflops / activations,

@@ -10,6 +10,7 @@ from slurm_predict.config.catalog import Catalog
 from slurm_predict.model import holdouts
 from slurm_predict.model.calibrate import calibrate
 from slurm_predict.model.cases import device_kind
+from slurm_predict.model.fit_layers import useful_layers
 from slurm_predict.model.fit_swept import Choices, fit_swept
 from slurm_predict.model.fit_unswept import fit_unswept
 from slurm_predict.model.samples import Sample, grouped, prepare
@@ -36,7 +37,7 @@ def fit_step_model(
     """Most of the time goes to calibration. Without it the values are the same, and the intervals assumed."""
     samples, gpus = prepare(rows, catalog)
     kinds = grouped(samples, lambda sample: device_kind(sample.case["gpu"]))
-    choices = {kind: Choices() for kind in kinds}
+    choices = {kind: Choices(useful_layers(found, layer_curves, catalog)) for kind, found in kinds.items()}
     document: Document = {}
     for kind, found in kinds.items():
         document |= _swept_sections(kind, found, choices[kind]) | _unswept_section(kind, found, choices[kind])
@@ -108,10 +109,8 @@ def _trials(model: StepModel, left_out: Sequence[Sample], swept: bool) -> Iterat
             answers = model.principal(readings).answers
             for quantity in CALIBRATED if swept else CALIBRATED[:1]:
                 if quantity in answers and quantity in sample.logs:
-                    yield (
-                        quantity,
-                        (answers[quantity].log_value - sample.logs[quantity], answers[quantity].doubts),
-                    )
+                    value, doubts = answers[quantity]
+                    yield quantity, (value - sample.logs[quantity], doubts)
 
 
 def _checks(kinds: Mapping[str, Sequence[Sample]], model: StepModel) -> list[Document]:

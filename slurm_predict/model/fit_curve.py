@@ -13,8 +13,8 @@ from slurm_predict.model.curves import Curve
 from slurm_predict.model.features import Feature
 
 Array = NDArray[np.float64]
-NOISE = 0.04  # how far a row's logarithm typically lies from a good curve
-TAIL = 3
+NOISE = 0.015  # how far a row's logarithm typically lies from a good curve
+TAIL = 2
 MOST_STEPS = 30
 SITE = ""  # the owner of effects that all workloads share
 
@@ -58,17 +58,22 @@ def fit_curve(curve: Curve, design: Design, target: Array, weights: Array) -> Fi
     def parameters(unknowns: Array) -> Array:
         return np.asarray((start + (expand @ unknowns).reshape(-1, size))[design.group_of_row])
 
-    def loss(unknowns: Array, noise: float) -> float:
+    def loss(unknowns: Array, noise: Array) -> float:
         errors = (target - values(parameters(unknowns))) / noise
-        return float(weights @ np.log1p(errors**2 / TAIL) * (TAIL + 1) + unknowns @ unknowns)
+        tail = _tail(curve, errors)
+        return float(weights @ (np.log1p(errors**2 / tail) * (tail + 1)) + unknowns @ unknowns)
 
+    workload = np.unique([group[0] for group in design.groups], return_inverse=True)[1][design.group_of_row]
+    noise = np.ones(rows)
     unknowns, damping = np.zeros(len(columns)), 1.0
     for step in range(MOST_STEPS):
         # A coarse fit first, so that no row is written off as an outlier before the levels are found.
-        noise = max(NOISE, 0.6**step)
         now = parameters(unknowns)
         errors = target - values(now)
-        root = np.sqrt(weights * (TAIL + 1) / (TAIL * noise**2 + errors**2))
+        typical = np.bincount(workload, weights * np.minimum(abs(errors), 3 * noise)) + 4 * NOISE
+        typical /= np.bincount(workload, weights) + 4
+        noise = np.maximum(2 * typical[workload], 0.6**step)
+        root = np.sqrt(weights * (_tail(curve, errors) + 1) / (_tail(curve, errors) * noise**2 + errors**2))
         entries = (slopes(now) * root[:, None]).ravel()
         local = sparse.csr_array((entries, cells, np.arange(rows + 1) * size), shape=(rows, expand.shape[0]))
         normal = expand.T @ ((local.T @ local) @ expand)
@@ -80,7 +85,7 @@ def fit_curve(curve: Curve, design: Design, target: Array, weights: Array) -> Fi
                 unknowns, damping = trial, damping / 3
                 break
             damping = max(damping, 0.3) * 6
-        if noise == NOISE and not before - after > 1e-3 * before:
+        if step > 8 and not before - after > 1e-3 * before:
             break
 
     unknowns = np.round(unknowns * spreads, 5) / spreads
@@ -93,6 +98,11 @@ def fit_curve(curve: Curve, design: Design, target: Array, weights: Array) -> Fi
         dict(zip(names, parameters(unknowns).T, strict=True)),
         dict(zip(names, parameters(shared).T, strict=True)),
     )
+
+
+def _tail(curve: Curve, errors: Array) -> Array:
+    """Degrees of freedom. Interference slows a run down, and nothing speeds one up."""
+    return np.where((errors < 0) & curve.skewed, 4 * TAIL, TAIL)
 
 
 def _solve(normal: "sparse.sparray", ridge: float, right: Array) -> Array:

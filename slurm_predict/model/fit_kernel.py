@@ -11,9 +11,10 @@ from scipy.spatial.distance import cdist
 from slurm_predict.model import kernel
 from slurm_predict.model.fit_curve import Array
 
-START = np.log([1e-4] * kernel.PARTS + [1e-4, 3e-4, 1e-3])
-ROUNDS = 12
-FIRMNESS = 0.7  # of the pull of a block's log variances towards the site's
+START = np.log([1e-3, 3e-4, 1e-4, 1e-4] + [1e-2] + [1e-4] * 5 + [3e-4, 3e-2, 1e-3] + [2e-5, 3e-4, 1e-4])
+ROUNDS = 8
+JUMP_FIRMNESS = 0.4
+FIRMNESS = 1.5  # of the pull of a block's log variances towards the site's
 TAIL = 4
 LEAST_NOISE = 1e-6
 FEWEST_TO_ADAPT = 6  # rows; a smaller block takes the site's variances
@@ -43,29 +44,46 @@ class Block:
 class _Solver:
     def __init__(self, block: Block, logs: Array) -> None:
         self.residuals, self.logs = block.residuals, logs.copy()
-        self.parts = block.parts().reshape(kernel.PARTS, -1)
+        self.parts = block.parts()
         self.noises = np.array(kernel.noises(block.columns["busy"], block.columns["slowed"]))
-        self.wildness = np.ones(len(self.residuals))  # by which each row's noise is multiplied
+        self.series = np.unique(block.columns["series"], return_inverse=True)[1]
+        self.jumpy = self.parts[kernel.JUMPS].copy()
+        # Each row's multiples of the block's noise and of its jumps. The second is the same along a series.
+        self.wildness, self.jumpiness = np.ones((2, len(self.residuals)))
 
     def solve(self) -> None:
-        size, variances = len(self.residuals), np.exp(self.logs)
-        usual = variances[kernel.PARTS :] @ self.noises + LEAST_NOISE
-        noise = usual * self.wildness
-        matrix = (variances[: kernel.PARTS] @ self.parts).reshape(size, size) + np.diag(noise)
-        self.inverse = cho_solve(cho_factor(matrix, check_finite=False), np.eye(size), check_finite=False)
+        variances = np.exp(self.logs)
+        self.parts[kernel.JUMPS] = self.jumpy * self.jumpiness
+        self.usual = variances[kernel.PARTS :] @ self.noises + LEAST_NOISE
+        matrix = np.tensordot(variances[: kernel.PARTS], self.parts, 1) + np.diag(self.usual * self.wildness)
+        self.inverse = cho_solve(
+            cho_factor(matrix, check_finite=False), np.eye(len(matrix)), check_finite=False
+        )
         self.weights = self.inverse @ self.residuals
-        squares = (noise * self.weights) ** 2 + noise - noise**2 * np.diag(self.inverse)
-        self.wildness = (TAIL + squares / usual) / (TAIL + 1)
 
-    def learn(self, towards: Array) -> None:
-        """One step up the marginal likelihood."""
-        noises = self.noises * self.wildness
-        self.solve()
-        seen = np.r_[self.parts @ np.outer(self.weights, self.weights).ravel(), noises @ self.weights**2]
-        expected = np.r_[self.parts @ self.inverse.ravel(), noises @ np.diag(self.inverse)]
-        seen, expected = seen * np.exp(self.logs), expected * np.exp(self.logs)
-        pull = FIRMNESS * (self.logs - towards)
-        self.logs += 1.3 * (seen - expected - pull) / (np.maximum(seen, expected) + FIRMNESS)
+    def learn_variances(self, towards: Array) -> None:
+        noises, parts = self.noises * self.wildness, self.parts.reshape(kernel.PARTS, -1)
+        seen = np.r_[parts @ np.outer(self.weights, self.weights).ravel(), noises @ self.weights**2]
+        expected = np.r_[parts @ self.inverse.ravel(), noises @ np.diag(self.inverse)]
+        self.logs += _step(
+            seen * np.exp(self.logs), expected * np.exp(self.logs), self.logs - towards, FIRMNESS
+        )
+
+    def learn_jumps(self) -> None:
+        part = self.parts[kernel.JUMPS] * np.exp(self.logs[kernel.JUMPS])
+        seen = np.bincount(self.series, self.weights * (part @ self.weights))[self.series]
+        expected = np.bincount(self.series, (part * self.inverse).sum(axis=1))[self.series]
+        self.jumpiness *= np.exp(_step(seen, expected, np.log(self.jumpiness), JUMP_FIRMNESS))
+
+    def learn_outliers(self) -> None:
+        noise = self.usual * self.wildness
+        squares = (noise * self.weights) ** 2 + noise - noise**2 * np.diag(self.inverse)
+        self.wildness = (TAIL + squares / self.usual) / (TAIL + 1)
+
+
+def _step(seen: Array, expected: Array, away: Array, firmness: float) -> Array:
+    """For the logarithm of a variance, up the marginal likelihood and back towards its prior."""
+    return np.asarray(1.3 * (seen - expected - firmness * away) / (np.maximum(seen, expected) + firmness))
 
 
 def learn_variances(blocks: Sequence[Block]) -> list[Array]:
@@ -75,16 +93,25 @@ def learn_variances(blocks: Sequence[Block]) -> list[Array]:
         at: _Solver(blocks[at], START) for at in largest if len(blocks[at].residuals) >= FEWEST_TO_ADAPT
     }
     site = START
-    for _ in range(ROUNDS):
+    for round_ in range(ROUNDS):
         for solver in solvers.values():
-            solver.learn(site)
+            solver.solve()
+            solver.learn_jumps()
+            solver.learn_variances(site)
+            if round_ >= ROUNDS // 2:
+                solver.learn_outliers()
         site = np.mean([START, *(solver.logs for solver in solvers.values())], axis=0)
     return [solvers[at].logs if at in solvers else site for at in range(len(blocks))]
 
 
-def interpolate(block: Block, logs: Array) -> tuple[Array, Array]:
-    """The rows' weights, and the error with which the other rows predict each."""
+def interpolate(block: Block, logs: Array) -> dict[str, Array]:
+    """The rows' weights, their weights for jumps, and the error with which the other rows predict each."""
     solver = _Solver(block, logs)
-    for _ in range(4 if len(block.residuals) >= FEWEST_TO_ADAPT else 1):
+    solver.solve()
+    for round_ in range(6 if len(block.residuals) >= FEWEST_TO_ADAPT else 0):
+        solver.learn_jumps()
+        if round_ >= 4:  # a jump must have its chance before a row is written off
+            solver.learn_outliers()
         solver.solve()
-    return solver.weights, abs(solver.weights / np.diag(solver.inverse))
+    errors = abs(solver.weights / np.diag(solver.inverse))
+    return {"weights": solver.weights, "jumps": solver.weights * solver.jumpiness, "errors": errors}

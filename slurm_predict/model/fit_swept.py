@@ -169,10 +169,8 @@ def _interpolate(quantity: str, blocks: Sequence[_Rows], residuals: Array, choic
     if not all(key in choices.variances for key in keys):
         choices.variances |= dict(zip(keys, learn_variances(parts), strict=True))
     for (rows, known), block, key in zip(found, parts, keys, strict=True):
-        weights, errors = np.zeros(len(known)), np.zeros(len(known))
-        weights[known], errors[known] = interpolate(block, choices.variances[key])
-        rows.stored["deviations"][quantity] = {
-            "variances": [float(f"{v:.7g}") for v in np.exp(choices.variances[key][: kernel.PARTS])],
-            "weights": [float(f"{weight:.6g}") for weight in weights],
-            "errors": [round(e, 4) if k else None for e, k in zip(errors.tolist(), known, strict=True)],
-        }
+        stored: dict[str, Any] = {"variances": np.exp(choices.variances[key][: kernel.PARTS]).tolist()}
+        for name, values in interpolate(block, choices.variances[key]).items():
+            short = iter([float(f"{value:.{2 if name == 'errors' else 7}g}") for value in values])
+            stored[name] = [next(short) if has else None if name == "errors" else 0 for has in known]
+        rows.stored["deviations"][quantity] = stored

@@ -1,4 +1,4 @@
-"""XGBoost on what a curve leaves. This is the step model's only contact with XGBoost."""
+"""XGBoost on what a curve leaves."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -8,6 +8,7 @@ import numpy as np
 import xgboost
 
 from slurm_predict.model.fit_curve import Array
+from slurm_predict.model.trees import checked
 
 MOST_ROUNDS = 150
 FEWEST_ROWS = 30
@@ -15,8 +16,15 @@ FOLDS = 4
 LEAST_GAIN = 0.02  # trees are used only if they remove this share of the held-out error
 _COMMON = {"nthread": 1, "seed": 0, "base_score": 0.0, "verbosity": 0}
 _RESIDUAL = {
-    "objective": "reg:pseudohubererror", "huber_slope": 0.15, "eta": 0.06, "max_delta_step": 0.5,
-    "max_depth": 4, "min_child_weight": 4, "subsample": 0.7, "colsample_bynode": 0.5, "max_bin": 64,
+    "objective": "reg:pseudohubererror",
+    "huber_slope": 0.15,
+    "eta": 0.06,
+    "max_delta_step": 0.5,
+    "max_depth": 4,
+    "min_child_weight": 4,
+    "subsample": 0.7,
+    "colsample_bynode": 0.5,
+    "max_bin": 64,
     **_COMMON,
 }
 Inputs = Sequence[Mapping[str, float]]
@@ -54,9 +62,15 @@ def fit_forest(rows: Inputs, residuals: Array, weights: Array, rounds: int) -> t
     names = _names(rows)
     data = xgboost.DMatrix(_matrix(rows, names), residuals, weight=weights, nthread=1)
     booster = xgboost.train(_RESIDUAL, data, rounds)
+    predicted = booster.predict(data).astype(float)
+    checks = [[dict(rows[at]), predicted[at]] for at in (0, -1)]
+    return checked(forest_of(booster, names) | {"checks": checks}), predicted
+
+
+def forest_of(booster: xgboost.Booster, names: Sequence[str]) -> dict[str, Any]:
+    """Without the intercept, which XGBoost's releases store in different ways."""
     trees = json.loads(bytes(booster.save_raw("json")))["learner"]["gradient_booster"]["model"]["trees"]
-    forest = {"inputs": names, "trees": [_nested(tree, 0) for tree in trees]}
-    return forest, booster.predict(data).astype(float)
+    return {"inputs": list(names), "trees": [_nested(tree, 0) for tree in trees]}
 
 
 def _nested(tree: Mapping[str, Any], node: int) -> Any:

@@ -22,7 +22,13 @@ MOST_TRAITS = 400
 
 def families(samples: Sequence[Sample]) -> list[str]:
     """What to leave out together: sizes of one architecture predict each other too well."""
-    names = [max(re.findall("[a-z]+", s.point.workload.lower())[:2] or [""], key=len)[:6] for s in samples]
+    words = [re.findall("[a-z]+", sample.point.workload.lower()) or [""] for sample in samples]
+    leading = {found[0] for found in words}
+    # In `tf_efficientnet_b0` the first word is a publisher, which shows in the second leading other names.
+    names = [
+        (found[1] if found[1:] and len(found[1]) > 3 and found[1] in leading else found[0])[:6]
+        for found in words
+    ]
     return names if len(set(names)) >= FEWEST_FAMILIES else [sample.section for sample in samples]
 
 

@@ -11,7 +11,7 @@ from slurm_predict.model.cases import NUMBERS, Case, offset
 from slurm_predict.model.curves import exp
 
 PARTS = 13
-NOISES = 3
+JUMPS = 7  # the part for sudden changes between neighbouring batch sizes
 
 
 def place(context: Case, middle: Mapping[str, float]) -> list[float]:
@@ -25,8 +25,8 @@ def _smooth(distance: Any) -> Any:
 
 def parts(batch: Any, cap: Any, slowed: Any, apart: Any, same_gpu: Any, same_series: Any) -> tuple[Any, ...]:
     """`batch`, `cap` and `apart` are distances; `slowed` is the product of the two rows' slowdowns."""
-    broad, local, rough = _smooth(batch / 1.5), _smooth(batch / 0.4), exp(-batch)
-    near, limit = _smooth(apart / 0.5), _smooth(cap / 0.2)
+    broad, local, rough = _smooth(batch / 1.5), _smooth(batch / 0.4), exp(-batch / 2)
+    near, limit = _smooth(apart / 0.5), _smooth(cap / 0.15)
     own, limited = same_series * near, slowed * limit
     return (
         *(broad, local, near, same_gpu * near, same_gpu * limited),

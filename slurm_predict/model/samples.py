@@ -20,12 +20,16 @@ NEAR_DEFAULT = 0.8  # a top limit this close to the datasheet's is the default o
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    point: Point
+    rows: tuple[Measurement, ...]  # repeats of one point
     section: str  # of its workload
     series: str
     case: Case
     facts: dict[str, float]
     logs: dict[str, float]  # by quantity
+
+    @property
+    def point(self) -> Point:
+        return self.rows[0].point
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -51,7 +55,9 @@ def prepare(rows: Sequence[Measurement], catalog: Catalog) -> tuple[list[Sample]
                 if values := [value for row, _ in same if (value := _fitted_value(row, quantity))]:
                     logs[quantity] = math.log(median(values) / scale_of(quantity, case, gpu))
             facts = facts_of(first.point, catalog)
-            samples.append(Sample(first.point, str(section), series_of(case), case, facts, logs))
+            samples.append(
+                Sample(tuple(row for row, _ in same), str(section), series_of(case), case, facts, logs)
+            )
     return sorted(samples, key=_order), gpus
 
 

@@ -11,6 +11,7 @@ from slurm_predict.model.completion import Completion, completions
 from slurm_predict.model.features import layer_key
 from slurm_predict.model.spread import width
 from slurm_predict.model.swept import Answer, SweptWorkload
+from slurm_predict.model.trees import FAILED_CHECK
 from slurm_predict.model.unswept import UnsweptWorkloads
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.measurement import NO_GPU, Point, StepEstimate
@@ -208,7 +209,7 @@ class StepModel:
         if len(found) != len(expected) or not all(
             abs(a - b) < 1e-4 for a, b in zip(found, expected, strict=True)
         ):
-            raise SpredictError("the site's model fails its self-check; run `spredict train` to replace it")
+            raise SpredictError(FAILED_CHECK)
 
     def reproduce(self, check: Mapping[str, Any]) -> list[float]:
         """The logarithms that a stored check expects."""

@@ -68,9 +68,10 @@ class SweptWorkload:
                 value += tree_sum(fitted["forest"], tree_inputs(case, x))
             doubts = self._doubts(quantity, case, like, x)
             if deviations := block["deviations"].get(quantity):
-                weights = deviations["weights"]
-                sums = (sum(map(mul, weights, part)) for part in likeness)
-                value += sum(map(mul, deviations["variances"], sums))
+                for at, (variance, part) in enumerate(zip(deviations["variances"], likeness, strict=True)):
+                    value += variance * sum(
+                        map(mul, deviations["jumps" if at == kernel.JUMPS else "weights"], part)
+                    )
                 doubts |= _local_doubts(deviations["errors"], likeness)
             answers[quantity] = Answer(value, doubts)
         return answers

@@ -9,7 +9,7 @@ from slurm_predict.model.curves import TIME_FROM_FACTS, strain
 from slurm_predict.model.features import features, inputs, parameters, tree_inputs
 from slurm_predict.model.spread import axis_doubts
 from slurm_predict.model.swept import BORROWED, Answer, stand_in
-from slurm_predict.model.trees import tree_sum
+from slurm_predict.model.trees import checked, tree_sum
 
 FEWEST_WORKLOADS = 2  # on a GPU type; one cannot tell the GPU's speed from the workload's efficiency
 
@@ -25,6 +25,8 @@ class UnsweptWorkloads:
         self.site, self.general = site, general
         self.contexts: list[Case] = general["contexts"]
         self.understood = general["effects"]
+        if "forest" in general:
+            checked(general["forest"])
 
     def answers(self, case: Case, like: int) -> dict[str, Answer]:
         general, measured = self.general, self.general["gpus"][case["gpu"]]

@@ -44,7 +44,11 @@ _RANGES: dict[str, tuple[float, float]] = {
 }
 _PRECISIONS = {
     **{name: name for name in ("fp64", "fp32", "tf32", "fp16", "bf16", "fp8")},
-    "float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "float8": "fp8",
+    "float64": "fp64",
+    "float32": "fp32",
+    "float16": "fp16",
+    "bfloat16": "bf16",
+    "float8": "fp8",
 }
 ANSWER_COLUMNS = (
     "step_time_s",

@@ -33,7 +33,7 @@ class StoredModel(Mapping[str, Any]):
         weakref.finalize(self, self._file.close)
         head = self._file.readline(16 << 20)
         self._start = len(head)
-        self._index = _index(head, path)
+        self._index = FORMAT.parse(head, path)
         self._buckets: dict[int, dict[str, Any]] = {}
         try:
             whole = self._start + sum(self._index[-1][:2]) == os.fstat(self._file.fileno()).st_size
@@ -59,16 +59,6 @@ class StoredModel(Mapping[str, Any]):
                 raise InputError(f"damaged: its checksum is wrong; {REMEDY}", self.path)
             self._buckets[at] = json.loads(data)
         return self._buckets[at]
-
-
-def _index(head: bytes, path: Path) -> Any:
-    try:
-        document = json.loads(head)
-        if document["version"] > FORMAT.version:
-            raise InputError(f"written by a newer spredict (format {document['version']}); upgrade", path)
-        return document["data"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"damaged: not a whole {FORMAT.name} file", path) from error
 
 
 def _bucket_of(name: str, buckets: int) -> int:
@@ -125,16 +115,7 @@ def publish_step_model(places: Places, name: str, sections: Mapping[str, Any]) -
         index.append((offset, len(line), zlib.crc32(line)))
         offset += len(line)
     path = _folder(places) / f"{name}.model"
-    write_whole(
-        path,
-        b"".join(
-            [
-                json.dumps({"format": FORMAT.name, "version": FORMAT.version, "data": index}).encode(),
-                b"\n",
-                *lines,
-            ]
-        ),
-    )
+    write_whole(path, b"".join([FORMAT.dump(index), b"\n", *lines]))
     for old in step_model_files(places)[:-KEPT]:
         with suppress(OSError):
             old.unlink()

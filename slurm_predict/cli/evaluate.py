@@ -1,0 +1,76 @@
+"""`spredict evaluate`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from slurm_predict.cli.output import json_option, print_json, print_table, progress, say, tell
+from slurm_predict.errors import SpredictError
+
+if TYPE_CHECKING:
+    from slurm_predict.model.evaluate import Evaluation
+
+
+@click.command(epilog="\b\nExamples:\n  spredict evaluate\n  spredict evaluate --suggest 20 --json")
+@click.option("--suggest", type=click.IntRange(0), default=8, show_default=True, help="Points to propose.")
+@json_option
+def command(suggest: int, as_json: bool) -> None:
+    """Show the model's error on this site's measurements, and what to measure next.
+
+    Rows are left out in several ways, the model is fitted to the rest, and it is compared with plain
+    XGBoost. Nothing is published.
+    """
+    from slurm_predict.model.evaluate import evaluate
+    from slurm_predict.predict.site import Site
+    from slurm_predict.store.measurement_table import table_row
+    from slurm_predict.store.measurements import load_layer_curves, load_measurements
+
+    site = Site.open()
+    rows = load_measurements(site.places, lambda error: tell(f"left out {error}"))
+    if not rows:
+        raise SpredictError("no measurements: run `spredict sweep collect` or `spredict import measurements`")
+    with progress("Evaluating") as show:
+        found = evaluate(rows, site.catalog, load_layer_curves(site.places), suggest, show)
+    proposed = [
+        table_row(one.point) | {"expected_error": round(one.expected_error, 1)} for one in found.measure_next
+    ]
+    if as_json:
+        print_json({"scores": found.scores, "measure_next": proposed})
+        return
+    _print_scores(found)
+    if proposed:
+        from slurm_predict.model.cases import FACTS
+
+        columns = [
+            name for name in {n: 0 for row in proposed for n in row} if name not in (*FACTS, "expected_error")
+        ]
+        say("\nWorth measuring next:")
+        print_table(
+            [*columns, "expected error %"],
+            ([*map(row.get, columns), row["expected_error"]] for row in proposed),
+        )
+
+
+def _print_scores(found: "Evaluation") -> None:
+    if not found.scores:
+        say("Too few measurements to leave any out: it takes three batch sizes of one workload.")
+        return
+
+    def percent(*values: float | None) -> str:
+        return " / ".join("-" if value is None else f"{value:.1f}" for value in values)
+
+    say("Mean error in %, on rows that the model did not see:")
+    print_table(
+        ("Held out", "Rows", "Time / energy", "Plain XGBoost", "Memory", "In 90% interval"),
+        (
+            (
+                score.held_out,
+                f"{score.rows}" + f" ({score.unanswered} unanswered)" * bool(score.unanswered),
+                percent(score.time_error, score.energy_error),
+                percent(score.xgboost_time_error, score.xgboost_energy_error),
+                percent(score.memory_error),
+                percent(score.coverage),
+            )
+            for score in found.scores
+        ),
+    )
