@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from statistics import median
+from statistics import median, quantiles
 
 from slurm_predict.records.measurement import Measurement
 from slurm_predict.report.page import Bar, Bars, Section, Table
@@ -20,8 +20,8 @@ def effects(rows: Sequence[Measurement]) -> Section:
             continue
         ratios = [ratio for ratio, _, _ in found]
         most, _, where = max(found, key=lambda entry: entry[0])
-        ends = (min(ratios), most) if len(ratios) > 1 else (None, None)
-        bars.append(Bar(title, median(ratios), f"{median(ratios):.2f} times", *ends))
+        low, high = quantiles(ratios, method="inclusive")[::2] if len(ratios) > 1 else (None, None)
+        bars.append(Bar(title, median(ratios), f"{median(ratios):.2f} times", low, high))
         best, wins = Counter(fastest for _, fastest, _ in found).most_common(1)[0]
         table.append((title, f"{best} ({wins} of {len(found)})", f"{most:.2f} times", ", ".join(task(where))))
     notes = ["The slowest value of a setting against its fastest, with all else equal."] * bool(bars)
@@ -29,7 +29,7 @@ def effects(rows: Sequence[Measurement]) -> Section:
     if not bars:
         return Section("What matters", tuple(notes))
     bars.sort(key=lambda bar: -bar.value)
-    chart = Bars("Effect on time: median and range", "slowest / fastest", tuple(bars), 1, "no effect")
+    chart = Bars("Effect on time: median and quartiles", "slowest / fastest", tuple(bars), 1, "no effect")
     header = ("Setting", "Fastest most often", "Largest effect", "Where")
     return Section("What matters", tuple(notes), (chart,), (Table("By setting", header, tuple(table)),))
 

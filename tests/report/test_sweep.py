@@ -45,7 +45,7 @@ def test_the_frontier_holds_only_what_nothing_beats(page):
 
 
 def test_how_much_each_setting_matters(page, site):
-    effects = {bar.label: bar.value for bar in chart(page, "Effect on time: median and range").bars}
+    effects = {bar.label: bar.value for bar in chart(page, "Effect on time: median and quartiles").bars}
     assert effects == pytest.approx({"GPU count": 2 / 1.1, "Batch size": 1.6, "Power limit": 1.25})
     assert "unknown: CPUs, CPU frequency, Host memory, Storage" in notes(page)
 
@@ -55,7 +55,7 @@ def test_how_much_each_setting_matters(page, site):
     add_measurements(
         site.places, [Measurement(Point("net", "A100", 8, **usual | own), s) for own, s in others]
     )
-    bars = chart(sweep_page(site, None), "Effect on time: median and range").bars
+    bars = chart(sweep_page(site, None), "Effect on time: median and quartiles").bars
     expected = {"CPUs": 3, "Storage": 2, "CPU frequency": 1.5, "Host memory": 1.1}
     assert {bar.label: bar.value for bar in bars} == pytest.approx(expected)
 
