@@ -94,8 +94,9 @@ class Course:
                 points = points[:: -(len(points) // _MOST_POINTS + 1)][::-1]
                 # A count that falls is a new training, and has no rate.
                 rates = [
-                    (end, (last - first) / (end - start) / self._unit_s if last >= first else None)
+                    (at, (last - first) / (end - start) / self._unit_s if last >= first else None)
                     for (start, first), (end, last) in pairwise(points)
+                    for at in (start, end)
                 ]
                 return [self._plot("Throughput", f"{word} a second", [Series.of(word, rates, "area")])]
         return []

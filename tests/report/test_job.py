@@ -20,7 +20,7 @@ def test_the_course_of_a_job(site):
     assert heat.shaded_label == "throttled: temperature"
     assert [one.y[50] for one in chart(page, "GPU utilisation").series] == pytest.approx([95, 95, 30])
     assert [one.y[50] for one in chart(page, "GPU memory").series] == [8, 8, 40]
-    assert chart(page, "Throughput").series[0].y == pytest.approx([160] * 57)
+    assert chart(page, "Throughput").series[0].y == pytest.approx([160] * 114)
     assert (figures(page)["Time"].value, figures(page)["Energy"].value) == ("10 min 00 s", "0.0667 kWh")
     assert "there is no prediction" in notes(page)
 
