@@ -18,8 +18,8 @@ def estimate(question: Question, target: Target) -> Estimate:
         return Estimate(
             missing=("a model of this site: an admin runs `spredict sweep run`, then `spredict train`",)
         )
-    if target.gpu is not None:
-        return _on(question, target, model)
+    if gpu := target.gpu or (target.node_type and model.gpu_of(target.node_type.name)):
+        return _on(question, replace(target, gpu=gpu), model)
     # The GPU type is open, so the slowest measured one stands for it, and a slower one may exist.
     answers = [(_on(question, replace(target, gpu=gpu), model), gpu) for gpu in model.gpus() if gpu != NO_GPU]
     known = [(answer.runtime_s.value, gpu, answer) for answer, gpu in answers if answer.runtime_s]
@@ -46,7 +46,10 @@ def point_for(training: Training, target: Target, site: Site, cpus: int | None =
     """The row of the measurement table that the training would be. An unknown name or batch is empty."""
     workload = training.workload or ""
     facts = site.catalog.model(
-        workload, seq_len=training.seq_len, input_size=training.input_size, cwd=training.cwd
+        training.workload_written or workload,
+        seq_len=training.seq_len,
+        input_size=training.input_size,
+        cwd=training.cwd,
     )
     node = target.node_type
     return Point(

@@ -133,7 +133,7 @@ def _task(
     missing += ["how many trainings run: add `#SPREDICT trainings=N`"] * more
     memories = [step.gpu_memory_mib for _, _, step in parts if step.gpu_memory_mib]
     return Estimate(
-        runtime_s=replace(runtime_s, low=0) if fewer else runtime_s,
+        runtime_s=replace(runtime_s, low=0) if fewer or task.concurrent else runtime_s,
         lower_bound=more or bool(task.other_work),
         energy_j=None if scope is None else replace(energy_j, low=0) if fewer else energy_j,
         energy_scope=scope,

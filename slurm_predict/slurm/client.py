@@ -96,7 +96,8 @@ class SlurmClient:
         cwd: Path | None = None,
     ) -> str:
         argv = ["sbatch", "--parsable", *options, str(script), *script_args]
-        said = run(argv, env=os.environ if env is None else env, cwd=cwd)
+        # A sweep or a probe is no real run: the site's service must neither shorten it nor learn from it.
+        said = run(argv, env={**(os.environ if env is None else env), "SPREDICT_AUTOFILL": "off"}, cwd=cwd)
         if (job_id := job_id_in(said)) is None:
             raise SlurmError(f"sbatch gave no job id: {said.strip()!r}")
         return job_id

@@ -46,10 +46,18 @@ class Cluster:
 
         def ended():
             text = self.run(
-                "sacct", "-nPX", "-j", job_id, "-E", "now+30days", "-o", ",".join(["State", *fields])
+                "sacct",
+                "-nPX",
+                "-j",
+                job_id,
+                "-E",
+                "now+30days",
+                "-o",
+                ",".join(["State", *fields, "Partition"]),
             )
             rows = [line.split("|") for line in text.splitlines()]
-            return rows and all(row[0].startswith(ENDED) for row in rows) and rows[-1]
+            # The end of a very short job can reach accounting before the rest of its record.
+            return rows and all(row[0].startswith(ENDED) and row[-1] for row in rows) and rows[-1][:-1]
 
         return dict(zip(["State", *fields], wait_for(ended, f"job {job_id} to end"), strict=True))
 
