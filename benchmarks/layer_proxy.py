@@ -1,7 +1,8 @@
 """The layer proxy against interpolation from the same full runs, measured for real on this machine.
 
 One sweep makes a few full runs and times the layers alone. A second makes full runs at batch sizes
-drawn at random from between them; those are the truth. About two and a half minutes on a CPU.
+drawn at random from between them; those are the truth. It also repeats three of the first runs,
+which shows how much of any error is noise. About two and a half minutes on a CPU.
 """
 
 import argparse
@@ -42,12 +43,13 @@ def main():
     parser.add_argument("--workload", default="resnet18")
     parser.add_argument("--input-size", type=int, default=32)
     parser.add_argument("--full", type=int, nargs="+", default=[4, 8, 16, 32, 48], help="batch sizes")
-    parser.add_argument("--held-out", type=int, default=14, help="how many other batch sizes")
+    parser.add_argument("--held-out", type=int, default=12, help="how many other batch sizes")
     parser.add_argument("--seconds", type=float, default=2.5, help="of steady steps in a full run")
     args = parser.parse_args()
     between = sorted(set(range(min(args.full), max(args.full))) - set(args.full))
     with tempfile.TemporaryDirectory() as root:
         given = sweep(Path(root, "given"), args, args.full, layer_proxy=True)
+        repeated = sweep(Path(root, "again"), args, args.full[::2], layer_proxy=False)
         held_out = sweep(Path(root, "truth"), args, random.Random(0).sample(between, args.held_out), False)
 
     known = [row for result, _ in given if (row := rows.measurement(result))]
@@ -82,6 +84,9 @@ def main():
     for name, (predicted_s, cost_s) in methods.items():
         errors = abs(predicted_s / true_s - 1)
         print(f"{name:32}{errors.mean():12.1%}{errors.max():8.1%}{cost_s:6.0f} s")
+    again_s = np.array([result.steady.step_time_s for result, _ in repeated])
+    noise = abs(np.interp(sorted(args.full[::2]), x, y) / again_s - 1)
+    print(f"{'(the same full run, repeated)':32}{noise.mean():12.1%}{noise.max():8.1%}")
     print(f"the model's basis when offered the layers: {basis}")
     print(f"a full run at every size would cost about {runs_s / len(known) * len(curve.batches):.0f} s")
 

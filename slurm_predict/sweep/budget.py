@@ -79,27 +79,13 @@ def next_round(
 
 
 def planned_point(trial: Trial, catalog: Catalog) -> Point:
-    """The row that a trial is expected to give. Node types are kept apart, whatever their GPUs."""
+    """The row that a trial is expected to give."""
+    if not trial.gpus_per_node:
+        return rows.settings(trial, NO_GPU)
     card = catalog.gpu(trial.gpu) if trial.gpu else None
     default_w = (card.power_w if card else None) or NOMINAL_POWER_W
-    share = trial.power_limit_share
-    return Point(
-        trial.workload,
-        trial.gpu or (trial.node_type if trial.gpus_per_node else NO_GPU),
-        trial.batch_per_gpu,
-        gpus=trial.gpus_per_node * trial.nodes or None,
-        nodes=trial.nodes,
-        precision=trial.precision,
-        power_limit_w=trial.power_limit_w or (default_w * (share or 1) if trial.gpus_per_node else None),
-        input_size=trial.input_size,
-        seq_len=trial.seq_len,
-        loader_workers=trial.loader_workers,
-        node_type=trial.node_type,
-        cpus=trial.cpus,
-        cpu_freq_mhz=trial.cpu_freq_mhz,
-        host_memory_mib=trial.host_memory_mib,
-        storage=trial.storage,
-    )
+    limit_w = trial.power_limit_w or default_w * (trial.power_limit_share or 1)
+    return replace(rows.settings(trial, trial.gpu or trial.node_type), power_limit_w=limit_w)
 
 
 def _promising(found: Sequence[Standing], untried: Sequence[Trial]) -> list[Trial]:

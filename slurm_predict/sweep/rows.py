@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from slurm_predict.records.measurement import NO_GPU, LayerCurve, Measurement, Point
 from slurm_predict.records.metering import Usage
-from slurm_predict.records.sweep import Result
+from slurm_predict.records.sweep import Result, Trial
 from slurm_predict.store.measurements import add_layer_curves, add_measurements
 from slurm_predict.store.places import Places
 from slurm_predict.store.sweeps import OnDamage, SweepFolder
@@ -14,6 +14,9 @@ from slurm_predict.sweep.output import positive
 from slurm_predict.sweep.state import results
 
 LEAST_UTILISATION = 0.01  # of a GPU that did the work
+_COLUMNS = (
+    "nodes precision input_size seq_len loader_workers node_type cpus cpu_freq_mhz host_memory_mib storage"
+)
 # The rest of what a program says of itself is taken for versions of its software.
 FACTS = (
     "gpu dataset optimizer grad_accum input_size seq_len params_m gflops_per_sample activations_m prepare_s"
@@ -56,6 +59,14 @@ def versions(result: Result) -> dict[str, str]:
     return {**said, **driver, **result.versions}
 
 
+def settings(trial: Trial, gpu: str) -> Point:
+    """The part of a row that is known before the trial runs."""
+    # Processes that stood in for GPUs are counted too, or their rows would look alike.
+    gpus = None if gpu == NO_GPU and trial.gpus_per_node < 2 else trial.processes_per_node * trial.nodes
+    shared = {name: getattr(trial, name) for name in _COLUMNS.split()}
+    return Point(trial.workload, gpu, trial.batch_per_gpu, gpus=gpus, **shared)
+
+
 def point(result: Result) -> Point:
     trial, about, gpu = result.trial, result.about, device(result)
     cards = result.usage.gpus if result.usage and gpu != NO_GPU else ()
@@ -63,26 +74,14 @@ def point(result: Result) -> Point:
     def whole(name: str) -> int | None:
         return round(positive(about.get(name)) or 0) or None
 
-    return Point(
-        trial.workload,
-        gpu,
-        trial.batch_per_gpu,
+    return replace(
+        settings(trial, gpu),
         dataset=about.get("dataset"),
-        # Processes that stood in for GPUs are counted too, or their rows would look alike.
-        gpus=None if gpu == NO_GPU and trial.gpus_per_node < 2 else trial.processes_per_node * trial.nodes,
-        nodes=trial.nodes,
         grad_accum=whole("grad_accum") or 1,
-        precision=trial.precision,
         optimizer=about.get("optimizer", "").lower() or None,
         power_limit_w=min((card.power_limit_w for card in cards if card.power_limit_w), default=None),
         input_size=whole("input_size") or trial.input_size,
         seq_len=whole("seq_len") or trial.seq_len,
-        loader_workers=trial.loader_workers,
-        node_type=trial.node_type,
-        cpus=trial.cpus,
-        cpu_freq_mhz=trial.cpu_freq_mhz,
-        host_memory_mib=trial.host_memory_mib,
-        storage=trial.storage,
         params_m=positive(about.get("params_m")),
         gflops_per_sample=positive(about.get("gflops_per_sample")),
         activations_m=positive(about.get("activations_m")),
