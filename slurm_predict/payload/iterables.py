@@ -9,7 +9,16 @@ from typing import Any
 
 from .passes import Passes
 from .values import (
-    ENDLESS, MOST_LISTED, PERMUTATION, UNKNOWN, Items, counting, is_a, is_array, listed, package_of,
+    ENDLESS,
+    MOST_LISTED,
+    PERMUTATION,
+    UNKNOWN,
+    Items,
+    counting,
+    is_a,
+    is_array,
+    listed,
+    package_of,
 )  # fmt: skip
 
 _TRUE_TO_THEIR_LENGTH = ("torch", "accelerate", "transformers", "builtins", "datasets", "torch_geometric")

@@ -8,8 +8,7 @@ import re
 from .source import Function, Program, blocks, calls, header, last_name, statements
 
 READ_ONLY = frozenset(
-    "avg cpu cuda detach dim exists float format get item items join keys len max mean min numel numpy "
-    "size split startswith endswith lower state_dict sum to tolist values view".split()
+    ["avg", "cpu", "cuda", "detach", "dim", "exists", "float", "format", "get", "item", "items", "join", "keys", "len", "max", "mean", "min", "numel", "numpy", "size", "split", "startswith", "endswith", "lower", "state_dict", "sum", "to", "tolist", "values", "view"]
 )
 EXITS = frozenset({"exit", "_exit", "quit"})
 _TRAINS = re.compile(

@@ -12,8 +12,7 @@ from typing import Any
 MOST_LISTED = 200  # a longer list is taken to hold data, whose values steer nothing
 # Their attributes are computed, but reading one has no effect.
 _SAFE_TO_ASK = frozenset(
-    "absl accelerate addict attrdict box easydict jsonargparse ml_collections mmcv mmengine munch numpy "
-    "omegaconf pandas pydantic torch transformers wandb yacs".split()
+    ["absl", "accelerate", "addict", "attrdict", "box", "easydict", "jsonargparse", "ml_collections", "mmcv", "mmengine", "munch", "numpy", "omegaconf", "pandas", "pydantic", "torch", "transformers", "wandb", "yacs"]
 )
 PLAIN = (bool, int, float, str, type(None))
 

@@ -190,11 +190,12 @@ class Probing(Watch):
         details = super().details(state)
         cuda, error = sys.modules["torch"].cuda, getattr(sys, "last_value", None)
         if cuda.is_initialized():
-            details.update(gpu=cuda.get_device_name(), gpu_memory_mib=cuda.max_memory_reserved() / 2**20)
+            details["gpu_memory_mib"] = cuda.max_memory_reserved() / 2**20
         return {
             **details,
             "forecasts": [total.report() for total in self.totals],
-            "gaps_s": self._gaps_s[: 2000 if state == "training" else None],
+            "gaps_s": self._gaps_s if state != "training" or self.steps < 200 else [],
+            "program": sys.argv[0] if sys.argv and os.path.isfile(sys.argv[0]) else None,
             "backwards": self.backwards,
             "error": error and f"{type(error).__name__}: {error}"[:500],
         }

@@ -39,6 +39,6 @@ class HookReport:
     forecasts: tuple[Forecast, ...] = ()  # each, as it was made
     gaps_s: tuple[float, ...] = ()  # from each step to the next, without the hook's own time
     backwards: int = 0
-    gpu: str | None = None  # the device that the process used
+    program: str | None = None
     gpu_memory_mib: float | None = None
     error: str | None = None

@@ -14,7 +14,7 @@ def _load_hook():  # type: () -> None
 
     name, folder = "_spredict_payload", os.path.dirname(_HERE)
     spec = importlib.util.spec_from_file_location(name, os.path.join(folder, "__init__.py"))
-    if spec and sys.version_info >= (3, 9):  # noqa: UP036
+    if spec and sys.version_info >= (3, 9):
         sys.modules[name] = importlib.util.module_from_spec(spec)
         importlib.import_module(name + ".hook").install()
 

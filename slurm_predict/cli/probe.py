@@ -1,0 +1,96 @@
+"""`spredict probe`"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from slurm_predict.cli.job_command import JobCommand, explain_option, job_argument, set_option
+from slurm_predict.cli.output import json_option, local_option, print_json, progress, say, tell
+from slurm_predict.errors import SpredictError
+from slurm_predict.units import format_duration
+
+if TYPE_CHECKING:
+    from slurm_predict.records.probe import Pace, Probe
+
+_DAY_S = 86400
+
+
+@click.command(
+    "probe",
+    cls=JobCommand,
+    epilog="\b\nExamples:\n  spredict probe train.sh\n  spredict probe --local --seconds 10 train.sh\n"
+    "  spredict probe --no-wait --set 'progress=step (\\d+)/(\\d+)' train.sh",
+)
+@local_option
+@click.option(
+    "--seconds", type=click.FloatRange(0.1, _DAY_S), default=60, show_default=True, help="Of training."
+)
+@click.option(
+    "--patience", type=click.FloatRange(1, _DAY_S), default=600, show_default=True,
+    help="Seconds to wait for the first step.",
+)  # fmt: skip
+@click.option("--no-wait", is_flag=True, help="Queue the probe, print its job id and return.")
+@click.option(
+    "--yes", is_flag=True, help="Probe even where the kernel cannot keep the job from changing files."
+)
+@json_option
+@explain_option
+@set_option
+@job_argument
+def command(
+    local: bool, seconds: float, patience: float, no_wait: bool, yes: bool, as_json: bool, explain: bool,
+    hints: tuple[str, ...], job: tuple[str, ...],
+) -> None:  # fmt: skip
+    """Run a job briefly and harmlessly, to time its steps and count how many it will take."""
+    from slurm_predict.cli.summary import summary
+    from slurm_predict.predict.answer import answer
+    from slurm_predict.predict.ask import ask
+    from slurm_predict.predict.site import Site
+    from slurm_predict.probe.launch import Wishes, probe_now, queue
+    from slurm_predict.submit.foresee import foresee
+
+    if local and no_wait:
+        raise click.UsageError("--no-wait needs Slurm; with --local, put the command in the background")
+    if not seconds + patience > 0:
+        raise click.UsageError("--seconds and --patience must be numbers")
+    question, wishes = ask(job, Site.open(), hints=hints), Wishes(seconds, patience, yes)
+    if no_wait:
+        job_id = queue(question, wishes, awaited=False).job_id
+        print_json({"job_id": job_id}) if as_json else say(job_id)
+        return
+    with progress("probing") as bar:
+        status = probe_now(
+            question,
+            local=local,
+            wishes=wishes,
+            tell=tell,
+            show=lambda done: bar(done or 0, done and seconds),
+        )
+    probe = status.result
+    assert probe
+    for note in probe.notes:
+        tell(note)
+    if probe.pace is None:
+        for line in status.output:
+            tell(f"| {line}")
+        raise SpredictError(f"the probe failed: {probe.problem}")
+    found = answer(question, foresee(question, local=local))
+    if as_json:
+        print_json({"probe": probe, "prediction": found})
+    else:
+        say("\n".join([*_measured(probe, probe.pace), *summary(found, explain=explain)]))
+
+
+def _measured(probe: "Probe", pace: "Pace") -> Iterator[str]:
+    pause = (
+        "no epoch's end seen" if pace.pause_s is None else f"{format_duration(pace.pause_s)} between epochs"
+    )
+    yield f"start-up {format_duration(probe.startup_s or 0)}"
+    yield f"step     {format_duration(pace.step_s)} over {pace.steps_seen:,} steps; {pause}"
+    yield f"steps    {pace.total_steps * probe.trainings:,} ({pace.kind.replace('_', ' ')})"
+    usage = probe.usage
+    if usage and usage.gpu_power_w is not None:
+        busy = "" if usage.gpu_utilisation is None else f", {usage.gpu_utilisation:.0%} busy"
+        memory = f", {probe.gpu_memory_mib / 1024:.1f} GiB at most" if probe.gpu_memory_mib else ""
+        yield f"GPUs     {usage.gpu_power_w:.0f} W{busy}{memory}"

@@ -1,0 +1,158 @@
+"""Outside the sandbox: answers the job's calls of Slurm, and of other commands that reach beyond its node.
+
+Questions are passed on, `srun` is rewritten, and everything else is left undone.
+"""
+
+import json
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from slurm_predict.errors import SpredictError
+from slurm_predict.probe import overlay
+from slurm_predict.probe.copies import copy_small
+from slurm_predict.probe.entry import command
+from slurm_predict.probe.processes import MARK
+from slurm_predict.probe.sandbox import shims
+from slurm_predict.probe.srun import Step, read_step, step_env
+from slurm_predict.records.probe_work import Layout
+from slurm_predict.store.files import unique_name
+from slurm_predict.store.probe_work import Work
+
+_QUESTIONS = ("sacct", "sinfo", "sprio", "squeue", "sshare", "sstat")
+# A script goes on after these as if they had worked.
+_IGNORED = ["mail", "mailx", "sacctmgr", "sbatch", "sbcast", "scancel", "scontrol", "scrontab", "sendmail", "strigger"]
+_REFUSED = ["docker", "pdsh", "rsh", "salloc", "sattach", "scp", "sftp", "ssh"]
+
+
+class Broker:
+    def __init__(
+        self, work: Work, layout: Layout, node: str, scratch: Path, note: Callable[[str], None]
+    ) -> None:
+        self._work, self._layout, self._node, self._scratch, self._note = work, layout, node, scratch, note
+        self._steps: list[subprocess.Popen[bytes]] = []
+        folder = shims(scratch)
+        folder.mkdir()
+        for name in ("srun", *_QUESTIONS, *_IGNORED, *_REFUSED):
+            if name.startswith("s") or shutil.which(name):
+                call = shlex.join(command(work, "shim", str(folder / ".broker"), name))
+                (folder / name).write_bytes(os.fsencode(f'#!/bin/sh\nexec {call} "$@"\n'))
+                (folder / name).chmod(0o700)
+        self._listener = socket.socket(socket.AF_UNIX)
+        descriptor = os.open(folder, os.O_PATH)
+        self._listener.bind(f"/proc/self/fd/{descriptor}/.broker")
+        os.close(descriptor)
+        self._listener.listen(128)
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def close(self) -> None:
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        for step in self._steps:
+            with suppress(subprocess.TimeoutExpired):
+                step.wait(5)  # its tasks have been ended
+            step.kill()
+
+    def _serve(self) -> None:
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=self._attend, args=self._listener.accept()[:1], daemon=True).start()
+
+    def _attend(self, caller: socket.socket) -> None:
+        with caller, suppress(OSError, ValueError):
+            streams = socket.recv_fds(caller, 1, 3)[1]
+            try:
+                answer = self._answer(streams, **json.loads(caller.makefile("rb").readline()))
+            except (SpredictError, OSError) as error:
+                self._note(str(error))
+                os.write(streams[2], os.fsencode(f"spredict: {error}\n"))
+                answer = {"status": 255}
+            finally:
+                for stream in streams:
+                    os.close(stream)
+            caller.sendall(json.dumps(answer).encode() + b"\n")
+
+    def _answer(
+        self, streams: Sequence[int], argv: list[str], cwd: str, env: Mapping[str, str]
+    ) -> dict[str, Any]:
+        name, *args = argv
+        verb = next((word.lower() for word in args if not word.startswith("-")), "")
+        step = read_step(args) if name == "srun" else None
+        if step and step.command:
+            cwd = os.path.join(cwd, step.chdir)
+            if self._layout.local:
+                return {"command": step.command, "cwd": cwd}
+            return {"status": self._launch(step, streams, cwd, env)}
+        if (
+            name in _QUESTIONS
+            or (name == "scontrol" and verb in ("show", "ping"))
+            or args in (["-V"], ["--version"])
+        ):
+            ours = os.environ | {
+                key: value for key, value in env.items() if key.startswith(("SQUEUE_", "SLURM_JOB_"))
+            }
+            done = subprocess.run(
+                argv,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=streams[2],
+                env=ours,
+                check=False,
+            )
+            # Scripts ask Slurm for their own path.
+            with open(streams[1], "wb", closefd=False) as output:
+                output.write(
+                    done.stdout.replace(
+                        os.fsencode(self._work.batch_script), os.fsencode(self._layout.script)
+                    )
+                )
+            return {"status": done.returncode}
+        if name in _REFUSED:
+            raise SpredictError(f"`{name}` would act outside the probe's sandbox, and was refused")
+        self._note(f"`{f'{name} {verb}' if name == 'scontrol' else name}` was not carried out")
+        if name == "sbatch":
+            os.write(streams[1], b"0\n" if "--parsable" in args else b"Submitted batch job 0\n")
+        return {"status": 0}
+
+    def _launch(self, step: Step, streams: Sequence[int], cwd: str, env: Mapping[str, str]) -> int:
+        if step.in_container and not self._layout.yes:
+            raise SpredictError(
+                "a container that srun starts cannot be confined; add --yes to probe it all the same"
+            )
+        if step.in_container:
+            self._note("srun's container ran unconfined, and could change the files that are mounted in it")
+            task, start_in = step.command, cwd
+        else:
+            task, start_in = (
+                command(self._work, "task", self._node, cwd, self._share_changes(), *step.command),
+                "/",
+            )
+        own = {name: value for name, value in os.environ.items() if name == "SLURM_CONF"}
+        outside = {
+            name: value for name, value in step_env(env).items() if name not in (MARK, "SLURM_CONF")
+        } | own
+        argv = [shutil.which("srun") or "srun", *step.options, f"--jobid={os.environ['SLURM_JOB_ID']}"]
+        self._steps.append(
+            launched := subprocess.Popen(
+                [*argv, f"--chdir={start_in}", "--", *task], env=outside, cwd="/",
+                stdin=streams[0], stdout=streams[1], stderr=streams[2],
+            )
+        )  # fmt: skip
+        return launched.wait()
+
+    def _share_changes(self) -> str:
+        """Other nodes have overlays of their own, yet need the folders and settings that the script wrote."""
+        if os.environ.get("SLURM_JOB_NUM_NODES", "1") == "1":
+            return ""
+        name = unique_name()
+        for place, upper in overlay.changes(self._scratch):
+            if upper.is_dir() and any(upper.iterdir()):
+                copy_small(upper, self._work.changes / name / place.relative_to("/"))
+        return name

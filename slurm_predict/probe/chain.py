@@ -1,0 +1,90 @@
+"""`submit --probe`: the real job waits for its probe, which sets its limit.
+
+The wait is an `afterany` dependency, so whatever becomes of the probe, the job runs.
+"""
+
+import time
+from dataclasses import replace
+from typing import NamedTuple
+
+from slurm_predict.errors import SpredictError
+from slurm_predict.predict.annotation import annotation, appended
+from slurm_predict.predict.combine import predict
+from slurm_predict.predict.facts import cached_cluster, known_allowance
+from slurm_predict.predict.site import Question
+from slurm_predict.probe.launch import Wishes, queue
+from slurm_predict.records.cluster import Cluster
+from slurm_predict.records.estimate import Policy
+from slurm_predict.slurm.client import SlurmClient
+from slurm_predict.store.probe_work import Work
+from slurm_predict.store.runs import find_run, save_run
+
+_LINK_PATIENCE_S = 60  # the real job is submitted a moment after its probe
+
+
+class QueuedProbe(NamedTuple):
+    job_id: str
+    options: tuple[str, ...]  # for the real job, after the user's own
+    notes: tuple[str, ...]
+    work: Work
+
+
+def dependencies(own: str) -> tuple[str, str | None]:
+    """What the probe waits for, and what the real job waits for besides the probe; None if it cannot."""
+    if "?" in own:  # Slurm takes "any of these" or "all of these", but no mixture
+        return "", None
+    terms = [term for term in own.split(",") if term and term != "0"]
+    # The probe may need the earlier jobs' output too. It is no array, and has a name of its own.
+    awaited = [term.replace("aftercorr", "afterok") for term in terms if term.lower() != "singleton"]
+    return ",".join(awaited), ",".join(terms)
+
+
+def queue_probe(question: Question, cluster: Cluster, *, policy: Policy, yes: bool = False) -> QueuedProbe:
+    first, besides = dependencies(question.job.request.options.get("dependency", ""))
+    options = [f"--dependency={first}", "--kill-on-invalid-dep=yes"] if first else []
+    work, job_id = queue(question, Wishes(yes=yes), cluster, awaited=False, policy=policy, options=options)
+    if besides is None:
+        note = (
+            f"probing as job {job_id}; a dependency with `?` takes no other, so the job does not wait for it"
+        )
+        return QueuedProbe(job_id, (), (note,), work)
+    dependency = ",".join(filter(None, (besides, f"afterany:{job_id}")))
+    return QueuedProbe(
+        job_id, (f"--dependency={dependency}",), (f"the job waits for its probe, job {job_id}",), work
+    )
+
+
+def link_probe(queued: QueuedProbe, job_id: str | None) -> None:
+    """With None, since sbatch refused the real job, the probe is cancelled."""
+    if job_id is None:
+        SlurmClient().cancel([queued.job_id])
+        queued.work.remove()
+    elif queued.work.folder.is_dir():
+        queued.work.put("real-job", job_id)
+
+
+def amend_real_job(work: Work, question: Question, policy: Policy) -> None:
+    give_up = time.monotonic() + _LINK_PATIENCE_S
+    while not (linked := work.every("real-job", str)):
+        if time.monotonic() > give_up:
+            raise SpredictError("no real job was submitted after this probe")
+        time.sleep(0.5)
+    job_id, site, client = linked[0], question.site, SlurmClient()
+    cluster = cached_cluster(site, client)
+    allowance = known_allowance(site, client, cluster, question.user)
+    prediction = predict(replace(question, now=time.time()), cluster, allowance, policy=policy)
+    limit, tasks = prediction.limit, client.queued([job_id])
+    # Whoever has changed the limit meanwhile meant it. A running job's limit could only be lowered.
+    untouched = all(task.state == "PENDING" and task.time_limit_s == limit.otherwise_s for task in tasks)
+    applied = bool(tasks) and untouched and limit.apply and limit.limit_s is not None
+    if applied and limit.limit_s:
+        client.set_time_limit(job_id, limit.limit_s, limit.time_min_s)
+    comment = appended(question.job.request.options.get("comment"), annotation(prediction.estimate))
+    if tasks and comment and site.settings.annotate:
+        client.set_comment(job_id, comment)
+    if run := find_run(site.places, job_id):
+        predicted = replace(prediction.estimate, missing=(), warnings=(), working=())
+        save_run(
+            site.places,
+            replace(run, predicted=predicted, limit_s=limit.limit_s if applied else limit.otherwise_s),
+        )

@@ -1,0 +1,69 @@
+"""What a trial showed, as the record that is stored."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from slurm_predict.probe.printed import as_report
+from slurm_predict.probe.scope import probed_training, whole_job
+from slurm_predict.probe.timing import pace
+from slurm_predict.probe.trial import Seen
+from slurm_predict.records.job import Job, Training
+from slurm_predict.records.metering import Usage, combined, peak
+from slurm_predict.records.probe import Probe
+from slurm_predict.records.probe_work import NodeReport
+
+_BLOCKED_WRITES = ("Read-only file system", "Value too large for defined data type")
+_DENIED = ("Permission denied", "Invalid cross-device link")
+
+
+def concluded(probe: Probe, job: Job, seen: Seen, nodes: Sequence[NodeReport]) -> Probe:
+    task = job.tasks[0]
+    at = probed_training(task)
+    training = Training() if at is None else task.trainings[at]
+    notes = [note for node in nodes for note in node.notes]
+    if training.container and not seen.hook_loaded:
+        notes.append(f"the hook did not load in the {training.container} container, or no PyTorch ran there")
+    if training.resumes:
+        notes.append("the job may resume from a checkpoint: the steps are those that are left today")
+    report = seen.report or (seen.series and as_report(seen.series, training))
+    probe = replace(probe, notes=tuple(dict.fromkeys(notes)))
+    if report is None or seen.failed:
+        return replace(probe, problem=_problem(probe, seen, stepped=report is not None))
+    if seen.report and seen.ending.startswith("the training ended") and report.state == "training":
+        return replace(
+            probe, problem=f"the program was killed after {report.steps:,} steps, perhaps for its memory"
+        )
+
+    scope = whole_job(job, pace(report), report.program, reached=seen.reached)
+    usage = _combined([node.training for node in nodes])
+    return replace(
+        probe,
+        startup_s=max(0.0, (report.first_step or seen.start) - seen.start),
+        pace=scope.pace,
+        trainings=scope.trainings,
+        untimed=scope.untimed,
+        startup_usage=_combined([node.startup for node in nodes]),
+        usage=usage,
+        gpu_memory_mib=peak([usage and usage.gpu_memory_mib, report.gpu_memory_mib]),
+    )
+
+
+def _combined(usages: Sequence[Usage | None]) -> Usage | None:
+    known = [usage for usage in usages if usage]
+    return combined(known) if len(known) == len(usages) else None
+
+
+def _problem(probe: Probe, seen: Seen, *, stepped: bool) -> str:
+    problem = seen.ending if stepped else f"no training step was seen before {seen.ending}"
+    said = "\n".join((seen.ending, *seen.output))
+    if probe.confinement == "overlay" and any(words in said for words in _BLOCKED_WRITES):
+        return (
+            f"{problem}. It wrote where the probe has no overlay: name that folder with `--set writes=FOLDER`"
+        )
+    if probe.confinement == "landlock" and any(words in said for words in _DENIED):
+        return f"{problem}. Here a probed job can write only to small files in its working folder, and to $TMPDIR"
+    if not seen.failed and not seen.hook_loaded:
+        return (
+            f"{problem}. Without PyTorch, say how it prints progress: `--set 'progress=step (\\d+)/(\\d+)'`"
+        )
+    return problem

@@ -1,0 +1,55 @@
+"""The processes of a probe, and how each is started whatever the job does to its environment."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from slurm_predict.errors import SpredictError
+from slurm_predict.store.probe_work import Work
+
+
+def runner() -> str:
+    """The text of the program that `command` runs: it finds spredict where this process did."""
+    path = [os.path.abspath(entry) for entry in sys.path[0 if sys.flags.safe_path else 1 :]]
+    home = str(Path(__file__).parents[2])
+    return f"import sys\nsys.path[:] = {[*path, home]!a}\nfrom {__name__} import main\nmain(sys.argv)\n"
+
+
+def command(work: Work, role: str, *args: str) -> list[str]:
+    return [sys.executable, "-I", str(work.runner), role, *args]
+
+
+def main(argv: Sequence[str]) -> None:
+    file, role, *args = argv
+    try:
+        sys.exit(_play(Work(Path(file).parent), role, args))
+    except (SpredictError, OSError) as error:
+        sys.exit(f"spredict: {error}")
+
+
+def _play(work: Work, role: str, args: list[str]) -> int:
+    """Each role imports only its own part, since tasks and shims start often."""
+    node = os.environ.get("SLURMD_NODENAME", "local")
+    if role == "shim":
+        from slurm_predict.probe.shim import shim
+
+        return shim(args[0], args[1:])
+    if role == "task":
+        from slurm_predict.probe.sandbox import enter
+
+        origin, cwd, changes, *argv = args
+        enter(work, node, cwd, changes * (origin != node), argv)
+    if role == "guard":
+        from slurm_predict.probe.sandbox import guard
+
+        guard(work, node, Path(args[0]), args[1])
+    elif role == "node":
+        from slurm_predict.probe.node import keep_other_node
+
+        keep_other_node(work, node, *args)
+    else:
+        from slurm_predict.probe.supervisor import supervise
+
+        supervise(work, node)
+    return 0

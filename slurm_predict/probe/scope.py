@@ -1,0 +1,92 @@
+"""How the one training that a probe timed relates to all that the job does."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from slurm_predict.predict.identity import identify
+from slurm_predict.records.job import SETTINGS, Job, Origin, Task, Training
+from slurm_predict.records.probe import Pace
+
+
+class Scope(NamedTuple):
+    pace: Pace  # with the kind that holds for the whole job
+    trainings: int
+    untimed: str | None
+
+
+def probed_training(task: Task, program: str | None = None) -> int | None:
+    """The index of the first training that runs the program, or that is surely one."""
+    trainings = list(enumerate(task.trainings))
+    if program:
+        names = {*Path(program).with_suffix("").parts[-2:]}
+        return next((at for at, t in trainings if not t.program or _stem(t.program) in names), None)
+    return next((at for at, t in trainings if t.certain), 0 if trainings else None)
+
+
+def _stem(program: str) -> str:
+    return os.path.basename(program).removesuffix(".py").rpartition(".")[2]
+
+
+def whole_job(job: Job, pace: Pace, program: str | None, *, reached: bool) -> Scope:
+    """`program` is the one that trained, if the hook saw it. `reached`: so was the last training command."""
+    task = job.tasks[0]
+    at = probed_training(task, program)
+    if at is None and reached:
+        at = len(task.trainings) - 1
+    if at is None:
+        return Scope(_at_least(pace, "the script's commands could not be followed to this training"), 1, None)
+    timed, *later = task.trainings[at:]
+    alike = [each for each in later if _alike(job, timed, each)]
+    count = sum(each.repeats or 1 for each in (timed, *alike))
+    other = next((each for each in later if each not in alike), None)
+    if other:
+        pace = _at_least(pace, f"{other.origin} {'trains' if other.certain else 'may train'} too")
+    elif not task.complete or any(each.repeats is None for each in task.trainings):
+        pace = _at_least(pace, "the script may run more trainings than could be counted")
+    elif count > 1 and (timed.resumes or task.concurrent) and pace.kind == "exact":
+        pace = replace(pace, kind="at_most", reason="later trainings may resume, or run beside this one")
+    after = [origin for origin in task.other_work if not _precedes(origin, timed.origin)]
+    untimed = f"the command at {after[0]}" if after else None
+    if (job.request.array_tasks or 1) > 1 and _tasks_differ(job):
+        pace = _at_least(pace, "the array's other tasks may train differently")
+    return Scope(pace, count, untimed)
+
+
+def _at_least(pace: Pace, reason: str) -> Pace:
+    if pace.kind != "at_most":
+        return replace(pace, kind="at_least", reason=pace.reason if pace.kind == "at_least" else reason)
+    # Of a ceiling, only the steps that were seen are certain.
+    share = pace.steps_seen / pace.total_steps
+    return replace(
+        pace, kind="at_least", reason=reason, total_steps=pace.steps_seen, training_s=pace.training_s * share
+    )
+
+
+def _precedes(one: Origin, other: Origin | None) -> bool:
+    return other is not None and one.place == other.place and (one.line or 0) < (other.line or 0)
+
+
+def _alike(job: Job, one: Training, other: Training) -> bool:
+    """They differ at most in seeds, output folders and the like."""
+    if any(getattr(one, name) != getattr(other, name) for name in SETTINGS) or None in other.arguments:
+        return False
+    first, second = (identify(replace(job, tasks=(Task((each,)),))) for each in (one, other))
+    return (first.key, first.data) == (second.key, second.data)
+
+
+def _tasks_differ(job: Job) -> bool:
+    first = job.tasks[0].trainings
+    for file in (file for training in first for file in training.files if file.endswith(".py")):
+        with suppress(OSError):
+            if b"SLURM_ARRAY_TASK_ID" in Path(file).read_bytes():
+                return True
+    return not all(
+        len(task.trainings) == len(first)
+        and all(
+            _alike(job, a, b) and a.repeats == b.repeats for a, b in zip(first, task.trainings, strict=True)
+        )
+        for task in job.tasks[1:]
+    )

@@ -1,0 +1,81 @@
+"""How the user's script is started in a probe: its command line, and the variables that differ."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from slurm_predict.payload.trackers import SETTINGS as TRACKERS_OFF
+from slurm_predict.records.job import Job
+from slurm_predict.resources import shipped
+from slurm_predict.script.request import array_ids
+from slurm_predict.slurm.local import interpreter, job_variables, local_job_id
+
+_GOES_ON = re.compile(rb"(\\|(?<!\|)\|&?)[ \t]*$")
+
+
+def script_name(script_path: str | None) -> str:
+    return os.path.basename(script_path or "slurm_script")
+
+
+def script_command(job: Job, script: Path) -> list[str]:
+    """Bash stands in for sh, since only bash can be made to keep the hook and to stop after the training."""
+    words = interpreter(job.submission.script)
+    if "sh" in map(os.path.basename, words) and (bash := shutil.which("bash")):
+        words = [bash, *(word for word in words[1:] if word.startswith("-"))]
+    return [*words, str(script), *job.submission.script_args]
+
+
+def script_env(job: Job, *, local: bool) -> dict[str, str]:
+    """As the real job, or its first array task, would have it."""
+    submission, options = job.submission, job.request.options
+    env = dict(os.environ)
+    job_id = local_job_id() if local else env["SLURM_JOB_ID"]
+    tasks = array_ids(options["array"]) if options.get("array") else []
+    task = (job.tasks[0].array_ids or tasks or [None])[0]
+    env |= job_variables(job_id, submission.cwd, task)
+    if tasks:
+        facts = {"COUNT": len(tasks), "MIN": min(tasks), "MAX": max(tasks)}
+        env |= {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in facts.items()}
+    if not local:
+        env["SLURM_JOB_NAME"] = options.get("job-name") or script_name(submission.script_path)
+        del env["SPREDICT_JOB_ID"]
+    return env
+
+
+def forced(job: Job, seconds: float, reports: Path) -> dict[str, str]:
+    """For every process of the job, whatever `srun --export` says."""
+    binds = f"{shipped('payload')},{reports}"
+    variables = {
+        **TRACKERS_OFF,
+        **_gate(job),
+        "SPREDICT_PROBE_SECONDS": str(seconds),
+        "PYTHONUNBUFFERED": "1",
+    }
+    if any(training.container for training in job.tasks[0].trainings):
+        variables |= {f"{runtime}_BINDPATH": binds for runtime in ("APPTAINER", "SINGULARITY")}
+    return variables
+
+
+def _gate(job: Job) -> dict[str, str]:
+    """The lines of the last training command, after which payload/boot/startup.sh stops the shell."""
+    submission, trainings = job.submission, job.tasks[0].trainings
+    sure = [training for training in trainings if training.certain] or trainings
+    origin = sure[-1].origin if sure else None
+    if origin is None or origin.line is None:
+        return {}
+    file = submission.cwd / origin.place
+    if origin.place == submission.script_path or not file.is_file():
+        name, lines = script_name(submission.script_path), submission.script.split(b"\n")
+    else:
+        name, lines = file.name, file.read_bytes().split(b"\n")
+    first = last = origin.line
+    while 1 < first <= len(lines) and _GOES_ON.search(lines[first - 2]):
+        first -= 1
+    while last < len(lines) and _GOES_ON.search(lines[last - 1]):
+        last += 1
+    return {
+        "SPREDICT_TRAINING_FILE": name,
+        "SPREDICT_TRAINING_LINE": str(first),
+        "SPREDICT_TRAINING_END": str(last),
+    }

@@ -1,0 +1,110 @@
+"""From the steps that were timed to the time of the whole training."""
+
+import math
+from dataclasses import replace
+from statistics import fmean, stdev
+
+from slurm_predict.records.hook import Forecast, HookReport
+from slurm_predict.records.interval import Interval
+from slurm_predict.records.probe import Pace
+from slurm_predict.units import format_duration
+
+_WARM_UP = 0.1  # of the steps that were seen
+_BLOCKS, _T_95 = 5, 2.13  # Student's t for five blocks
+# The rest is judgement, on the side of caution.
+_DRIFT = 0.15  # of the logarithm of step time, between a minute and the hours that follow
+_VALIDATION_BATCH = Interval(0.35, 0.1, 1)  # in training passes: it has no backward pass, but may be larger
+_UNSEEN_PAUSES, _UNSEEN_CHECKPOINTS = 0.25, 0.08  # of the time ahead; with no pause seen, and with some
+_OTHER_STEP = Interval(1, 0.5, 3)  # of a later phase, which may train more of the model
+
+
+def pace(report: HookReport) -> Pace:
+    """The report must have two steps or more."""
+    elapsed_s = (report.last_step or 0) - (report.first_step or 0)
+    gaps = list(report.gaps_s) or [elapsed_s / (report.steps - 1)]
+    elapsed_s = sum(report.gaps_s) or elapsed_s
+    total = _total(report)
+    pauses_seen, validated, ahead = _pauses(report, total)
+
+    # The pauses are taken to be the longest gaps. The first gap is long for another reason.
+    longest = sorted(range(1, len(gaps)), key=gaps.__getitem__, reverse=True)
+    paused = set(longest[: min(pauses_seen, len(gaps) // 2)])
+    steady = [
+        gap for at, gap in enumerate(gaps) if at >= math.ceil(_WARM_UP * len(gaps)) and at not in paused
+    ]
+    steady = steady or gaps
+    step_s = fmean(steady)
+    paused_s = max(0.0, sum(gaps[at] - step_s for at in paused))
+
+    left = total.total_steps - report.steps
+    other = min(left, total.other_steps)
+    step = Interval.around(step_s, math.exp(math.hypot(_DRIFT, _noise(steady))))
+    stepping_s = step * (left - other) + step * _OTHER_STEP * other
+    pass_s = step_s * report.steps / max(report.backwards, report.steps)
+    if validated and paused:
+        batch_s = min(paused_s / validated, _VALIDATION_BATCH.high * pass_s)
+        validating_s = Interval.around(batch_s, 1.3) * ahead.validation_batches
+    else:
+        batch_s, validating_s = 0.0, _VALIDATION_BATCH * pass_s * ahead.validation_batches
+    restarting_s = Interval.around((paused_s - batch_s * validated) / max(1, len(paused)), 1.5) * ahead.pauses
+    unseen = _UNSEEN_CHECKPOINTS if paused else _UNSEEN_PAUSES
+    ahead_s = stepping_s + validating_s + restarting_s + Interval(0, 0, unseen * stepping_s.value)
+
+    working = [f"{report.steps:,} steps were timed; {left:,} more at {format_duration(step_s)} each"]
+    if paused:
+        between_s = validating_s.value + restarting_s.value
+        working.append(f"+ {format_duration(between_s)} between epochs, from the {len(paused)} pauses seen")
+    elif left:
+        guess = (
+            f"{format_duration(validating_s.value)} for {ahead.validation_batches:,} validation batches, and "
+        )
+        working.append(
+            f"no epoch's end was seen: + {guess * bool(ahead.validation_batches)}up to {unseen:.0%}"
+        )
+    return Pace(
+        steps_seen=report.steps,
+        step_s=step_s,
+        pause_s=paused_s / len(paused) if paused else None,
+        training_s=Interval.around(elapsed_s, math.exp(_DRIFT)) + ahead_s,
+        total_steps=total.total_steps,
+        kind=total.kind,
+        reason=total.reason,
+        data_wait_share=min(1.0, report.data_wait_s / elapsed_s)
+        if report.data_wait_s and elapsed_s
+        else None,
+        working=tuple(working),
+    )
+
+
+def _total(report: HookReport) -> Forecast:
+    total = report.forecast or Forecast(report.steps, report.steps, "at_least", "its loops could not be read")
+    if report.state != "finished":
+        return total
+    if total.kind == "exact":
+        return Forecast(report.steps, report.steps, "exact", "it ended within the probe")
+    return total  # the data may have decided the end, and the real run may end elsewhere
+
+
+def _pauses(report: HookReport, total: Forecast) -> tuple[int, int, Forecast]:
+    """The pauses and validation batches that were seen, and those that are ahead."""
+    first = next((each for each in report.forecasts if each.total_steps == total.total_steps), total)
+    share = (total.total_steps - report.steps) / max(1, total.total_steps - total.at_step)
+    ahead = replace(
+        total,
+        pauses=math.ceil(total.pauses * share),
+        validation_batches=math.ceil(total.validation_batches * share),
+    )
+    return (
+        max(0, first.pauses - ahead.pauses),
+        max(0, first.validation_batches - ahead.validation_batches),
+        ahead,
+    )
+
+
+def _noise(gaps: list[float]) -> float:
+    """Half the 90% interval of the mean's logarithm. Neighbouring steps are alike, so blocks are compared."""
+    size = len(gaps) // _BLOCKS
+    if not size:
+        return _DRIFT
+    means = (fmean(gaps[at * size : (at + 1) * size]) for at in range(_BLOCKS))
+    return _T_95 * stdev(math.log(max(mean, 1e-9)) for mean in means) / math.sqrt(_BLOCKS)

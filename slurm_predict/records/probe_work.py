@@ -1,0 +1,64 @@
+"""What the processes of one probe tell each other while it runs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from slurm_predict.records.estimate import Policy
+from slurm_predict.records.metering import Usage
+from slurm_predict.records.probe import Confinement, Probe
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The job as it was submitted, and how to probe it."""
+
+    options: tuple[str, ...]
+    script_path: str | None
+    script_args: tuple[str, ...]
+    cwd: Path
+    env: Mapping[str, str]
+    hints: Mapping[str, str]
+    local: bool
+    seconds: float  # of training
+    patience_s: float  # for the first step
+    limit_s: float  # for everything
+    yes: bool  # go on where nothing can enforce that no harm is done
+    awaited: bool  # someone waits for the result, and will remove the folder
+    policy: Policy | None = None  # for the limit of the real job, if one follows
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the sandbox of every node is built from."""
+
+    places: tuple[str, ...]  # where the job may want to write
+    forced: Mapping[str, str]  # variables that every process of the job gets
+    local: bool
+    deadline: float  # Unix time
+    yes: bool
+    script: str  # as the user knows it
+
+
+@dataclass(frozen=True)
+class Entrance:
+    """The way into one node's sandbox."""
+
+    confinement: Confinement
+    scratch: Path
+    holder: int | None = None  # the process whose namespaces are the overlay's
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    startup: Usage | None
+    training: Usage | None
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Status:
+    trained_s: float | None = None  # None until the first step
+    result: Probe | None = None
+    output: tuple[str, ...] = ()  # the job's last lines, with a result
