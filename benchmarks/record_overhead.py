@@ -3,8 +3,8 @@
 usage: python benchmarks/record_overhead.py [PAIRS]
 
 The same job runs with and without recording, in turns. Each step keeps the CPU busy for a fixed time,
-so whatever a step takes beyond that is overhead. The meter is another process: its CPU time is given
-beside the wall time, since it would compete with a job that uses every core.
+so whatever a step takes beyond that is overhead. CPU time shows it even on a busy machine. The meter is
+another process, which would compete with a job that uses every core.
 """
 
 import json
@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-STEP_S, STEPS = 0.02, 600
+STEP_S, STEPS = 0.02, 500
 TRAIN = f"""
 import json, os, time
 from pathlib import Path
@@ -32,14 +32,14 @@ def meter_cpu_s():
 
 model = torch.nn.Linear(8, 8)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-meter_s, start = meter_cpu_s(), time.perf_counter()
+meter_s, cpu_s, start = meter_cpu_s(), time.process_time(), time.perf_counter()
 for step in range({STEPS}):
-    busy_until = time.perf_counter() + {STEP_S}
-    while time.perf_counter() < busy_until:
+    busy_until = time.process_time() + {STEP_S}
+    while time.process_time() < busy_until:
         pass
     model(torch.ones(8)).sum().backward()
     optimizer.step()
-print(json.dumps([time.perf_counter() - start, meter_cpu_s() - meter_s]))
+print(json.dumps([time.perf_counter() - start, time.process_time() - cpu_s, meter_cpu_s() - meter_s]))
 """
 
 
@@ -65,10 +65,11 @@ def main(pairs: int) -> None:
             for p in Path(folder).glob("state/*/runs/ended/*")
         ]
     assert counted.count(STEPS) == pairs, f"the hook did not count every step: {counted}"
-    slower = sorted(recorded[0] / plain[0] - 1 for plain, recorded in results)
     print(f"{STEPS} steps of {STEP_S * 1000:g} ms, {pairs} pairs")
-    print(f"wall time: {median(slower):+.2%} (from {slower[0]:+.2%} to {slower[-1]:+.2%})")
-    share = median(meter_s / wall_s for _, (wall_s, meter_s) in results)
+    for column, name in enumerate(("wall time", "CPU time")):
+        slower = sorted(recorded[column] / plain[column] - 1 for plain, recorded in results)
+        print(f"{name}: {median(slower):+.2%} (from {slower[0]:+.2%} to {slower[-1]:+.2%})")
+    share = median(meter_s / wall_s for _, (wall_s, _, meter_s) in results)
     print(f"the meter's CPU time: {share:.2%} of one core")
 
 

@@ -13,6 +13,6 @@ export PATH
 timeout -s KILL "${SPREDICT_PATIENCE_S:-10}" sh -c '
     set -a
     [ ! -f "$1/spredict.env" ] || . "$1/spredict.env"
-    exec "${SPREDICT_PYTHON:-python3}" -I -m slurm_predict.runs.node_hooks epilog
-' sh "$(dirname "$0")" </dev/null >/dev/null 2>&1
+    exec "${SPREDICT_PYTHON:-python3}" -I -m slurm_predict.runs.node_hooks "$2"
+' sh "$(dirname "$0")" "${1:-epilog}" </dev/null >/dev/null 2>&1
 exit 0

@@ -8,6 +8,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -89,7 +90,7 @@ class Child:
         on_progress: Callable[[Progress], None],
     ) -> None:
         # One tap for both streams where they go to one place, which keeps their order.
-        places = {fd: _identity(fd) for fd in (1, 2)}
+        places = {1: sys.__stdout__ and _identity(1), 2: sys.__stderr__ and _identity(2)}  # None if closed
         taps = {
             place: OutputTap(fd, on_progress) for place, fd in {p: f for f, p in places.items() if p}.items()
         }
@@ -145,12 +146,8 @@ class Child:
                 self._process.send_signal(number)
 
 
-def _identity(descriptor: int) -> tuple[int, int] | None:
-    """None for a stream that was closed when we started."""
-    try:
-        status = os.fstat(descriptor)
-    except OSError:
-        return None
+def _identity(descriptor: int) -> tuple[int, int]:
+    status = os.fstat(descriptor)
     return status.st_dev, status.st_ino
 
 

@@ -7,10 +7,10 @@ from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from slurm_predict.measure.reading import Unmeasurable
-from slurm_predict.records.metering import NO_GPUS, Gpu
 
 if TYPE_CHECKING:
     from slurm_predict.measure.nvml import Card
+    from slurm_predict.records.metering import Gpu
 
 _SLICED = "the job has a MIG slice, and energy is counted only for a whole GPU"
 # Slurm sets these for a job that was given a share of a GPU.
@@ -20,6 +20,8 @@ _SHARES = ("SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
 @contextmanager
 def job_cards(env: Mapping[str, str], *, whole: bool = True) -> Iterator[list["Card"]]:
     """At least one card, or Unmeasurable. With `whole`, only cards whose energy is all the job's."""
+    from slurm_predict.records.metering import NO_GPUS
+
     words = _visible(env)
     if words == []:
         raise Unmeasurable(NO_GPUS)
@@ -42,7 +44,7 @@ def job_cards(env: Mapping[str, str], *, whole: bool = True) -> Iterator[list["C
         yield chosen
 
 
-def job_gpus(env: Mapping[str, str]) -> tuple[Gpu, ...]:
+def job_gpus(env: Mapping[str, str]) -> tuple["Gpu", ...]:
     """Empty where they cannot be named. Without a driver this costs one failed `dlopen`."""
     try:
         ctypes.CDLL("libnvidia-ml.so.1")

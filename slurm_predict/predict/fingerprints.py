@@ -2,15 +2,17 @@
 
 import os
 import stat
-from hashlib import blake2b
 from pathlib import Path
+from zlib import crc32
 
 MOST_FILE_BYTES = 1 << 20
 MOST_ENTRIES = 128  # looked at in one folder of data, with its subfolders
 
 
 def digest(*values: object) -> str:
-    return blake2b(ascii(values).encode(), digest_size=10).hexdigest()
+    """64 bits. It need not resist forgery, and importing hashlib would slow every submission."""
+    data = ascii(values).encode()
+    return f"{crc32(data):08x}{crc32(data[::-1]):08x}"
 
 
 def file_text(path: Path) -> str:

@@ -23,7 +23,7 @@ _MOST_SETTINGS_CHARACTERS = 1 << 16  # a longer configuration is compared as it 
 _SCALED = ("epochs", "steps", "batch_per_gpu", "grad_accum", "loader_workers")
 _CODE = (".py", ".sh", ".bash", ".R", ".r", ".jl", ".m", ".pl", ".lua", ".ipynb")
 _CONFIGURATION = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".gin")
-_UNKNOWN = "\0"
+_UNKNOWN, _BLANK = "\0", "_scaled_"
 _PAIR = re.compile(r"""(?<![\w.+-])([\w.+-]+)["']?[ \t]*[=:][ \t]*("[^"\n]*"|'[^'\n]*'|[^\s,{}()\[\]]+)""")
 _READS_VARIABLE = re.compile(r"""(?:environ(?:\.get)?[\[(]|getenv\()\s*["'](\w+)""")
 _NAMES_DATA = re.compile(r"""["']([\w./-]{0,200}(?:[Dd]ata|\.(?:csv|npy|npz|h5|txt))[\w./-]{0,200})["']""")
@@ -58,8 +58,7 @@ class _Reading:
         tasks = sorted({digest(*map(self._training, task.trainings)) for task in job.tasks})
         exported = self._reduced(job.request.options.get("export", "ALL").split(","), self._trainings)
         code = [text for path, text in sorted(self._texts.items()) if path.endswith(_CODE)]
-        lines = (self._reduced(words, self._trainings) for words in script_commands(job.submission.script))
-        commands = [words for words in lines if words]
+        commands = self._commands()
         indexed = (
             "SLURM_ARRAY_TASK_ID" in str(commands) and job.request.options.get("array", "").split("%")[0]
         )
@@ -117,14 +116,14 @@ class _Reading:
 
         def masked(pair: re.Match[str]) -> str:
             value = pair[2].strip("\"'")
-            if is_code and value == pair[2] and as_number(value) is None:
+            if is_code and value == pair[2] != _BLANK and as_number(value) is None:
                 return pair[0]
             if is_code and kind_of(pair[1]) == DATA:
                 self._maybe_data.add(cwd / value)
                 return pair[0]
             return "" if self._is_spare(pair[1], value, self._trainings, cwd) else pair[0]
 
-        text = file_text(path)
+        text = self._blanked(file_text(path), path)
         if is_code:
             self._read_variables.update(_READS_VARIABLE.findall(text))
             self._maybe_data.update(cwd / name for name in _NAMES_DATA.findall(text))
@@ -138,6 +137,8 @@ class _Reading:
     def _is_spare(self, name: str, value: str, trainings: Sequence[Training], cwd: Path) -> bool:
         """Whether a setting is left out of the key. One that names data is noted as that."""
         kind, request = kind_of(name), self._job.request
+        if value == _BLANK and kind in _SCALED:
+            return True
         if kind == DATA:
             if (
                 _UNKNOWN in value
@@ -161,16 +162,44 @@ class _Reading:
         return kind is not None
 
     def _reduced(
-        self, words: Sequence[str], trainings: Sequence[Training], cwd: Path | None = None
+        self,
+        words: Sequence[str],
+        trainings: Sequence[Training],
+        cwd: Path | None = None,
+        *,
+        guess: bool = True,
     ) -> list[str]:
-        """The words that count, with each flag joined to its value."""
+        """The words that count, with each flag joined to its value. See `_sole_source` for `guess`."""
         kept = []
         for name, value in settings_in(words):
             if name and value and self._is_spare(name, value.strip("\"'"), trainings, cwd or self._cwd):
                 continue
-            field = _sole_source(value, words, trainings)
+            field = _sole_source(value, words, trainings) if guess else None
             kept.append(f"{name}={field or value}" if name else field or value)
         return kept
+
+    def _commands(self) -> list[list[str]]:
+        submission = self._job.submission
+        text = submission.script.decode(errors="replace")
+        if submission.script_path:
+            text = self._blanked(text, submission.cwd / submission.script_path)
+        lines = (self._reduced(words, self._trainings, guess=False) for words in script_commands(text))
+        return [words for words in lines if words]
+
+    def _blanked(self, text: str, path: Path) -> str:
+        """Without the numbers that the reader took from this file for a setting that can be scaled."""
+        lines = text.split("\n")
+        read = {
+            (origin.line, getattr(training, name))
+            for training in self._trainings
+            for name in _SCALED
+            if (origin := training.origins.get(name)) and os.path.basename(origin.place) == path.name
+        }
+        for line, value in read:
+            if line and value and line <= len(lines):
+                blanked, count = re.subn(rf"(?<![\w.$-]){value:.12g}(?![\w.])", _BLANK, lines[line - 1])
+                lines[line - 1] = blanked if count == 1 else lines[line - 1]
+        return "\n".join(lines)
 
     def _inputs(self, commands: list[list[str]]) -> tuple[object, ...]:
         """The script's arguments and variables, as far as what is left of it uses them."""

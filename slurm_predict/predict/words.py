@@ -7,9 +7,9 @@ _WORD = re.compile(r"""\n|(?:[^\s"';|&<>#]|(?<=\S)#|"[^"]*"|'[^']*')+|#.*|\d?[<>
 _CHATTER = ("echo", "printf", "mkdir", "date", "hostname", "pwd")
 
 
-def script_commands(script: bytes) -> list[list[str]]:
+def script_commands(script: str) -> list[list[str]]:
     """Without comments, messages and the names of output files."""
-    text = script.decode(errors="replace").replace("\\\n", " ")
+    text = script.replace("\\\n", " ")
     commands: list[list[str]] = [[]]
     words = iter(_WORD.findall(text))
     for word in words:

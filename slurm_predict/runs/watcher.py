@@ -7,6 +7,7 @@ Jobs wait in the queue while spredict is upgraded, so the first form must keep w
 """
 
 import os
+import select
 import shlex
 import signal
 import stat
@@ -27,6 +28,7 @@ from slurm_predict.store.hook import hook_env
 from slurm_predict.store.meterings import steps_folder
 
 _TO_THE_SHELL = 3
+_JOB_ENDS = {signal.SIGCONT, signal.SIGTERM}  # Slurm sends both; `--signal=TERM` comes alone
 _MOST_DELAY_S = 30
 _MOST_READ_BYTES = 1 << 20  # of a job's output, each time
 
@@ -103,14 +105,16 @@ def _is_alive(pid: int) -> bool:
 
 
 def watch_node(run_folder: Path, invocation: str) -> None:
-    """Until the end of standard input. Slurm's signals are meant for the job's own steps."""
+    """Until the end of standard input or of the job. Other signals are meant for the job's own steps."""
     hold_signals()
+    signal.pthread_sigmask(signal.SIG_BLOCK, _JOB_ENDS)
     if not run_folder.is_dir():
         sys.exit(f"{os.uname().nodename} does not share {run_folder}")
     rank = f"node-{os.environ['SLURM_JOB_ID']}.{os.environ['SLURM_PROCID']}"
     with Recorder(os.environ, run_folder, invocation, rank, ran_command=False):
         os.write(1, READY)
-        sys.stdin.buffer.read()
+        while not (select.select([0], [], [], 0.2)[0] or signal.sigpending() >= _JOB_ENDS):
+            pass
 
 
 if __name__ == "__main__":

@@ -71,6 +71,20 @@ def test_arguments_and_variables_count_where_the_script_uses_them(of):
     assert relation(of("./simulate", "--export=ALL,N=1"), of("./simulate", "--export=ALL,N=9")) == "other"
 
 
+def test_a_length_may_change_wherever_it_was_read(of, box):
+    body = "export OMP_NUM_THREADS=1\n./prepare 3\npython train.py --epochs $1"
+    assert relation(of(body, args=("1",)), of(body, args=("3",))) == "same"
+
+    def looping(steps):
+        box.write(
+            "loop.py",
+            f"import torch\nfor step in range({steps}):\n    loss.backward()\n    optimizer.step()\n",
+        )
+        return of("python loop.py")
+
+    assert relation(looping(800), looping(2400)) == "same"
+
+
 def test_a_variable_counts_if_the_training_reads_it(of, box):
     box.write(
         "train.py", f"import os\nWIDTH = os.environ.get('WIDTH')\n{(box.work / 'train.py').read_text()}"

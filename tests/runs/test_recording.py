@@ -10,6 +10,7 @@ from slurm_predict.predict.ask import question_for
 from slurm_predict.runs.metered import load_metered
 from slurm_predict.runs.recording import recorded
 from slurm_predict.script.command_line import load_submission
+from slurm_predict.store.meterings import load_meterings
 from slurm_predict.store.places import locate
 from tests.support.cluster import wait_for
 
@@ -169,3 +170,6 @@ def test_a_recorded_job_on_two_nodes_is_signalled_and_requeued(box, cluster, nvm
     metered = load_metered(locate(box.env)[0], job_id)
     assert [gpu.uuid for gpu in metered.usage.gpus] == [gpu.uuid for gpu in gpus]
     assert len(list((box.state / "runs" / "meterings" / job_id).glob("*/batch.json"))) == 2
+    # The watchers leave when the job ends, instead of holding its nodes until Slurm kills them.
+    watchers = [m for m in load_meterings(box.state / "runs" / "meterings" / job_id) if not m.ran_command]
+    assert [metering.finished for metering in watchers[:2]] == [True, True]

@@ -118,6 +118,7 @@ def test_other_descriptors_are_inherited_and_a_script_needs_no_first_line(box):
     box.write("bare", "echo through >&7\n").chmod(0o755)
     box.command("sh", "-c", "spredict run ./bare 7>seven")
     assert (box.work / "seven").read_text() == "through\n"
+    assert box.command("sh", "-c", "spredict run sh -c 'exit 4' >&- 2>&-", check=False).returncode == 4
 
 
 def test_a_command_that_cannot_start_has_the_shells_status(box):

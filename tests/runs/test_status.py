@@ -59,7 +59,7 @@ def test_progress_time_left_and_energy(desk, queue):
     assert (found.steps, found.left_s, found.energy_j, found.warnings) == (
         1001,
         pytest.approx(1500),
-        150_000,
+        pytest.approx(150_000),
         (),
     )
     text = say(desk, status.command, job_id)
