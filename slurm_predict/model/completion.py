@@ -8,6 +8,7 @@ from slurm_predict.model.cases import NUMBERS, Case, labels, position
 from slurm_predict.model.features import label_feature
 from slurm_predict.records.measurement import NO_GPU
 
+MOST_COMPLETIONS = 12
 _SIZES = ("seq_len", "input_size")
 
 
@@ -19,31 +20,47 @@ class Completion(NamedTuple):
 
 
 def completions(
-    case: Case, contexts: Sequence[Case], understood: Container[str], amounts: Sequence[str]
+    case: Case,
+    contexts: Sequence[Case],
+    gpus: Container[str],
+    understood: Container[str],
+    amounts: Sequence[str],
 ) -> list[Completion]:
     """One for each way in which the best-fitting contexts differ in what the case leaves open.
 
-    A label is kept only if its effect is `understood`; otherwise the context's stands in for it.
-    `amounts` are the numbers that the contexts record.
+    Only contexts on `gpus` count. A label is kept only if its effect is `understood`; otherwise the
+    context's stands in for it. `amounts` are the numbers that the contexts record.
     """
     stated = labels(case)
 
     def misfit(context: Case) -> tuple[float, ...]:
         other = [name for name, value in stated.items() if context.get(name, value) != value]
         silent = sum(name not in context for name in stated)
-        return context["gpu"] != case["gpu"], sum(3 if name == "precision" else 1 for name in other), silent
+        weight = sum(3 if name == "precision" else 1 for name in other)
+        # Nobody trains in fp64 without saying so, and it can be thirty times slower.
+        return weight + 9 * (context.get("precision") == "fp64" != case.get("precision")), silent
 
     def distance(at: int) -> float:
         shared = (name for name in NUMBERS if name in case and name in contexts[at])
         return math.hypot(*(position(n, case[n]) - position(n, contexts[at][n]) for n in shared))
 
-    misfits = [misfit(context) for context in contexts]
-    least = min(misfits)
+    misfits = {at: misfit(context) for at, context in enumerate(contexts) if context["gpu"] in gpus}
+    least = min(misfits.values())
     found: dict[object, Completion] = {}
-    for at in sorted((at for at, value in enumerate(misfits) if value == least), key=distance):
+    for at in sorted((at for at, value in misfits.items() if value == least), key=distance):
         completion = _completed(case, contexts[at], at, understood, amounts)
         found.setdefault(tuple(sorted(completion.case.items())), completion)
-    return list(found.values())
+    return _thinned(list(found.values()))
+
+
+def _thinned(found: list[Completion]) -> list[Completion]:
+    """Evenly over the order of their settings, so that both ends stay."""
+    if len(found) <= MOST_COMPLETIONS:
+        return found
+    found = sorted(
+        found, key=lambda completion: (len(completion.assumed), sorted(completion.assumed.items()))
+    )
+    return [found[at * (len(found) - 1) // (MOST_COMPLETIONS - 1)] for at in range(MOST_COMPLETIONS)]
 
 
 def _completed(

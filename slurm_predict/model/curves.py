@@ -9,7 +9,7 @@ The formulas use operators only, so that they serve floats when predicting and a
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 Values = Mapping[str, Any]
@@ -20,6 +20,7 @@ class Curve(NamedTuple):
     start: Mapping[str, float]
     spreads: Mapping[str, Mapping[str, float]]  # by kind of feature, then by parameter
     skewed: bool = False  # whether outliers lie above it
+    of_limits: Collection[str] = ()  # the parameters that only rows under a power limit can teach
 
 
 def exp(value: Any) -> Any:
@@ -94,6 +95,7 @@ def _links(scale: float) -> dict[str, float]:
     return {"ring": scale, "sync": scale, "network": scale, "replicate": scale}
 
 
+_FREE = 100  # a modest spread would let a GPU take the blame for the size of the workloads run on it
 _HOST = {"host": 0.3, "loading": 1.0}
 _CPU_SLOPES = ("cpus", "cpu_freq_mhz", "loader_workers", "host_memory_mib")
 
@@ -132,7 +134,7 @@ STEP_TIME = Curve(
         "option": {"work": 0.2},
         **{f"{name} slope": {"work": 0.3, **_HOST} for name in _CPU_SLOPES},
         "workload": {
-            "level": 4,
+            "level": _FREE,
             "work": 1,
             "fixed": 1.2,
             "host": 1.5,
@@ -164,6 +166,7 @@ STEP_TIME = Curve(
         },
     },
     skewed=True,
+    of_limits=_CAP_START.keys(),
 )
 
 TIME_FROM_FACTS = Curve(
@@ -201,6 +204,7 @@ TIME_FROM_FACTS = Curve(
         **{f"{name} slope": {"work": 0.1, "traffic": 0.2} for name in ("seq_len", "input_size", "params_m")},
         "workload": {"level": 0.1},
     },
+    of_limits=_CAP_START.keys(),
 )
 
 POWER = Curve(
@@ -255,7 +259,7 @@ MEMORY = Curve(
         "site": {"level": 2},
         "gpu": {"fixed": 0.2, "work": 0.03},
         "precision": {"fixed": 0.1, "work": 0.3},
-        "workload": {"level": 3, "fixed": 1.5, "work": 1, "attention": 1.2},
+        "workload": {"level": _FREE, "fixed": 1.5, "work": 1, "attention": 1.2},
         "workload dataset": {"work": 0.5},
         "workload precision": {"fixed": 0.2, "work": 0.2},
         "workload option": {"fixed": 0.4, "work": 0.4},
@@ -289,7 +293,7 @@ QUANTITIES = {
 
 
 def strain(curve: Curve, p: Values, x: Values) -> dict[str, Any]:
-    """The share of an unlimited step that grows with the device's work, and what the limit adds."""
+    """The share of an unlimited step for which the device is at work, and what the limit adds."""
     free = {**x, "cap": 1.0}
     time = curve.formula(p, free)
     # With the work made vast, nothing else counts; scaling back leaves the work's own time.

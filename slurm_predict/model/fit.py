@@ -3,13 +3,14 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import permutations
 from statistics import median_low
 from typing import Any
 
 from slurm_predict.config.catalog import Catalog
 from slurm_predict.model import holdouts
 from slurm_predict.model.calibrate import calibrate
-from slurm_predict.model.cases import device_kind
+from slurm_predict.model.cases import device_kind, labels
 from slurm_predict.model.fit_layers import useful_layers
 from slurm_predict.model.fit_swept import Choices, fit_swept
 from slurm_predict.model.fit_unswept import fit_unswept
@@ -68,15 +69,14 @@ def _unswept_section(kind: str, samples: Sequence[Sample], choices: Choices) -> 
 
 
 def _summary(samples: Sequence[Sample], power: Mapping[str, Document], sections: Document) -> Document:
-    workloads = grouped(samples, lambda sample: sample.section)
-    together = {frozenset(sample.case["gpu"] for sample in rows) for rows in workloads.values()}
+    links = _links(samples)
     gpus = {}
     for gpu, rows in grouped(samples, lambda sample: str(sample.case["gpu"])).items():
         richest = sorted(grouped(rows, lambda sample: sample.section).values(), key=len, reverse=True)
         gpus[gpu] = {
             **power[gpu],
             "node_types": sorted({s.case["node_type"] for s in rows if "node_type" in s.case}),
-            "linked": sorted({other for group in together if gpu in group for other in group}),
+            "links": {other: len(found) for (one, other), found in sorted(links.items()) if one == gpu},
             "general": gpu in sections.get(f"{device_kind(gpu)} general", {}).get("gpus", ()),
             "examples": [
                 [found[0].point.workload, median_low(sample.case["batch"] for sample in found)]
@@ -86,6 +86,17 @@ def _summary(samples: Sequence[Sample], power: Mapping[str, Document], sections:
     kinds = grouped(samples, lambda sample: device_kind(sample.case["gpu"]))
     rows_by_kind = {kind: len(rows) for kind, rows in kinds.items()}
     return {"trained_at": time.time(), "rows": rows_by_kind, "gpus": gpus, "calibration": {}, "checks": []}
+
+
+def _links(samples: Sequence[Sample]) -> dict[tuple[str, str], set[str]]:
+    """For two GPU types, the workloads that ran on both with the same settings, and so compare them."""
+    links = defaultdict(set)
+    for rows in grouped(
+        samples, lambda s: (s.section, *sorted((labels(s.case) | {"node_type": ""}).items()))
+    ).values():
+        for one, other in permutations({sample.case["gpu"] for sample in rows}, 2):
+            links[one, other].add(rows[0].section)
+    return links
 
 
 def _folds(samples: Sequence[Sample]) -> Iterator[tuple[bool, list[Sample], list[Sample]]]:

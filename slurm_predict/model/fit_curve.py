@@ -15,7 +15,7 @@ from slurm_predict.model.features import Feature
 Array = NDArray[np.float64]
 NOISE = 0.015  # how far a row's logarithm typically lies from a good curve
 TAIL = 2
-MOST_STEPS = 30
+MOST_STEPS = 20
 SITE = ""  # the owner of effects that all workloads share
 
 
@@ -37,6 +37,15 @@ class FittedCurve:
     shared_parameters: dict[str, Array]  # the same without the workloads' own effects
 
 
+@dataclass(frozen=True)
+class _Unknowns:
+    """The effects that are fitted, each in units of its spread."""
+
+    names: list[tuple[str, str, str]]  # owner, feature and parameter
+    spreads: Array
+    expand: "sparse.csr_array"  # from these to each group's parameters
+
+
 def fit_curve(curve: Curve, design: Design, target: Array, weights: Array) -> FittedCurve:
     """`target` is each row's logarithm. A row of weight zero gets parameters but teaches nothing."""
     names, start = list(curve.start), np.array(list(curve.start.values()), dtype=float)
@@ -50,95 +59,98 @@ def fit_curve(curve: Curve, design: Design, target: Array, weights: Array) -> Fi
         here = values(matrix)
         return np.column_stack([(values(matrix + step) - here) / 1e-5 for step in np.eye(size) * 1e-5])
 
-    touched = np.zeros((len(design.groups), size))
-    np.add.at(touched, design.group_of_row, abs(slopes(np.tile(start, (rows, 1)))) * weights[:, None])
-    expand, columns, spreads = _expansion(curve, design, touched > 0)
-    cells = (design.group_of_row[:, None] * size + np.arange(size)).ravel()
-
-    def parameters(unknowns: Array) -> Array:
-        return np.asarray((start + (expand @ unknowns).reshape(-1, size))[design.group_of_row])
-
-    def loss(unknowns: Array, noise: Array) -> float:
-        errors = (target - values(parameters(unknowns))) / noise
-        tail = _tail(curve, errors)
-        return float(weights @ (np.log1p(errors**2 / tail) * (tail + 1)) + unknowns @ unknowns)
-
+    responds = abs(slopes(np.tile(start, (rows, 1)))) * weights[:, None] > 1e-8
+    # Without a limit the parameters of limits still move the curve a little, but nothing can be learnt.
+    responds &= (design.inputs["cap"] != 1)[:, None] | np.array(
+        [name not in curve.of_limits for name in names]
+    )
+    unknowns = _unknowns(curve, design, responds)
+    expand, cells = unknowns.expand, (design.group_of_row[:, None] * size + np.arange(size)).ravel()
     workload = np.unique([group[0] for group in design.groups], return_inverse=True)[1][design.group_of_row]
-    noise = np.ones(rows)
-    unknowns, damping = np.zeros(len(columns)), 1.0
+
+    def parameters(effects: Array) -> Array:
+        return np.asarray((start + (expand @ effects).reshape(-1, size))[design.group_of_row])
+
+    def loss(effects: Array, noise: Array) -> float:
+        errors = (target - values(parameters(effects))) / noise
+        tail = _tail(curve, errors)
+        return float(weights @ (np.log1p(errors**2 / tail) * (tail + 1)) + effects @ effects)
+
+    effects, noise, damping = np.zeros(len(unknowns.names)), np.ones(rows), 1.0
     for step in range(MOST_STEPS):
-        # A coarse fit first, so that no row is written off as an outlier before the levels are found.
-        now = parameters(unknowns)
+        now = parameters(effects)
         errors = target - values(now)
-        typical = np.bincount(workload, weights * np.minimum(abs(errors), 3 * noise)) + 4 * NOISE
-        typical /= np.bincount(workload, weights) + 4
-        noise = np.maximum(2 * typical[workload], 0.6**step)
-        root = np.sqrt(weights * (_tail(curve, errors) + 1) / (_tail(curve, errors) * noise**2 + errors**2))
+        tail = _tail(curve, errors)
+        # A coarse fit first, so that no row is written off as an outlier before the levels are found.
+        noise = np.maximum(_noise(errors, noise, weights, workload), 0.5**step)
+        root = np.sqrt(weights * (tail + 1) / (tail * noise**2 + errors**2))
         entries = (slopes(now) * root[:, None]).ravel()
         local = sparse.csr_array((entries, cells, np.arange(rows + 1) * size), shape=(rows, expand.shape[0]))
-        normal = expand.T @ ((local.T @ local) @ expand)
-        gradient = expand.T @ (local.T @ (errors * root)) - unknowns
-        before = loss(unknowns, noise)
-        for _ in range(6):
-            trial = unknowns + _solve(normal, 1 + damping, gradient)
-            if (after := loss(trial, noise)) < before:
-                unknowns, damping = trial, damping / 3
-                break
-            damping = max(damping, 0.3) * 6
-        if step > 8 and not before - after > 1e-3 * before:
+        normal = sparse.csc_array(expand.T @ ((local.T @ local) @ expand))
+        normal.sort_indices()
+        gradient = expand.T @ (local.T @ (errors * root)) - effects
+        before = loss(effects, noise)
+        change = _solve(normal, 1 + damping, gradient)
+        after, share = min(
+            (loss(effects + share * change, noise), share) for share in (0, 0.1, 0.3, 0.6, 1, 1.5)
+        )
+        effects = effects + share * change
+        damping = damping / 3 if share >= 1 else max(damping, 0.3) * (2 if share > 0.3 else 6)
+        if step > 6 and share and before - after < 2e-3 * before:
             break
 
-    unknowns = np.round(unknowns * spreads, 5) / spreads
-    effects: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
-    for (owner, feature, parameter), effect in zip(columns, unknowns * spreads, strict=True):
-        effects[owner][feature][parameter] = round(float(effect), 5)
-    shared = unknowns * np.array([owner == SITE for owner, _, _ in columns])
-    return FittedCurve(
-        {owner: dict(found) for owner, found in effects.items()},
-        dict(zip(names, parameters(unknowns).T, strict=True)),
-        dict(zip(names, parameters(shared).T, strict=True)),
-    )
+    sizes = np.round(effects * unknowns.spreads, 5)
+    found: dict[str, dict[str, dict[str, float]]] = {}
+    for (owner, feature, parameter), effect in zip(unknowns.names, sizes.tolist(), strict=True):
+        found.setdefault(owner, {}).setdefault(feature, {})[parameter] = effect
+    effects = sizes / unknowns.spreads
+    shared = effects * np.array([owner == SITE for owner, _, _ in unknowns.names])
+    return FittedCurve(found, *(dict(zip(names, parameters(e).T, strict=True)) for e in (effects, shared)))
+
+
+def _noise(errors: Array, before: Array, weights: Array, workload: NDArray[np.intp]) -> Array:
+    """By workload. It is set high, which keeps the curve stiff and leaves the detail to interpolation."""
+    total = np.bincount(workload, weights * np.minimum(abs(errors), 3 * before)) + 4 * NOISE
+    return np.asarray(2 * (total / (np.bincount(workload, weights) + 4))[workload])
 
 
 def _tail(curve: Curve, errors: Array) -> Array:
     """Degrees of freedom. Interference slows a run down, and nothing speeds one up."""
-    return np.where((errors < 0) & curve.skewed, 4 * TAIL, TAIL)
+    return np.where((errors < 0) & curve.skewed, 4.0 * TAIL, TAIL)
 
 
-def _solve(normal: "sparse.sparray", ridge: float, right: Array) -> Array:
-    """Shared effects come last, so elimination in the given order fills in only their corner."""
-    matrix = sparse.csc_array(normal + sparse.eye_array(len(right)) * ridge)
+def _solve(normal: "sparse.csc_array", ridge: float, right: Array) -> Array:
+    """The most widely shared effects come last, so elimination in the given order fills in little."""
+    matrix = normal + ridge * sparse.identity(len(right), format="csc")
     factors = splu(matrix, permc_spec="NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True})
     return np.asarray(factors.solve(right))
 
 
-def _expansion(
-    curve: Curve, design: Design, touched: NDArray[np.bool_]
-) -> tuple["sparse.csr_array", list[tuple[str, str, str]], Array]:
-    """The matrix from effects, in units of their spreads, to each group's parameters.
-
-    Only effects that some measured row responds to are included.
-    """
-    number = {name: at for at, name in enumerate(curve.start)}
-    spreads: dict[tuple[str, str, str], float] = {}
-    entries = []
-    for group, ((workload, shared, own), responds) in enumerate(
-        zip(design.groups, touched.tolist(), strict=True)
-    ):
+def _unknowns(curve: Curve, design: Design, responds: NDArray[np.bool_]) -> _Unknowns:
+    """Those that some measured row responds to."""
+    having: dict[tuple[str, str, str], list[tuple[int, float]]] = defaultdict(list)
+    for group, (workload, shared, own) in enumerate(design.groups):
         for owner, found in ((SITE, shared), (workload, own)):
             for kind, feature, amount in found:
-                for parameter, spread in curve.spreads.get(kind, {}).items():
-                    entries.append(
-                        (group * len(number) + number[parameter], (owner, feature, parameter), amount)
-                    )
-                    if responds[number[parameter]]:
-                        spreads[owner, feature, parameter] = spread
-    columns = sorted(
-        spreads, key=lambda key: (key[0] == SITE, key[0], not key[1].startswith("of "), not key[1])
+                if kind in curve.spreads:
+                    having[owner, feature, kind].append((group, amount))
+    # What all of a workload's rows have alike cannot be told from the workload itself.
+    whole = {owner: groups for (owner, _, kind), groups in having.items() if kind == "workload"}
+    keys = [key for key, groups in having.items() if key[2] == "workload" or groups != whole.get(key[0])]
+    keys.sort(key=lambda key: (key[0] == SITE, key[0], len(having[key])))
+    groups, columns, amounts = zip(
+        *((g, at, a) for at, key in enumerate(keys) for g, a in having[key]), strict=True
     )
-    column = {key: at for at, key in enumerate(columns)}
-    cells, keys, amounts = zip(
-        *((c, column[k], a * spreads[k]) for c, k, a in entries if k in column), strict=True
+    has = sparse.csr_array((amounts, (groups, columns)), shape=(len(design.groups), len(keys)))
+
+    names = list(curve.start)
+    by_kind = {kind: [spreads.get(name, 0.0) for name in names] for kind, spreads in curve.spreads.items()}
+    spreads = np.array([by_kind[kind] for _, _, kind in keys])
+    taught = abs(has[design.group_of_row]).T @ responds.astype(float)
+    used = np.flatnonzero(spreads * taught)
+    expand = sparse.csc_array(sparse.kron(has, sparse.identity(len(names)), format="csc"))[:, used]
+    return _Unknowns(
+        [(*keys[at // len(names)][:2], names[at % len(names)]) for at in used.tolist()],
+        spreads.ravel()[used],
+        sparse.csr_array(expand * spreads.ravel()[used]),
     )
-    matrix = sparse.csr_array((amounts, (cells, keys)), shape=(touched.size, len(columns)))
-    return matrix, columns, np.array([spreads[key] for key in columns])

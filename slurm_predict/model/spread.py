@@ -5,6 +5,8 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+Doubts = dict[str, float]
+
 # The variance of the logarithm that one unit of each doubt adds, before calibration. A doubt about
 # an axis is named `AXIS KIND`, and falls back on its kind. A site keeps the figure given here for
 # whatever its own hold-outs cannot test.
@@ -25,15 +27,17 @@ PRIOR = {
     "host_memory_mib unswept": 0.0005,
     "cpus unswept": 0.01,
     "loader_workers unswept": 0.015,
-    "cpu-bound unswept": 0.08,
-    "other gpu": 0.04,
+    "decisive": 0.2,  # unswept, on an axis that sets the speed of a CPU run
+    "other gpu": 0.02,
+    "few links": 0.08,
     "other series": 0.01,
     "other precision": 0.08,
     "other cpu": 0.08,
     "other label": 0.01,
-    "assumed precision": 0.04,
+    "assumed precision": 0.06,
     "assumed seq_len": 0.1,
     "assumed input_size": 0.005,
+    "unusual input_size": 1.0,
     "unstated label": 0.0005,
     "unmeasured": 0.04,
     "new": 0.02,

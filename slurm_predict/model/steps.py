@@ -1,7 +1,7 @@
 """The published model of a training step. It needs only the standard library, and reads little."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from slurm_predict.config.catalog import Catalog
@@ -9,14 +9,14 @@ from slurm_predict.errors import SpredictError
 from slurm_predict.model.cases import AMOUNTS, Case, case_of, device_kind, facts_of, workload_section
 from slurm_predict.model.completion import Completion, completions
 from slurm_predict.model.features import layer_key
-from slurm_predict.model.spread import width
+from slurm_predict.model.spread import Doubts, width
 from slurm_predict.model.swept import Answer, SweptWorkload
 from slurm_predict.model.trees import FAILED_CHECK
 from slurm_predict.model.unswept import UnsweptWorkloads
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.measurement import NO_GPU, Point, StepEstimate
 
-MOST_COMPLETIONS = 12
+MOST_WIDTH_FROM_FACTS = math.log(6)  # an answer that is less sure than this is a guess
 LEAST_WAIT = 0.01  # added to the share of a step spent waiting, so that none has a logarithm
 LEAST_STARTUP_S = 0.1
 
@@ -111,20 +111,31 @@ class StepModel:
 
     def readings(self, point: Point) -> list[Reading]:
         """From the workload's rows on this GPU type, else from its rows on others, else from its facts."""
-        everywhere = self._summary["gpus"]
         if workload := self._workload(workload_section(point, self._catalog)):
             own = dict.fromkeys(context["gpu"] for context in workload.contexts)
             if gpus := self._named(point.gpu, own):
-                return self._read(workload, point, gpus, {}, here=True)
-            linked = {other for gpu in own for other in everywhere[gpu]["linked"]}
-            if gpus := self._named(point.gpu, sorted(linked)):
-                return self._read(workload, point, gpus, {}, here=False)
+                return [reading for gpu in gpus for reading in self._read(workload, point, gpu, [gpu], {})]
+            links = {
+                gpu: found
+                for gpu, known in self._summary["gpus"].items()
+                if (found := {other: count for other, count in known["links"].items() if other in own})
+            }
+            if gpus := self._named(point.gpu, links):
+                doubts = {gpu: {"few links": 1 / max(links[gpu].values())} for gpu in gpus}
+                return [r for gpu in gpus for r in self._read(workload, point, gpu, links[gpu], doubts[gpu])]
+        return self._from_facts(point)
+
+    def _from_facts(self, point: Point) -> list[Reading]:
+        """A name such as `h100` may fit several measured types. The best fit that knows enough answers."""
+        among = [name for name, gpu in self._summary["gpus"].items() if gpu["general"]]
         kind = device_kind(point.gpu)
-        gpus = self._named(point.gpu, [name for name, gpu in everywhere.items() if gpu["general"]])
-        if not gpus or not (facts := facts_of(point, self._catalog)):
-            return []
-        unswept = UnsweptWorkloads(self._document[f"{kind} site"], self._document[f"{kind} general"])
-        return self._read(unswept, point, gpus, facts, here=False)
+        while (gpus := self._named(point.gpu, among)) and facts_of(point, self._catalog):
+            unswept = UnsweptWorkloads(self._document[f"{kind} site"], self._document[f"{kind} general"])
+            readings = [reading for gpu in gpus for reading in self._read(unswept, point, gpu, [gpu], {})]
+            if self._width(self.principal(readings), "step_time_s") <= MOST_WIDTH_FROM_FACTS:
+                return readings
+            among = [name for name in among if name not in gpus]
+        return []
 
     @staticmethod
     def principal(readings: list[Reading]) -> Reading:
@@ -133,7 +144,7 @@ class StepModel:
         plain = [reading for reading in readings if len(reading.completion.assumed) == fewest]
         return sorted(plain, key=lambda reading: reading.answers["step_time_s"].log_value)[len(plain) // 2]
 
-    def _named(self, name: str, among: Any) -> tuple[str, ...]:
+    def _named(self, name: str, among: Collection[str]) -> tuple[str, ...]:
         return (name,) if name in among else self._catalog.matching_gpus(name, among)
 
     def _workload(self, section: str) -> SweptWorkload | None:
@@ -155,35 +166,43 @@ class StepModel:
         self,
         source: SweptWorkload | UnsweptWorkloads,
         point: Point,
-        gpus: tuple[str, ...],
-        facts: Case,
-        *,
-        here: bool,
+        gpu: str,
+        like: Collection[str],
+        doubts: Doubts,
     ) -> list[Reading]:
-        swept = isinstance(source, SweptWorkload)
+        """On `gpu`, with what the point leaves open filled in from the source's rows on the types `like`."""
+        swept, limit_w = isinstance(source, SweptWorkload), self._summary["gpus"][gpu]["limit_w"]
+        case = case_of(point, gpu, limit_w, self._catalog) | ({} if swept else facts_of(point, self._catalog))
+        if point.power_limit_w and not limit_w:  # nothing says how much of the default it is
+            doubts = doubts | {"cap unswept": 0.3}
         readings = []
-        for gpu in gpus:
-            case = case_of(point, gpu, self._summary["gpus"][gpu]["limit_w"], self._catalog) | facts
-            for completion in _thinned(
-                completions(case, source.contexts, source.understood, AMOUNTS * swept)
-            ):
-                answers = source.answers(completion.case, completion.like)
-                for answer in answers.values():
-                    answer.doubts.update(completion.doubts)
-                    if point.power_limit_w and not self._summary["gpus"][gpu]["limit_w"]:
-                        answer.doubts["cap unswept"] = 0.3
-                readings.append(Reading(completion, answers, swept, here))
+        for found in completions(case, source.contexts, like, source.understood, AMOUNTS * swept):
+            answers = source.answers(found.case, found.like)
+            more = doubts | found.doubts | ({} if "input_size" in found.case else self._unusual_size(point))
+            for answer in answers.values():
+                answer.doubts.update(more)
+            readings.append(Reading(found, answers, swept, swept and gpu in like))
         return readings
+
+    def _unusual_size(self, point: Point) -> Doubts:
+        """Rows that state no image size probably had the model's usual one."""
+        usual = self._catalog.model(point.workload) if point.input_size else None
+        if not (usual and usual.input_size and point.input_size):
+            return {}
+        return {"unusual input_size": math.log(point.input_size / usual.input_size) ** 2}
+
+    def _width(self, reading: Reading, quantity: str) -> float:
+        kind = device_kind(reading.completion.case["gpu"])
+        calibration = self._summary["calibration"].get(calibration_key(kind, quantity, reading.swept), {})
+        return width(reading.answers[quantity].doubts, calibration, self._summary["rows"][kind])
 
     def _interval(self, reading: Reading, quantity: str) -> Interval | None:
         if quantity not in reading.answers:
             return None
-        (log_value, doubts), case = reading.answers[quantity], reading.completion.case
-        kind = device_kind(case["gpu"])
-        calibration = self._summary["calibration"].get(calibration_key(kind, quantity, reading.swept), {})
-        half = width(doubts, calibration, self._summary["rows"][kind])
-        value = math.exp(log_value) * scale_of(quantity, case, self._summary["gpus"][case["gpu"]])
-        return Interval.around(value, math.exp(half))
+        case = reading.completion.case
+        scale = scale_of(quantity, case, self._summary["gpus"][case["gpu"]])
+        value = math.exp(reading.answers[quantity].log_value) * scale
+        return Interval.around(value, math.exp(self._width(reading, quantity)))
 
     def _basis(self, point: Point, reading: Reading, readings: int) -> str:
         case = reading.completion.case
@@ -221,13 +240,3 @@ class StepModel:
 
 def calibration_key(kind: str, quantity: str, swept: bool) -> str:
     return f"{kind} {quantity} {'swept' if swept else 'unswept'}"
-
-
-def _thinned(found: list[Completion]) -> list[Completion]:
-    """Evenly over the order of their settings, so that both ends stay."""
-    if len(found) <= MOST_COMPLETIONS:
-        return found
-    found = sorted(
-        found, key=lambda completion: (len(completion.assumed), sorted(completion.assumed.items()))
-    )
-    return [found[at * (len(found) - 1) // (MOST_COMPLETIONS - 1)] for at in range(MOST_COMPLETIONS)]

@@ -7,7 +7,7 @@ from operator import mul
 from typing import Any, NamedTuple
 
 from slurm_predict.model import kernel
-from slurm_predict.model.cases import AXES, Case, labels, position, series_of
+from slurm_predict.model.cases import NUMBERS, Case, labels, position, series_of
 from slurm_predict.model.curves import QUANTITIES, STEP_TIME, strain
 from slurm_predict.model.features import features, inputs, parameters, tree_inputs
 from slurm_predict.model.spread import axis_doubts
@@ -16,6 +16,7 @@ from slurm_predict.records.measurement import NO_GPU
 
 # These differ less between workloads than their absence would cost, so other workloads may stand in.
 BORROWED = ("power_w", "startup_s", "cpu_power_w")
+Levels = dict[str, list[float]]  # sorted positions, by axis
 
 
 class Answer(NamedTuple):
@@ -40,7 +41,7 @@ class SweptWorkload:
         self.contexts: list[Case] = own["contexts"]
         self.understood = {*site["quantities"]["step_time_s"]["effects"], *own["effects"]["step_time_s"]}
         self._series = [series_of(context) for context in self.contexts]
-        self._levels: dict[tuple[str, str | None], dict[str, list[float]]] = {}
+        self._levels: dict[str, dict[str, Levels]] = {}
 
     @cached_property
     def _places(self) -> list[list[float]]:
@@ -107,43 +108,42 @@ class SweptWorkload:
         by_row = [kernel.parts(batches[b], caps[cap], s * x["slowed"], *contexts[c]) for c, b, cap, s in rows]
         return list(zip(*by_row, strict=True))
 
-    def _measured(self, quantity: str, series: str | None) -> dict[str, list[float]]:
-        """The sorted positions on each axis at which the series, or any, has this quantity."""
-        if (quantity, series) not in self._levels:
-            values: dict[str, set[float]] = {axis: set() for axis in AXES}
-            contexts = set()
+    def _measured(self, quantity: str) -> dict[str, Levels]:
+        """By series, the positions at which it has this quantity."""
+        if quantity not in self._levels:
+            seen = set()
             for block in self.own["blocks"]:
                 errors = block["deviations"].get(quantity, {}).get("errors", ())
-                for context, batch, cap, error in zip(
-                    block["context"], block["batch"], block["cap"], errors, strict=False
-                ):
-                    if error is not None and series in (None, self._series[context]):
-                        contexts.add(context)
-                        values["batch"].add(batch)
-                        values["cap"].add(cap)
-            for context in contexts:
-                for axis in self.contexts[context].keys() & values.keys():
-                    values[axis].add(self.contexts[context][axis])
-            levels = {
-                axis: sorted(position(axis, v) for v in found) for axis, found in values.items() if found
-            }
-            self._levels[quantity, series] = levels
-        return self._levels[quantity, series]
+                for axis in ("batch", "cap"):
+                    rows = zip(block["context"], block[axis], errors, strict=False)
+                    seen |= {(at, axis, value) for at, value, error in rows if error is not None}
+            for at in {at for at, _, _ in seen}:
+                seen |= {(at, axis, value) for axis, value in self.contexts[at].items() if axis in NUMBERS}
+            levels: dict[str, Levels] = {}
+            for series, axis, value in sorted({(self._series[at], axis, value) for at, axis, value in seen}):
+                levels.setdefault(series, {}).setdefault(axis, []).append(position(axis, value))
+            self._levels[quantity] = levels
+        return self._levels[quantity]
 
     def _doubts(self, quantity: str, case: Case, like: int, x: Mapping[str, float]) -> dict[str, float]:
-        doubts = {"floor": 1.0}
-        anywhere = self._measured(quantity, None)
-        own = self._measured(quantity, self._series[like])
+        doubts, measured = {"floor": 1.0}, self._measured(quantity)
+        own = measured.get(self._series[like])
         if not own:
-            own, doubts["other series"] = anywhere, 1.0
+            own, doubts["unmeasured"] = next(iter(measured.values())), 1.0
+        pairs = zip(self._series, self.contexts, strict=True)
+        kin = {
+            series for series, other in pairs if other.get("dataset") == case.get("dataset")
+        } & measured.keys()
         for axis in own.keys() & case.keys():
-            found = axis_doubts(axis, position(axis, case[axis]), own[axis], anywhere[axis])
-            if axis == "cap":  # a limit that the step does not reach changes nothing
+            # Only a series that varies along the axis can lend its shape.
+            lent = [
+                at for series in kin if len(levels := measured[series].get(axis, ())) > 1 for at in levels
+            ]
+            found = axis_doubts(axis, position(axis, case[axis]), own[axis], sorted({*own[axis], *lent}))
+            if axis == "cap":  # a limit that the step does not reach changes little
                 found = {name: amount * (0.1 + x["busy"]) for name, amount in found.items()}
             if case["gpu"] == NO_GPU and axis in ("cpus", "cpu_freq_mhz"):
-                doubts["cpu-bound unswept"] = doubts.get("cpu-bound unswept", 0) + found.pop(
-                    f"{axis} unswept", 0
-                )
+                found[f"{axis} decisive"] = found.pop(f"{axis} unswept", 0)
             doubts |= found
         context = self.contexts[like]
         if context["gpu"] != case["gpu"]:
