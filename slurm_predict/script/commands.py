@@ -161,7 +161,7 @@ class Commands:
         if document:
             shell.apart(child)
         elif not self._wraps(shell, args, origin):
-            self._program(shell, args[0].text, None, args[1:], origin)
+            self._program(shell, args[0].text, None, args[1:], origin, is_python=False)
 
     def _wraps(self, shell: Shell, args: list[Arg], origin: Origin) -> bool:
         """An unknown command with a Python command among its words is taken to run that."""
@@ -196,7 +196,7 @@ class Commands:
         elif as_python or name.endswith(".py") or "python" in first_line:
             self._program(shell, name, document, args[1:], origin)
         elif not self._wraps(shell, args, origin):
-            self._program(shell, name, None, args[1:], origin)
+            self._program(shell, name, None, args[1:], origin, is_python=False)
 
     def _is_tool(self, shell: Shell, args: list[Arg], origin: Origin) -> bool:
         """A common command that is no training."""
@@ -238,7 +238,13 @@ class Commands:
                     written[files.on_host(files.path(copy))] = files.read(source)
 
     def _program(
-        self, shell: Shell, name: str, source: Document | None, args: list[Arg], origin: Origin
+        self,
+        shell: Shell,
+        name: str,
+        source: Document | None,
+        args: list[Arg],
+        origin: Origin,
+        is_python: bool = True,
     ) -> None:
         state, nodes = shell.state, node_count(self.request)
         per_node = self.request.gpus and self.request.gpus // (self.request.nodes or 1)
@@ -249,6 +255,7 @@ class Commands:
         call = Invocation(
             name=name,
             source=source,
+            is_python=is_python,
             args=args,
             origin=origin,
             files=shell.files,
@@ -261,7 +268,9 @@ class Commands:
             gives_value=shell.substituting > 0,
         )
         kind, trainings = self.judge(call)
-        state.findings += [Finding(kind, origin, training) for training in trainings or [None] if kind]
+        state.findings += [Finding(kind, origin, training) for training in trainings]
+        if kind and not trainings:
+            shell.find(kind, origin)
         shell.print(UNKNOWN)
         # What follows `train ||` is for a failure, which is not the run to predict.
         shell.succeed(True if any(training.certain for training in trainings) else None)

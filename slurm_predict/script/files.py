@@ -28,7 +28,7 @@ class Disk:
     def __init__(self, home: str, allowed: bool) -> None:
         self.home, self.allowed = home, allowed
         self.notes: list[str] = []
-        self.budget = limits.Budget()
+        self.budget = limits.Budget(limits.STEPS if allowed else limits.STEPS_WITHOUT_FILES)
         self._read: dict[str, Document | None] = {}
         self._files = self._bytes = 0
 

@@ -7,9 +7,14 @@ from typing import Any, NamedTuple
 
 from slurm_predict.records.job import SETTINGS, Origin, Task, Training
 
+_LIKELIHOOD = ("training", "hidden", "work")
+
 
 class Finding(NamedTuple):
-    """Of kind training, work (of unknown length), hidden (may hold trainings), wait or requeue."""
+    """Of kind training, hidden (may hold trainings), work (of unknown length), wait or requeue.
+
+    A hidden program, or one that shows no sign of training, has a `training` in case there is no likelier.
+    """
 
     kind: str
     origin: Origin
@@ -17,12 +22,16 @@ class Finding(NamedTuple):
     background: bool = False
 
 
+def _likeliest(findings: Sequence[Finding]) -> str | None:
+    kinds = {found.kind for found in findings if found.training}
+    return next((kind for kind in _LIKELIHOOD if kind in kinds), None)
+
+
 def either(one: Sequence[Finding], other: Sequence[Finding]) -> list[Finding]:
     """One of the two happens. Their trainings are paired in order, and keep what they agree on."""
-    sure = any(found.training and found.training.certain for found in (*one, *other))
+    best = _likeliest([*one, *other])
     ours, theirs = (
-        [found for found in side if found.training and found.training.certain == sure]
-        for side in (one, other)
+        [found for found in side if found.training and found.kind == best] for side in (one, other)
     )
     paired = {id(found) for found in (*ours, *theirs)}
     if len(theirs) > len(ours):
@@ -86,13 +95,13 @@ def likeness(training: Training) -> tuple[object, ...]:
 
 def as_task(findings: Sequence[Finding], complete: bool) -> Task:
     """A program that only may train is taken for a training if no other is sure to."""
-    sure = any(found.training and found.training.certain for found in findings)
+    best = _likeliest(findings)
     trainings: list[Training] = []
     others: list[Origin] = []
     running, concurrent = False, False
     for kind, origin, training, background in findings:
         running &= kind != "wait"
-        if training and training.certain == sure:
+        if training and kind == best:
             concurrent |= running or (background and training.repeats is None)
             running |= background
             if trainings and likeness(last := trainings[-1]) == likeness(training):
@@ -100,7 +109,7 @@ def as_task(findings: Sequence[Finding], complete: bool) -> Task:
                 trainings[-1] = replace(last, repeats=repeats, arguments=_shared_arguments(last, training))
             else:
                 trainings.append(training)
-        elif kind in ("training", "work", "hidden"):
+        elif kind in _LIKELIHOOD:
             others.append(origin)
             complete &= kind == "work"
     return Task(tuple(trainings), (), tuple(dict.fromkeys(others)), complete, concurrent)

@@ -12,7 +12,8 @@ WORDS = 20_000  # from one expansion
 TEXT_LENGTH = 1 << 20  # of one variable or word
 CHOICES = 32  # texts that a variable may be, after conditions that cannot be decided
 CHOICE_LENGTH = 1 << 14
-STEPS = 400_000  # of evaluation, over all array tasks and files
+STEPS = 300_000  # of evaluation, over all array tasks and files
+STEPS_WITHOUT_FILES = 20_000  # for the service, which must answer at once
 
 
 class LimitReached(Exception):
@@ -22,13 +23,13 @@ class LimitReached(Exception):
 class Budget:
     """Counts work rather than time, so that a script reads the same on a busy machine."""
 
-    def __init__(self) -> None:
-        self.steps = STEPS
+    def __init__(self, steps: int = STEPS) -> None:
+        self.steps = self.granted = steps
 
     def spend(self, steps: int = 1) -> None:
         self.steps -= steps
         if self.steps < 0:
-            raise LimitReached(f"the job takes more than {STEPS:,} steps to evaluate")
+            raise LimitReached(f"the job takes more than {self.granted:,} steps to evaluate")
 
 
 def check(amount: int, limit: int, what: str) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from slurm_predict.errors import InputError
 from slurm_predict.records.job import Origin
+from slurm_predict.script.text import shared_length
 
 # Each is NAME, then /LETTER if it has one, then = if it needs a value or ? if it may have one.
 _SLURM_22_05 = """
@@ -95,7 +96,7 @@ class OptionTable:
             if len(names) != 1:
                 return [(written, value)], False if equals else None
             return [(names[0], value)], self.kinds[names[0]] == "=" and not equals
-        found = []
+        found: list[tuple[str, str]] = []
         for at, letter in enumerate(word[1:], 2):
             name = self.letters.get(letter)
             if name is None:
@@ -154,6 +155,6 @@ def check_spelling(option: Option) -> None:
 
 
 def _one_slip_apart(a: str, b: str) -> bool:
-    same = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+    same = shared_length(a, b)
     a, b = a[same:], b[same:]
     return a[1:] in (b, b[1:]) or a == b[1:] or a == b[1::-1] + b[2:]

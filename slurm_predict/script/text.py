@@ -5,7 +5,6 @@ inner shell by itself. A part that is one of a few known texts carries them alon
 """
 
 import itertools
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -51,12 +50,18 @@ def shown(text: str) -> str:
     return re.sub(_CHOICE, "?", text).replace(SOMETHING, "?").replace(UNKNOWN, "?")
 
 
+def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
+    """Of the start that the two have in common."""
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((at for at, (a, b) in pairs if a is not b and a != b), min(len(one), len(other)))
+
+
 def one_of(texts: Iterable[str]) -> str:
     """The words that all start with stay known."""
     distinct = list(dict.fromkeys(texts))
     if len(distinct) == 1:
         return distinct[0]
-    shared = os.path.commonprefix(distinct)
+    shared = distinct[0][: shared_length(min(distinct), max(distinct))]
     if not all(text[len(shared) : len(shared) + 1].isspace() or text == shared for text in distinct):
         shared = shared[: shared.rfind(" ") + 1]
     rests = dict.fromkeys(rest for text in distinct for rest in choices(text[len(shared) :]))

@@ -1,5 +1,6 @@
 """One value for each role, out of all the candidates. Candidates that disagree give none."""
 
+import ast
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -9,10 +10,11 @@ from slurm_predict.script.findings import candidate
 from slurm_predict.script.program.facts import CONFIG, CONSTANT, DEFAULT, FLAG, LIBRARY, LITERAL, Fact, tokens
 from slurm_predict.script.program.gather import Gathered
 from slurm_predict.script.program.meanings import Vocabulary
-from slurm_predict.script.program.source import dotted
 from slurm_predict.script.program.uses import Uses
-from slurm_predict.script.program.values import is_plain
+from slurm_predict.script.program.values import plain
 from slurm_predict.script.text import UNKNOWN
+
+_NAMES = ("workload", "optimizer", "dataset")  # which the source turns into objects of other names
 
 
 class Choice(NamedTuple):
@@ -64,9 +66,7 @@ class Chooser:
         self.named[role] = [(fact, weak) for fact, weak in self.named[role] if fact.rank != LIBRARY]
 
     def _choice(self, role: str, fact: Fact, weak: bool = False) -> Choice | None:
-        value = self.vocabulary.meaning(
-            role, fact if is_plain(fact.value) else fact._replace(value=UNKNOWN), weak
-        )
+        value = self.vocabulary.meaning(role, fact._replace(value=plain(fact.value)), weak)
         name = fact.key[-1] if fact.key else ""
         return (
             None
@@ -92,6 +92,7 @@ class Chooser:
         )
         best = best or max(((choice.rank, False) for choice, _ in found), default=None)
         found = [(choice, fact) for choice, fact in found if (choice.rank, not choice.weak) == best]
+        found = [(c, fact) for c, fact in found if not c.name.endswith("type")] or found  # a name says more
         of_training = [
             (c, fact) for c, fact in found if tokens(" ".join(fact.key)) & {"train", "training", "trainer"}
         ]
@@ -101,8 +102,11 @@ class Chooser:
         """The source may change a setting after reading it."""
         code = self.gathered.code
         stores = code.stores("args", choice.name) if code and choice.name and choice.value is not None else []
-        if role == "epochs":  # worked back from the steps, which were worked out from the epochs
-            stores = [store for store in stores if "steps" not in dotted(_first_operand(store.value))]
+        if code and choice.rank >= CONFIG and not stores:
+            # A constant that a file overrides may be changed again by a later line.
+            later = code.program.main.bindings.get(choice.name, [])[1:]
+            if any(isinstance(b.value, ast.BinOp) and code.runs(b) is not False for b in later):
+                return choice._replace(value=None)
         if not code or not stores:
             return choice
         before = Fact((choice.name,), choice.value, choice.origin, choice.rank)
@@ -122,15 +126,16 @@ class Chooser:
                 if choice.rank in (LITERAL, CONSTANT) or choice.rank >= self.gathered.floor
             ]
         known = [choice for choice in used if choice.value is not None]
-        if named is None or not used:
-            return named or agreed(used)
         if (
-            any(c.value is None and c.rank >= DEFAULT and c.origin == named.origin for c in used)
-            and role != "workload"
+            named is None
+            or not used
+            or (role in _NAMES and named.rank > CONSTANT and not self._is_unused(named))
         ):
+            return named or agreed(used)
+        if any(c.value is None and c.rank >= DEFAULT and c.origin == named.origin for c in used):
             return named._replace(value=None)  # it goes into a sum that cannot be followed
         others = [choice for choice in known if str(choice.value).lower() != str(named.value).lower()]
-        if not others or (len(others) < len(known) and all(choice.rank == LITERAL for choice in others)):
+        if not others or (len(others) < len(known) and all(choice.rank <= CONSTANT for choice in others)):
             return named
         is_overridden = (
             named.rank <= CONSTANT or self._is_unused(named) or all(c.rank >= named.rank for c in others)
@@ -143,9 +148,3 @@ class Chooser:
             return False
         is_option = any(option.name.lower() == choice.name for option in self.gathered.declared)
         return is_option and not any(use.lstrip("'").lower() == choice.name for use in code.program.uses)
-
-
-def _first_operand(node: Any) -> Any:
-    while hasattr(node, "left") or getattr(node, "args", None):
-        node = node.left if hasattr(node, "left") else node.args[0]
-    return node

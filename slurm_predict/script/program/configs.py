@@ -39,7 +39,7 @@ class Configs:
         self,
         files: Files,
         inherits: frozenset[str],
-        python_table: Callable[[Document, Table], Table],
+        python_table: Callable[[Document], Table],
         parsed: dict[Document, Table | None],
     ) -> None:
         self.files, self.inherits, self.python_table, self.parsed = files, inherits, python_table, parsed
@@ -59,9 +59,7 @@ class Configs:
             try:
                 is_python = ending == ".py"
                 budget = self.files.disk.budget
-                table = (
-                    self.python_table(document, {}) if is_python else parse_table(document, ending, budget)
-                )
+                table = self.python_table(document) if is_python else parse_table(document, ending, budget)
             except (ValueError, RecursionError) as error:
                 self.note(f"{document.origin.place} cannot be parsed: {str(error)[:100]}")
                 table = None
@@ -86,8 +84,6 @@ class Configs:
         for parent in self._parents(own):
             overlay(merged, self.load(parent, os.path.dirname(document.path)) or {})
         self._open.pop()
-        if ending == ".py" and merged:  # it may read what it inherits, as `_base_.name`
-            own = self.python_table(document, merged)
         overlay(merged, {key: fact for key, fact in own.items() if key[0] not in self.inherits or key[1:]})
         return merged
 

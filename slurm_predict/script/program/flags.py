@@ -111,5 +111,7 @@ def _flag(arg: Arg, rest: list[Arg], declared: Sequence[Declared]) -> list[Fact]
 
 def _starts_overrides(name: str, following: str) -> bool:
     """`--cfg-options a.b=1` and `--opts A.B 1` only introduce what follows."""
-    is_pair = name in ("opts", "set", "options") and bool(_PAIRED_KEY.fullmatch(following))
+    is_pair = (name in ("opts", "set", "options") or following.isupper()) and bool(
+        _PAIRED_KEY.fullmatch(following)
+    )
     return is_pair or bool(_OVERRIDE.fullmatch(following) and "/" not in following.partition("=")[0])

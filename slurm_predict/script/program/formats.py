@@ -77,7 +77,7 @@ def _from_yaml(text: str) -> Located:
     open_: list[tuple[Located, list[Located]]] = [(Located([], 1), [])]
     try:
         for event in yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
-            node = Located(None, event.start_mark.line + 1)
+            node = Located(None, getattr(event.start_mark, "line", 0) + 1)
             if isinstance(event, yaml.AliasEvent):
                 open_[-1][1].append(anchors.get(event.anchor or "", Located(UNKNOWN, node.line)))
             elif isinstance(event, yaml.NodeEvent):
@@ -86,7 +86,10 @@ def _from_yaml(text: str) -> Located:
             if isinstance(event, yaml.ScalarEvent):
                 is_plain = not event.style and not event.tag
                 is_text = not event.tag or event.tag.startswith("tag:yaml.org,2002:")
-                node.value = typed(event.value or "~") if is_plain else event.value if is_text else UNKNOWN
+                value = typed(event.value or "~") if is_plain else event.value if is_text else UNKNOWN
+                node.value = (
+                    [Located(item, node.line) for item in value] if isinstance(value, list) else value
+                )
             elif isinstance(event, yaml.CollectionStartEvent):
                 open_.append((node, []))
                 limits.check(len(open_), limits.NESTING, "levels in a configuration")

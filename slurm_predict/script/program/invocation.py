@@ -11,6 +11,7 @@ from slurm_predict.script.text import Arg
 class Invocation(NamedTuple):
     name: str  # the file, module or command as written
     source: Document | None  # if it is Python and can be read; without a path if it is inline
+    is_python: bool
     args: Sequence[Arg]
     origin: Origin
     files: Files

@@ -120,6 +120,13 @@ class Vocabulary:
             return None
         if fact.key[-1:] in (("_target_",), ("class_path",), ("_component_",)):
             name = name.rpartition(".")[2]
+            is_known_class = (
+                name.lower()
+                .removeprefix("lora_")
+                .removeprefix("qlora_")
+                .startswith(tuple(self.names["families"]))
+            )
+            return name if is_known_class and not tokens(name) & {"module", "lit", "lightning"} else None
         last = os.path.basename(name.rstrip("/"))
         if "weights_name_the_model" in self.rules:
             return name if self.is_of_a_family(last) else UNKNOWN

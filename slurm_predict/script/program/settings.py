@@ -11,7 +11,10 @@ from slurm_predict.script.program.uses import Uses
 
 Settings = dict[str, Choice | None]
 _PARALLELISM = ("tensor_parallel", "pipeline_parallel", "context_parallel")
-_MEANS_ALL_GPUS = r"(?i)^(?!.*(?:per|each)[ _-](?:gpu|device|process|rank)).*(?:total|global|effective|all (?:gpus|devices))"
+_MEANS_ALL_GPUS = (
+    r"(?is)(?!.*(?:per|each)[ _-](?:gpu|device|process|rank))"
+    r".*(?:total|global|effective|all (?:gpus|devices))"
+)
 
 
 def _value(choice: Choice | None, otherwise: int | None = None) -> int | None:
@@ -55,7 +58,7 @@ def batches(choose: Chooser, call: Invocation, uses: Uses | None, gpus: int | No
     batch, plain, accum = choose("batch_per_gpu"), choose("batch", trusted), choose("grad_accum")
     total, whole = choose("total_batch", trusted), choose("global_batch")
     if accum and "accumulation_is_shared" in rules and (stated := choose.by_name("grad_accum")):
-        accum = _divided(stated if stated.rank >= CONFIG else stated._replace(value=None), replicas)
+        accum = _divided(stated, replicas) if stated.rank >= CONFIG else accum
     if (
         batch
         and plain
@@ -94,7 +97,7 @@ def _per_process(
     if gpus == 1 or uses is None or call.gpus_per_node is None:
         return plain
     is_one_process = not call.gpus and not uses.calls("DistributedDataParallel", "DDP", "init_process_group")
-    if splitters := is_one_process and [s for s in uses.calls("DataParallel", "MirroredStrategy")]:
+    if splitters := is_one_process and uses.calls("DataParallel", "MirroredStrategy"):
         is_sure = all(uses.code.runs(spot) and not getattr(spot.node, "keywords", ()) for spot in splitters)
         return _divided(plain, call.gpus_per_node if is_sure else None)
     stated = choose.by_name("batch")
@@ -167,8 +170,5 @@ def _autocast(choose: Chooser, uses: Uses | None, amp: Choice) -> Choice | None:
 def workload(choose: Chooser, groups: Sequence[Choice]) -> Choice | None:
     """`groups` are the Hydra options chosen for the model, which name it unless its own keys do."""
     found = choose("workload")
-    if found and groups and found.weak and found.name in ("_target_", "class_path"):
-        return (
-            groups[0] if found.value is None or choose.vocabulary.is_of_a_family(groups[0].value) else found
-        )
-    return found or agreed(groups)
+    is_a_class = found and found.name in ("_target_", "class_path")
+    return agreed(groups) or found if is_a_class or not found else found

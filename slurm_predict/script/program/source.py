@@ -1,4 +1,4 @@
-"""Python source, by syntax tree only: its assignments, calls and loops, and the local modules that it imports."""
+"""Python source, by syntax tree only: its assignments, calls and loops, and its local imports."""
 
 import ast
 import os
@@ -19,9 +19,8 @@ _MAYBE: Guards = ((None, True),)
 _SIGNS_OF_INTEREST = (
     "add_argument",
     "epoch",
-    "batch",
+    "batch_size",
     "backward",
-    "dataclass",
     "from_pretrained",
     "max_steps",
 )
@@ -209,19 +208,29 @@ def _all_scopes(scope: Scope) -> Iterator[Scope]:
 class Program:
     """The main module and the local ones that bear on training. `scopes` are those that may run."""
 
-    def __init__(self, main: Scope, files: Files, roots: Sequence[str], libraries: frozenset[str]) -> None:
+    def __init__(
+        self,
+        main: Scope,
+        files: Files,
+        roots: Sequence[str],
+        libraries: frozenset[str],
+        targets: Sequence[str] = (),
+    ) -> None:
+        """`targets` are the full names of classes that its configuration has it make."""
         self.main, self.modules = main, [main]
         self.links: dict[
             tuple[Scope, str], tuple[Scope, str]
         ] = {}  # an imported name: its module, and its name there
         self.is_whole = True  # false if a local module was left unread
         loaded = {main.document.path: main}
+        for target in targets:
+            self._follow(main, target, target, roots, files, loaded)
         for module in self.modules:
             for name, (level, full) in module.imports.items():
                 if level or full.partition(".")[0] not in libraries:
                     above = os.path.join(os.path.dirname(module.document.path), *[".."] * (level - 1))
                     self._follow(module, name, full, [above] if level else roots, files, loaded)
-        self.scopes = self._reachable()
+        self.scopes = self._reachable({target.rpartition(".")[2] for target in targets})
         self.uses = {name for scope in self.scopes for name in scope.uses}
         self.spots = [spot for scope in self.scopes for spot in scope.spots]
         self.calls: dict[str, list[Spot]] = defaultdict(list)  # by the last part of the name
@@ -232,7 +241,7 @@ class Program:
             self.calls[spot.name.rpartition(".")[2]].append(spot)
         for scope in self.scopes:
             for target, bindings in scope.bindings.items():
-                if "." in target:
+                if "." in target and (scope.parent or scope is main):  # the others set defaults
                     self.stores[target.rpartition(".")[2].lower()] += [(target, b) for b in bindings]
 
     def _follow(
@@ -264,12 +273,11 @@ class Program:
                 self.links[module, name] = (loaded[document.path], inner)
             return
 
-    def _reachable(self) -> list[Scope]:
+    def _reachable(self, used: set[str]) -> list[Scope]:
         """By name alone. A method may run if its class is used."""
         waiting = [scope for module in self.modules for scope in _all_scopes(module)]
         renamed = {name: inner for (_, name), (_, inner) in self.links.items()}
         reached: dict[Scope, None] = {}
-        used: set[str] = set()
         while new := [scope for scope in waiting if self._is_entered(scope, reached, used)]:
             for scope in new:
                 reached[scope] = None
@@ -289,3 +297,32 @@ class Program:
 def _is_of_interest(document: Document) -> bool:
     text = document.text.lower()
     return len(text) < 3000 or any(sign in text for sign in _SIGNS_OF_INTEREST)
+
+
+def argument(call: ast.Call, keyword: str | None, position: int | None = None) -> ast.expr | None:
+    named = next((item.value for item in call.keywords if item.arg and item.arg == keyword), None)
+    return named or (call.args[position] if position is not None and 0 <= position < len(call.args) else None)
+
+
+def call_of(spot: Spot) -> ast.Call:
+    return spot.node if isinstance(spot.node, ast.Call) else ast.Call(spot.node.iter, [], [])
+
+
+def label(node: ast.expr) -> str:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else dotted(node)
+
+
+def defaults(function: Function) -> dict[str, ast.expr | None]:
+    arguments = function.args
+    names = [item.arg for item in (*arguments.posonlyargs, *arguments.args)]
+    last = zip(reversed(names), reversed(arguments.defaults), strict=False)
+    return dict(last) | dict(
+        zip((item.arg for item in arguments.kwonlyargs), arguments.kw_defaults, strict=True)
+    )
+
+
+def entries(node: ast.Dict | ast.Call) -> dict[str, ast.expr]:
+    """By name. What is spread with `**` has the empty name."""
+    if isinstance(node, ast.Call):
+        return {item.arg or "": item.value for item in node.keywords}
+    return {label(key) if key else "": value for key, value in zip(node.keys, node.values, strict=True)}

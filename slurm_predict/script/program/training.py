@@ -12,17 +12,17 @@ from slurm_predict.script.files import Document
 from slurm_predict.script.knowledge import Knowledge
 from slurm_predict.script.program import settings
 from slurm_predict.script.program.choice import Choice, Chooser
-from slurm_predict.script.program.facts import CONFIG, FLAG, LIBRARY, Fact, key_of, tokens, typed
+from slurm_predict.script.program.facts import CONFIG, LIBRARY, Fact, key_of, typed
 from slurm_predict.script.program.formats import Table
 from slurm_predict.script.program.gather import Gathered
 from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.meanings import Vocabulary, frameworks_in_use
-from slurm_predict.script.program.source import Program, parse_module
+from slurm_predict.script.program.purpose import purpose
+from slurm_predict.script.program.source import Program, Scope, parse_module
 from slurm_predict.script.program.uses import Uses
 from slurm_predict.script.text import UNKNOWN, Arg, known, shown
 
 _AS_NAMED = ("dataset", "samples", "optimizer", "seq_len", "input_size", "loader_workers")
-_SHORT_INLINE = 400  # characters of `python -c` that are taken to run in no time
 
 
 class Judge:
@@ -37,17 +37,18 @@ class Judge:
             for names in table.values()
             for name in names
         }
-        self.programs: dict[tuple[Document, str], Program | None] = {}
+        self.programs: dict[object, Program | None] = {}
+        self.modules: dict[Document, Scope] = {}
         self.parsed: dict[Document, Table | None] = {}
 
     def __call__(self, call: Invocation) -> tuple[str, list[Training]]:
         verdicts = [self._judge(call._replace(args=args)) for args in _sweep(call.args)]
         return verdicts[0][0], [training for _, training in verdicts if training]
 
-    def _program(self, call: Invocation) -> Program | None:
+    def _program(self, call: Invocation, targets: tuple[str, ...] = ()) -> Program | None:
         if call.source is None:
             return None
-        key = (call.source, call.files.cwd)
+        key = (call.source, call.files.cwd, targets)
         if key not in self.programs:
             home = os.path.dirname(call.source.path) or call.files.cwd
             paths = [path for path in (call.variable("PYTHONPATH") or "").split(":") if path and known(path)]
@@ -61,8 +62,12 @@ class Judge:
                 )
             )
             try:
-                main = parse_module(call.source, True, call.files.disk.budget)
-                self.programs[key] = Program(main, call.files, list(roots), self.knowledge.names["libraries"])
+                if call.source not in self.modules:
+                    self.modules[call.source] = parse_module(call.source, True, call.files.disk.budget)
+                libraries = self.knowledge.names["libraries"]
+                self.programs[key] = Program(
+                    self.modules[call.source], call.files, list(roots), libraries, targets
+                )
             except ValueError as error:
                 call.files.disk.notes.append(f"{call.source.origin.place} was not read: {error}")
                 self.programs[key] = None
@@ -74,8 +79,11 @@ class Judge:
     def _judge(self, call: Invocation) -> tuple[str, Training | None]:
         call.files.disk.budget.spend(40 + len(call.args))
         program = self._program(call)
+        notes = len(call.files.disk.notes)
         gathered = Gathered(call, program, self.knowledge, self._is_wanted, self.parsed)
         call.files.disk.budget.spend(len(gathered.facts) // 4 + (len(program.spots) // 8 if program else 0))
+        if gathered.code and (targets := gathered.data_classes()):
+            gathered.code.program = self._program(call, targets) or gathered.code.program
         choose = self._chooser(call, gathered)
         stated = settings.gpus_used(choose, call)
         allocated = call.gpus_per_node and call.nodes and call.gpus_per_node * call.nodes
@@ -84,8 +92,9 @@ class Judge:
             gathered.code.world_size = stated.value if stated else allocated
             choose.add_uses(uses := Uses(gathered.code, self.knowledge))
             stated = settings.gpus_used(choose, call)
-        kind = self._kind(call, choose, uses)
-        if kind not in ("training", "maybe"):
+        kind = purpose(call, choose, uses)
+        if kind not in ("training", "hidden", "unlikely"):
+            del call.files.disk.notes[notes:]
             return kind, None
         found = settings.batches(choose, call, uses, stated.value if stated else allocated)
         found |= settings.length(choose, found["grad_accum"])
@@ -94,13 +103,14 @@ class Judge:
             "precision": settings.precision(choose, uses),
         }
         found |= {"gpus": stated, **{name: choose(name) for name in _AS_NAMED}}
-        return "training", _record(
+        return kind.replace("unlikely", "work"), _record(
             call, choose, uses, {k: c for k, c in found.items() if c}, kind == "training"
         )
 
     def _chooser(self, call: Invocation, gathered: Gathered) -> Chooser:
         program = gathered.code.program if gathered.code else None
         keys = {part for fact in gathered.facts for part in (fact.key[0], fact.key[-1])}
+        keys.update(program.main.bindings if program else ())
         imports = [
             full for module in (program.modules if program else ()) for _, full in module.imports.values()
         ]
@@ -122,73 +132,6 @@ class Judge:
             fact for fact in chosen if choose.vocabulary.meaning("workload", fact, weak=True) == fact.value
         ]
         return [Choice(fact.value, fact.origin, CONFIG) for fact in named if fact.value]
-
-    def _kind(self, call: Invocation, choose: Chooser, uses: Uses | None) -> str:
-        """training, maybe (one), work, or nothing at all."""
-        names = self.knowledge.names
-        label = os.path.basename(call.name).removesuffix(".py")
-        label = (
-            ".".join(label.split(".")[-2:])
-            if label.endswith("main")
-            else label.rpartition(".")[2]
-            if "/" not in call.name and not label.endswith(".sh")
-            else label
-        )
-        operands = [arg.text for arg in choose.gathered.arguments.operands[:2] if arg.text.isalpha()]
-        own, verbs = tokens(label.replace("pre_train", "train")), tokens(" ".join(operands))
-        says_training = bool((own | verbs) & names["training"]) or "train" in label.lower().replace(
-            "pretrained", ""
-        )
-        says_other = bool(own & names["other_work"])
-        has_length = any(
-            (c := choose.by_name(role)) and c.rank >= CONFIG and not c.weak
-            for role in ("epochs", "steps", "passes", "length_samples")
-        )
-        if (verbs & names["other_work"] and not verbs & names["training"]) or _only_evaluates(
-            choose, uses, says_training, has_length
-        ):
-            return "work"
-        if uses and uses.trains() and not (says_other and not says_training and not uses.phases):
-            return "training"
-        if call.source and not call.source.path:
-            is_short = len(call.source.text) < _SHORT_INLINE and not re.search(
-                r"\b(?:for|while|sleep|train\w*|main)\b|\0", call.source.text
-            )
-            return "" if is_short else "work" if uses and "train" not in call.source.text else "maybe"
-        if says_other:
-            return "training" if says_training and has_length else "work"
-        if call.gives_value and not says_training:
-            return "work"
-        if says_training or has_length or (choose("epochs") or choose("steps")):
-            return "training"
-        return "maybe"
-
-
-def _only_evaluates(choose: Chooser, uses: Uses | None, says_training: bool, has_length: bool) -> bool:
-    mode, trains, evaluates = (choose.by_name(role) for role in ("mode", "trains", "only_evaluates"))
-    words = choose.vocabulary.names
-    if (mode and mode.value and mode.rank >= CONFIG and mode.name != "mode") or (
-        mode and mode.value and mode.rank == FLAG
-    ):
-        return bool(tokens(mode.value) & words["other_work"]) and not tokens(mode.value) & words["training"]
-    if (
-        trains
-        and trains.rank >= CONFIG
-        and trains.value is not None
-        and (trains.value or trains.name == "do_train" or trains.rank == FLAG)
-    ):
-        return not trains.value
-    flagged = [
-        fact
-        for fact, weak in choose.named["only_evaluates"]
-        if fact.value is True and fact.rank >= (FLAG if weak else CONFIG)
-    ]
-    if not flagged or (evaluates and not evaluates.weak and evaluates.value):
-        return bool(flagged)
-    if flagged[0].key[-1].startswith("do_"):  # Hugging Face's examples train only with --do_train
-        return "do_train" in uses.code.program.uses if uses else not (says_training and has_length)
-    resumes = choose.by_name("resumes")
-    return not has_length or bool(resumes and resumes.rank == FLAG)
 
 
 def _record(

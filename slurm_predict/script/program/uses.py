@@ -5,16 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from slurm_predict.script.knowledge import Knowledge
-from slurm_predict.script.program.facts import Fact, key_of, tokens
-from slurm_predict.script.program.source import Scope, Spot, dotted
+from slurm_predict.script.program.facts import LITERAL, Fact, key_of, tokens
+from slurm_predict.script.program.source import Scope, Spot, argument, call_of, dotted, entries
 from slurm_predict.script.program.values import (
     Evaluator,
     Made,
-    argument,
-    call_of,
-    entries,
     is_for_evaluation,
     is_plain,
+    plain,
 )
 from slurm_predict.script.text import UNKNOWN
 
@@ -119,7 +117,8 @@ class Uses:
 
     def _is_repeated(self, spot: Spot, depth: int = 0) -> bool:
         callers = self.code.callers(spot.scope) if depth < 3 and spot.scope.parent else []
-        return bool(spot.loops) or any(self._is_repeated(caller, depth + 1) for caller in callers)
+        looped = [caller for caller in callers if self._is_repeated(caller, depth + 1)]
+        return bool(spot.loops) or 0 < len(looped) == len(callers) or any(map(self._is_sure, looped))
 
     def trains_once(self) -> bool:
         """False if it may train several times over: folds, seeds or phases."""
@@ -130,7 +129,7 @@ class Uses:
     def _call(self, spot: Spot, call: ast.Call) -> None:
         name, scope = spot.name, spot.scope
         uses = next((uses for ending, uses in self.knowledge.calls.items() if name.endswith(ending)), None)
-        if name.endswith("autocast"):
+        if name.rpartition(".")[2] == "autocast":
             self._autocast(spot, call)
         elif uses is None:
             self._by_name(spot)
@@ -141,7 +140,16 @@ class Uses:
                 self.keywords += self._keywords(call, scope)
             for where, _, role in (use.partition(":") for use in uses if use != "*"):
                 if node := argument(call, where, int(where) if where.isdigit() else None):
-                    self.values[role] += self.code.of(node, scope)
+                    self._add(role, self.code.of(node, scope), spot)
+
+    def _add(self, role: str, facts: list[Fact], spot: Spot) -> None:
+        """Where a model is made on one path only, the other path may make any other."""
+        is_open = role in ("workload", "dataset", "optimizer") and not self._is_sure(spot)
+        self.values[role] += [*facts, *[facts[0]._replace(value=UNKNOWN)] * is_open]
+
+    def _is_sure(self, spot: Spot) -> bool:
+        """Loops aside, it runs if its function does."""
+        return bool(self.code.runs(spot._replace(guards=tuple(g for g in spot.guards if g[0] is not None))))
 
     def _is_for_training(self, spot: Spot, call: ast.Call) -> bool:
         labels = [spot.target, *map(dotted, call.args[:1]), dotted(argument(call, "dataset"))]
@@ -160,19 +168,13 @@ class Uses:
                 continue
             for fact in self.code.of(node, scope):
                 if name:
-                    yield fact._replace(
-                        key=key_of(name), value=fact.value if is_plain(fact.value) else UNKNOWN
-                    )
+                    yield fact._replace(key=key_of(name), value=plain(fact.value))
                 elif isinstance(fact.value, Made) and depth < 2:
                     yield from self._keywords(fact.value.node, fact.value.scope, depth + 1)
                 self.spread |= not name
 
     def _autocast(self, spot: Spot, call: ast.Call) -> None:
-        if (
-            is_for_evaluation(spot.scope.name)
-            or "accelerator" in spot.name
-            or (runs := self.code.runs(spot)) is False
-        ):
+        if is_for_evaluation(spot.scope.name) or "accelerator" in spot.name or self.code.runs(spot) is False:
             return
         dtype, enabled = argument(call, "dtype"), argument(call, "enabled")
         is_on = self.code.single(enabled, spot.scope) if enabled else True
@@ -182,10 +184,8 @@ class Uses:
         usual = Fact((), "bf16" if on_cpu else "fp16", spot.scope.origin(call), 0)
         found = self.code.of(dtype, spot.scope) if dtype else [usual]
         self.amp_dtypes += found
-        # Only the conditions that are about precision matter: a loop around it does not.
-        tests = tuple(guard for guard in spot.guards if guard[0] is not None)
-        if is_plain(is_on) and is_on and (runs or self.code.runs(spot._replace(guards=tests))):
-            called_plainly = not spot.scope.parent or len(self.code.callers(spot.scope)) > 0
+        if is_plain(is_on) and is_on and self._is_sure(spot):
+            called_plainly = not spot.scope.parent or any(map(self._is_sure, self.code.callers(spot.scope)))
             self.values["precision"] += found * called_plainly
 
     def _by_name(self, spot: Spot) -> None:
@@ -208,4 +208,4 @@ class Uses:
         else:
             return
         if role and last and self.code.runs(spot) is not False:
-            self.values[role].append(Fact((), last, spot.scope.origin(spot.node), 0))
+            self._add(role, [Fact((), last, spot.scope.origin(spot.node), LITERAL)], spot)

@@ -11,7 +11,19 @@ from typing import Any, NamedTuple
 from slurm_predict.script import limits
 from slurm_predict.script.program.facts import CONSTANT, FLAG, LITERAL, Fact, Key, is_known, tokens
 from slurm_predict.script.program.invocation import Invocation
-from slurm_predict.script.program.source import Binding, Function, Program, Scope, Spot, dotted
+from slurm_predict.script.program.source import (
+    Binding,
+    Function,
+    Program,
+    Scope,
+    Spot,
+    argument,
+    call_of,
+    defaults,
+    dotted,
+    entries,
+    label,
+)
 from slurm_predict.script.text import UNKNOWN
 
 Values = list[Fact]  # the candidates; a fact's rank is the highest among what it was made of
@@ -83,6 +95,10 @@ class Made(NamedTuple):
     scope: Scope
 
 
+def _unknown(*operands: object) -> str:
+    return UNKNOWN
+
+
 def is_for_evaluation(*names: str) -> bool:
     found = tokens(" ".join(names))
     return bool(found & _EVALUATION) and not found & {"train", "training"}
@@ -95,11 +111,6 @@ def is_plain(value: object) -> bool:
 def holds_settings(name: str) -> bool:
     last = name.rpartition(".")[2].lower()
     return last in _HOLDERS or last.rpartition("_")[2] in ("args", "cfg", "config", "opts")
-
-
-def argument(call: ast.Call, keyword: str | None, position: int | None = None) -> ast.expr | None:
-    named = next((item.value for item in call.keywords if item.arg and item.arg == keyword), None)
-    return named or (call.args[position] if position is not None and 0 <= position < len(call.args) else None)
 
 
 class Evaluator:
@@ -170,11 +181,11 @@ class Evaluator:
         return self._applied(apply, [node.left, node.right], node, scope)
 
     def _unaryop(self, node: ast.UnaryOp, scope: Scope) -> Values:
-        return self._applied(lambda a: _OPERATORS[type(node.op)](a), [node.operand], node, scope)
+        return self._applied(_OPERATORS.get(type(node.op), _unknown), [node.operand], node, scope)
 
     def _compare(self, node: ast.Compare, scope: Scope) -> Values:
         operands = [node.left, *node.comparators]
-        return self._applied(lambda a, b: _OPERATORS[type(node.ops[0])](a, b), operands, node, scope)
+        return self._applied(_OPERATORS.get(type(node.ops[0]), _unknown), operands, node, scope)
 
     def _applied(
         self, function: Callable[..., Any], nodes: Sequence[ast.expr], node: ast.AST, scope: Scope
@@ -278,7 +289,7 @@ class Evaluator:
         return [
             s
             for s in spots
-            if not is_for_evaluation(s.target, s.scope.name, *map(_label, call_of(s).args[:2]))
+            if not is_for_evaluation(s.target, s.scope.name, *map(label, call_of(s).args[:2]))
         ]
 
     def _parameter(self, name: str, scope: Scope, function: Function) -> Values:
@@ -301,6 +312,8 @@ class Evaluator:
                 if given or spread
                 else self.of(defaults(function).get(name), scope)
             )
+        if not results and scope.name == "__init__":  # made by the framework, from the configuration
+            return self._member(Holder("either"), name, function, scope)
         return results or self._just(UNKNOWN, function, scope)
 
     def _attribute(self, node: ast.Attribute, scope: Scope) -> Values:
@@ -358,6 +371,8 @@ class Evaluator:
                 is_same = other == owner or dotted(binding.value).rpartition(".")[2].lower() != name.lower()
             else:
                 is_same = other.partition(".")[2] == owner.partition(".")[2] != "" or other == owner
+            # Epochs are often worked back from the steps that were worked out from them.
+            is_same &= not ("epoch" in name and "steps" in dotted(_first_operand(binding.value)))
             if is_same and (binding.scope is not scope or binding.line < line):
                 found.append(binding)
         return found[::-1]
@@ -405,8 +420,8 @@ class Evaluator:
             return self._inside(
                 node.func.value, key, node, scope, second or ast.copy_location(ast.Constant(None), node)
             )
-        if last == "lower" and isinstance(node.func, ast.Attribute):
-            return self._applied(str.lower, [node.func.value], node, scope)
+        if last in ("lower", "upper", "startswith", "endswith") and isinstance(node.func, ast.Attribute):
+            return self._applied(getattr(str, last), [node.func.value, *node.args], node, scope)
         if last in ("vars", "deepcopy", "open", "EasyDict", "edict", "field", "Field"):
             return self.of(first or argument(node, "default"), scope)
         return self._result(node, scope)
@@ -440,25 +455,11 @@ class Evaluator:
         return self._just(Made(node, scope) if is_record else UNKNOWN, node, scope)
 
 
-def call_of(spot: Spot) -> ast.Call:
-    return spot.node if isinstance(spot.node, ast.Call) else ast.Call(spot.node.iter, [], [])
+def _first_operand(node: ast.expr | None) -> ast.expr | None:
+    while isinstance(node, ast.BinOp) or (isinstance(node, ast.Call) and node.args):
+        node = node.left if isinstance(node, ast.BinOp) else node.args[0]
+    return node
 
 
-def _label(node: ast.expr) -> str:
-    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else dotted(node)
-
-
-def defaults(function: Function) -> dict[str, ast.expr | None]:
-    arguments = function.args
-    names = [item.arg for item in (*arguments.posonlyargs, *arguments.args)]
-    last = zip(reversed(names), reversed(arguments.defaults), strict=False)
-    return dict(last) | dict(
-        zip((item.arg for item in arguments.kwonlyargs), arguments.kw_defaults, strict=True)
-    )
-
-
-def entries(node: ast.Dict | ast.Call) -> dict[str, ast.expr]:
-    """By name. What is spread with `**` has the empty name."""
-    if isinstance(node, ast.Call):
-        return {item.arg or "": item.value for item in node.keywords}
-    return {_label(key) if key else "": value for key, value in zip(node.keys, node.values, strict=True)}
+def plain(value: object) -> object:
+    return value if is_plain(value) else UNKNOWN

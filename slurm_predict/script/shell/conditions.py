@@ -121,7 +121,7 @@ class Test:
             return None
         if self.parts is not None and name in ("=", "==", "!="):
             pattern = self.words.pattern(self.parts[self.at - 1])
-            return pattern and pattern.matches(left) == (name != "!=")
+            return None if pattern is None else pattern.matches(left) == (name != "!=")
         return _TEXTUAL[name](left, right)
 
     def _search(self, text: str, written: str) -> bool | None:

@@ -173,9 +173,7 @@ class Flow(ABC):
         paths: list[Step] = []
         for at, item in enumerate(items):
             patterns = [self.words.pattern(word.parts) for word in item.words]
-            found = any_of(
-                p and (p.steps == [None] or (p.matches(text) if known(text) else None)) for p in patterns
-            )
+            found = any_of(None if pattern is None else pattern.may_match(text) for pattern in patterns)
             if found is not False:
                 paths.append(partial(self._item, text, items[at:]))
             if found:

@@ -106,7 +106,10 @@ class Lexer:
             skeleton += [*[";"] * (word.raw == "do"), word.raw]
             return word.raw != "in"
         if starts_command and word.raw in _OPENERS | _CLOSERS | _NAMERS:
-            skeleton.append(word.raw)
+            skeleton += [
+                *[";"] * (word.raw in _CLOSERS and skeleton[-1:] in ([")"], ["}"], ["fi"], ["done"])),
+                word.raw,
+            ]
             return word.raw not in _NAMERS
         if starts_command and word.raw == "time" and self.text[self.at :][:8].lstrip()[:1] != "-":
             return True

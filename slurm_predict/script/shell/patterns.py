@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from slurm_predict.script import limits
 from slurm_predict.script.shell.lexer import Part, Parts
+from slurm_predict.script.text import known
 
 _CLASSES = {
     "digit": "0-9",
@@ -48,6 +49,9 @@ class Pattern:
 
     def matches(self, text: str) -> bool:
         return self.ends(text)[-1:] == [len(text)]
+
+    def may_match(self, text: str) -> bool | None:
+        return self.matches(text) if known(text) else self.steps == [None] or None
 
     def stripped(self, text: str, operator: str) -> str:
         """`operator` is #, ##, % or %%."""

@@ -1,7 +1,6 @@
 """All that a script has done so far, and what remains known of it where two paths meet."""
 
 import copy
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from slurm_predict.script import limits
 from slurm_predict.script.files import Document
 from slurm_predict.script.findings import Finding, either
 from slurm_predict.script.shell.syntax import Node
-from slurm_predict.script.text import UNKNOWN, Arg, Place, one_of
+from slurm_predict.script.text import UNKNOWN, Arg, Place, one_of, shared_length
 
 Key = int | str
 NOWHERE = Place(Origin("environment"))
@@ -107,8 +106,7 @@ class State:
         for path in self.written.keys() | other.written.keys():
             if self.written.get(path, False) != other.written.get(path, False):
                 self.written[path] = None
-        pairs = enumerate(zip(self.findings, other.findings, strict=False))
-        same = next((at for at, (a, b) in pairs if a is not b), min(len(self.findings), len(other.findings)))
+        same = shared_length(self.findings, other.findings)
         self.findings[same:] = either(self.findings[same:], other.findings[same:])
         self.functions = other.functions | self.functions
         self.cwd = self.cwd if self.cwd == other.cwd else "/" + UNKNOWN
@@ -134,7 +132,7 @@ def _merged(one: Variable, other: Variable) -> Variable:
     if "A" in flags:
         return UNKNOWABLE._replace(flags=flags)
     ours, theirs = elements(one), elements(other)
-    shared = len(os.path.commonprefix([[arg.text for arg in side] for side in (ours, theirs)]))
+    shared = shared_length([arg.text for arg in ours], [arg.text for arg in theirs])
     rests = one_of(" ".join(arg.text for arg in side[shared:]) for side in (ours, theirs))
     last = Arg(rests if UNKNOWN in rests else one_of((rests, UNKNOWN)), max(ours, theirs, key=len)[-1].place)
     return Variable(dict(enumerate([*ours[:shared], last])), flags, False)

@@ -1,0 +1,107 @@
+"""Which configuration files a program reads, and how it joins them with its options."""
+
+import ast
+import os
+from collections.abc import Iterator, Mapping, Sequence
+
+from slurm_predict.script.program.facts import Fact, tokens
+from slurm_predict.script.program.formats import ENDINGS, Table
+from slurm_predict.script.program.invocation import Invocation
+from slurm_predict.script.program.source import Spot, argument, call_of, dotted
+from slurm_predict.script.program.values import Evaluator, holds_settings
+from slurm_predict.script.text import UNKNOWN, Arg
+
+Names = Mapping[str, frozenset[str]]
+DEEPSPEED = frozenset(("deepspeed", "ds"))
+_ALWAYS_A_FILE = ("config", "cfg", "conf", "config_file", "config_path", "cfg_file", "cfg_path")
+_LOADERS = ("open", "OmegaConf.load", "Config.fromfile", "merge_from_file")
+_HYDRA_FLAGS = {"config_path": "path", "cp": "path", "config_name": "name", "cn": "name", "config_dir": "dir"}
+
+
+def named_files(options: Sequence[Fact], operands: Sequence[Arg], names: Names) -> Iterator[tuple[str, str]]:
+    """Each with the name of the option that gives it."""
+    for arg in operands:  # a JSON file beside other arguments is more often data
+        if arg.text.endswith((*ENDINGS, ".py")) and not (
+            arg.text.endswith(".json") and (options or operands[1:])
+        ):
+            yield "config", arg.text
+    for fact in options:
+        option, labels = fact.key[-1], tokens(fact.key[-1])
+        if len(fact.key) > 1 or not labels & names["config"] or labels & names["elsewhere"]:
+            continue
+        for name in fact.value if isinstance(fact.value, list) else [fact.value]:
+            if not isinstance(name, str) or (name.endswith(".json") and labels & names["not_settings"]):
+                continue
+            if name.endswith((*ENDINGS, ".py")):
+                yield option, name
+            elif name and option in _ALWAYS_A_FILE:
+                yield option, f"{name}.yaml"
+
+
+def opened_files(code: Evaluator, names: Names) -> Iterator[tuple[str, str]]:
+    """Those that the source names itself."""
+    for spot in code.program.spots:
+        if not spot.name.endswith(_LOADERS) or spot.loops:
+            continue
+        name = code.single(argument(call_of(spot), None, 0), spot.scope)
+        is_read = str(getattr(argument(call_of(spot), "mode", 1), "value", "r")).startswith("r")
+        if isinstance(name, str) and name.endswith(ENDINGS) and is_read and code.runs(spot) is not False:
+            labels = tokens(os.path.splitext(name)[0])
+            if (not name.endswith(".json") or labels & names["config"]) and UNKNOWN not in name:
+                yield "config", name
+
+
+def hydra_start(call: Invocation, code: Evaluator | None, flags: Table) -> tuple[list[str], str] | None:
+    """For a Hydra program, its configuration folders and the name of its first file."""
+    spot = next(
+        (s for s in (code.program.calls.get("main", ()) if code else ()) if s.name == "hydra.main"), None
+    )
+    given = {what: str(flags[flag,].value) for flag, what in _HYDRA_FLAGS.items() if (flag,) in flags}
+    if spot is None and not ("name" in given and len(given) > 1):
+        return None
+    for at, what in enumerate(("path", "name")):
+        if spot and code and (node := argument(call_of(spot), f"config_{what}", at)):
+            given.setdefault(what, str(code.single(node, spot.scope) or ""))
+    home = os.path.dirname(spot.scope.document.path if spot else call.files.path(call.name))
+    folders = [call.files.path(given.get("path", "."), home)]
+    return folders + ([call.files.path(given["dir"])] if "dir" in given else []), given.get("name", "")
+
+
+def how_joined(spot: Spot) -> str:
+    """If this is where the source joins its file and its options: how.
+
+    The file may give their `defaults`, go `over` them, `maybe` over them, or `under` all that have a value.
+    """
+    if isinstance(spot.node, ast.For):
+        items = spot.node.iter
+        is_over_options = isinstance(items, ast.Call) and _is_options(getattr(items.func, "value", None))
+        return "under" if is_over_options and any(map(_fills_a_table, ast.walk(spot.node))) else ""
+    last, first = spot.name.rpartition(".")[2], argument(spot.node, None, 0)
+    if last == "set_defaults" and any(item.arg is None for item in spot.node.keywords):
+        return "defaults"
+    if last == "update" and _is_options(getattr(spot.node.func, "value", None)):
+        return "over"
+    if last == "update" and _is_options(first) and holds_settings(spot.name.rpartition(".")[0]):
+        return "" if "wandb" in spot.name else "under"
+    if last != "setattr" or not spot.loops or not dotted(first).endswith(("args", "opt")):
+        return ""
+    test = spot.guards[-1][0]
+    text = "hasattr" if test is None else ast.unparse(test)
+    if "argv" in text or "default" in text:
+        return "defaults"
+    if "getattr" in text and text.endswith("is None"):
+        return "under"
+    return "over" if text.startswith("hasattr") and " and " not in text else "maybe"
+
+
+def _is_options(node: ast.AST | None) -> bool:
+    """`vars(args)` or `args.__dict__`."""
+    is_vars = isinstance(node, ast.Call) and dotted(node.func) == "vars"
+    return is_vars or dotted(node).endswith(".__dict__")
+
+
+def _fills_a_table(node: ast.AST) -> bool:
+    if isinstance(node, ast.Call) and dotted(node.func) == "setattr":
+        return holds_settings(dotted(argument(node, None, 0)))
+    is_store = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+    return is_store and holds_settings(dotted(node).rstrip("."))

@@ -1,0 +1,73 @@
+"""Telling a training from preparation and evaluation."""
+
+import os
+import re
+
+from slurm_predict.script.program.choice import Chooser
+from slurm_predict.script.program.facts import CONFIG, FLAG, tokens
+from slurm_predict.script.program.invocation import Invocation
+from slurm_predict.script.program.uses import Uses
+from slurm_predict.script.text import known
+
+_SHORT_INLINE = 400  # characters of `python -c` that are taken to run in no time
+_LENGTHS = ("epochs", "steps", "passes", "length_samples")
+
+
+def purpose(call: Invocation, choose: Chooser, uses: Uses | None) -> str:
+    """training, hidden (it may be one), unlikely, work (it is none), or nothing for what takes no time."""
+    names, label = choose.vocabulary.names, _label(call.name)
+    verbs = tokens(" ".join(arg.text for arg in choose.gathered.arguments.operands[:2] if arg.text.isalpha()))
+    says_training = bool((tokens(label) | verbs) & names["training"] or re.search("(?i)train(?!ed)", label))
+    says_other = bool(tokens(label) & names["other_work"])
+    has_length = any((c := choose.by_name(role)) and c.rank >= CONFIG and not c.weak for role in _LENGTHS)
+    if verbs & names["other_work"] and not verbs & names["training"]:
+        return "work"
+    if _only_evaluates(choose, uses, says_training and has_length, has_length):
+        return "work"
+    if uses and uses.trains() and (says_training or not says_other or uses.phases):
+        return "training"
+    if call.source and not call.source.path:
+        return _of_inline(call.source.text, uses)
+    if says_other:
+        return "training" if says_training and has_length else "work"
+    if call.gives_value and not says_training:
+        return "work"
+    if says_training or has_length or choose("epochs") or (choose("steps") and choose("batch")):
+        return "training"
+    if uses:
+        return (
+            "hidden" if any(tokens(use) & names["training"] for use in uses.code.program.uses) else "unlikely"
+        )
+    is_script = call.is_python or call.name.endswith(".sh") or not known(call.name) or call.name == "wandb"
+    return "hidden" if is_script or choose("batch") else "unlikely"
+
+
+def _label(name: str) -> str:
+    """The telling part of a program's name: `tools/train.py` and `pkg.train.main` both train."""
+    parts = re.sub(r"\.(py|sh)$", "", os.path.basename(name)).split(".")
+    return ".".join(parts[-2:] if parts[-1].endswith("main") or "/" in name else parts[-1:])
+
+
+def _of_inline(text: str, uses: Uses | None) -> str:
+    if len(text) < _SHORT_INLINE and not re.search(r"\b(?:for|while|sleep|train\w*|main)\b|^\0", text):
+        return ""
+    return "work" if uses and "train" not in text else "hidden"
+
+
+def _only_evaluates(choose: Chooser, uses: Uses | None, looks_like_training: bool, has_length: bool) -> bool:
+    mode, trains, resumes = (choose.by_name(role) for role in ("mode", "trains", "resumes"))
+    if mode and mode.value and mode.rank >= CONFIG:
+        words, names = tokens(mode.value), choose.vocabulary.names
+        if words & (names["other_work"] | names["training"]):
+            return not words & names["training"]
+    if trains and trains.rank >= CONFIG and trains.value is not None:
+        return not trains.value
+    for fact, weak in choose.named["only_evaluates"]:
+        if not weak and fact.rank >= CONFIG and choose.vocabulary.meaning("only_evaluates", fact) is True:
+            return True
+    flags = [f.key[-1] for f, _ in choose.named["only_evaluates"] if f.value is True and f.rank == FLAG]
+    if uses and trains and trains.name == "do_train" and trains.value is False:
+        return "do_train" in uses.code.program.uses
+    if flags and flags[0].startswith("do_"):  # Hugging Face's examples train only with --do_train
+        return "do_train" in uses.code.program.uses if uses else not looks_like_training
+    return bool(flags) and (not has_length or bool(resumes and resumes.rank == FLAG))

@@ -1,0 +1,57 @@
+"""Configurations written in Python, as flat tables."""
+
+import ast
+
+from slurm_predict.script import limits
+from slurm_predict.script.program.facts import CONFIG, Fact, Key, key_of
+from slurm_predict.script.program.formats import Table
+from slurm_predict.script.program.source import call_of, entries
+from slurm_predict.script.program.values import Evaluator, Made, plain
+from slurm_predict.script.text import UNKNOWN
+
+
+def flatten(fact: Fact, key: Key, code: Evaluator, table: Table) -> None:
+    limits.check(len(key), limits.NESTING, "levels in a configuration")
+    if not isinstance(fact.value, Made):
+        table[key] = Fact(key, plain(fact.value), fact.origin, CONFIG)
+        return
+    for name, node in entries(fact.value.node).items():
+        values = code.of(node, fact.value.scope)
+        inner = values[0] if len(values) == 1 else values[0]._replace(value=UNKNOWN)
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Call):  # Detectron2's L(Class)(...)
+            inner = inner._replace(value=Made(node, fact.value.scope))
+        if name or isinstance(inner.value, Made):
+            flatten(inner, (*key, *key_of(name)) if name else key, code, table)
+
+
+def config_table(code: Evaluator) -> Table:
+    """A configuration written in Python: its module's names, or what its `get_config` fills in."""
+    module = code.program.main
+    scope = module.children.get("get_config", module)
+    table: Table = {}
+    targets = sorted(scope.bindings.items(), key=lambda item: item[1][-1].line if item[1] else 0)
+    for target, bindings in targets:
+        key = key_of(target)[scope is not module or target.startswith("_base_.") :]
+        values = code.assigned(reversed(bindings), list)
+        if key and values:
+            for old in [old for old in table if old[: len(key)] == key]:
+                del table[old]
+            flatten(values[0] if len(values) == 1 else values[0]._replace(value=UNKNOWN), key, code, table)
+    for spot in scope.spots:
+        owner, _, method = spot.name.rpartition(".")
+        if method in ("update", "merge") and owner:
+            for given in (spot.node, *call_of(spot).args):
+                made = Made(given, scope) if isinstance(given, ast.Call | ast.Dict) else UNKNOWN
+                flatten(
+                    Fact((), made, scope.origin(given), CONFIG),
+                    key_of(owner.removeprefix("_base_.")),
+                    code,
+                    table,
+                )
+    # MMEngine's `from ..base import *`, and Detectron2's `from ..common.train import train`
+    relative = [(level, full) for level, full in module.imports.values() if level and "." in full]
+    if parents := [
+        "../" * (level - 1) + full.rpartition(".")[0].replace(".", "/") + ".py" for level, full in relative
+    ]:
+        table["_base_",] = Fact(("_base_",), list(dict.fromkeys(parents)), module.document.origin, CONFIG)
+    return table
