@@ -187,7 +187,8 @@ def main(args: list[str], env: Mapping[str, str]) -> int:
         print(free_port())
         return 0
     for number in _STOPS:
-        signal.signal(number, signal.default_int_handler)
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
     try:
         folder = SweepFolder(Path(args[0]))
         array = folder.array(args[1])

@@ -38,7 +38,10 @@ _RANGES: dict[str, tuple[float, float]] = {
     "timeout_s": (1, 7 * 86400),
 }
 # Slurm would run another job than the one whose row is stored.
-_OUR_OPTIONS = "array chdir cpus-per-task dependency gpus gres mem nodes ntasks output partition time wrap"
+_OUR_OPTIONS = (
+    "array chdir constraint cpu-freq cpus-per-task dependency gpus gpus-per-node gpus-per-task gres mem nodes"
+    " ntasks ntasks-per-node output partition time wrap"
+)
 
 
 def _check_values(record: "Grid | Plan") -> None:

@@ -85,7 +85,10 @@ def job_options(sweep: Sweep, trial: Trial) -> tuple[str, ...]:
     partitions = [name for name in sweep.plan.partition if name in node.partitions]
     default = [p.name for p in sweep.cluster.partitions if p.is_default and p.name in node.partitions]
     partitions = partitions or default or list(node.partitions)
+    more = [option if "=" in option else option.replace(" ", "=", 1) for option in sweep.plan.sbatch]
+    # sbatch heeds only the last --exclude.
     rivals = _rivals(node, sweep.cluster.node_types, partitions)
+    rivals += [option.partition("=")[2] for option in more if option.startswith("--exclude=")]
     optional = {
         f"--constraint={'&'.join(node.features)}": node.features,
         f"--exclude={','.join(rivals)}": rivals,
@@ -98,7 +101,7 @@ def job_options(sweep: Sweep, trial: Trial) -> tuple[str, ...]:
         f"--time={slurm_duration(sweep.time_limit_s)}",
         *step_options(trial),
         *(option for option, wanted in optional.items() if wanted),
-        *(option.replace(" ", "=", 1) if "=" not in option else option for option in sweep.plan.sbatch),
+        *(option for option in more if not option.startswith("--exclude=")),
     )
 
 

@@ -117,6 +117,17 @@ def test_only_the_points_gpus_are_metered_and_limited(box, nvml):
     )
 
 
+def test_ctrl_c_puts_the_power_limit_back_though_the_workload_is_slow_to_end(box, nvml):
+    (gpu,) = nvml.add()
+    command = f"""grep -q ^150 {gpu.folder}/limit_mw || exit 1
+trap 'sleep 1; exit' TERM; touch began; sleep 600 & wait"""
+    box.write("plan.toml", own_plan(command, "batch_per_gpu = 8\npower_limit_w = 150"))
+    with box.start("spredict", "sweep", "run", "--local", "plan.toml", start_new_session=True) as sweep:
+        wait_for((box.work / "began").exists, "the limited point")
+        os.killpg(sweep.pid, signal.SIGINT)
+    wait_for(lambda: gpu.limit_w == 300, "the limit to be put back", timeout_s=60)
+
+
 def test_without_privileges_the_power_axis_is_skipped_with_one_message(box, nvml):
     nvml.add(may_set_limit=0)
     found = run(box, own_plan(grid="batch_per_gpu = 8\npower_limit_w = [150, 200]"), LocalScheduler([V100]))

@@ -63,6 +63,11 @@ def test_a_job_can_get_only_its_own_node_type(box):
     assert {"--gres=gpu:v100:1", "--constraint=xeon"} <= set(gpu)
 
 
+def test_a_plans_own_options_are_added_and_its_exclusions_merged(box):
+    sweep = sweep_of(box, "sbatch = ['--qos long', '--exclude=c[7-9]']\n" + GRID + "node_type = 'cpu'")
+    assert job_options(sweep, sweep.trials[0])[-2:] == ("--exclude=a1,a2,c[7-9]", "--qos=long")
+
+
 def test_arrays_are_throttled_and_those_of_a_node_type_take_turns(box, monkeypatch):
     monkeypatch.setattr(running, "MOST_TASKS", 2)
     runner = submit(box, "throttle = 3\n" + GRID)
