@@ -42,15 +42,17 @@ def submit(path, env):
 
 
 def report(name, cluster, results):
-    """Returns the median, and whether every job is in the queue exactly once."""
+    """Returns the median, whether every job is in the queue exactly once, and how many were filled."""
     times = [ms for ms, _ in results]
     rows = [line.split() for line in cluster.run("squeue", "-h", "-o", "%i %l").splitlines()]
     whole = sorted(job_id for job_id, _ in rows) == sorted(job_id for _, job_id in results)
+    filled = sum(limit != "1:00:00" for _, limit in rows)
+    median, high = statistics.median(times), statistics.quantiles(times, n=100)[98]
     print(
-        f"{name:14} median {statistics.median(times):5.1f} ms, 99% {statistics.quantiles(times, n=100)[98]:5.1f} ms;"
-        f" {len(rows)} of {len(results)} queued, {sum(limit != '1:00:00' for _, limit in rows)} filled"
+        f"{name:14} median {median:5.1f} ms, 99% {high:5.1f} ms;"
+        f" {len(rows)} of {len(results)} queued, {filled} filled"
     )
-    return statistics.median(times), whole
+    return median, whole, filled
 
 
 def measure(box):
@@ -71,11 +73,12 @@ def measure(box):
         with running_service(box):
             for at in range(0, JOBS, ROUND):
                 for cluster, found in results.items():
-                    found += pool.map(submit, paths[at : at + ROUND], [box.env | cluster.env] * ROUND)
-        without_ms, _ = report("without plugin", plain, results[plain])
-        with_ms, whole = report("with plugin", plugged, results[plugged])
+                    found.extend(pool.map(submit, paths[at : at + ROUND], [box.env | cluster.env] * ROUND))
+        without_ms, _, _ = report("without plugin", plain, results[plain])
+        with_ms, whole, filled = report("with plugin", plugged, results[plugged])
     print(f"ratio of the medians {with_ms / without_ms:.2f} (at most 2); {'none' if whole else 'SOME'} lost")
-    return whole and with_ms <= 2 * without_ms
+    # A plugin that has paused is fast too.
+    return whole and with_ms <= 2 * without_ms and filled >= 0.95 * JOBS
 
 
 if __name__ == "__main__":

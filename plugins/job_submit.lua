@@ -26,8 +26,7 @@ local FIELDS = {
 }
 local SHORT_FIELDS = { "cpus_per_task", "ntasks_per_node", "ntasks_per_tres", "sockets_per_node" }
 -- Variables that matter though the script does not name them.
-local VARIABLES = [[SPREDICT_AUTOFILL SPREDICT_SUBMIT SBATCH_SIGNAL SLURM_JOB_ID HOME CUDA_VISIBLE_DEVICES
-    ACCELERATE_MIXED_PRECISION ACCELERATE_GRADIENT_ACCUMULATION_STEPS]]
+local VARIABLES = "SPREDICT_AUTOFILL SPREDICT_SUBMIT SBATCH_SIGNAL SLURM_JOB_ID HOME"
 
 local failures, paused_at = 0, 0
 

@@ -197,7 +197,7 @@ def _recorded(case: _Case, prediction: Prediction, mode: Mode) -> Decision:
         energy_scope=estimate.energy_scope,
         # Only a name that the site knows, never just any word of the script.
         workload=trainings[0].workload if trainings and estimate.source == "sweep" else None,
-        gpu=prediction.target and prediction.target.gpu,
+        gpu=prediction.target.gpu if prediction.target else None,
         risk=case.question.site.settings.risk,
         requested_s=math.inf if job.request.time_unlimited else job.request.time_limit_s,
         otherwise_s=prediction.limit.otherwise_s,

@@ -5,6 +5,7 @@ its workers do the reading, and one that crashes or overruns is replaced. For ea
 a connection of its own, so an answer that comes late goes nowhere.
 """
 
+import dataclasses
 import json
 import os
 import resource
@@ -12,7 +13,6 @@ import signal
 import socket
 import sys
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from slurm_predict.errors import InputError
@@ -22,6 +22,7 @@ from slurm_predict.service import protocol
 from slurm_predict.service.job_desc import submission_of
 
 _WORKERS = 2  # one slow script does not hold up the next
+_UNUSED = ("submission", "origins", "arguments", "files")
 _MOST_S = 5
 _MOST_BYTES = 2 << 30  # it shares the machine with slurmctld
 
@@ -31,7 +32,17 @@ def describe(fields: protocol.Fields, site_dir: Path) -> dict[str, object]:
         job = read_job(submission_of(fields), site_dir=site_dir, open_files=False)
     except InputError as error:
         return {"refused": str(error)}
-    return {"job": encode(replace(job, submission=None))}  # type: ignore[arg-type]
+    return {"job": _slim(job)}
+
+
+def _slim(value: object) -> object:
+    """Plain values without the defaults and what the service has no use for: slurmctld waits for each."""
+    if isinstance(value, tuple):
+        return [_slim(item) for item in value]
+    if not dataclasses.is_dataclass(value):
+        return encode(value)
+    pairs = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+    return {f.name: _slim(item) for f, item in pairs if f.name not in _UNUSED and item != f.default}
 
 
 def _work(control: socket.socket, site_dir: Path) -> None:

@@ -18,7 +18,14 @@ from slurm_predict.service.job_desc import submission_of, with_terms
 
 _MOST_ANSWER_BYTES = 1 << 20
 _START_S = 60
-_NO_SUBMISSION = {"options": [], "script_path": None, "script_args": [], "cwd": "/", "env": {}, "script": b""}
+_NO_SUBMISSION: dict[str, object] = {
+    "options": [],
+    "script_path": None,
+    "script_args": [],
+    "cwd": "/",
+    "env": {},
+    "script": b"",
+}
 
 
 class ScriptReader:

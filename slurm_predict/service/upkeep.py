@@ -57,9 +57,9 @@ class Upkeep:
         log.info("settings and model loaded; the mode is %s", site.settings.service.mode)
 
     def read_history(self) -> None:
-        history = self._knowledge.history or SiteHistory(self._knowledge.site.places)
-        history.refresh(time.time())
-        self._knowledge.history = history
+        """Only what is new: jobs that were imported, and a new model."""
+        self._knowledge.history = self._knowledge.history or SiteHistory(self._knowledge.site.places)
+        self._knowledge.history.refresh(time.time())
 
     def import_history(self) -> None:
         """In a process of its own, where it takes neither time nor memory from the answers."""

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -25,7 +26,7 @@ _GONE = ("already finished", "Invalid job id", "already completing")
 
 @dataclass(frozen=True)
 class Controller:
-    now: float  # by its own clock, which is the one that kills
+    now: float  # by its own clock, which is the one that kills, unless ours is ahead
     user: str
     uid: int
 
@@ -44,7 +45,7 @@ class Control:
         user = re.fullmatch(r"(.+)\((\d+)\)", facts.parse_config(text).get("SlurmUser", ""))
         if not now or not user:
             raise SlurmError("cannot find the time and SlurmUser in `scontrol show config`")
-        return Controller(float(now[1]), user[1], int(user[2]))
+        return Controller(max(float(now[1]), time.time()), user[1], int(user[2]))
 
     def reservations(self) -> tuple[Reservation, ...]:
         text = run(["scontrol", "-o", "show", "reservations"], timeout_s=self._timeout_s)

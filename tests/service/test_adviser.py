@@ -7,6 +7,8 @@ from dataclasses import replace
 import pytest
 
 from slurm_predict.config.service import ServiceSettings
+from slurm_predict.learn.history import train_history
+from slurm_predict.predict.site_history import SiteHistory
 from slurm_predict.records.cluster import Allowance, Association, Reservation
 from slurm_predict.records.codec import Mismatch, encode
 from slurm_predict.script.reader import read_job
@@ -15,7 +17,9 @@ from slurm_predict.service.job_desc import submission_of, with_terms
 from slurm_predict.service.knowledge import Knowledge
 from slurm_predict.service.mark import Mark, mark_in
 from slurm_predict.service.protocol import Answer
+from slurm_predict.store.history import HistoryWriter
 from tests.service.support import CLUSTER, NOW, open_site, request, script
+from tests.support.accounting import EPOCH, habits
 
 ANNOTATION = "spredict:v=1,source=sweep,runtime_s=11,energy_j="
 HEALTHY = GuardState()
@@ -169,6 +173,25 @@ def test_nothing_is_shortened_that_might_not_be_given_back(ask, fields, guard):
 )
 def test_a_reservation_that_cannot_be_crossed_is_no_obstacle(ask, reservation):
     assert ask(request(), guard=GuardState("", [reservation]))[0].limit_s == 600
+
+
+def test_history_alone_goes_below_the_default_only_under_the_guard(tmp_path):
+    site = open_site(tmp_path)
+    HistoryWriter(site.places).add(habits(400))
+    assert train_history(site.places).published
+    history = SiteHistory(site.places)
+    history.refresh(EPOCH)
+    fields = request(
+        "#!/bin/sh\n./simulate\n", name="steady", tres_per_node=None, **{"default_time.all": 1440}
+    )
+    answers = []
+    for guard in (False, True):
+        settings = replace(site.settings, service=ServiceSettings("fill", guard=guard))
+        knowledge = Knowledge(replace(site, settings=settings), history, CLUSTER)
+        answers.append(advise(fields, read, knowledge, HEALTHY, EPOCH)[0])
+    assert [answer.comment.split(",")[1] for answer in answers] == ["source=history"] * 2
+    assert answers[0].limit_s is None
+    assert answers[1].limit_s < mark_in(answers[1].mark).full_s == 86400
 
 
 def test_lengthening_needs_no_guard(ask):

@@ -5,6 +5,7 @@ import pwd
 import shutil
 import signal
 import tempfile
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,12 +14,30 @@ import pytest
 from slurm_predict.service.mark import mark_in
 from slurm_predict.service.protocol import Answer
 from slurm_predict.slurm.control import Control
+from slurm_predict.store.history import load_jobs, note_imported
 from slurm_predict.store.service import load_outcomes, original_limits
-from tests.service.support import impostor, plugin_text, running_service, script, train, write_settings
+from tests.service.support import (
+    impostor,
+    open_site,
+    plugin_text,
+    running_service,
+    script,
+    train,
+    write_settings,
+)
 from tests.support.cluster import start_cluster, wait_for
 from tests.support.needs import unavailable
 
 GPU = "--gres=gpu:v100:1"
+SITE_POLICY = """
+function slurm_job_submit(job)
+    return job.name == "forbidden" and slurm.ESLURM_ACCESS_DENIED or slurm.SUCCESS
+end
+function slurm_job_modify(change, job)
+    local longer = change.time_limit ~= slurm.NO_VAL and change.time_limit > job.time_limit
+    return longer and slurm.ESLURM_ACCESS_DENIED or slurm.SUCCESS
+end
+"""
 
 
 @contextmanager
@@ -27,6 +46,7 @@ def cluster_with_plugin(wait_s, **variables):
     folder = Path(tempfile.mkdtemp(prefix="plugin-", dir="/tmp"))
     socket_path = folder / "service.sock"
     (folder / "job_submit.lua").write_text(plugin_text(socket_path, WAIT_S=wait_s, PAUSE_S=0))
+    (folder / "job_submit_site.lua").write_text(SITE_POLICY)
     folder.chmod(0o755)
     try:
         with start_cluster(CLUSTER_CONF="JobSubmitPlugins=lua", CLUSTER_ETC=folder, **variables) as cluster:
@@ -58,6 +78,7 @@ def prepare(box, cluster):
     box.write("train.sh", script())
     box.become_ordinary()
     train(box.site)
+    note_imported(open_site(box.site).places, time.time())  # a first import asks for months, day by day
 
 
 def sbatch(box, *args, **options):
@@ -84,6 +105,7 @@ def test_plain_sbatch_gets_its_limit_and_the_outcome_is_recorded(box, slurm):
         assert slurm.queued(own, "%k").startswith("spredict:v=1,source=sweep")
         assert slurm.queued(opted_out, "%l %k") == "1:00:00 (null)"
         assert set(slurm.queued(mixed, "%l").split()) == {"1:00:00"}
+        assert "denied" in box.command("sbatch", "-J", "forbidden", "train.sh", check=False).stderr
         inside = "squeue -h -j $SLURM_JOB_ID -O TimeLimit:/,admin_comment:"
         assert box.command("srun", GPU, "sh", "-c", inside).stdout.strip() == "1:00:00/(null)"
 
@@ -105,7 +127,10 @@ def test_plain_sbatch_gets_its_limit_and_the_outcome_is_recorded(box, slurm):
             lambda: "suggested" in (e := box.command(*advice).stderr) and "16 min" in e and e, "it"
         )
         assert "time limit set" not in said
-        wait_for(lambda: not service.status().faults or os.getuid(), "every chore to work")
+        wait_for(
+            lambda: job_id in [job.job_id for job in load_jobs(service.places)], "the job in the history"
+        )
+        assert [fault for fault in service.status().faults if "reader_user" not in fault] == []
         assert service.stop() == 0
     assert "train.py" not in service.log.read_text()
 
@@ -172,7 +197,8 @@ def test_the_service_gives_up_root_and_shortens_nothing_that_it_could_not_extend
         unavailable("needs root")
     other = pwd.getpwnam("daemon")  # not this cluster's SlurmUser
     write_settings(box, slurm.socket, mode="fill", guard=True, slurm_user=other.pw_name)
-    os.chown(box.site, other.pw_uid, -1)
+    for path in (box.site, *box.site.rglob("*")):
+        os.chown(path, other.pw_uid, -1)
     with running_service(box, guard_fault="does not run as root") as service:
         assert "Uid:" + f"\t{other.pw_uid}" * 4 in Path(f"/proc/{service.process.pid}/status").read_text()
         assert slurm.socket.stat().st_uid == other.pw_uid
