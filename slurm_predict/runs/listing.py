@@ -20,11 +20,11 @@ class Listed:
     submitted: float  # Unix time
     limit_s: int | None
     source: Source | None
-    runtime_s: float | None  # these are the prediction
-    runtime_low_s: float | None
-    runtime_high_s: float | None
-    energy_j: float | None
-    energy_scope: EnergyScope | None
+    runtime_s: float | None = None  # these are the prediction
+    runtime_low_s: float | None = None
+    runtime_high_s: float | None = None
+    energy_j: float | None = None
+    energy_scope: EnergyScope | None = None
     state: str | None = None
     elapsed_s: float | None = None  # so far, for a job that has not ended
     error: float | None = None  # predicted over actual, minus one; only for a job that completed
@@ -53,10 +53,11 @@ def latest_jobs(site: Site, count: int, now: float) -> tuple[list[Listed], str |
 
 def _listed(run: Run, tasks: list[AccountedJob]) -> Listed:
     predicted, outcome = run.predicted, run.outcome
-    runtime = predicted.runtime_s
-    times_s = (runtime.value, runtime.low, runtime.high) if runtime else (None, None, None)
-    energy = predicted.energy_j.value if predicted.energy_j else None, predicted.energy_scope
-    row = Listed(run.job_id, run.name, run.submitted, run.limit_s, predicted.source, *times_s, *energy)
+    row = Listed(run.job_id, run.name, run.submitted, run.limit_s, predicted.source)
+    if runtime := predicted.runtime_s:
+        row = replace(row, runtime_s=runtime.value, runtime_low_s=runtime.low, runtime_high_s=runtime.high)
+    if predicted.energy_j:
+        row = replace(row, energy_j=predicted.energy_j.value, energy_scope=predicted.energy_scope)
     if outcome is None:
         live = [task for task in tasks if not task.finished] or tasks
         longest = max(live, key=lambda task: task.elapsed_s or 0, default=None)

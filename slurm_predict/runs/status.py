@@ -82,7 +82,7 @@ def _unqueued(site: Site, job_id: str, now: float) -> Status | None:
             status, energy_j=outcome.energy_j, energy_scope=outcome.energy_scope, not_measured=None
         )
     if metered is None:
-        return run and Status(job_id, "UNKNOWN", run.name)
+        return Status(job_id, "UNKNOWN", run.name) if run else None
     running = not metered.finished and now - metered.end < _SILENT_S and bool(_LOCAL_ID.match(job_id))
     elapsed_s = now - metered.start if running else metered.usage.elapsed_s
     return judge(QueuedJob(job_id, "RUNNING" if running else "ENDED", elapsed_s=elapsed_s), run, metered, now)

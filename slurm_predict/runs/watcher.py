@@ -86,7 +86,7 @@ def watch_job(meterings: Path, shell: int) -> None:
         signal.alarm(0)
         os.close(_TO_THE_SHELL)
         while _is_alive(shell):
-            time.sleep(0.1)
+            time.sleep(0.25)
 
 
 def _loading_the_hook(folder: Path) -> str:

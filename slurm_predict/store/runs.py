@@ -21,7 +21,7 @@ from slurm_predict.store.places import Places
 if TYPE_CHECKING:
     from slurm_predict.records.runs import Run
 
-MOST_PER_PROGRAM = 16
+MOST_PER_PROGRAM = 10
 _FORMAT = Format("run", private=True)
 _NAME = re.compile(r"(\d{13})-(\d+)\.json")
 
