@@ -103,7 +103,9 @@ def parse_moment(text: str, now: float) -> float | None:
         if re.match(r"\d{4}-", text):
             return datetime.fromisoformat(text).timestamp()
         if re.fullmatch(r"\d\d?(:\d\d){1,2}", text):
-            today = datetime.combine(datetime.fromtimestamp(now), time(*map(int, text.split(":"))))  # type: ignore[arg-type]
+            today = datetime.combine(
+                datetime.fromtimestamp(now), time.fromisoformat(re.sub(r"^\d:", r"0\g<0>", text))
+            )
             return (today + timedelta(days=today.timestamp() <= now)).timestamp()
     except ValueError:
         pass

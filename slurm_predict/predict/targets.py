@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Container, Iterator
 
 from slurm_predict.config.catalog import Catalog
 from slurm_predict.hostlist import expand
@@ -29,7 +29,8 @@ def eligible(request: Request, cluster: Cluster | None, catalog: Catalog | None 
         gpus = min(request.gpus or 1, node.gpus)
         return (Target(node.gpu if gpus else NO_GPU, gpus, 1, node),)
     targets = [_target(request, node, catalog) for node in _node_types(request, cluster)] if cluster else []
-    described = Target(request.gpu_type if request.gpus else NO_GPU, request.gpus or 0, request.nodes or 1)
+    gpu = (request.gpu_type or request.gpu_feature) if request.gpus else NO_GPU
+    described = Target(gpu, request.gpus or 0, request.nodes or 1)
     return tuple(targets) or (described,)
 
 
@@ -62,7 +63,7 @@ def _node_types(request: Request, cluster: Cluster) -> Iterator[NodeType]:
             and not excluded.issuperset(node.nodes)
             and (len(required) < (request.nodes or 1) or required.intersection(node.nodes))
             and (request.memory_mib or 0) <= node.memory_mib
-            and satisfies(request.options.get("constraint", ""), lambda word, no=lacking: word not in no)  # type: ignore[misc]
+            and satisfies(request.options.get("constraint", ""), lacking)
         ):
             yield node
 
@@ -74,7 +75,7 @@ def _hosts(hostlist: str) -> set[str]:
         return set()
 
 
-def satisfies(constraint: str, has: Callable[[str], bool]) -> bool:
+def satisfies(constraint: str, lacking: Container[str]) -> bool:
     """Slurm reads a constraint from left to right, with no precedence between `&` and `|`."""
     if "*" in constraint:  # counts bind only some of the job's nodes
         return True
@@ -91,6 +92,6 @@ def satisfies(constraint: str, has: Callable[[str], bool]) -> bool:
         if token in ")]":
             value, (result, operator) = result, stack.pop() if stack else (True, "&")
         else:
-            value = has(token)
+            value = token not in lacking
         result = result or value if operator == "|" else result and value
     return result

@@ -50,7 +50,7 @@ def lacking(job: Job, catalog: Catalog) -> tuple[str, ...]:
         return ("a training command: none was found; run `spredict probe`, or add `#SPREDICT` hints",)
     lines = []
     for training in (training for task in job.tasks for training in task.trainings):
-        needs = {
+        needs: dict[str, tuple[object, str, str]] = {
             "workload": (training.workload, "the model", "NAME"),
             "batch_per_gpu": (training.batch_per_gpu, "the batch size", "N"),
         }

@@ -101,15 +101,17 @@ def parse_reservations(text: str) -> tuple[Reservation, ...]:
     return tuple(
         Reservation(
             fields["ReservationName"],
-            *(
-                time.mktime(time.strptime(fields[key], "%Y-%m-%dT%H:%M:%S"))
-                for key in ("StartTime", "EndTime")
-            ),
+            _moment(fields["StartTime"]),
+            _moment(fields["EndTime"]),
             nodes=expand(fields["Nodes"].replace("(null)", "")),
             repeats=bool(re.search("HOURLY|DAILY|WEEK", fields.get("Flags", ""))),
         )
         for fields in _records(text, "ReservationName")
     )
+
+
+def _moment(text: str) -> float:
+    return time.mktime(time.strptime(text, "%Y-%m-%dT%H:%M:%S"))
 
 
 def parse_config(text: str) -> dict[str, str]:

@@ -70,4 +70,4 @@ def test_without_a_cluster_the_request_describes_the_hardware():
      ("[x|y]", False), ("b&[x|a]", True), ("[x*2&y*1]", True)],
 )  # fmt: skip
 def test_constraints(constraint, holds):
-    assert satisfies(constraint, lambda feature: feature in "ab") is holds
+    assert satisfies(constraint, lacking={"x", "y"}) is holds
