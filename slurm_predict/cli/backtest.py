@@ -69,10 +69,10 @@ def command(
     if as_json:
         print_json(result)
     else:
-        _print(result, guard)
+        _print(result)
 
 
-def _print(result: "Report", guard: bool) -> None:
+def _print(result: "Report") -> None:
     def percent(share: float | None) -> str | None:
         return None if share is None else f"{share:.1%}"
 
@@ -92,8 +92,13 @@ def _print(result: "Report", guard: bool) -> None:
         shares = (score.limits_set, score.jobs_killed, score.hours_killed, score.over_request_removed)
         accuracy = None if score.accuracy is None else f"{score.accuracy:.3f}"
         row = [score.method, *map(percent, shares), accuracy, percent(score.cut_from_timeouts)]
-        rows.append(row + [percent(score.jobs_extended), score.extensions] * guard)
-    print_table(header + ["jobs extended", "extensions"] * guard, rows)
+        rows.append(row)
+    print_table(header, rows)
+    if (guarded := result.methods[-1]).jobs_extended is not None:
+        say(
+            f"The guard extended {percent(guarded.jobs_extended)} of the jobs, {guarded.extensions:,} times "
+            f"in all; {percent(guarded.removed_once_extended)} of the over-request stayed removed."
+        )
     if result.interval_coverage is None:
         say("spredict gave no estimate: the log has too few completed jobs that follow a similar one.")
     else:

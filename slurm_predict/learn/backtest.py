@@ -24,7 +24,7 @@ from slurm_predict.records.job import Job, Request, Submission
 from slurm_predict.slurm.sacct_dump import Show, read_dump
 from slurm_predict.store.tables import write_table
 
-_GROWTH = 1.3  # of the examples, from one training to the next
+_GROWTH = 1.2  # of the examples, from one training to the next
 _MOST_WAITING = 5000
 _NO_SCRIPT = Submission((), None, (), b"", Path(), {})
 # A log does not show the partitions' defaults. With one that no job fits in, every bound becomes a limit.

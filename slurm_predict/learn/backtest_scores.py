@@ -30,6 +30,7 @@ class Score:
     cut_from_timeouts: float | None  # of the time of jobs that used their whole limit
     jobs_extended: float | None = None
     extensions: int | None = None
+    removed_once_extended: float | None = None  # `over_request_removed` is by the limits at submission
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ def _score(
         runtime_s, limit_s = (seconds or request_s for seconds in guesses[at])
         if capped:
             runtime_s, limit_s = min(runtime_s, request_s), min(limit_s, request_s)
-        changed, extensions = limit_s != request_s, 0
+        first_s, extensions = limit_s, 0
         while before_s and limit_s < request_s and limit_s - before_s < elapsed_s:
             limit_s = extended_s(limit_s, request_s, max(limit_s - before_s, 0), before_s)
             extensions += 1
@@ -120,12 +121,13 @@ def _score(
         elif job.state == "COMPLETED":
             killed = limit_s < min(request_s, elapsed_s)
             total["jobs"] += 1
-            total["changed"] += changed
+            total["changed"] += first_s != request_s
             total["killed"] += killed
             total["cpu_s"] += elapsed_s * cpus
             total["killed_cpu_s"] += elapsed_s * cpus * killed
             total["spare_s"] += max(request_s - elapsed_s, 0)
-            total["removed_s"] += max(request_s - elapsed_s, 0) - max(limit_s - elapsed_s, 0)
+            total["removed_s"] += max(request_s, elapsed_s) - max(first_s, elapsed_s)
+            total["still_removed_s"] += max(request_s, elapsed_s) - max(limit_s, elapsed_s)
             total["accuracy"] += min(runtime_s, elapsed_s) / max(runtime_s, elapsed_s)
             total["extended"] += bool(extensions)
             total["extensions"] += extensions
@@ -139,6 +141,7 @@ def _score(
         _share(total["cut_s"], total["timeouts_s"]),
         _share(total["extended"], total["jobs"]) if before_s else None,
         int(total["extensions"]) if before_s else None,
+        _share(total["still_removed_s"], total["spare_s"]) if before_s else None,
     )
 
 

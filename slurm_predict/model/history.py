@@ -17,7 +17,7 @@ class HistoryModel:
     def __init__(self, document: Mapping[str, Any]) -> None:
         try:
             self._forest, self._terms = document["forest"], Terms(**document["terms"])
-            whole = tuple(self._forest["inputs"]) == INPUTS and len(self._terms.killed) == len(PRICES)
+            whole = tuple(self._forest["inputs"]) == INPUTS and len(self._terms.risks) == len(PRICES)
             sound = whole and all(
                 math.isclose(self.chances(values, [1.0])[0], chance, rel_tol=1e-3)
                 for values, chance in document["checks"]

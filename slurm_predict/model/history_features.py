@@ -73,8 +73,10 @@ class _Summary(NamedTuple):
     usual_request: float
     last_submit: float
 
-    @property
-    def mostly_times_out(self) -> bool:
+    def timed_out_lately(self, *, named: bool) -> bool:
+        """Without names a series mixes programs, so one timeout in it says little about the next job."""
+        if named:
+            return self.timeouts > 0
         return self.runs[-1].timed_out and 2 * self.timeouts > min(len(self.runs), _RECENT)
 
 
@@ -179,7 +181,8 @@ class Track:
         if closest is None or everything is None:
             return None
         hands_off = ""
-        if (series and series.timeouts) or (alike and alike.mostly_times_out):
+        # The second may show a limit that we shortened, or a series whose request was raised.
+        if (series and series.timeouts) or (alike and alike.timed_out_lately(named=bool(ask.name))):
             hands_off = "similar jobs used their whole limit, perhaps to checkpoint"
         elif stale:
             hands_off = f"no job has ended in the last {WINDOW_S // 86400} days"

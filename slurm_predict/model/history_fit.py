@@ -4,7 +4,6 @@ One classifier, monotone in the duration, gives the whole distribution, and a ti
 job that outlasted every duration under its limit.
 """
 
-import json
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,27 +11,34 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xgboost
+from numpy.random import Generator
 from numpy.typing import NDArray
 
-from slurm_predict.model.fit_trees import _nested
+from slurm_predict.model.fit_trees import forest_of
 from slurm_predict.model.history import INPUTS
 from slurm_predict.model.history_features import PLAIN, WIDTH, Case
-from slurm_predict.model.history_rule import PRICES, Outlook, Terms, best_offer, durations
+from slurm_predict.model.history_rule import LEAST_WORTH_S, PRICES, Outlook, Terms, best_offer, durations
 
 FEWEST_JOBS = 20
 _MOST_ROWS, _ROWS_PER_JOB, _FEWEST_ROWS = 180_000, 12, 5000
 _MOST_PRICED = 3000
 _BATCH = 2000
-_TREES = 60
+_TREES, _LEAF_WEIGHT, _JOBS_PER_LEAF_WEIGHT = 60, 20, 100
+# Risk is not spent on crumbs: kills as many again as the risk allows must add this part to the gain.
+_LEAST_RETURN = 0.11
+_TRIAL_SHARE = 0.75
+_TRIAL_WEIGHT = 0.6  # the trial has less to learn from, and its count of kills is noisy
 _PRICED_RISK = 0.01
 # Cutting a job that runs into its limit anyway is a far smaller loss than killing one that would
 # complete. Those that do so on purpose are left alone by rule.
 _TIMEOUT_WEIGHT = 0.05
 _SETTINGS = {
-    "objective": "binary:logistic", "base_score": 0.5, "eta": 0.15, "max_depth": 5, "min_child_weight": 10,
-    "colsample_bytree": 0.5, "max_bin": 64, "monotone_constraints": (0,) * PLAIN + (1,) * (WIDTH - PLAIN),
+    "objective": "binary:logistic", "base_score": 0.5, "eta": 0.15, "max_depth": 7,
+    "colsample_bytree": 0.3, "max_bin": 64, "monotone_constraints": (0,) * PLAIN + (1,) * (WIDTH - PLAIN),
     "nthread": 1, "seed": 0, "verbosity": 0,
 }  # fmt: skip
+
+Floats = NDArray[np.float64]
 
 
 class Example(NamedTuple):
@@ -48,8 +54,8 @@ class Example(NamedTuple):
 class Fitted:
     """A model in XGBoost's hands, which answers many jobs at once."""
 
-    def __init__(self, booster: xgboost.Booster, terms: Terms, jobs: int) -> None:
-        self._booster, self.terms, self.jobs = booster, terms, jobs
+    def __init__(self, booster: xgboost.Booster, terms: Terms) -> None:
+        self._booster, self.terms = booster, terms
 
     def outlooks(self, cases: Sequence[Case]) -> Iterator[Outlook]:
         for at in range(0, len(cases), _BATCH):
@@ -81,55 +87,79 @@ def fit(examples: Sequence[Example], now: float) -> Fitted | None:
         return None
     spare_s = np.mean([max((job.case.request_s or long_s) - job.elapsed_s, 0) for job in completed])
     cpu_s = np.mean([job.elapsed_s * job.case.cpus for job in completed])
+    terms = Terms(long_s, max(float(spare_s), 60), max(float(cpu_s), 1), len(completed))
     random = np.random.default_rng(0)
-    terms = Terms(long_s, max(float(spare_s), 60), max(float(cpu_s), 1))
-    fitted = Fitted(_boost(usable, long_s, random), terms, len(usable))
-    sample = random.choice(len(completed), min(len(completed), _MOST_PRICED), replace=False)
-    fitted.terms = terms._replace(killed=_expected_kills(fitted, [completed[at].case for at in sample]))
+    fitted = Fitted(_boost(usable, long_s, _MOST_ROWS, random), terms)
+    own = _outcomes(fitted, completed, np.ones(len(completed)), random)
+    needed = [own.expected, own.gain * _LEAST_RETURN / np.array(PRICES)]
+
+    # A model is too sure of the jobs that it learnt from, so a second one is tried on later jobs.
+    usable.sort(key=lambda job: job.start)
+    cut = int(len(usable) * _TRIAL_SHARE)
+    if later := [job for job in usable[cut:] if not job.timed_out]:
+        trial = Fitted(_boost(usable[:cut], long_s, _MOST_ROWS // 3, random), terms)
+        needed.append(_outcomes(trial, later, _weights(later), random).killed * _TRIAL_WEIGHT)
+    risks = np.maximum.accumulate(np.max(needed, axis=0)[::-1])[::-1]
+    fitted.terms = terms._replace(risks=risks.round(9).tolist())
     return fitted
 
 
-def _boost(jobs: Sequence[Example], long_s: float, random: np.random.Generator) -> xgboost.Booster:
-    """A thousand tasks of one sitting say far less than a thousand jobs, so they are drawn less often."""
+def _weights(jobs: Sequence[Example]) -> Floats:
+    """A thousand tasks of one sitting say far less than a thousand jobs."""
     sizes = Counter(job.sitting for job in jobs)
-    weights = np.array([(_TIMEOUT_WEIGHT if j.timed_out else 1) / math.sqrt(sizes[j.sitting]) for j in jobs])
-    count = min(max(len(jobs) * _ROWS_PER_JOB, _FEWEST_ROWS), _MOST_ROWS)
+    return np.array([(_TIMEOUT_WEIGHT if j.timed_out else 1) / math.sqrt(sizes[j.sitting]) for j in jobs])
+
+
+def _boost(jobs: Sequence[Example], long_s: float, most_rows: int, random: Generator) -> xgboost.Booster:
+    """Each row is a job drawn at random, with one of its durations."""
+    weights, count = _weights(jobs), min(max(len(jobs) * _ROWS_PER_JOB, _FEWEST_ROWS), most_rows)
     draws = random.multinomial(count, weights / weights.sum())
     drawn = [job for job, times in zip(jobs, draws, strict=True) if times]
     draws = draws[draws > 0]
     choices = [durations(job.case, long_s) for job in drawn]
-    sizes_of = np.array([len(lengths) for lengths in choices])
-    firsts = np.repeat(np.cumsum(sizes_of) - sizes_of, draws)
-    lengths_s = np.concatenate(choices)[firsts + random.integers(np.repeat(sizes_of, draws))]
+    sizes = np.array([len(lengths) for lengths in choices])
+    firsts = np.repeat(np.cumsum(sizes) - sizes, draws)
+    lengths_s = np.concatenate(choices)[firsts + random.integers(np.repeat(sizes, draws))]
     elapsed_s = np.repeat([math.inf if job.timed_out else job.elapsed_s for job in drawn], draws)
     rows = _rows(np.repeat(_values([job.case for job in drawn]), draws, axis=0), lengths_s)
     # Finding the bins takes longer than the boosting, and a sample shows them as well.
     bins = xgboost.QuantileDMatrix(rows[:: count // _FEWEST_ROWS].copy(), max_bin=64, nthread=1)
     data = xgboost.QuantileDMatrix(rows, elapsed_s > lengths_s, ref=bins, max_bin=64, nthread=1)
-    return xgboost.train(_SETTINGS, data, _TREES)
+    # No chance can get under this weight over the number of rows, so few jobs need a small one.
+    leaf = min(len(jobs) / _JOBS_PER_LEAF_WEIGHT, _LEAF_WEIGHT)
+    return xgboost.train(_SETTINGS | {"min_child_weight": leaf}, data, _TREES)
 
 
-def _expected_kills(fitted: Fitted, cases: Sequence[Case]) -> list[float]:
-    jobs, hours = np.zeros(len(PRICES)), np.zeros(len(PRICES))
-    for outlook in fitted.outlooks(cases):
-        offers = outlook.offers(_PRICED_RISK)
-        for at, price in enumerate(PRICES):
+class _Outcomes(NamedTuple):
+    """At each of PRICES. Kills are the greater of the shares of jobs and of hours."""
+
+    expected: Floats
+    killed: Floats
+    gain: Floats
+
+
+def _outcomes(fitted: Fitted, jobs: Sequence[Example], weights: Floats, random: Generator) -> _Outcomes:
+    sample = random.choice(len(jobs), min(len(jobs), _MOST_PRICED), replace=False)
+    sums = np.zeros((5, len(PRICES)))
+    for at, outlook in zip(sample, fitted.outlooks([jobs[at].case for at in sample]), strict=True):
+        job, offers = jobs[at], outlook.offers(_PRICED_RISK)
+        hours = job.elapsed_s * job.case.cpus / fitted.terms.cpu_s
+        rows = []
+        for price in PRICES:
             if not (offer := best_offer(offers, price)):
                 break
-            jobs[at] += offer.chance
-            hours[at] += offer.hours
-    return [round(float(share), 7) for share in np.maximum(jobs, hours) / len(cases)]
+            killed = job.elapsed_s > max(offer.limit_s, LEAST_WORTH_S)
+            rows.append((offer.chance, offer.hours, killed, killed * hours, offer.gain))
+        if rows:
+            sums[:, : len(rows)] += weights[at] * np.array(rows).T
+    sums /= weights[sample].sum()
+    return _Outcomes(sums[:2].max(axis=0), sums[2:4].max(axis=0), sums[4])
 
 
 def _values(cases: Sequence[Case]) -> NDArray[np.float32]:
     return np.frombuffer(b"".join(case.values for case in cases), np.float32).reshape(-1, WIDTH)
 
 
-def _rows(values: NDArray[np.float32], lengths_s: NDArray[np.float64]) -> NDArray[np.float32]:
+def _rows(values: NDArray[np.float32], lengths_s: Floats) -> NDArray[np.float32]:
     values[:, PLAIN:] -= np.log(lengths_s)[:, None]
     return values
-
-
-def forest_of(booster: xgboost.Booster, names: Sequence[str]) -> dict[str, Any]:
-    trees = json.loads(bytes(booster.save_raw("json")))["learner"]["gradient_booster"]["model"]["trees"]
-    return {"inputs": list(names), "trees": [_nested(tree, 0) for tree in trees]}

@@ -15,10 +15,10 @@ from slurm_predict.model.history_features import Case
 _TIMES_TYPICAL = (1 / 100, 1 / 10, 1 / 3, 1 / 1.5, 1 / 1.1, 1.1, 1.5, 3, 6, 15, 60)
 _TIMES_LONGEST = (1.05, 1.2, 1.5, 2)
 _SHARES_OF_TOP = (0.03, 0.08, 0.16, 0.26, 0.38, 0.5, 0.6, 0.7, 0.78, 0.86, 0.93)
-_LEAST_WORTH_S = 600  # nothing is gained by a limit under the shortest that is ever set
-_BURST_POWER = 0.4  # jobs that are submitted together die together
-_SPENT_RISK = 0.85  # the rest is for what the model cannot know: its chances come from the past
-_MOST_TIMES_RISK = 20  # what one job may bear, however much time that frees
+LEAST_WORTH_S = 600  # nothing is gained by a limit under the shortest that is ever set
+_BURST_POWER = 0.25  # jobs that are submitted together die together
+_SPENT_RISK = 0.9  # the rest is for what the model cannot know: its chances come from the past
+_MOST_TIMES_RISK, _MOST_CHANCE = 20, 0.2  # what one job may bear, however much time that frees
 GUARDED_CHANCE = 0.15  # under the guard a short limit costs only an extension
 PRICES = tuple(2 * 1.12**step for step in range(64))
 
@@ -29,7 +29,8 @@ class Terms(NamedTuple):
     long_s: float  # stands in for the request of a job that has none
     spare_s: float  # mean over-request of a completed job
     cpu_s: float  # mean CPU time of one
-    killed: Sequence[float] = ()  # expected share of jobs or of hours, at each of PRICES
+    jobs: int  # that the model learnt from
+    risks: Sequence[float] = ()  # that each of PRICES stands for
 
 
 class Offer(NamedTuple):
@@ -86,8 +87,8 @@ class Outlook:
             pairs = zip(self._edges[1:-1], self._outlasts[1:-1], strict=True)
             bound = next((pair for pair in pairs if pair[1] <= GUARDED_CHANCE and not case.hands_off), None)
         else:
-            prices = zip(PRICES, self._terms.killed, strict=True)
-            price = next((price for price, killed in prices if killed <= _SPENT_RISK * risk), math.inf)
+            prices = zip(PRICES, self._terms.risks, strict=True)
+            price = next((price for price, needed in prices if needed <= _SPENT_RISK * risk), math.inf)
             offer = best_offer(self.offers(risk), price)
             bound = offer and (offer.limit_s, offer.chance)
         bound_s, chance = (max(bound[0], runtime_s), bound[1]) if bound else (None, None)
@@ -97,19 +98,23 @@ class Outlook:
         """None is under what the last similar jobs took."""
         case, terms = self._case, self._terms
         found, lost_s, weight = list[Offer](), 0.0, case.burst**_BURST_POWER
+        seen_s = case.longest_s or case.typical_s
         for at in range(len(self._edges) - 2, 0, -1):
-            limit_s, chance = self._edges[at], self._outlasts[at]
+            limit_s = self._edges[at]
+            # The next job may be the longest yet, which a model of few jobs cannot foresee.
+            unforeseen = min(seen_s / limit_s, 1) ** 3 / terms.jobs
+            chance = self._outlasts[at] + unforeseen
             if (
                 case.hands_off
-                or chance > _MOST_TIMES_RISK * risk
+                or chance > min(_MOST_TIMES_RISK * risk, _MOST_CHANCE)
                 or limit_s < case.longest_s * _TIMES_LONGEST[0]
             ):
                 break
             lost_s += self._shares[at] * self._middles[at]
-            hours = lost_s * case.cpus / terms.cpu_s
-            gain = (1 - chance) * (self._top_s - max(limit_s, _LEAST_WORTH_S)) / terms.spare_s
+            hours = (lost_s + unforeseen * limit_s) * case.cpus / terms.cpu_s
+            gain = (1 - chance) * (self._top_s - max(limit_s, LEAST_WORTH_S)) / terms.spare_s
             found.append(Offer(limit_s, chance, hours, gain, weight * (chance + hours)))
-            if limit_s <= _LEAST_WORTH_S:
+            if limit_s <= LEAST_WORTH_S:
                 break
         return found
 

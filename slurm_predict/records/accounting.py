@@ -46,15 +46,17 @@ class AccountedJob:
 
 
 def join_slices(slices: Iterable[AccountedJob]) -> list[AccountedJob]:
-    """Whole jobs, in the order of their submission. A repeated row counts once; the later copy wins."""
-    distinct = {(row.job_id, row.user, row.submit, row.start): row for row in slices}
+    """Whole jobs, in the order of their submission. A slice that was seen twice counts once."""
+    distinct: dict[tuple[object, ...], AccountedJob] = {}
+    for row in slices:
+        key = (row.job_id, row.user, row.submit)
+        if row.state in ENDED_STATES or key not in distinct or distinct[key].state not in ENDED_STATES:
+            distinct[key] = row
     jobs: list[AccountedJob] = []
     places: dict[tuple[str, str], int] = {}
     for row in sorted(distinct.values(), key=lambda row: row.submit or 0):
         at = places.get((row.job_id, row.user))
-        if at is not None and (jobs[at].submit == row.submit and not jobs[at].elapsed_s):
-            jobs[at] = row  # an earlier sight of the same slice, before it started
-        elif at is not None and (row.submit or 0) <= (jobs[at].end or 0) + _REQUEUED_WITHIN_S:
+        if at is not None and (row.submit or 0) <= (jobs[at].end or 0) + _REQUEUED_WITHIN_S:
             jobs[at] = _followed(jobs[at], row)
         else:
             places[row.job_id, row.user] = len(jobs)

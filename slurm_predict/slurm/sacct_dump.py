@@ -73,5 +73,3 @@ def _lines(
         if not number:
             raise
         on_bad(InputError("the gzip file is cut short or damaged; the rest cannot be read", name, number + 1))
-    finally:
-        text.detach()  # or standard input would be closed with it

@@ -26,7 +26,7 @@ _SHAPES = {
     for names, shape in {
         "jobid jobidraw": r"\d\S*",
         "state": r"[a-z_]{4,}\+?( by -?\d+)?",
-        "submit start end eligible": r"\d[\d:/.TZ +-]{7,}|unknown|none|",
+        "submit start end eligible": r"\d{4}-\d\d-\d\d[T ]\S+|\d{9,10}|unknown|none",
         "elapsed cputime totalcpu suspended": r"[\d:.-]*|invalid",
         "timelimit timelimitraw": r"[\d:-]*|unlimited|partition_limit|invalid",
         "elapsedraw alloccpus ncpus reqcpus nnodes reqnodes allocnodes uid gid priority": r"[\d.]*[KM]?",

@@ -1,0 +1,302 @@
+import hashlib
+import json
+import math
+import shutil
+import sys
+import time
+from array import array
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from slurm_predict.errors import InputError
+from slurm_predict.learn.history import restore_history, train_history
+from slurm_predict.learn.history_replay import cases, example
+from slurm_predict.model import history_features
+from slurm_predict.model.history import HistoryModel
+from slurm_predict.model.history_features import WIDTH, Ask, Track
+from slurm_predict.model.history_fit import fit
+from slurm_predict.predict import history
+from slurm_predict.predict.ask import question_for
+from slurm_predict.predict.own_history import own_history
+from slurm_predict.predict.site import Site
+from slurm_predict.predict.site_history import SiteHistory, as_requested
+from slurm_predict.records.estimate import Estimate, Target
+from slurm_predict.script.command_line import load_submission
+from slurm_predict.store.history import HistoryWriter, history_folder
+from slurm_predict.store.history_model import history_model_path
+from slurm_predict.store.history_own import load_own_jobs
+from slurm_predict.store.places import locate
+from tests.support.accounting import DAY, EPOCH, HOUR, habits, job, sacct_text
+
+JOBS = list(habits(400))
+ASK = Ask("train", 1, 0, None, 10 * HOUR)
+SAMPLES = Path(__file__).parent.parent / "samples"
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    places = locate({"SPREDICT_SITE": str(tmp_path_factory.mktemp("site"))}, personal=False)[0]
+    HistoryWriter(places).add(JOBS)
+    assert train_history(places).published
+    return places.data
+
+
+@pytest.fixture
+def site(trained, box, places):
+    shutil.copytree(trained, places.data, dirs_exist_ok=True)
+    return Site.open(box.env)
+
+
+def question(site, options, user="ada", now=EPOCH, **fields):
+    args = [*options.split(), "--wrap", "./program"]
+    submission = load_submission(args, cwd=site.places.site, env={}, hints=(), read_stdin=bytes)
+    return replace(question_for(submission, site), user=user, now=now, **fields)
+
+
+def estimate(*args, **fields):
+    own_history.cache_clear()
+    return history.estimate(question(*args, **fields), Target(None))
+
+
+def test_a_steady_series_gets_its_runtime_its_energy_and_a_tight_bound(site):
+    found = estimate(site, "-J steady -t 600")
+    assert (found.source, found.energy_scope) == ("history", "node")
+    assert found.runtime_s.value == pytest.approx(HOUR, rel=0.05)
+    assert HOUR / 2 < found.runtime_s.low < HOUR < found.runtime_s.high < 2 * HOUR
+    assert found.energy_j.value == pytest.approx(300 * HOUR, rel=0.05)
+    assert max(done.elapsed_s for done in JOBS[-40::4]) < found.safe_s < 3 * HOUR
+
+
+def test_a_job_without_a_request_is_answered_too(site):
+    found = estimate(site, "-J steady")
+    assert found.runtime_s.value == pytest.approx(HOUR, rel=0.05)
+    assert HOUR < found.safe_s < 4 * HOUR
+
+
+def test_an_erratic_series_is_hardly_cut_unless_guarded(site):
+    found = estimate(site, "-J explore -t 600", "erratic")
+    assert (found.safe_s or math.inf) > 9 * HOUR
+    assert found.runtime_s.high > 4 * found.runtime_s.low
+    assert estimate(site, "-J explore -t 600", "erratic", guarded=True).safe_s < 9 * HOUR
+
+
+@pytest.mark.parametrize("options", ["-t 240", "-t 2400", ""])
+@pytest.mark.parametrize("guarded", [False, True])
+def test_a_checkpointing_series_is_left_alone(site, options, guarded):
+    found = estimate(site, f"-J chain {options}", "slicer", guarded=guarded)
+    assert (found.safe_s, found.lower_bound) == (None, True)
+    assert "checkpoint" in found.working[-1]
+
+
+def test_one_timeout_stops_the_tightening(site):
+    """Even under a limit that we set, and that accounting shows instead of the request."""
+    killed = job(999, EPOCH - 3 * HOUR, 2 * HOUR, "TIMEOUT", name="steady", time_limit_s=2 * HOUR)
+    HistoryWriter(site.places).add([killed])
+    assert estimate(site, "-J steady -t 600").safe_s is None
+
+
+def test_a_lower_risk_never_gives_a_shorter_bound(site):
+    sites = [replace(site, settings=replace(site.settings, risk=risk)) for risk in (0.1, 0.01, 0.001, 1e-6)]
+    bounds = [estimate(each, "-J steady -t 600").safe_s or math.inf for each in sites]
+    assert bounds == sorted(bounds)
+    assert bounds[0] < bounds[-1] == math.inf
+
+
+def test_old_jobs_give_an_estimate_but_no_limit(site):
+    found = estimate(site, "-J steady -t 600", now=EPOCH + 100 * DAY)
+    assert (found.source, found.safe_s) == ("history", None)
+
+
+def test_strangers_and_unlike_jobs_are_unknown(site):
+    assert (
+        estimate(site, "-J steady -t 600", "newcomer") == estimate(site, "-J other -c 9 -t 5") == Estimate()
+    )
+
+
+def test_the_service_answers_as_a_user_is_answered_and_follows_the_site(site):
+    everyone = SiteHistory(site.places)
+    everyone.refresh(EPOCH)
+    service = replace(site, personal=False)
+    assert estimate(service, "-J steady -t 600") == Estimate()
+    assert estimate(service, "-J steady -t 600", history=everyone) == estimate(site, "-J steady -t 600")
+    HistoryWriter(site.places).add([job(999, EPOCH - 9 * HOUR, 8 * HOUR, name="steady")])
+    everyone.refresh(EPOCH)
+    assert (estimate(service, "-J steady -t 600", history=everyone).safe_s or math.inf) > 8 * HOUR
+    history_model_path(site.places).unlink()
+    everyone.refresh(EPOCH)
+    assert estimate(service, "-J steady -t 600", history=everyone) == Estimate()
+
+
+def test_the_request_that_the_service_replaced_is_restored():
+    jobs = [job("5_1", time_limit_s=60), job(6, time_limit_s=60), job(7, time_limit_s=60)]
+    assert [found.time_limit_s for found in as_requested(jobs, {"5": DAY, "6": None})] == [DAY, math.inf, 60]
+
+
+def test_the_published_model_answers_as_xgboost_does_in_a_backtest():
+    pairs = [
+        (done, case) for done, (case, _) in zip(JOBS, cases(JOBS, with_requests=True), strict=True) if case
+    ]
+    fitted = fit([example(*pair) for pair in pairs], EPOCH)
+    model = HistoryModel(json.loads(json.dumps(fitted.document())))
+    asked = [case for _, case in pairs[::9]]
+    asked += [
+        case._replace(values=case.values[:60] + array("f", [math.nan] * (WIDTH - 60))) for case in asked[:5]
+    ]
+    for case, outlook in zip(asked, fitted.outlooks(asked), strict=True):
+        for guarded in (False, True):
+            answers = model.answer(case, 0.01, guarded=guarded), outlook.answer(0.01, guarded=guarded)
+            published, replayed = ([number or 0 for number in answer] for answer in answers)
+            assert published == pytest.approx(replayed, rel=1e-3)
+
+
+def test_the_published_model_is_the_same_whatever_the_names(site, places, tmp_path):
+    def disguised(text):
+        return "".join(chr(ord("g") + byte % 20) for byte in hashlib.md5(text.encode()).digest())
+
+    other = replace(places, data=tmp_path)
+    HistoryWriter(other).add(
+        replace(done, user=disguised(done.user), name=disguised(done.name)) for done in JOBS
+    )
+    train_history(other)
+    assert history_model_path(other).read_bytes() == history_model_path(places).read_bytes()
+    assert history_model_path(other).stat().st_mode & 0o004
+
+
+def test_too_little_history_publishes_nothing(places):
+    assert train_history(places) is None
+    HistoryWriter(places).add(JOBS[:12])
+    result = train_history(places)
+    assert (result.published, history_model_path(places).exists()) == (False, False)
+    assert "needs 20" in result.summary
+
+
+def test_a_model_can_be_restored(site):
+    path = history_model_path(site.places)
+    first = path.read_bytes()
+    assert not restore_history(site.places)
+    shutil.rmtree(history_folder(site.places))
+    HistoryWriter(site.places).add(JOBS[:120])
+    train_history(site.places)
+    assert path.read_bytes() != first
+    assert restore_history(site.places)
+    assert path.read_bytes() == first
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: text[:900], "damaged"),
+        (lambda text: text.replace('"version":1', '"version":2'), "newer"),
+        (lambda text: text.replace('"trees":[', '"trees":[1.5,'), "self-check"),
+        (lambda text: text.replace('"terms"', '"other"'), "damaged"),
+    ],
+)
+def test_a_broken_model_is_refused(site, damage, cause):
+    path = history_model_path(site.places)
+    path.write_text(damage(path.read_text()))
+    with pytest.raises(InputError, match=cause):
+        estimate(site, "-J steady -t 600")
+
+
+def test_the_first_formats_still_open(box, places):
+    shutil.copytree(SAMPLES / "history-model-v1", places.data, dirs_exist_ok=True)
+    HistoryWriter(places).add(JOBS)
+    assert estimate(Site.open(box.env), "-J steady -t 600").runtime_s.value == pytest.approx(HOUR, rel=0.05)
+    [cache] = (places.state / "cache").glob("history-*")
+    shutil.copy(SAMPLES / "own-history-v1" / "history.json", cache)
+    own = load_own_jobs(places, "ada")
+    assert (own.slices, own.until) == ([job(1)], EPOCH + DAY)
+
+
+@pytest.fixture
+def sacct(box, monkeypatch):
+    """A stand-in that logs its arguments, and then runs `sacct(script)`."""
+    monkeypatch.setenv("PATH", f"{box.work}:{box.env['PATH']}")
+    monkeypatch.setenv("SPREDICT_BACKEND", "commands")
+    calls = box.write("calls", "")
+
+    def install(script):
+        box.write("sacct", f'#!/bin/sh\necho "$*" >>{calls}\n{script}\n').chmod(0o755)
+        return lambda: calls.read_text().splitlines()
+
+    return install
+
+
+def test_a_user_is_answered_from_their_own_sacct_which_is_seldom_asked(site, box, sacct):
+    shutil.rmtree(history_folder(site.places))
+    calls = sacct(f"cat {box.write('own', sacct_text(JOBS[::4]))}")
+    assert estimate(site, "-J steady -t 600") == Estimate()
+    for later_s in (0, 1, 299, 301):
+        history.refresh(question(site, "", now=EPOCH + later_s), 60)
+    assert ["--user=ada" in call for call in calls()] == [True, True]
+    assert "--starttime=2024-12-31T23:00:00" in calls()[1]
+    assert estimate(site, "-J steady -t 600").safe_s < 3 * HOUR
+    assert {path.stat().st_mode & 0o077 for path in (site.places.state / "cache").iterdir()} == {0}
+
+
+def test_a_hung_sacct_is_asked_for_less_the_next_time(site, sacct):
+    calls = sacct("exec sleep 600")
+    for later_s in (0, 10, 400):
+        history.refresh(question(site, "", now=EPOCH + later_s), 1)
+    assert [call.split("--starttime=")[1][:10] for call in calls()] == ["2024-11-02", "2024-12-17"]
+
+
+def test_without_a_model_slurm_is_not_asked(box, sacct):
+    calls = sacct("")
+    history.refresh(question(Site.open(box.env), ""), 60)
+    assert calls() == []
+
+
+def test_counters_in_names_do_not_part_a_series():
+    track = Track([job(1, name="run_1"), job(2, name="run_22")], with_requests=True)
+    assert track.case(ASK._replace(name="run_3", cpus=8), EPOCH + DAY).similar == 2
+
+
+def test_failed_and_cancelled_jobs_are_no_runtimes():
+    jobs = [job(1), job(2, EPOCH + 1, 5, "FAILED"), job(3, EPOCH + 2, 9 * HOUR, "CANCELLED")]
+    case = Track(jobs, with_requests=True).case(ASK, EPOCH + DAY)
+    assert (case.similar, round(case.typical_s)) == (1, HOUR)
+    assert [bool(example(done, case)) for done in jobs] == [True, False, False]
+
+
+@pytest.mark.parametrize("ending", [{"state": "FAILED"}, {"slices": 3}])
+def test_other_ways_of_using_the_whole_limit(ending):
+    track = Track([job(1, elapsed_s=10 * HOUR - 60, **ending)], with_requests=True)
+    assert "whole limit" in track.case(ASK, EPOCH + DAY).hands_off
+
+
+def test_a_long_lived_track_forgets_what_a_fresh_one_never_sees(monkeypatch):
+    monkeypatch.setattr(history_features, "MOST_JOBS", 50)
+    jobs = [
+        job(at, EPOCH + at * 2 * HOUR, HOUR + at, name="train" if at % 2 else chr(1000 + at))
+        for at in range(420)
+    ]
+    old, fresh = (Track(some, with_requests=True) for some in (jobs, jobs[-50:]))
+    assert old.case(ASK, jobs[-1].end).values.tobytes() == fresh.case(ASK, jobs[-1].end).values.tobytes()
+    assert len(old._series) < 150
+
+
+def test_an_ordinary_user_gets_a_tightened_limit_on_real_slurm(places, box, cluster):
+    """The model is the site's; the evidence is the user's own, from sacct."""
+    HistoryWriter(places).add(job(at, EPOCH + at * HOUR, 1 + at % 3, user=f"u{at % 40}") for at in range(400))
+    train_history(places)
+    box.write(box.site / "site.toml", 'policy = "tighten"\nlearn = false\n')
+    box.write("nap.sh", "#!/bin/sh\n#SBATCH -t 10:00:00 -o /dev/null -a 1-12\nsleep 1\n")
+    box.become_ordinary()
+    history_folder(places).chmod(0)
+    cluster.accounted(box.command("sbatch", "--parsable", "nap.sh").stdout.strip())
+    time.sleep(1)  # accounting counts in whole seconds
+    job_id = box.run("submit", "--parsable", "-H", "-a", "1", "nap.sh").stdout.strip()
+    assert "source=history" in cluster.queued(job_id, "%k")
+    assert cluster.queued(job_id, "%l") == "10:00"
+    history_folder(places).chmod(0o700)
+
+
+def test_predicting_from_history_loads_no_heavy_library(site, box):
+    HistoryWriter(site.places).add(habits(40, time.time(), box.user))
+    args = ["predict", "--json", "-J", "steady", "-t", "600", "--wrap", "./program"]
+    done = box.command(sys.executable, "-X", "importtime", "-m", "slurm_predict", *args)
+    assert json.loads(done.stdout)["source"] == "history"
+    assert not {"numpy", "xgboost"} & {line.split()[-1] for line in done.stderr.splitlines()}
