@@ -4,13 +4,27 @@ from __future__ import annotations
 
 import ast
 import inspect
+import math
 import operator
 import types
 from collections.abc import Callable
 from typing import Any
 
 from .state import State
-from .values import ABSENT, PLAIN, UNKNOWN, Fresh, Items, attribute, element, is_a, is_array, is_number, same
+from .values import (
+    ABSENT,
+    PLAIN,
+    UNKNOWN,
+    Fresh,
+    Items,
+    attribute,
+    element,
+    inherited_method,
+    is_a,
+    is_array,
+    is_number,
+    same,
+)
 
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
@@ -21,6 +35,15 @@ _ORDER: dict[type, Callable[[Any, Any], Any]] = {
     ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
     ast.Eq: operator.eq, ast.NotEq: operator.ne,
 }  # fmt: skip
+# A callback, a thread or a signal handler may raise one of these, out of the rehearsal's sight.
+_STOP_FLAGS = (
+    "should_exit",
+    "should_stop",
+    "should_terminate",
+    "should_training_stop",
+    "stop",
+    "stop_training",
+)
 _CONTAINERS = (list, tuple, dict, set, frozenset, range, str)
 
 
@@ -76,6 +99,8 @@ class Expressions:
             return UNKNOWN
         if type(owner) is Items:
             return (owner.length, *[UNKNOWN] * 4) if name == "shape" and owner.length is not None else UNKNOWN
+        if type(owner) is super:
+            return inherited_method(owner, name)
         if type(owner) is Fresh:
             method = inspect.getattr_static(owner.kind, name, None)
             return types.MethodType(method, owner) if type(method) is types.FunctionType else UNKNOWN
@@ -83,6 +108,8 @@ class Expressions:
         if shadow is not ABSENT and not (shadow is UNKNOWN and self.state.changed(owner)):
             return shadow
         found = attribute(owner, name)
+        if found is False and name in _STOP_FLAGS:
+            return UNKNOWN
         if type(found) is property:
             return self.invoke(types.MethodType(found.fget or print, owner), [], {})
         return (
@@ -90,7 +117,8 @@ class Expressions:
         )
 
     def element(self, owner: Any, key: Any) -> Any:
-        self.fixed(key)
+        if type(owner) in _CONTAINERS:
+            self.fixed(key)
         shadow = self.state.field(owner, key) if type(key) in PLAIN and not is_array(owner) else ABSENT
         return element(owner, key) if shadow is ABSENT else shadow
 
@@ -123,7 +151,7 @@ class Expressions:
             return left + right if kind is ast.Add and type(left) is type(right) is str else UNKNOWN
         if kind in (ast.Mod, ast.FloorDiv) and type(left) is type(right) is int and right > 0:
             self.state.decisions.append((right, left))
-        elif kind not in (ast.Add, ast.Sub, ast.Mult, ast.Div):
+        elif kind not in (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow):
             self.fixed(left, right)
         try:
             result = UNKNOWN if kind is ast.Pow and abs(right) > 64 else _ARITHMETIC[kind](left, right)
@@ -137,7 +165,8 @@ class Expressions:
 
     def compare(self, op: ast.cmpop, left: Any, right: Any) -> bool | None:
         if left is UNKNOWN or right is UNKNOWN:
-            return None
+            never = type(right) is float and right == math.inf and isinstance(op, (ast.Gt, ast.GtE))
+            return False if never else None  # an infinite patience
         if isinstance(op, (ast.Is, ast.IsNot)):
             return (left is right) == isinstance(op, ast.Is)
         if isinstance(op, (ast.In, ast.NotIn)):

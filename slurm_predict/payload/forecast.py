@@ -9,13 +9,14 @@ from types import FrameType
 from typing import Any
 
 from . import frameworks
-from .calls import Seen
+from .calls import LATER_PHASE, Seen
 from .rehearsal import BREAK, CONTINUE, ON, RAISE, Rehearsal
 from .relevance import Relevance
 from .source import (
     Function,
     Program,
     calls,
+    header,
     last_name,
     own_files,
     own_frames,
@@ -63,7 +64,7 @@ class Forecaster:
         for file in own_files(frames):
             self._program.read(file)
         called = {id(each.f_back): each.f_code.co_name for each in stack(frame)}
-        levels = []
+        levels: list[_Level] = []
         for each in frames:
             function = self._program.of_code(each.f_code)
             callee = called.get(id(each), "")
@@ -129,6 +130,8 @@ class _Resumption:
     def __init__(self, rehearsal: Rehearsal, levels: list[_Level]) -> None:
         self._rehearsal, self._levels = rehearsal, levels
         self._loops: dict[ast.stmt, tuple[Items, int]] = {}
+        running = (node for level in reversed(levels) for node in level.nodes[:-1])
+        self._outermost = next((node for node in running if isinstance(node, (ast.For, ast.While))), None)
         self.lost = False  # how far some loop has come could not be told
 
     def run(self) -> None:
@@ -155,6 +158,8 @@ class _Resumption:
             rehearsal.in_progress, rehearsal.resumed = set(), None
         elif isinstance(node, (ast.For, ast.While)) and deeper[0][0] is node.body:
             end = rehearsal.within(node, lambda: self._finish_loop(node, deeper, raised))
+            if node is self._outermost:
+                rehearsal.state.store[LATER_PHASE] = True
         else:
             end = self._finish(deeper, raised)
             if isinstance(node, ast.Try) and deeper[0][0] is node.body:
@@ -168,13 +173,21 @@ class _Resumption:
         if end > CONTINUE:
             return ON if end == BREAK else end
         items, index = self._loops.get(node, (ENDLESS, 0))
+        if node is self._outermost and not items.steady:  # a list of models or settings, not of epochs
+            self._rehearsal.state.store[LATER_PHASE] = True
         return self._rehearsal.loop(node, items, index + 1)
 
     def _position(self, node: ast.For, level: _Level, at: int, depth: int) -> tuple[Items, int]:
         """What a running loop goes over, and the index that it is at."""
         rehearsal = self._rehearsal
         rewritten = rehearsal.relevance.rewritten(node)
-        items = Items(None) if rewritten & _bounds(node.iter) else rehearsal.items(rehearsal.value(node.iter))
+        source = node.iter
+        items = rehearsal.items(rehearsal.value(source))
+        if items.length is None and isinstance(source, ast.Name):  # an iterator, which is partly used up
+            source = _made_by(source.id, level.path[: at + 1]) or source
+            items = rehearsal.items(rehearsal.value(source))
+        if rewritten & _bounds(source):
+            items = Items(None)
         index = items.find(self._current(node.target, rewritten))
         if index is None and items.length == 1:
             index = 0
@@ -205,6 +218,23 @@ class _Resumption:
             if each is not level and any(node.lineno < each.nodes[-1].lineno for node in returns):
                 return False
         return not skips and not ("accelerate" in sys.modules and self._rehearsal.seen.backwards > 1)
+
+
+def _made_by(name: str, path: Path) -> ast.expr | None:
+    """What was assigned to a variable just before the loop, apart from a progress bar around it."""
+    for block, index in reversed(path):
+        if isinstance(block[index], (ast.For, ast.While)) and block is not path[-1][0]:
+            break  # an iterator made outside an outer loop may have been read before
+        for node in reversed(block[:index]):
+            for each in statements([node]):
+                if name not in {last_name(part) for part in header(each)}:
+                    continue
+                if not isinstance(each, ast.Assign) or last_name(each.targets[0]) != name:
+                    return None
+                is_bar = last_name(getattr(each.value, "func", each)) == "tqdm"
+                if not (is_bar and name in _bounds(each.value)):
+                    return each.value if each is node else None
+    return None
 
 
 def _bounds(node: ast.AST) -> set[str]:

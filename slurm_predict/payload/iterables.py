@@ -22,7 +22,7 @@ from .values import (
 )  # fmt: skip
 
 _TRUE_TO_THEIR_LENGTH = ("torch", "accelerate", "transformers", "builtins", "datasets", "torch_geometric")
-_DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
 
 def length_of(value: Any) -> int | None:
@@ -43,7 +43,7 @@ def items_of(value: Any, passes: Passes) -> Items:
         return listed(list(value))
     if is_a(value, "tqdm", "tqdm"):
         return items_of(vars(value).get("iterable"), passes)
-    if is_a(value, "torch", "DataLoader"):
+    if is_a(value, "torch", "DataLoader") or is_a(value, "accelerate", "DataLoaderAdapter"):
         return _batches(value, passes)
     if is_a(value, "lightning", "_FabricDataLoader"):
         return _batches(value._dataloader, passes)
@@ -99,19 +99,23 @@ def _zip(*parts: Items, strict: Any = False) -> Items:
     length = min(known, default=math.inf)
     ceiling = any(part.length is None or (part.ceiling and part.length <= length + 1) for part in parts)
     return Items(
-        None if ceiling and length == math.inf else length, lambda i: tuple(part.item(i) for part in parts), find,
-        steady=all(part.steady for part in parts), ceiling=ceiling,
-    )  # fmt: skip
+        None if ceiling and length == math.inf else length,
+        lambda index: tuple(part.item(index) for part in parts),
+        find,
+        steady=all(part.steady for part in parts),
+        ceiling=ceiling,
+    )
 
 
 def _islice(items: Items, stop: Any) -> Items:
-    if stop is None:
-        return items
     if not _whole(stop):
-        return Items(None)
-    return items.but(
-        length=min(stop, items.length or stop), ceiling=items.ceiling or items.length is None, loader=None
-    )
+        return items if stop is None else Items(None)
+    ceiling = items.ceiling or items.length is None
+    return items.but(length=min(stop, items.length or stop), ceiling=ceiling, loader=None)
+
+
+def _count(start: Any = 0, step: Any = 1) -> Items:
+    return counting(start, step, math.inf) if _whole(start, step) else ENDLESS
 
 
 def _product(*parts: Items) -> Items:
@@ -166,7 +170,7 @@ LIBRARY: dict[tuple[str, str], tuple[int, Callable[..., Any]]] = {
     ("builtins", "tuple"): (1, _first),
     ("builtins", "reversed"): (1, _shuffled),
     ("builtins", "sorted"): (1, _shuffled),
-    ("itertools", "count"): (0, lambda start=0, step=1: counting(start, step, math.inf) if _whole(start, step) else ENDLESS),
+    ("itertools", "count"): (0, _count),
     ("itertools", "cycle"): (0, lambda _: ENDLESS),
     ("itertools", "repeat"): (0, lambda _, times=math.inf: Items(None if times is UNKNOWN else times)),
     ("itertools", "islice"): (1, _islice),

@@ -71,6 +71,9 @@ class _Events:
         if not self.has_optimizer:
             self.watch.step(sys._getframe())
 
+    def end(self) -> None:
+        self.watch.end()
+
     def after_batch(self, iterator: Any, waited_s: float, ended: bool) -> None:
         self.watch.batch(iterator, waited_s, ended)
 
@@ -82,7 +85,7 @@ def attach(torch: Any, make_watch: Callable[[], Watch]) -> None:
     with suppress(AttributeError):
         _watch_batches(torch.utils.data.dataloader._BaseDataLoaderIter, events)
     os.register_at_fork(after_in_child=events.guarded(events.restart))
-    atexit.register(events.guarded(lambda: events.watch.end()))
+    atexit.register(events.guarded(events.end))
     events.watch.begin()
 
 

@@ -11,17 +11,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from .calls import LAST_BATCH, PAUSED, SYNCING, Calls, Exit
+from .calls import PAUSED, SYNCING, Calls, Exit
 from .relevance import raised_name
 from .skipping import Skipper
 from .source import Function, last_name
-from .state import COUNTERS, STEPS, VALIDATED, YIELDED, NoBound, Scope, Store
+from .state import COUNTERS, STEPS, VALIDATED, YIELDED, NoBound, Scope, Store, flag
 from .values import ENDLESS, UNKNOWN, Items, is_a, same
 
 # How a block ends, from the mildest to the most final.
 ON, CONTINUE, BREAK, RETURN, RAISE, EXIT, FAIL = range(7)
 MOST_DEPTH = 24
-_RESULT, _RAISED = "<result>", (0, "raised")
+_RESULT, _RAISED, _LAST_BATCH = "<result>", flag("the exception raised"), flag("a loader has given all")
 
 
 class _Construct:
@@ -29,6 +29,7 @@ class _Construct:
 
     def __init__(self, node: ast.stmt | Function) -> None:
         self.node = node
+        self.steps_before = 0  # the present iteration
         self.left_with: Store | None = None  # the variables, had it been left early
 
 
@@ -76,10 +77,12 @@ class Rehearsal(Calls):
         finally:
             self.state.leave()
 
-    def enter(self, function: Function, values: dict[str, Any], closure: dict[str, Any], module: Any) -> Any:
+    def enter(self, function: Function, values: dict[str, Any], module: dict[str, Any]) -> Any:
+        if not self.relevance.counts(function) and any(s.function is function for s in self.state.scopes):
+            return UNKNOWN  # a recursion over the data
         if len(self.state.scopes) > MOST_DEPTH:
             raise NoBound("its calls are nested too deeply")
-        scope = Scope(function, {**closure, **values}, module)
+        scope = Scope(function, values, module)
         self.state.scopes.append(scope)
         if function.is_generator:
             return self._generate(scope)
@@ -103,7 +106,7 @@ class Rehearsal(Calls):
         state.sure, state.doubt = doubt
         state.store.update({key: before[key] for key in COUNTERS})
         if self.relevance.steps(function):
-            if is_context_manager(function):
+            if _is_context_manager(function):
                 return UNKNOWN
             raise NoBound(f"the generator {function.name} takes steps")
         own_state = self.relevance.keeps_its_place(function)
@@ -150,6 +153,8 @@ class Rehearsal(Calls):
     def _may_leave(self, end: int, store: Store, why: str) -> None:
         wanted = Function if end == RETURN else ast.stmt
         left = next((each for each in reversed(self.open) if isinstance(each.node, wanted)), None)
+        if end == CONTINUE and left and store[STEPS] > left.steps_before and self.relevance.steps(left.node):
+            raise NoBound(why)  # the step was taken, but may not have been counted
         if end > RETURN or left is None or self.relevance.counts(left.node):
             self.state.may_stop(why)
             return
@@ -190,6 +195,7 @@ class Rehearsal(Calls):
 
     def _begin(self, node: ast.For | ast.While, items: Items, index: int) -> bool | None:
         self.state.spend()
+        self.open[-1].steps_before = self.state.store[STEPS]
         if isinstance(node, ast.While):
             return self.test(node.test)
         self.assign(node.target, items.item(index))
@@ -198,7 +204,7 @@ class Rehearsal(Calls):
             store[VALIDATED] += 1
             store[PAUSED] = True
         elif is_a(items.loader, "accelerate", "DataLoaderStateMixin"):
-            store[LAST_BATCH] = index + 1 == items.length
+            store[_LAST_BATCH] = index + 1 == items.length
         return True
 
     def _settle(self, node: ast.For | ast.While) -> int:
@@ -246,7 +252,7 @@ class Rehearsal(Calls):
         if not is_a(accelerator, "accelerate", "Accelerator"):
             raise NoBound("it accumulates gradients with an accelerator that does not exist yet")
         settings, store = accelerator.gradient_state, self.state.store
-        restarts = settings.sync_with_dataloader and store.get(LAST_BATCH, False)
+        restarts = settings.sync_with_dataloader and store.get(_LAST_BATCH, False)
         count = 0 if restarts else self.arithmetic(ast.Add(), self.attribute(accelerator, "step"), 1)
         store[SYNCING] = self.compare(ast.Eq(), self.arithmetic(ast.Mod(), count, settings.num_steps), 0)
         self.state.set_field(accelerator, "step", count)
@@ -321,5 +327,5 @@ class _Endless(NoBound):
     pass
 
 
-def is_context_manager(function: Function) -> bool:
+def _is_context_manager(function: Function) -> bool:
     return any(last_name(each) == "contextmanager" for each in getattr(function.node, "decorator_list", ()))

@@ -7,14 +7,19 @@ import re
 
 from .source import Function, Program, blocks, calls, header, last_name, statements
 
-READ_ONLY = frozenset(
-    ["avg", "cpu", "cuda", "detach", "dim", "exists", "float", "format", "get", "item", "items", "join", "keys", "len", "max", "mean", "min", "numel", "numpy", "size", "split", "startswith", "endswith", "lower", "state_dict", "sum", "to", "tolist", "values", "view"]
-)
+READ_ONLY = frozenset({
+    "avg", "cpu", "cuda", "detach", "dim", "endswith", "eval", "exists", "float", "format", "get", "item",
+    "items", "join", "keys", "len", "lower", "max", "mean", "min", "numel", "numpy", "parameters", "size",
+    "set_epoch", "split", "startswith", "state_dict", "sum", "to", "tolist", "train", "values", "view",
+    "zero_grad",
+})  # fmt: skip
+_SIZING = {"batch_size", "dataset", "datasets", "drop_last", "indices", "num_samples"}
 EXITS = frozenset({"exit", "_exit", "quit"})
 _TRAINS = re.compile(
     r"_?(run_|do_|re)?(train|training|fit|learn|fine_?tune|fit_one_cycle)(_(model|loop|epoch))?$"
 )
 _TRAINER = re.compile("train|learn|runner|engine|solver|agent", re.IGNORECASE)
+_NO_NETWORK = re.compile("scaler|clf|pca|kmeans|knn|regression|svc|tsne|umap|encoder", re.IGNORECASE)
 _NO_OPTIMIZER = re.compile("sched|env|stop|prof|lr|warm|ema|bar", re.IGNORECASE)
 _STARTS_PROCESS = frozenset(
     {"system", "run", "call", "check_call", "check_output", "Popen", "execv", "execvp"}
@@ -44,7 +49,7 @@ def may_train_elsewhere(call: ast.Call) -> bool:
         return bool(re.search("python|executable|torchrun|train|cmd|command", ast.dump(call)))
     if name == "train" and isinstance(call.func, ast.Attribute):  # mostly a module's mode
         return bool(_TRAINER.search(receiver_name(call))) or len(call.args) + len(call.keywords) > 1
-    return bool(_TRAINS.match(name))
+    return bool(_TRAINS.match(name)) and not (name == "fit" and _NO_NETWORK.search(ast.dump(call.func)))
 
 
 class _Facts:
@@ -89,6 +94,7 @@ class Relevance:
         self._facts: dict[ast.stmt, _Facts] = {}
         self._of: dict[Function, list[_Facts]] = {}
         self._variables: set[str] = set()
+        self._fields: set[str] = set()
         self._indirect: set[Function] = set(program.named.get("__call__", ()))
         self.caught: set[str] = set()  # exceptions that the program raises in order to catch them
         for function, _ in running:
@@ -100,6 +106,12 @@ class Relevance:
         self._yielding = {up.node for facts in self._facts.values() if facts.yields for up in _upward(facts)}
         self._exiting = self._spread({node for node, facts in self._facts.items() if self._leaves(facts)})
         self.validating = self._validation_loops()
+        lengths = (self._of[function] for function in program.named.get("__len__", ()))
+        # The attributes on which the length of a loader may depend.
+        self.sizing = _SIZING.union(*(facts.reads for function in lengths for facts in function)) - {
+            "self",
+            "len",
+        }
         self.wanted: set[Function] = set()  # whose result is needed
         self.kept = self._keep()
 
@@ -135,7 +147,7 @@ class Relevance:
         return {name for function in seen for facts in self._of[function] for name in facts.fields}
 
     def keeps_its_place(self, generator: Function) -> bool:
-        """Whether it steers by something that outlives it, so that a second pass need not be like the first."""
+        """Whether it steers by something that outlives it, so that its passes may differ."""
         steering = (
             facts for facts in self._of[generator] if isinstance(facts.node, (ast.For, ast.While, ast.If))
         )
@@ -155,10 +167,11 @@ class Relevance:
             if function in self._of:
                 continue
             self._of[function] = []
-            self._variables |= function.study() - set(self._program.named)
+            foreign = () if function.parent else self._program.imported
+            self._variables |= function.study().difference(self._program.named, foreign)
             self._add(function.body, function, None)
             for facts in self._of[function]:
-                self._variables |= facts.fields
+                self._fields |= facts.fields
                 waiting += [each for name in facts.reads for each in self._program.named.get(name, ())]
                 indirect = self._called_indirectly(facts)
                 self._indirect.update(indirect)
@@ -196,13 +209,22 @@ class Relevance:
                 self._add(block, function, facts)
 
     def _find(self, call: ast.Call) -> list[Function]:
-        name = last_name(call.func)
+        name, imported = last_name(call.func), self._program.imported
         found = [function for function in self._program.named.get(name, ()) if function in self._of]
-        if name in self._variables or not isinstance(call.func, (ast.Name, ast.Attribute)):
-            found += [
-                each for each in self._indirect if each.name == "__call__" or not _COMPUTES.search(name)
-            ]
-        return found
+        if receiver_name(call) in imported - self._variables:
+            return found
+        is_method = isinstance(call.func, ast.Attribute)
+        found = [each for each in found if each.name != name or bool(each.owner) == is_method]
+        if _COMPUTES.search(name) and "scal" not in name:  # a model or a criterion trains nothing
+            harmless = (
+                f for f in self._indirect if not any(may_optimize(c) for x in self._of[f] for c in x.calls)
+            )
+            return found + [each for each in harmless if each.name == "__call__"]
+        if is_method:
+            is_value = name in self._fields or (receiver_name(call) == "self" and not found)
+        else:
+            is_value = name in self._variables or not isinstance(call.func, ast.Name)
+        return found + list(self._indirect) * is_value
 
     def _optimizing(self) -> set[ast.stmt]:
         return {
@@ -228,7 +250,7 @@ class Relevance:
 
     def _validation_loops(self) -> set[ast.stmt]:
         """The innermost loops that run a model and take no step."""
-        loops = set()
+        loops: set[ast.stmt] = set()
         for facts in self._facts.values():
             if any(_MODEL.search(last_name(call.func)) for call in facts.calls):
                 loop = next((up.node for up in _upward(facts) if isinstance(up.node, ast.For)), None)
@@ -252,7 +274,7 @@ class Relevance:
         everything = list(self._facts.values())
         seeds = self._stepping | self.validating | self._exiting
         kept: set[ast.stmt] = set()
-        names = {"__iter__", "__len__"}
+        names = {"__iter__", "__len__", *self.sizing}
         while seeds:
             kept |= self._spread(seeds)
             for facts in (self._facts[node] for node in kept):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from .state import State, Store
-from .values import is_number, same
+from .values import UNKNOWN, is_number, same
 
 MOST_PERIOD = 256  # `step % 4` is taken as a rhythm, and `step % 2000` as an event to stop at
 Decisions = list[tuple["int | None", float]]
@@ -27,7 +27,7 @@ class Skipper:
         self._since = 0
 
     def skip(self, left: float) -> float:
-        """Jump over iterations, leaving some of the `left`. Returns how many: infinity if nothing ends them."""
+        """Jump over some of the iterations `left`. Returns how many; infinity for an endless loop."""
         state = self._state
         self._since += 1
         if self._since % self._period:
@@ -47,10 +47,10 @@ class Skipper:
         if times == math.inf:
             return times
         times = math.floor(times) - 1  # the last round before a change is always run
-        if times <= 0 or not growth:
-            return 0 if times <= 0 else times * period
+        if times <= 0 or growth is None:
+            return 0
         for key, amount in growth.items():
-            state.store[key] += amount * times
+            state.store[key] = UNKNOWN if amount is UNKNOWN else state.store[key] + amount * times
         state.decisions.append((None, times))
         self._restart()
         return times * period
@@ -82,9 +82,9 @@ def _growth(stores: tuple[Store, ...]) -> Store | None:
         if same(first[key], value) and same(second[key], value):
             continue
         values = (first[key], second[key], value)
-        if not all(is_number(each) for each in values) or not _even(*values):
+        if not all(is_number(each) for each in values) or not (_even(*values) or type(value) is float):
             return None
-        growth[key] = value - second[key]
+        growth[key] = value - second[key] if _even(*values) else UNKNOWN  # such as a learning rate
     return growth
 
 

@@ -11,9 +11,11 @@ from typing import Any
 
 MOST_SOURCE_BYTES = 3 << 20
 # Packages whose frames only pass a call on, so that their loops need no reading.
-_PASS_THROUGH = frozenset(
-    ["absl", "accelerate", "apex", "click", "deepspeed", "draccus", "fire", "gin", "hydra", "jsonargparse", "lightning", "lightning_fabric", "pyrallis", "pytorch_lightning", "sacred", "torch", "torch_xla", "transformers", "typer", "tyro", "wrapt"]
-)
+_PASS_THROUGH = (
+    "absl", "accelerate", "apex", "click", "deepspeed", "draccus", "fire", "gin", "hydra", "jsonargparse",
+    "lightning", "lightning_fabric", "pyrallis", "pytorch_lightning", "sacred", "torch", "torch_xla",
+    "transformers", "typer", "tyro", "wrapt",
+)  # fmt: skip
 _NOT_THE_USERS = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<frozen")
 _OPTIMIZED = 1  # inspect.CO_OPTIMIZED
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -160,6 +162,7 @@ class Program:
         self._by_line: dict[tuple[str, int], Function] = {}
         self._by_node: dict[ast.AST, Function] = {}
         self._files: set[str] = set()
+        self.imported: set[str] = set()  # names that may stand for a module
 
     def read(self, file: str) -> None:
         if file in self._files:
@@ -175,7 +178,11 @@ class Program:
 
     def _index(self, body: list[ast.stmt], parent: Function, owner: str | None) -> None:
         for node in statements(body):
-            if isinstance(node, ast.ClassDef):
+            if isinstance(node, (ast.Import, ast.ImportFrom)):
+                self.imported.update(
+                    part for each in node.names for part in (each.asname or each.name).split(".")
+                )
+            elif isinstance(node, ast.ClassDef):
                 self._index(node.body, parent, node.name)
             elif isinstance(node, _DEFINITIONS):
                 function = self._by_node[node] = Function(node, parent.file, parent, owner)

@@ -11,8 +11,16 @@ from .values import ABSENT, UNKNOWN, Fresh, same, simplified
 
 Store = dict[tuple[int, Any], Any]  # by the owner's id and a name
 _COUNTERS, _ANY_OWNER = 0, 1
-STEPS, OTHER_STEPS, PAUSES, VALIDATED, YIELDED = COUNTERS = [(_COUNTERS, name) for name in "sopvy"]
 _CHANGED = object()
+
+
+def flag(name: str) -> tuple[int, str]:
+    """The key of something that belongs to the rehearsal itself."""
+    return _COUNTERS, name
+
+
+COUNTERS = [flag(name) for name in ("steps", "other steps", "pauses", "validation batches", "items yielded")]
+STEPS, OTHER_STEPS, PAUSES, VALIDATED, YIELDED = COUNTERS
 
 
 class NoBound(Exception):
@@ -97,6 +105,9 @@ class State:
         """Something that was not followed may have altered it."""
         if not self.changed(owner):
             self.set_field(owner, _CHANGED, True)
+
+    def was_set(self, owner: Any, name: str) -> bool:
+        return (id(owner), name) in self.store
 
     def changed(self, owner: Any) -> bool:
         return (id(owner), _CHANGED) in self.store

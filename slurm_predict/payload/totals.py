@@ -6,6 +6,7 @@ import math
 from types import FrameType
 from typing import Any
 
+LEAST_STEPS = 3  # fewer are a check that gradients flow, not a training
 _REPORTED = ("at_step", "kind", "reason", "pauses", "validation_batches", "other_steps")
 
 

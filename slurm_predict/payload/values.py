@@ -11,9 +11,10 @@ from typing import Any
 
 MOST_LISTED = 200  # a longer list is taken to hold data, whose values steer nothing
 # Their attributes are computed, but reading one has no effect.
-_SAFE_TO_ASK = frozenset(
-    ["absl", "accelerate", "addict", "attrdict", "box", "easydict", "jsonargparse", "ml_collections", "mmcv", "mmengine", "munch", "numpy", "omegaconf", "pandas", "pydantic", "torch", "transformers", "wandb", "yacs"]
-)
+_SAFE_TO_ASK = frozenset({
+    "absl", "accelerate", "addict", "attrdict", "box", "easydict", "jsonargparse", "ml_collections", "mmcv",
+    "mmengine", "munch", "numpy", "omegaconf", "pandas", "pydantic", "torch", "transformers", "wandb", "yacs",
+})  # fmt: skip
 PLAIN = (bool, int, float, str, type(None))
 
 
@@ -97,7 +98,7 @@ def same(one: Any, other: Any) -> bool:
     if type(one) is Fresh:
         return one.kind is other.kind
     if type(one) is Items:
-        return one.length == other.length
+        return bool(one.length == other.length)
     return type(one) in (*PLAIN, range) and bool(one == other)
 
 
@@ -116,8 +117,18 @@ def attribute(owner: Any, name: str) -> Any:
     if kind is property and package_of(found.fget) not in _SAFE_TO_ASK:
         return found
     if kind is property or package_of(kind) in ("builtins", "_collections", "collections"):
-        return _asked(lambda: found.__get__(owner, type(owner)))
+        return attempt(found.__get__, owner, type(owner))
     return UNKNOWN
+
+
+def inherited_method(parent: Any, name: str) -> Any:
+    """Of the result of `super()`."""
+    kinds = type(parent.__self__).__mro__
+    later = (
+        vars(kind)[name] for kind in kinds[kinds.index(parent.__thisclass__) + 1 :] if name in vars(kind)
+    )
+    found = next(later, None)
+    return types.MethodType(found, parent.__self__) if type(found) is types.FunctionType else UNKNOWN
 
 
 def _computed(owner: Any, name: str) -> Any:
@@ -125,13 +136,13 @@ def _computed(owner: Any, name: str) -> Any:
     if fallback is None:
         return UNKNOWN if inspect.ismodule(owner) else ABSENT
     if package_of(fallback) in _SAFE_TO_ASK:
-        return _asked(lambda: getattr(owner, name, ABSENT))
+        return attempt(getattr, owner, name, ABSENT)
     return simplified(dict.get(owner, name, UNKNOWN)) if issubclass(type(owner), dict) else UNKNOWN
 
 
-def _asked(question: Callable[[], Any]) -> Any:
+def attempt(call: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     try:
-        return simplified(question())
+        return simplified(call(*args, **keywords))
     except Exception:
         return UNKNOWN
 
@@ -144,22 +155,22 @@ def element(owner: Any, key: Any) -> Any:
     if type(key) not in (*PLAIN, slice):
         return UNKNOWN
     if issubclass(kind, dict):
-        return _asked(lambda: dict.get(owner, key, ABSENT))
+        return attempt(dict.get, owner, key, ABSENT)
     if (
         is_a(owner, "os", "_Environ")
         or is_a(owner, "omegaconf", "DictConfig")
         or is_a(owner, "wandb", "Config")
     ):
-        return _asked(lambda: owner.get(key, ABSENT))
+        return attempt(owner.get, key, ABSENT)
     for base in (list, tuple, str, range):
         if issubclass(kind, base):
-            return _asked(lambda: base.__getitem__(owner, key))  # type: ignore[arg-type]  # noqa: B023
+            return attempt(base.__getitem__, owner, key)
     return UNKNOWN
 
 
 def _rows(owner: Any, key: Any) -> Any:
     """Slices and permutations of an array keep a known length."""
-    count = owner.length if type(owner) is Items else _asked(lambda: len(owner))
+    count = owner.length if type(owner) is Items else attempt(len, owner)
     if type(key) is slice and type(count) is int:
         return Items(len(range(count)[key]))
     return Items(key.length) if type(key) is Items and key.loader is PERMUTATION else UNKNOWN

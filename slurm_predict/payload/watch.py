@@ -9,14 +9,16 @@ import time
 import weakref
 from contextlib import suppress
 from types import FrameType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from .passes import Passes
 from .source import own_files, own_frames
-from .totals import Total, believed
+from .totals import LEAST_STEPS, Total, believed
+
+if TYPE_CHECKING:
+    from .forecast import Forecaster
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
-LEAST_STEPS = 3  # fewer are a check that gradients flow, not a training
 
 
 class Watch:
@@ -34,7 +36,7 @@ class Watch:
         self._passes = Passes()
         self._companions: set[tuple[str, int]] = set()
         self._companion_steps = 0
-        self._forecaster: Any = None
+        self._forecaster: Forecaster | None = None
 
     def begin(self) -> None:
         """PyTorch has been imported."""
@@ -72,15 +74,18 @@ class Watch:
     def consider(self, frame: FrameType) -> None:
         raise NotImplementedError
 
+    def look_ahead(self, frame: FrameType, budget: int) -> Total:
+        from .calls import Seen
+        from .forecast import Forecaster
+
+        self._forecaster = self._forecaster or Forecaster()
+        optimizer = self.optimizer and self.optimizer()
+        seen = Seen(self.steps, self.backwards, optimizer, self._companions, self._passes)
+        return self._forecaster.forecast(frame, seen, budget).but()
+
     def forecast(self, frame: FrameType, budget: int) -> None:
         with suppress(Exception):  # the steps are still worth counting
-            from .calls import Seen
-            from .forecast import Forecaster
-
-            self._forecaster = self._forecaster or Forecaster()
-            seen = Seen(self.steps, self.optimizer and self.optimizer())
-            seen.companions, seen.backwards, seen.passes = self._companions, self.backwards, self._passes
-            self.totals.append(self._forecaster.forecast(frame, seen, budget).but())
+            self.totals.append(self.look_ahead(frame, budget))
 
     def total(self) -> Total | None:
         return believed(self.totals, self.steps) if self.totals else None

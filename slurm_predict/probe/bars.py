@@ -89,7 +89,7 @@ class Bars:
         self._series.setdefault((style, length), Series(style, length)).add(now, count)
 
     def best(self) -> Series | None:
-        """The most telling counter; of nested bars the inner one, with the outer one's length as its epochs."""
+        """The most telling counter. Of nested bars it is the inner one, and the outer gives its epochs."""
         moving = [series for series in self._series.values() if len(series.points) > 1]
         if not moving:
             return None

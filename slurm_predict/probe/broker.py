@@ -28,7 +28,18 @@ from slurm_predict.store.probe_work import Work
 
 _QUESTIONS = ("sacct", "sinfo", "sprio", "squeue", "sshare", "sstat")
 # A script goes on after these as if they had worked.
-_IGNORED = ["mail", "mailx", "sacctmgr", "sbatch", "sbcast", "scancel", "scontrol", "scrontab", "sendmail", "strigger"]
+_IGNORED = [
+    "mail",
+    "mailx",
+    "sacctmgr",
+    "sbatch",
+    "sbcast",
+    "scancel",
+    "scontrol",
+    "scrontab",
+    "sendmail",
+    "strigger",
+]
 _REFUSED = ["docker", "pdsh", "rsh", "salloc", "sattach", "scp", "sftp", "ssh"]
 
 

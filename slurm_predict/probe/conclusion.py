@@ -25,7 +25,7 @@ def concluded(probe: Probe, job: Job, seen: Seen, nodes: Sequence[NodeReport]) -
         notes.append(f"the hook did not load in the {training.container} container, or no PyTorch ran there")
     if training.resumes:
         notes.append("the job may resume from a checkpoint: the steps are those that are left today")
-    report = seen.report or (seen.series and as_report(seen.series, training))
+    report = seen.report or (as_report(seen.series, training) if seen.series else None)
     probe = replace(probe, notes=tuple(dict.fromkeys(notes)))
     if report is None or seen.failed:
         return replace(probe, problem=_problem(probe, seen, stepped=report is not None))
@@ -44,7 +44,7 @@ def concluded(probe: Probe, job: Job, seen: Seen, nodes: Sequence[NodeReport]) -
         untimed=scope.untimed,
         startup_usage=_combined([node.startup for node in nodes]),
         usage=usage,
-        gpu_memory_mib=peak([usage and usage.gpu_memory_mib, report.gpu_memory_mib]),
+        gpu_memory_mib=peak([usage.gpu_memory_mib if usage else None, report.gpu_memory_mib]),
     )
 
 
@@ -61,7 +61,7 @@ def _problem(probe: Probe, seen: Seen, *, stepped: bool) -> str:
             f"{problem}. It wrote where the probe has no overlay: name that folder with `--set writes=FOLDER`"
         )
     if probe.confinement == "landlock" and any(words in said for words in _DENIED):
-        return f"{problem}. Here a probed job can write only to small files in its working folder, and to $TMPDIR"
+        return f"{problem}. Here a probed job can write only in its working folder and $TMPDIR"
     if not seen.failed and not seen.hook_loaded:
         return (
             f"{problem}. Without PyTorch, say how it prints progress: `--set 'progress=step (\\d+)/(\\d+)'`"

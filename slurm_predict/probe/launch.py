@@ -26,9 +26,12 @@ from slurm_predict.store.probe_work import Work
 from slurm_predict.units import slurm_duration
 
 # What belongs to the real run alone. Slurm itself would act on these, outside any sandbox.
-_NOT_FOR_A_PROBE = frozenset(
-    ["array", "bb", "bbf", "begin", "comment", "container-save", "deadline", "dependency", "error", "hold", "ignore-pbs", "input", "job-name", "kill-on-invalid-dep", "mail-type", "mail-user", "no-requeue", "open-mode", "output", "parsable", "quiet", "requeue", "signal", "test-only", "time", "time-min", "verbose", "wait", "wrap"]
-)
+_NOT_FOR_A_PROBE = frozenset({
+    "array", "bb", "bbf", "begin", "comment", "container-save", "deadline", "dependency", "error", "hold",
+    "ignore-pbs", "input", "job-name", "kill-on-invalid-dep", "mail-type", "mail-user", "no-requeue",
+    "open-mode", "output", "parsable", "quiet", "requeue", "signal", "test-only", "time", "time-min",
+    "verbose", "wait", "wrap",
+})  # fmt: skip
 _SLACK_S = 240  # beyond start-up and three times the seconds asked for: slow steps, and winding up
 
 

@@ -12,18 +12,17 @@ from typing import Self
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.measure.meter import Meter
+from slurm_predict.payload.totals import LEAST_STEPS
 from slurm_predict.probe.broker import Broker
 from slurm_predict.probe.entry import command
 from slurm_predict.probe.processes import Members
 from slurm_predict.records.hook import HookReport
-from slurm_predict.records.probe_work import Entrance, Layout, NodeReport
+from slurm_predict.records.probe_work import Entrance, Layout, NodeReport, Window
 from slurm_predict.runs.other_nodes import READY
 from slurm_predict.store.hook import read_reports
 from slurm_predict.store.probe_work import Work
 
 POLL_S = 0.25
-LEAST_STEPS = 3  # fewer are a check that gradients flow, not a training
-Window = tuple[float, float, float]  # the script's start, its first step and its last
 
 
 class Node:
@@ -67,8 +66,11 @@ class Node:
             self.members.freeze_shells([each.pid for each in trainers if each.host == os.uname().nodename])
 
     def report(self, window: Window | None) -> NodeReport:
-        usages = (self._meter.usage(*window[:2]), self._meter.usage(*window[1:])) if window else (None, None)
-        return NodeReport(*usages, tuple(dict.fromkeys(self.notes)))
+        notes = tuple(dict.fromkeys(self.notes))
+        if window is None:
+            return NodeReport(None, None, notes)
+        startup = self._meter.usage(window.start, window.first_step)
+        return NodeReport(startup, self._meter.usage(window.first_step, window.last_step), notes)
 
 
 def _local_disk() -> str:

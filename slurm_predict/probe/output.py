@@ -48,7 +48,7 @@ class Output:
         self._unfinished[source] = rest[-MOST_LINE_CHARACTERS:]
         now = time.time()
         texts = [line.decode(errors="replace") for line in lines if line.strip()]
-        self.tail.extend(text[:MOST_LINE_CHARACTERS] for text in texts)
+        self.tail.extend(text[:MOST_LINE_CHARACTERS] for text in texts if not text.startswith("Traceback ("))
         # A bar begins with its line break, so the newest one is always unfinished.
         for text in (
             *texts,

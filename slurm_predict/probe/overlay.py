@@ -30,16 +30,18 @@ def isolate(
     the content of others.
     """
     existing = [found for place in places if (found := _writable_folder(place))]  # wakes the automounter
-    privileged = _unshare()
-    kernel.mount("none", "/", kernel.RECURSIVE | kernel.PRIVATE)
-    mounts = _mounts()
+    privileged, mounts = _unshare_as_root(), _mounts()
     tops = {top for place in existing for top in _between_mounts(_top(place, mounts, privileged), mounts)}
+    shared = set() if privileged else set(filter(_has_a_projects_group, tops))
+    if not privileged:
+        _unshare_as_user()
+    kernel.mount("none", "/", kernel.RECURSIVE | kernel.PRIVATE)
     real = {path: f"/proc/self/fd/{os.open(path, os.O_PATH)}" for path in (*tops, writable, shown)}
     os.chdir(scratch)  # from here on its name may lead into an overlay
     covered = set()
     for number, top in enumerate(sorted(tops)):
         with suppress(OSError):
-            _cover(top, real[top], Path("layers", str(number)), privileged)
+            _cover(top, real[top], Path("layers", str(number)), privileged=privileged, shared=top in shared)
             covered.add(top)
     for folder in (writable, shown):
         kernel.mount(real[folder], folder, kernel.BIND)
@@ -61,12 +63,17 @@ def changes(scratch: Path) -> list[tuple[Path, Path]]:
     return [(link.readlink(), link.with_name("upper")) for link in sorted(scratch.glob("layers/*/place"))]
 
 
-def _unshare() -> bool:
-    """Returns whether all users and groups are still known, as they are to root."""
-    user, group = os.geteuid(), os.getegid()
-    with suppress(OSError):
+def _unshare_as_root() -> bool:
+    """Root needs no user namespace, in which it would lose its rights to the files of others."""
+    try:
         kernel.unshare(kernel.NEW_MOUNTS)
-        return True
+    except OSError:
+        return False
+    return True
+
+
+def _unshare_as_user() -> None:
+    user, group = os.geteuid(), os.getegid()
     kernel.unshare(kernel.NEW_USERS | kernel.NEW_MOUNTS)
     for name, text in (
         ("setgroups", "deny"),
@@ -74,7 +81,6 @@ def _unshare() -> bool:
         ("gid_map", f"{group} {group} 1"),
     ):
         Path("/proc/self", name).write_text(text)
-    return False
 
 
 def _mounts() -> dict[Path, int]:
@@ -112,10 +118,15 @@ def _writable_folder(place: str) -> Path | None:
     return folder if not is_system and os.access(folder, os.W_OK) else None
 
 
-def _is_ours(path: Path | os.DirEntry[str]) -> bool:
+def _is_ours(path: Path) -> bool:
     """In a user namespace, overlayfs cannot copy up what has another owner or group."""
     status = os.lstat(path)
     return (status.st_uid, status.st_gid) == (os.geteuid(), os.getegid())
+
+
+def _has_a_projects_group(folder: Path) -> bool:
+    status = folder.stat()
+    return status.st_gid != os.getegid() and not status.st_mode & stat.S_ISVTX
 
 
 def _top(place: Path, mounts: Iterable[Path], privileged: bool) -> Path:
@@ -139,16 +150,16 @@ def _between_mounts(top: Path, mounts: Iterable[Path]) -> list[Path]:
     return []
 
 
-def _cover(top: Path, real: str, layer: Path, privileged: bool) -> None:
+def _cover(top: Path, real: str, layer: Path, *, privileged: bool, shared: bool) -> None:
     layer.mkdir(parents=True)
     if top == _IN_MEMORY:  # data loaders pass batches through it
         kernel.mount("tmpfs", layer, kind="tmpfs")
-    upper, work, status = layer / "upper", layer / "work", os.stat(real)
+    upper, work = layer / "upper", layer / "work"
     work.mkdir()
     upper.mkdir()
-    upper.chmod(stat.S_IMODE(status.st_mode) | stat.S_IRWXU)
-    if not privileged and status.st_gid != os.getegid() and not status.st_mode & stat.S_ISVTX:
-        copy_small(Path(real), upper)  # a project's folder, whose files all have the project's group
+    upper.chmod(stat.S_IMODE(os.stat(real).st_mode) | stat.S_IRWXU)
+    if shared:  # overlayfs could copy up none of it
+        copy_small(Path(real), upper)
     options = f"lowerdir={real},upperdir={upper},workdir={work}"
     kernel.mount("overlay", top, kind="overlay", options=options + ",userxattr" * (not privileged))
     (layer / "place").symlink_to(top)

@@ -51,7 +51,7 @@ def _forecast(series: Series, training: Training, steps: int) -> Forecast:
     if series.style.endswith("bar"):
         if not depths:
             return at_least("what repeats its progress bar could not be read")
-        if epochs is None and depths[0] and training.epochs and training.epochs.is_integer():
+        if epochs is None and depths[0] and training.epochs and training.epochs % 1 == 0:
             epochs = int(training.epochs)
         expected = epochs is not None
     total = series.length * (epochs or 1)

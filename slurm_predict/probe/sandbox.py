@@ -132,4 +132,4 @@ def enter(work: Work, node: str, cwd: str, changes: str, argv: Sequence[str]) ->
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the job would inherit that
         signal.signal(number, signal.SIG_DFL)
     os.chdir(cwd)
-    os.execvpe(argv[0], argv, env | {"PWD": cwd})
+    os.execvpe(argv[0], list(argv), env | {"PWD": cwd})

@@ -32,7 +32,7 @@ def script_env(job: Job, *, local: bool) -> dict[str, str]:
     env = dict(os.environ)
     job_id = local_job_id() if local else env["SLURM_JOB_ID"]
     tasks = array_ids(options["array"]) if options.get("array") else []
-    task = (job.tasks[0].array_ids or tasks or [None])[0]
+    task = next(iter(job.tasks[0].array_ids or tasks), None)
     env |= job_variables(job_id, submission.cwd, task)
     if tasks:
         facts = {"COUNT": len(tasks), "MIN": min(tasks), "MAX": max(tasks)}

@@ -25,7 +25,7 @@ from slurm_predict.probe.trial import Seen, Trial
 from slurm_predict.records.estimate import Target
 from slurm_predict.records.job import Job, Submission
 from slurm_predict.records.probe import Probe
-from slurm_predict.records.probe_work import Layout, NodeReport, Plan, Status
+from slurm_predict.records.probe_work import Layout, NodeReport, Plan, Status, Window
 from slurm_predict.runs.other_nodes import OtherNodes
 from slurm_predict.store.probe_work import Work
 from slurm_predict.store.probes import save_probe
@@ -117,7 +117,7 @@ def _moved(path: Path, real: Path, copy: Path) -> Path:
     return copy / resolved.relative_to(real) if resolved.is_relative_to(real) else path
 
 
-def _window(seen: Seen) -> tuple[float, float, float] | None:
+def _window(seen: Seen) -> Window | None:
     if seen.report and seen.report.first_step and seen.report.last_step:
-        return seen.start, seen.report.first_step, seen.report.last_step
-    return (seen.start, seen.series.points[0][0], seen.series.points[-1][0]) if seen.series else None
+        return Window(seen.start, seen.report.first_step, seen.report.last_step)
+    return Window(seen.start, seen.series.points[0][0], seen.series.points[-1][0]) if seen.series else None

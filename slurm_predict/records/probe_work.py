@@ -51,6 +51,15 @@ class Entrance:
 
 
 @dataclass(frozen=True)
+class Window:
+    """Unix times, by which every node reads its meter."""
+
+    start: float
+    first_step: float
+    last_step: float
+
+
+@dataclass(frozen=True)
 class NodeReport:
     startup: Usage | None
     training: Usage | None

@@ -1,73 +1,87 @@
 """Totals found in running programs, against the steps that those programs go on to take."""
 
-import json
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from slurm_predict.resources import shipped
-from tests.support.programs import install_tiny_torch
+from tests.support.programs import assert_true_and_firm, install_tiny_torch, read_cases, rehearse
 
-TESTS = Path(__file__).parent.parent
-PRELUDE = """\
-import argparse, collections, functools, itertools, math, os, random, sys, threading, time
-import torch
-from torch import DataLoader
-random.seed(0)
-args = argparse.Namespace(epochs=7, max_steps=60, dry_run=False, limit=None, budget=-1)
-model, data, ticks = torch.Module(), torch.Tensor(200), itertools.count()
-loader, val_loader = DataLoader(range(92), batch_size=4), DataLoader(range(7))
-def update():
-    model(0).backward()
-    opt.step()
-"""
-_, *_PARTS = re.split(r"(?m)^=== (\w+) (\w+) ?(\d*)\n", (TESTS / "cases" / "loops.txt").read_text())
-CASES = {name: rest for name, *rest in zip(*[iter(_PARTS)] * 4, strict=True)}
-
-
-def rehearse(folder, programs, python=sys.executable):
-    runner = shutil.copy(TESTS / "support" / "rehearse.py", install_tiny_torch(folder / "site-packages"))
-    for name, text in programs.items():
-        optimizer = "" if "# no optimizer" in text else "opt = torch.Optimizer()\n"
-        (folder / f"{name}.py").write_text(PRELUDE + optimizer + text)
-    done = subprocess.run([python, runner, folder, shipped("payload")], capture_output=True, check=True)
-    return json.loads(done.stdout)
+LOOPS, LIBRARIES = read_cases("loops.txt"), read_cases("library-loops.txt")
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory):
-    return rehearse(tmp_path_factory.mktemp("loops"), {name: case[2] for name, case in CASES.items()})
+def tiny_torch(tmp_path_factory):
+    return install_tiny_torch(tmp_path_factory.mktemp("site-packages"))
 
 
-def assert_truthful(belief, true):
-    steps = belief["total_steps"]
-    assert {"exact": steps == true, "at_most": steps >= true, "at_least": steps <= true}[belief["kind"]], (
-        belief
-    )
+@pytest.fixture(scope="module")
+def loops(tmp_path_factory, tiny_torch):
+    return rehearse(tmp_path_factory.mktemp("loops"), LOOPS, path=tiny_torch)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_the_total_is_true_and_as_firm_as_it_can_be(results, name):
-    kind, stated, _ = CASES[name]
-    assert "error" not in results[name], results[name]["error"]
-    beliefs = results[name]["beliefs"]
-    for belief in beliefs:
-        assert_truthful(belief, int(stated or results[name]["steps"]))
-    assert beliefs[0]["kind"] == kind, beliefs[0]
-    assert kind != "exact" or {belief["kind"] for belief in beliefs} == {"exact"}, beliefs
+@pytest.fixture(scope="module")
+def libraries(tmp_path_factory):
+    preloaded = ("torch._dynamo", "transformers.trainer", "lightning")
+    return rehearse(tmp_path_factory.mktemp("libraries"), LIBRARIES, *preloaded)
 
 
-def test_validation_that_has_not_run_yet_is_counted(results):
-    imagenet, pretraining = results["imagenet"]["beliefs"][0], results["pretraining"]["beliefs"][0]
-    assert (imagenet["validation_batches"], imagenet["pauses"]) == (90 * 7, 89)
-    assert (pretraining["validation_batches"], pretraining["pauses"]) == (300 * 200, 300)
+@pytest.mark.parametrize("name", LOOPS)
+def test_a_shape_of_loop(loops, name):
+    assert_true_and_firm(LOOPS[name], loops[name])
 
 
-def test_a_bound_names_the_line_that_causes_it(results):
-    assert re.search(
-        r"early_stopping_inline.py:\d+", results["early_stopping_inline"]["beliefs"][0]["reason"]
-    )
+@pytest.mark.parametrize("name", LIBRARIES)
+def test_with_the_real_libraries(libraries, name):
+    assert_true_and_firm(LIBRARIES[name], libraries[name])
+
+
+def ahead(result):
+    return result["beliefs"][0]["validation_batches"], result["beliefs"][0]["pauses"]
+
+
+def test_validation_that_has_not_run_yet_is_counted(loops):
+    assert ahead(loops["imagenet"]) == (90 * 7, 89)
+    assert ahead(loops["pretraining"]) == (300 * 200, 300)
+
+
+def test_a_frameworks_validation_is_counted(libraries):
+    assert ahead(libraries["lightning"]) == (4 * 3, 4)
+    assert ahead(libraries["hugging_face"]) == (4 * 3, 4)
+
+
+def test_steps_of_a_later_phase_are_told_apart(loops):
+    others = {
+        name: loops[name]["beliefs"][0]["other_steps"] for name in ("epochs", "phases", "second_loop", "grid")
+    }
+    assert others == {"epochs": 0, "phases": 0, "second_loop": 3 * 7, "grid": 3 * 23}
+
+
+def test_a_bound_names_the_line_that_causes_it(loops):
+    assert re.search(r"early_stopping_inline.py:\d+", loops["early_stopping_inline"]["beliefs"][0]["reason"])
+
+
+def other_pythons():
+    found = [
+        *Path.home().glob(".pyenv/versions/*/bin/python"),
+        *map(shutil.which, ("python3.9", "python3.13")),
+    ]
+    probe = "import sys; print(sys.version_info[1] if sys.version_info >= (3, 9) else 0)"
+    minors = {
+        subprocess.run(
+            [python, "-c", probe], capture_output=True, text=True, check=False
+        ).stdout.strip(): python
+        for python in found
+        if python
+    }
+    supported = sorted((int(minor), python) for minor, python in minors.items() if minor.strip("0"))
+    return [python for _, python in supported[:1] + supported[1:][-1:]]
+
+
+def test_the_oldest_and_newest_python_at_hand_agree(tmp_path, tiny_torch, loops):
+    cases = {name: case for name, case in LOOPS.items() if not case[1]}
+    for python in other_pythons():
+        for name, result in rehearse(tmp_path, cases, python=python, path=tiny_torch).items():
+            assert_true_and_firm(cases[name], result)

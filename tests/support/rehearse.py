@@ -1,7 +1,7 @@
-"""Runs small training programs to their end, forecasting on the way, and prints both as JSON.
+"""Runs small training programs to their end, forecasting on the way. Prints a line of JSON for each.
 
-usage: FOLDER/site-packages/torch/rehearse.py FOLDER PAYLOAD, with the programs in FOLDER. It lies inside the
-stand-in for torch so that its own loop is not taken for a program's. Any Python from 3.9 runs it.
+usage: rehearse.py FOLDER [MODULE...]. The modules are imported once, and each program runs in a fork.
+Any Python from 3.9 runs this, with PyTorch or with its stand-in.
 """
 
 import importlib
@@ -9,62 +9,66 @@ import json
 import os
 import runpy
 import sys
+import traceback
 import types
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
+
+import torch
+
+HERE = Path(__file__).parent
+torch.__path__.append(str(HERE))  # so that the loop below is not taken for one of a program's
+sys.modules["payload"] = types.ModuleType("payload")
+sys.modules["payload"].__path__ = [str(HERE.parents[1] / "slurm_predict" / "payload")]
+from payload import forecast, pytorch, totals, watch  # noqa: E402, F401
 
 
 class Enough(BaseException):
     pass
 
 
-def load(name):
-    package = sys.modules.setdefault("payload", types.ModuleType("payload"))
-    package.__path__ = [sys.argv[2]]
-    return importlib.import_module(f"payload.{name}")
+class Trying(watch.Watch):
+    """`beliefs` has what a probe would say if it stopped at each of several steps."""
+
+    def __init__(self, is_long):
+        super().__init__("", 0)
+        self.beliefs, self.is_long = [], is_long
+
+    def report(self, state):
+        pass
+
+    def consider(self, frame):
+        if self.steps in (1, 8):
+            self.totals.append(self.look_ahead(frame, 100_000))
+        elif self.steps in (13, 30, 47):
+            now = self.look_ahead(frame, 100_000)
+            self.beliefs.append(totals.believed([*self.totals, now], self.steps).report())
+            if self.is_long:
+                raise Enough
+
+    def look_ahead(self, frame, budget):
+        try:
+            return super().look_ahead(frame, budget)
+        except Exception as error:  # which the hook would swallow
+            raise GeneratorExit from error
 
 
 def rehearse(program):
-    """`beliefs` has what a probe would say if it stopped at each of several steps."""
-    for name in [name for name in sys.modules if name.split(".")[0] == "torch"]:
-        del sys.modules[name]
-    forecaster, beliefs = load("forecast").Forecaster(), []
-    is_long = "# long" in program.read_text()
-
-    class Trying(load("watch").Watch):
-        def report(self, state):
-            pass
-
-        def consider(self, frame):
-            if self.steps in (1, 8, 13, 30, 47):
-                seen = load("calls").Seen(self.steps, self.optimizer and self.optimizer())
-                seen.companions, seen.backwards, seen.passes = self._companions, self.backwards, self._passes
-                total = forecaster.forecast(frame, seen, 100_000).but()
-                if self.steps > 8:
-                    beliefs.append(load("totals").believed([*self.totals, total], self.steps).report())
-                else:
-                    self.totals.append(total)
-            if is_long and self.steps == 13:
-                raise Enough
-
-    watch = Trying("", 0)
-    load("pytorch").attach(importlib.import_module("torch"), lambda: watch)
-    try:  # noqa: SIM105
+    trying = Trying("# long" in program.read_text())
+    pytorch.attach(torch, lambda: trying)
+    with redirect_stdout(sys.stderr), suppress(SystemExit, Enough):
         runpy.run_path(str(program), run_name="__main__")
-    except (SystemExit, Enough):
-        pass
-    return {"steps": watch.steps, "beliefs": beliefs}
+    return {"steps": trying.steps, "beliefs": trying.beliefs}
 
 
-if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    sys.path[:0] = [str(folder / "site-packages")]
-    results = {}
-    for path in sorted(folder.glob("*.py")):
+for name in sys.argv[2:]:
+    importlib.import_module(name)
+for path in sorted(Path(sys.argv[1]).glob("*.py")):
+    if os.fork() == 0:
         try:
-            results[path.stem] = rehearse(path)
-        except Exception:
-            import traceback
-
-            results[path.stem] = {"error": traceback.format_exc()}
-    print(json.dumps(results), flush=True)
-    os._exit(0)
+            result = rehearse(path)
+        except BaseException:
+            result = {"error": traceback.format_exc()}
+        print(json.dumps([path.stem, result]), flush=True)
+        os._exit(0)
+    os.wait()

@@ -138,3 +138,15 @@ _module(
     register_optimizer_step_pre_hook=_before.append,
     register_optimizer_step_post_hook=_after.append,
 )
+
+
+class Engine:
+    """Like DeepSpeed's, it decides for itself when the optimizer steps."""
+
+    def __init__(self, optimizer, every):
+        self.optimizer, self.every, self.calls = optimizer, every, 0
+
+    def step(self):
+        self.calls += 1
+        if self.calls % self.every == 0:
+            self.optimizer.step()

@@ -1,0 +1,121 @@
+"""The few calls of builtins and libraries whose result a rehearsal can tell."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+from .functions import UNPACKED, Functions
+from .iterables import LIBRARY, items_of, length_of
+from .passes import Passes
+from .values import ABSENT, UNKNOWN, Fresh, Items, attempt, is_a, is_array, is_number, package_of
+
+_CONVERSIONS: dict[str, Callable[..., Any]] = {
+    "int": int, "float": float, "round": round, "ceil": math.ceil, "floor": math.floor,
+}  # fmt: skip
+_GIVE_SETTINGS = ("get_rank", "get_world_size", "is_initialized", "is_available", "device_count")
+_KEEP_THE_LENGTH = ("to", "cuda", "cpu", "tolist", "copy", "clone", "contiguous")
+_HOLD_THE_DATA = ("sampler", "batch_sampler", "iterable")
+
+
+class Library(Functions):
+    passes: Passes
+
+    def items(self, value: Any) -> Items:
+        if self._is_resized(value):
+            return Items(None)
+        iterate = UNKNOWN if type(value) is Items else self.attribute(value, "__iter__")
+        function = self.own(iterate)
+        if function and function.is_generator:
+            generated = self.invoke(iterate, [], {})
+            if type(generated) is Items and generated.length is not None:
+                return generated
+        return items_of(value, self.passes)
+
+    def _is_resized(self, value: Any, depth: int = 5) -> bool:
+        """Whether the rehearsal has touched a list, or something that gives a loader its length."""
+        if type(value) in (list, dict, set):
+            return self.state.changed(value)
+        if not depth or is_array(value) or not hasattr(type(value), "__len__"):
+            return False
+        fields = attempt(object.__getattribute__, value, "__dict__")
+        names = () if fields is UNKNOWN else {*self.relevance.sizing, *_HOLD_THE_DATA}.intersection(fields)
+        return any(self.state.was_set(value, n) or self._is_resized(fields[n], depth - 1) for n in names)
+
+    def result_of(self, callee: Any, owner: Any, name: str, args: list[Any], keywords: dict[str, Any]) -> Any:
+        """ABSENT for a call of which nothing is known."""
+        found = self._method(owner, name, args)
+        is_plain = inspect.isroutine(callee) or issubclass(type(callee), type)
+        if found is not ABSENT or UNPACKED in keywords or not is_plain:
+            return found
+        # Some compiled functions do not say whose they are.
+        package = package_of(callee) if getattr(callee, "__module__", None) else "numpy"
+        name = getattr(callee, "__name__", "")
+        if (package, name) in LIBRARY:
+            iterated, result = LIBRARY[package, name]
+            return attempt(result, *map(self.items, args[:iterated]), *args[iterated:], **keywords)
+        if package == "torch" and name in _GIVE_SETTINGS and not args:
+            return attempt(callee)
+        if package not in ("builtins", "math", "numpy") or keywords:
+            return ABSENT
+        return (
+            self._arithmetic(name, args)
+            if args and type(args[0]) in (bool, int, float, str)
+            else self._builtin(name, args)
+        )
+
+    def _method(self, owner: Any, name: str, args: list[Any]) -> Any:
+        if type(owner) is Items or is_array(owner):
+            if name == "size" and all(type(arg) is int for arg in args):
+                shape = self.attribute(owner, "shape")
+                return self.element(shape, args[0]) if args else shape
+            if name == "split" and len(args) == 1:
+                return LIBRARY["torch", "split"][1](self.items(owner), args[0])
+            return owner if name in _KEEP_THE_LENGTH else UNKNOWN
+        if name == "split" and is_a(owner, "sklearn", "_BaseKFold", "BaseShuffleSplit"):
+            return Items(owner.n_splits)
+        if name == "get" and args and owner is not UNKNOWN:
+            found = self.element(owner, args[0])
+            return (*args, None)[1] if found is ABSENT else found
+        if type(owner) is dict and name in ("items", "keys", "values"):
+            pairs = {key: self.element(owner, key) for key in owner if not self.state.changed(owner)}
+            return list(getattr(pairs, name)()) or UNKNOWN
+        return ABSENT
+
+    def _builtin(self, name: str, args: list[Any]) -> Any:
+        if name == "super":
+            function, instance = self.state.scopes[-1].function, self.state.variable("self")
+            kind = next((each for each in type(instance).__mro__ if each.__name__ == function.owner), None)
+            return super(kind, instance) if kind else UNKNOWN
+        if name == "len" and len(args) == 1:
+            return self._length(args[0])
+        if name in ("getattr", "hasattr") and len(args) > 1 and type(args[1]) is str:
+            found = self.attribute(args[0], args[1])
+            if name == "hasattr":
+                return UNKNOWN if found is UNKNOWN else found is not ABSENT
+            return (*args, UNKNOWN)[2] if found is ABSENT else found
+        is_real = args and args[0] is not UNKNOWN and type(args[0]) not in (Items, Fresh)
+        return attempt(issubclass, type(args[0]), *args[1:]) if name == "isinstance" and is_real else ABSENT
+
+    def _arithmetic(self, name: str, args: list[Any]) -> Any:
+        if name in ("min", "max") and len(args) > 1 and all(map(is_number, args)):
+            op = ast.Lt() if name == "min" else ast.Gt()
+            return functools.reduce(lambda best, each: each if self.compare(op, each, best) else best, args)
+        if name == "bool":
+            return self.truth(args[0])
+        if name not in _CONVERSIONS:
+            return self._builtin(name, args)
+        if name != "float" and type(args[0]) is float:
+            self.fixed(args[0])
+        return attempt(_CONVERSIONS[name], *args)
+
+    def _length(self, value: Any) -> Any:
+        if type(value) is Items:
+            return value.length if type(value.length) is int and not value.ceiling else UNKNOWN
+        changed = (self.state.changed(value) and not is_array(value)) or self._is_resized(value)
+        length = None if value is UNKNOWN or changed else length_of(value)
+        return UNKNOWN if length is None else length
