@@ -1,4 +1,4 @@
-"""Choosing what to measure: a coarse grid first, then the points that remove the most expected error."""
+"""Choosing what to measure: a coarse grid first, then the points whose expected error is largest."""
 
 import math
 from collections.abc import Sequence
@@ -80,7 +80,7 @@ def expected_error(model: StepModel, point: Point) -> float:
 
 
 def advise(model: StepModel, candidates: Sequence[Point], count: int) -> Advice:
-    """A point is worth the error that it would remove around it, so those chosen together spread out."""
+    """The least certain first. Each choice settles its neighbours too, so those chosen together spread out."""
     if len(candidates) > MOST_CANDIDATES:
         picks = np.random.default_rng(0).choice(len(candidates), MOST_CANDIDATES, replace=False)
         candidates = [candidates[at] for at in sorted(picks)]
@@ -93,8 +93,7 @@ def advise(model: StepModel, candidates: Sequence[Point], count: int) -> Advice:
         removable[rows] -= 0.7 * min(errors[rows].min(), np.median(errors))
     chosen: list[int] = []
     for _ in range(min(count, len(candidates))):
-        worth = np.sqrt(removable * (reach @ removable))
-        worth[chosen] = -1
-        chosen.append(int(worth.argmax()))
+        removable[chosen] = -1
+        chosen.append(int(removable.argmax()))
         removable *= 1 - reach[chosen[-1]]
     return Advice(tuple(candidates[at] for at in chosen), float(errors.mean()))

@@ -30,7 +30,11 @@ def calibrate(trials: Sequence[tuple[float, dict[str, float]]]) -> dict[str, Any
         )
         return value + FIRMNESS * np.sum((logs - start) ** 2), slopes + 2 * FIRMNESS * (logs - start)
 
-    bounds = [(value - 8, value + 8) for value in start]
+    # The few series that can test an unswept axis say little about those that cannot.
+    bounds = [
+        (value - 8 * (not name.endswith("unswept")), value + 8)
+        for name, value in zip(names, start, strict=True)
+    ]
     weights = np.exp(minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x)
     seen = float(np.quantile(np.sqrt(squares / (amounts @ weights)), 0.9))
     reach = (len(trials) * seen + PRIOR_ERRORS * REACH) / (len(trials) + PRIOR_ERRORS)

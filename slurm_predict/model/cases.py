@@ -41,10 +41,15 @@ def case_of(point: Point, gpu: str, default_limit_w: float | None, catalog: Cata
     }
     case |= {name: value for name in AMOUNTS if (value := getattr(point, name)) is not None}
     case |= {name: value.casefold() for name in _LABELS if (value := getattr(point, name))}
-    case |= {f"opt_{name.casefold()}": value.casefold() for name, value in point.options.items()}
+    case |= {f"opt_{name.casefold()}": _option(value) for name, value in point.options.items()}
     if point.dataset:
         case["dataset"] = catalog.dataset_key(point.dataset)
     return case
+
+
+def _option(value: str) -> str:
+    """Data frames write the 1 of a column with gaps as 1.0."""
+    return value[:-2] if value.endswith(".0") and value[:-2].isdecimal() else value.casefold()
 
 
 def facts_of(point: Point, catalog: Catalog) -> dict[str, float]:

@@ -273,8 +273,9 @@ PLAIN = Curve(
     {"level": 0.0, "bend": 0.0},
     {
         "site": {"level": 10},
-        **{kind: {"level": 0.4} for kind in ("gpu", "node_type", "storage", "workload storage")},
-        **{f"{name} slope": {"level": 0.3} for name in (*_CPU_SLOPES, "gpus")},
+        **{kind: {"level": 0.5} for kind in ("gpu", "node_type", "workload storage")},
+        "storage": {"level": 2},
+        **{f"{name} slope": {"level": 0.6} for name in (*_CPU_SLOPES, "gpus")},
         **{f"workload {name} slope": {"level": 0.3} for name in _CPU_SLOPES},
         "workload": {"level": 0.8, "bend": 0.15},
         "series": {"level": 0.3, "bend": 0.05},

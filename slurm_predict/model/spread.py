@@ -32,7 +32,7 @@ PRIOR = {
     "few links": 0.08,
     "other series": 0.01,
     "other precision": 0.08,
-    "other cpu": 0.08,
+    "other cpu": 0.15,
     "other label": 0.01,
     "assumed precision": 0.06,
     "assumed seq_len": 0.1,

@@ -110,11 +110,12 @@ def _read(path: Path, required: tuple[str, ...]) -> Table:
     absent = {*_SETTINGS, *_RESULTS} - set(table.columns)
     for column in _foreign(table):
         # Dropping a misspelt setting would silently merge rows that differ in it.
-        close = difflib.get_close_matches(column, absent, n=1, cutoff=0.8)
-        if close := close or sorted(name for name in absent if name.rpartition("_")[0] == column):
-            raise InputError(
-                f"unknown column {column!r}; did you mean {close[0]!r}?", path, table.header_line
-            )
+        numeric = all(row.cells.get(column, "0")[0].isdecimal() for row in table.rows)
+        alike = sorted(name for name in absent if (name in _RANGES) == numeric)
+        close = difflib.get_close_matches(column, alike, n=1, cutoff=0.8)
+        if close := close or [name for name in alike if name.rpartition("_")[0] == column]:
+            cause = f"unknown column {column!r}; did you mean {close[0]!r}?"
+            raise InputError(cause, path, table.header_line)
     return table
 
 
