@@ -6,6 +6,7 @@ a connection of its own, so an answer that comes late goes nowhere.
 """
 
 import dataclasses
+import gc
 import json
 import os
 import resource
@@ -75,6 +76,7 @@ def main(descriptor: int, site_dir: Path) -> None:
         resource.setrlimit(resource.RLIMIT_AS, (_MOST_BYTES, _MOST_BYTES))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     describe({"script": protocol.WARM_UP_SCRIPT}, site_dir)  # workers inherit the loaded modules and tables
+    gc.freeze()
     for _ in range(_WORKERS):
         _start_worker(control, site_dir)
     with suppress(ChildProcessError):

@@ -31,6 +31,7 @@ _NO_SUBMISSION: dict[str, object] = {
 class ScriptReader:
     def __init__(self, user: pwd.struct_passwd, site_dir: Path) -> None:
         """Start it while this process may still become `user`."""
+        self._last: tuple[protocol.Fields, Job] | None = None
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         other = os.geteuid() != user.pw_uid
         cannot = f"user {user.pw_name} cannot run the script reader; let it read {sys.prefix} and {site_dir}"
@@ -69,6 +70,12 @@ class ScriptReader:
 
     def read(self, fields: protocol.Fields, wait_s: float) -> Job:
         """Raises InputError with words for the job's owner; other errors if the reader fails."""
+        fields = {name: value for name, value in fields.items() if name != "wait_ms"}
+        if self._last is None or self._last[0] != fields:  # loops submit one script many times
+            self._last = fields, self._ask(fields, wait_s)
+        return self._last[1]
+
+    def _ask(self, fields: protocol.Fields, wait_s: float) -> Job:
         deadline = time.monotonic() + wait_s
         ours, theirs = socket.socketpair()
         with ours:

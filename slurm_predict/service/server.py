@@ -42,6 +42,8 @@ def serve(env: Mapping[str, str]) -> None:
     settings = site.settings.service
     slurm = account_named(settings.slurm_user or Control().controller().user, "slurm_user")
     reader_user = account_named(settings.reader_user, "reader_user")
+    with suppress(PermissionError):  # slurmctld waits for each answer with its locks held
+        os.setpriority(os.PRIO_PROCESS, 0, -5)
     with (
         listener.listen(settings.socket, slurm) as door,
         closing(ScriptReader(reader_user, site.places.site)) as reader,
