@@ -60,7 +60,12 @@ class Commands:
                 state.variables[variable.partition("_")[2]] = state.variables[variable]
         if "per_node" in entry and "include" not in entry:  # torchrun: one process on one node unless told
             one = Arg("1", args[0].place) if args else UNKNOWN_ARG
-            state.launch = state.launch._replace(counts={"per_node": one, "nodes": one})
+            state.launch = state.launch._replace(
+                counts={**state.launch.counts, "per_node": one, "nodes": one}
+            )
+        if "tasks" in entry and args:
+            tasks = Arg(str(self.request.ntasks or self.request.nodes or 1), args[0].place)
+            state.launch = state.launch._replace(counts={"tasks": tasks})
         for role, option, value in options:
             self._apply(shell, role, option, value)
         first = len(state.findings)
@@ -191,7 +196,7 @@ class Commands:
         )
         first_line = document.text.partition("\n")[0] if document else ""
         runs_in_shell = first_line.startswith("#!") and re.search(r"\b(?:ba|z|da|k)?sh\b", first_line)
-        if runs_in_shell or name.endswith(_SHELL_ENDINGS):
+        if runs_in_shell or (name.endswith(_SHELL_ENDINGS) and "python" not in first_line):
             self._script(shell, args, document, origin)
         elif as_python or name.endswith(".py") or "python" in first_line:
             self._program(shell, name, document, args[1:], origin)
@@ -249,9 +254,12 @@ class Commands:
         state, nodes = shell.state, node_count(self.request)
         per_node = self.request.gpus and self.request.gpus // (self.request.nodes or 1)
         visible = state.variables.get("CUDA_VISIBLE_DEVICES", Variable({})).values.get(0)
-        if visible and known(visible.text) and per_node:
-            per_node = min(per_node, len(visible.text.split(",")))
-        given = gpus_of(state.launch.counts, per_node, nodes)
+        narrowed = None
+        if visible and known(visible.text) and (count := len(visible.text.split(","))) < (per_node or 0):
+            per_node, narrowed = count, (visible, count * (self.request.nodes or 1))
+        given = gpus_of(state.launch.counts, per_node, nodes) or narrowed
+        # Without a launcher, whether it reaches the other nodes is up to the program.
+        is_open = self.request.nodes_vary or ((self.request.nodes or 1) > 1 and not state.launch.counts)
         call = Invocation(
             name=name,
             source=source,
@@ -263,7 +271,7 @@ class Commands:
             launcher_settings=state.launch.settings,
             gpus=(given[1], given[0].place.of(given[0].text)) if given else None,
             gpus_per_node=per_node,
-            nodes=None if self.request.nodes_vary else self.request.nodes or 1,
+            nodes=None if is_open else self.request.nodes or 1,
             container=state.launch.container,
             gives_value=shell.substituting > 0,
         )

@@ -113,4 +113,13 @@ def gpus_of(
         return counts["per_node"], each and used and each * used
     if "gpus" in counts and (not counts["gpus"].text.startswith("gpu") or used == 1):
         return counts["gpus"], number("gpus")
+    # One task a node may drive all its GPUs, and one a GPU drives its own. Any other number says nothing.
+    if (
+        "tasks" in counts
+        and per_node
+        and used
+        and number("tasks") not in (used, used * per_node)
+        and per_node > 1
+    ):
+        return counts["tasks"], None
     return None

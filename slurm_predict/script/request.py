@@ -123,8 +123,8 @@ def _gpus(values: Mapping[str, Any], nodes: int, ntasks: int | None) -> tuple[in
         per_gpu = values.get("ntasks-per-gpu")
         return (math.ceil(ntasks / per_gpu) if ntasks and per_gpu else None), None
     types = {kind for gpus, _ in asked for kind, _ in gpus if kind}
-    gpus, share = asked[0]
-    return share * sum(count for _, count in gpus), types.pop() if len(types) == 1 else None
+    total = max(share * sum(count for _, count in gpus) for gpus, share in asked)
+    return total, types.pop() if len(types) == 1 else None
 
 
 def _cpus(values: Mapping[str, Any], tasks_per_node: int, gpus_per_node: int) -> int | None:

@@ -22,6 +22,7 @@ class Place(NamedTuple):
 
     origin: Origin
     written: str = ""
+    branches: "tuple[Arg, ...]" = ()  # the texts that it stands for, where paths have met
 
     def of(self, *texts: str) -> Origin:
         """The line that holds the first of `texts` to be found."""
@@ -70,6 +71,11 @@ def one_of(texts: Iterable[str]) -> str:
     return f"{shared}\0\x01{'.'.join(rest.encode(errors='surrogatepass').hex() for rest in rests)}\x02"
 
 
+def merged_arg(one: Arg, other: Arg) -> Arg:
+    branches = tuple(branch for arg in (one, other) for branch in arg.place.branches or (arg,))
+    return Arg(one_of((one.text, other.text)), one.place._replace(branches=branches[: limits.CHOICES]))
+
+
 def _decoded(marked: str) -> list[str]:
     try:
         return [bytes.fromhex(text).decode(errors="surrogatepass") for text in marked.split(".")]
@@ -101,4 +107,9 @@ def _chosen(arg: Arg, made: dict[str, str]) -> list[Arg]:
         return [arg]
     text = re.sub(_CHOICE, lambda match: made[match[0]], arg.text)
     is_quoted = len(arg.text.split()) > 1
-    return [Arg(word, arg.place) for word in ([text] if is_quoted else text.split())]
+    return [Arg(word, _place_of(word, arg.place)) for word in ([text] if is_quoted else text.split())]
+
+
+def _place_of(word: str, place: Place) -> Place:
+    ends = (branch for branch in place.branches if any(word.endswith(w) for w in branch.text.split()))
+    return next(ends, Arg(word, place)).place

@@ -7,7 +7,17 @@ from typing import Any, NamedTuple
 
 from slurm_predict.records.job import Origin
 from slurm_predict.script.findings import candidate
-from slurm_predict.script.program.facts import CONFIG, CONSTANT, DEFAULT, FLAG, LIBRARY, LITERAL, Fact, tokens
+from slurm_predict.script.program.facts import (
+    CONFIG,
+    CONSTANT,
+    DEFAULT,
+    FLAG,
+    LIBRARY,
+    LITERAL,
+    Fact,
+    is_known,
+    tokens,
+)
 from slurm_predict.script.program.gather import Gathered
 from slurm_predict.script.program.meanings import Vocabulary
 from slurm_predict.script.program.uses import Uses
@@ -52,11 +62,16 @@ class Chooser:
         for fact in (*gathered.facts, *library_defaults):
             if found := vocabulary.role(fact):
                 self.named[found[0]].append((fact, found[1]))
+        if "resumes_with_its_settings" in vocabulary.rules and self.by_name("resumes"):
+            for role in list(self.named):
+                self._drop_library_default(role)
 
     def add_uses(self, uses: Uses) -> None:
         self.used |= {role: list(facts) for role, facts in uses.values.items()}
         for fact in uses.keywords:
-            if found := self.vocabulary.role(fact._replace(rank=CONFIG)):
+            if (found := self.vocabulary.role(fact._replace(rank=CONFIG))) and not (
+                found[1] and not is_known(fact.value)
+            ):
                 self.used[found[0]].append(fact)
                 self._drop_library_default(found[0])
         for role in list(self.named) if uses.spread else ():
@@ -129,7 +144,7 @@ class Chooser:
         if (
             named is None
             or not used
-            or (role in _NAMES and named.rank > CONSTANT and not self._is_unused(named))
+            or (role in _NAMES and named.rank > CONSTANT and not named.weak and not self._is_unused(named))
         ):
             return named or agreed(used)
         if any(c.value is None and c.rank >= DEFAULT and c.origin == named.origin for c in used):

@@ -45,12 +45,13 @@ class Configs:
         self.files, self.inherits, self.python_table, self.parsed = files, inherits, python_table, parsed
         self.paths: list[str] = []
         self.missing = False
+        self.overridden = False  # such a file goes over those that were read
         self._open: list[str] = []
 
     def note(self, text: str) -> None:
         self.missing = True
         if self.files.disk.allowed:
-            self.files.disk.notes.append(text)
+            self.files.disk.notes.append(shown(text))
 
     def table(self, document: Document, ending: str) -> Table | None:
         """The file's own keys."""
@@ -71,7 +72,7 @@ class Configs:
     def load(self, name: str, *folders: str) -> Table | None:
         found = (self.files.read(name, folder) for folder in (*folders, self.files.cwd))
         if (document := next(filter(None, found), None)) is None:
-            self.note(f"the configuration {shown(name)} cannot be read")
+            self.note(f"the configuration {name} cannot be read")
             return None
         if document.path in self._open:
             raise limits.LimitReached(f"{document.origin.place} inherits from itself in a cycle")

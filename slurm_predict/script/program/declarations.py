@@ -179,7 +179,7 @@ def constants(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fac
             if module is not program.main and "." in target and is_wanted(target.rpartition(".")[2]):
                 yield from _facts(key_of(target)[1:], code.assigned(reversed(bindings), list), CONSTANT)
         for name in [name for name in module.bindings if name in program.uses]:
-            if is_wanted(name):
+            if is_wanted(name) and not holds_settings(name):
                 values = [fact for fact in code.named(name, module) if is_plain(fact.value)]
                 is_object = name.lower() in (
                     "model",

@@ -41,6 +41,7 @@ class Gathered:
         self.groups: list[Fact] = []  # Hydra's choices
         self.floor, self.joined = 0, ""
         self.options: Table = {}
+        self._loaded: set[str] = set()  # the options that have named a file
         self.code = Evaluator(program, call, self.setting) if program else None
         self.declared = declared_options(self.code) if self.code else []
         self.arguments = read_arguments(call.args, self.declared)
@@ -51,7 +52,8 @@ class Gathered:
         self._launcher_settings()
         self._configuration(flags, defaults)
         self._join(flags, defaults)
-        self.floor = FLAG if self.arguments.open_ended else CONFIG if self.configs.missing else 0
+        is_open = self.arguments.open_ended or self.configs.overridden
+        self.floor = FLAG if is_open else CONFIG if self.configs.missing else 0
         if self.code:
             self.facts += record_defaults(self.code, bool(self.table))
             self.facts += constants(self.code, is_wanted)
@@ -77,7 +79,9 @@ class Gathered:
 
     def _configuration(self, flags: Table, defaults: list[Fact]) -> None:
         if start := config_files.hydra_start(self.call, self.code, flags):
-            composition = Composition(self.configs, start[0], self.arguments.overrides)
+            composition = Composition(
+                self.configs, start[0], self.arguments.overrides, self.names["elsewhere"]
+            )
             self.table = composition.compose(start[1])
             for group, entry in composition.chosen.items():
                 flags.pop(key_of(group), None)
@@ -105,6 +109,13 @@ class Gathered:
             self.facts += [fact._replace(rank=FLAG) for fact in own if fact.value != "auto"]
             self.configs.missing = missing
         else:
+            self.configs.overridden |= (
+                bool(self.table)
+                and not table
+                and bool({option, "c", "config"} & self._loaded)
+                and not tokens(option) & self.names["not_settings"]
+            )
+            self._loaded.add(option)
             overlay(self.table, table)
 
     def _join(self, flags: Table, defaults: list[Fact]) -> None:
@@ -116,9 +127,7 @@ class Gathered:
         if self.joined in ("over", "maybe"):
             rank = FORCED if self.joined == "over" else FLAG
             kept = {key: fact._replace(rank=rank) for key, fact in self.table.items()}
-            self.arguments = self.arguments._replace(
-                open_ended=self.arguments.open_ended or self.configs.missing
-            )
+            self.configs.overridden |= self.configs.missing
         elif self.joined == "under":
             defaults = [fact._replace(rank=FLAG) for fact in defaults if fact.value is not None]
         references = References(effective, self.call.variable, self.call.files.disk.budget)

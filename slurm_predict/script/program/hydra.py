@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from slurm_predict.records.job import Origin
 from slurm_predict.script import limits
 from slurm_predict.script.program.configs import Configs, overlay, under
-from slurm_predict.script.program.facts import CONFIG, Fact, Key, key_of, typed
+from slurm_predict.script.program.facts import CONFIG, Fact, Key, key_of, tokens, typed
 from slurm_predict.script.program.formats import Table
 from slurm_predict.script.text import UNKNOWN
 
@@ -42,9 +42,14 @@ def _file_entry(text: str, origin: Origin) -> Entry:
 
 class Composition:
     def __init__(
-        self, configs: Configs, folders: Sequence[str], overrides: Sequence[tuple[str, str, Origin]]
+        self,
+        configs: Configs,
+        folders: Sequence[str],
+        overrides: Sequence[tuple[str, str, Origin]],
+        aside: frozenset[str],
     ) -> None:
-        self.configs, self.folders = configs, folders
+        """`aside` are words in the names of groups that do not bear on the training."""
+        self.configs, self.folders, self.aside = configs, folders, aside
         self.typed: dict[str, Entry] = {}  # the groups chosen on the command line
         for written, text, origin in overrides:
             group, at, package = written.lstrip("+~").partition("@")
@@ -61,6 +66,7 @@ class Composition:
         for _ in range(4):
             del self.configs.files.disk.notes[notes:]
             before, self.chosen, self.configs.missing = dict(self.overridden), {}, missing
+            self.configs.overridden = False
             table = self._file(name, (), False, 0) if name else {}
             for group, entry in self.typed.items():
                 if group not in self.chosen:
@@ -76,7 +82,8 @@ class Composition:
         document = next(filter(None, found), None)
         own = self.configs.table(document, ".yaml") if document else None
         if document is None or own is None:
-            if not optional and not name.startswith("hydra/"):
+            if not optional and not tokens(os.path.dirname(name)) & self.aside:
+                self.configs.overridden = True
                 self.configs.note(f"Hydra's configuration {stem} cannot be read")
             return {}
         header = re.match(r"(?:\s*#.*\n)*?\s*#\s*@package\s+(\S+)", document.text[:2000])
@@ -112,8 +119,8 @@ class Composition:
         table: Table = {}
         options = choice.option if isinstance(choice.option, list) else [choice.option]
         for option in (option for option in options if option is not None):
-            if "${" in str(option) or option == "???":
-                self.configs.missing = True
+            if ("${" in str(option) or option == "???") and not tokens(group) & self.aside:
+                self.configs.missing = self.configs.overridden = True
                 return {package: Fact(package, UNKNOWN, choice.origin, CONFIG)} if package else {}
             name = os.path.join(group, str(option) if entry.group else os.path.basename(option))
             overlay(

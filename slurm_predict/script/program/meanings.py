@@ -114,6 +114,14 @@ class Vocabulary:
             if f in word
         )
 
+    def _is_only_a_model(self, name: str) -> bool:
+        """`vit_base_patch16` is; `vit_base_with_mixup` is more likely a run of it."""
+        words = re.split(r"[-_.]+", name.lower())
+        return all(
+            len(w := word.strip("0123456789")) < 3 or w in self.names["variants"] or self.is_of_a_family(word)
+            for word in words
+        )
+
     def _workload(self, fact: Fact, weak: bool) -> str | None:
         name = fact.value
         if not isinstance(name, str) or not name or name.lower() in ("none", "auto"):
@@ -136,6 +144,8 @@ class Vocabulary:
         is_path = name.startswith(("/", ".", "~")) or name.count("/") > 1
         if name.endswith((*_WEIGHTS, ".yaml", ".yml", ".json", ".py")) or " " in name or is_run:
             return None if weak else UNKNOWN
+        if weak and "/" not in name and not self._is_only_a_model(name):
+            return None
         if (weak or is_path) and not self.is_of_a_family(last):
             return None if weak else UNKNOWN
         return name

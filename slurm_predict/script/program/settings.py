@@ -72,14 +72,7 @@ def batches(choose: Chooser, call: Invocation, uses: Uses | None, gpus: int | No
     if not batch and total:
         batch = _divided(total, replicas)
     elif not batch and whole and not (plain and plain.rank > whole.rank):
-        batch = _divided(whole, replicas, _value(accum, 1))
-        batch = (
-            agreed([batch, plain])
-            if plain and plain.rank == whole.rank and accum
-            else plain
-            if plain and plain.rank == whole.rank
-            else batch
-        )
+        batch = _beside(_divided(whole, replicas, _value(accum, 1)), plain, accum)
     elif not batch and plain:
         batch = _per_process(plain, choose, call, uses, gpus)
     if whole and not accum and batch and batch.name != whole.name:
@@ -87,6 +80,15 @@ def batches(choose: Chooser, call: Invocation, uses: Uses | None, gpus: int | No
     if batch and _value(choose("batch_varies")):
         batch = batch._replace(value=None)
     return {"batch_per_gpu": batch, "grad_accum": accum}
+
+
+def _beside(share: Choice, plain: Choice | None, accum: Choice | None) -> Choice | None:
+    """A GPU's `share` of the global batch, where a plain batch size is stated too."""
+    is_deepspeeds = share.name == "train_batch_size"
+    if plain is None or (is_deepspeeds and plain.rank < FLAG):
+        return share
+    makes_accumulation = plain.rank == share.rank and not accum and not is_deepspeeds
+    return plain if makes_accumulation else agreed([share, plain])
 
 
 def _per_process(
@@ -108,9 +110,9 @@ def _per_process(
     return plain
 
 
-def length(choose: Chooser, accum: Choice | None) -> Settings:
+def length(choose: Chooser, uses: Uses | None, accum: Choice | None) -> Settings:
     epochs, steps = choose("epochs"), choose("steps")
-    if steps and not choose.by_name("steps") and _value(accum, 1) != 1:
+    if steps and uses and uses.values.get("steps") and not choose.by_name("steps") and _value(accum, 1) != 1:
         steps = steps._replace(value=None)  # the turns of a loop may be passes
     if passes := choose("passes"):
         steps = _divided(passes, _value(accum, 1))
@@ -145,7 +147,7 @@ def precision(choose: Chooser, uses: Uses | None) -> Choice | None:
     stated, amp, tf32 = choose("precision"), on.pop("amp", None), on.pop("tf32", None)
     if "fp8" in on:  # the rest of the model runs in one of the others
         return on["fp8"]
-    if stated and stated.weak and (on or amp):
+    if stated and stated.weak and (on or (amp and stated.value not in ("fp16", "bf16"))):
         stated = None
     if stated and stated.name.startswith("mixed") and stated.value == "fp16" and "bf16" in on:
         stated = None  # `--mixed_precision --bf16`

@@ -97,7 +97,7 @@ class Judge:
             del call.files.disk.notes[notes:]
             return kind, None
         found = settings.batches(choose, call, uses, stated.value if stated else allocated)
-        found |= settings.length(choose, found["grad_accum"])
+        found |= settings.length(choose, uses, found["grad_accum"])
         found |= {
             "workload": settings.workload(choose, self._groups(choose)),
             "precision": settings.precision(choose, uses),

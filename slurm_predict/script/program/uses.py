@@ -131,8 +131,10 @@ class Uses:
         uses = next((uses for ending, uses in self.knowledge.calls.items() if name.endswith(ending)), None)
         if name.rpartition(".")[2] == "autocast":
             self._autocast(spot, call)
-        elif uses is None:
-            self._by_name(spot)
+        elif uses is None or (
+            "." not in name and name.islower() and isinstance(self.code.single(call.func, scope), Scope)
+        ):
+            self._by_name(spot)  # a function of the program's own is followed, not guessed at
         elif self._is_for_training(spot, call) and self.code.runs(spot) is not False:
             if name.endswith((".fit", ".train")) and (call.keywords or "trainer" in name):
                 self.phases += [spot] * (not spot.loops or not self.values["epochs"])

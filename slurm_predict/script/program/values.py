@@ -75,7 +75,8 @@ _PURE: dict[str, Callable[..., Any]] = {
     "math.ceil": math.ceil,
     "math.floor": math.floor,
     "os.path.join": os.path.join,
-    "Path": os.path.join,
+    "os.path.dirname": os.path.dirname,
+    **dict.fromkeys(("Path", "pathlib.Path", "os.path.abspath", "os.path.realpath"), os.path.join),
 }
 _DTYPES = ("float16", "bfloat16", "float32", "float64", "half")
 _WORLD_SIZES = ("world_size", "get_world_size", "num_processes", "num_replicas")
@@ -319,6 +320,8 @@ class Evaluator:
     def _attribute(self, node: ast.Attribute, scope: Scope) -> Values:
         if node.attr in _DTYPES and dotted(node.value) == "torch":
             return self._just(node.attr, node, scope)
+        if node.attr == "parent":
+            return self._applied(os.path.dirname, [node.value], node, scope)
         if node.attr in _WORLD_SIZES:
             return self._just(self.world_size or UNKNOWN, node, scope)
         return self._inside(node.value, node.attr, node, scope)
@@ -420,6 +423,8 @@ class Evaluator:
             return self._inside(
                 node.func.value, key, node, scope, second or ast.copy_location(ast.Constant(None), node)
             )
+        if last in ("resolve", "absolute") and isinstance(node.func, ast.Attribute):
+            return self.of(node.func.value, scope)
         if last in ("lower", "upper", "startswith", "endswith") and isinstance(node.func, ast.Attribute):
             return self._applied(getattr(str, last), [node.func.value, *node.args], node, scope)
         if last in ("vars", "deepcopy", "open", "EasyDict", "edict", "field", "Field"):

@@ -241,11 +241,11 @@ class Shell(Flow):
             self._program(args)
 
     def _program(self, args: list[Arg]) -> None:
-        commands = [command for command in variants(args) if command]
+        commands = list(variants(args))
         if commands == [args]:
             self.external(self, args)
         else:
-            self.fork(*(partial(self.execute, command) for command in commands), self.succeed)
+            self.fork(*(partial(self.execute, command) if command else self.succeed for command in commands))
 
     def _function(self, body: Node, args: list[Arg]) -> None:
         self.state.shadowed.append({})

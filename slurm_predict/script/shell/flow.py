@@ -249,13 +249,15 @@ class Flow(ABC):
         """`ends` if it is sure to; any other loop that a path may leave is of unknown length."""
         since, first, turns = len(self.parked), len(self.state.findings), 0
         with self.deeper():
+            before = dict(self.state.variables), self.state.input
             while self.state.flow is None and (again := goes_on()) is not False:
                 turns += 1
                 limits.check(turns, limits.LOOP_TURNS, "turns of one loop")
-                before = dict(self.state.variables)
                 if again:
                     self._turn(body)
-                endless = not ends and self.state.flow is None and self.state.variables == before
+                now = dict(self.state.variables), self.state.input
+                self.budget.spend(len(now[0]) // 32)
+                endless, before = not ends and self.state.flow is None and now == before, now
                 escapes = not ends and turns > limits.CHOICES and len(self.parked) > since
                 if again is None or endless or escapes:
                     self._unknown_turns(goes_on, body, since, first)

@@ -9,7 +9,7 @@ from slurm_predict.script import limits
 from slurm_predict.script.files import Document
 from slurm_predict.script.findings import Finding, either
 from slurm_predict.script.shell.syntax import Node
-from slurm_predict.script.text import UNKNOWN, Arg, Place, one_of, shared_length
+from slurm_predict.script.text import UNKNOWN, Arg, Place, merged_arg, one_of, shared_length
 
 Key = int | str
 NOWHERE = Place(Origin("environment"))
@@ -116,19 +116,25 @@ class State:
         self.unsure |= other.unsure
 
 
+def same(one: Variable, other: Variable) -> bool:
+    """Wherever they were set."""
+    texts = [{key: arg.text for key, arg in variable.values.items()} for variable in (one, other)]
+    return one[1:] == other[1:] and texts[0] == texts[1]
+
+
 def elements(variable: Variable) -> list[Arg]:
     keys = variable.values if "A" in variable.flags else sorted(variable.values)
     return [variable.values[key] for key in keys]
 
 
 def _merged(one: Variable, other: Variable) -> Variable:
-    if one == other:
+    if same(one, other):
         return one
     flags = "".join(dict.fromkeys(one.flags + other.flags))
     counted = one.counted and other.counted
     if one.values.keys() == other.values.keys():
         pairs = ((key, value, other.values[key]) for key, value in one.values.items())
-        return Variable({key: Arg(one_of((a.text, b.text)), a.place) for key, a, b in pairs}, flags, counted)
+        return Variable({key: merged_arg(a, b) for key, a, b in pairs}, flags, counted)
     if "A" in flags:
         return UNKNOWABLE._replace(flags=flags)
     ours, theirs = elements(one), elements(other)
