@@ -119,7 +119,7 @@ def test_only_the_points_gpus_are_metered_and_limited(box, nvml):
 
 def test_ctrl_c_puts_the_power_limit_back_though_the_workload_is_slow_to_end(box, nvml):
     (gpu,) = nvml.add()
-    command = f"""grep -q ^150 {gpu.folder}/limit_mw || exit 1
+    command = f"""grep -q 150000 {gpu.folder}/limit_mw || exit 1
 trap 'sleep 1; exit' TERM; touch began; sleep 600 & wait"""
     box.write("plan.toml", own_plan(command, "batch_per_gpu = 8\npower_limit_w = 150"))
     with box.start("spredict", "sweep", "run", "--local", "plan.toml", start_new_session=True) as sweep:
