@@ -141,7 +141,7 @@ def _steps(site: Site, data: Path, files: Path, user: str, config: Mapping[str, 
     )
     yield Step(
         "Install the package lua-socket, and the plugin; a job_submit.lua of your own is kept and runs first",
-        (keep_own, command("install", "-m", "644", files / "job_submit.lua", plugin)),
+        (keep_own, command("install", "--backup=numbered", "-m", "644", files / "job_submit.lua", plugin)),
     )
     plugins = [name for name in config.get("JobSubmitPlugins", "").split(",") if name not in ("", "(null)")]
     if not {"lua", "job_submit/lua"} & set(plugins):
