@@ -27,7 +27,7 @@ def command(file: Path, as_json: bool) -> None:
     estimates = []
     with progress("Predicting") as show:
         for point, _ in questions:
-            estimates.append(model and model.estimate(point))
+            estimates.append(model.estimate(point) if model else None)
             show(len(estimates), len(questions))
     header = [*columns, *ANSWER_COLUMNS]
     rows = [[*cells, *answer_cells(found)] for (_, cells), found in zip(questions, estimates, strict=True)]

@@ -49,7 +49,9 @@ def train_site(site: Site, now: float, show: Callable[[float, float | None], Non
 def restore_site(site: Site) -> Training:
     def steps() -> str | None:
         model = restore_steps(site.places, site.catalog)
-        return model and time.strftime("restored the step model of %F %T", time.localtime(model.trained_at))
+        if model is None:
+            return None
+        return time.strftime("restored the step model of %F %T", time.localtime(model.trained_at))
 
     def history() -> str | None:
         return "restored the previous history model" if restore_history(site.places) else None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -29,8 +29,9 @@ class Advice:
 
 
 def _series(point: Point) -> str:
-    options = dict(sorted(point.options.items()))
-    return repr(replace(point, batch_per_gpu=1, options=options, **dict.fromkeys((*_OTHER_AXES, *FACTS))))
+    numbers = ("batch_per_gpu", *_OTHER_AXES, *FACTS)
+    settings = vars(point) | {"options": sorted(point.options.items())}
+    return repr([value for name, value in settings.items() if name not in numbers])
 
 
 def _places(points: Sequence[Point]) -> np.ndarray:
@@ -80,7 +81,7 @@ def expected_error(model: StepModel, point: Point) -> float:
 
 
 def advise(model: StepModel, candidates: Sequence[Point], count: int) -> Advice:
-    """The least certain first. Each choice settles its neighbours too, so those chosen together spread out."""
+    """The least certain first. A choice settles its neighbours too, so the choices spread out."""
     if len(candidates) > MOST_CANDIDATES:
         picks = np.random.default_rng(0).choice(len(candidates), MOST_CANDIDATES, replace=False)
         candidates = [candidates[at] for at in sorted(picks)]

@@ -5,7 +5,8 @@ its precision and so on. `spreads` says how large each kind of effect is likely 
 with one row takes its shape from the same workload elsewhere, and its response to a power limit
 from other workloads on the same GPU.
 
-The formulas use operators only, so that they serve floats when predicting and arrays when fitting.
+Most parameters are logarithms. The formulas use operators only,
+so that they serve floats when predicting and arrays when fitting.
 """
 
 import math
@@ -54,6 +55,11 @@ def _communication(p: Values, x: Values) -> Any:
 
 
 def _step_time(p: Values, x: Values) -> Any:
+    """A pass takes the longer of the host's time, launching and loading, and the device's.
+
+    Times are multiples of `level`, and sizes are relative to the workload's middle ones. `replicate`
+    is the host's cost of each further GPU that one process drives.
+    """
     work = exp(p["work"]) * x["shape"] ** _between(0.7, 1.3, p["bend"]) * _sample_size(p, x) * x["precision"]
     launch = exp(p["host"]) + exp(p["replicate"]) * (x["gpus"] / x["nodes"] - 1)
     host = launch + exp(p["loading"]) * x["batch"]

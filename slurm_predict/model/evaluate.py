@@ -122,7 +122,7 @@ def _score(kind: str, trials: Sequence[Trial]) -> Score:
         note("memory", found.gpu_memory_mib.value if found.gpu_memory_mib else None, row.gpu_memory_mib)
         errors.setdefault("coverage", []).append(time.low <= row.step_time_s <= time.high)
         note("xgboost time", time_s, row.step_time_s)
-        note("xgboost energy", found.power_w and power_w and power_w * time_s, energy_j)
+        note("xgboost energy", power_w * time_s if found.power_w and power_w else None, energy_j)
     names = ("time", "energy", "memory", "coverage", "xgboost time", "xgboost energy")
     means = (100 * fmean(errors[name]) if name in errors else None for name in names)
     return Score(kind, len(trials), len(trials) - len(answered), *means)

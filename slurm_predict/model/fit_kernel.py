@@ -11,10 +11,10 @@ from scipy.spatial.distance import cdist
 from slurm_predict.model import kernel
 from slurm_predict.model.fit_curve import Array
 
-START = np.log([1e-3, 3e-4, 1e-4, 1e-4] + [1e-2] + [1e-4] * 5 + [3e-4, 3e-2, 1e-3] + [2e-5, 3e-4, 1e-4])
+START = np.log(kernel.START_VARIANCES)
 ROUNDS = 8
-JUMP_FIRMNESS = 0.4
 FIRMNESS = 1.5  # of the pull of a block's log variances towards the site's
+JUMP_FIRMNESS = 0.4  # and of a series' jumps towards the block's
 TAIL = 4
 LEAST_NOISE = 1e-6
 FEWEST_TO_ADAPT = 6  # rows; a smaller block takes the site's variances
@@ -81,7 +81,7 @@ class _Solver:
         self.wildness = (TAIL + squares / self.usual) / (TAIL + 1)
 
 
-def _step(seen: Array, expected: Array, away: Array, firmness: float) -> Array:
+def _step(seen: Any, expected: Any, away: Array, firmness: float) -> Array:
     """For the logarithm of a variance, up the marginal likelihood and back towards its prior."""
     return np.asarray(1.3 * (seen - expected - firmness * away) / (np.maximum(seen, expected) + firmness))
 

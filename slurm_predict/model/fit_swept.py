@@ -10,7 +10,7 @@ import numpy as np
 from slurm_predict.model import kernel
 from slurm_predict.model.cases import NUMBERS, Case, centre, context_of
 from slurm_predict.model.curves import QUANTITIES, STEP_TIME, strain
-from slurm_predict.model.features import features, inputs, tree_inputs
+from slurm_predict.model.features import Feature, features, inputs, tree_inputs
 from slurm_predict.model.fit_curve import SITE, Array, Design, fit_curve
 from slurm_predict.model.fit_kernel import Block, interpolate, learn_variances
 from slurm_predict.model.fit_trees import fit_forest, useful_rounds
@@ -36,7 +36,8 @@ def design_of(
 ) -> Design:
     """`owns` has each workload's `middle` and `layers`."""
     numbers: dict[object, int] = {}
-    groups, group_of_row, rows = [], [], []
+    groups: list[tuple[str, list[Feature], list[Feature]]] = []
+    group_of_row, rows = [], []
     for sample, case in zip(samples, cases, strict=True):
         own = owns[sample.section]
         key = (sample.section, *context_of(case).items())

@@ -10,8 +10,35 @@ from typing import Any
 from slurm_predict.model.cases import NUMBERS, Case, offset
 from slurm_predict.model.curves import exp
 
-PARTS = 13
-JUMPS = 7  # the part for sudden changes between neighbouring batch sizes
+# In the order of `parts` and `noises`, each with the variance from which the fit starts.
+_PARTS = {
+    "the workload's trend in batch size": 1e-3,
+    "its bumps": 3e-4,
+    "its response to the other numbers": 1e-4,
+    "the same on one GPU type": 1e-4,
+    "a GPU type's response to a limit": 1e-2,
+    "a series' trend in batch size": 1e-4,
+    "a series' bumps": 1e-4,
+    "a series' jumps": 1e-4,
+    "a context's trend": 1e-4,
+    "a context's jumps": 1e-4,
+    "a context's trend at one limit": 3e-4,
+    "the same where the limit binds": 3e-2,
+    "jumps where the limit binds": 1e-3,
+}
+_NOISES = {"any step": 2e-5, "waiting for the host": 3e-4, "waiting for power": 1e-4}
+START_VARIANCES = (*_PARTS.values(), *_NOISES.values())
+PARTS = len(_PARTS)
+JUMPS = list(_PARTS).index("a series' jumps")
+# These three also say how near a row is, from the loosest sense to the strictest.
+NEARNESS = tuple(
+    list(_PARTS).index(name)
+    for name in (
+        "the workload's trend in batch size",
+        "a series' trend in batch size",
+        "a context's trend at one limit",
+    )
+)
 
 
 def place(context: Case, middle: Mapping[str, float]) -> list[float]:

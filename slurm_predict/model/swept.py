@@ -142,6 +142,8 @@ class SweptWorkload:
             found = axis_doubts(axis, position(axis, case[axis]), own[axis], sorted({*own[axis], *lent}))
             if axis == "cap":  # a limit that the step does not reach changes little
                 found = {name: amount * (0.1 + x["busy"]) for name, amount in found.items()}
+            if axis == "grad_accum":  # the device's work repeats with each pass; the rest may or may not
+                found = {name: amount * (0.5 + 10 * (1 - x["busy"]) ** 2) for name, amount in found.items()}
             if case["gpu"] == NO_GPU and axis in ("cpus", "cpu_freq_mhz"):
                 found[f"{axis} decisive"] = found.pop(f"{axis} unswept", 0)
             doubts |= found
@@ -157,7 +159,9 @@ def _local_doubts(errors: Sequence[float | None], likeness: Sequence[Sequence[fl
     """How badly the rows around the case predict each other, and how far the nearest is."""
     weights = [
         (0.02 * anywhere + series * (0.2 + close) + 1e-9, error, series * close)
-        for error, anywhere, series, close in zip(errors, likeness[0], likeness[5], likeness[10], strict=True)
+        for error, anywhere, series, close in zip(
+            errors, *(likeness[at] for at in kernel.NEARNESS), strict=True
+        )
         if error is not None
     ]
     typical = sum(weight * error for weight, error, _ in weights) / sum(weight for weight, _, _ in weights)

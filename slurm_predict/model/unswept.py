@@ -14,7 +14,7 @@ from slurm_predict.model.trees import checked, tree_sum
 FEWEST_WORKLOADS = 2  # on a GPU type; one cannot tell the GPU's speed from the workload's efficiency
 
 
-def traits(x: Mapping[str, float], batch: int) -> list[float]:
+def traits(x: Mapping[str, float], batch: float) -> list[float]:
     """Where a workload stands among others."""
     logs = (x["params"], x["gflops"] / batch, x["gflops"] / x["activations"], x["gflops"])
     return [round(math.log(value) * weight, 1) for value, weight in zip(logs, (1, 0.5, 1, 0.5), strict=True)]
