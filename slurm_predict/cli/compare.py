@@ -8,12 +8,11 @@ import click
 
 from slurm_predict.cli.job_command import JobCommand, job_argument, set_option
 from slurm_predict.cli.output import json_option, print_json, print_table, progress, say
+from slurm_predict.script.hints import PRECISIONS
 from slurm_predict.units import format_duration, format_energy
 
 if TYPE_CHECKING:
     from slurm_predict.predict.ranking import Row
-
-_PRECISIONS = ("fp64", "fp32", "tf32", "fp16", "bf16", "fp8")
 
 
 def _list_option(flag: str, name: str, kind: Any, text: str) -> Callable[..., Any]:
@@ -33,7 +32,7 @@ def _list_option(flag: str, name: str, kind: Any, text: str) -> Callable[..., An
 )
 @_list_option("--gpu-types", "gpu_types", click.STRING, "These GPUs, instead of the cluster's node types.")
 @_list_option("--gpu-counts", "gpu_counts", click.IntRange(1, 100_000), "GPUs over all nodes.")
-@_list_option("--precisions", "precision", click.Choice(_PRECISIONS, False), f"Of {', '.join(_PRECISIONS)}.")
+@_list_option("--precisions", "precision", click.Choice(PRECISIONS, False), f"Of {', '.join(PRECISIONS)}.")
 @_list_option("--batch-sizes", "batch_per_gpu", click.IntRange(1, 10**7), "Samples per GPU in one pass.")
 @_list_option("--power-limits", "power_limit_w", click.IntRange(10, 5000), "Watts per GPU.")
 @json_option

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from scipy.stats import mannwhitneyu
 
+from slurm_predict.model.samples import grouped
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.service import Decision, Outcome
 from slurm_predict.report.page import Bar, Bars, Figure, Plot, Section, Series, Table
-from slurm_predict.report.slices import grouped
 
 _MOST_DOTS = 1200
 _LEAST_JOBS, _DRIFT, _SIGNIFICANCE = 8, 1.15, 0.01

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from slurm_predict.model.samples import grouped
 from slurm_predict.model.steps import StepModel
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.measurement import Measurement, Point, StepEstimate
@@ -12,7 +13,6 @@ from slurm_predict.report.slices import (
     SETTINGS,
     along,
     described,
-    grouped,
     hardware,
     settings,
     steps,

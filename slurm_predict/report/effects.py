@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import median, quantiles
 
+from slurm_predict.model.samples import grouped
 from slurm_predict.records.measurement import Measurement
 from slurm_predict.report.page import Bar, Bars, Section, Table
-from slurm_predict.report.slices import SETTINGS, along, grouped, task, time_s, written
+from slurm_predict.report.slices import SETTINGS, along, task, time_s, written
 
 _ALWAYS_NAMED = ("gpus", "cpus", "cpu_freq_mhz", "host_memory_mib", "storage")
 

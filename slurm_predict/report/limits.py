@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from scipy.stats import poisson
 
+from slurm_predict.model.samples import grouped
 from slurm_predict.records.service import Outcome
 from slurm_predict.report.page import Figure, Plot, Section, Series, Table
-from slurm_predict.report.slices import grouped
 from slurm_predict.units import significant
 
 _MOST_POINTS = 300

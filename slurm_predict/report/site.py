@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from slurm_predict.errors import SpredictError
+from slurm_predict.model.samples import grouped
 from slurm_predict.predict.site import Site
 from slurm_predict.records.accounting import AccountedJob
 from slurm_predict.report.accuracy import accuracy, accuracy_figure, drift, judged
 from slurm_predict.report.limits import limits
 from slurm_predict.report.page import Bar, Bars, Figure, Page, Section, Table
-from slurm_predict.report.slices import grouped
 from slurm_predict.store.history import load_jobs
 from slurm_predict.store.job_energy import load_job_energy
 from slurm_predict.store.service import load_outcomes

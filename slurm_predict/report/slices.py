@@ -1,13 +1,11 @@
 """Measurements that differ in one setting only, which is what shows that setting's effect."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any
 
+from slurm_predict.model.samples import grouped
 from slurm_predict.records.measurement import NO_GPU, Measurement, Point
 
-T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
 SAMPLES = 1000  # time and energy are given for so many, so that batch sizes and GPU counts compare
 
 # A setting's name, and how one of its values is written.
@@ -25,13 +23,6 @@ SETTINGS = {
     "host_memory_mib": ("Host memory", "{:,.0f} MiB"),
     "storage": ("Storage", "on {}"),
 }
-
-
-def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
 
 
 def hardware(point: Point) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from slurm_predict.errors import InputError, SpredictError, nearest
+from slurm_predict.model.samples import grouped
 from slurm_predict.model.steps import StepModel
 from slurm_predict.predict.site import Site
 from slurm_predict.records.measurement import Measurement
@@ -11,7 +12,7 @@ from slurm_predict.records.sweep import Result
 from slurm_predict.report.curves import Curves
 from slurm_predict.report.effects import effects
 from slurm_predict.report.page import Figure, Page, Section, Table
-from slurm_predict.report.slices import grouped, hardware, task
+from slurm_predict.report.slices import hardware, task
 from slurm_predict.store.measurements import load_measurements
 from slurm_predict.store.sweeps import sweep_folders
 from slurm_predict.sweep.rows import measurement
