@@ -1,14 +1,14 @@
 """A job rarely states every setting that the measurements do. These are the ways to fill in the rest."""
 
 import math
-from collections.abc import Container, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Container, Sequence
+from typing import NamedTuple, TypeVar
 
 from slurm_predict.model.cases import NUMBERS, Case, labels, position
 from slurm_predict.model.features import label_feature
 from slurm_predict.records.measurement import NO_GPU
 
-MOST_COMPLETIONS = 12
+T = TypeVar("T")
 _SIZES = ("seq_len", "input_size")
 
 
@@ -50,17 +50,23 @@ def completions(
     for at in sorted((at for at, value in misfits.items() if value == least), key=distance):
         completion = _completed(case, contexts[at], at, understood, amounts)
         found.setdefault(tuple(sorted(completion.case.items())), completion)
-    return _thinned(list(found.values()))
+    return list(found.values())
 
 
-def _thinned(found: list[Completion]) -> list[Completion]:
-    """Evenly over the order of their settings, so that both ends stay."""
-    if len(found) <= MOST_COMPLETIONS:
+def middle(found: Sequence[T], completion: Callable[[T], Completion], time: Callable[[T], float]) -> T:
+    """Of those that assume the least, the middle one in time; of two, the slower."""
+    fewest = min(len(completion(one).assumed) for one in found)
+    plain = [one for one in found if len(completion(one).assumed) == fewest]
+    return sorted(plain, key=time)[len(plain) // 2]
+
+
+def spanning(found: list[Completion], time: Callable[[Case], float]) -> list[Completion]:
+    """The fastest, the middle and the slowest, by a `time` that is quicker to find than an answer."""
+    if len(found) <= 3:
         return found
-    found = sorted(
-        found, key=lambda completion: (len(completion.assumed), sorted(completion.assumed.items()))
-    )
-    return [found[at * (len(found) - 1) // (MOST_COMPLETIONS - 1)] for at in range(MOST_COMPLETIONS)]
+    ordered = sorted(found, key=lambda one: time(one.case))
+    chosen = (ordered[0], middle(ordered, lambda one: one, ordered.index), ordered[-1])
+    return list({id(one): one for one in chosen}.values())
 
 
 def _completed(

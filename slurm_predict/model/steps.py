@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from slurm_predict.config.catalog import Catalog
 from slurm_predict.errors import SpredictError
 from slurm_predict.model.cases import AMOUNTS, Case, case_of, device_kind, facts_of, workload_section
-from slurm_predict.model.completion import Completion, completions
+from slurm_predict.model.completion import Completion, completions, middle, spanning
 from slurm_predict.model.features import layer_key
 from slurm_predict.model.spread import Doubts, width
 from slurm_predict.model.swept import Answer, SweptWorkload
@@ -139,10 +139,7 @@ class StepModel:
 
     @staticmethod
     def principal(readings: list[Reading]) -> Reading:
-        """Of those that assume the least, the middle one in time; of two, the slower."""
-        fewest = min(len(reading.completion.assumed) for reading in readings)
-        plain = [reading for reading in readings if len(reading.completion.assumed) == fewest]
-        return sorted(plain, key=lambda reading: reading.answers["step_time_s"].log_value)[len(plain) // 2]
+        return middle(readings, lambda one: one.completion, lambda one: one.answers["step_time_s"].log_value)
 
     def _named(self, name: str, among: Collection[str]) -> tuple[str, ...]:
         return (name,) if name in among else self._catalog.matching_gpus(name, among)
@@ -176,7 +173,8 @@ class StepModel:
         if point.power_limit_w and not limit_w:  # nothing says how much of the default it is
             doubts = doubts | {"cap unswept": 0.3}
         readings = []
-        for found in completions(case, source.contexts, like, source.understood, AMOUNTS * swept):
+        fitting = completions(case, source.contexts, like, source.understood, AMOUNTS * swept)
+        for found in spanning(fitting, source.on_curve):
             answers = source.answers(found.case, found.like)
             more = doubts | found.doubts | ({} if "input_size" in found.case else self._unusual_size(point))
             for answer in answers.values():
@@ -217,7 +215,7 @@ class StepModel:
             text = f"measurements of {workload.own['name']} on other GPUs, and of other workloads on {device}"
         if assumed := reading.completion.assumed:
             text += ", as if " + ", ".join(f"{name}={value}" for name, value in assumed.items())
-        return text + f"; the interval spans {readings} series that fit" * (readings > 1)
+        return text + "; the interval spans the other series that fit" * (readings > 1)
 
     def _check(self, check: Mapping[str, Any]) -> None:
         try:

@@ -47,6 +47,13 @@ class SweptWorkload:
     def _places(self) -> list[list[float]]:
         return [kernel.place(context, self.own["middle"]) for context in self.contexts]
 
+    def on_curve(self, case: Case) -> float:
+        """The step time by the curve alone."""
+        shared, private = features(case, self.own["middle"])
+        site, own = self.site["quantities"]["step_time_s"]["effects"], self.own["effects"]["step_time_s"]
+        x = inputs(case, self.own["middle"], self.own["layers"])
+        return float(STEP_TIME.formula(parameters(STEP_TIME, (shared, site), (private, own)), x))
+
     def answers(self, case: Case, like: int) -> dict[str, Answer]:
         """By quantity. `like` is the number of the context that is most like the case."""
         shared, private = features(case, self.own["middle"])

@@ -28,10 +28,17 @@ class UnsweptWorkloads:
         if "forest" in general:
             checked(general["forest"])
 
+    def on_curve(self, case: Case) -> float:
+        """The step time by the curve alone."""
+        return float(TIME_FROM_FACTS.formula(*self._arguments(case)))
+
+    def _arguments(self, case: Case) -> tuple[dict[str, float], dict[str, float]]:
+        middle, effects = self.general["middle"], self.general["effects"]
+        return parameters(TIME_FROM_FACTS, (features(case, middle)[0], effects)), inputs(case, middle, {})
+
     def answers(self, case: Case, like: int) -> dict[str, Answer]:
         general, measured = self.general, self.general["gpus"][case["gpu"]]
-        x = inputs(case, general["middle"], {})
-        p = parameters(TIME_FROM_FACTS, (features(case, general["middle"])[0], general["effects"]))
+        p, x = self._arguments(case)
         x |= strain(TIME_FROM_FACTS, p, x)
         value = math.log(TIME_FROM_FACTS.formula(p, x))
         if "forest" in general:

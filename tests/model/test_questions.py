@@ -55,6 +55,15 @@ def test_an_unstated_setting_spans_the_series_that_fit_but_not_fp64(mixed):
     assert step(mixed, "v100", precision="fp64").value == pytest.approx(3.85, rel=0.05)
 
 
+def test_among_many_series_the_slowest_is_never_passed_over():
+    speeds = [0.001 * (9 if number == 7 else 1 + number / 20) for number in range(20)]
+    model = fitted(
+        [row for n, speed in enumerate(speeds) for row in series("V100", speed, options={"n": str(n)})]
+    )
+    found = step(model, "V100")
+    assert found.low < 0.138 < 0.17 < found.value < 0.24 < 1.162 < found.high
+
+
 def test_a_name_that_fits_two_cards_spans_both(mixed):
     found = step(mixed, "h100", precision="bf16")
     assert found.low < 0.074 < 0.112 < found.high
