@@ -36,7 +36,7 @@ _GPU_OPTIONS = (
 @set_option
 @job_argument
 def command(as_json: bool, hints: tuple[str, ...], job: tuple[str, ...]) -> None:
-    """Show what was read from a job's script and the files beside it, and where. Nothing is run."""
+    """Show what is read from a job's script and the files beside it, and where. Runs nothing."""
     from slurm_predict.script.command_line import load_submission
     from slurm_predict.script.reader import read_job
     from slurm_predict.script.summary import summary

@@ -43,7 +43,7 @@ _IN_SLURM = {
     "time": "time",
     "variable_list": "export",
 }
-_PBS_RESOURCE = re.compile(
+_PBS_RESOURCE = (
     r"(?P<name>accelerator|arch|cput|file|host|mem|naccelerators|nice|nodes|opsys|other|pcput|pmem|proc"
     r"|pvmem|software|vmem|walltime)=(?P<value>[^,]*)|(?P<chunk>(?i:mpiprocs|ncpus|select))=(?P<count>[^:]*)"
 )
@@ -159,7 +159,7 @@ def _translated(option: Option) -> Iterator[tuple[str, str]]:
 def _pbs_resources(text: str) -> Iterator[tuple[str, str]]:
     found = {
         (m["name"] or m["chunk"].lower()): m["value"] or m["count"] or ""
-        for m in _PBS_RESOURCE.finditer(text)
+        for m in re.finditer(_PBS_RESOURCE, text)
     }
     for name, value in found.items():
         if name in _PBS_RESOURCES:

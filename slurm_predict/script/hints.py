@@ -1,7 +1,6 @@
 """What the user states: `#SPREDICT epochs=90` in the script, and `--set epochs=90` over it."""
 
 import re
-import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -82,6 +81,8 @@ def read_hints(text: str, name: str, stated: Mapping[str, str]) -> dict[str, Hin
 
 
 def _words(text: str, origin: Origin) -> list[str]:
+    import shlex
+
     words = shlex.shlex(re.sub(r"^(\s*[\w-]+)\s*=\s*", r"\1=", text), posix=True)
     words.whitespace_split, words.escape = True, ""  # a pattern keeps its backslashes
     try:

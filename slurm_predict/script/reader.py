@@ -23,6 +23,7 @@ from slurm_predict.script.shell.state import State
 from slurm_predict.script.shell.syntax import Script
 from slurm_predict.script.text import SOMETHING, Arg, Place
 
+FAULT = "a fault in spredict"
 _FEW_TASKS = 16  # are evaluated one by one without first asking whether their index matters
 _MOST_NOTES = 20
 
@@ -94,9 +95,8 @@ class _Reading:
         try:
             shell.apart(partial(self._run, shell))
             findings = shell.state.findings
-        except (limits.LimitReached, RecursionError) as error:
-            reason = str(error) if isinstance(error, limits.LimitReached) else "nested too deeply"
-            self.stops.append(f"reading stopped at {shell.words.place.origin}: {reason}")
+        except Exception as error:  # whatever it was, the request still stands and is worth having
+            self.stops.append(f"reading stopped at {shell.words.place.origin}: {_reason(error)}")
             # Only one of the paths in hand is known, so nothing found on it can be vouched for.
             return Task(complete=False)
         self.requeues |= any(found.kind == "requeue" for found in findings)
@@ -123,6 +123,16 @@ class _Reading:
             shell.apart(partial(shell.run_text, handler))
             self.requeues |= any(found.kind == "requeue" for found in shell.state.findings)
             shell.state = state
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, limits.LimitReached):
+        return str(error)
+    return (
+        "too many levels of nesting"
+        if isinstance(error, RecursionError)
+        else f"{FAULT} ({type(error).__name__})"
+    )
 
 
 def _alike(task: Task) -> tuple[object, ...]:

@@ -14,10 +14,9 @@ from slurm_predict.units import parse_duration, parse_mib, whole_minutes
 Gpus = list[tuple[str | None, int]]  # type and count
 _MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 _OPPOSITES = {"requeue": "no-requeue", "no-requeue": "requeue"}
-_GPU_FEATURE = re.compile(
-    r"(?:^|[-_:])(?:nvidia|tesla)?(?:[pvahb][12]00|g[hb][23]00|[ah]800|a[1346]0|a[456]000|[kp][48]0|l40?s?|t4"
-    r"|mi[123]\d0[xa]?|(?:rtx|gtx)[-_]?a?\d{4}|[1-5]0[6-9]0(?:ti)?|titan[a-z]*)(?![0-9])",
-    re.IGNORECASE,
+_GPU_FEATURE = (
+    r"(?i)(?:^|[-_:])(?:nvidia|tesla)?(?:[pvahb][12]00|g[hb][23]00|[ah]800|a[1346]0|a[456]000|[kp][48]0|l40?s?|t4"
+    r"|mi[123]\d0[xa]?|(?:rtx|gtx)[-_]?a?\d{4}|[1-5]0[6-9]0(?:ti)?|titan[a-z]*)(?![0-9])"
 )
 
 
@@ -187,7 +186,7 @@ def _gres_gpus(text: str) -> Gpus:
 def _gpu_feature(text: str) -> str | None:
     """The GPU that a constraint names, if it leaves no choice."""
     features = [feature.partition("*")[0] for feature in re.split(r"[][&|,()]", text)]
-    named = {feature for feature in features if _GPU_FEATURE.search(feature)}
+    named = {feature for feature in features if re.search(_GPU_FEATURE, feature)}
     certain = named & set(re.split("[&,]", re.sub(r"\([^()]*\|[^()]*\)|\*\d+|[][]", "", text)))
     return certain.pop() if len(named) == len(certain) == 1 else None
 
@@ -213,7 +212,7 @@ _CHECKED_AT_ONCE: dict[str, Callable[[str], Any]] = {
     "time-min": _limit_s,
     "nodes": _node_range,
     "signal": lambda text: int(_match(r"(?:[RB]*:)?\w+(?:@(\d{1,5}))?", text)[1] or 60),
-    **dict.fromkeys(_MEMORY, parse_mib),
+    **dict.fromkeys(_MEMORY, lambda text: parse_mib(_match(r"\d+(?:[KMGT]i?B?)?", text)[0])),
     **dict.fromkeys(("ntasks", "ntasks-per-node", "ntasks-per-gpu", "cpus-per-task"), _count),
     **dict.fromkeys(("cpus-per-gpu", "mincpus"), _count),
 }

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from slurm_predict.records.job import Origin
 from slurm_predict.script.findings import candidate
+from slurm_predict.script.program.expressions import plain
 from slurm_predict.script.program.facts import (
     CONFIG,
     CONSTANT,
@@ -21,7 +22,6 @@ from slurm_predict.script.program.facts import (
 from slurm_predict.script.program.gather import Gathered
 from slurm_predict.script.program.meanings import Vocabulary
 from slurm_predict.script.program.uses import Uses
-from slurm_predict.script.program.values import plain
 from slurm_predict.script.text import UNKNOWN
 
 _NAMES = ("workload", "optimizer", "dataset")  # which the source turns into objects of other names
@@ -134,7 +134,9 @@ class Chooser:
             return named or agreed([c for f in self.used.get(role, ()) if (c := self._choice(role, f))])
         named = named and self._after_assignments(role, named)
         used = [choice for fact in self.used.get(role, ()) if (choice := self._choice(role, fact))]
-        if self.gathered.floor:  # a constant may yet be overridden, but a number written in the call may not
+        if (
+            self.gathered.floor
+        ):  # a default may yet be overridden, but a number or a constant in the call may not
             used = [
                 choice
                 for choice in used

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Callable, Iterator
 
+from slurm_predict.script.program.expressions import is_plain, plain
 from slurm_predict.script.program.facts import (
     CONSTANT,
     DEFAULT,
@@ -26,12 +27,7 @@ from slurm_predict.script.program.source import (
     dotted,
     entries,
 )
-from slurm_predict.script.program.values import (
-    Evaluator,
-    holds_settings,
-    is_plain,
-    plain,
-)
+from slurm_predict.script.program.values import Evaluator, holds_settings
 
 _STORES = {"store_true": True, "store_false": False}
 _RUNNERS = (

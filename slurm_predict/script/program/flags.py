@@ -58,6 +58,8 @@ def read_arguments(args: Sequence[Arg], declared: Sequence[Declared]) -> Argumen
             )
         elif rest and _is_paired(text, rest[-1].text):
             found.facts.append(Fact(key_of(text), typed(rest.pop().text), place.of(text), FLAG))
+        elif text == "resume":  # Ultralytics takes a bare word for a switch
+            found.facts.append(Fact((text,), True, place.of(text), FLAG))
         elif positional:
             found.facts.append(Fact(key_of(positional.pop().name), typed(text), place.of(text), FLAG))
             found.operands.append(arg)
@@ -78,7 +80,11 @@ def _is_paired(text: str, following: str) -> bool:
 def _flag(arg: Arg, rest: list[Arg], declared: Sequence[Declared]) -> list[Fact]:
     flag, equals, text = arg.text.partition("=")
     option = _declaration(flag, declared)
-    if option is None and flag[1] != "-" and (flag[2:].isdigit() or _declaration(flag[:2], declared)):
+    if (
+        option is None
+        and flag[1:2] not in ("-", "")
+        and (flag[2:].isdigit() or _declaration(flag[:2], declared))
+    ):
         flag, equals, text = flag[:2], "=", arg.text[2:]
         option = _declaration(flag, declared)
     name, place = flag.lstrip("-"), arg.place

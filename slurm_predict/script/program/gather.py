@@ -9,6 +9,7 @@ from slurm_predict.script.knowledge import Knowledge
 from slurm_predict.script.program import config_files
 from slurm_predict.script.program.configs import Configs, References, overlay, under
 from slurm_predict.script.program.declarations import constants, declared_options, record_defaults
+from slurm_predict.script.program.expressions import Holder
 from slurm_predict.script.program.facts import CONFIG, DEFAULT, FLAG, FORCED, Fact, Key, key_of, tokens, typed
 from slurm_predict.script.program.flags import read_arguments
 from slurm_predict.script.program.formats import Table
@@ -16,7 +17,7 @@ from slurm_predict.script.program.hydra import Composition
 from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.python_config import config_table
 from slurm_predict.script.program.source import Program, parse_module
-from slurm_predict.script.program.values import Evaluator, Holder
+from slurm_predict.script.program.values import Evaluator
 from slurm_predict.script.text import UNKNOWN
 
 _DEEPSPEED_KEYS = ("zero_optimization", "train_micro_batch_size_per_gpu", "steps_per_print")

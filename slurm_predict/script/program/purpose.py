@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 
 from slurm_predict.script.program.choice import Chooser
 from slurm_predict.script.program.facts import CONFIG, FLAG, tokens
@@ -28,18 +29,33 @@ def purpose(call: Invocation, choose: Chooser, uses: Uses | None) -> str:
         return "training"
     if call.source and not call.source.path:
         return _of_inline(call.source.text, uses)
-    if says_other:
-        return "training" if says_training and has_length else "work"
+    learns = any((c := choose.by_name(role)) and c.rank == FLAG for role in ("trains", "learning_rate"))
+    if says_other and not _leads_with_training(label, names):
+        return "training" if says_training and has_length else "hidden" if has_length and learns else "work"
+    if holds_commands(call) and not (has_length or choose("batch")):
+        return "hidden"
     if call.gives_value and not says_training:
         return "work"
-    if says_training or has_length or choose("epochs") or (choose("steps") and choose("batch")):
+    if says_training or has_length or learns or choose("epochs") or (choose("steps") and choose("batch")):
         return "training"
     if uses:
         return (
             "hidden" if any(tokens(use) & names["training"] for use in uses.code.program.uses) else "unlikely"
         )
-    is_script = call.is_python or call.name.endswith(".sh") or not known(call.name) or call.name == "wandb"
-    return "hidden" if is_script or choose("batch") else "unlikely"
+    return "hidden" if call.is_python or choose("batch") else "unlikely"
+
+
+def holds_commands(call: Invocation) -> bool:
+    """It cannot be read, and may run any number of programs."""
+    return not call.is_python and (call.name.endswith(".sh") or not known(call.name) or call.name == "wandb")
+
+
+def _leads_with_training(label: str, names: Mapping[str, frozenset[str]]) -> bool:
+    """`train_and_test` does; `prepare_train` and `train_test_split` do not."""
+    words = [
+        word for word in re.split("[^a-z]+", label.lower()) if word in names["training"] | names["other_work"]
+    ]
+    return bool(words) and words[0] in names["training"] and not names["preparation"].intersection(words)
 
 
 def _label(name: str) -> str:

@@ -94,7 +94,7 @@ def _beside(share: Choice, plain: Choice | None, accum: Choice | None) -> Choice
 def _per_process(
     plain: Choice, choose: Chooser, call: Invocation, uses: Uses | None, gpus: int | None
 ) -> Choice:
-    if "batch_is_per_node" in choose.vocabulary.rules:
+    if "batch_is_per_node" in choose.vocabulary.rules and (not uses or uses.code.stores("args", plain.name)):
         return _divided(plain, call.gpus_per_node)
     if gpus == 1 or uses is None or call.gpus_per_node is None:
         return plain

@@ -15,6 +15,7 @@ Guards = tuple[
     tuple[ast.expr | None, bool], ...
 ]  # tests and the outcomes that lead here; None may go either way
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+UNKNOWN_LETTER = "\ua66e"  # stands for an unknown part, in a name or a text of source that a script writes
 _MAYBE: Guards = ((None, True),)
 _SIGNS_OF_INTEREST = (
     "add_argument",
@@ -76,7 +77,7 @@ def parse_module(document: Document, is_main: bool, budget: limits.Budget) -> Sc
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            tree = ast.parse(document.text.replace("\0", "\u03a9").replace("\x03", ""))
+            tree = ast.parse(document.text.replace("\0", UNKNOWN_LETTER).replace("\x03", ""))
         module = Scope(tree, document, None)
         _Indexer(is_main).block(tree.body, module, (), ())
     except (SyntaxError, MemoryError, RecursionError) as error:

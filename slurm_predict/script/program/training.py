@@ -17,7 +17,7 @@ from slurm_predict.script.program.formats import Table
 from slurm_predict.script.program.gather import Gathered
 from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.meanings import Vocabulary, frameworks_in_use
-from slurm_predict.script.program.purpose import purpose
+from slurm_predict.script.program.purpose import holds_commands, purpose
 from slurm_predict.script.program.source import Program, Scope, parse_module
 from slurm_predict.script.program.uses import Uses
 from slurm_predict.script.text import UNKNOWN, Arg, known, shown
@@ -82,14 +82,12 @@ class Judge:
         notes = len(call.files.disk.notes)
         gathered = Gathered(call, program, self.knowledge, self._is_wanted, self.parsed)
         call.files.disk.budget.spend(len(gathered.facts) // 4 + (len(program.spots) // 8 if program else 0))
-        if gathered.code and (targets := gathered.data_classes()):
-            gathered.code.program = self._program(call, targets) or gathered.code.program
         choose = self._chooser(call, gathered)
         stated = settings.gpus_used(choose, call)
         allocated = call.gpus_per_node and call.nodes and call.gpus_per_node * call.nodes
         uses = None
-        if gathered.code:
-            gathered.code.world_size = stated.value if stated else allocated
+        if gathered.code and (program := self._program(call, gathered.data_classes())):
+            gathered.code.begin(program, stated.value if stated else allocated)
             choose.add_uses(uses := Uses(gathered.code, self.knowledge))
             stated = settings.gpus_used(choose, call)
         kind = purpose(call, choose, uses)
@@ -164,7 +162,7 @@ def _record(
     return Training(
         **values,
         model_parallel=settings.model_parallel(choose) or 1,
-        repeats=1 if uses is None or uses.trains_once() else None,
+        repeats=1 if (uses.trains_once() if uses else certain or not holds_commands(call)) else None,
         origins=origins,
         conflicts={name: choice.rivals for name, choice in found.items() if choice.rivals},
         origin=call.origin,

@@ -5,15 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from slurm_predict.script.knowledge import Knowledge
+from slurm_predict.script.program.expressions import Made, is_plain, plain
 from slurm_predict.script.program.facts import LITERAL, Fact, key_of, tokens
 from slurm_predict.script.program.source import Scope, Spot, argument, call_of, dotted, entries
-from slurm_predict.script.program.values import (
-    Evaluator,
-    Made,
-    is_for_evaluation,
-    is_plain,
-    plain,
-)
+from slurm_predict.script.program.values import Evaluator, is_for_evaluation
 from slurm_predict.script.text import UNKNOWN
 
 _LEARNING = (

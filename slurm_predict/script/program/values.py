@@ -1,15 +1,13 @@
-"""What an expression in Python source may come to, followed back through names, calls and settings."""
+"""Python expressions followed back through names, calls and the program's settings."""
 
 import ast
-import itertools
 import math
-import operator
 import os
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
-from slurm_predict.script import limits
-from slurm_predict.script.program.facts import CONSTANT, FLAG, LITERAL, Fact, Key, is_known, tokens
+from slurm_predict.script.program.expressions import DEPTH, Expressions, Holder, Made, Values
+from slurm_predict.script.program.facts import CONSTANT, DEFAULT, FLAG, LITERAL, Fact, Key, is_known, tokens
 from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.source import (
     Binding,
@@ -26,78 +24,35 @@ from slurm_predict.script.program.source import (
 )
 from slurm_predict.script.text import UNKNOWN
 
-Values = list[Fact]  # the candidates; a fact's rank is the highest among what it was made of
-_DEPTH = 40
-_HOLDERS = frozenset(
-    (
-        "args",
-        "arg",
-        "opt",
-        "opts",
-        "options",
-        "cfg",
-        "config",
-        "conf",
-        "configs",
-        "hparams",
-        "hps",
-        "hp",
-        "params",
-        "flags",
-        "settings",
-    )
+_HOLDERS = (
+    "args",
+    "arg",
+    "opt",
+    "opts",
+    "options",
+    "cfg",
+    "config",
+    "conf",
+    "configs",
+    "hparams",
+    "hps",
+    "hp",
 )
 _EVALUATION = frozenset(
     ("val", "valid", "validation", "validate", "test", "eval", "evaluate", "predict", "dev")
 )
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Pow: lambda a, b: a**b if abs(b) < 64 else UNKNOWN,
-    ast.USub: operator.neg,
-    ast.Not: operator.not_,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Is: operator.eq,
-    ast.IsNot: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.In: lambda a, b: a in b,
-    ast.NotIn: lambda a, b: a not in b,
-}
 _PURE: dict[str, Callable[..., Any]] = {
-    **{function.__name__: function for function in (int, float, str, bool, min, max, round, len)},
+    **{function.__name__: function for function in (int, float, str, bool, min, max, len)},
+    "round": lambda number: round(number, None),
     "math.ceil": math.ceil,
     "math.floor": math.floor,
     "os.path.join": os.path.join,
     "os.path.dirname": os.path.dirname,
     **dict.fromkeys(("Path", "pathlib.Path", "os.path.abspath", "os.path.realpath"), os.path.join),
 }
+_LOADERS = ("yaml.load", "json.load", "OmegaConf.load", "toml.load", "tomllib.load")
 _DTYPES = ("float16", "bfloat16", "float32", "float64", "half")
 _WORLD_SIZES = ("world_size", "get_world_size", "num_processes", "num_replicas")
-
-
-class Holder(NamedTuple):
-    """An object that holds settings: `source` is args, config or either."""
-
-    source: str
-    path: Key = ()
-
-
-class Made(NamedTuple):
-    """A dict, or an object made by a call, as it stands in the source."""
-
-    node: ast.Dict | ast.Call
-    scope: Scope
-
-
-def _unknown(*operands: object) -> str:
-    return UNKNOWN
 
 
 def is_for_evaluation(*names: str) -> bool:
@@ -105,136 +60,29 @@ def is_for_evaluation(*names: str) -> bool:
     return bool(found & _EVALUATION) and not found & {"train", "training"}
 
 
-def is_plain(value: object) -> bool:
-    return is_known(value) and not isinstance(value, Holder | Made | Scope)
-
-
 def holds_settings(name: str) -> bool:
     last = name.rpartition(".")[2].lower()
-    return last in _HOLDERS or last.rpartition("_")[2] in ("args", "cfg", "config", "opts")
+    return last in (*_HOLDERS, "params", "flags", "settings") or last.rpartition("_")[2] in (
+        "args",
+        "cfg",
+        "config",
+        "opts",
+    )
 
 
-class Evaluator:
+class Evaluator(Expressions):
     """`setting(source, key)` gives the program's settings of that name, or a Holder for a table of them."""
 
     def __init__(self, program: Program, call: Invocation, setting: Callable[[str, Key], list[Any]]) -> None:
+        super().__init__(call.files.disk.budget)
         self.program, self.call, self.setting = program, call, setting
         self.world_size: int | None = None
         self.entry_points: set[Scope] = set()  # functions whose parameters are the program's options
-        self._open: list[object] = []
-        self._work = 0
+        self._callers: dict[Scope, list[Spot]] = {}
 
-    def of(self, node: ast.expr | None, scope: Scope) -> Values:
-        """Each question gets a share of work of its own, so that a tangled one spoils no other."""
-        self._work = self._work + 1 if self._open else 0
-        self.call.files.disk.budget.spend(self._work % 2)
-        method = getattr(self, f"_{type(node).__name__.lower()}", None)
-        if node is None or method is None or len(self._open) > _DEPTH or self._work > limits.EXPRESSION_STEPS:
-            return self._just(UNKNOWN, node, scope)
-        self._open.append(node)
-        try:
-            values: Values = method(node, scope)
-        finally:
-            self._open.pop()
-        return values if 0 < len(values) <= limits.CHOICES else self._just(UNKNOWN, node, scope)
-
-    def single(self, node: ast.expr | None, scope: Scope) -> Any:
-        values = [fact.value for fact in self.of(node, scope)]
-        return values[0] if all(value == values[0] for value in values) else UNKNOWN
-
-    def runs(self, spot: Spot | Binding) -> bool | None:
-        result: bool | None = True
-        for test, wanted in spot.guards:
-            values = [] if test in self._open else self.of(test, spot.scope)
-            outcomes = {bool(fact.value) if is_plain(fact.value) else None for fact in values}
-            if outcomes == {not wanted}:
-                return False
-            result = result if outcomes == {wanted} else None
-        return result
-
-    def _just(self, value: Any, node: ast.AST | None, scope: Scope, rank: int = LITERAL) -> Values:
-        return [Fact((), value, scope.origin(node or scope.node), rank)]
-
-    def _constant(self, node: ast.Constant, scope: Scope) -> Values:
-        is_unknown = isinstance(node.value, bytes | complex) or "\u03a9" in str(
-            type(node.value) is str and node.value
-        )
-        return self._just(UNKNOWN if is_unknown else node.value, node, scope)
-
-    def _dict(self, node: ast.Dict, scope: Scope) -> Values:
-        return self._just(Made(node, scope), node, scope)
-
-    def _list(self, node: ast.List | ast.Tuple, scope: Scope) -> Values:
-        return self._applied(lambda *items: list(items), node.elts[:40], node, scope)
-
-    _tuple = _list
-
-    def _joinedstr(self, node: ast.JoinedStr, scope: Scope) -> Values:
-        parts = [part.value if isinstance(part, ast.FormattedValue) else part for part in node.values]
-        return self._applied(lambda *items: "".join(map(str, items)), parts, node, scope)
-
-    def _binop(self, node: ast.BinOp, scope: Scope) -> Values:
-        def apply(a: Any, b: Any) -> Any:
-            if isinstance(a, str) and isinstance(b, str) and isinstance(node.op, ast.Add | ast.Div):
-                return (a + b if isinstance(node.op, ast.Add) else os.path.join(a, b))[:4096]
-            return _OPERATORS[type(node.op)](a, b) if abs(a) < 1e18 and abs(b) < 1e18 else UNKNOWN
-
-        return self._applied(apply, [node.left, node.right], node, scope)
-
-    def _unaryop(self, node: ast.UnaryOp, scope: Scope) -> Values:
-        return self._applied(_OPERATORS.get(type(node.op), _unknown), [node.operand], node, scope)
-
-    def _compare(self, node: ast.Compare, scope: Scope) -> Values:
-        operands = [node.left, *node.comparators]
-        return self._applied(_OPERATORS.get(type(node.ops[0]), _unknown), operands, node, scope)
-
-    def _applied(
-        self, function: Callable[..., Any], nodes: Sequence[ast.expr], node: ast.AST, scope: Scope
-    ) -> Values:
-        results = []
-        operands = [self.of(operand, scope) for operand in nodes]
-        for facts in itertools.islice(itertools.product(*operands), limits.CHOICES + 1):
-            try:
-                value = (
-                    function(*(f.value for f in facts)) if all(is_plain(f.value) for f in facts) else UNKNOWN
-                )
-            except (TypeError, ValueError, LookupError, ArithmeticError):
-                value = UNKNOWN
-            lead = max(facts, key=lambda fact: fact.rank, default=self._just(None, node, scope)[0])
-            results.append(lead._replace(value=value))
-        return results
-
-    def _boolop(self, node: ast.BoolOp, scope: Scope) -> Values:
-        results: Values = []
-        decides = isinstance(node.op, ast.Or)
-        for operand in node.values[:-1]:
-            values = self.of(operand, scope)
-            if all(is_plain(fact.value) and bool(fact.value) == decides for fact in values):
-                return [fact for fact in results if is_plain(fact.value)] + values
-            results += [fact for fact in values if not is_plain(fact.value) or bool(fact.value) == decides]
-        last = self.of(node.values[-1], scope)
-        # `unknown and False` is false, whatever its value.
-        return last if not decides and not any(fact.value for fact in last) else results + last
-
-    def _ifexp(self, node: ast.IfExp, scope: Scope) -> Values:
-        outcome = self.runs(Binding(None, scope, ((node.test, True),), node.lineno))
-        parts = [part for part, when in ((node.body, True), (node.orelse, False)) if outcome in (None, when)]
-        return [fact for part in parts for fact in self.of(part, scope)]
-
-    def assigned(self, bindings: Iterable[Binding], before: Callable[[], Values]) -> Values:
-        """The last of the bindings that is sure to run, and those after it that may."""
-        results: Values = []
-        for binding in bindings:
-            if any(binding is other for other in self._open):
-                continue
-            self._open.append(binding)
-            runs = self.runs(binding)
-            if runs is not False:
-                results += self.of(binding.value, binding.scope)
-            self._open.pop()
-            if runs:
-                return results
-        return results + before()
+    def begin(self, program: Program, world_size: int | None) -> None:
+        """Once all settings are gathered. What was worked out without them no longer holds."""
+        self.program, self.world_size, self._callers = program, world_size, {}
 
     def _name(self, node: ast.Name, scope: Scope) -> Values:
         if node.id == "__file__":
@@ -276,7 +124,7 @@ class Evaluator:
         module, member = self.program.links.get((scope, name)) or next(
             ((m, name) for m, _ in starred if name in m.bindings or name in m.children), (scope, "")
         )
-        if module is scope or len(self._open) > _DEPTH:
+        if module is scope or len(self._open) > DEPTH:
             return self._just(UNKNOWN, None, scope)
         self._open.append(module)
         values = self.named(member, module) if member else self._just(module, None, scope)
@@ -285,13 +133,15 @@ class Evaluator:
 
     def callers(self, scope: Scope) -> list[Spot]:
         """Those that may run, and are not for evaluation."""
-        name = scope.parent.name if scope.name == "__init__" and scope.parent else scope.name
-        spots = [spot for spot in self.program.calls.get(name, ())[:20] if self.runs(spot) is not False]
-        return [
-            s
-            for s in spots
-            if not is_for_evaluation(s.target, s.scope.name, *map(label, call_of(s).args[:2]))
-        ]
+        if scope not in self._callers:
+            name = scope.parent.name if scope.name == "__init__" and scope.parent else scope.name
+            self._callers[scope] = spots = [
+                spot
+                for spot in self.program.calls.get(name, ())
+                if not is_for_evaluation(spot.target, spot.scope.name, *map(label, call_of(spot).args[:2]))
+            ]
+            self._callers[scope] = [spot for spot in spots if self.runs(spot) is not False]
+        return self._callers[scope]
 
     def _parameter(self, name: str, scope: Scope, function: Function) -> Values:
         if scope in self.entry_points:
@@ -395,7 +245,7 @@ class Evaluator:
             return self._just(UNKNOWN, node, scope)
         items = entries(owner.node)
         if name in items:
-            return [f._replace(rank=max(f.rank, CONSTANT)) for f in self.of(items[name], owner.scope)]
+            return [f._replace(rank=max(f.rank, DEFAULT)) for f in self.of(items[name], owner.scope)]
         if isinstance(owner.node, ast.Call) and "" not in items and not owner.node.args:
             kinds = [f.value for f in self.of(owner.node.func, owner.scope) if isinstance(f.value, Scope)]
             if kinds and name in kinds[0].bindings:
@@ -434,13 +284,7 @@ class Evaluator:
     def _known_call(self, name: str, last: str) -> Any:
         if last in ("parse_args", "parse_known_args"):
             return Holder("args") if "." in name else None
-        if last in ("safe_load", "full_load") or name in (
-            "yaml.load",
-            "json.load",
-            "OmegaConf.load",
-            "toml.load",
-            "tomllib.load",
-        ):
+        if last in ("safe_load", "full_load") or name in _LOADERS:
             return Holder("config")
         if last in _WORLD_SIZES or name == "hvd.size":
             return self.world_size or UNKNOWN
@@ -464,7 +308,3 @@ def _first_operand(node: ast.expr | None) -> ast.expr | None:
     while isinstance(node, ast.BinOp) or (isinstance(node, ast.Call) and node.args):
         node = node.left if isinstance(node, ast.BinOp) else node.args[0]
     return node
-
-
-def plain(value: object) -> object:
-    return value if is_plain(value) else UNKNOWN

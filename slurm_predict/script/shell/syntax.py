@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from importlib import import_module, machinery, util
 from typing import NamedTuple
 
 import tree_sitter
-import tree_sitter_bash
 
 from slurm_predict.script import limits
 from slurm_predict.script.shell.lexer import Lexer, ShellSyntaxError, Word
 from slurm_predict.script.text import Place
+
+_GRAMMAR = "tree_sitter_bash"
+_STATEMENTS = ("command", "list", "pipeline", "function_definition", "if_statement", "for_statement", ";")
 
 
 class Node(NamedTuple):
@@ -28,7 +31,15 @@ class Script(NamedTuple):
 
 @cache
 def _parser() -> tree_sitter.Parser:
-    return tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
+    """The grammar's package spends 8 ms importing for its highlighting, so only its binding is loaded."""
+    package = util.find_spec(_GRAMMAR)
+    spec = package and machinery.PathFinder.find_spec(
+        f"{_GRAMMAR}._binding", package.submodule_search_locations
+    )
+    grammar = util.module_from_spec(spec) if spec else import_module(_GRAMMAR)
+    if spec and spec.loader:
+        spec.loader.exec_module(grammar)
+    return tree_sitter.Parser(tree_sitter.Language(grammar.language()))
 
 
 def parse(text: str, locate: Callable[[int, str], Place], budget: limits.Budget) -> Script:
@@ -50,9 +61,6 @@ def parse(text: str, locate: Callable[[int, str], Place], budget: limits.Budget)
             break
         sound.append(child)
     return Script(builder.sequence(sound), fault)
-
-
-_STATEMENTS = ("command", "list", "pipeline", "function_definition", "if_statement", "for_statement", ";")
 
 
 class _Builder:

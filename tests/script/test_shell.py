@@ -1,0 +1,213 @@
+"""What the evaluator makes of whole scripts. Its agreement with bash is tested in test_against_bash.py."""
+
+import pytest
+
+TRAIN = "python train.py --model resnet18"
+SCRIPTS = {
+    "unknown condition, branches differ": (
+        f"if nvidia-smi | grep -q A100; then B=64; else B=32; fi; {TRAIN} --batch-size $B --epochs 3",
+        "batch=? epochs=3 trainings=1",
+    ),
+    "resume or not is one training": (
+        f"if [ -f last.pt ]; then {TRAIN} --epochs 3 --resume last.pt; else {TRAIN} --epochs 3; fi",
+        "epochs=3 trainings=1 resumes=True",
+    ),
+    "command extended on a condition": (
+        f'C="{TRAIN} --epochs 3"; [ -e a ] && C="$C --resume a"; [ -e b ] && C+=" --seed 1"; srun $C -b 8',
+        "epochs=3 batch=8 trainings=1 resumes=True",
+    ),
+    "array extended on a condition": (
+        f'A=(--epochs 3); if [ -e a ]; then A+=(--epochs 5); fi; {TRAIN} "${{A[@]}}"',
+        "epochs=? workload=resnet18",
+    ),
+    "early exit": (f"[ -d /no/data ] || {{ echo no; exit 1; }}; cd /x || exit; {TRAIN}", "trainings=1"),
+    "exit after training": (
+        f"if [ -e a ]; then {TRAIN} --epochs 1; exit; fi; {TRAIN} --epochs 2",
+        "trainings=1 epochs=?",
+    ),
+    "dead code": (f"{TRAIN} --epochs 1; exit 0; {TRAIN} --epochs 2", "trainings=1 epochs=1"),
+    "function never called": (f"old() {{ {TRAIN} --epochs 1; }}; {TRAIN} --epochs 2", "trainings=1 epochs=2"),
+    "fallback": (f"{TRAIN} -b 64 || {TRAIN} -b 32", "trainings=1 batch=64"),
+    "retries": (f"for try in 1 2 3; do {TRAIN} && break; sleep 60; done", "trainings=1"),
+    "until it succeeds": (f"until {TRAIN}; do sleep 1; done", "trainings=1"),
+    "retries by status": (f"while true; do {TRAIN} | tee log; [ $? -eq 0 ] && break; done", "trainings=1"),
+    "counted loops": (
+        f"for a in $(seq 3); do for ((i = 0; i < 2; i++)); do {TRAIN}; done; done",
+        "trainings=6",
+    ),
+    "skipped turn": (f"for a in {{1..4}}; do [ $a = 2 ] && continue; {TRAIN}; done", "trainings=3"),
+    "loop over settings": (
+        f"for b in 16 32; do {TRAIN} -b $b --epochs 2; done",
+        "trainings=2 batch=? epochs=2",
+    ),
+    "loop over output": (f"for s in $(cat seeds); do {TRAIN} --epochs 2; done", "trainings=? epochs=2"),
+    "loop over lines": (
+        f"E=2; while read -r s; do {TRAIN} --epochs $E; E=$((E * 2)); done < f",
+        "trainings=? epochs=?",
+    ),
+    "loop over a here-document": (
+        f"while read -r s e; do {TRAIN} --epochs $e; done <<END\n1 5\n2 5\nEND",
+        "trainings=2 epochs=5",
+    ),
+    "value left by a loop of unknown length": (
+        f"E=1; for f in x/*; do E=2; done; {TRAIN} --epochs $E",
+        "epochs=?",
+    ),
+    "side by side": (f"for g in 0 1; do {TRAIN} --epochs 2 & done; wait", "trainings=? epochs=2"),
+    "waited for in turn": (f"for g in 0 1; do {TRAIN} & wait $!; done", "trainings=2"),
+    "prefix assignment": (f"E=1; E=2 {TRAIN} --epochs $E", "epochs=1"),
+    "not exported": (f"E=1; bash -c '{TRAIN} --epochs ${{E:-7}}'", "epochs=7"),
+    "exported function": (
+        f'go() {{ {TRAIN} --epochs "$1"; }}; export -f go; srun bash -c "go 4"',
+        "epochs=4",
+    ),
+    "subshell and pipe": (f"E=1; (E=2); echo | E=3; {TRAIN} --epochs $E", "epochs=1"),
+    "script on standard input": (f"E=4; srun bash <<END\n{TRAIN} --epochs $E\nEND", "epochs=4"),
+    "written script": (
+        f"cat > $TMPDIR/r.sh <<'END'\n{TRAIN} --epochs $1\nEND\nbash $TMPDIR/r.sh 6",
+        "epochs=6",
+    ),
+    "eval": (f"C='{TRAIN} --epochs $E'; E=5; eval $C", "epochs=5"),
+    "scheduler's variable": (
+        f"{TRAIN} -b ${{SLURM_CPUS_ON_NODE:-4}} --epochs ${{SLURM_ARRAY_TASK_ID:-9}}",
+        "batch=? epochs=9",
+    ),
+    "unreadable settings": (
+        f"B=8; source /no/site.sh; {TRAIN} -b $B --epochs ${{E:-3}}",
+        "batch=? epochs=? workload=resnet18",
+    ),
+    "environments set nothing": (
+        f'. ~/.bashrc; . /v/bin/activate; eval "$(conda shell.bash hook)"; {TRAIN} --epochs ${{E:-3}}',
+        "epochs=3 trainings=1",
+    ),
+    "submits itself outside Slurm": (
+        f'if [ -z "$SLURM_JOB_ID" ]; then sbatch "$0"; exit; fi; {TRAIN}',
+        "trainings=1 requeues_itself=False",
+    ),
+    "runs itself under srun": (
+        f'if [ "$1" != in ]; then srun bash "$0" in; exit; fi; {TRAIN}',
+        "trainings=1",
+    ),
+    "requeues in a trap": (f"trap 'scontrol requeue $SLURM_JOB_ID' USR1; {TRAIN}", "requeues_itself=True"),
+    "resubmits": (f"{TRAIN}; [ -e done ] || sbatch job.sh", "requeues_itself=True trainings=1"),
+    "submits another": (f"{TRAIN}; sbatch other.sh", "requeues_itself=False"),
+    "backquoted comment": (f"{TRAIN} \\\n  `# how long` \\\n  --epochs 3", "epochs=3"),
+    "words after a redirection": (f"{TRAIN} > log --epochs 3", "epochs=3"),
+    "group around a subshell": (f"{{ time ( {TRAIN} ) }} 2> times", "trainings=1"),
+    "syntax error after it": (f"{TRAIN} --epochs 3\nif true; then", "epochs=3 trainings=?"),
+}
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_script(expect, name):
+    script, wanted = SCRIPTS[name]
+    expect(wanted, script + "\n")
+
+
+def test_both_candidates_are_shown_with_their_lines(read):
+    job = read("if [ -e a ]; then\n python train.py -b 64\nelse\n python train.py -b 32\nfi\n")
+    assert job.tasks[0].trainings[0].conflicts == {"batch_per_gpu": ("64 (job.sh:3)", "32 (job.sh:5)")}
+
+
+def test_a_value_carries_the_line_where_it_was_written(read):
+    script = """
+        source env.sh
+        ARGS="--model resnet18 \\
+              --epochs 3"
+        python train.py $ARGS --batch-size $B \\
+            --precision $1
+    """
+    (training,) = read(script, {"env.sh": "\n# sizes\nB=8\n"}, args=["bf16"]).tasks[0].trainings
+    origins = {name: str(origin) for name, origin in training.origins.items()}
+    assert origins == {
+        "workload": "job.sh:3",
+        "epochs": "job.sh:4",
+        "batch_per_gpu": "env.sh:2",
+        "precision": "command line",
+    }
+    assert str(training.origin) == "job.sh:5"
+
+
+@pytest.mark.parametrize(
+    "parser",
+    [
+        'while getopts "e:b:d" o; do case $o in e) E=$OPTARG;; '
+        "b) B=$OPTARG;; esac; done; shift $((OPTIND - 1))",
+        "while [[ $# -gt 1 ]]; do case $1 in -e) E=$2; "
+        "shift 2;; -b*) B=${1#-b}; shift;; *) shift;; esac; done",
+    ],
+)
+def test_scripts_that_parse_their_arguments(expect, parser):
+    script = f"E=1\n{parser}\npython train.py --epochs $E -b $B --model $1\n"
+    expect("epochs=7 batch=16 workload=vgg16", script, args=["-e", "7", "-d", "-b16", "vgg16"])
+
+
+def test_variables_from_the_request_and_the_submitter(expect):
+    script = """
+        #SBATCH -N 2 --gpus-per-node=4 -c 6
+        python train.py -b $((G / SLURM_NNODES / SLURM_GPUS_ON_NODE)) --workers $SLURM_CPUS_PER_TASK -e ${E:-1}"
+    """
+    env = {"G": "256", "E": "5", "SLURM_NNODES": "99"}
+    expect("batch=32 loader_workers=6 epochs=5", script, env=env)
+    expect("batch=8 epochs=1", script, env=env, options=["--export=G=64"])
+
+
+def test_folders_wrappers_and_globs(expect, tmp_path):
+    files = {
+        "exp/run.sh": (
+            'cd "$(dirname "${BASH_SOURCE[0]}")"\nfor c in conf/*.yaml; do python ../t.py --config $c; done\n'
+        ),
+        "exp/conf/a.yaml": "epochs: 4\nbatch_size: 1\n",
+        "exp/conf/b.yaml": "epochs: 4\nbatch_size: 2\n",
+        "conf/a.yaml": "epochs: 99\n",
+    }
+    job = expect(
+        "trainings=2 epochs=4 batch=?", "pushd /tmp; popd; cd $SLURM_SUBMIT_DIR; ./exp/run.sh\n", files
+    )
+    training = job.tasks[0].trainings[1]
+    assert (training.cwd, training.program) == (str(tmp_path / "exp"), str(tmp_path / "t.py"))
+    assert training.files == (str(tmp_path / "exp/conf/b.yaml"),)
+    expect("epochs=4", "python t.py --config conf/a.yaml\n", options=["--chdir=exp"])
+
+
+@pytest.mark.parametrize(
+    ("change", "wanted"),
+    [
+        ("sed -i s/4/5/ c.yaml", "epochs=?"),
+        ("make_config > c.yaml", "epochs=?"),
+        ("cp d.yaml c.yaml", "epochs=6"),
+        ("echo 'epochs: 7' | tee c.yaml", "epochs=7"),
+        ("printf 'a: 1\\n' > c.yaml; echo 'epochs: 8' >> c.yaml", "epochs=8"),
+        ("cat > c.yaml <<END\nepochs: 9\nout: $RANDOM\nEND", "epochs=9"),
+    ],
+)
+def test_files_are_read_as_the_script_leaves_them(expect, change, wanted):
+    expect(
+        wanted, f"{change}\npython train.py --config c.yaml\n", {"c.yaml": "epochs: 4", "d.yaml": "epochs: 6"}
+    )
+
+
+def test_array_tasks_are_grouped_by_what_they_train(expect):
+    script = """
+        #SBATCH --array=0-39
+        NETS=(resnet18 vgg16)
+        python train.py --model ${NETS[SLURM_ARRAY_TASK_ID % 2]} --seed $SLURM_ARRAY_TASK_ID --epochs 3
+    """
+    job = expect("workload=? epochs=3 trainings=1", script)
+    found = {task.trainings[0].workload: task.array_ids for task in job.tasks}
+    assert found == {"resnet18": tuple(range(0, 40, 2)), "vgg16": tuple(range(1, 40, 2))}
+
+
+def test_a_large_array_of_seeds_is_one_kind_of_task(expect):
+    job = expect("epochs=3", "#SBATCH -a 1-100000\npython train.py --epochs 3 --seed $SLURM_ARRAY_TASK_ID\n")
+    assert [len(task.array_ids) for task in job.tasks] == [100_000]
+
+
+def test_one_odd_task_in_a_large_array_is_found(read):
+    job = read("#SBATCH -a 1-50\nE=3; [ $SLURM_ARRAY_TASK_ID = 37 ] && E=300\npython train.py --epochs $E\n")
+    assert [(task.trainings[0].epochs, len(task.array_ids)) for task in job.tasks] == [(3, 49), (300, 1)]
+
+
+def test_a_python_batch_script(expect):
+    source = "#!/usr/bin/env python3\n#SBATCH -t 5\nfor epoch in range(12):\n    loss.backward()\n"
+    expect("epochs=12 time_limit_s=300", "", {"job.sh": source})
