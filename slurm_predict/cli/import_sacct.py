@@ -46,6 +46,8 @@ def command(files: tuple[Path, ...], since: datetime | None, as_json: bool) -> N
         return
     for problem in result.problems:
         tell(problem)
+    if files and not result.read:
+        tell("no row is a job's: steps, whose ids are like 7.0 or 7.batch, are passed over")
     counts = {
         "already known": result.read - result.added - result.unfinished,
         "not ended yet": result.unfinished,

@@ -60,7 +60,7 @@ def report(
     """Only the later half of the log is scored: in the first, every method is still learning."""
 
     def guesses(replayed: Sequence[Replayed]) -> list[_Guess]:
-        return [_Guess(runtime and runtime.value, limit_s) for runtime, limit_s in replayed]
+        return [_Guess(runtime.value if runtime else None, limit_s) for runtime, limit_s in replayed]
 
     last_two, largest_share = _simple_rules(jobs, settings.least_limit_s)
     methods = {"users' requests": [_Guess()] * len(jobs), "last-two average": last_two}

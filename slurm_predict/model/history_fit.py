@@ -25,8 +25,8 @@ _MOST_PRICED = 3000
 _BATCH = 2000
 _TREES, _LEAF_WEIGHT, _JOBS_PER_LEAF_WEIGHT = 60, 20, 100
 # Risk is not spent on crumbs: kills as many again as the risk allows must add this part to the gain.
-_LEAST_RETURN = 0.11
-_TRIAL_SHARE = 0.75
+_LEAST_RETURN = 0.12
+_TRIAL_UNDER, _TRIAL_SHARE = 5000, 0.75
 _TRIAL_WEIGHT = 0.6  # the trial has less to learn from, and its count of kills is noisy
 _PRICED_RISK = 0.01
 # Cutting a job that runs into its limit anyway is a far smaller loss than killing one that would
@@ -82,22 +82,23 @@ def fit(examples: Sequence[Example], now: float) -> Fitted | None:
     long_s = max(2 * float(np.quantile([job.elapsed_s for job in examples], 0.99)), 60)
     # Of the jobs that started lately only the short ones have ended, so none of them is used.
     usable = [job for job in examples if job.start + min(job.case.request_s or long_s, long_s) <= now]
+    usable.sort(key=lambda job: job.start)
     completed = [job for job in usable if not job.timed_out]
     if len(completed) < FEWEST_JOBS:
         return None
     spare_s = np.mean([max((job.case.request_s or long_s) - job.elapsed_s, 0) for job in completed])
     cpu_s = np.mean([job.elapsed_s * job.case.cpus for job in completed])
-    terms = Terms(long_s, max(float(spare_s), 60), max(float(cpu_s), 1), len(completed))
+    terms = Terms(long_s, max(float(spare_s), 60), max(float(cpu_s), 60), len(completed))
     random = np.random.default_rng(0)
-    fitted = Fitted(_boost(usable, long_s, _MOST_ROWS, random), terms)
+    fitted = Fitted(_boost(usable, long_s, random), terms)
     own = _outcomes(fitted, completed, np.ones(len(completed)), random)
     needed = [own.expected, own.gain * _LEAST_RETURN / np.array(PRICES)]
 
-    # A model is too sure of the jobs that it learnt from, so a second one is tried on later jobs.
-    usable.sort(key=lambda job: job.start)
+    # A model of few jobs is too sure of them, so a second one is tried on later jobs.
     cut = int(len(usable) * _TRIAL_SHARE)
-    if later := [job for job in usable[cut:] if not job.timed_out]:
-        trial = Fitted(_boost(usable[:cut], long_s, _MOST_ROWS // 3, random), terms)
+    later = [job for job in usable[cut:] if not job.timed_out]
+    if later and len(usable) < _TRIAL_UNDER:
+        trial = Fitted(_boost(usable[:cut], long_s, random), terms)
         needed.append(_outcomes(trial, later, _weights(later), random).killed * _TRIAL_WEIGHT)
     risks = np.maximum.accumulate(np.max(needed, axis=0)[::-1])[::-1]
     fitted.terms = terms._replace(risks=risks.round(9).tolist())
@@ -110,9 +111,9 @@ def _weights(jobs: Sequence[Example]) -> Floats:
     return np.array([(_TIMEOUT_WEIGHT if j.timed_out else 1) / math.sqrt(sizes[j.sitting]) for j in jobs])
 
 
-def _boost(jobs: Sequence[Example], long_s: float, most_rows: int, random: Generator) -> xgboost.Booster:
+def _boost(jobs: Sequence[Example], long_s: float, random: Generator) -> xgboost.Booster:
     """Each row is a job drawn at random, with one of its durations."""
-    weights, count = _weights(jobs), min(max(len(jobs) * _ROWS_PER_JOB, _FEWEST_ROWS), most_rows)
+    weights, count = _weights(jobs), min(max(len(jobs) * _ROWS_PER_JOB, _FEWEST_ROWS), _MOST_ROWS)
     draws = random.multinomial(count, weights / weights.sum())
     drawn = [job for job, times in zip(jobs, draws, strict=True) if times]
     draws = draws[draws > 0]

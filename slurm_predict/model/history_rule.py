@@ -17,7 +17,6 @@ _TIMES_LONGEST = (1.05, 1.2, 1.5, 2)
 _SHARES_OF_TOP = (0.03, 0.08, 0.16, 0.26, 0.38, 0.5, 0.6, 0.7, 0.78, 0.86, 0.93)
 LEAST_WORTH_S = 600  # nothing is gained by a limit under the shortest that is ever set
 _BURST_POWER = 0.25  # jobs that are submitted together die together
-_SPENT_RISK = 0.9  # the rest is for what the model cannot know: its chances come from the past
 _MOST_TIMES_RISK, _MOST_CHANCE = 20, 0.2  # what one job may bear, however much time that frees
 GUARDED_CHANCE = 0.15  # under the guard a short limit costs only an extension
 PRICES = tuple(2 * 1.12**step for step in range(64))
@@ -88,7 +87,7 @@ class Outlook:
             bound = next((pair for pair in pairs if pair[1] <= GUARDED_CHANCE and not case.hands_off), None)
         else:
             prices = zip(PRICES, self._terms.risks, strict=True)
-            price = next((price for price, needed in prices if needed <= _SPENT_RISK * risk), math.inf)
+            price = next((price for price, needed in prices if needed <= risk), math.inf)
             offer = best_offer(self.offers(risk), price)
             bound = offer and (offer.limit_s, offer.chance)
         bound_s, chance = (max(bound[0], runtime_s), bound[1]) if bound else (None, None)
@@ -110,7 +109,8 @@ class Outlook:
                 or limit_s < case.longest_s * _TIMES_LONGEST[0]
             ):
                 break
-            lost_s += self._shares[at] * self._middles[at]
+            # Trees never give a chance of zero, and that residue must not count as a full-length run.
+            lost_s += self._shares[at] * min(self._middles[at], max(terms.long_s, 4 * seen_s))
             hours = (lost_s + unforeseen * limit_s) * case.cpus / terms.cpu_s
             gain = (1 - chance) * (self._top_s - max(limit_s, LEAST_WORTH_S)) / terms.spare_s
             found.append(Offer(limit_s, chance, hours, gain, weight * (chance + hours)))

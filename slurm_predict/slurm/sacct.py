@@ -15,6 +15,7 @@ from slurm_predict.slurm.sacct_rows import HOW_TO_DUMP, Layout, read_rows
 from slurm_predict.units import parse_duration, parse_mib
 
 MOST_ARRAY_TASKS = 100_000
+MOST_BAD_AT_FIRST = 2000  # rows; then it is the table that is wrong
 _LONGEST_S = 20 * 366 * 86400
 _CLOCK_CHANGE_S = 3600  # local times run backwards once a year
 
@@ -59,20 +60,26 @@ def read_slices(
 
     A bad row goes to `on_bad`. Only a text that is no sacct table at all raises InputError.
     """
-    for number, layout, cells in read_rows(lines, _USED, file):
+    any_good = False
+    for count, (number, layout, cells) in enumerate(read_rows(lines, _USED, file), 1):
         pick = _picker(layout, file)
         try:
             if isinstance(cells, str):
                 raise ValueError(cells)
             job_id = cells[layout.id_column].strip()
             if "." in job_id and _STEP_ID.fullmatch(job_id):
+                any_good = True
                 continue
             cells.append("")  # stands for every absent column
             tasks = _task_ids(job_id)
             job = _job(*map(str.strip, pick(cells)))
         except (ValueError, OverflowError) as error:
-            on_bad(InputError(str(error)[:200], file, number))
+            cause = str(error)[:200]
+            if count >= MOST_BAD_AT_FIRST and not any_good:
+                raise InputError(f"{cause}; every row before it is bad too", file, number) from None
+            on_bad(InputError(cause, file, number))
             continue
+        any_good = True
         yield from (replace(job, job_id=task) for task in tasks) if tasks else (job,)
 
 
@@ -145,7 +152,7 @@ def _time(text: str, column: str) -> float | None:
         if 9 <= len(text) <= 10 and text.isdigit():
             return float(text)
         if len(text) > 10:
-            return datetime.fromisoformat(text).timestamp()
+            return datetime.fromisoformat(text.replace("/", "-")).timestamp()
     except ValueError:
         pass
     if text.lower() in _UNKNOWN:

@@ -15,19 +15,20 @@ from slurm_predict.errors import InputError
 
 MOST_TITLE_LINES = 100
 MOST_ROW_LINES = 1000
-MOST_EXTRA_DELIMITERS = 2000
+MOST_EXTRA_DELIMITERS = 200
 HOW_TO_DUMP = "save it with `sacct -P -a -X -D -S DATE -o ALL`"
 
 _MAY_BREAK_LINES = {"submitline", "comment", "admincomment", "systemcomment", "extra"}
 _FREE_TEXT = _MAY_BREAK_LINES | {"jobname", "workdir", "constraints", "container", "wckey", "licenses"}
 _FREE_TEXT |= {"stdin", "stdout", "stderr"}
+_TRES = re.compile(r"(billing|cpu|energy|mem|node|pages|vmem|\w+/[^=\s]+)=\S*")
 _SHAPES = {
     name: re.compile(shape, re.IGNORECASE)
     for names, shape in {
         "jobid jobidraw": r"\d\S*",
         "state": r"[a-z_]{4,}\+?( by -?\d+)?",
         "submit start end eligible": r"\d{4}-\d\d-\d\d[T ]\S+|\d{9,10}|unknown|none",
-        "elapsed cputime totalcpu suspended": r"[\d:.-]*|invalid",
+        "elapsed cputime totalcpu systemcpu usercpu suspended": r"[\d:.-]*|invalid",
         "timelimit timelimitraw": r"[\d:-]*|unlimited|partition_limit|invalid",
         "elapsedraw alloccpus ncpus reqcpus nnodes reqnodes allocnodes uid gid priority": r"[\d.]*[KM]?",
         "consumedenergy consumedenergyraw reqmem": r"(\d\S*)?",
@@ -56,15 +57,22 @@ class Layout:
                 cells = []
             if len(cells) == len(self.names):
                 return cells
-        return text.split(self.delimiter)
+        cells = text.split(self.delimiter)
+        return _whole_tres(cells) if self.delimiter == "," and len(cells) > len(self.names) else cells
 
     @cached_property
     def id_column(self) -> int:
         return self.names.index("jobid" if "jobid" in self.names else "jobidraw")
 
+    @cached_property
+    def _telling(self) -> set[int]:
+        """The last column that is never empty, and the last that has a shape at all."""
+        shaped = [at for at, name in enumerate(self.names) if name in _SHAPES]
+        return {self.id_column, shaped[-1], max(at for at in shaped if not _fits(self.names[at], ""))}
+
     def is_plain(self, cells: list[str]) -> bool:
-        """The quick test that nearly every row passes."""
-        return len(cells) == len(self.names) and cells[self.id_column][:1].isdigit()
+        """The quick test that nearly every row passes. A line break can make up for an extra delimiter."""
+        return len(cells) == len(self.names) and all(_fits(self.names[at], cells[at]) for at in self._telling)
 
     def repair(self, text: str) -> list[str] | None:
         """One cell for each column, or None if there is no such reading or several that matter."""
@@ -84,8 +92,14 @@ class Layout:
         if extra not in shifts[-1]:
             return None
         early, late = (self._cells(parts, shifts, early) for early in (True, False))
+        # An empty cell fits nearly any column, so the reading that needs fewer of them is the true one.
+        if self._filled(early) != self._filled(late):
+            return max(early, late, key=self._filled)
         pairs = zip(self.names, early, late, strict=True)
         return None if any(a != b and name in self.used - _FREE_TEXT for name, a, b in pairs) else late
+
+    def _filled(self, cells: list[str]) -> int:
+        return sum(bool(cell) for name, cell in zip(self.names, cells, strict=True) if name in _SHAPES)
 
     def _cells(self, parts: list[str], shifts: list[Sequence[int]], early: bool) -> list[str]:
         """The reading that puts the extra delimiters as early, or as late, as they can go."""
@@ -108,6 +122,21 @@ class Layout:
         return checked >= 3
 
 
+def _whole_tres(parts: list[str]) -> list[str]:
+    """A list such as `cpu=4,mem=8G` holds commas. The next list starts where a name comes again."""
+    cells: list[str] = []
+    names: set[str] = set()
+    for part in parts:
+        name = match[1] if (match := _TRES.fullmatch(part)) else None
+        if name and names and name not in names:
+            cells[-1] += f",{part}"
+            names.add(name)
+        else:
+            cells.append(part)
+            names = {name} if name else set()
+    return cells
+
+
 def _fits(name: str, cell: str) -> bool:
     if name in _SHAPES:
         return bool(_SHAPES[name].fullmatch(cell.strip()))
@@ -126,10 +155,12 @@ def read_header(line: str, used: Collection[str]) -> Layout | None:
             delimiter, tuple(re.sub(r"[\s_]", "", n).lower() for n in line.split(delimiter)), frozenset(used)
         )
         for size in range(1, 33)
-        for delimiter in (after[:size], before[-size:])
-        if delimiter
+        for text in (after[:size], before[-size:])
+        if (delimiter := text.strip(" ") or text)
     ]
-    best = max(layouts, key=lambda layout: len(layout.used.intersection(layout.names)), default=None)
+    best = max(
+        layouts, key=lambda each: (len(each.used.intersection(each.names)), -len(each.names)), default=None
+    )
     named = best.used.intersection(best.names) if best else set()
     return best if len(named) >= 3 and named & {"jobid", "jobidraw"} else None
 
@@ -193,9 +224,12 @@ def _whole_row(loose: list[tuple[int, str]], layout: Layout) -> list[str] | None
     """The row that starts on the first of the lines and ends on a later one."""
     text = loose[0][1]
     for _, line in loose[1:]:
-        if layout.starts_a_row(line):
-            break
         text += "\n" + line
+        if (
+            layout.starts_a_row(line)
+            or text.count(layout.delimiter) > len(layout.names) + MOST_EXTRA_DELIMITERS
+        ):
+            break
         if layout.delimiter in line and (cells := layout.repair(text)):
             return cells
     return None

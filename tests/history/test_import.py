@@ -235,5 +235,5 @@ def test_real_accounting(box, places, cluster, zone):
     dump = cluster.run("sacct", "-P", "-D", "-j", ids, "-o", "ALL")
     result = import_dumps(places, [box.write("all.sacct", dump)])
     # A window leaves out the slice that was cancelled before it could start; all else is known.
-    assert (result.read, result.added, result.bad_rows) == (4, 1, 0)
+    assert (result.problems, result.read, result.added) == ([], 4, 1)
     assert jobs[requeued] in load_jobs(places)

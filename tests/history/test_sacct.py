@@ -135,6 +135,12 @@ def test_line_breaks_in_the_last_column():
     assert ([row.job_id for row in found], bad) == (["7", "8"], [])
 
 
+def test_empty_cells_do_not_hide_where_the_delimiters_are():
+    row = {name: cell for name, cell in ROW.items() if name != "Timelimit"}
+    row |= {"SubmitLine": "a ||", "Suspended": "00:00:00", "Timelimit": "30:00", "UID": "0", "WorkDir": "/"}
+    assert [found.time_limit_s for found in read(table(row))[0]] == [1800]
+
+
 def test_a_row_that_could_belong_to_two_users_is_bad():
     row = {"JobID": "7", "JobName": "a", "User": "ada", "Comment": "b|c"}
     row |= {name: cell for name, cell in ROW.items() if name not in row}
@@ -190,6 +196,8 @@ SAVED = {
     "trailing delimiter": lambda text: text.replace("\n", "|\n").encode(),
     "no last line end": lambda text: text.strip().encode(),
     "spaces": lambda text: text.replace("|", " | ").encode(),
+    "spaces in the header": lambda text: text.replace("|", " | ", 12).encode(),
+    "bare commas": lambda text: text.replace("|", ",").encode(),
     "spreadsheet commas": lambda text: quoted(text, ",").encode(),
     "spreadsheet semicolons": lambda text: quoted(text, ";").encode(),
     "two dumps": lambda text: (sacct_text(JOBS[:1]) + sacct_text(JOBS[1:]).replace("|", ";")).encode(),
@@ -228,10 +236,12 @@ def test_an_overlong_line_is_one_bad_row(tmp_path, monkeypatch):
         (sacct_line(JOBS[0]).encode(), "no header line"),
         (b"JobID|User|State\n1|ada|COMPLETED\n", "no column Submit or Start, nor Elapsed"),
         (b"JobID           JobName      State \n------------ ---------- ---------- \n", "fixed width"),
+        ((HEADER + "\nx|y" * 2000).encode(), "every row before it is bad too"),
         (b"\x7fELF\0\0", "not a text file"),
         (b"\xfd7zXZ\0", "packed with xz"),
         (b"\x1f\x8b\x08", "cut short"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_is_no_sacct_table_is_refused(tmp_path, data, cause):
     with pytest.raises(InputError, match=cause):
