@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 from .library import Library
@@ -18,6 +19,7 @@ LATER_PHASE = flag("the steps may be unlike those that were timed")
 SYNCING = flag("Accelerate lets the optimizer step")
 _BACKWARDS, _STRAYS = flag("backward passes since a step"), flag("steps of unknown optimizers since a step")
 _MOST_STRAYS = 3
+_SOMETHING = ast.Constant(UNKNOWN)
 _HOLD_SETTINGS = ("accelerate", "torch.distributed", "torch.utils.data.dataloader", "omegaconf")
 _CALL_ONCE = ("spawn", "run", "Fire", "launch", "start_processes")
 
@@ -62,6 +64,21 @@ class Calls(Library):
                 raise NoBound(f"steps are taken inside an expression at {self.place(call)}")
             self._unfollowed(call, self.relevance.callees(call))
         return UNKNOWN
+
+    def perhaps(self, evaluate: Callable[[ast.AST], Any], node: ast.AST) -> Any:
+        state, why = self.state, f"the condition at {self.place(node)} depends on the data"
+        before = dict(state.store)
+        try:
+            result = evaluate(node)
+        except Exit as end:
+            state.store = before
+            if not end.failure:
+                state.may_stop(why)
+            return evaluate(_SOMETHING)
+        if state.store[STEPS] > before[STEPS] and state.sure is None:
+            state.sure, state.doubt = before[STEPS], why
+        state.blend(before)
+        return result
 
     def _Call(self, node: ast.Call) -> Any:
         self.state.spend()
@@ -150,8 +167,15 @@ class Calls(Library):
     def _foreign(self, node: ast.Call, callee: Any, owner: Any, values: list[Any]) -> None:
         """A call that is not followed: of a library, of a class, or of something that does not exist yet."""
         name = last_name(node.func)
-        sets_mode = name == "train" and (is_a(owner, "torch", "Module") or not may_train_elsewhere(node))
-        if (sets_mode and not values[1:]) or package_of(callee) == "sklearn":
+        if (
+            name in ("train", "eval")
+            and not values[1:]
+            and (is_a(owner, "torch", "Module") or not may_train_elsewhere(node))
+        ):
+            self.state.forget_field("training")  # its parts follow it
+            self.state.set_field(owner, "training", values[0] if values else name == "train")
+            return
+        if package_of(callee) == "sklearn":
             return
         if self.is_unforeseen(callee):
             self.state.may_stop(f"what {self.place(node)} calls was not foreseen")

@@ -59,6 +59,10 @@ class Expressions:
     def opaque(self, node: ast.AST) -> Any:
         raise NotImplementedError
 
+    def perhaps(self, evaluate: Callable[[ast.AST], Any], node: ast.AST) -> Any:
+        """An operand that the data may cause to be skipped."""
+        raise NotImplementedError
+
     def value(self, node: ast.AST) -> Any:
         return getattr(self, f"_{type(node).__name__}", self.opaque)(node)
 
@@ -71,7 +75,7 @@ class Expressions:
             return self.truth(self.value(node))
         decisive, doubtful = isinstance(node.op, ast.Or), False
         for operand in node.values:
-            truth = self.test(operand)
+            truth = self.perhaps(self.test, operand) if doubtful else self.test(operand)
             if truth is decisive:
                 return decisive
             doubtful |= truth is None
@@ -240,7 +244,7 @@ class Expressions:
     def _BoolOp(self, node: ast.BoolOp) -> Any:
         doubtful, decisive = False, isinstance(node.op, ast.Or)
         for operand in node.values:
-            value = self.value(operand)
+            value = self.perhaps(self.value, operand) if doubtful else self.value(operand)
             truth = self.truth(value)
             if truth is decisive:
                 break

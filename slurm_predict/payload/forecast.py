@@ -10,7 +10,7 @@ from typing import Any
 
 from . import frameworks
 from .calls import LATER_PHASE, Seen
-from .rehearsal import BREAK, CONTINUE, ON, RAISE, Rehearsal
+from .rehearsal import BREAK, CONTINUE, FAIL, ON, RAISE, Rehearsal
 from .relevance import Relevance
 from .source import (
     Function,
@@ -146,6 +146,8 @@ class _Resumption:
             rehearsal.in_progress, rehearsal.resumed = set(level.calls), (inner, result)
             raised = end == RAISE
             end, result = rehearsal.finish_call(level.scope, lambda: self._finish(level.path, raised))  # noqa: B023
+            if end == FAIL:  # more likely misread than true
+                raise NoBound("as its source reads, it ends in an error")
             if end > RAISE:
                 break
             inner = level.function

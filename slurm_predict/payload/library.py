@@ -58,8 +58,10 @@ class Library(Functions):
         if (package, name) in LIBRARY:
             iterated, result = LIBRARY[package, name]
             return attempt(result, *map(self.items, args[:iterated]), *args[iterated:], **keywords)
-        if package == "torch" and name in _GIVE_SETTINGS and not args:
-            return attempt(callee)
+        if (package, name) == ("os", "getenv") or (
+            package == "torch" and name in _GIVE_SETTINGS and not args
+        ):
+            return attempt(callee, *args)
         if package not in ("builtins", "math", "numpy") or keywords:
             return ABSENT
         return (

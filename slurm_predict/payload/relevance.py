@@ -14,6 +14,7 @@ READ_ONLY = frozenset({
     "zero_grad",
 })  # fmt: skip
 _SIZING = {"batch_size", "dataset", "datasets", "drop_last", "indices", "num_samples"}
+_CHANGE_A_CONTAINER = {"add", "append", "clear", "extend", "insert", "pop", "popleft", "remove", "update"}
 EXITS = frozenset({"exit", "_exit", "quit"})
 _TRAINS = re.compile(
     r"_?(run_|do_|re)?(train|training|fit|learn|fine_?tune|fit_one_cycle)(_(model|loop|epoch))?$"
@@ -81,9 +82,19 @@ class _Facts:
                 self.reads |= texts
             elif name in ("setattr", "next") and call.args:
                 self.writes |= {last_name(call.args[0]), *texts}
+            elif name in ("train", "eval"):
+                self.writes.add("training")
             elif name not in READ_ONLY:
                 self.writes.add(receiver_name(call))
         self.writes -= {"", "self"}
+        changed = [call.func for call in self.calls if last_name(call.func) in _CHANGE_A_CONTAINER]
+        changed += [
+            p for p in header(node) if isinstance(p, ast.Subscript) and not isinstance(p.ctx, ast.Load)
+        ]
+        # A container that is changed through a parameter or an alias goes by another name elsewhere.
+        self.changes_an_alias = any(
+            getattr(getattr(each, "value", None), "id", "") in function.aliases for each in changed
+        )
 
 
 class Relevance:
@@ -303,6 +314,8 @@ class Relevance:
             return facts.function in self.wanted or facts.function in entered
         if facts.function.name == "__init__":
             return False
+        if facts.changes_an_alias:
+            return True
         # A function's own variables matter only if something else in it does.
         in_use = facts.function in entered or facts.function in self.wanted
         return not names.isdisjoint(

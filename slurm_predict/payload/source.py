@@ -111,6 +111,7 @@ class Function:
         self.body: list[ast.stmt] = node.body  # type: ignore[attr-defined]
         self._names: frozenset[str] | None = None
         self.is_generator = False
+        self.aliases: set[str] = set()  # parameters, and variables that are assigned another variable
 
     def binds(self, name: str) -> bool:
         return name in self.study()
@@ -123,6 +124,7 @@ class Function:
                 for part in ast.walk(getattr(self.node, "args", ast.Pass()))
                 if isinstance(part, ast.arg)
             }
+            self.aliases = own - {"self"}
             foreign: set[str] = set()
             for part in (part for node in statements(self.body) for part in header(node)):
                 if isinstance(part, ast.Name) and not isinstance(part.ctx, ast.Load):
@@ -133,6 +135,8 @@ class Function:
                     own.add(part.asname or part.name.split(".")[0])
                 elif isinstance(part, (ast.Global, ast.Nonlocal)):
                     foreign.update(part.names)
+                elif isinstance(part, ast.Assign) and isinstance(part.value, (ast.Name, ast.Attribute)):
+                    self.aliases.update(map(last_name, part.targets))
                 self.is_generator |= isinstance(part, (ast.Yield, ast.YieldFrom))
             self._names = frozenset(own - foreign)
         return self._names

@@ -26,18 +26,18 @@ class Series:
 
     style: Style
     length: int | None  # of one pass
-    passes: int = 0  # finished
     count: int = 0  # in this pass
     points: list[tuple[float, int]] = field(default_factory=list)  # times, and counts over all passes
     epochs: int | None = None  # from the first that was seen to the last
+    seen: float = 0.0
     _before: int = 0
 
     def add(self, now: float, count: int) -> None:
         if count < self.count:
             if count > self.count / 2 and self.count != self.length:
                 return  # a slower rank
-            self.passes, self._before = self.passes + 1, self._before + (self.length or self.count)
-        self.count, done = count, self._before + count
+            self._before += self.length or self.count
+        self.count, self.seen, done = count, now, self._before + count
         if done > (self.points[-1][1] if self.points else 0):
             if len(self.points) >= MOST_POINTS:
                 del self.points[1:-1:2]
@@ -52,8 +52,11 @@ class Bars:
 
     def read(self, line: str, now: float) -> None:
         line = _ESCAPE.sub("", line)[-MOST_LINE_CHARACTERS:]
-        if (epoch := _EPOCH.search(line)) and not self._epochs:
-            self._epochs = int(epoch[1]), int(epoch[2])
+        if epoch := _EPOCH.search(line):
+            self._epochs = self._epochs or (int(epoch[1]), int(epoch[2]))
+            for series in self._series.values():
+                if series.style == "keras" and series.count == series.length:
+                    series.add(now, 0)  # with verbose=2 it shows only each epoch's last step
         if (stated := parse_progress(line)) and stated.step is not None:
             known = (length for style, length in self._series if style == "stated")
             self._add("stated", stated.step, next(known, stated.total_steps), stated.time or now)
@@ -87,6 +90,14 @@ class Bars:
         if (style, length) not in self._series and len(self._series) >= MOST_SERIES:
             del self._series[next(iter(self._series))]
         self._series.setdefault((style, length), Series(style, length)).add(now, count)
+
+    def forget_bars(self, before: float) -> None:
+        """Those that are full, or have not moved since."""
+        self._series = {
+            key: series
+            for key, series in self._series.items()
+            if not series.style.endswith("bar") or (series.count != series.length and series.seen >= before)
+        }
 
     def best(self) -> Series | None:
         """The most telling counter. Of nested bars it is the inner one, and the outer gives its epochs."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from slurm_predict.probe.printed import as_report
 from slurm_predict.probe.scope import probed_training, whole_job
 from slurm_predict.probe.timing import pace
-from slurm_predict.probe.trial import Seen
+from slurm_predict.probe.trial import ENDED, Seen
 from slurm_predict.records.job import Job, Training
 from slurm_predict.records.metering import Usage, combined, peak
 from slurm_predict.records.probe import Probe
@@ -29,9 +29,14 @@ def concluded(probe: Probe, job: Job, seen: Seen, nodes: Sequence[NodeReport]) -
     probe = replace(probe, notes=tuple(dict.fromkeys(notes)))
     if report is None or seen.failed:
         return replace(probe, problem=_problem(probe, seen, stepped=report is not None))
-    if seen.report and seen.ending.startswith("the training ended") and report.state == "training":
+    if seen.report and seen.ending == ENDED:
         return replace(
             probe, problem=f"the program was killed after {report.steps:,} steps, perhaps for its memory"
+        )
+    total = report.forecast
+    if report.state == "finished" and total and total.kind == "exact" and total.total_steps > report.steps:
+        return replace(
+            probe, problem=f"the program left after {report.steps:,} of {total.total_steps:,} steps"
         )
 
     scope = whole_job(job, pace(report), report.program, reached=seen.reached)

@@ -188,6 +188,8 @@ def _await(
         if time.monotonic() >= next_question:
             over, next_question = not runs(), time.monotonic() + ask_every_s
             ask_every_s = min(ask_every_s * 1.2, 60)
+        if not work.folder.exists():
+            raise SpredictError("the probe was cancelled")
         for status in work.every("status", Status):
             if status.result:
                 return status

@@ -37,9 +37,11 @@ def as_report(series: Series, training: Training) -> HookReport:
 
 
 def _forecast(series: Series, training: Training, steps: int) -> Forecast:
-    def at_least(reason: str, total: int = steps) -> Forecast:
-        return Forecast(steps, max(steps, total), "at_least", reason)
+    def at_least(reason: str) -> Forecast:
+        return Forecast(steps, steps, "at_least", reason)
 
+    if series.length is None and series.style in ("stated", "pattern") and (training.steps or 0) >= steps:
+        return Forecast(steps, training.steps or steps, "at_most", "the steps that the job asks for")
     if series.length is None:
         return at_least("its output shows no total")
     if series.style == "stated":

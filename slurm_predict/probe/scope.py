@@ -3,12 +3,17 @@
 import os
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from slurm_predict.predict.identity import identify
+from slurm_predict.predict.setting_names import IRRELEVANT, OUTPUT, kind_of
 from slurm_predict.records.job import SETTINGS, Job, Origin, Task, Training
 from slurm_predict.records.probe import Pace
+from slurm_predict.script.reader import read_job
+
+_MOST_TASKS_READ = 16
 
 
 class Scope(NamedTuple):
@@ -40,19 +45,40 @@ def whole_job(job: Job, pace: Pace, program: str | None, *, reached: bool) -> Sc
         return Scope(_at_least(pace, "the script's commands could not be followed to this training"), 1, None)
     timed, *later = task.trainings[at:]
     alike = [each for each in later if _alike(job, timed, each)]
-    count = sum(each.repeats or 1 for each in (timed, *alike))
+    counts = [_launches(job, each, hooked=program is not None) for each in (timed, *alike)]
+    count = sum(each or 1 for each in counts)
     other = next((each for each in later if each not in alike), None)
+    after = [origin for origin in task.other_work if not _precedes(origin, timed.origin)]
     if other:
         pace = _at_least(pace, f"{other.origin} {'trains' if other.certain else 'may train'} too")
-    elif not task.complete or any(each.repeats is None for each in task.trainings):
+    elif None in counts or (not task.complete and (after or not task.other_work)):
         pace = _at_least(pace, "the script may run more trainings than could be counted")
+    elif count > 1 and (setting := _varied(timed)):
+        pace, count = _at_least(pace, f"its later runs may differ in {setting}"), 1
+    elif (job.request.array_tasks or 1) > 1 and _tasks_differ(job):
+        pace = _at_least(pace, "the array's other tasks may train differently")
     elif count > 1 and (timed.resumes or task.concurrent) and pace.kind == "exact":
         pace = replace(pace, kind="at_most", reason="later trainings may resume, or run beside this one")
-    after = [origin for origin in task.other_work if not _precedes(origin, timed.origin)]
-    untimed = f"the command at {after[0]}" if after else None
-    if (job.request.array_tasks or 1) > 1 and _tasks_differ(job):
-        pace = _at_least(pace, "the array's other tasks may train differently")
-    return Scope(pace, count, untimed)
+    return Scope(pace, count, f"the command at {after[0]}" if after else None)
+
+
+def _launches(job: Job, training: Training, *, hooked: bool) -> int | None:
+    """How often the script starts it. `repeats` is unknown too where the program itself trains again."""
+    if training.repeats is not None or not hooked:
+        return training.repeats
+    # The hook has counted what the program repeats, so the script is read again without it.
+    alone = read_job(job.submission, site_dir=None, open_files=False).tasks[0].trainings
+    counts = [each.repeats for each in alone if each.origin == training.origin]
+    return counts[0] if len(counts) == 1 else None
+
+
+def _varied(training: Training) -> str | None:
+    """The first argument that is not the same in all runs of the command, and may matter."""
+    words = training.arguments
+    for name, word in zip(("", *words), words, strict=False):
+        if word is None and kind_of(name or "") not in (IRRELEVANT, OUTPUT):
+            return name if name and name.startswith("-") else "an argument"
+    return None
 
 
 def _at_least(pace: Pace, reason: str) -> Pace:
@@ -71,7 +97,7 @@ def _precedes(one: Origin, other: Origin | None) -> bool:
 
 def _alike(job: Job, one: Training, other: Training) -> bool:
     """They differ at most in seeds, output folders and the like."""
-    if any(getattr(one, name) != getattr(other, name) for name in SETTINGS) or None in other.arguments:
+    if any(getattr(one, name) != getattr(other, name) for name in SETTINGS) or _varied(other):
         return False
     first, second = (identify(replace(job, tasks=(Task((each,)),))) for each in (one, other))
     return (first.key, first.data) == (second.key, second.data)
@@ -79,14 +105,22 @@ def _alike(job: Job, one: Training, other: Training) -> bool:
 
 def _tasks_differ(job: Job) -> bool:
     first = job.tasks[0].trainings
+    if any(map(_varied, first)):
+        return True
     for file in (file for training in first for file in training.files if file.endswith(".py")):
         with suppress(OSError):
             if b"SLURM_ARRAY_TASK_ID" in Path(file).read_bytes():
                 return True
+    # Tasks count as one while their known settings agree, so their other arguments need reading one by one.
+    ids, options = job.tasks[0].array_ids[1:], [word for word in job.submission.options if word != "--"]
+    singly = (
+        read_job(replace(job.submission, options=(*options, f"--array={index}")), site_dir=None).tasks[0]
+        for index in ids[:: len(ids) // _MOST_TASKS_READ + 1]
+    )
     return not all(
         len(task.trainings) == len(first)
         and all(
             _alike(job, a, b) and a.repeats == b.repeats for a, b in zip(first, task.trainings, strict=True)
         )
-        for task in job.tasks[1:]
+        for task in chain(job.tasks[1:], singly)
     )

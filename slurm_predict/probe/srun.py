@@ -42,7 +42,7 @@ class Step(NamedTuple):
 def read_step(args: Sequence[str]) -> Step:
     found: list[tuple[str, str]] = []
     at = 0
-    while at < len(args) and is_option(args[at]):
+    while at < len(args) and args[at].startswith("-"):
         word, at = args[at], at + 1
         if word == "--":
             break

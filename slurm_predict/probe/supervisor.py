@@ -20,13 +20,13 @@ from slurm_predict.probe.conclusion import concluded
 from slurm_predict.probe.copies import mirror
 from slurm_predict.probe.entry import command
 from slurm_predict.probe.node import Node
+from slurm_predict.probe.other_nodes import OtherNodes
 from slurm_predict.probe.places import places
 from slurm_predict.probe.trial import Seen, Trial
 from slurm_predict.records.estimate import Target
 from slurm_predict.records.job import Job, Submission
 from slurm_predict.records.probe import Probe
 from slurm_predict.records.probe_work import Layout, NodeReport, Plan, Status, Window
-from slurm_predict.runs.other_nodes import OtherNodes
 from slurm_predict.store.probe_work import Work
 from slurm_predict.store.probes import save_probe
 
@@ -53,13 +53,14 @@ def supervise(work: Work, node: str) -> None:
             )
         except (SpredictError, OSError) as error:
             probe = replace(probe, problem=str(error))
-        if not signals:
-            save_probe(question.site.places, probe)
+        if signals:
+            return
+        save_probe(question.site.places, probe)
         if plan.policy and probe.pace:
             amend_real_job(work, question, plan.policy)
         work.put("status", Status(result=probe, output=output))
     finally:
-        if not plan.awaited or os.getppid() != parent:
+        if signals or not plan.awaited or os.getppid() != parent:
             work.remove()
 
 
@@ -90,6 +91,7 @@ def _probe(
         confinement = node.entrance.confinement
         if confinement != "overlay":
             real, cwd = cwd, mirror(cwd, work.mirror)
+            env |= {"SPREDICT_MIRRORED": str(real), "SPREDICT_MIRROR": str(work.mirror)}
             env["SLURM_SUBMIT_DIR"] = str(_moved(plan.cwd, real, cwd))
             script = _moved(script, real, cwd) if script == real_script else script
         if not plan.local and env.get("SLURM_JOB_NUM_NODES", "1") != "1":

@@ -53,7 +53,7 @@ def pace(report: HookReport) -> Pace:
     working = [f"{report.steps:,} steps were timed; {left:,} more at {format_duration(step_s)} each"]
     if paused:
         between_s = validating_s.value + restarting_s.value
-        working.append(f"+ {format_duration(between_s)} between epochs, from the {len(paused)} pauses seen")
+        working.append(f"+ {format_duration(between_s)} between epochs, judging by {len(paused)} seen")
     elif left:
         guess = (
             f"{format_duration(validating_s.value)} for {ahead.validation_batches:,} validation batches, and "

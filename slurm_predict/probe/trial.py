@@ -17,6 +17,7 @@ from slurm_predict.store.hook import read_reports
 from slurm_predict.store.probe_work import Work
 from slurm_predict.units import format_duration
 
+ENDED = "the training ended"
 _LOOK_AROUND_S = 1.0
 
 
@@ -44,7 +45,7 @@ class Trial:
         self._bars = Bars(pattern)
         self._reports: list[HookReport] = []
         self._began: float | None = None  # by this node's clock
-        self._deserted = False
+        self._deserted = self._reached = False
 
     def run(
         self, argv: Sequence[str], env: Mapping[str, str], until: float, cancelled: Callable[[], bool]
@@ -60,6 +61,9 @@ class Trial:
                 status = script.poll()
                 output.read_for(POLL_S)
                 self._reports, now = read_reports(self._work.reports), time.time()
+                if not self._reached and (self._work.reports / "reached").exists():
+                    self._reached = True
+                    self._bars.forget_bars(before=now - 2 * POLL_S)
                 if now - looked > _LOOK_AROUND_S:
                     looked = now
                     self._look_around(output, now)
@@ -76,7 +80,7 @@ class Trial:
             output.close()
         report = self._best_report()
         series = None if report else self._series(last_resort=late)
-        return Seen(start, report, series, *ending, bool(self._reports), self._reached(), tuple(output.tail))
+        return Seen(start, report, series, *ending, bool(self._reports), self._reached, tuple(output.tail))
 
     def _look_around(self, output: Output, now: float) -> None:
         self._work.put("status", Status(self._began and now - self._began))
@@ -89,15 +93,12 @@ class Trial:
         output.follow(members)
         self._deserted = self._began is not None and only_shells(members)
 
-    def _reached(self) -> bool:
-        return (self._work.reports / "reached").exists()
-
     def _series(self, *, last_resort: bool = False) -> Series | None:
         """A bar counts only if it may be the training's, and not that of something that prepares it."""
         series = self._bars.best()
         if series is None or series.style in ("stated", "pattern", "keras"):
             return series
-        if self._gated and not self._reached():
+        if self._gated and not self._reached:
             return None
         uses_torch = any(map(_is_alive, self._reports))
         if series.style == "bar" and (uses_torch or not self._gated):
@@ -130,7 +131,7 @@ class Trial:
         if status is not None:
             return f"the job ended with status {status}", status != 0
         if self._deserted:
-            return "the training ended", False
+            return ENDED, False
         if late:
             return (
                 f"the probe's deadline came; see --patience (now {format_duration(self._plan.patience_s)})",

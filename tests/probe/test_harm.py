@@ -15,6 +15,7 @@ from tests.support.needs import unavailable
 from tests.support.programs import need_confinement, running_in, snapshot, tiny_job, trainer
 
 VANDAL = """
+cd "$WORK"
 for folder in . "$HOME/kept" "$ELSEWHERE" linked ../kept "$(cat hidden.txt)"; do
     echo new >"$folder/checkpoint.pt"
     echo more >>"$folder/train.log"
@@ -60,7 +61,7 @@ def test_no_file_is_changed_removed_or_left(box, outside, confinement, ordinary)
     folders = [fill(each) for each in (box.work, box.root / "kept", outside(), outside(), outside())]
     (box.work / "linked").symlink_to(folders[3])
     box.write("hidden.txt", str(folders[4]))
-    box.env |= {"ELSEWHERE": str(folders[2]), "SPREDICT_SANDBOX": confinement}
+    box.env |= {"WORK": str(box.work), "ELSEWHERE": str(folders[2]), "SPREDICT_SANDBOX": confinement}
     proof = 'assert open("checkpoint.pt").read() == "new\\n" and not os.listdir("results")'
     program = trainer(before=proof, during='open(f"step-{step}.pt", "w").close()')
     tiny_job(box, f"{VANDAL}\npython train.py\ntouch finished", program)
@@ -140,7 +141,10 @@ def test_without_confinement_it_needs_a_yes(box):
     [
         (trainer(steps=5), ""),
         (trainer(during="step < 9 or 1 / 0"), "ZeroDivisionError"),
-        (trainer(during="step < 9 or sys.exit(3)"), ""),
+        (
+            trainer(during="step < 9 or (os.getpid() and sys.exit(3))"),
+            "the program left after 10 of 100,000 steps",
+        ),
         (trainer(during="step < 5 or os.kill(os.getpid(), 9)"), "the probe failed"),
         (
             trainer(before="os.kill(os.getpid(), 9)"),

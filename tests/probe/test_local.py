@@ -115,3 +115,13 @@ def test_a_container_that_hides_the_hook_is_named(box, overlay):
 def test_what_cannot_be_probed_is_refused(box, options, message):
     tiny_job(box)
     assert message in box.refused("probe", *options, "job.sh")
+
+
+def test_odd_names_and_arguments_pass_through(box, overlay):
+    box.work = box.root / "my work, 100% é"
+    box.work.mkdir()
+    box.env["XDG_STATE_HOME"] = str(box.work / "state dir")
+    program = trainer(before="assert sys.argv[1:] == ['a b', '$x']; open('new', 'w')")
+    tiny_job(box, 'cd "$(dirname "$0")"\npython train.py "$@"', program)
+    assert total(box.json("probe", "--local", "--json", "--seconds=0.3", "job.sh", "a b", "$x"))[0] == 100_000
+    assert not (box.work / "new").exists()

@@ -47,10 +47,10 @@ class Module:
         return Tensor()
 
     def train(self, mode=True):
-        pass
+        self.training = mode
 
     def eval(self):
-        pass
+        self.training = False
 
 
 class Optimizer:

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2153
 # Bash reads this before any script, as BASH_ENV. It keeps the hook on PYTHONPATH, whatever the script
 # or an activated environment does to it. In a probe it also stops the script after its training command.
 
@@ -31,7 +31,8 @@ __spredict_run() {
 
 # Arguments: the last command's status, and the next command's file, line and depth of calls.
 __spredict_gate() {
-    if [[ ${2##*/} == "$SPREDICT_TRAINING_FILE" ]] && (($3 >= SPREDICT_TRAINING_LINE && $3 <= SPREDICT_TRAINING_END)); then
+    if [[ ${2##*/} == "$SPREDICT_TRAINING_FILE" ]] &&
+        (($3 >= SPREDICT_TRAINING_LINE && $3 <= SPREDICT_TRAINING_END)); then
         : >>"$SPREDICT_HOOK_DIR/reached"
         __spredict_shell=$BASHPID __spredict_depth=$4 __spredict_background=${!-}
     elif [[ ${__spredict_shell-} == "$BASHPID" ]] && (($4 <= __spredict_depth)); then
@@ -53,6 +54,10 @@ __spredict_before() {
     fi
     [[ ${SPREDICT_HOOK-} == probe ]] || return 0
     [[ -z ${SPREDICT_SHIMS-} || $PATH == "$SPREDICT_SHIMS":* ]] || PATH=$SPREDICT_SHIMS:$PATH
+    # Without an overlay the job works in a copy of its folder, also after a `cd` to the real one.
+    if [[ -n ${SPREDICT_MIRROR-} && $PWD/ == "$SPREDICT_MIRRORED"/* && $PWD != "$SPREDICT_MIRROR"/* ]]; then
+        OLDPWD='' builtin cd "$SPREDICT_MIRROR$PWD" || :
+    fi
     [[ $3 != *PYTHONPATH=* ]] || __spredict_wrap "$3"
     [[ -z ${SPREDICT_TRAINING_FILE-} ]] || __spredict_gate "$1" "${BASH_SOURCE[1]-}" "$2" "${#BASH_SOURCE[@]}"
 }
