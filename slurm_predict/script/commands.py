@@ -7,6 +7,7 @@ from functools import partial
 
 from slurm_predict.records.job import Origin, Request
 from slurm_predict.script.environment import node_count
+from slurm_predict.script.file_changes import change_files
 from slurm_predict.script.files import Document
 from slurm_predict.script.findings import Finding, repeated
 from slurm_predict.script.knowledge import Knowledge
@@ -19,7 +20,6 @@ from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, known
 
 SPOOLED = f"/{SOMETHING}/slurm_script"  # $0: Slurm runs its own copy of the script
 _SHELL_ENDINGS = (".sh", ".bash", ".slurm", ".sbatch", "/slurm_script")
-_EDITORS = ("sed", "yq", "perl")
 _CONTAINER_PREFIXES = ("APPTAINERENV_", "SINGULARITYENV_")
 
 
@@ -77,6 +77,8 @@ class Commands:
             shell.state.findings[first:] = repeated(shell.state.findings[first:])
         else:
             self._run(shell, command, origin, as_python="runs" in entry)
+        if not command:
+            shell.print(UNKNOWN)
         if not command and "image" in entry.get("operands", ()):
             shell.find("hidden", origin)
 
@@ -94,7 +96,7 @@ class Commands:
             mounts = (
                 (inside.rstrip("/"), shell.files.path(outside)) for outside, inside, *_ in pairs if inside
             )
-            state.launch = launch._replace(mounts=tuple(sorted((*launch.mounts, *mounts), reverse=True)))
+            state.mount(mounts)
         elif role == "settings":
             state.launch = launch._replace(settings=(*launch.settings, (option, value)))
         elif role not in ("", "clean", "module", "image"):
@@ -218,7 +220,7 @@ class Commands:
         resubmits = name == "sbatch" and any(self._is_this_script(text) for text in texts)
         if resubmits or (name == "scontrol" and any(text.startswith("requeue") for text in texts)):
             shell.find("requeue", origin)
-        self._change_files(shell, name, texts, origin)
+        change_files(shell.state, shell.files, name, texts)
         shell.print(f"/{SOMETHING}/{texts[-1]}\n" if name == "which" and texts else UNKNOWN)
         shell.succeed(True if name in ("module", "ml", "mkdir", "conda", "sleep") else None)
         return True
@@ -227,20 +229,6 @@ class Commands:
         return text in (SPOOLED, self.script.path) or os.path.basename(text) == os.path.basename(
             self.script.path
         )
-
-    def _change_files(self, shell: Shell, name: str, texts: Sequence[str], origin: Origin) -> None:
-        operands = [text for text in texts if not text.startswith("-")]
-        files, written = shell.files, shell.state.written
-        if name == "rm" or (name in _EDITORS and any(re.match(r"-\w*i|--in", text) for text in texts)):
-            written |= {files.on_host(files.path(operand)): None for operand in operands}
-        elif name in ("cp", "mv", "ln") and len(operands) > 1:
-            *sources, target = operands
-            for source in sources:
-                is_text = source.endswith((".py", ".sh", ".yaml", ".yml", ".json", ".toml", ".env"))
-                has_ending = os.path.splitext(target)[1] == os.path.splitext(source)[1]
-                if is_text:
-                    copy = target if has_ending else os.path.join(target, os.path.basename(source))
-                    written[files.on_host(files.path(copy))] = files.read(source)
 
     def _program(
         self,

@@ -90,7 +90,8 @@ class Files(NamedTuple):
     mounts: tuple[tuple[str, str], ...] = ()  # a container's folders, and the host's
 
     def path(self, name: str, folder: str | None = None) -> str:
-        return os.path.normpath(os.path.join(folder or self.cwd, name))
+        """A name that starts with an unknown part is taken to be absolute."""
+        return os.path.normpath(os.path.join((folder or self.cwd) if known(name[:1]) else "/", name))
 
     def on_host(self, path: str) -> str:
         for inside, outside in self.mounts:

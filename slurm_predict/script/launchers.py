@@ -16,6 +16,7 @@ _OPTION_ROLES = (
     "per_node",
     "nodes",
     "gpus",
+    "hosts",
     "include",
     "chdir",
     "mounts",
@@ -107,7 +108,8 @@ def gpus_of(
         return counts["include"], sum(len(host.split(",")) for host in hosts) if is_listed else None
     if "processes" in counts:
         return counts["processes"], number("processes")
-    used = number("nodes") if "nodes" in counts else nodes
+    reaches_all = nodes == 1 or counts.keys() & {"tasks", "hosts"}
+    used = number("nodes") if "nodes" in counts else nodes if reaches_all else None
     if "per_node" in counts:
         each = number("per_node")
         return counts["per_node"], each and used and each * used

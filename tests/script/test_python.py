@@ -27,6 +27,20 @@ PROGRAMS = {
         "12",
         "epochs=12",
     ),
+    "subcommands": (
+        "t = sub.add_parser('fit')\nt.add_argument('--bs', default=8)\n"
+        "t = sub.add_parser('score')\nt.add_argument('--bs', default=256)",
+        "fit",
+        "batch=8",
+    ),
+    "a preset over the options": (
+        OPTIONS + "for k, v in preset().items(): setattr(args, k, v)",
+        "",
+        "epochs=?",
+    ),
+    "a file in another format": (OPTIONS, "--gin_file a.gin", "epochs=?"),
+    "a file of arguments that is missing": (OPTIONS, "--debug @more.txt", "epochs=?"),
+    "numbers in main": ("def main():\n    epochs = 9\n    run(epochs)\nmain()", "", "epochs=9"),
     "set_defaults": (OPTIONS + "parser.set_defaults(epochs=20)", "", "epochs=20"),
     "switch that is on by default": (
         "p.add_argument('--no-amp', dest='amp', action='store_false')",
@@ -170,6 +184,12 @@ PROGRAMS = {
         "",
         "epochs=? trainings=?",
     ),
+    "two phases by one name": (
+        "def main():\n    epochs = 1\n    for e in range(epochs): l.backward()\n"
+        "    epochs = 5\n    for e in range(epochs): l.backward()\nmain()",
+        "",
+        "epochs=?",
+    ),
     "steps": ("for step in range(700): loss.backward()", "", "steps=700"),
     "not Python": ("print 'epochs'", "--epochs 2", "epochs=2"),
 }
@@ -199,6 +219,20 @@ def test_the_program_decides_whether_its_file_or_its_options_win(expect, join, w
         "c.yaml": "epochs: 20\nbatch_size: 8",
     }
     expect(wanted, "python train.py --config c.yaml --epochs 3\n", files)
+
+
+def test_a_lost_file_that_goes_over_the_options_hides_them_too(expect):
+    files = {"train.py": OPTIONS + "vars(args).update(load(args.config))"}
+    expect("epochs=?", "python train.py --config gone.yaml --epochs 3\n", files)
+
+
+def test_a_file_of_arguments_and_imported_constants(expect):
+    files = {
+        "train.py": "from lab.sizes import BS\nrun(BS)",
+        "lab/sizes.py": "BS = 48",
+        "a.txt": "--epochs\n4",
+    }
+    expect("epochs=4 batch=48", "python train.py @a.txt\n", files)
 
 
 def test_a_file_that_the_source_names(expect):

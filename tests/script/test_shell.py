@@ -76,6 +76,7 @@ SCRIPTS = {
         f"B=8; source /no/site.sh; {TRAIN} -b $B --epochs ${{E:-3}}",
         "batch=? epochs=? workload=resnet18",
     ),
+    "exported from a file": (f"export $(cat .env | xargs); {TRAIN} -b ${{B:-3}}", "batch=?"),
     "environments set nothing": (
         f'. ~/.bashrc; . /v/bin/activate; eval "$(conda shell.bash hook)"; {TRAIN} --epochs ${{E:-3}}',
         "epochs=3 trainings=1",
@@ -145,7 +146,7 @@ def test_scripts_that_parse_their_arguments(expect, parser):
 def test_variables_from_the_request_and_the_submitter(expect):
     script = """
         #SBATCH -N 2 --gpus-per-node=4 -c 6
-        python train.py -b $((G / SLURM_NNODES / SLURM_GPUS_ON_NODE)) --workers $SLURM_CPUS_PER_TASK -e ${E:-1}"
+        python train.py -b $((G / SLURM_NNODES / SLURM_GPUS_ON_NODE)) -j $SLURM_CPUS_PER_TASK -e ${E:-1}
     """
     env = {"G": "256", "E": "5", "SLURM_NNODES": "99"}
     expect("batch=32 loader_workers=6 epochs=5", script, env=env)
@@ -184,6 +185,23 @@ def test_folders_wrappers_and_globs(expect, tmp_path):
 def test_files_are_read_as_the_script_leaves_them(expect, change, wanted):
     expect(
         wanted, f"{change}\npython train.py --config c.yaml\n", {"c.yaml": "epochs: 4", "d.yaml": "epochs: 6"}
+    )
+
+
+@pytest.mark.parametrize(
+    "staging",
+    [
+        "cp -r code $TMPDIR/; cd $TMPDIR/code",
+        "cp -r code /local/work; cd /local/work",
+        "rsync -a code/ $SLURM_TMPDIR/w; cd $SLURM_TMPDIR/w",
+        "cp -r code/* $TMPDIR; cd $TMPDIR",
+    ],
+)
+def test_code_that_is_staged_on_the_node(expect, staging):
+    expect(
+        "epochs=3",
+        f"{staging}\npython train.py --config c.yaml\n",
+        {"code/c.yaml": "epochs: 3", "c.yaml": "epochs: 9"},
     )
 
 

@@ -152,7 +152,8 @@ class Chooser:
         if any(c.value is None and c.rank >= DEFAULT and c.origin == named.origin for c in used):
             return named._replace(value=None)  # it goes into a sum that cannot be followed
         others = [choice for choice in known if str(choice.value).lower() != str(named.value).lower()]
-        if not others or (len(others) < len(known) and all(choice.rank <= CONSTANT for choice in others)):
+        is_the_main_one = len(others) < len(known) and named.rank > CONSTANT
+        if not others or (is_the_main_one and all(choice.rank <= CONSTANT for choice in others)):
             return named
         is_overridden = (
             named.rank <= CONSTANT or self._is_unused(named) or all(c.rank >= named.rank for c in others)

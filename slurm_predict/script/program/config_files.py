@@ -14,6 +14,7 @@ from slurm_predict.script.text import UNKNOWN, Arg
 Names = Mapping[str, frozenset[str]]
 DEEPSPEED = frozenset(("deepspeed", "ds"))
 _ALWAYS_A_FILE = ("config", "cfg", "conf", "config_file", "config_path", "cfg_file", "cfg_path")
+_OTHER_FORMATS = (".gin", ".jsonnet", ".ini", ".cfg", ".conf")  # which hide the defaults, and cannot be read
 _LOADERS = ("open", "OmegaConf.load", "Config.fromfile", "merge_from_file")
 _HYDRA_FLAGS = {"config_path": "path", "cp": "path", "config_name": "name", "cn": "name", "config_dir": "dir"}
 
@@ -21,11 +22,14 @@ _HYDRA_FLAGS = {"config_path": "path", "cp": "path", "config_name": "name", "cn"
 def named_files(options: Sequence[Fact], operands: Sequence[Arg], names: Names) -> Iterator[tuple[str, str]]:
     """Each with the name of the option that gives it."""
     for arg in operands:  # a JSON file beside other arguments is more often data
-        if arg.text.endswith((*ENDINGS, ".py")) and not (
-            arg.text.endswith(".json") and (options or operands[1:])
-        ):
+        if (
+            arg.text.endswith((*ENDINGS, ".py"))
+            and not (arg.text.endswith(".json") and (options or operands[1:]))
+        ) or arg.text.endswith(_OTHER_FORMATS):
             yield "config", arg.text
     for fact in options:
+        if str(fact.value).endswith(_OTHER_FORMATS[:2]) or fact.key == ("flagfile",):
+            yield "config", str(fact.value)
         option, labels = fact.key[-1], tokens(fact.key[-1])
         if len(fact.key) > 1 or not labels & names["config"] or labels & names["elsewhere"]:
             continue
@@ -35,7 +39,7 @@ def named_files(options: Sequence[Fact], operands: Sequence[Arg], names: Names) 
             if name.endswith((*ENDINGS, ".py")):
                 yield option, name
             elif name and option in _ALWAYS_A_FILE:
-                yield option, f"{name}.yaml"
+                yield option, name if name.endswith(_OTHER_FORMATS) else f"{name}.yaml"
 
 
 def opened_files(code: Evaluator, names: Names) -> Iterator[tuple[str, str]]:

@@ -71,7 +71,7 @@ class Configs:
 
     def load(self, name: str, *folders: str) -> Table | None:
         found = (self.files.read(name, folder) for folder in (*folders, self.files.cwd))
-        if (document := next(filter(None, found), None)) is None:
+        if not name.endswith((*ENDINGS, ".py")) or (document := next(filter(None, found), None)) is None:
             self.note(f"the configuration {name} cannot be read")
             return None
         if document.path in self._open:

@@ -26,8 +26,10 @@ from slurm_predict.script.program.source import (
     defaults,
     dotted,
     entries,
+    label,
 )
 from slurm_predict.script.program.values import Evaluator, holds_settings
+from slurm_predict.script.text import UNKNOWN
 
 _STORES = {"store_true": True, "store_false": False}
 _RUNNERS = (
@@ -59,14 +61,14 @@ def declared_options(code: Evaluator) -> list[Declared]:
     for spot in sorted(code.program.spots, key=lambda spot: spot.node.lineno):
         last = spot.name.rpartition(".")[2]
         if last in ("add_argument", "add_option") or spot.name in ("click.option", "click.argument"):
-            found += _option(spot, code)
+            found += _option(spot, code) if _is_chosen(spot, code) else ()
         elif last.startswith("DEFINE_"):
             name, default = (
                 code.single(argument(call_of(spot), k, at), spot.scope)
                 for at, k in enumerate(("name", "default"))
             )
             found.append(Declared(str(name), (f"--{name}",), plain(default), spot.scope.origin(spot.node)))
-        elif last == "set_defaults":
+        elif last == "set_defaults" and _is_chosen(spot, code):
             for name, node in entries(call_of(spot)).items():
                 changed[name] = Declared(
                     name, (), plain(code.single(node, spot.scope)), spot.scope.origin(node)
@@ -82,6 +84,15 @@ def declared_options(code: Evaluator) -> list[Declared]:
         else option
         for option in found
     ]
+
+
+def _is_chosen(spot: Spot, code: Evaluator) -> bool:
+    """False for the parser of a subcommand that is not on the command line."""
+    bindings = spot.scope.bindings.get(spot.name.rpartition(".")[0], ())
+    made = next((b.value for b in reversed(bindings) if b.line <= spot.node.lineno), None)
+    if not isinstance(made, ast.Call) or not dotted(made.func).endswith("add_parser") or not made.args:
+        return True
+    return any(arg.text in (label(made.args[0]), UNKNOWN) for arg in code.call.args)
 
 
 def _option(spot: Spot, code: Evaluator) -> Iterator[Declared]:
@@ -167,6 +178,7 @@ def _facts(key: Key, values: list[Fact], rank: int) -> Iterator[Fact]:
 def constants(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fact]:
     """Names at the top of the main module, or of a module of settings, that the program uses."""
     program = code.program
+    yield from _nearby_constants(code, is_wanted)
     for module in program.modules:
         stem = module.document.path.rpartition("/")[2]
         if module is not program.main and not tokens(stem) & {*_RECORD_NAMES, "constants"}:
@@ -193,3 +205,16 @@ def constants(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fac
                 for fact in code.named(name, module)[:1]:
                     flatten(fact, ("_".join(sorted(tokens(name))),), code, table)
                 yield from (fact._replace(rank=CONSTANT) for key, fact in table.items() if is_wanted(key[-1]))
+
+
+def _nearby_constants(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fact]:
+    """Those that the main module imports by name, and numbers at the top of its `main`."""
+    program = code.program
+    main = program.main.children.get("main", program.main)
+    for (module, name), (_, member) in program.links.items():
+        if module is program.main and member.isupper() and name in program.uses and is_wanted(name):
+            yield from _facts(key_of(name), code.named(name, module), CONSTANT)
+    for name in list(main.bindings) if main.parent else ():
+        values = code.named(name, main) if is_wanted(name) and name in main.uses else []
+        if values and all(type(fact.value) is int and fact.rank == CONSTANT for fact in values):
+            yield from _facts(key_of(name), values, CONSTANT)

@@ -1,12 +1,13 @@
 """A program's arguments, read by its own declarations where they are known and by custom where not."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from slurm_predict.records.job import Origin
+from slurm_predict.script.files import Files
 from slurm_predict.script.program.facts import FLAG, Fact, key_of, typed
-from slurm_predict.script.text import UNKNOWN, Arg
+from slurm_predict.script.text import UNKNOWN, Arg, Place
 
 _OVERRIDE = re.compile(r"(\+{0,2}|~)([A-Za-z_][\w.@/-]*)=(.*)", re.DOTALL)
 _PAIRED_KEY = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+")
@@ -40,6 +41,19 @@ def _declaration(flag: str, declared: Sequence[Declared]) -> Declared | None:
         return exact[0]
     longer = {o.name: o for o in declared if flag[:2] == "--" and any(f.startswith(flag) for f in o.flags)}
     return longer.popitem()[1] if len(longer) == 1 else None
+
+
+def with_files(args: Sequence[Arg], files: Files) -> Iterator[Arg]:
+    """argparse reads more arguments from `@FILE`."""
+    for arg in args:
+        if not arg.text.startswith("@"):
+            yield arg
+        elif document := files.read(arg.text[1:]):
+            files.disk.budget.spend(len(document.text) // 8)
+            for number, line in enumerate(document.text.split("\n"), 1):
+                yield from (Arg(word, Place(document.at(number))) for word in line.partition("#")[0].split())
+        else:
+            yield from (Arg("--", arg.place), Arg(UNKNOWN, arg.place))
 
 
 def read_arguments(args: Sequence[Arg], declared: Sequence[Declared]) -> Arguments:

@@ -39,7 +39,8 @@ def parse_table(document: Document, ending: str, budget: limits.Budget) -> Table
 
 
 def _from_json(text: str) -> Located | None:
-    """None if only YAML's more lenient parser can read it."""
+    """None if only YAML's more lenient parser can read it. DeepSpeed allows comments and a last comma."""
+    text = re.sub(r"(?<![^\s,{])//.*|,(?=\s{0,99}[]}])", "", text)
     try:
         return _with_lines(json.loads(text), text, 0, 0)
     except ValueError:

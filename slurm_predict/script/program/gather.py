@@ -11,7 +11,7 @@ from slurm_predict.script.program.configs import Configs, References, overlay, u
 from slurm_predict.script.program.declarations import constants, declared_options, record_defaults
 from slurm_predict.script.program.expressions import Holder
 from slurm_predict.script.program.facts import CONFIG, DEFAULT, FLAG, FORCED, Fact, Key, key_of, tokens, typed
-from slurm_predict.script.program.flags import read_arguments
+from slurm_predict.script.program.flags import read_arguments, with_files
 from slurm_predict.script.program.formats import Table
 from slurm_predict.script.program.hydra import Composition
 from slurm_predict.script.program.invocation import Invocation
@@ -45,7 +45,7 @@ class Gathered:
         self._loaded: set[str] = set()  # the options that have named a file
         self.code = Evaluator(program, call, self.setting) if program else None
         self.declared = declared_options(self.code) if self.code else []
-        self.arguments = read_arguments(call.args, self.declared)
+        self.arguments = read_arguments(list(with_files(call.args, call.files)), self.declared)
         flags = {fact.key: fact for fact in self.arguments.facts}
         defaults = [Fact(key_of(o.name), o.default, o.origin, DEFAULT) for o in self.declared]
         defaults = [fact for fact in defaults if fact.key not in flags]
@@ -53,8 +53,6 @@ class Gathered:
         self._launcher_settings()
         self._configuration(flags, defaults)
         self._join(flags, defaults)
-        is_open = self.arguments.open_ended or self.configs.overridden
-        self.floor = FLAG if is_open else CONFIG if self.configs.missing else 0
         if self.code:
             self.facts += record_defaults(self.code, bool(self.table))
             self.facts += constants(self.code, is_wanted)
@@ -120,20 +118,25 @@ class Gathered:
             overlay(self.table, table)
 
     def _join(self, flags: Table, defaults: list[Fact]) -> None:
-        spots = self.code.program.spots if self.code and (self.table or self.configs.missing) else ()
-        self.joined = next(filter(None, map(config_files.how_joined, spots)), "")
+        if code := self.code:
+            ways = ((config_files.how_joined(spot), spot) for spot in code.program.spots)
+            self.joined = next((way for way, spot in ways if way and code.runs(spot) is not False), "")
+        is_file_lost = self.configs.missing and self.joined in ("over", "maybe")
+        # It may be joined with a table that is no file, or a file that was not found.
+        self.configs.missing |= self.joined not in ("", "under") and not self.table
         effective = dict(self.table)
         overlay(effective, flags)
         kept = {key: fact for key, fact in effective.items() if key not in flags}
         if self.joined in ("over", "maybe"):
             rank = FORCED if self.joined == "over" else FLAG
             kept = {key: fact._replace(rank=rank) for key, fact in self.table.items()}
-            self.configs.overridden |= self.configs.missing
         elif self.joined == "under":
             defaults = [fact._replace(rank=FLAG) for fact in defaults if fact.value is not None]
         references = References(effective, self.call.variable, self.call.files.disk.budget)
         self.table = {key: references.resolved(fact) for key, fact in kept.items()}
         self.facts += [*self.table.values(), *map(references.resolved, flags.values()), *defaults]
+        is_open = self.arguments.open_ended or self.configs.overridden
+        self.floor = FORCED if is_file_lost else FLAG if is_open else CONFIG if self.configs.missing else 0
 
     def data_classes(self) -> tuple[str, ...]:
         """Those that the configuration names for the data, where the batch size may be divided."""
@@ -144,6 +147,8 @@ class Gathered:
         """What the source finds when it looks `key` up."""
         # A field of a record is filed under the record's name.
         found = [f for f in self.facts if f.key == key or (f.rank < CONFIG and f.key[1:] == key)]
+        if not found and key in self.options:  # the files are still being looked for
+            return [self.options[key]]
         if not self.joined and key in self.table:
             if source == "config":
                 found = [self.table[key]]

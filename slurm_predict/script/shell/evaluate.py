@@ -200,7 +200,7 @@ class Shell(Flow):
             self.words.uncounted, self._raw = False, " ".join(word.raw for word in words)
             args = self.words.fields(words)
             if args and words[0].place.origin.line:  # a command is where it is run, not where it was spelt
-                args[0] = Arg(args[0].text, words[0].place)
+                args[0] = Arg(args[0].text, (assigned or words)[0].place)
             names = [
                 match[1] for word in assigned if args and (match := assignments.ASSIGNMENT.match(word.raw))
             ]
@@ -292,7 +292,7 @@ class Shell(Flow):
     def change_folder(self, name: str) -> None:
         self.state.variables["OLDPWD"] = self.state.get("PWD")
         self.state.variables.pop("PWD", None)
-        self.state.cwd = self.files.path(name if known(name[:1]) else "/" + name)
+        self.state.cwd = self.files.path(name)
 
     def _cd(self, args: list[Arg]) -> None:
         names = [arg.text for arg in args[1:] if arg.text not in ("-P", "-L", "--")]

@@ -1,7 +1,7 @@
 """All that a script has done so far, and what remains known of it where two paths meet."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_predict.records.job import Origin
@@ -90,6 +90,11 @@ class State:
 
     def put_list(self, name: str, values: Sequence[Arg], counted: bool = True) -> None:
         self.variables[name] = Variable(dict(enumerate(values)), "a", counted)
+
+    def mount(self, folders: Iterable[tuple[str, str]]) -> None:
+        """Each first folder shows what the second holds. Deeper ones are tried first."""
+        mounts = sorted({*self.launch.mounts, *folders}, reverse=True)
+        self.launch = self.launch._replace(mounts=tuple(mounts[: limits.FILES]))
 
     def doubt_all(self) -> None:
         """Code that cannot be read has run. Paths are taken to have survived it."""
