@@ -19,6 +19,7 @@ _OTHER_AXES = ("power_limit_w", *NUMBERS)
 _FEWEST_IS_PLAIN = ("gpus", "nodes", "grad_accum")  # on the other axes, the most is
 _SCALES = {"power_limit_w": 0.35}  # the distance over which a point tells about its neighbours; else 1
 UNKNOWN_ERROR = 1.0
+MOST_NOISE = 0.05  # a series that is less sure than this everywhere lacks points
 MOST_CANDIDATES = 3000
 
 
@@ -91,7 +92,7 @@ def advise(model: StepModel, candidates: Sequence[Point], count: int) -> Advice:
         places = _places([candidates[at] for at in rows])
         reach[np.ix_(rows, rows)] = np.exp(-cdist(places, places, "cityblock"))
         # The best-known candidate of a series shows how much of its error is noise that no point removes.
-        removable[rows] -= 0.7 * min(errors[rows].min(), np.median(errors))
+        removable[rows] -= 0.8 * min(errors[rows].min(), MOST_NOISE)
     chosen: list[int] = []
     for _ in range(min(count, len(candidates))):
         removable[chosen] = -1

@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 from slurm_predict.errors import InputError, SpredictError
+from slurm_predict.learn import training
 from slurm_predict.learn.steps import restore_steps, train_steps
 from slurm_predict.model.fit import fit_step_model
 from slurm_predict.model.steps import StepModel
+from slurm_predict.predict.site import Site
 from slurm_predict.records.measurement import LayerCurve, Measurement, Point
 from slurm_predict.store import models
 from slurm_predict.store.measurements import add_measurements, load_layer_curves, load_measurements
@@ -131,3 +133,12 @@ def test_the_samples_of_format_1_open(places):
     )
     facts = Point("other", "V100", 32, params_m=20, gflops_per_sample=4, activations_m=15)
     assert model.estimate(facts).step_time_s.value == pytest.approx(0.0752047, rel=1e-4)
+
+
+def test_a_part_that_cannot_be_published_does_not_stop_the_others(box, places, monkeypatch):
+    add_measurements(places, [row(1.0)])
+    (places.data / "models").write_text("in the way")
+    monkeypatch.setattr(training, "train_sweep_factor", lambda *_: "sweep factor 1.2")
+    found = training.train_site(Site.open(box.env), 0, lambda done, total: None)
+    assert found.done == {"factor": "sweep factor 1.2"}
+    assert "Not a directory" in found.failures[0]
