@@ -36,7 +36,8 @@ def main(names):
         error = found["runtime_s"] / actual_s - 1
         errors += [abs(error)] * (found["total_steps_kind"] == "exact")
         print(
-            f"{name:18} {found['total_steps']} steps ({found['total_steps_kind']}), true {expected[name]['steps']};",
+            f"{name:18} {found['total_steps']} steps ({found['total_steps_kind']}),",
+            f"true {expected[name]['steps']};",
             f"{found['runtime_s']:.1f} s ({found['runtime_low_s']:.0f} to {found['runtime_high_s']:.0f}),",
             f"run {actual_s:.1f} s: {error:+.1%}",
             flush=True,

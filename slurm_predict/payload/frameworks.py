@@ -78,9 +78,9 @@ def _lightning(trainer: Any, steps: int) -> Total:
     found.certain_site = module.automatic_optimization
     batches = trainer.num_training_batches
     if math.isfinite(batches) and trainer.enable_validation:
-        batches_left = (found.steps - steps + 1) * trainer.accumulate_grad_batches
+        epochs_left = (found.steps - steps + 1) / math.ceil(batches / trainer.accumulate_grad_batches)
         every = trainer.val_check_batch * (trainer.check_val_every_n_epoch or 1)
-        found.pauses = math.ceil(batches_left / every) if every else 0
+        found.pauses = math.ceil(epochs_left * batches / every) if every else 0
         counts = trainer.num_val_batches
         each_time = sum(counts) if isinstance(counts, list) else counts
         found.validation_batches = found.pauses * (int(each_time) if math.isfinite(each_time) else 0)

@@ -40,7 +40,7 @@ def items_of(value: Any, passes: Passes) -> Items:
     if kind is range:
         return counting(value.start, value.step, len(value))
     if issubclass(kind, (list, tuple, dict, str, set, frozenset, *_DICT_VIEWS)):
-        return listed(list(value))
+        return listed(value if kind is list else list(value))
     if is_a(value, "tqdm", "tqdm"):
         return items_of(vars(value).get("iterable"), passes)
     if is_a(value, "torch", "DataLoader") or is_a(value, "accelerate", "DataLoaderAdapter"):

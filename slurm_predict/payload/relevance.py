@@ -26,6 +26,7 @@ _STARTS_PROCESS = frozenset(
     {"system", "run", "call", "check_call", "check_output", "Popen", "execv", "execvp"}
 )
 _MODEL = re.compile(r"(^|_)(model|net|network|encoder|generator|forward)($|_)", re.IGNORECASE)
+_HELD_OUT = re.compile(r"(val|valid|eval|test|dev)_?(data)?(loader|dl|batches)$", re.IGNORECASE)
 _COMPUTES = re.compile(_MODEL.pattern + "|criterion|loss|transform|tokenizer", re.IGNORECASE)
 _SETTINGS = re.compile("^(args|opts?|flags|hparams|params|conf|config|cfg)$", re.IGNORECASE)
 _HOOK = re.compile("^_?(on|before|after)_|hook|callback")
@@ -260,10 +261,11 @@ class Relevance:
         return found
 
     def _validation_loops(self) -> set[ast.stmt]:
-        """The innermost loops that run a model and take no step."""
+        """The innermost loops that run a model, or go over held-out data, and take no step."""
         loops: set[ast.stmt] = set()
         for facts in self._facts.values():
-            if any(_MODEL.search(last_name(call.func)) for call in facts.calls):
+            is_named = isinstance(facts.node, ast.For) and any(map(_HELD_OUT.search, facts.reads))
+            if is_named or any(_MODEL.search(last_name(call.func)) for call in facts.calls):
                 loop = next((up.node for up in _upward(facts) if isinstance(up.node, ast.For)), None)
                 if loop and loop not in self._stepping:
                     loops.add(loop)

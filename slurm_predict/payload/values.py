@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 MOST_LISTED = 200  # a longer list is taken to hold data, whose values steer nothing
+_MOST_SEARCHED = 20_000
 # Their attributes are computed, but reading one has no effect.
 _SAFE_TO_ASK = frozenset({
     "absl", "accelerate", "addict", "attrdict", "box", "easydict", "jsonargparse", "ml_collections", "mmcv",
@@ -181,7 +182,8 @@ PERMUTATION: Any = object()
 
 def listed(values: list[Any]) -> Items:
     def find(value: Any) -> int | None:
-        matches = [index for index, each in enumerate(values) if _matches(simplified(each), value)]
+        searched = values if len(values) <= _MOST_SEARCHED else ()
+        matches = [index for index, each in enumerate(searched) if _matches(simplified(each), value)]
         return matches[0] if len(matches) == 1 else None
 
     if len(values) > MOST_LISTED:

@@ -133,6 +133,7 @@ class Recording(Watch):
     report_every_s = 10.0
     SHARE, ALLOWANCE_S = 0.003, 0.03
     READ_S_PER_BYTE, SPEND_PER_S = 5e-6, 30_000
+    MOST_SOURCE_BYTES = 1 << 20  # its syntax trees take memory that the job may need
 
     def __init__(self, folder: str, started: float) -> None:
         super().__init__(folder, started)
@@ -144,11 +145,12 @@ class Recording(Watch):
         self._next_step, start = self.steps * 4, time.perf_counter()
         allowed_s = self.ALLOWANCE_S + self.SHARE * (self.last_step - self.started) - self._spent_s
         if not self._forecaster:
-            allowed_s -= self.READ_S_PER_BYTE * sum(own_files(own_frames(frame)).values())
+            size = sum(own_files(own_frames(frame)).values())
+            allowed_s = allowed_s - self.READ_S_PER_BYTE * size if size <= self.MOST_SOURCE_BYTES else 0
         if allowed_s > 0:
             self.forecast(frame, int(min(allowed_s, 2) * self.SPEND_PER_S))
             if len(self.totals) > 1 and (total := self.total()) and total.kind == "exact":
-                self._next_step = total.steps + 1
+                self._next_step, self._forecaster = total.steps + 1, None
         self._spent_s += time.perf_counter() - start
 
 

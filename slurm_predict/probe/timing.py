@@ -10,6 +10,7 @@ from slurm_predict.records.probe import Pace
 from slurm_predict.units import format_duration
 
 _WARM_UP = 0.1  # of the steps that were seen
+_COMPILING_STEPS = 4
 _BLOCKS, _T_95 = 5, 2.13  # Student's t for five blocks
 # The rest is judgement, on the side of caution.
 _DRIFT = 0.15  # of the logarithm of step time, between a minute and the hours that follow
@@ -26,12 +27,11 @@ def pace(report: HookReport) -> Pace:
     total = _total(report)
     pauses_seen, validated, ahead = _pauses(report, total)
 
-    # The pauses are taken to be the longest gaps. The first gap is long for another reason.
-    longest = sorted(range(1, len(gaps)), key=gaps.__getitem__, reverse=True)
+    # The pauses are taken to be the longest gaps. The first few are long for other reasons.
+    warm_up = math.ceil(_WARM_UP * len(gaps))
+    longest = sorted(range(min(warm_up, _COMPILING_STEPS), len(gaps)), key=gaps.__getitem__, reverse=True)
     paused = set(longest[: min(pauses_seen, len(gaps) // 2)])
-    steady = [
-        gap for at, gap in enumerate(gaps) if at >= math.ceil(_WARM_UP * len(gaps)) and at not in paused
-    ]
+    steady = [gap for at, gap in enumerate(gaps) if at >= warm_up and at not in paused]
     steady = steady or gaps
     step_s = fmean(steady)
     paused_s = max(0.0, sum(gaps[at] - step_s for at in paused))
@@ -46,14 +46,14 @@ def pace(report: HookReport) -> Pace:
         validating_s = Interval.around(batch_s, 1.3) * ahead.validation_batches
     else:
         batch_s, validating_s = 0.0, _VALIDATION_BATCH * pass_s * ahead.validation_batches
-    restarting_s = Interval.around((paused_s - batch_s * validated) / max(1, len(paused)), 1.5) * ahead.pauses
+    restarting_s = Interval.around((paused_s - batch_s * validated) / max(1, pauses_seen), 1.5) * ahead.pauses
     unseen = _UNSEEN_CHECKPOINTS if paused else _UNSEEN_PAUSES
     ahead_s = stepping_s + validating_s + restarting_s + Interval(0, 0, unseen * stepping_s.value)
 
     working = [f"{report.steps:,} steps were timed; {left:,} more at {format_duration(step_s)} each"]
     if paused:
         between_s = validating_s.value + restarting_s.value
-        working.append(f"+ {format_duration(between_s)} between epochs, judging by {len(paused)} seen")
+        working.append(f"+ {format_duration(between_s)} between epochs, judging by {pauses_seen} seen")
     elif left:
         guess = (
             f"{format_duration(validating_s.value)} for {ahead.validation_batches:,} validation batches, and "
@@ -64,7 +64,7 @@ def pace(report: HookReport) -> Pace:
     return Pace(
         steps_seen=report.steps,
         step_s=step_s,
-        pause_s=paused_s / len(paused) if paused else None,
+        pause_s=paused_s / pauses_seen if paused else None,
         training_s=Interval.around(elapsed_s, math.exp(_DRIFT)) + ahead_s,
         total_steps=total.total_steps,
         kind=total.kind,

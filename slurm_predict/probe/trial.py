@@ -73,6 +73,7 @@ class Trial:
                 late = now > min(until, self._deadline(start))
                 ending = ("the probe was cancelled", True) if cancelled() else self._ending(status, late)
                 if ending:
+                    output.read_for(POLL_S / 5)  # its last words
                     break
         finally:
             with suppress(OSError):

@@ -32,7 +32,8 @@ TWO_NODES = """\
 #!/bin/bash
 #SBATCH --nodes=2 --ntasks-per-node=1 --partition=gpu --gres=gpu:1 --output=train.log
 export GLOO_SOCKET_IFNAME=lo MASTER_ADDR=127.0.0.1
-export MASTER_PORT=$(python -c "import socket; print(socket.create_server(('127.0.0.1', 0)).getsockname()[1])")
+PORT=$(python -c "from socket import *; print(create_server(('127.0.0.1', 0)).getsockname()[1])")
+export MASTER_PORT=$PORT
 mkdir run
 echo "written by the script" >run/settings.txt
 srun --output train.log bash -c 'python train.py; touch finished-$SLURM_PROCID'

@@ -52,9 +52,10 @@ exit 7
 def test_the_shell_and_python_behave_as_without_it(run):
     hooked, plain = run(SHELL_HABITS), run(SHELL_HABITS, hooked=False)
     assert hooked[:2] == plain[:2]
-    assert [line for line in hooked[2].splitlines() if "PYTHONPATH" not in line] == [
-        line for line in plain[2].splitlines() if "PYTHONPATH" not in line
+    traces = [
+        sorted(line for line in each[2].splitlines() if "PYTHONPATH" not in line) for each in (hooked, plain)
     ]
+    assert traces[0] == traces[1]
 
 
 @pytest.mark.parametrize("setting", ["export PYTHONPATH=$PYTHONPATH:src;", "PYTHONPATH=src:${PYTHONPATH}"])

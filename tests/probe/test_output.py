@@ -23,7 +23,8 @@ def keras2(n):
 
 
 def keras3(n):
-    return f"\x1b[1m{n:3}/500\x1b[0m \x1b[32m━\x1b[0m\x1b[37m━━━━━━━━━\x1b[0m \x1b[1m3s\x1b[0m 7ms/step - loss: 1.2"
+    line = "\x1b[32m━\x1b[0m\x1b[37m━━━━━━━━━\x1b[0m"
+    return f"\x1b[1m{n:3}/500\x1b[0m {line} \x1b[1m3s\x1b[0m 7ms/step - loss: 1.2"
 
 
 def bar(n, label="", total=500):

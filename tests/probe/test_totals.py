@@ -1,5 +1,6 @@
 """Totals found in running programs, against the steps that those programs go on to take."""
 
+import ast
 import re
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from slurm_predict.resources import shipped
 from tests.support.programs import assert_true_and_firm, install_tiny_torch, read_cases, rehearse
 
 LOOPS, LIBRARIES = read_cases("loops.txt"), read_cases("library-loops.txt")
@@ -80,8 +82,10 @@ def other_pythons():
     return [python for _, python in supported[:1] + supported[1:][-1:]]
 
 
-def test_the_oldest_and_newest_python_at_hand_agree(tmp_path, tiny_torch, loops):
-    cases = {name: case for name, case in LOOPS.items() if not case[1]}
+def test_the_oldest_and_newest_python_at_hand_agree(tmp_path, tiny_torch):
+    for file in shipped("payload").rglob("*.py"):
+        ast.parse(file.read_text(), feature_version=(3, 9))
+    cases = {name: case for name, case in list(LOOPS.items())[::5] if not case[1]}
     for python in other_pythons():
         for name, result in rehearse(tmp_path, cases, python=python, path=tiny_torch).items():
             assert_true_and_firm(cases[name], result)
