@@ -36,7 +36,7 @@ _GPU_OPTIONS = (
 @set_option
 @job_argument
 def command(as_json: bool, hints: tuple[str, ...], job: tuple[str, ...]) -> None:
-    """Show what is read from a job's script and the files beside it, and where. Runs nothing."""
+    """Show what is read from a script and the files beside it, and where. Nothing is run."""
     from slurm_predict.script.command_line import load_submission
     from slurm_predict.script.reader import read_job
     from slurm_predict.script.summary import summary
@@ -126,6 +126,8 @@ def _show_task(task: Task, is_one_of_many: bool) -> None:
         say(f"\nOther work, of unknown length: {', '.join(map(str, task.other_work[:_MOST_SHOWN]))}")
     if task.concurrent:
         say("Some of the trainings run side by side.")
+    if task.may_skip:
+        say("Some of the trainings may be skipped.")
     if not task.complete:
         say("More trainings may run than were found.")
 

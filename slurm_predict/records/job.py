@@ -113,6 +113,7 @@ class Task:
     other_work: tuple[Origin, ...] = ()  # commands of unknown length that are no training
     complete: bool = True  # False if more trainings may run than were found
     concurrent: bool = False  # some trainings run side by side, so their sum is only an upper bound
+    may_skip: bool = False  # some run only on a condition that cannot be decided; all are listed
 
 
 @dataclass(frozen=True)

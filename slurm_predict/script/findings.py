@@ -20,6 +20,7 @@ class Finding(NamedTuple):
     origin: Origin
     training: Training | None = None
     background: bool = False
+    optional: bool = False  # a condition that cannot be decided may skip it
 
 
 def _likeliest(findings: Sequence[Finding]) -> str | None:
@@ -27,8 +28,11 @@ def _likeliest(findings: Sequence[Finding]) -> str | None:
     return next((kind for kind in _LIKELIHOOD if kind in kinds), None)
 
 
-def either(one: Sequence[Finding], other: Sequence[Finding]) -> list[Finding]:
-    """One of the two happens. Their trainings are paired in order, and keep what they agree on."""
+def either(one: Sequence[Finding], other: Sequence[Finding], is_guard: bool) -> list[Finding]:
+    """One of the two happens. Their trainings are paired in order, and keep what they agree on.
+
+    A guard only stops a job that has gone wrong, so it makes no training optional.
+    """
     best = _likeliest([*one, *other])
     ours, theirs = (
         [found for found in side if found.training and found.kind == best] for side in (one, other)
@@ -42,8 +46,10 @@ def either(one: Sequence[Finding], other: Sequence[Finding]) -> list[Finding]:
         partner = partners.get(id(found))
         if found.training and partner:
             merged.append(found._replace(training=_agreed(found.training, partner)))
-        else:  # the branches disagree on how many there are
-            merged += repeated([found]) if theirs and id(found) in paired else [found]
+        elif theirs and id(found) in paired:  # the branches disagree on how many there are
+            merged += repeated([found])
+        else:
+            merged.append(found._replace(optional=found.optional or not is_guard))
     return merged + [found for found in other if id(found) not in paired and found not in one]
 
 
@@ -99,7 +105,7 @@ def as_task(findings: Sequence[Finding], complete: bool) -> Task:
     trainings: list[Training] = []
     others: list[Origin] = []
     running, concurrent = False, False
-    for kind, origin, training, background in findings:
+    for kind, origin, training, background, _ in findings:
         running &= kind != "wait"
         if training and kind == best:
             concurrent |= running or (background and training.repeats is None)
@@ -112,4 +118,5 @@ def as_task(findings: Sequence[Finding], complete: bool) -> Task:
         elif kind in _LIKELIHOOD:
             others.append(origin)
             complete &= kind == "work"
-    return Task(tuple(trainings), (), tuple(dict.fromkeys(others)), complete, concurrent)
+    may_skip = any(found.optional and found.training and found.kind == best for found in findings)
+    return Task(tuple(trainings), (), tuple(dict.fromkeys(others)), complete, concurrent, may_skip)

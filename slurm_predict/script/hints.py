@@ -146,4 +146,4 @@ def _counted(task: Task, hint: Hint) -> Task:
             origins = {**training.origins, "repeats": hint.origin}
             trainings.append(replace(training, repeats=min(count, left), origins=origins))
         left -= count
-    return replace(task, trainings=tuple(trainings), complete=True)
+    return replace(task, trainings=tuple(trainings), complete=True, may_skip=False)

@@ -137,4 +137,4 @@ def _reason(error: Exception) -> str:
 
 def _alike(task: Task) -> tuple[object, ...]:
     trainings = tuple((likeness(training), training.repeats) for training in task.trainings)
-    return trainings, task.other_work, task.complete, task.concurrent
+    return trainings, task.other_work, task.complete, task.concurrent, task.may_skip

@@ -172,7 +172,7 @@ def _gpu_list(text: str) -> Gpus:
     for entry in filter(None, text.split(",")):
         kind, _, count = entry.rpartition(":")
         if re.fullmatch(r"\d+[kKmM]?", count, re.ASCII):
-            found.append((_match(r"[^\s$]*", kind)[0].removeprefix("gpu:") or None, _count(count)))
+            found.append((_match(r"[^$]*", kind)[0].removeprefix("gpu:") or None, _count(count)))
         else:
             found.append((_match(r"[^\s$]+", entry)[0].partition(":")[0], 1))
     return found

@@ -49,5 +49,5 @@ def _whole(value: Any) -> Any:
 def _count(task: Task) -> int | None:
     """A task in which none was found may still train, in a program that was taken for other work."""
     repeats = [training.repeats if training.certain else None for training in task.trainings]
-    is_known = repeats and None not in repeats and task.complete and not task.concurrent
+    is_known = repeats and None not in repeats and task.complete and not task.concurrent and not task.may_skip
     return sum(filter(None, repeats)) if is_known else None

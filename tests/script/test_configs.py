@@ -53,6 +53,7 @@ def test_flags(expect, arguments, wanted):
         ("c.yaml", "size: &s 8\nall: &all {epochs: 3}\ntrain:\n  <<: *all\n  batch_size: *s\n", 1),
         ("c.yaml", "size: 8\nepochs: ${oc.env:E,3}\ndata:\n  batch_size: ${size}\n", 1),
         ("c.json", '{"eval": {"batch_size": 1},\n"train": {"epochs": 3,\n"batch_size": 8}}', 3),
+        ("c.YML", b"\xef\xbb\xbfepochs: 3\r\nbatch_size: 8\r\n", 2),
         ("c.toml", "[eval]\nbatch_size = 1\n[train]\nbatch_size = 8\nepochs = 3\n", 4),
         (
             "c.py",

@@ -25,6 +25,8 @@ SCRIPTS = {
         f"if [ -e a ]; then {TRAIN} --epochs 1; exit; fi; {TRAIN} --epochs 2",
         "trainings=1 epochs=?",
     ),
+    "after a command that may fail": (f"tar xf data.tar && {TRAIN}", "trainings=1"),
+    "`in` on its own line": (f"case a\nin\na) {TRAIN};;\nesac", "trainings=1"),
     "dead code": (f"{TRAIN} --epochs 1; exit 0; {TRAIN} --epochs 2", "trainings=1 epochs=1"),
     "function never called": (f"old() {{ {TRAIN} --epochs 1; }}; {TRAIN} --epochs 2", "trainings=1 epochs=2"),
     "fallback": (f"{TRAIN} -b 64 || {TRAIN} -b 32", "trainings=1 batch=64"),
@@ -103,6 +105,11 @@ SCRIPTS = {
 def test_script(expect, name):
     script, wanted = SCRIPTS[name]
     expect(wanted, script + "\n")
+
+
+def test_trainings_that_may_be_skipped_are_all_listed_but_not_counted(expect):
+    (task,) = expect("trainings=?", f"for s in 1 2 3; do [ -e $s.done ] && continue; {TRAIN}; done\n").tasks
+    assert (task.may_skip, [training.repeats for training in task.trainings]) == (True, [3])
 
 
 def test_both_candidates_are_shown_with_their_lines(read):

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 
 from slurm_predict.script.program.facts import Fact, tokens
-from slurm_predict.script.program.formats import ENDINGS, Table
+from slurm_predict.script.program.formats import ENDINGS, Table, ending_of
 from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.source import Spot, argument, call_of, dotted
 from slurm_predict.script.program.values import Evaluator, holds_settings
@@ -23,8 +23,7 @@ def named_files(options: Sequence[Fact], operands: Sequence[Arg], names: Names) 
     """Each with the name of the option that gives it."""
     for arg in operands:  # a JSON file beside other arguments is more often data
         if (
-            arg.text.endswith((*ENDINGS, ".py"))
-            and not (arg.text.endswith(".json") and (options or operands[1:]))
+            ending_of(arg.text) and not (arg.text.endswith(".json") and (options or operands[1:]))
         ) or arg.text.endswith(_OTHER_FORMATS):
             yield "config", arg.text
     for fact in options:
@@ -36,7 +35,7 @@ def named_files(options: Sequence[Fact], operands: Sequence[Arg], names: Names) 
         for name in fact.value if isinstance(fact.value, list) else [fact.value]:
             if not isinstance(name, str) or (name.endswith(".json") and labels & names["not_settings"]):
                 continue
-            if name.endswith((*ENDINGS, ".py")):
+            if ending_of(name):
                 yield option, name
             elif name and option in _ALWAYS_A_FILE:
                 yield option, name if name.endswith(_OTHER_FORMATS) else f"{name}.yaml"

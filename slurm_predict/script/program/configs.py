@@ -8,7 +8,7 @@ from typing import Any
 from slurm_predict.script import limits
 from slurm_predict.script.files import Document, Files
 from slurm_predict.script.program.facts import Fact, Key, key_of, truth, typed
-from slurm_predict.script.program.formats import ENDINGS, Table, parse_table
+from slurm_predict.script.program.formats import Table, ending_of, parse_table
 from slurm_predict.script.text import UNKNOWN, shown
 
 _REFERENCE = r"\$\{([^${}]*)\}"
@@ -71,13 +71,12 @@ class Configs:
 
     def load(self, name: str, *folders: str) -> Table | None:
         found = (self.files.read(name, folder) for folder in (*folders, self.files.cwd))
-        if not name.endswith((*ENDINGS, ".py")) or (document := next(filter(None, found), None)) is None:
+        if not (ending := ending_of(name)) or (document := next(filter(None, found), None)) is None:
             self.note(f"the configuration {name} cannot be read")
             return None
         if document.path in self._open:
             raise limits.LimitReached(f"{document.origin.place} inherits from itself in a cycle")
         limits.check(len(self._open), limits.NESTING, "levels of inherited configurations")
-        ending = os.path.splitext(name)[1]
         if (own := self.table(document, ending)) is None:
             return None
         self._open.append(document.path)
@@ -91,7 +90,9 @@ class Configs:
     def _parents(self, table: Table) -> list[str]:
         values = [table[name,].value for name in sorted({*self.inherits, "defaults"}) if (name,) in table]
         names = [name for value in values for name in (value if isinstance(value, list) else [value])]
-        return [name for name in names if isinstance(name, str) and name.endswith((*ENDINGS, ".py", UNKNOWN))]
+        return [
+            name for name in names if isinstance(name, str) and (ending_of(name) or name.endswith(UNKNOWN))
+        ]
 
 
 class References:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import tomllib
 from collections.abc import Iterator
@@ -15,6 +16,12 @@ from slurm_predict.script.text import UNKNOWN
 Table = dict[Key, Fact]
 ENDINGS = (".yaml", ".yml", ".json", ".toml")
 _IN_PLACE_OF_UNKNOWN = "\ue000"  # no parser takes a NUL
+
+
+def ending_of(name: str) -> str:
+    """Empty unless it is that of a configuration that can be read."""
+    ending = os.path.splitext(name)[1].lower()
+    return ending if ending in (*ENDINGS, ".py") else ""
 
 
 class Located:
@@ -98,7 +105,8 @@ def _from_yaml(text: str) -> Located:
                 node, items = open_.pop()
                 node.value = dict(_pairs(items)) if isinstance(event, yaml.MappingEndEvent) else items
     except yaml.YAMLError as error:
-        raise ValueError(" ".join(str(getattr(error, "problem", None) or error).split())) from None
+        line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
+        raise ValueError(f"line {line}: {getattr(error, 'problem', None) or 'not YAML'}") from None
     return next(iter(open_[0][1]), Located({}, 1))
 
 

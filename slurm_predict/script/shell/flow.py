@@ -58,7 +58,7 @@ class Flow(ABC):
         self.budget.spend(2 + (len(state.variables) + len(state.findings) + len(state.written)) // 16)
         return state.copy()
 
-    def fork(self, *paths: Step) -> None:
+    def fork(self, *paths: Step, is_guard: bool = False) -> None:
         start, ends = self.state, []
         with self.deeper():
             for path in paths:
@@ -69,7 +69,7 @@ class Flow(ABC):
         self.state = next((end for end in ends if end.flow is None), ends[0])
         for end in ends:
             if end is not self.state and end.flow == self.state.flow:
-                self.state.absorb(end)
+                self.state.absorb(end, is_guard)
             elif end is not self.state:
                 self.parked.append(end)
 
@@ -88,7 +88,7 @@ class Flow(ABC):
         self.state = next((state for state in states if state.flow is None), self.state)
         for state in states:
             if state is not self.state and state.flow is None:
-                self.state.absorb(state)
+                self.state.absorb(state, is_guard=flows in ((), ("return",)))
             elif state is not self.state:
                 self.parked.append(state)
 
@@ -146,7 +146,8 @@ class Flow(ABC):
     def chain(self, node: Node, start: int = 0) -> None:
         for at in range(start, len(node.children)):
             if node.marks[at] and self.state.status is None and self.state.flow is None:
-                self.fork(*(partial(self._resume, node, at, status) for status in (True, False)))
+                paths = (partial(self._resume, node, at, status) for status in (True, False))
+                self.fork(*paths, is_guard=node.marks[at] == "&&")
                 return
             if not node.marks[at] or self.state.status == (node.marks[at] == "&&"):
                 self.run(node.children[at])

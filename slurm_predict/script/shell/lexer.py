@@ -101,6 +101,8 @@ class Lexer:
     def _add_word(self, skeleton: list[str], starts_command: bool) -> bool:
         """Returns whether a command may start after it."""
         word = self._word()
+        while word.raw == "in" and starts_command and skeleton[-1:] == ["\n"]:
+            skeleton.pop()  # `in` may stand on a line of its own
         keyword = skeleton[-2] if len(skeleton) > 1 and skeleton[-2] in _NAMERS else ""
         if keyword and word.raw in ("in", "do", "{"):
             skeleton += [*[";"] * (word.raw == "do"), word.raw]

@@ -103,7 +103,7 @@ class State:
             if name not in ("@", "IFS") and not any(v.text.startswith("/") for v in old.values.values()):
                 self.variables[name] = _merged(old, UNKNOWABLE)._replace(flags=old.flags)
 
-    def absorb(self, other: "State") -> None:
+    def absorb(self, other: "State", is_guard: bool) -> None:
         """From now on this may have been either path."""
         for name in self.variables.keys() | other.variables.keys():
             if (ours := self.get(name)) is not (theirs := other.get(name)):
@@ -112,7 +112,7 @@ class State:
             if self.written.get(path, False) != other.written.get(path, False):
                 self.written[path] = None
         same = shared_length(self.findings, other.findings)
-        self.findings[same:] = either(self.findings[same:], other.findings[same:])
+        self.findings[same:] = either(self.findings[same:], other.findings[same:], is_guard)
         self.functions = other.functions | self.functions
         self.cwd = self.cwd if self.cwd == other.cwd else "/" + UNKNOWN
         self.status = self.status if self.status == other.status else None
