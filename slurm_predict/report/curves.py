@@ -27,7 +27,7 @@ _AXES = {
     "power_limit_w": "watts per GPU",
     "cpus": "CPUs",
 }
-_CURVE_POINTS, _MOST_FRONTIER_ROWS = 28, 8
+_CURVE_POINTS, _MOST_ROWS = 28, 8
 _TIME, _ENERGY = f"seconds per {SAMPLES:,} samples", f"joules per {SAMPLES:,} samples"
 
 
@@ -54,15 +54,18 @@ class Curves:
         charts.append(
             Plot(f"Time and {self._scope} energy of every point", _TIME, _ENERGY, tuple(series), "log", "log")
         )
-        last, most = len(frontier) - 1, _MOST_FRONTIER_ROWS - 1
+        last, most = len(frontier) - 1, _MOST_ROWS - 1
         shown = [frontier[at][2] for at in sorted({round(n * last / most) for n in range(most + 1)})]
         table = self._table(f"The frontier, fastest first, per {SAMPLES:,} samples", shown)
         return Section(title, (), tuple(charts), (table,))
 
     def _fastest(self) -> Table:
         by_hardware = grouped(self._rows, lambda row: hardware(row.point))
-        best = sorted((min(rows, key=time_s) for rows in by_hardware.values()), key=time_s)
-        return self._table(f"Each node type at its fastest, per {SAMPLES:,} samples", best)
+        each = max(_MOST_ROWS // len(by_hardware), 1)
+        best = sorted(
+            (row for rows in by_hardware.values() for row in sorted(rows, key=time_s)[:each]), key=time_s
+        )
+        return self._table(f"Each node type's fastest points, per {SAMPLES:,} samples", best)
 
     def _table(self, title: str, rows: Sequence[Measurement]) -> Table:
         def cells(row: Measurement) -> tuple[str | None, ...]:
