@@ -1,5 +1,7 @@
 """The `spredict` command. A subcommand's module is imported only when it runs."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -53,6 +55,9 @@ spredict.add_command(
 
 
 def main() -> None:
+    # Most of a short command is imports, which make many objects and no garbage.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         status = spredict.main(prog_name="spredict", standalone_mode=False)
     except click.ClickException as error:
