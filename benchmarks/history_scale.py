@@ -86,7 +86,6 @@ def main(jobs):
             programs, now = write_log(log, count)
             print(f"{count:,} jobs", flush=True)
             timed("import", env, "import", "sacct", log)
-            timed("import again", env, "import", "sacct", log)
             timed("train", env, "train")
             if count == jobs:
                 ask_warm(env, programs, now)

@@ -14,7 +14,7 @@ from slurm_predict.store.history_model import publish_history_model, restore_his
 from slurm_predict.store.places import Places
 from slurm_predict.store.service import original_limits
 
-MOST_JOBS = 250_000  # the latest; older ones say little about today's users
+MOST_JOBS = 125_000  # the latest; older ones say little about today's users
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,13 @@ def estimate(question: Question, target: Target) -> Estimate:
     job, risk = question.job, question.site.settings.risk
     tasks = job.request.array_tasks or 1
     found = history.answer(question.user, _ask(job), question.now, tasks, risk, question.guarded)
-    return estimate_from(*found) if found else Estimate()
+    if found is None:
+        return Estimate()
+    case, answer = found
+    if not case.request_s and (job.request.time_limit_s or job.request.time_unlimited):
+        case = case._replace(hands_off="the job asks for unlimited time")
+        answer = answer._replace(bound_s=None)
+    return estimate_from(case, answer)
 
 
 def estimate_from(case: "Case", answer: "Answer") -> Estimate:

@@ -195,7 +195,7 @@ def _find_header(numbered: Iterator[tuple[int, str]], used: Collection[str], fil
         if "\0" in line:
             raise InputError("not a text file", file, number)
         if layout := read_header(line, used):
-            if layout.delimiter == " " and "" in layout.names[:-1]:
+            if not layout.delimiter.strip(" ") and "  " in line:
                 raise InputError(
                     f"columns of fixed width, in which sacct cuts values; {HOW_TO_DUMP}", file, number
                 )

@@ -75,6 +75,11 @@ def test_a_job_without_a_request_is_answered_too(site):
     assert HOUR < found.safe_s < 4 * HOUR
 
 
+def test_a_request_for_unlimited_time_is_no_ceiling_to_tighten(site):
+    found = estimate(site, "-J steady -t 0")
+    assert (found.source, found.safe_s) == ("history", None)
+
+
 def test_an_erratic_series_is_hardly_cut_unless_guarded(site):
     found = estimate(site, "-J explore -t 600", "erratic")
     assert (found.safe_s or math.inf) > 9 * HOUR
