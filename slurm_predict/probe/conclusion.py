@@ -67,8 +67,8 @@ def _problem(probe: Probe, seen: Seen, *, stepped: bool) -> str:
         )
     if probe.confinement == "landlock" and any(words in said for words in _DENIED):
         return f"{problem}. Here a probed job can write only in its working folder and $TMPDIR"
-    if not seen.failed and not seen.hook_loaded:
+    if not seen.failed:
         return (
-            f"{problem}. Without PyTorch, say how it prints progress: `--set 'progress=step (\\d+)/(\\d+)'`"
+            f"{problem}. If it did train, say how it prints progress: `--set 'progress=step (\\d+)/(\\d+)'`"
         )
     return problem

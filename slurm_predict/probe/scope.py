@@ -57,8 +57,8 @@ def whole_job(job: Job, pace: Pace, program: str | None, *, reached: bool) -> Sc
         pace, count = _at_least(pace, f"its later runs may differ in {setting}"), 1
     elif (job.request.array_tasks or 1) > 1 and _tasks_differ(job):
         pace = _at_least(pace, "the array's other tasks may train differently")
-    elif count > 1 and (timed.resumes or task.concurrent) and pace.kind == "exact":
-        pace = replace(pace, kind="at_most", reason="later trainings may resume, or run beside this one")
+    elif count > 1 and (timed.resumes or task.concurrent or task.may_skip) and pace.kind == "exact":
+        pace = replace(pace, kind="at_most", reason="later trainings may resume, be skipped or overlap")
     return Scope(pace, count, f"the command at {after[0]}" if after else None)
 
 

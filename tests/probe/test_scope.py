@@ -44,6 +44,7 @@ def scope_of(job, kind="exact", program="train.py", reached=True):
         (f"{TRAIN}\npython tune.py --epochs 3", "at_least", 1),
         (f"for f in $(ls data); do {TRAIN}; done", "at_least", 1),
         (f"{TRAIN} --seed 1 &\n{TRAIN} --seed 2 &\nwait", "at_most", 2),
+        (f"for s in 1 2; do [ -e done$s ] && continue; {TRAIN} --seed $s; done", "at_most", 2),
         (f"#SBATCH --array=1-3\n{TRAIN} --seed $SLURM_ARRAY_TASK_ID", "exact", 1),
         (f"#SBATCH --array=1-300\n{TRAIN} --seed $SLURM_ARRAY_TASK_ID", "exact", 1),
         (f"#SBATCH --array=1-3\n{TRAIN} --depth $SLURM_ARRAY_TASK_ID", "at_least", 1),
