@@ -152,7 +152,7 @@ class Commands:
 
         def child() -> None:
             shell.become_child(rest[0].text if rest else "bash")
-            shell.state.put_list("@", rest[1:])
+            shell.state.put_list("@", rest[1:], not shell.words.uncounted)
             shell.run_text(source)
 
         shell.apart(child)

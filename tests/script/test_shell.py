@@ -27,6 +27,11 @@ SCRIPTS = {
     ),
     "after a command that may fail": (f"tar xf data.tar && {TRAIN}", "trainings=1"),
     "`in` on its own line": (f"case a\nin\na) {TRAIN};;\nesac", "trainings=1"),
+    "arguments that may have moved": (
+        f"go() {{ {TRAIN} -e $1 -b $3; }}; go 2 $(extras) 8",
+        "epochs=2 batch=?",
+    ),
+    "arguments after a folder": (f"go() {{ {TRAIN} -b $3; }}; go $SLURM_TMPDIR $(scratch)/x 8", "batch=8"),
     "dead code": (f"{TRAIN} --epochs 1; exit 0; {TRAIN} --epochs 2", "trainings=1 epochs=1"),
     "function never called": (f"old() {{ {TRAIN} --epochs 1; }}; {TRAIN} --epochs 2", "trainings=1 epochs=2"),
     "fallback": (f"{TRAIN} -b 64 || {TRAIN} -b 32", "trainings=1 batch=64"),

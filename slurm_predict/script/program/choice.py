@@ -90,6 +90,8 @@ class Chooser:
         )
 
     def by_name(self, role: str) -> Choice | None:
+        if not self.named.get(role):
+            return None
         facts = [(fact, weak) for fact, weak in self.named.get(role, ()) if fact.rank >= self.gathered.floor]
         top: dict[str, int] = defaultdict(int)
         for fact, _ in facts:  # `--max_steps -1` unsets what a file set

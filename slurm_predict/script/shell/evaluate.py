@@ -86,7 +86,7 @@ class Shell(Flow):
             own["@"] = Variable(
                 dict(enumerate(args)),
                 "a",
-                all(known(arg.text[:1]) for arg in args) or not self.words.uncounted,
+                not self.words.uncounted,
             )
         since, saved = len(self.parked), {name: self.state.variables.get(name) for name in own}
         self.state.variables |= own

@@ -11,6 +11,7 @@ from slurm_predict.script.shell.patterns import Pattern, brace_expanded
 from slurm_predict.script.shell.state import NOWHERE, UNKNOWN_ARG, Key, State, Variable, elements
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, Place, choices, is_empty, known, one_of
 
+_FOLDER = f"{UNKNOWN}/"  # an unknown folder is taken to have no space in its name
 _CASES: dict[str, Callable[[str], str]] = {
     "^^": str.upper,
     ",,": str.lower,
@@ -109,8 +110,11 @@ class Expander:
             return [Arg(pieces[0].text, pieces[0].place or place)]
         args: list[Arg] = []
         current: Arg | None = None
-        for piece in pieces:
-            self.uncounted |= piece.splits and not known(piece.text)
+        for piece, following in zip(pieces, [*(piece.text for piece in pieces[1:]), ""], strict=False):
+            is_one_word = following.startswith("/") or known(
+                piece.text.replace(SOMETHING, "").replace(_FOLDER, "")
+            )
+            self.uncounted |= piece.splits and not is_one_word
             for at, (text, kept) in enumerate(
                 self.separated(piece.text) if piece.splits else [(piece.text, True)]
             ):
@@ -145,6 +149,11 @@ class Expander:
         key = 0 if subscript is None else self.key(name, subscript)
         if key is None or (key not in variable.values and not variable.counted):
             return [UNKNOWN_ARG]
+        if subscript is not None and not variable.counted and isinstance(key, int):
+            # An element that may be any number of words moves those after it.
+            before = (arg for at, arg in variable.values.items() if isinstance(at, int) and at <= key)
+            if not all(known(arg.text) for arg in before):
+                return [UNKNOWN_ARG]
         return [variable.values[key]] if key in variable.values else []
 
     def _parameter(self, part: Part) -> list[Piece]:
