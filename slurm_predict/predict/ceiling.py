@@ -1,11 +1,11 @@
 """The longest limit with which a job can still start, and the limit that it has without us."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 
-from slurm_predict.predict.targets import partitions_of
+from slurm_predict.predict.targets import partitions_of, reservations_of
 from slurm_predict.records.cluster import Allowance, Association, Cluster, Partition, Qos
 from slurm_predict.records.job import Request
 
@@ -22,6 +22,10 @@ class Ceiling:
     unknown: str = ""  # why no limit is safe to set, if so
 
 
+class _Uncounted(Exception):
+    """A maximum depends on an amount that only Slurm can count, such as `billing`."""
+
+
 def ceiling(request: Request, cluster: Cluster | None, allowance: Allowance | None, now: float) -> Ceiling:
     if cluster is None:
         return Ceiling(unknown="Slurm's limits are not known")
@@ -31,13 +35,20 @@ def ceiling(request: Request, cluster: Cluster | None, allowance: Allowance | No
         return Ceiling(unknown="the job's partition is not known")
     if allowance is None and cluster.enforces_limits:
         return Ceiling(unknown="your account's limits are not known")
-    reserved = [
-        r for r in cluster.reservations if r.name in request.options.get("reservation", "").split(",")
-    ]
+    qos, known = (
+        request.options.get("qos", "").lower(),
+        [qos.name for qos in allowance.qos] if allowance else [],
+    )
+    if qos and known and qos not in known:  # a new one, or a list to choose from
+        return Ceiling(unknown="the job's QOS is not known")
+    reserved = reservations_of(request, cluster)
     if request.options.get("reservation") and not reserved:
         return Ceiling(unknown="the job's reservation is not known")
 
-    caps = {p.name: list(_caps(request, p, allowance or Allowance())) for p in partitions}
+    try:
+        caps = {p.name: list(_caps(request, p, allowance or Allowance())) for p in partitions}
+    except _Uncounted as error:
+        return Ceiling(unknown=str(error))
     # With several partitions Slurm may refuse a limit that passes the maximum of any one.
     every = [cap for of_partition in caps.values() for cap in of_partition]
     begin = max(parse_moment(request.options.get("begin", ""), now) or now, now)
@@ -81,17 +92,30 @@ def _caps(request: Request, partition: Partition, allowance: Allowance) -> Itera
     if partition.max_time_s and not (own and "PartitionTimeLimit" in own.flags):
         yield partition.max_time_s, f"the maximum of partition {partition.name}"
     yield from [(holder.max_time_s, name) for holder, name in holders if holder.max_time_s][:1]
-    for tres, count in _counts(request).items():
-        set_here = [(holder, name) for holder, name in holders if tres in holder.max_tres_minutes]
-        yield from [(60 * holder.max_tres_minutes[tres] / count, name) for holder, name in set_here[:1]]
+    for tres in {tres for holder, _ in holders for tres in holder.max_tres_minutes}:
+        holder, name = next(pair for pair in holders if tres in pair[0].max_tres_minutes)
+        if count := _count(request, tres):
+            yield 60 * holder.max_tres_minutes[tres] / count, name
+        elif count is None and partition.default_time_s:  # whatever it is, a shorter limit meets it too
+            yield partition.default_time_s, f"the default, since {name} counts {tres} minutes"
+        elif count is None:
+            raise _Uncounted(f"{name} counts {tres} minutes, which only Slurm can work out")
 
 
-def _counts(request: Request) -> Mapping[str, int]:
-    nodes = request.nodes or 1
-    counts = {"node": nodes, "cpu": max((request.cpus or 1) * nodes, request.ntasks or 1)}
-    if request.gpus:
-        counts |= {"gres/gpu": request.gpus, f"gres/gpu:{request.gpu_type}": request.gpus}
-    return counts
+def _count(request: Request, tres: str) -> float | None:
+    """How much of a trackable resource the job may be charged for; None if that is not known."""
+    nodes, (kind, _, gpu_type) = request.nodes or 1, tres.partition(":")
+    if kind == "node":
+        return nodes
+    if request.options.get("exclusive") == "":  # it gets all that its nodes have
+        return None
+    if kind == "gres/gpu":
+        return (request.gpus or 0) if not gpu_type or request.gpu_type in (None, gpu_type) else 0
+    if kind == "cpu":
+        return max((request.cpus or 1) * nodes, request.ntasks or 1)
+    if kind == "mem":
+        return request.memory_mib and request.memory_mib * nodes
+    return None if kind == "billing" else 0
 
 
 def parse_moment(text: str, now: float) -> float | None:

@@ -6,20 +6,33 @@ from collections.abc import Container, Iterator
 
 from slurm_predict.config.catalog import Catalog
 from slurm_predict.hostlist import expand
-from slurm_predict.records.cluster import Cluster, NodeType, Partition
+from slurm_predict.records.cluster import Cluster, NodeType, Partition, Reservation
 from slurm_predict.records.estimate import Target
 from slurm_predict.records.job import Request
 from slurm_predict.records.measurement import NO_GPU
 from slurm_predict.slurm.local import LOCAL
 
+# These count GPUs for the whole job, and leave it to Slurm how many each node gives.
+_GPU_TOTALS = {"gpus", "gpus-per-task", "tres-per-task", "gpus-per-socket", "ntasks-per-gpu"}
+
 
 def partitions_of(request: Request, cluster: Cluster) -> tuple[Partition, ...]:
     """Empty if the request names one that the cluster does not show."""
     if not request.partition or cluster.name == LOCAL:
-        return tuple(partition for partition in cluster.partitions if partition.is_default)
+        # A reservation may bring a partition of its own: any that holds its nodes.
+        reserved = {node for reservation in reservations_of(request, cluster) for node in reservation.nodes}
+        brought = {
+            p for node in cluster.node_types if not reserved.isdisjoint(node.nodes) for p in node.partitions
+        }
+        return tuple(p for p in cluster.partitions if p.is_default or p.name in brought)
     names = set(request.partition.split(","))
     found = tuple(partition for partition in cluster.partitions if partition.name in names)
     return found if len(found) == len(names) else ()
+
+
+def reservations_of(request: Request, cluster: Cluster) -> list[Reservation]:
+    names = request.options.get("reservation", "").split(",")
+    return [reservation for reservation in cluster.reservations if reservation.name in names]
 
 
 def eligible(request: Request, cluster: Cluster | None, catalog: Catalog | None = None) -> tuple[Target, ...]:
@@ -51,21 +64,40 @@ def _node_types(request: Request, cluster: Cluster) -> Iterator[NodeType]:
     partitions = {partition.name for partition in partitions_of(request, cluster)}
     required, excluded = (_hosts(request.options.get(name, "")) for name in ("nodelist", "exclude"))
     known_features = {feature for node in cluster.node_types for feature in node.features}
-    gpus_per_node = (
-        math.ceil((request.gpus or 0) / request.nodes) if request.nodes else min(request.gpus or 0, 1)
-    )
+    gpus, cpus, memory_mib = _least_per_node(request, cluster)
     for node in cluster.node_types:
         lacking = known_features.difference(node.features)
         if (
             partitions.intersection(node.partitions)
-            and node.gpus >= gpus_per_node
+            and node.gpus >= gpus
+            and node.cpus >= cpus
             and (not request.gpus or request.gpu_type in (None, node.gpu))
             and not excluded.issuperset(node.nodes)
             and (len(required) < (request.nodes or 1) or required.intersection(node.nodes))
-            and (request.memory_mib or 0) <= node.memory_mib
+            and node.memory_mib >= memory_mib
             and satisfies(request.options.get("constraint", ""), lacking)
         ):
             yield node
+
+
+def _least_per_node(request: Request, cluster: Cluster) -> tuple[int, int, float]:
+    """The GPUs, CPUs and memory that each of the job's nodes must have, however Slurm spreads it."""
+    options, gpus = request.options, request.gpus or 0
+    nodes = None if request.nodes_vary else request.nodes
+    divisible = bool(_GPU_TOTALS & options.keys())
+    if not divisible and options.keys() & {"gres", "gpus-per-node"}:
+        gpus //= request.nodes or 1
+    elif nodes:
+        largest = max((node.gpus for node in cluster.node_types), default=0)
+        gpus = max(gpus - (nodes - 1) * largest, min(gpus, 1))
+    else:
+        gpus = min(gpus, 1)
+    whole = nodes == 1 or not (
+        divisible or request.nodes_vary or (request.ntasks or 1) > (request.nodes or 1)
+    )
+    cpus = request.cpus if whole and "overcommit" not in options else None
+    memory_mib = request.memory_mib if whole or "mem" in options else None
+    return gpus, cpus or 0, memory_mib or 0
 
 
 def _hosts(hostlist: str) -> set[str]:

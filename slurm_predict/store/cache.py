@@ -21,7 +21,9 @@ def cluster_key() -> str:
     conf, changed = os.environ.get("SLURM_CONF", "/etc/slurm/slurm.conf"), 0
     with suppress(OSError):
         changed = os.stat(conf).st_mtime_ns
-    return f"{os.uname().nodename} {conf} {changed} {os.environ.get('SLURM_CONF_SERVER', '')}"
+    # Either variable sends Slurm's commands to another controller.
+    elsewhere = os.environ.get("SLURM_CONF_SERVER", "") + os.environ.get("SLURM_CLUSTERS", "")
+    return f"{os.uname().nodename} {conf} {changed} {elsewhere}"
 
 
 def cached(places: Places, name: str, kind: type[T], fetch: Callable[[], T], now: float, keep_s: float) -> T:

@@ -28,6 +28,8 @@ ALLOWANCE = Allowance(
         Qos("week", 168 * HOUR),
         Qos("vip", 168 * HOUR, flags=("PartitionTimeLimit", "OverPartQOS")),
         Qos("metered", max_tres_minutes={"gres/gpu": 600}),
+        Qos("scarce", max_tres_minutes={"gres/gpu:a100": 120}),
+        Qos("billed", max_tres_minutes={"billing": 6000}),
     ),
 )
 
@@ -47,6 +49,10 @@ def found(partition=None, gpus=None, **options):
         ({"qos": "vip", "partition": "debug"}, 168, "QOS vip"),
         ({"qos": "vip"}, 168, "QOS vip"),
         ({"qos": "metered", "gpus": 4}, 2.5, "QOS metered"),
+        ({"qos": "scarce", "gpus": 2}, 1, "QOS scarce"),
+        ({"qos": "scarce"}, 10, "account lab"),
+        ({"qos": "billed"}, 4, "billing minutes"),
+        ({"qos": "metered", "gpus": 1, "exclusive": ""}, 4, "gres/gpu minutes"),
         ({"reservation": "course"}, 3 - 1 / 30, "reservation course"),
         ({"deadline": "now+5hours", "begin": "now+1hour"}, 4 - 1 / 30, "--deadline"),
     ],
@@ -62,7 +68,16 @@ def test_what_a_job_gets_without_a_limit():
     assert (found("gpu,long").default_s, found("gpu,long").otherwise_s) == (None, 50 * HOUR)
 
 
-@pytest.mark.parametrize("asked", [{"partition": "gpu,new"}, {"reservation": "new"}, {"clusters": "other"}])
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {"partition": "gpu,new"},
+        {"reservation": "new"},
+        {"clusters": "other"},
+        {"qos": "week,debug"},
+        {"qos": "billed", "partition": "long"},
+    ],
+)
 def test_what_the_cluster_does_not_show_is_unknown(asked):
     assert found(**asked).unknown
 

@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
 from slurm_predict.config.catalog import Catalog
-from slurm_predict.predict.targets import eligible, satisfies
-from slurm_predict.records.cluster import Cluster, Partition
+from slurm_predict.predict.targets import eligible, partitions_of, satisfies
+from slurm_predict.records.cluster import Cluster, Partition, Reservation
 from slurm_predict.records.estimate import Target
 from slurm_predict.records.job import Request
 from slurm_predict.slurm.facts import group_nodes, parse_nodes
@@ -71,3 +73,26 @@ def test_without_a_cluster_the_request_describes_the_hardware():
 )  # fmt: skip
 def test_constraints(constraint, holds):
     assert satisfies(constraint, lacking={"x", "y"}) is holds
+
+
+@pytest.mark.parametrize(
+    ("options", "asked", "expected"),
+    [
+        ({"gres": "gpu:4"}, {"gpus": 4}, ["a100"]),
+        ({"gpus": "4"}, {"gpus": 4}, ["a100", "v100"]),
+        ({"gpus": "4"}, {"gpus": 4, "nodes": 1, "nodes_vary": True}, ["a100", "v100"]),
+        ({"gpus": "6"}, {"gpus": 6, "nodes": 2}, ["a100", "v100"]),
+        ({"gpus": "4", "mem-per-gpu": "64G"}, {"gpus": 4, "memory_mib": 262144}, ["a100", "v100"]),
+        ({"gpus": "4", "mem": "256G"}, {"gpus": 4, "memory_mib": 262144}, ["a100"]),
+        ({"gres": "gpu:1"}, {"gpus": 1, "cpus": 48}, ["a100"]),
+        ({"gres": "gpu:1"}, {"gpus": 1, "cpus": 48, "ntasks": 48}, ["a100", "v100"]),
+    ],
+)
+def test_only_what_one_node_must_hold_rules_it_out(options, asked, expected):
+    assert gpus(options, **asked) == expected
+
+
+def test_a_reservation_may_bring_its_own_partition():
+    cluster = replace(CLUSTER, reservations=(Reservation("course", 0, 1, ("u2",)),))
+    found = partitions_of(Request({"reservation": "course"}), cluster)
+    assert [partition.name for partition in found] == ["gpu", "old"]
