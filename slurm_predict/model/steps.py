@@ -19,6 +19,8 @@ from slurm_predict.records.measurement import NO_GPU, Point, StepEstimate
 MOST_WIDTH_FROM_FACTS = math.log(6)  # an answer that is less sure than this is a guess
 LEAST_WAIT = 0.01  # added to the share of a step spent waiting, so that none has a logarithm
 LEAST_STARTUP_S = 0.1
+USUAL_IMAGE_SIZE = 224
+LONG_SEQ_LEN = 512  # rows that state no length are taken to have had no more
 
 
 class Reading(NamedTuple):
@@ -83,6 +85,8 @@ class StepModel:
 
         time, wait = interval("step_time_s"), value("data_wait_s", LEAST_WAIT)
         assert time is not None
+        if (unseen := self._unseen_work(point, chosen.completion)) != 1:
+            time = Interval(time.value, time.low * min(unseen, 1), time.high * max(unseen, 1))
         return StepEstimate(
             time,
             startup_s=value("startup_s", LEAST_STARTUP_S),
@@ -184,10 +188,33 @@ class StepModel:
 
     def _unusual_size(self, point: Point) -> Doubts:
         """Rows that state no image size probably had the model's usual one."""
-        usual = self._catalog.model(point.workload) if point.input_size else None
-        if not (usual and usual.input_size and point.input_size):
+        if not point.input_size or not (usual := self._image_size(point.workload, point.dataset)):
             return {}
-        return {"unusual input_size": math.log(point.input_size / usual.input_size) ** 2}
+        return {"unusual input_size": math.log(point.input_size / usual) ** 2}
+
+    def _image_size(self, workload: str, dataset: str | None) -> int | None:
+        if dataset and (data := self._catalog.dataset(dataset)) and data.image_size:
+            return data.image_size
+        model = self._catalog.model(workload)
+        return model.input_size if model else None
+
+    def _unseen_work(self, point: Point, completion: Completion) -> float:
+        """How many times the rows' work a sample may be, in ways that no row shows.
+
+        Small inputs leave a GPU partly idle, so time is taken to follow an image's side, not its area.
+        """
+        case, factor = completion.case, 1.0
+        if point.seq_len and "seq_len" not in case:
+            factor *= max(point.seq_len / LONG_SEQ_LEN, 1)
+        if point.precision == "fp64" and completion.doubts.keys() & {"assumed precision", "other precision"}:
+            gpu = self._catalog.gpu(case["gpu"])
+            factor *= gpu.fp32 / gpu.fp64 if gpu and gpu.fp64 else 1
+        other_data = point.dataset and ("dataset" in completion.assumed or "dataset" not in case)
+        if other_data and not (point.input_size and "input_size" in case):
+            asked = self._image_size(point.workload, point.dataset)
+            seen = case.get("input_size") or self._image_size(point.workload, case.get("dataset"))
+            factor *= (asked or USUAL_IMAGE_SIZE) / (seen or USUAL_IMAGE_SIZE)
+        return factor
 
     def _width(self, reading: Reading, quantity: str) -> float:
         kind = device_kind(reading.completion.case["gpu"])

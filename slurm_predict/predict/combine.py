@@ -6,7 +6,7 @@ from importlib import import_module
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.predict.ceiling import ceiling
-from slurm_predict.predict.limit import decide
+from slurm_predict.predict.limit import UNBOUNDED, decide
 from slurm_predict.predict.site import Question
 from slurm_predict.predict.targets import eligible
 from slurm_predict.records.cluster import Allowance, Cluster
@@ -16,6 +16,7 @@ from slurm_predict.records.interval import Interval
 # Modules of this package, best evidence first. Each is imported only if those before it leave a gap.
 _PERSONAL_SOURCES = ("runs", "probed")
 _SITE_SOURCES = ("swept", "history", "datasheet")
+_BORROWED_POWER_SPREAD = 1.3  # the power is that of a reference program or a short trial
 
 
 def predict(
@@ -58,7 +59,7 @@ def best_estimate(question: Question, target: Target) -> Estimate:
             continue
         missing += found.missing
         best = _better(best, found)
-        if best.runtime_s and best.energy_j and not best.lower_bound:
+        if name != "runs" and best.runtime_s and best.energy_j and _is_proof(best):
             break
     if best.source in (None, "history", "datasheet"):
         best = replace(best, missing=tuple(dict.fromkeys(missing)))
@@ -75,8 +76,7 @@ def _better(best: Estimate, found: Estimate) -> Estimate:
         )
     if found.runtime_s is None:
         return best
-    # A timeout says only "longer than this", so whatever agrees with it says more.
-    if best.source == "runs" and best.lower_bound and found.runtime_s.value > best.runtime_s.value:
+    if best.source == "runs" and _overrules(found, found.runtime_s, best, best.runtime_s):
         return found
     if best.energy_j is None and found.energy_j is not None and found.runtime_s.value:
         power_w = Interval.around(found.energy_j.value / found.runtime_s.value, _BORROWED_POWER_SPREAD)
@@ -89,7 +89,18 @@ def _better(best: Estimate, found: Estimate) -> Estimate:
     return replace(best, gpu_memory_mib=best.gpu_memory_mib or found.gpu_memory_mib)
 
 
-_BORROWED_POWER_SPREAD = 1.3  # the power is that of a reference program or a short trial
+def _overrules(found: Estimate, found_s: Interval, runs: Estimate, runs_s: Interval) -> bool:
+    """Earlier runs are the best evidence only of a job that has not changed, and that they finished."""
+    if runs.lower_bound:  # it says only "longer than this", so whatever agrees with it says more
+        return found_s.value > runs_s.value
+    longer, probed = found_s.low > runs_s.high, found.source == "probe"
+    if runs.safe_s == UNBOUNDED:
+        return longer or (probed and _is_proof(found))
+    return longer and probed and found_s.high / found_s.value < runs_s.high / runs_s.value
+
+
+def _is_proof(estimate: Estimate) -> bool:
+    return not estimate.lower_bound and estimate.safe_s != UNBOUNDED
 
 
 def _slowest(by_target: Sequence[tuple[Target, Estimate]]) -> tuple[Target, Estimate]:

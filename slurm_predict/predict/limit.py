@@ -11,7 +11,8 @@ from slurm_predict.records.job import Job
 from slurm_predict.units import format_duration, slurm_duration, whole_minutes
 
 DEFAULT_SWEEP_FACTOR = 1.5
-_SIGNAL_EARLY_S = 60  # Slurm may send a --signal this much before it is due
+UNBOUNDED = math.inf  # as an estimate's `safe_s`: the figure is likely, but may not shorten a job
+SIGNAL_EARLY_S = 60  # Slurm may send a --signal this much before it is due
 _FAR_TOO_LONG = 2, 1800  # times the limit needed, and seconds more
 
 
@@ -69,12 +70,14 @@ def decide(
 def _bound(estimate: Estimate, risk: float, sweep_factor: float) -> tuple[float, str] | None:
     if estimate.runtime_s is None or estimate.source == "datasheet":
         return None
-    if estimate.safe_s is not None:
-        return estimate.safe_s, f"{format_duration(estimate.safe_s)} is the bound from {estimate.source}"
-    if estimate.source == "history":  # it abstained
+    if estimate.safe_s is not None and estimate.safe_s != UNBOUNDED:
+        upper_s = estimate.safe_s
+        how = f"{format_duration(upper_s)} is the bound from {estimate.source}"
+    elif estimate.source == "history":  # it abstained
         return None
-    upper_s = estimate.runtime_s.upper(risk)
-    how = f"{format_duration(upper_s)} is exceeded with a risk of {risk * 100:g}%"
+    else:
+        upper_s = estimate.runtime_s.upper(risk)
+        how = f"{format_duration(upper_s)} is exceeded with a risk of {risk * 100:g}%"
     if estimate.source != "sweep":
         return upper_s, how
     why = "since a sweep measures a reference program, not this one"
@@ -84,10 +87,8 @@ def _bound(estimate: Estimate, risk: float, sweep_factor: float) -> tuple[float,
 def _with_margins(bound_s: float, job: Job, settings: Settings) -> tuple[int, list[str]]:
     working = []
     if lead_s := job.request.signal_lead_s:
-        bound_s += lead_s + _SIGNAL_EARLY_S
-        working.append(
-            f"+ {format_duration(lead_s + _SIGNAL_EARLY_S)}, so that --signal comes after the work"
-        )
+        bound_s += lead_s + SIGNAL_EARLY_S
+        working.append(f"+ {format_duration(lead_s + SIGNAL_EARLY_S)}, so that --signal comes after the work")
     for least_s, name in (
         (settings.least_limit_s, "the shortest limit"),
         (job.request.time_min_s, "--time-min"),
@@ -104,6 +105,8 @@ def _doubt(estimates: Sequence[Estimate], bounds: Sequence[object], *, may_short
         return "the job may get a node type on which its runtime is not known"
     if any(estimate.lower_bound for estimate in estimates):
         return "only a lower bound of the runtime is known"
+    if any(estimate.safe_s == UNBOUNDED for estimate in estimates):
+        return "the job may take far longer than what was seen of it"
     if not may_shorten_on_history and any(estimate.source == "history" for estimate in estimates):
         return "history alone does not shorten a job that asked for no limit"
     return ""

@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from slurm_predict.predict import work
+from slurm_predict.predict.endings import Ending, endings
+from slurm_predict.predict.limit import UNBOUNDED
 from slurm_predict.predict.scaling import SAME, Carried, carry
 from slurm_predict.predict.site import Question
 from slurm_predict.records.estimate import Estimate, StepsKind, Target
@@ -24,6 +26,7 @@ class _Lesson(NamedTuple):
     outcome: Outcome
     elapsed_s: float
     carried: Carried
+    ending: Ending
 
     @property
     def width(self) -> float:
@@ -34,24 +37,30 @@ class _Lesson(NamedTuple):
 
 def pooled(runs: Sequence[Run], question: Question, target: Target) -> Estimate:
     """`runs` are oldest first."""
+    judged = list(zip(runs, endings(runs, question.job, question.user), strict=True))
     lessons = [
-        _Lesson(run, run.outcome, run.outcome.elapsed_s, carried)
-        for run in runs
-        if run.outcome
+        _Lesson(run, run.outcome, run.outcome.elapsed_s, carried, ending)
+        for run, ending in judged
+        if ending != "crashed"
+        and run.outcome
         and run.outcome.elapsed_s is not None
         and (carried := carry(run.seen, question, target))
     ]
+    if not lessons and judged[-1][1] == "crashed":
+        return Estimate(
+            missing=(f"a run that finishes: the output of job {runs[-1].job_id} ends in an error",)
+        )
     if not lessons:
         where = f" on {target.gpu}" if target.gpus and target.gpu else ""
         return Estimate(missing=(f"a run of this program{where} with like settings: the next will teach it",))
-    whole = [lesson for lesson in lessons if not lesson.outcome.lower_bound]
+    whole = [lesson for lesson in lessons if lesson.ending != "cut short"]
     best = min((lesson.width for lesson in whole), default=float("inf")) * _AS_GOOD
     chosen = [lesson for lesson in whole if lesson.width <= best]
     found = _from_whole(chosen, whole, question, target) if chosen else Estimate()
 
     # A run that was cut short counts if it is as near as those that ended, or later than they.
     latest = max((lesson.run.submitted for lesson in chosen), default=0)
-    cut = [x for x in lessons if x.outcome.lower_bound and (x.width <= best or x.run.submitted > latest)]
+    cut = [x for x in lessons if x.ending == "cut short" and (x.width <= best or x.run.submitted > latest)]
     if not cut:
         return found
     lesson = max(cut, key=lambda lesson: _runtime(lesson, None, question).value)
@@ -89,21 +98,36 @@ def _from_whole(chosen: list[_Lesson], whole: list[_Lesson], question: Question,
     working.append(
         f"the median of {len(each)} run{'s' * (len(each) > 1)} is {format_duration(runtime_s.value)}"
     )
-    # A run that resumed from a checkpoint did only part of the work.
-    resumed = any(t.resumes for t in trainings) and not any(map(_took_every_step, chosen))
+    # A run that resumed from a checkpoint, or skipped what was done before, did only part of the work.
+    partial = any(t.resumes for t in trainings) or any(task.may_skip for task in question.job.tasks)
+    resumed = partial and not any(map(_took_every_step, chosen))
     steps, kind = _steps(chosen[-1], question, target)
     memory = [x.outcome.gpu_memory_mib for x in chosen if x.carried.same_memory and x.outcome.gpu_memory_mib]
+    missing = ["a run from the start: earlier ones may have resumed; `--record` would show"] * resumed
+    gaps = [_gap(lesson) for lesson in chosen]
     found = Estimate(
         "runs",
         runtime_s,
         lower_bound=resumed,
+        safe_s=UNBOUNDED if all(gaps) else None,
         total_steps=steps,
         total_steps_kind=kind,
         gpu_memory_mib=Interval.around(max(memory), 1.05) if memory else None,
-        missing=("a run from the start: earlier ones may have resumed; `--record` would show",) * resumed,
+        missing=(*missing, *gaps[-1:] * all(gaps)),
         working=tuple(working),
     )
     return _with_energy(found, runtime_s, chosen, whole)
+
+
+def _gap(lesson: _Lesson) -> str:
+    """What is missing, if the run is no proof of how long the job takes."""
+    if lesson.carried.unbounded:
+        return f"a run of the job as it is now: {lesson.carried.unbounded}"
+    if lesson.ending == "doubtful":
+        return (
+            f"a sign that job {lesson.run.job_id} did its work: with `set -e` the script would report a crash"
+        )
+    return ""
 
 
 def _took_every_step(lesson: _Lesson) -> bool:
@@ -184,7 +208,9 @@ def _steps(lesson: _Lesson, question: Question, target: Target) -> tuple[int | N
     steps = sum(
         (n or 0) * (training.repeats or 1) for n, training in zip(counts, task.trainings, strict=True)
     )
-    return steps, "at_most" if any(t.stops_early or t.resumes for t in task.trainings) else "exact"
+    return steps, "at_most" if task.may_skip or any(
+        t.stops_early or t.resumes for t in task.trainings
+    ) else "exact"
 
 
 def _told(lesson: _Lesson, carried_s: Interval) -> str:

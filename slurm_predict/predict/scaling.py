@@ -15,9 +15,10 @@ from slurm_predict.records.runs import Identity, Observation, Stage
 
 SAME = Interval(1, 1, 1)
 # Half-widths of the 90% interval, as factors. They are judgement, on the side of caution.
-_EDITED_CODE, _CHANGED_DATA, _OTHER_DATA = 1.6, 1.3, 4.0
+_EDITED_CODE, _CHANGED_DATA, _OTHER_DATA = 1.6, 1.3, Interval.around(1, 4.0)
 _OTHER_NODE_TYPE, _UNKNOWN_GPU, _UNSURE_NODE_TYPE = 2.0, 2.5, 1.25
 _MORE_GPUS = Interval(1.1, 1, 2)  # what communication adds to a step, where no sweep tells
+_CODE_NOTE, _DATA_NOTE = "the code has changed", "the data has changed"
 _USUAL_BATCH = 32  # stands in for one that is not known, and so has not changed
 _BATCH_EXPONENT = 0.85  # likewise: a step grows with its batch, but no faster
 
@@ -31,6 +32,7 @@ class Carried(NamedTuple):
     doubt: Interval = SAME  # on the whole runtime: changed code, data or nodes
     same_memory: bool = True  # whether the GPU memory that was seen still holds
     notes: tuple[str, ...] = ()
+    unbounded: str = ""  # a change that could multiply the work unseen, if there is one
 
     @property
     def training_time(self) -> Interval:
@@ -40,8 +42,8 @@ class Carried(NamedTuple):
 def observe(job: Job, target: Target) -> Observation:
     """To be stored with whatever is measured of the job on that target."""
     node_types = (target.node_type.name,) if target.node_type else ()
-    tasks = tuple(_different_tasks(job))
-    return Observation(identify(job), tasks, target.gpu, target.gpus, target.nodes, _cpus(job), node_types)
+    tasks, cpus = tuple(_different_tasks(job)), _cpus(job, target)
+    return Observation(identify(job), tasks, target.gpu, target.gpus, target.nodes, cpus, node_types)
 
 
 def carry(seen: Observation, question: Question, target: Target) -> Carried | None:
@@ -58,7 +60,7 @@ def carry(seen: Observation, question: Question, target: Target) -> Carried | No
     counted = any(old.samples and old.samples != new.samples for old, new in pairs or ())
     doubts = {
         **_edits(seen.identity, identity, counted=counted),
-        **_nodes(seen, target, _cpus(job)),
+        **_nodes(seen, target, _cpus(job, target)),
     }
     powers = [part.power for part in known if part.power]
     return Carried(
@@ -68,11 +70,22 @@ def carry(seen: Observation, question: Question, target: Target) -> Carried | No
         reduce(mul, doubts.values(), SAME),
         all(part.same_memory for part in known) and identity.code == seen.identity.code,
         (*dict.fromkeys(note for part in known for note in part.notes), *doubts),
+        _unbounded(doubts, [new for _, new in pairs or ()]),
     )
 
 
-def _cpus(job: Job) -> int:
-    return job.request.cpus or 1
+def _unbounded(doubts: dict[str, Interval], trainings: list[Training]) -> str:
+    """A short trial on small data, then the real thing, is how most programs are first run."""
+    if doubts.get(_DATA_NOTE) == _OTHER_DATA:
+        return "its data has changed, to a size that is not known"
+    if _CODE_NOTE in doubts and not all(training.epochs or training.steps for training in trainings):
+        return "its code has changed, and may set its length"
+    return ""
+
+
+def _cpus(job: Job, target: Target) -> int:
+    whole_node = target.node_type if job.request.options.get("exclusive") == "" else None
+    return job.request.cpus or (whole_node.cpus if whole_node else 1)
 
 
 def _stage(training: Training) -> Stage:
@@ -148,6 +161,9 @@ def _steps(old: Training, then: Target, new: Training, now: Target, site: Site) 
         return _between(by_epochs**0.5, by_epochs, 1)
     else:
         return None
+    if old.steps and new.steps and old.epochs and new.epochs:  # some programs stop at whichever comes first
+        by_epochs = new.epochs / old.epochs / batch / replicas
+        return _between(ratio, by_epochs)
     # Unless its launcher says so, a program may leave more GPUs idle.
     return _between(ratio, ratio * replicas if new.gpus is None and new.steps is None else ratio)
 
@@ -188,7 +204,7 @@ def _speed(
 
 def _edits(old: Identity, new: Identity, *, counted: bool) -> dict[str, Interval]:
     """`counted`: the change in the number of samples is in the steps already."""
-    doubts = {"the code has changed": Interval.around(1, _EDITED_CODE)} if old.code != new.code else {}
+    doubts = {_CODE_NOTE: Interval.around(1, _EDITED_CODE)} if old.code != new.code else {}
     sizes = [(old.files[name], size) for name, size in new.files.items() if name in old.files]
     if old.data.keys() == new.data.keys():
         # What was not there before may be what the program downloads.
@@ -205,8 +221,8 @@ def _edits(old: Identity, new: Identity, *, counted: bool) -> dict[str, Interval
         wide = _between(1, grown)  # time follows the size only in a program that counts in epochs
         ratio = Interval(1, wide.low / _CHANGED_DATA, wide.high * _CHANGED_DATA)
     else:
-        ratio = Interval.around(1, _OTHER_DATA)
-    return doubts | {"the data has changed": ratio}
+        ratio = _OTHER_DATA
+    return doubts | {_DATA_NOTE: ratio}
 
 
 def _nodes(seen: Observation, target: Target, cpus: int) -> dict[str, Interval]:

@@ -1,13 +1,20 @@
 """The `sweep` source: steps counted from the script's text, times the site's step model."""
 
+import re
 from dataclasses import replace
 
 from slurm_predict.model.steps import StepModel
 from slurm_predict.predict import work
 from slurm_predict.predict.site import Question, Site
 from slurm_predict.records.estimate import Estimate, Target
-from slurm_predict.records.job import Training
+from slurm_predict.records.job import Job, Training
 from slurm_predict.records.measurement import NO_GPU, Point, StepEstimate
+from slurm_predict.units import format_duration
+
+_LAUNCHER = re.compile(
+    rb"^[^#\n]*\b(torchrun|torch\.distributed|accelerate launch|deepspeed|horovodrun|mpirun|mpiexec)\s",
+    re.MULTILINE,
+)
 
 
 def estimate(question: Question, target: Target) -> Estimate:
@@ -32,6 +39,35 @@ def estimate(question: Question, target: Target) -> Estimate:
 
 
 def _on(question: Question, target: Target, model: StepModel) -> Estimate:
+    """A plain program may leave all but one of its GPUs idle, so the interval and the limit cover that."""
+    found = _using_all(question, target, model)
+    if target.gpus < 2 or not found.runtime_s or not _may_use_one_gpu(question.job):
+        return found
+    alone_s = _using_all(question, replace(target, gpus=1, nodes=1), model).runtime_s
+    if not alone_s or alone_s.high <= found.runtime_s.high:
+        return found
+    risk = question.site.settings.risk
+    return replace(
+        found,
+        runtime_s=replace(found.runtime_s, high=alone_s.high),
+        safe_s=max(alone_s.upper(risk), found.runtime_s.upper(risk)),
+        total_steps_kind="at_least" if found.total_steps_kind == "exact" else found.total_steps_kind,
+        missing=(
+            *found.missing,
+            f"whether the program uses all its GPUs: if so, add `#SPREDICT gpus={target.gpus}`",
+        ),
+        working=(*found.working, f"on one GPU it would take {format_duration(alone_s.value)}"),
+    )
+
+
+def _may_use_one_gpu(job: Job) -> bool:
+    script = job.submission.script
+    in_tasks = max(job.request.ntasks or 1, job.request.nodes or 1) > 1 and b"srun" in script
+    unstated = any(training.gpus is None for task in job.tasks for training in task.trainings)
+    return unstated and not in_tasks and not _LAUNCHER.search(script)
+
+
+def _using_all(question: Question, target: Target, model: StepModel) -> Estimate:
     def step(training: Training) -> StepEstimate | str:
         point = point_for(training, target, question.site, cpus=question.job.request.cpus)
         where = "CPUs" if target.gpu == NO_GPU else target.gpu
@@ -58,7 +94,7 @@ def point_for(training: Training, target: Target, site: Site, cpus: int | None =
         training.batch_per_gpu or 0,
         dataset=training.dataset,
         gpus=work.gpus_used(training, target) or None,
-        nodes=target.nodes,
+        nodes=min(target.nodes, work.gpus_used(training, target) or target.nodes),
         grad_accum=training.grad_accum,
         precision=training.precision,
         optimizer=training.optimizer,

@@ -123,7 +123,7 @@ def _task(
         working += _explain(training, target, steps, step, catalog)
 
     more = not task.complete or any(training.repeats is None for training in task.trainings)
-    fewer = any(training.stops_early or training.resumes for training in task.trainings)
+    fewer = task.may_skip or any(training.stops_early or training.resumes for training in task.trainings)
     kind: StepsKind | None = (
         None if more and fewer else "at_least" if more else "at_most" if fewer else "exact"
     )

@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from slurm_predict.predict.facts import known_cluster
 from slurm_predict.predict.site import Question
 from slurm_predict.records.estimate import Estimate, Prediction, Target
 from slurm_predict.records.measurement import NO_GPU
@@ -17,6 +18,10 @@ def note_submission(
     question: Question, prediction: Prediction | None, job_id: str, recorded: bool = False
 ) -> None:
     """A recorded job is noted even where learning is off, since `status` needs it."""
+    if named := question.job.request.options.get("clusters"):
+        cluster = known_cluster(question.site)
+        if cluster is None or cluster.name != named:  # here, its id may be that of another job
+            return
     if question.site.settings.learn or recorded:
         save_run(question.site.places, _run(question, prediction, job_id, recorded))
 
@@ -54,7 +59,7 @@ def _run(question: Question, prediction: Prediction | None, job_id: str, recorde
     )
     predicted, limit_s = Estimate(), request.time_limit_s
     if prediction:
-        predicted = replace(prediction.estimate, missing=(), warnings=(), working=())
+        predicted = replace(prediction.estimate, safe_s=None, missing=(), warnings=(), working=())
         limit_s = prediction.limit.limit_s if prediction.limit.apply else prediction.limit.otherwise_s
     script = job.submission.script_path
     name = request.options.get("job-name") or (script and os.path.basename(script))

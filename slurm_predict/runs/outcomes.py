@@ -1,5 +1,6 @@
 """What an ended job teaches. A timeout is a lower bound; a failed or cancelled job teaches nothing."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -56,7 +57,10 @@ def _placed(run: Run, task: AccountedJob, gpu: str | None, site: Site) -> Observ
     seen = run.seen
     if not seen.gpus:
         return seen
-    seen = replace(seen, gpus=task.gpus or seen.gpus, nodes=task.nodes or seen.nodes, gpu=gpu or seen.gpu)
+    nodes = task.nodes or seen.nodes
+    # With --exclusive a job is given every GPU of its nodes, not only those that it asked for.
+    gpus = min(task.gpus or seen.gpus, math.ceil(seen.gpus * max(nodes / seen.nodes, 1)))
+    seen = replace(seen, gpus=gpus, nodes=nodes, gpu=gpu or seen.gpu)
     if gpu is None or len(seen.node_types) < 2:
         return seen
     names = site.catalog.matching_gpus(gpu, filter(None, set(run.node_type_gpus.values())))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from slurm_predict.config.settings import Settings
 from slurm_predict.predict.annotation import annotation, appended
 from slurm_predict.predict.ceiling import Ceiling
-from slurm_predict.predict.limit import decide
+from slurm_predict.predict.limit import UNBOUNDED, decide
 from slurm_predict.records.estimate import Estimate
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.job import Job, Request, Submission
@@ -56,7 +56,9 @@ def test_margins():
     assert limit(takes(1), time_min_s=2 * HOUR).limit_s == 2 * HOUR
 
 
-@pytest.mark.parametrize("doubt", [Estimate(), takes(0.1, "datasheet"), takes(0.1, lower_bound=True)])
+@pytest.mark.parametrize(
+    "doubt", [Estimate(), takes(0.1, "datasheet"), takes(0.1, lower_bound=True), takes(0.1, safe_s=UNBOUNDED)]
+)
 def test_without_proof_a_limit_may_only_rise_above_the_default(doubt):
     assert hours_set(takes(1), doubt) is None
     assert hours_set(takes(6), doubt) == 6

@@ -164,3 +164,13 @@ def test_any_question_gets_a_finite_ordered_answer(swept, point):
     found = swept.estimate(point)
     for interval in (found.step_time_s, found.power_w, found.gpu_memory_mib):
         assert 0 < interval.low < interval.value < interval.high < math.inf
+
+
+def test_the_interval_allows_for_larger_samples_than_were_measured():
+    model = fitted(series("T4", 0.0003, dataset="cifar100"))
+    own = Point("resnet50", "T4", 64, dataset="cifar100")
+    measured = model.estimate(own).step_time_s
+    for alike in (replace(own, dataset="cifar10"), replace(own, input_size=32)):
+        assert model.estimate(alike).step_time_s.high < 2 * measured.high
+    for change in ({"dataset": "imagenet"}, {"dataset": "own"}, {"seq_len": 8192}, {"precision": "fp64"}):
+        assert model.estimate(replace(own, **change)).step_time_s.high > 5 * measured.high

@@ -86,6 +86,16 @@ def test_an_open_gpu_type_takes_the_slowest(predict):
     assert (found.runtime_s, found.limit_s) == (predict().runtime_s, None)
 
 
+def test_the_limit_covers_a_plain_program_that_leaves_gpus_idle(predict):
+    plain = predict(COMMAND, "--gres=gpu:v100:8")
+    assert plain.runtime_s < RUNTIME_S / 4 < RUNTIME_S < plain.runtime_high_s
+    assert (plain.limit_s, plain.total_steps_kind) == (predict().limit_s, "at_least")
+    assert "#SPREDICT gpus=8" in plain.missing[0]
+    launched = predict(COMMAND.replace("python", "accelerate launch"), "--gres=gpu:v100:8")
+    for sure in (launched, predict(COMMAND, "--gres=gpu:v100:8", gpus=8)):
+        assert (sure.runtime_high_s < RUNTIME_S, sure.missing) == (True, ())
+
+
 def test_a_batch_that_does_not_fit_is_warned_of(predict):
     assert predict().warnings == ()
     assert "fit in the 32 GiB of v100" in predict(batch_per_gpu=512).warnings[0]
