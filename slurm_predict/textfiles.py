@@ -9,6 +9,12 @@ from typing import Any
 from slurm_predict.errors import InputError
 
 MOST_TOML_BYTES = 4 << 20
+_SLIPS = {
+    r"=\s*\d+,\d+\s*(#|$)": "write decimals with a point",
+    "[\u00a0\u202f\u200b]": "the line has a no-break or invisible space; type a plain one",
+    "[\u2018\u2019\u201c\u201d]": "use straight quotes",
+    r"=\s*(?!true\b|false\b)[A-Za-z/~]": "put text in quotes, and write true and false in lower case",
+}
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -46,8 +52,8 @@ def parse_toml(text: str, file: str | Path) -> dict[str, Any]:
         place = re.search(r" \(at line (\d+), column \d+\)", str(error))
         line = int(place[1]) if place else text.rstrip("\n").count("\n") + 1
         cause = f"not valid TOML: {str(error).split(' (at ')[0]}"
-        if re.search(r"=\s*\d+,\d+\s*(#|$)", text.split("\n")[line - 1]):
-            cause += "; write decimals with a point"
+        typed = text.split("\n")[line - 1]
+        cause += "".join(f"; {remedy}" for slip, remedy in _SLIPS.items() if re.search(slip, typed))
         raise InputError(cause, file, line) from error
 
 

@@ -23,6 +23,8 @@ def summary(answer: Answer, *, explain: bool = False) -> list[str]:
         )
     rows += [("warning", text) for text in answer.warnings]
     rows += [("missing", text) for text in answer.missing]
+    if answer.runtime_s is None and not any("spredict probe" in text for text in answer.missing):
+        rows.append(("tip", "`spredict probe` measures the job itself, and needs no hints"))
     if explain:
         rows += [("" if index else "working", text) for index, text in enumerate(answer.working)]
     return [f"{label:8} {text}" for label, text in rows]
@@ -33,10 +35,15 @@ def _runtime(answer: Answer) -> str:
         return "unknown"
     value, high = format_duration(answer.runtime_s), format_duration(answer.runtime_high_s)
     if answer.runtime_is_lower_bound:
-        return f"at least {value}"
+        return _open_ended(value, answer)
     if answer.total_steps_kind == "at_most" or not answer.runtime_low_s:
         return f"{value} if it runs to its last step (90%: under {high})"
     return f"{value} (90%: {format_duration(answer.runtime_low_s)} to {high})"
+
+
+def _open_ended(value: str, answer: Answer) -> str:
+    """A training that may stop early or resume has no floor either."""
+    return f"at least {value}" if answer.runtime_low_s else f"{value}, or much more or less"
 
 
 def _limit(answer: Answer) -> str:
@@ -51,7 +58,9 @@ def _energy(answer: Answer) -> str:
     if answer.energy_j is None or answer.energy_low_j is None or answer.energy_high_j is None:
         return "not measured"
     value, low, high = map(format_energy, (answer.energy_j, answer.energy_low_j, answer.energy_high_j))
-    parts = [f"at least {value}" if answer.runtime_is_lower_bound else f"{value} (90%: {low} to {high})"]
+    parts = [
+        _open_ended(value, answer) if answer.runtime_is_lower_bound else f"{value} (90%: {low} to {high})"
+    ]
     parts.append(f"scope {answer.energy_scope}")
     if answer.cost is not None:
         parts.append(f"costs {answer.cost:,.2f} {answer.currency or ''}".rstrip())

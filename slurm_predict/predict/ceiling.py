@@ -9,6 +9,7 @@ from slurm_predict.predict.targets import partitions_of, reservations_of
 from slurm_predict.records.cluster import Allowance, Association, Cluster, Partition, Qos
 from slurm_predict.records.job import Request
 
+NO_CLUSTER = "Slurm's limits are not known"
 _SECONDS = {"": 1, "second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
 _START_MARGIN_S = 120  # for the scheduler to start a job that must end by a given time
 
@@ -28,7 +29,7 @@ class _Uncounted(Exception):
 
 def ceiling(request: Request, cluster: Cluster | None, allowance: Allowance | None, now: float) -> Ceiling:
     if cluster is None:
-        return Ceiling(unknown="Slurm's limits are not known")
+        return Ceiling(unknown=NO_CLUSTER)
     if request.options.get("clusters", cluster.name) != cluster.name:
         return Ceiling(unknown="the job goes to another cluster")
     if not (partitions := partitions_of(request, cluster)):

@@ -1,5 +1,6 @@
 """What Slurm says of the cluster and the user, asked at most once in `cache_s`."""
 
+import os
 import time
 import zlib
 
@@ -12,8 +13,6 @@ from slurm_predict.store.cache import cached
 
 
 def local_scheduler() -> LocalScheduler:
-    import os
-
     from slurm_predict.measure.gpus import job_gpus
 
     return LocalScheduler([gpu.name for gpu in job_gpus(os.environ)])

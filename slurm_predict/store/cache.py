@@ -1,5 +1,6 @@
 """Slurm's answers, kept for a while so that a loop of submissions does not burden it."""
 
+import math
 import os
 import zlib
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from slurm_predict.store.places import Places
 T = TypeVar("T")
 _FORMAT = Format("cache", private=True)
 _FAILURE_KEPT_S = 20
+_RACE_S = 60  # an answer may be dated this much after `now`, if another process wrote it meanwhile
 
 
 def cluster_key() -> str:
@@ -30,25 +32,28 @@ def cached(places: Places, name: str, kind: type[T], fetch: Callable[[], T], now
     """What `fetch` returns or raises, or did a moment ago. A damaged or unwritable cache is ignored."""
     key = cluster_key()
     path = places.state / "cache" / f"{name}-{zlib.crc32(os.uname().nodename.encode()):08x}.json"
-    failure = None
-    with suppress(OSError, SpredictError, ValueError, KeyError, TypeError):
-        entry = _FORMAT.read(path)
-        age_s = now - entry["time"] if entry["key"] == key else -1
-        if "value" in entry and 0 <= age_s < keep_s:
-            return decode(kind, entry["value"])
-        if 0 <= age_s < min(keep_s, _FAILURE_KEPT_S):
-            failure = entry["failure"]
-    if failure is not None:
-        raise SlurmError(failure)
+
+    def kept() -> T | SlurmError | None:
+        with suppress(OSError, SpredictError, ValueError, KeyError, TypeError):
+            entry = _FORMAT.read(path)
+            age_s = now - entry["time"] if entry["key"] == key else math.inf
+            if "value" in entry and -_RACE_S < age_s < keep_s:
+                return decode(kind, entry["value"])
+            if 0 <= age_s < min(keep_s, _FAILURE_KEPT_S):
+                return SlurmError(entry["failure"])
+        return None
 
     def keep(**outcome: object) -> None:
         with suppress(SpredictError):
             _FORMAT.write(path, {"key": key, "time": now, **outcome})
 
-    try:
-        value = fetch()
-    except SlurmError as error:
-        keep(failure=str(error))
-        raise
-    keep(value=value)
-    return value
+    if (found := kept() if keep_s else None) is None:
+        try:
+            keep(value=(found := fetch()))
+        except SlurmError as error:
+            # Of many submissions at once, another may have had its answer in time.
+            if (found := kept()) is None:
+                keep(failure=str(found := error))
+    if isinstance(found, SlurmError):
+        raise found
+    return found

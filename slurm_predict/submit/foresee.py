@@ -6,6 +6,7 @@ from typing import cast
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.predict import history
+from slurm_predict.predict.ceiling import NO_CLUSTER
 from slurm_predict.predict.combine import predict
 from slurm_predict.predict.facts import cached_cluster, known_allowance, local_scheduler
 from slurm_predict.predict.site import Question
@@ -13,7 +14,7 @@ from slurm_predict.records.estimate import Policy, Prediction
 from slurm_predict.runs.learning import settle
 from slurm_predict.slurm.client import SlurmClient
 
-SLURM_BUDGET_S = 1.5  # for all queries together
+SLURM_BUDGET_S = 1.3  # for all queries together; with our own work, sbatch must be called within 2 s
 
 
 def policy_for(question: Question) -> Policy:
@@ -31,9 +32,9 @@ def foresee(question: Question, *, local: bool) -> Prediction:
         cluster = cached_cluster(site, client)
     except SlurmError as error:
         prediction = predict(question, None, policy=policy)
-        return replace(
-            prediction, limit=replace(prediction.limit, working=(*prediction.limit.working, str(error)))
-        )
+        limit = prediction.limit
+        reason = f"{NO_CLUSTER} ({error})" if limit.reason == NO_CLUSTER else limit.reason
+        return replace(prediction, limit=replace(limit, reason=reason))
     allowance = known_allowance(site, client, cluster, question.user)
     with suppress(SlurmError):  # out of time: the evidence at hand will do
         client.within_budget(lambda timeout_s: settle(site, question.now, timeout_s))

@@ -27,6 +27,8 @@ def optional(
         cause = f"no answer within {patience_s} s"
     except SpredictError as error:
         cause = str(error)
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
     with suppress(Exception):

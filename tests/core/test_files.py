@@ -9,7 +9,7 @@ from slurm_predict.errors import InputError, SlurmError, SpredictError
 from slurm_predict.store.cache import cached
 from slurm_predict.store.files import Format
 from slurm_predict.store.places import Places
-from slurm_predict.textfiles import printable
+from slurm_predict.textfiles import parse_toml, printable
 
 NOTE = Format("note")
 
@@ -103,6 +103,26 @@ def test_a_failure_is_cached_briefly(tmp_path):
         with pytest.raises(SlurmError, match="down"):
             cached(places, "n", int, fail, now, keep_s=300)
     assert len(calls) == 2
+
+
+def test_a_slow_query_takes_the_answer_that_another_process_got_meanwhile(tmp_path):
+    places = Places(*[tmp_path] * 4)
+
+    def overtaken():
+        cached(places, "n", int, lambda: 7, now=101, keep_s=300)
+        raise SlurmError("too slow")
+
+    assert cached(places, "n", int, overtaken, now=100, keep_s=300) == 7
+    assert cached(places, "n", int, lambda: 8, now=102, keep_s=300) == 7
+
+
+@pytest.mark.parametrize(
+    ("line", "remedy"),
+    [("a =\u00a01", "no-break"), ("a = \u201cb\u201d", "straight quotes"), ("a = fill", "in quotes")],
+)
+def test_a_slip_in_toml_is_named(line, remedy):
+    with pytest.raises(InputError, match=remedy):
+        parse_toml(line, "site.toml")
 
 
 def test_control_characters_are_spelt_out():

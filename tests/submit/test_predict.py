@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from slurm_predict import api
+from slurm_predict.cli.summary import summary
 from tests.support.swept import POWER_W, RUNTIME_S, SCRIPT, STEPS
 
 COMMAND = SCRIPT.splitlines()[-1]
@@ -50,6 +51,19 @@ def test_unknown_is_an_answer(box):
     found = box.json("predict", "--json", "--wrap", "python train.py --model resnet50 --epochs 3")
     assert found["runtime_s"] is found["energy_j"] is found["limit_s"] is found["source"] is None
     assert any("#SPREDICT batch_per_gpu=" in line for line in found["missing"])
+
+
+def test_an_unknown_job_is_pointed_to_a_probe(box):
+    assert "spredict probe" in box.run("predict", "--wrap", "python train.py --epochs 3").stdout
+
+
+def test_a_limit_that_slurm_kept_from_being_set_names_the_cause(predict):
+    assert predict().limit_reason.startswith("Slurm's limits are not known (")
+
+
+def test_a_figure_with_neither_floor_nor_ceiling_is_not_called_a_floor(predict):
+    assert "much more or less" in summary(predict(f"./make_data\n{COMMAND} --resume last.pt"))[0]
+    assert "at least" in summary(predict(f"./make_data\n{COMMAND}"))[0]
 
 
 def test_bad_input_is_refused(box):
