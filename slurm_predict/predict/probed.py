@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from slurm_predict.predict.limit import UNBOUNDED
 from slurm_predict.predict.site import Question
 from slurm_predict.records.estimate import Estimate, Target
 from slurm_predict.records.interval import Interval
@@ -70,6 +71,7 @@ def from_probe(probe: "Probe", pace: "Pace", carried: "Carried") -> Estimate:
         source="probe",
         runtime_s=runtime_s,
         lower_bound=pace.kind == "at_least" or probe.untimed is not None,
+        safe_s=UNBOUNDED if carried.unbounded else None,
         energy_j=energy_j,
         energy_scope=usage.energy_scope if usage and energy_j else None,
         energy_method=f"runtime x power in the probe ({usage.energy_method})" if usage and energy_j else None,
@@ -77,6 +79,7 @@ def from_probe(probe: "Probe", pace: "Pace", carried: "Carried") -> Estimate:
         total_steps_kind=pace.kind if counted else None,
         gpu_memory_mib=_MEMORY * memory_mib if memory_mib else None,
         data_wait_share=pace.data_wait_share,
+        missing=(f"a probe of the job as it is now: {carried.unbounded}",) * bool(carried.unbounded),
         warnings=(*warnings, *([f"not timed: {probe.untimed}"] if probe.untimed else [])),
         working=(
             f"start-up took {format_duration(probe.startup_s or 0)} in the probe",

@@ -20,13 +20,13 @@ from slurm_predict.probe.conclusion import concluded
 from slurm_predict.probe.copies import mirror
 from slurm_predict.probe.entry import command
 from slurm_predict.probe.node import Node
-from slurm_predict.probe.other_nodes import OtherNodes
 from slurm_predict.probe.places import places
 from slurm_predict.probe.trial import Seen, Trial
 from slurm_predict.records.estimate import Target
 from slurm_predict.records.job import Job, Submission
 from slurm_predict.records.probe import Probe
 from slurm_predict.records.probe_work import Layout, NodeReport, Plan, Status, Window
+from slurm_predict.runs.other_nodes import OtherNodes
 from slurm_predict.store.probe_work import Work
 from slurm_predict.store.probes import save_probe
 

@@ -4,15 +4,12 @@ import re
 import select
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.runs.allocation import node_counts
-from slurm_predict.runs.recording import WATCHER
 from slurm_predict.slurm.commands import run
-from slurm_predict.store.files import make_folder
 
 READY = b"spredict-ready\n"
 _PATIENCE_S = 20
@@ -27,9 +24,12 @@ _KEPT = ("SLURM_CONF", "SLURM_JWT", "SLURM_CLUSTER", "SLURM_WORKING_CLUSTER")
 
 
 class OtherNodes:
-    """The watchers run from construction until `stop`, or until this process ends."""
+    """The watchers run from construction until `stop`, or until this process ends.
 
-    def __init__(self, env: Mapping[str, str], run_folder: Path, invocation: str) -> None:
+    `command` is one watcher. It must print READY, and leave at the end of its input.
+    """
+
+    def __init__(self, env: Mapping[str, str], command: Sequence[str]) -> None:
         self.problem: str | None = None
         self._steps: list[subprocess.Popen[bytes]] = []
         clean = {k: v for k, v in env.items() if k.startswith(_KEPT) or not k.startswith(("SLURM_", "SRUN_"))}
@@ -37,20 +37,19 @@ class OtherNodes:
         deadline = time.monotonic() + _PATIENCE_S
         try:
             _check_version(clean)
-            make_folder(run_folder, private=True)
             counts = node_counts(env)
             for group, nodes in enumerate(counts):
                 argv = ["srun", f"--jobid={env['SLURM_JOB_ID']}", f"--nodes={nodes}", f"--ntasks={nodes}"]
                 argv += _OPTIONS.split() + ([f"--het-group={group}"] if len(counts) > 1 else _all_gpus(env))
                 step = subprocess.Popen(
-                    [*argv, *WATCHER, "node", run_folder, invocation], env=clean, bufsize=0,
+                    [*argv, *command], env=clean, bufsize=0,
                     stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
                     start_new_session=True,
                 )  # fmt: skip
                 self._steps.append(step)
                 _await_ready(step, nodes, deadline)
         except (SlurmError, OSError) as error:
-            self.problem = f"no meter could be started on the job's other nodes: {error}"
+            self.problem = str(error)
 
     def stop(self) -> None:
         """The end of their input tells the watchers to save and leave."""

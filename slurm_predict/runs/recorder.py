@@ -14,6 +14,8 @@ from slurm_predict.measure.progress import ProgressLog
 from slurm_predict.records.metering import NO_GPUS, Metering, Progress
 from slurm_predict.runs import allocation
 from slurm_predict.runs.other_nodes import OtherNodes
+from slurm_predict.runs.recording import WATCHER
+from slurm_predict.store.files import make_folder
 from slurm_predict.store.meterings import save_metering
 
 MOST_STORED_SPANS = 400  # for each device
@@ -49,13 +51,22 @@ class Recorder:
         self.meterings: list[Metering] = []  # as last saved
         self.unsaved: str | None = None  # why they could not be
 
+    def _watch_other_nodes(self, folder: Path) -> str | None:
+        """Returns why that failed, if it did."""
+        try:
+            make_folder(folder, private=True)
+        except OSError as error:
+            return str(error)
+        others = OtherNodes(self._env, [*WATCHER, "node", str(folder), self._blank.invocation])
+        self._open.callback(others.stop)
+        return others.problem
+
     def __enter__(self) -> Self:
         if self._all_nodes and (not self._own_node or sum(allocation.node_counts(self._env)) > 1):
             self._unreached = "the job's other nodes have no folder to report to"
             if self._folder:
-                others = OtherNodes(self._env, self._folder, self._blank.invocation)
-                self._open.callback(others.stop)
-                self._unreached = others.problem
+                problem = self._watch_other_nodes(self._folder)
+                self._unreached = problem and f"no meter could be started on the job's other nodes: {problem}"
         if self._own_node:
             self._open.enter_context(self._meter)
         else:

@@ -7,6 +7,7 @@ import pytest
 
 from slurm_predict.predict import probed
 from slurm_predict.predict.ask import question_for
+from slurm_predict.predict.limit import UNBOUNDED
 from slurm_predict.predict.scaling import observe
 from slurm_predict.predict.site import Site
 from slurm_predict.records.estimate import Estimate, Target
@@ -62,6 +63,13 @@ def test_edited_code_widens_the_interval_and_is_not_exact(ask):
     after = probed.estimate(ask(code="loss.backward()\nmore()"), A100)
     assert after.runtime_s.high > 1.3 * before.runtime_s.high
     assert after.total_steps_kind is None
+
+
+def test_an_edit_that_may_have_changed_the_length_proves_no_limit(ask):
+    store(ask(""))
+    found = probed.estimate(ask("", code="loss.backward()\nmore()"), A100)
+    assert found.safe_s == UNBOUNDED
+    assert found.missing[0].startswith("a probe of the job as it is now")
 
 
 def test_another_program_or_an_unknown_gpu_gets_no_estimate(ask):

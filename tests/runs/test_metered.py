@@ -77,8 +77,6 @@ def test_throughput_leaves_out_the_start_up_where_it_can():
 def test_nodes_that_cannot_be_reached_give_the_reason(box, version, reason):
     script = f'#!/bin/sh\n[ "$1" = --version ] && echo slurm {version} && exit\necho srun: error: no >&2\n'
     box.write("srun", script).chmod(0o755)
-    others = OtherNodes(
-        {"PATH": str(box.work), "SLURM_JOB_ID": "1", "SLURM_JOB_NUM_NODES": "2"}, box.work, "a"
-    )
+    others = OtherNodes({"PATH": str(box.work), "SLURM_JOB_ID": "1", "SLURM_JOB_NUM_NODES": "2"}, ["true"])
     others.stop()
     assert reason in others.problem
