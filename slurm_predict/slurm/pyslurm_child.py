@@ -11,7 +11,7 @@ import sys
 from typing import Any
 
 from slurm_predict.records.accounting import AccountedJob
-from slurm_predict.records.cluster import Cluster, Partition
+from slurm_predict.records.cluster import Cluster, NodeType, Partition
 from slurm_predict.records.codec import encode
 from slurm_predict.slurm.facts import describe_node, group_nodes
 
@@ -21,7 +21,7 @@ def _seconds(minutes: object) -> int | None:
 
 
 def _cluster(pyslurm: Any) -> Cluster:
-    nodes = []
+    nodes: list[NodeType] = []
     for node in pyslurm.Nodes.load().values():
         if node.partitions:
             gres = ",".join(f"{name}:{count}" for name, count in node.configured_gres.items())
