@@ -9,7 +9,8 @@ from slurm_predict.cli.output import json_option, local_option, print_json, say
 @click.command(
     "predict",
     cls=JobCommand,
-    epilog="\b\nExamples:\n  spredict predict train.sh\n  spredict predict --explain --gres=gpu:a100:4 train.sh\n"
+    epilog="\b\nExamples:\n  spredict predict train.sh\n"
+    "  spredict predict --explain --gres=gpu:a100:4 train.sh\n"
     "  spredict predict --json --set epochs=90 train.sh",
 )
 @local_option

@@ -22,10 +22,12 @@ def current_user() -> str:
 
 def ask(args: Sequence[str], site: Site, *, hints: Sequence[str] = ()) -> Question:
     """Read a job as sbatch would if this process called it."""
-    submission = load_submission(
-        args, cwd=Path.cwd(), env=os.environ, hints=hints, read_stdin=lambda: sys.stdin.buffer.read()
-    )
+    submission = load_submission(args, cwd=Path.cwd(), env=os.environ, hints=hints, read_stdin=_read_stdin)
     return question_for(submission, site)
+
+
+def _read_stdin() -> bytes:
+    return sys.stdin.buffer.read() if sys.stdin else b""  # None if it was closed
 
 
 def question_for(submission: Submission, site: Site) -> Question:

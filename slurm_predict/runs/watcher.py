@@ -26,6 +26,7 @@ from slurm_predict.runs.step_count import hooked_steps
 from slurm_predict.store.files import make_folder, unique_name
 from slurm_predict.store.hook import hook_env
 from slurm_predict.store.meterings import steps_folder
+from slurm_predict.sweep.state import process_identity
 
 _TO_THE_SHELL = 3
 _JOB_ENDS = {signal.SIGCONT, signal.SIGTERM}  # Slurm sends both; `--signal=TERM` comes alone
@@ -85,7 +86,7 @@ def watch_job(meterings: Path, shell: int) -> None:
     with Recorder(os.environ, folder, unique_name(), "batch", all_nodes=True, before_save=progress):
         signal.alarm(0)
         os.close(_TO_THE_SHELL)
-        while _is_alive(shell):
+        while process_identity(shell):
             time.sleep(0.25)
 
 
@@ -95,13 +96,6 @@ def _loading_the_hook(folder: Path) -> str:
     # This shell has read the user's own BASH_ENV already, and must not do so twice.
     startup = f'[ -z "${{BASH_VERSION-}}" ] || SPREDICT_BASH_ENV= . {shlex.quote(added["BASH_ENV"])}\n'
     return "".join([*exports, startup])
-
-
-def _is_alive(pid: int) -> bool:
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
 
 
 def watch_node(run_folder: Path, invocation: str) -> None:
