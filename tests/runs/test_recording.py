@@ -161,7 +161,8 @@ def test_a_recorded_job_on_two_nodes_is_signalled_and_requeued(box, cluster, nvm
     wait_for((box.work / "ready").exists, "the first slice")
     cluster.run("scancel", "--batch", "--signal=USR1", job_id)
     wait_for(lambda: cluster.queued(job_id, "%T") == "PENDING", "the requeue")
-    cluster.run("scontrol", "update", f"JobId={job_id}", "StartTime=now")
+    # Slurm fails to launch a job that restarts within a second or so of its last slice's end.
+    cluster.run("scontrol", "update", f"JobId={job_id}", "StartTime=now+3")
     assert cluster.accounted(job_id, "ExitCode")["ExitCode"] == "3:0"
     lines = [line for line in (box.work / "log").read_text().splitlines() if "slurmstepd" not in line]
     assert [line for line in lines if line != "Terminated"] == [
