@@ -62,7 +62,7 @@ def test_accounting(backend, cluster, box):
         wrap='[ -n "$SLURM_RESTART_COUNT" ] || { sleep 1; scontrol requeue $SLURM_JOB_ID; sleep 99; }'
     )
     wait_for(lambda: cluster.queued(requeued, "%r") == "BeginTime", "the requeue")
-    cluster.run("scontrol", "update", f"job={requeued}", "StartTime=now")
+    cluster.run("scontrol", "update", f"job={requeued}", "StartTime=now+3")  # at once, its launch often fails
 
     jobs = finished([gpu, array, requeued], since, 4)
     job = jobs[gpu]
