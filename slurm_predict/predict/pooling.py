@@ -191,7 +191,8 @@ def _fitted_startup_s(whole: list[_Lesson]) -> float | None:
 
 def _steps(lesson: _Lesson, question: Question, target: Target) -> tuple[int | None, StepsKind | None]:
     outcome, ratio = lesson.outcome, lesson.carried.steps
-    if outcome.steps and ratio.low == ratio.high and lesson.carried.doubt == SAME:
+    # With another batch an epoch's last step is rounded anew, so the count would not scale exactly.
+    if outcome.steps and ratio.low == ratio.high and lesson.carried.doubt == lesson.carried.step_time == SAME:
         if outcome.total_steps and outcome.total_steps_kind == "at_most":
             return round(outcome.total_steps * ratio.value), "at_most"
         return round(outcome.steps * ratio.value), "exact"

@@ -1,6 +1,7 @@
 """From noted submissions, through accounting, to the next estimate."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -12,7 +13,7 @@ from slurm_predict.records.estimate import Target
 from slurm_predict.records.measurement import Measurement, Point
 from slurm_predict.runs.learning import join, settle
 from slurm_predict.slurm import accounting
-from slurm_predict.store.runs import MOST_PER_PROGRAM, entries, find_run
+from slurm_predict.store.runs import MOST_PER_PROGRAM, entries, find_run, save_run
 
 
 def job(epochs=10, batch=32, launcher="python", more=""):
@@ -49,6 +50,14 @@ def test_steps_scale_it_and_are_reported(desk):
     desk.ran("python train.py --max_steps 1000", 10_030)
     found = desk.estimate("python train.py --max_steps 4000")
     assert (found.runtime_s.value, found.total_steps, found.total_steps_kind) == (40_030, 4000, "exact")
+
+
+def test_counted_steps_scale_exactly_with_epochs_but_not_with_the_batch(desk):
+    desk.ran(job(10, batch=64), 3600)
+    run = find_run(desk.site.places, "100")
+    save_run(desk.site.places, replace(run, outcome=replace(run.outcome, steps=910)))
+    assert desk.estimate(job(30, batch=64)).total_steps == 2730
+    assert desk.estimate(job(10, batch=128)).total_steps is None  # 460, not 455
 
 
 def test_without_a_sweep_a_batch_size_is_bounded_by_both_extremes(desk):
