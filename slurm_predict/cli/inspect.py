@@ -30,7 +30,7 @@ _GPU_OPTIONS = (
 @click.command(
     "inspect",
     cls=JobCommand,
-    epilog="\b\nExamples:\n  spredict inspect train.sh\n  spredict inspect --json --array=3 train.sh resnet50",
+    epilog="\b\nExamples:\n  spredict inspect train.sh\n  spredict inspect --json --array=3 train.sh vgg16",
 )
 @json_option
 @set_option

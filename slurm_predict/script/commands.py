@@ -7,7 +7,7 @@ from functools import partial
 
 from slurm_predict.records.job import Origin, Request
 from slurm_predict.script.environment import node_count
-from slurm_predict.script.file_changes import change_files
+from slurm_predict.script.file_changes import change_files, forget_outputs
 from slurm_predict.script.files import Document
 from slurm_predict.script.findings import Finding, repeated
 from slurm_predict.script.knowledge import Knowledge
@@ -216,7 +216,7 @@ class Commands:
             and (full in self.slow or name in self.slow)
             and not _is_short_sleep(name, texts)
         ):
-            shell.find("work", origin)
+            shell.find("hidden" if name == "make" and "train" in " ".join(texts) else "work", origin)
         resubmits = name == "sbatch" and any(self._is_this_script(text) for text in texts)
         if resubmits or (name == "scontrol" and any(text.startswith("requeue") for text in texts)):
             shell.find("requeue", origin)
@@ -267,6 +267,9 @@ class Commands:
         state.findings += [Finding(kind, origin, training) for training in trainings]
         if kind and not trainings:
             shell.find(kind, origin)
+        if kind != "training":
+            code = source.text if source and not source.path else ""
+            forget_outputs(state, shell.files, name, code, [arg.text for arg in args])
         shell.print(UNKNOWN)
         # What follows `train ||` is for a failure, which is not the run to predict.
         shell.succeed(True if any(training.certain for training in trainings) else None)

@@ -1,5 +1,6 @@
 """What common commands do to the files that a training will read."""
 
+import itertools
 import os
 import re
 import stat
@@ -12,6 +13,8 @@ from slurm_predict.script.text import known
 _EDITORS = ("sed", "yq", "perl")
 _COPIERS = ("cp", "mv", "ln", "rsync")
 _TEXTS = (".py", ".sh", ".yaml", ".yml", ".json", ".toml", ".env")
+_OUTPUT_FLAG = r"-o|--?(?:out|save|dest|dst|write)[\w-]*"
+_EDITS_SETTINGS = r"(?:make|gen|create|write|update|edit|modify|patch|set)[a-z]*[_-]?(?:conf|cfg|ya?ml)"
 
 
 def change_files(state: State, files: Files, name: str, texts: Sequence[str]) -> None:
@@ -27,6 +30,18 @@ def change_files(state: State, files: Files, name: str, texts: Sequence[str]) ->
                 state.written[files.on_host(files.path(copy))] = files.read(source)
             else:
                 state.mount(_copied_folder(files, source, target, name))
+
+
+def forget_outputs(state: State, files: Files, name: str, code: str, texts: Sequence[str]) -> None:
+    """A program that does not train may write settings, so an older file of that name says nothing.
+
+    `code` is its source, if that is inline.
+    """
+    edits = re.search(_EDITS_SETTINGS, os.path.basename(name)) or re.search(r"dump|write|save", code)
+    words = re.split(r"""[\s='"(),]+""", " ".join([code, *texts]))
+    for before, word in itertools.pairwise(words):
+        if word.endswith(_TEXTS[1:]) and (edits or re.fullmatch(_OUTPUT_FLAG, before)):
+            state.written[files.on_host(files.path(word))] = None
 
 
 def _copied_folder(files: Files, source: str, target: str, command: str) -> Iterator[tuple[str, str]]:

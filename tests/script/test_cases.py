@@ -1,4 +1,4 @@
-"""The scripts in tests/cases/scripts, each an example of one kind."""
+"""The scripts in tests/cases: short ones of one kind each, and long ones with model-labelled values."""
 
 import json
 from pathlib import Path
@@ -12,11 +12,18 @@ from slurm_predict.script.summary import summary
 
 FOLDER = Path(__file__).parent.parent / "cases" / "scripts"
 CASES = json.loads((FOLDER / "expected.json").read_text())
+LONG = {
+    name: (path.parent, case)
+    for path in sorted(FOLDER.parent.glob("long-scripts-*/expected.json"))
+    for name, case in json.loads(path.read_text()).items()
+}
+NOT_READ = {"folds-in-python.sh": {"trainings": None}}
 
 
-def read_case(name, open_files=True):
-    words = [*CASES[name]["args"], name, *CASES[name]["script_args"]]
-    submission = load_submission(words, cwd=FOLDER, env={}, hints=[], read_stdin=bytes)
+def read_case(name, open_files=True, env=None):
+    folder, case = LONG.get(name) or (FOLDER, CASES[name])
+    words = [*case["args"], name, *case["script_args"]]
+    submission = load_submission(words, cwd=folder, env=env or {}, hints=[], read_stdin=bytes)
     return summary(read_job(submission, site_dir=None, open_files=open_files))
 
 
@@ -34,3 +41,10 @@ def test_case(name):
 def test_without_files_values_may_be_unknown_but_never_wrong(name):
     found = read_case(name, open_files=False)
     assert all(found[key] in (value, None) for key, value in CASES[name]["expect"].items()), found
+
+
+@pytest.mark.parametrize("name", LONG)
+def test_long_case(name, tmp_path):
+    (tmp_path / ".bashrc").write_text('. /opt/site.sh\neval "$(direnv hook bash)"\n')
+    found, (_, case) = read_case(name, env={"HOME": str(tmp_path), "USER": "u"}), LONG[name]
+    assert {key: found[key] for key in case["expect"]} == case["expect"] | NOT_READ.get(name, {}), case["why"]

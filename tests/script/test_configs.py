@@ -140,3 +140,34 @@ HYDRA = {
 )
 def test_hydra(expect, overrides, wanted):
     expect(wanted, f"python src/train.py {overrides}\n", HYDRA)
+
+
+@pytest.mark.parametrize(
+    ("words", "wanted"),
+    [
+        ("--override batch_size=8,epochs=3", "batch=8 epochs=3"),
+        ("--opts 'batch_size=8 epochs=3'", "batch=8 epochs=3"),
+        ("--opts batch_size 8 epochs 3", "batch=8 epochs=3"),
+        ("--set=batch_size=8", "batch=8 epochs=10"),
+        ("""--hparams '{"batch_size": 8}'""", "batch=8 epochs=10"),
+        ("""--hparams '{"a": {"batch_size": 8}}'""", "batch=? epochs=?"),
+        ("--opts $(more)", "batch=? epochs=?"),
+        ("--hparams d.yaml", "batch=64 epochs=2"),
+    ],
+)
+def test_overrides_inside_one_option(expect, words, wanted):
+    files = {"c.yaml": "batch_size: 64\nepochs: 10", "d.yaml": "epochs: 2"}
+    expect(wanted, f"python train.py --config c.yaml {words}\n", files)
+
+
+@pytest.mark.parametrize(
+    ("before", "wanted"),
+    [
+        ("python prepare.py --output c.yaml", "epochs=?"),
+        ("python update_config.py c.yaml", "epochs=?"),
+        ("""python -c 'yaml.dump(c, open("c.yaml", "w"))'""", "epochs=?"),
+        ("python prepare.py --config c.yaml", "epochs=10"),
+    ],
+)
+def test_a_file_that_an_earlier_program_writes_is_not_read(expect, before, wanted):
+    expect(wanted, f"{before}\npython train.py --config c.yaml\n", {"c.yaml": "epochs: 10"})

@@ -27,6 +27,43 @@ PROGRAMS = {
         "12",
         "epochs=12",
     ),
+    "a list in place of the command line": (
+        "p.add_argument('--epochs', default=1)\np.add_argument('--bs')\np.parse_args(['--bs', '4'])",
+        "--epochs 9",
+        "epochs=1 batch=4",
+    ),
+    "a loader known by its sampler": (
+        "p.add_argument('--bs')\nargs = p.parse_args()\nDataLoader(d, args.bs // 2, sampler=Ranks(d))\n"
+        "DataLoader(e, 500, sampler=SequentialSampler(e))",
+        "--bs 8",
+        "batch=4",
+    ),
+    "DeepSpeed's dictionary is for all GPUs": (
+        "def make(): return {'train_batch_size': 64}\ndeepspeed.initialize(config=make())",
+        "",
+        "batch=16",
+    ),
+    "DeepSpeed's dictionary, set again": (
+        "def make(): return {'gradient_accumulation_steps': 1}\nc = make()\n"
+        "c['gradient_accumulation_steps'] = n\ndeepspeed.initialize(config=c)",
+        "--grad_accum 2",
+        "grad_accum=2",
+    ),
+    "a text encoder is not the model": ("text_encoder = M.from_pretrained('t5-base')", "", "workload=?"),
+    "model.train() is no second training": (
+        "def train():\n for epoch in range(3):\n  model.train()\n  l.backward()\ntrain()",
+        "",
+        "epochs=3 trainings=1",
+    ),
+    "a trainer in a loop": ("for seed in seeds:\n t = Trainer()\n t.train()", "", "trainings=?"),
+    **{
+        f"trains again: {calls}": (
+            f"def run(x):\n for epoch in range(3): l.backward()\n{calls}",
+            "",
+            "trainings=?",
+        )
+        for calls in ("run(1); run(2)", "r = [run(s) for s in seeds]", "study.optimize(run, n_trials=9)")
+    },
     "subcommands": (
         "t = sub.add_parser('fit')\nt.add_argument('--bs', default=8)\n"
         "t = sub.add_parser('score')\nt.add_argument('--bs', default=256)",

@@ -241,3 +241,9 @@ def test_one_odd_task_in_a_large_array_is_found(read):
 def test_a_python_batch_script(expect):
     source = "#!/usr/bin/env python3\n#SBATCH -t 5\nfor epoch in range(12):\n    loss.backward()\n"
     expect("epochs=12 time_limit_s=300", "", {"job.sh": source})
+
+
+def test_a_login_file_sets_variables_but_casts_no_doubt(expect, tmp_path):
+    files = {".bashrc": 'B=8\n. /opt/site.sh\neval "$(direnv hook bash)"\n'}
+    script = "E=3\n. ~/.bashrc\npython train.py -b $B --epochs $E --grad_accum ${A:-2}\n"
+    expect("batch=8 epochs=3 grad_accum=2 trainings=1", script, files, env={"HOME": str(tmp_path)})

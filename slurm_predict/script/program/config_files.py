@@ -30,7 +30,8 @@ def named_files(options: Sequence[Fact], operands: Sequence[Arg], names: Names) 
         if str(fact.value).endswith(_OTHER_FORMATS[:2]) or fact.key == ("flagfile",):
             yield "config", str(fact.value)
         option, labels = fact.key[-1], tokens(fact.key[-1])
-        if len(fact.key) > 1 or not labels & names["config"] or labels & names["elsewhere"]:
+        is_of_a_part = fact.key[:-1] not in ((), ("job",))  # as `--model.config`; `job` is torchtitan's whole
+        if is_of_a_part or not labels & names["config"] or labels & names["elsewhere"]:
             continue
         for name in fact.value if isinstance(fact.value, list) else [fact.value]:
             if not isinstance(name, str) or (name.endswith(".json") and labels & names["not_settings"]):

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Callable, Iterator
 
+from slurm_predict.script.program.config_files import DEEPSPEED
 from slurm_predict.script.program.expressions import is_plain, plain
 from slurm_predict.script.program.facts import (
     CONSTANT,
@@ -29,7 +30,7 @@ from slurm_predict.script.program.source import (
     label,
 )
 from slurm_predict.script.program.values import Evaluator, holds_settings
-from slurm_predict.script.text import UNKNOWN
+from slurm_predict.script.text import UNKNOWN, Arg, Place
 
 _STORES = {"store_true": True, "store_false": False}
 _RUNNERS = (
@@ -67,7 +68,8 @@ def declared_options(code: Evaluator) -> list[Declared]:
                 code.single(argument(call_of(spot), k, at), spot.scope)
                 for at, k in enumerate(("name", "default"))
             )
-            found.append(Declared(str(name), (f"--{name}",), plain(default), spot.scope.origin(spot.node)))
+            option = Declared(str(name), (f"--{name}",), plain(default), spot.scope.origin(spot.node))
+            found += [option, option._replace(flags=(f"--no{name}",), const=(False,))]
         elif last == "set_defaults" and _is_chosen(spot, code):
             for name, node in entries(call_of(spot)).items():
                 changed[name] = Declared(
@@ -84,6 +86,19 @@ def declared_options(code: Evaluator) -> list[Declared]:
         else option
         for option in found
     ]
+
+
+def own_arguments(code: Evaluator) -> list[Arg] | None:
+    """A program made from a notebook may hand its parser a list in place of the command line."""
+    args: list[Arg] | None = None
+    for name in ("parse_args", "parse_known_args"):
+        for spot in code.program.calls.get(name, ()):
+            if isinstance(given := argument(call_of(spot), "args", 0), ast.List) and code.runs(spot):
+                words = (str(plain(code.single(node, spot.scope))) for node in given.elts)
+                args = [Arg(word, Place(spot.scope.origin(given))) for word in words]
+            elif "." in spot.name:
+                return None
+    return args if "argv" not in code.program.uses else None
 
 
 def _is_chosen(spot: Spot, code: Evaluator) -> bool:
@@ -202,8 +217,9 @@ def constants(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fac
                     yield from _facts(key_of(name), code.named(name, module), CONSTANT)
             elif holds_settings(name) or tokens(name) & _RECORD_NAMES:
                 table: Table = {}
+                owner = "deepspeed" if tokens(name) & DEEPSPEED else "_".join(sorted(tokens(name)))
                 for fact in code.named(name, module)[:1]:
-                    flatten(fact, ("_".join(sorted(tokens(name))),), code, table)
+                    flatten(fact, (owner,), code, table)
                 yield from (fact._replace(rank=CONSTANT) for key, fact in table.items() if is_wanted(key[-1]))
 
 

@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 from slurm_predict.records.job import Origin
 from slurm_predict.script.files import Files
 from slurm_predict.script.program.facts import FLAG, Fact, key_of, typed
+from slurm_predict.script.program.formats import ending_of
 from slurm_predict.script.text import UNKNOWN, Arg, Place
 
 _OVERRIDE = re.compile(r"(\+{0,2}|~)([A-Za-z_][\w.@/-]*)=(.*)", re.DOTALL)
 _PAIRED_KEY = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+")
+_INTRODUCERS = ("--opts", "--set", "--options", "--cfg-options", "--override", "--overrides", "--hparams")
+_PACKED = r"""(?:^|[\s,;{])["']?([A-Za-z_][\w.]*)(?:=|["']:\s*)(\[[^][]*\]|[^\s,;{}]+)"""
 
 
 class Declared(NamedTuple):
@@ -56,9 +59,38 @@ def with_files(args: Sequence[Arg], files: Files) -> Iterator[Arg]:
             yield from (Arg("--", arg.place), Arg(UNKNOWN, arg.place))
 
 
+def _unpacked(args: Sequence[Arg]) -> Iterator[Arg]:
+    """What follows `--opts` and its like, as one NAME=VALUE to a word."""
+    rest = list(reversed(args))
+    while rest:
+        arg = rest.pop()
+        flag, equals, text = arg.text.partition("=")
+        if flag.replace("_", "-") not in _INTRODUCERS:
+            yield arg
+            continue
+        rest += [Arg(text, arg.place)] * bool(equals)
+        if rest and re.fullmatch(r"[\w./~-]*", rest[-1].text) and not (rest[1:] and _is_entry(*rest[:-3:-1])):
+            yield Arg(flag, arg.place)  # an ordinary flag after all, which may name a file
+            continue
+        while rest and not _is_flag(rest[-1].text):
+            text, place = word = rest.pop()
+            if rest and _is_entry(word, rest[-1]):
+                yield Arg(f"{text}={rest.pop().text}", place)
+            elif text.count("{") > 1 and "=" not in text:  # nested JSON may set anything
+                yield from (Arg("--", place), Arg(UNKNOWN, place))
+            else:
+                pairs = [Arg(f"{name}={value}", place) for name, value in re.findall(_PACKED, text[:10_000])]
+                yield from pairs if len(pairs) > 1 or text[:1] == "{" else [word]
+
+
+def _is_entry(name: Arg, value: Arg) -> bool:
+    is_name = re.fullmatch(r"[A-Za-z_][\w.]*", name.text) and not ending_of(name.text)
+    return bool(is_name) and not _is_flag(value.text)
+
+
 def read_arguments(args: Sequence[Arg], declared: Sequence[Declared]) -> Arguments:
     found = Arguments([], [], [], False)
-    rest = list(reversed(args))
+    rest = list(_unpacked(args))[::-1]
     positional = [option for option in reversed(declared) if not option.flags]
     while rest:
         text, place = arg = rest.pop()
@@ -106,10 +138,7 @@ def _flag(arg: Arg, rest: list[Arg], declared: Sequence[Declared]) -> list[Fact]
     if option and option.const and not equals:
         value = option.const[0]
     elif (
-        not equals
-        and rest
-        and not _is_flag(following := rest[-1].text)
-        and not _starts_overrides(name, following)
+        not equals and rest and not _is_flag(following := rest[-1].text) and not _starts_overrides(following)
     ):
         text, place = rest.pop()
         values = [typed(text)]
@@ -129,9 +158,7 @@ def _flag(arg: Arg, rest: list[Arg], declared: Sequence[Declared]) -> list[Fact]
     return [Fact(key, value, origin, FLAG) for key in dict.fromkeys(map(key_of, names))]
 
 
-def _starts_overrides(name: str, following: str) -> bool:
-    """`--cfg-options a.b=1` and `--opts A.B 1` only introduce what follows."""
-    is_pair = (name in ("opts", "set", "options") or following.isupper()) and bool(
-        _PAIRED_KEY.fullmatch(following)
-    )
+def _starts_overrides(following: str) -> bool:
+    """In `--amp a.b=1` and `--amp A.B 1` the flag has no value."""
+    is_pair = following.isupper() and bool(_PAIRED_KEY.fullmatch(following))
     return is_pair or bool(_OVERRIDE.fullmatch(following) and "/" not in following.partition("=")[0])

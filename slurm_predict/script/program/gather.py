@@ -8,7 +8,12 @@ from slurm_predict.script.files import Disk, Document
 from slurm_predict.script.knowledge import Knowledge
 from slurm_predict.script.program import config_files
 from slurm_predict.script.program.configs import Configs, References, overlay, under
-from slurm_predict.script.program.declarations import constants, declared_options, record_defaults
+from slurm_predict.script.program.declarations import (
+    constants,
+    declared_options,
+    own_arguments,
+    record_defaults,
+)
 from slurm_predict.script.program.expressions import Holder
 from slurm_predict.script.program.facts import CONFIG, DEFAULT, FLAG, FORCED, Fact, Key, key_of, tokens, typed
 from slurm_predict.script.program.flags import read_arguments, with_files
@@ -21,7 +26,7 @@ from slurm_predict.script.program.values import Evaluator
 from slurm_predict.script.text import UNKNOWN
 
 _DEEPSPEED_KEYS = ("zero_optimization", "train_micro_batch_size_per_gpu", "steps_per_print")
-_FROM_A_LAUNCHERS_FILE = ("mixed_precision", "num_processes")
+_FROM_A_LAUNCHERS_FILE = ("mixed_precision", "num_processes", "gradient_accumulation_steps")
 
 
 class Gathered:
@@ -45,7 +50,9 @@ class Gathered:
         self._loaded: set[str] = set()  # the options that have named a file
         self.code = Evaluator(program, call, self.setting) if program else None
         self.declared = declared_options(self.code) if self.code else []
-        self.arguments = read_arguments(list(with_files(call.args, call.files)), self.declared)
+        own = own_arguments(self.code) if self.code else None
+        args = with_files(call.args if own is None else own, call.files)
+        self.arguments = read_arguments(list(args), self.declared)
         flags = {fact.key: fact for fact in self.arguments.facts}
         defaults = [Fact(key_of(o.name), o.default, o.origin, DEFAULT) for o in self.declared]
         defaults = [fact for fact in defaults if fact.key not in flags]
@@ -68,8 +75,11 @@ class Gathered:
         for key, arg in given.items():
             if key == ("config_file",):
                 table = self.configs.load(arg.text) or {}
-                wanted = [(name,) for name in _FROM_A_LAUNCHERS_FILE if (name,) not in given]
-                self.facts += [table[key]._replace(rank=DEFAULT) for key in wanted if key in table]
+                self.facts += [
+                    fact._replace(rank=DEFAULT)
+                    for fact in table.values()
+                    if fact.key[-1] in _FROM_A_LAUNCHERS_FILE and fact.key[-1:] not in given
+                ]
                 self.configs.missing = False
             elif key[0].endswith("_file"):
                 self._load(key[0], arg.text)

@@ -1,5 +1,7 @@
 """Hydra's composition: the defaults list, config groups and packages."""
 
+import itertools
+import math
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -10,7 +12,7 @@ from slurm_predict.script import limits
 from slurm_predict.script.program.configs import Configs, overlay, under
 from slurm_predict.script.program.facts import CONFIG, Fact, Key, key_of, tokens, typed
 from slurm_predict.script.program.formats import Table
-from slurm_predict.script.text import UNKNOWN
+from slurm_predict.script.text import UNKNOWN, Arg
 
 
 class Entry(NamedTuple):
@@ -133,3 +135,36 @@ class Composition:
 def _package(text: str, parent: Key) -> Key:
     parts = tuple(part for part in key_of(text) if part not in ("", "_here_", "_name_"))
     return parts[1:] if parts[:1] == ("_global_",) else parent + parts
+
+
+def multirun(args: Sequence[Arg]) -> tuple[list[list[Arg]], bool]:
+    """The arguments of each run, and whether those are all. --multirun runs every combination of values."""
+    if not any(arg.text in ("-m", "--multirun", "hydra.mode=MULTIRUN") for arg in args) or not any(
+        "=" in arg.text and arg.text[0] != "-" for arg in args
+    ):
+        return [list(args)], True
+    # The switch goes last, where no override can be taken for its value.
+    axes = [_axis(arg) for arg in sorted(args, key=lambda arg: arg.text in ("-m", "--multirun"))]
+    limits.check(math.prod(map(len, axes)), limits.LOOP_TURNS, "runs in one sweep")
+    return list(map(list, itertools.product(*axes))), all(
+        axis[0].text.partition("=")[2] != UNKNOWN for axis in axes
+    )
+
+
+def _axis(arg: Arg) -> list[Arg]:
+    name, equals, text = arg.text.partition("=")
+    if not equals or name.startswith("-"):
+        return [arg]
+    if span := re.fullmatch(r"range\((\d{1,4}), ?(\d{1,4})(?:, ?([1-9]\d{0,3}))?\)", text):
+        text = ",".join(map(str, range(int(span[1]), int(span[2]), int(span[3] or 1))))
+    text = text[7:-1] if text.startswith("choice(") else text
+    if re.match(r"(?:range|glob|interval|sort|shuffle|tag|int|float)\(", text):
+        return [Arg(f"{name}={UNKNOWN}", arg.place)]
+    values, depth = [""], 0
+    for part in re.findall(r"""'[^']*'|"[^"]*"|[^][{}(),'"]+|.""", text):
+        depth += (part in ("[", "{", "(")) - (part in ("]", "}", ")"))
+        if part == "," and not depth:
+            values.append("")
+        else:
+            values[-1] += part
+    return [Arg(f"{name}={value.strip()}", arg.place) for value in values]

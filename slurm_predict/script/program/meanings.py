@@ -12,11 +12,11 @@ from slurm_predict.script.text import UNKNOWN
 
 _PRECISIONS = {
     "fp64": "fp64 64 64-true float64 double",
-    "fp32": "fp32 32 32-true float32 no full",
+    "fp32": "fp32 32 32-true float32 no full o0",
     "tf32": "tf32",
     "fp16": "fp16 16 16-mixed 16-true float16 half amp amp_fp16 pure_fp16 mixed_float16 ampoptimwrapper",
     "bf16": "bf16 bf16-mixed bf16-true bfloat16 amp_bf16 amp_bfloat16 pure_bf16 mixed_bfloat16",
-    "fp8": "fp8 amp_fp8 float8 transformer-engine",
+    "fp8": "fp8 amp_fp8 float8 transformer-engine transformer-engine-float16",
 }
 _PRECISION_OF = {spelling: name for name, spellings in _PRECISIONS.items() for spelling in spellings.split()}
 _WEIGHTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".h5", ".pkl", ".tar", ".npz")
@@ -30,6 +30,7 @@ SWITCHES = (
     "stops_early",
     "trains",
     "only_evaluates",
+    "batch_is_split",
     "batch_varies",
     "length_varies",
 )
@@ -38,13 +39,16 @@ SWITCHES = (
 def frameworks_in_use(
     knowledge: Knowledge, name: str, keys: set[str], imports: Sequence[str]
 ) -> list[Framework]:
+    def has(sign: str) -> bool:
+        return bool(fnmatch.filter(keys, sign)) if "=" in sign else sign in keys
+
     def is_used(framework: Framework) -> bool:
         programs, signs, packages = (
             framework.lists.get(kind, ()) for kind in ("programs", "keys", "imports")
         )
         return (
             any(fnmatch.fnmatchcase(name, p) if "*" in p else name == p for p in programs)
-            or any(keys.issuperset(sign.split("+")) for sign in signs)
+            or any(all(map(has, sign.split("+"))) for sign in signs)
             or any(f"{full}.".startswith(f"{package}.") for package in packages for full in imports)
         )
 

@@ -75,6 +75,8 @@ def batches(choose: Chooser, call: Invocation, uses: Uses | None, gpus: int | No
         batch = _beside(_divided(whole, replicas, _value(accum, 1)), plain, accum)
     elif not batch and plain:
         batch = _per_process(plain, choose, call, uses, gpus)
+    if batch and (split := choose("batch_is_split")) and split.value is not False and replicas != 1:
+        batch = _divided(batch, split.value and replicas)
     if whole and not accum and batch and batch.name != whole.name:
         accum = _divided(whole, replicas, batch.value)
     if batch and _value(choose("batch_varies")):

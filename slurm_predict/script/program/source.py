@@ -58,7 +58,7 @@ class Spot(NamedTuple):
     scope: Scope
     guards: Guards
     target: str  # what its statement assigns to
-    loops: tuple[ast.stmt, ...]  # around it
+    loops: tuple[ast.AST, ...]  # around it
 
 
 def dotted(node: ast.AST | None) -> str:
@@ -170,6 +170,7 @@ class _Indexer:
         self, roots: Sequence[ast.AST], scope: Scope, guards: Guards, loops: tuple[ast.stmt, ...], target: str
     ) -> None:
         pending = [(root, guards) for root in roots]
+        repeated: dict[ast.AST, ast.AST] = {}  # the comprehension around each element
         while pending:
             node, here = pending.pop()
             if isinstance(node, ast.Name):
@@ -187,7 +188,10 @@ class _Indexer:
                 if isinstance(node, ast.Attribute):
                     scope.uses.add(node.attr)
                 elif isinstance(node, ast.Call):
-                    scope.spots.append(Spot(node, dotted(node.func), scope, here, target, loops))
+                    around = (*loops, repeated[node]) if node in repeated else loops
+                    scope.spots.append(Spot(node, dotted(node.func), scope, here, target, around))
+                elif isinstance(node, ast.ListComp | ast.GeneratorExp | ast.DictComp):
+                    repeated[node.value if isinstance(node, ast.DictComp) else node.elt] = node
                 pending += [(child, here) for child in ast.iter_child_nodes(node) if child._fields]
 
 

@@ -1,13 +1,10 @@
 """Whether a program trains, and if so the record of its training."""
 
-import itertools
 import os
-import re
-from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from slurm_predict.records.job import Origin, Training
-from slurm_predict.script import limits
 from slurm_predict.script.files import Document
 from slurm_predict.script.knowledge import Knowledge
 from slurm_predict.script.program import settings
@@ -15,14 +12,15 @@ from slurm_predict.script.program.choice import Choice, Chooser
 from slurm_predict.script.program.facts import CONFIG, LIBRARY, Fact, key_of, typed
 from slurm_predict.script.program.formats import Table
 from slurm_predict.script.program.gather import Gathered
+from slurm_predict.script.program.hydra import multirun
 from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.meanings import Vocabulary, frameworks_in_use
 from slurm_predict.script.program.purpose import holds_commands, purpose
 from slurm_predict.script.program.source import Program, Scope, parse_module
 from slurm_predict.script.program.uses import Uses
-from slurm_predict.script.text import UNKNOWN, Arg, known, shown
+from slurm_predict.script.text import UNKNOWN, known, shown
 
-_AS_NAMED = ("dataset", "samples", "optimizer", "seq_len", "input_size", "loader_workers")
+_AS_NAMED = ("dataset", "samples", "optimizer", "input_size", "loader_workers")
 
 
 class Judge:
@@ -42,8 +40,10 @@ class Judge:
         self.parsed: dict[Document, Table | None] = {}
 
     def __call__(self, call: Invocation) -> tuple[str, list[Training]]:
-        verdicts = [self._judge(call._replace(args=args)) for args in _sweep(call.args)]
-        return verdicts[0][0], [training for _, training in verdicts if training]
+        runs, is_counted = multirun(call.args)
+        verdicts = [self._judge(call._replace(args=args)) for args in runs]
+        found = [training for _, training in verdicts if training]
+        return verdicts[0][0], found if is_counted else [replace(t, repeats=None) for t in found]
 
     def _program(self, call: Invocation, targets: tuple[str, ...] = ()) -> Program | None:
         if call.source is None:
@@ -99,6 +99,7 @@ class Judge:
         found |= {
             "workload": settings.workload(choose, self._groups(choose)),
             "precision": settings.precision(choose, uses),
+            "seq_len": choose("seq_len") or choose("token_limit"),
         }
         found |= {"gpus": stated, **{name: choose(name) for name in _AS_NAMED}}
         return kind.replace("unlikely", "work"), _record(
@@ -108,6 +109,7 @@ class Judge:
     def _chooser(self, call: Invocation, gathered: Gathered) -> Chooser:
         program = gathered.code.program if gathered.code else None
         keys = {part for fact in gathered.facts for part in (fact.key[0], fact.key[-1])}
+        keys.update(f"{fact.key[-1]}={fact.value}" for fact in gathered.arguments.facts)
         keys.update(program.main.bindings if program else ())
         imports = [
             full for module in (program.modules if program else ()) for _, full in module.imports.values()
@@ -162,7 +164,7 @@ def _record(
     return Training(
         **values,
         model_parallel=settings.model_parallel(choose) or 1,
-        repeats=1 if (uses.trains_once() if uses else certain or not holds_commands(call)) else None,
+        repeats=1 if _trains_once(call, choose, uses, certain) else None,
         origins=origins,
         conflicts={name: choice.rivals for name, choice in found.items() if choice.rivals},
         origin=call.origin,
@@ -178,31 +180,20 @@ def _record(
     )
 
 
+def _trains_once(call: Invocation, choose: Chooser, uses: Uses | None, certain: bool) -> bool:
+    keys = {fact.key[:2] for fact in choose.gathered.facts}
+    if ("hydra", "sweeper") in keys and keys & {("m",), ("multirun",), ("hydra", "mode")}:
+        return False
+    if uses:
+        return uses.trains_once() and not uses.values.get("several")
+    several = choose("several")
+    if several and several.value != 1 and not choose.named["one_of_several"]:
+        return False
+    return certain or not holds_commands(call)
+
+
 def _counts(fact: Fact) -> bool:
     """A scheduler's patience stops nothing, and a share of 1.0 of the batches is all of them."""
     return not (fact.key[-1] == "limit_train_batches" and fact.value == 1.0) and (
         fact.value != UNKNOWN or fact.rank >= CONFIG
     )
-
-
-def _sweep(args: Sequence[Arg]) -> Iterator[list[Arg]]:
-    """Hydra's --multirun runs every combination of the values between commas."""
-    if not any(arg.text in ("-m", "--multirun", "hydra.mode=MULTIRUN") for arg in args) or not any(
-        "=" in arg.text and arg.text[0] != "-" for arg in args
-    ):
-        yield list(args)
-        return
-    axes = [_axis(arg) for arg in args if arg.text not in ("-m", "--multirun")]
-    for count, combination in enumerate(itertools.product(*axes)):
-        limits.check(count, limits.LOOP_TURNS, "runs in one sweep")
-        yield list(combination)
-
-
-def _axis(arg: Arg) -> list[Arg]:
-    name, equals, text = arg.text.partition("=")
-    if span := re.fullmatch(r"range\((\d{1,4}), ?(\d{1,4})\)", text):
-        text = ",".join(map(str, range(int(span[1]), int(span[2]))))
-    text = text[7:-1] if text.startswith("choice(") else text
-    if not equals or name.startswith("-") or re.search(r"""[][{}'"(]""", text):
-        return [arg]
-    return [Arg(f"{name}={value.strip()}", arg.place) for value in text.split(",")]

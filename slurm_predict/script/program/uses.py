@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 from slurm_predict.script.knowledge import Knowledge
 from slurm_predict.script.program.expressions import Made, is_plain, plain
-from slurm_predict.script.program.facts import LITERAL, Fact, key_of, tokens
+from slurm_predict.script.program.facts import FLAG, LITERAL, Fact, key_of, tokens
+from slurm_predict.script.program.formats import Table
+from slurm_predict.script.program.python_config import flatten
 from slurm_predict.script.program.source import Scope, Spot, argument, call_of, dotted, entries
 from slurm_predict.script.program.values import Evaluator, is_for_evaluation
 from slurm_predict.script.text import UNKNOWN
@@ -34,6 +36,7 @@ _NOT_THE_MODEL = {
     "ref",
     "reward",
     "vae",
+    "text",
 }
 
 
@@ -113,7 +116,13 @@ class Uses:
     def _is_repeated(self, spot: Spot, depth: int = 0) -> bool:
         callers = self.code.callers(spot.scope) if depth < 3 and spot.scope.parent else []
         looped = [caller for caller in callers if self._is_repeated(caller, depth + 1)]
-        return bool(spot.loops) or 0 < len(looped) == len(callers) or any(map(self._is_sure, looped))
+        in_turn = [caller.scope for caller in callers if self._is_sure(caller)]
+        return (
+            bool(spot.loops)
+            or 0 < len(looped) == len(callers)
+            or any(map(self._is_sure, looped))
+            or len(set(in_turn)) < len(in_turn)
+        )
 
     def trains_once(self) -> bool:
         """False if it may train several times over: folds, seeds or phases."""
@@ -126,18 +135,35 @@ class Uses:
         uses = next((uses for ending, uses in self.knowledge.calls.items() if name.endswith(ending)), None)
         if name.rpartition(".")[2] == "autocast":
             self._autocast(spot, call)
+        elif name == "deepspeed.initialize":
+            self._deepspeed(argument(call, "config") or argument(call, "config_params"), scope)
         elif uses is None or (
             "." not in name and name.islower() and isinstance(self.code.single(call.func, scope), Scope)
         ):
             self._by_name(spot)  # a function of the program's own is followed, not guessed at
         elif self._is_for_training(spot, call) and self.code.runs(spot) is not False:
-            if name.endswith((".fit", ".train")) and (call.keywords or "trainer" in name):
+            if name.endswith((".fit", ".train")) and (call.keywords or self._is_of_a_trainer(spot)):
                 self.phases += [spot] * (not spot.loops or not self.values["epochs"])
             if uses == ["*"]:
                 self.keywords += self._keywords(call, scope)
             for where, _, role in (use.partition(":") for use in uses if use != "*"):
                 if node := argument(call, where, int(where) if where.isdigit() else None):
                     self._add(role, self.code.of(node, scope), spot)
+
+    def _is_of_a_trainer(self, spot: Spot) -> bool:
+        owner = spot.name.rpartition(".")[0]
+        return "trainer" in owner or any(made.target == owner for made in self.calls("Trainer"))
+
+    def _deepspeed(self, config: ast.expr | None, scope: Scope) -> None:
+        """Its dictionary binds as a flag does, but for the entries that the source sets again."""
+        for made in self.code.of(config, scope):
+            table: Table = {}
+            flatten(made, ("deepspeed",), self.code, table)
+            self.keywords += [
+                fact._replace(rank=FLAG)
+                for key, fact in table.items()
+                if key[1:] and fact.value != "auto" and not self.code.program.stores.get(key[-1])
+            ]
 
     def _add(self, role: str, facts: list[Fact], spot: Spot) -> None:
         """Where a model is made on one path only, the other path may make any other."""
@@ -154,6 +180,9 @@ class Uses:
             if is_for_evaluation(*labels) or is_for_evaluation(spot.scope.name):
                 return False
             shuffles = getattr(argument(call, "shuffle"), "value", None) is True
+            sampler = argument(call, "sampler")
+            order = dotted(getattr(sampler, "func", sampler))
+            shuffles |= bool(order) and not is_for_evaluation(order) and "Sequential" not in order
             return shuffles or "train" in " ".join([*labels, spot.scope.name]).lower()
         if spot.name.endswith(".from_pretrained"):
             return not tokens(f"{spot.name} {spot.target}") & _NOT_THE_MODEL

@@ -139,6 +139,7 @@ class Evaluator(Expressions):
                 spot
                 for spot in self.program.calls.get(name, ())
                 if not is_for_evaluation(spot.target, spot.scope.name, *map(label, call_of(spot).args[:2]))
+                and not _sets_the_mode(spot, scope)
             ]
             self._callers[scope] = [spot for spot in spots if self.runs(spot) is not False]
         return self._callers[scope]
@@ -302,6 +303,14 @@ class Evaluator(Expressions):
             ("dict", "Namespace", "Arguments")
         )
         return self._just(Made(node, scope) if is_record else UNKNOWN, node, scope)
+
+
+def _sets_the_mode(spot: Spot, called: Scope) -> bool:
+    """`model.train()` is PyTorch's, and no call of the program's own `train`."""
+    owner, _, last = spot.name.rpartition(".")
+    if last != "train" or not owner or owner in spot.scope.module.imports:
+        return False
+    return called.parent is called.module or bool(tokens(owner) & {"model", "net", "network"})
 
 
 def _first_operand(node: ast.expr | None) -> ast.expr | None:

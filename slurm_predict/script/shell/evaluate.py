@@ -25,6 +25,7 @@ _SETTERS = {
     "getopts": assignments.getopts,
 }
 _STATUS = {":": True, "true": True, "false": False}
+_LOGIN_FILES = (".bash", ".profile", ".zsh")
 _LEAVERS = ("break", "continue", "return", "exit")
 
 
@@ -271,11 +272,16 @@ class Shell(Flow):
     def _source(self, args: list[Arg]) -> None:
         if len(args) < 2 or self._is_harmless("/" + args[1].text) or self._is_harmless(self._raw):
             return
-        if document := self.files.read(args[1].text):
+        document = self.files.read(args[1].text)
+        if self.disk.allowed and os.path.basename(args[1].text).startswith(_LOGIN_FILES):
+            # It ran at login too, so what its unreadable parts export is in the submitting environment.
+            harmless, self.harmless, findings = self.harmless, ("*",), list(self.state.findings)
+            if document:
+                self.run_document(document, None)
+            self.harmless, self.state.findings = harmless, findings
+        elif document:
             self.run_document(document, args[2:] or None)
-        elif not (
-            self.disk.allowed and os.path.basename(args[1].text).startswith((".bash", ".profile", ".zsh"))
-        ):
+        else:
             self.note(
                 f"{args[0].place.origin}: {shown(args[1].text)} cannot be read, and may set any variable"
             )
