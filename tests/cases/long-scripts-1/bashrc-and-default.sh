@@ -1,0 +1,12 @@
+#!/bin/bash
+#SBATCH --gres=gpu:1
+module purge
+module load gcc/11.3 cuda/12.1 python/3.10 2>/dev/null
+source ~/.bashrc
+eval "$(conda shell.bash hook)"
+conda activate torch
+export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1}
+echo "Job $SLURM_JOB_ID on $(hostname) at $(date +%F_%T)"
+nvidia-smi --query-gpu=name,memory.total --format=csv,noheader
+: "${EPOCHS:=6}"
+python run_summarization.py --model_name_or_path t5-small --do_train --per_device_train_batch_size ${BATCH:-4} --num_train_epochs $EPOCHS

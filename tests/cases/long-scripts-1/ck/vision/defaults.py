@@ -1,0 +1,3 @@
+EPOCHS = 60
+BACKBONE = "efficientnet_b3"
+BATCH = 16

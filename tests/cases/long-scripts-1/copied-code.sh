@@ -1,0 +1,14 @@
+#!/bin/bash
+#SBATCH --gres=gpu:1 --tmp=100G
+module purge
+module load gcc/11.3 cuda/12.1 python/3.10 2>/dev/null
+source ~/.bashrc
+eval "$(conda shell.bash hook)"
+conda activate torch
+export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1}
+echo "Job $SLURM_JOB_ID on $(hostname) at $(date +%F_%T)"
+nvidia-smi --query-gpu=name,memory.total --format=csv,noheader
+cp -r $SLURM_SUBMIT_DIR/inet $TMPDIR/
+cd $TMPDIR/inet
+python main.py --epochs 12 data
+cp -r results $SLURM_SUBMIT_DIR

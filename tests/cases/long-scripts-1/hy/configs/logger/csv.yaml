@@ -1,0 +1,2 @@
+csv:
+  name: vit_run

@@ -1,0 +1,3 @@
+_target_: src.models.Classifier
+arch: resnet18
+lr: 0.1

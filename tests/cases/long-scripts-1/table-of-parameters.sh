@@ -1,0 +1,12 @@
+#!/bin/bash
+#SBATCH --array=1-20 --gres=gpu:1
+module purge
+module load gcc/11.3 cuda/12.1 python/3.10 2>/dev/null
+source ~/.bashrc
+eval "$(conda shell.bash hook)"
+conda activate torch
+export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1}
+echo "Job $SLURM_JOB_ID on $(hostname) at $(date +%F_%T)"
+nvidia-smi --query-gpu=name,memory.total --format=csv,noheader
+read -r LR BS <<< "$(awk -v n=$SLURM_ARRAY_TASK_ID 'NR==n {print $1, $2}' /project/grid.txt)"
+python inet/main.py --lr $LR --batch-size $BS --epochs 100 /data

@@ -1,0 +1,10 @@
+import argparse, yaml
+pre = argparse.ArgumentParser(add_help=False)
+pre.add_argument("-c", "--config")
+parser = argparse.ArgumentParser()
+parser.add_argument("--model", default="resnet50")
+parser.add_argument("--batch-size", type=int, default=64)
+parser.add_argument("--epochs", type=int, default=100)
+known, rest = pre.parse_known_args()
+parser.set_defaults(**yaml.safe_load(open(known.config)))
+train(parser.parse_args(rest))

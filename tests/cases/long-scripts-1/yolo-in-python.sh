@@ -1,0 +1,14 @@
+#!/bin/bash
+#SBATCH --gres=gpu:2
+set -eo pipefail
+ml load Python/3.11.3-GCCcore-12.3.0
+source "$HOME/venvs/dl/bin/activate"
+export HF_HOME=/scratch/$USER/hf WANDB_MODE=offline
+python -c 'import torch; print(torch.__version__, torch.cuda.device_count())'
+pip list 2>/dev/null | grep -i -E 'torch|transformers' || true
+python - <<'PY'
+from ultralytics import YOLO
+model = YOLO("yolo11s.pt")
+model.train(data="coco.yaml", epochs=200, batch=64, imgsz=640, device=[0, 1], patience=30)
+model.val(batch=1)
+PY

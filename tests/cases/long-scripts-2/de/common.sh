@@ -1,0 +1,2 @@
+readonly NGPU=${SLURM_GPUS:-1}
+accumulation() { echo $(( GLOBAL / (MICRO * NGPU) )); }

@@ -1,0 +1,12 @@
+#!/bin/bash
+#SBATCH --gres=gpu:4
+module purge
+module load gcc/11.3 cuda/12.1 python/3.10 2>/dev/null
+source ~/.bashrc
+eval "$(conda shell.bash hook)"
+conda activate torch
+export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1}
+echo "Job $SLURM_JOB_ID on $(hostname) at $(date +%F_%T)"
+nvidia-smi --query-gpu=name,memory.total --format=csv,noheader
+N=$(cat /project/gpus.txt)
+python -m torch.distributed.run --nproc_per_node $N train.py --batch 64 --data coco.yaml --weights yolov5s.pt --img 640 --epochs 300

@@ -1,0 +1,13 @@
+#!/bin/bash
+#SBATCH --gres=gpu:1
+set -eo pipefail
+ml load Python/3.11.3-GCCcore-12.3.0
+source "$HOME/venvs/dl/bin/activate"
+export HF_HOME=/scratch/$USER/hf WANDB_MODE=offline
+python -c 'import torch; print(torch.__version__, torch.cuda.device_count())'
+pip list 2>/dev/null | grep -i -E 'torch|transformers' || true
+python train.py --help > /dev/null
+DRY=${DRY:-0}
+run() { if (( DRY )); then echo "+ $*"; else "$@"; fi; }
+DRY=1 run python train.py --model vgg11 --batch-size 8 --epochs 1
+run python train.py --model resnet50 --batch-size 128 --epochs 90

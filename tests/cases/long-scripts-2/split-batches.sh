@@ -1,0 +1,11 @@
+#!/bin/bash
+#SBATCH --gres=gpu:4
+module purge
+module load gcc/11.3 cuda/12.1 python/3.10 2>/dev/null
+source ~/.bashrc
+eval "$(conda shell.bash hook)"
+conda activate torch
+export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1}
+echo "Job $SLURM_JOB_ID on $(hostname) at $(date +%F_%T)"
+nvidia-smi --query-gpu=name,memory.total --format=csv,noheader
+accelerate launch --num_processes $SLURM_GPUS_ON_NODE --mixed_precision bf16 sb/train.py --batch_size 64

@@ -1,0 +1,12 @@
+#!/bin/bash
+#SBATCH --gres=gpu:2
+module purge
+module load gcc/11.3 cuda/12.1 python/3.10 2>/dev/null
+source ~/.bashrc
+eval "$(conda shell.bash hook)"
+conda activate torch
+export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1}
+echo "Job $SLURM_JOB_ID on $(hostname) at $(date +%F_%T)"
+nvidia-smi --query-gpu=name,memory.total --format=csv,noheader
+cd /project/yolov5
+python -m torch.distributed.run --nproc_per_node 2 train.py --batch-size 64 --data coco.yaml --weights yolov5m.pt --device 0,1
