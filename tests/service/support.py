@@ -18,10 +18,10 @@ from slurm_predict.service import protocol
 from slurm_predict.store.measurements import add_measurements
 from slurm_predict.store.service import load_status
 from tests.support.cluster import wait_for
-from tests.support.sandbox import ORDINARY_USER
+from tests.support.sandbox import ORDINARY_USER, others_can_run_spredict
 
 ME = pwd.getpwuid(os.getuid()).pw_name
-READER = ORDINARY_USER if os.getuid() == 0 else ME
+READER = ORDINARY_USER if os.getuid() == 0 and others_can_run_spredict() else ME
 NOW = 1_800_000_000.0
 CLUSTER = Cluster(
     (

@@ -26,7 +26,7 @@ from tests.service.support import (
     write_settings,
 )
 from tests.support.cluster import start_cluster, wait_for
-from tests.support.needs import unavailable
+from tests.support.sandbox import need_other_users
 
 GPU = "--gres=gpu:v100:1"
 SITE_POLICY = """
@@ -193,8 +193,7 @@ def test_limits_come_back_for_a_reservation_on_a_stop_and_after_a_crash(box, slu
 
 
 def test_the_service_gives_up_root_and_shortens_nothing_that_it_could_not_extend(box, slurm):
-    if os.getuid():
-        unavailable("needs root")
+    need_other_users()
     other = pwd.getpwnam("daemon")  # not this cluster's SlurmUser
     write_settings(box, slurm.socket, mode="fill", guard=True, slurm_user=other.pw_name)
     for path in (box.site, *box.site.rglob("*")):

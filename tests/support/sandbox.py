@@ -5,11 +5,28 @@ import os
 import pwd
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 from tests.support.needs import unavailable
 
 ORDINARY_USER = "nobody"
+
+
+@cache
+def others_can_run_spredict():
+    """Asked by root, whose own Python or checkout is often closed to everyone else."""
+    entry, argv = pwd.getpwnam(ORDINARY_USER), [sys.executable, "-c", "import slurm_predict.errors"]
+    identity = {"user": entry.pw_uid, "group": entry.pw_gid, "extra_groups": []}
+    try:
+        return subprocess.run(argv, cwd="/", capture_output=True, check=False, **identity).returncode == 0
+    except PermissionError:
+        return False
+
+
+def need_other_users():
+    if os.getuid() or not others_can_run_spredict():
+        unavailable(f"needs root, and a Python and a checkout that user {ORDINARY_USER} can read")
 
 
 class Sandbox:
@@ -36,16 +53,13 @@ class Sandbox:
         """From now on, commands run without root's rights."""
         if os.getuid() != 0:
             return
+        need_other_users()
         entry = pwd.getpwnam(ORDINARY_USER)
         self.user = entry.pw_name
         self._identity = {"user": entry.pw_uid, "group": entry.pw_gid, "extra_groups": []}
         self.env |= {"USER": self.user, "LOGNAME": self.user}
         for path in (self.root, *self.root.rglob("*")):
             os.lchown(path, entry.pw_uid, entry.pw_gid)
-        try:
-            self.command(sys.executable, "-c", "import slurm_predict")
-        except (PermissionError, AssertionError):
-            unavailable(f"user {self.user} cannot read this Python or this checkout")
 
     def write(self, name, text):
         """A file in the working folder, or wherever an absolute `name` says."""
