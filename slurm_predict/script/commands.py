@@ -11,15 +11,24 @@ from slurm_predict.script.file_changes import change_files, forget_outputs
 from slurm_predict.script.files import Document
 from slurm_predict.script.findings import Finding, repeated
 from slurm_predict.script.knowledge import Knowledge
-from slurm_predict.script.launchers import SHELLS, find_launcher, gpus_of, is_program, is_python, launched
+from slurm_predict.script.launchers import (
+    SHELLS,
+    components,
+    find_launcher,
+    gpus_of,
+    is_program,
+    is_python,
+    launched,
+)
 from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.training import Judge
 from slurm_predict.script.shell.evaluate import Shell
-from slurm_predict.script.shell.state import UNKNOWN_ARG, Variable
+from slurm_predict.script.shell.state import UNKNOWN_ARG, UNSET, Variable
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, known
 
 SPOOLED = f"/{SOMETHING}/slurm_script"  # $0: Slurm runs its own copy of the script
 _SHELL_ENDINGS = (".sh", ".bash", ".slurm", ".sbatch", "/slurm_script")
+_FILTERS = ("sed", "awk", "head", "tail", "grep", "tr", "cut")
 _CONTAINER_PREFIXES = ("APPTAINERENV_", "SINGULARITYENV_")
 
 
@@ -38,7 +47,15 @@ class Commands:
             return
         name, launchers = os.path.basename(args[0].text), self.knowledge.launchers
         if launcher := find_launcher(args, launchers):
-            shell.apart(partial(self._launch, shell, *launcher, origin))
+            name, rest = launcher
+            parts, first = (
+                components(rest) if "tasks" in launchers[name] else [rest],
+                len(shell.state.findings),
+            )
+            for part in parts:
+                shell.apart(partial(self._launch, shell, name, part, origin))
+            if parts[1:] and sum(bool(found.training) for found in shell.state.findings[first:]) > 1:
+                shell.state.findings[first:] = repeated(shell.state.findings[first:])
         elif is_python(name):
             self._python(shell, args[1:], origin)
         elif name in SHELLS:
@@ -50,14 +67,18 @@ class Commands:
         entry, state = self.knowledge.launchers[name], shell.state
         options, command, is_module = launched(entry, args, self.knowledge.launchers)
         roles = {role for role, _, _ in options}
+        passed = {
+            key.partition("_")[2]: value
+            for key, value in state.variables.items()
+            if key.startswith(_CONTAINER_PREFIXES)
+        }
+        if "clean" in roles or "always" in entry.get("clean", ()):
+            state.doubt_all()
         if "container" in entry or "image" in roles:
             state.launch = state.launch._replace(
                 container="pyxis" if "image" in roles else name.partition(".")[0]
             )
-            if "clean" in roles or "always" in entry.get("clean", ()):
-                state.doubt_all()
-            for variable in [key for key in state.variables if key.startswith(_CONTAINER_PREFIXES)]:
-                state.variables[variable.partition("_")[2]] = state.variables[variable]
+            state.variables |= passed
         if "per_node" in entry and "include" not in entry:  # torchrun: one process on one node unless told
             one = Arg("1", args[0].place) if args else UNKNOWN_ARG
             state.launch = state.launch._replace(
@@ -86,11 +107,15 @@ class Commands:
         state, launch = shell.state, shell.state.launch
         if role == "chdir":
             shell.change_folder(value.text)
+        elif (option, value.text) == ("export", "NONE"):
+            state.doubt_all()
         elif role == "env":
             for entry in value.text.split(",") if option else [value.text]:
                 name, equals, text = entry.partition("=")
                 if equals:
                     state.variables[name] = Variable({0: Arg(text, value.place)}, "x")
+        elif role == "unset":
+            state.variables[value.text] = UNSET
         elif role == "mounts":
             pairs = [entry.split(":") for entry in value.text.split(",") if ":" in entry]
             mounts = (
@@ -99,7 +124,7 @@ class Commands:
             state.mount(mounts)
         elif role == "settings":
             state.launch = launch._replace(settings=(*launch.settings, (option, value)))
-        elif role not in ("", "clean", "module", "image"):
+        elif role not in ("", "clean", "module", "image", "valued"):
             state.launch = launch._replace(counts={**launch.counts, role: value})
 
     def _python(self, shell: Shell, args: list[Arg], origin: Origin) -> None:
@@ -221,7 +246,8 @@ class Commands:
         if resubmits or (name == "scontrol" and any(text.startswith("requeue") for text in texts)):
             shell.find("requeue", origin)
         change_files(shell.state, shell.files, name, texts)
-        shell.print(f"/{SOMETHING}/{texts[-1]}\n" if name == "which" and texts else UNKNOWN)
+        output = shell.picked(texts) if name in _FILTERS else UNKNOWN
+        shell.print(f"/{SOMETHING}/{texts[-1]}\n" if name == "which" and texts else output)
         shell.succeed(True if name in ("module", "ml", "mkdir", "conda", "sleep") else None)
         return True
 

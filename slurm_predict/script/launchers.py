@@ -1,5 +1,6 @@
 """A launcher's own options, and the command that it runs."""
 
+import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -22,6 +23,8 @@ _OPTION_ROLES = (
     "mounts",
     "env",
     "image",
+    "unset",
+    "valued",
 )
 
 
@@ -51,6 +54,12 @@ def find_launcher(args: Sequence[Arg], launchers: Mapping[str, Lists]) -> tuple[
     if at and f"{name}.{args[at].text}" in launchers:
         return f"{name}.{args[at].text}", list(args[at + 1 :])
     return (name, list(args[1:])) if name in launchers else None
+
+
+def components(args: Sequence[Arg]) -> list[list[Arg]]:
+    """srun and mpirun start several commands side by side, with `:` between them."""
+    groups = itertools.groupby(args, lambda arg: arg.text == ":")
+    return [list(group) for is_colon, group in groups if not is_colon]
 
 
 def launched(entry: Lists, args: Sequence[Arg], launchers: Mapping[str, Lists]) -> Launched:

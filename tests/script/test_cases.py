@@ -13,16 +13,23 @@ from slurm_predict.script.summary import summary
 FOLDER = Path(__file__).parent.parent / "cases" / "scripts"
 CASES = json.loads((FOLDER / "expected.json").read_text())
 LONG = {
-    name: (path.parent, case)
+    f"{path.parent.name}/{name}": (path.parent, case)
     for path in sorted(FOLDER.parent.glob("long-scripts-*/expected.json"))
     for name, case in json.loads(path.read_text()).items()
 }
-NOT_READ = {"folds-in-python.sh": {"trainings": None}}
+NOT_READ = {
+    "folds-in-python.sh": {"trainings": None},
+    "read-from-file.sh": {"trainings": None},
+    **{
+        name: dict.fromkeys(("workload", "batch_per_gpu", "epochs"))
+        for name in ("line-of-file.sh", "sed-edits-config.sh")
+    },
+}
 
 
 def read_case(name, open_files=True, env=None):
     folder, case = LONG.get(name) or (FOLDER, CASES[name])
-    words = [*case["args"], name, *case["script_args"]]
+    words = [*case["args"], Path(name).name, *case["script_args"]]
     submission = load_submission(words, cwd=folder, env=env or {}, hints=[], read_stdin=bytes)
     return summary(read_job(submission, site_dir=None, open_files=open_files))
 
@@ -47,4 +54,5 @@ def test_without_files_values_may_be_unknown_but_never_wrong(name):
 def test_long_case(name, tmp_path):
     (tmp_path / ".bashrc").write_text('. /opt/site.sh\neval "$(direnv hook bash)"\n')
     found, (_, case) = read_case(name, env={"HOME": str(tmp_path), "USER": "u"}), LONG[name]
-    assert {key: found[key] for key in case["expect"]} == case["expect"] | NOT_READ.get(name, {}), case["why"]
+    wanted = case["expect"] | NOT_READ.get(Path(name).name, {})
+    assert {key: found[key] for key in wanted} == wanted, case["why"]

@@ -108,7 +108,12 @@ class Chooser:
             default=None,
         )
         best = best or max(((choice.rank, False) for choice, _ in found), default=None)
+        # In `--batch-size 8 -b 16` the short flag may be the same option, given again.
+        again = [(c, f) for c, f in found if c.rank == FLAG and type(c.value) is int][-1:]
         found = [(choice, fact) for choice, fact in found if (choice.rank, not choice.weak) == best]
+        found += [
+            (choice, fact) for choice, fact in again if len(choice.name) == 1 and not self.gathered.declared
+        ]
         found = [(c, fact) for c, fact in found if not c.name.endswith("type")] or found  # a name says more
         of_training = [
             (c, fact) for c, fact in found if tokens(" ".join(fact.key)) & {"train", "training", "trainer"}

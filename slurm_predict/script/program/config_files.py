@@ -98,6 +98,13 @@ def how_joined(spot: Spot) -> str:
     return "over" if text.startswith("hasattr") and " and " not in text else "maybe"
 
 
+def takes_a_table(spot: Spot) -> bool:
+    """`config.update(other)`, where the other is neither written out nor the options."""
+    first = argument(call_of(spot), None, 0)
+    is_other = first is not None and not isinstance(first, ast.Dict) and not _is_options(first)
+    return is_other and spot.name.lower() in ("config.update", "cfg.update", "hparams.update")
+
+
 def _is_options(node: ast.AST | None) -> bool:
     """`vars(args)` or `args.__dict__`."""
     is_vars = isinstance(node, ast.Call) and dotted(node.func) == "vars"

@@ -1,6 +1,7 @@
 """What Python source says of its own settings: options and their defaults, records, and constants."""
 
 import ast
+import re
 from collections.abc import Callable, Iterator
 
 from slurm_predict.script.program.config_files import DEEPSPEED
@@ -75,7 +76,7 @@ def declared_options(code: Evaluator) -> list[Declared]:
                 changed[name] = Declared(
                     name, (), plain(code.single(node, spot.scope)), spot.scope.origin(node)
                 )
-        elif spot.name in _RUNNERS or last == "command":
+        elif spot.name in _RUNNERS or (last == "command" and _is_chosen(spot, code)):
             function = (
                 spot.scope if last == "command" else code.single(argument(call_of(spot), None, 0), spot.scope)
             )
@@ -89,20 +90,34 @@ def declared_options(code: Evaluator) -> list[Declared]:
 
 
 def own_arguments(code: Evaluator) -> list[Arg] | None:
-    """A program made from a notebook may hand its parser a list in place of the command line."""
+    """A program made from a notebook may set `sys.argv`, or hand its parser a list in its place."""
     args: list[Arg] | None = None
+
+    def words(given: ast.List, scope: Scope) -> list[Arg]:
+        return [Arg(str(plain(code.single(node, scope))), Place(scope.origin(given))) for node in given.elts]
+
+    for binding in code.program.main.bindings.get("sys.argv", ()):
+        if isinstance(binding.value, ast.List) and code.runs(binding):
+            return words(binding.value, binding.scope)[1:]
+        if isinstance(more := getattr(binding.value, "right", None), ast.List) and code.runs(binding):
+            return [*code.call.args, *words(more, binding.scope)]
     for name in ("parse_args", "parse_known_args"):
         for spot in code.program.calls.get(name, ()):
             if isinstance(given := argument(call_of(spot), "args", 0), ast.List) and code.runs(spot):
-                words = (str(plain(code.single(node, spot.scope))) for node in given.elts)
-                args = [Arg(word, Place(spot.scope.origin(given))) for word in words]
+                args = words(given, spot.scope)
             elif "." in spot.name:
                 return None
     return args if "argv" not in code.program.uses else None
 
 
 def _is_chosen(spot: Spot, code: Evaluator) -> bool:
-    """False for the parser of a subcommand that is not on the command line."""
+    """False for the parser or the function of a subcommand that is not on the command line."""
+    commands = code.program.calls.get("command", ())
+    if own := [s for s in commands if s.scope is spot.scope and s.name != "click.command" and commands[1:]]:
+        given = argument(call_of(own[0]), "name", 0)
+        name = (label(given) if given else spot.scope.name).replace("_", "-")
+        names = (name, re.sub("-(command|cmd)$", "", name), UNKNOWN)
+        return any(arg.text.replace("_", "-") in names for arg in code.call.args)
     bindings = spot.scope.bindings.get(spot.name.rpartition(".")[0], ())
     made = next((b.value for b in reversed(bindings) if b.line <= spot.node.lineno), None)
     if not isinstance(made, ast.Call) or not dotted(made.func).endswith("add_parser") or not made.args:
@@ -141,6 +156,8 @@ def _option(spot: Spot, code: Evaluator) -> Iterator[Declared]:
         default = default if "default" in given else not const[0]
     elif action == "store_const":
         const = (plain(code.single(given.get("const"), scope)),)
+    if "envvar" in given:
+        default = code.call.variable(text("envvar")) or default
     default = typed(default) if isinstance(default, str) else default
     origin = scope.origin(given.get("default", call))
     option = Declared(

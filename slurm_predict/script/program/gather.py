@@ -99,7 +99,14 @@ class Gathered:
         options = [*defaults, *self.arguments.facts]
         named = config_files.named_files(options, self.arguments.operands, self.names)
         for name, option in {name: option for option, name in named}.items():
+            before = dict(self.table)
             self._load(option, name)
+            if [arg.text for arg in self.arguments.operands[:1]] == ["fit"]:
+                # Lightning's command line is read in order, so a file goes over the flags before it.
+                at = next((at for at, fact in enumerate(options) if fact.value == name), 0)
+                for fact in options[:at]:
+                    if flags.get(fact.key) is fact and self.table.get(fact.key) != before.get(fact.key):
+                        del flags[fact.key]
         if not self.table and self.code:
             for option, name in dict.fromkeys(config_files.opened_files(self.code, self.names)):
                 self._load(option, name)
@@ -131,6 +138,8 @@ class Gathered:
         if code := self.code:
             ways = ((config_files.how_joined(spot), spot) for spot in code.program.spots)
             self.joined = next((way for way, spot in ways if way and code.runs(spot) is not False), "")
+            updates = filter(config_files.takes_a_table, code.program.calls.get("update", ()))
+            self.configs.missing |= not self.table and any(code.runs(spot) is not False for spot in updates)
         is_file_lost = self.configs.missing and self.joined in ("over", "maybe")
         # It may be joined with a table that is no file, or a file that was not found.
         self.configs.missing |= self.joined not in ("", "under") and not self.table

@@ -98,6 +98,8 @@ class Vocabulary:
             return truth(value) if value != "auto" else UNKNOWN
         if role == "workload":
             return self._workload(fact, weak)
+        if weak and isinstance(value, float) and value % 1:  # `-e 0.001` is no length
+            return None
         if role == "optimizer":
             name = str(value).rpartition(".")[2].lower()
             return (

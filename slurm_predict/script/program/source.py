@@ -98,6 +98,9 @@ class _Indexer:
                 heads = [*node.bases] if isinstance(node, ast.ClassDef) else [node.args]
                 self._expressions([*node.decorator_list, *heads], child, (), (), "")
                 self.block(node.body, child, (), ())
+                for target in child.bindings if node.name == "__post_init__" else ():
+                    if target.startswith("self."):  # the field's default may not stand
+                        scope.bindings[target[5:]].append(Binding(None, scope, _MAYBE, node.lineno))
             elif isinstance(node, ast.If):
                 guards = self._conditional(node, scope, guards, loops)
             elif isinstance(node, ast.Import | ast.ImportFrom):
@@ -153,8 +156,21 @@ class _Indexer:
                 scope.bindings[name] = scope.module.bindings[name]
         for target in targets:
             self._bind(target, value, scope, guards)
+        if isinstance(value, ast.Call):
+            self._bind_changes(value, dotted(targets[0]) if targets else "", scope, guards)
         if value is not None:
             self._expressions([value], scope, guards, loops, dotted(targets[0]) if targets else "")
+
+    def _bind_changes(self, call: ast.Call, target: str, scope: Scope, guards: Guards) -> None:
+        """`config.update(a=1)` and `config = replace(config, a=1)` both set `config.a`."""
+        owner, _, last = dotted(call.func).rpartition(".")
+        holder = owner if last == "update" else target if last in ("replace", "_replace", "evolve") else ""
+        if holder.isidentifier():
+            first = argument(call, None, 0)
+            for name, value in (
+                (entries(first) if isinstance(first, ast.Dict) else {}) | entries(call)
+            ).items():
+                scope.bindings[f"{holder}.{name}"].append(Binding(value, scope, guards, call.lineno))
 
     def _bind(self, target: ast.expr | None, value: ast.expr | None, scope: Scope, guards: Guards) -> None:
         if isinstance(target, ast.Tuple | ast.List):
@@ -327,7 +343,9 @@ def defaults(function: Function) -> dict[str, ast.expr | None]:
 
 
 def entries(node: ast.Dict | ast.Call) -> dict[str, ast.expr]:
-    """By name. What is spread with `**` has the empty name."""
+    """By name. What is spread with `**` has the empty name, and may replace any entry before it."""
     if isinstance(node, ast.Call):
         return {item.arg or "": item.value for item in node.keywords}
-    return {label(key) if key else "": value for key, value in zip(node.keys, node.values, strict=True)}
+    start = max((at for at, key in enumerate(node.keys) if key is None), default=0)
+    pairs = zip(node.keys[start:], node.values[start:], strict=True)
+    return {label(key) if key else "": value for key, value in pairs}

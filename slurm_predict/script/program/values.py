@@ -195,9 +195,18 @@ class Evaluator(Expressions):
             not isinstance(name, str) or not is_known(name) or name.endswith(("RANK", "WORLD_SIZE"))
         )
         text = UNKNOWN if is_launchers else self.call.variable(name)
-        if text is None:
+
+        def inherited() -> Values:
+            if text is not None:
+                return [Fact((), text, self.call.origin, FLAG if is_known(text) else LITERAL)]
+            for spot in self.program.calls.get("setdefault", ()):
+                if spot.name.startswith("os.environ") and [*map(label, call_of(spot).args[:1])] == [name]:
+                    return self.of(argument(call_of(spot), None, 1), spot.scope)
             return self.of(default, scope) if default else self._just(None, node, scope)
-        return [Fact((), text, self.call.origin, FLAG if is_known(text) else LITERAL)]
+
+        return self.assigned(
+            self.stores("os.environ", str(name), scope, getattr(node, "lineno", 0)), inherited
+        )
 
     def _inside(
         self, owner: ast.expr, name: str, node: ast.expr, scope: Scope, default: ast.expr | None = None

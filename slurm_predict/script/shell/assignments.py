@@ -10,6 +10,7 @@ from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, known
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^=]*\])?\+?=", re.ASCII)
 DECLARERS = {"export": "x", "declare": "", "typeset": "", "local": "", "readonly": ""}
+_LETTER = "getopts letter"  # its place in a word such as -vb8, under a name that no script can use
 
 
 def _halves(parts: Parts) -> tuple[Parts, Parts]:
@@ -77,13 +78,14 @@ def declare(command: str, operands: Sequence[Word], words: Expander) -> None:
         if value and (match := ASSIGNMENT.match(word.raw)):
             _declare(command, match[1], flags, words)
             assign(word, words, value)
-            if "n" in flags:  # a reference to another variable
-                words.state.variables[match[1]] = UNKNOWABLE
+            if "n" in flags:  # a reference, through which the other may be set
+                words.state.variables |= dict.fromkeys((match[1], value.text), UNKNOWABLE)
             continue
         for text, place in words.fields([word]):
             target, equals, rest = text.partition("=")
             if text.startswith(("-", "+")):
-                flags += text[1:] * text.startswith("-")
+                unexports = text == "+x" or (command, text) == ("export", "-n")
+                flags += "X" if unexports else text[1:] * text.startswith("-")
             elif not known(target):
                 words.state.doubt_all()
             elif "f" in flags:
@@ -101,8 +103,9 @@ def _declare(command: str, name: str, flags: str, words: Expander) -> None:
         state.shadowed[-1][name] = state.variables.get(name)
         state.variables[name] = UNSET._replace(flags="x" * ("x" in state.get(name).flags))
     old = state.get(name)
-    added = "".join(flag for flag in "xiaA" if flag in flags and flag not in old.flags)
-    state.variables[name] = (UNSET if "A" in added else old)._replace(flags=old.flags + added)
+    added = "".join(flag for flag in "xiaAlu" if flag in flags and flag not in old.flags)
+    flags = (old.flags + added).replace("x", "" if "X" in flags else "x")
+    state.variables[name] = (UNSET if "A" in added else old)._replace(flags=flags)
 
 
 def unset(args: Sequence[str], words: Expander) -> bool:
@@ -175,21 +178,19 @@ def getopts(args: Sequence[str], words: Expander) -> bool | None:
     given = words.state.get("@")
     index = words.arithmetic.value(words.text_of("OPTIND") or "1") or 1
     text, *rest = elements(given)[index - 1 : index + 1] or [Arg("", words.place)]
-    letter = text.text[1:2]
+    at = words.arithmetic.value(words.text_of(_LETTER) or "1")
+    letter, tail = text.text[at or 1 :][:1], text.text[at or 1 :][1:]
     takes_value = f"{letter}:" in args[0]
-    if (
-        not given.counted
-        or not known(text.text[:2])
-        or (text.text[:1] == "-" != letter and text.text[2:] and not takes_value)
-    ):
+    if not given.counted or not at or not known(text.text[: at + 1]):
         for name in (args[1], "OPTARG", "OPTIND"):
             words.assign_to(name, UNKNOWN)
         return None
     if not text.text.startswith("-") or text.text in ("-", "--"):
         words.assign_to("OPTIND", str(index + (text.text == "--")))
         return False
-    separate = takes_value and not text.text[2:] and bool(rest)
+    separate, has_more = takes_value and not tail and bool(rest), bool(tail) and not takes_value
+    words.state.put(_LETTER, Arg(str(at + 1 if has_more else 1), text.place))
     words.assign_to(args[1], letter if letter in args[0] else "?")
-    words.assign_to("OPTARG", rest[0] if separate else Arg(text.text[2:], text.place))
-    words.assign_to("OPTIND", str(index + 1 + separate))
+    words.assign_to("OPTARG", rest[0] if separate else Arg(tail * takes_value, text.place))
+    words.assign_to("OPTIND", str(index + (not has_more) + separate))
     return True

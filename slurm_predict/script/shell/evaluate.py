@@ -13,10 +13,10 @@ from slurm_predict.script.shell import assignments
 from slurm_predict.script.shell.conditions import Test
 from slurm_predict.script.shell.flow import Flow, Step
 from slurm_predict.script.shell.lexer import Word
-from slurm_predict.script.shell.output import PRINTERS, printed
+from slurm_predict.script.shell.output import PRINTERS, excerpt, printed
 from slurm_predict.script.shell.state import UNKNOWN_ARG, UNSET, State, Variable
 from slurm_predict.script.shell.syntax import Node, Script, parse
-from slurm_predict.script.text import UNKNOWN, Arg, Place, known, shown, variants
+from slurm_predict.script.text import UNKNOWN, Arg, Place, choices, known, shown, variants
 
 _SETTERS = {
     "unset": assignments.unset,
@@ -26,6 +26,7 @@ _SETTERS = {
 }
 _STATUS = {":": True, "true": True, "false": False}
 _LOGIN_FILES = (".bash", ".profile", ".zsh")
+_LISTS = (".txt", ".csv", ".tsv", ".args", ".params", ".list", ".lst", ".cfg", ".conf")  # of options
 _LEAVERS = ("break", "continue", "return", "exit")
 
 
@@ -129,6 +130,15 @@ class Shell(Flow):
         self.budget.spend(len(output) >> 14)
         self.state.output = output if len(output) <= limits.FILE_BYTES else UNKNOWN
 
+    def picked(self, names: Sequence[str]) -> str:
+        """The output of a filter, such as sed or head, that is given these files or else its input."""
+        if not self.substituting:
+            return UNKNOWN
+        if names and names[-1].endswith(_LISTS):
+            return excerpt(self.files.read(names[-1]))
+        given = (self.state.input or UNKNOWN_ARG).text
+        return given if UNKNOWN in choices(given) else UNKNOWN
+
     def redirected(self, node: Node) -> None:
         self._with_redirections(node.words, partial(self.sequence, node))
 
@@ -183,7 +193,8 @@ class Shell(Flow):
         if len(words) < len(node.words):
             self._with_redirections([word for word in node.words if word.redirect], step)
             if not words:  # `$(< file)` prints it
-                self.print(UNKNOWN * any(word.redirect == "<" for word in node.words))
+                for word in node.words:
+                    self.print(self.picked([self.words.whole(word).text]) if word.redirect == "<" else "")
         else:
             step()
 
@@ -289,10 +300,11 @@ class Shell(Flow):
 
     def _eval(self, args: list[Arg]) -> None:
         text = " ".join(arg.text for arg in args[1:])
-        if text.strip() == UNKNOWN and not self._is_harmless(self._raw):
+        is_unknown = UNKNOWN in choices(text.strip())
+        if is_unknown and not self._is_harmless(self._raw):
             self.state.doubt_all()
             self.find("hidden", args[0].place.origin)
-        elif text.strip() not in ("", UNKNOWN):
+        elif text.strip() and not is_unknown:
             self.run_text(Arg(text, args[-1].place))
 
     def change_folder(self, name: str) -> None:
@@ -324,7 +336,7 @@ class Shell(Flow):
     def _cat(self, args: list[Arg]) -> None:
         name, *operands = (arg.text for arg in args)
         source = self.state.input or UNKNOWN_ARG
-        self.print(source.text if name == "tee" or operands in ([], ["-"]) else UNKNOWN)
+        self.print(source.text if name == "tee" or operands in ([], ["-"]) else self.picked(operands))
         for operand in operands if name == "tee" else ():
             if not operand.startswith("-"):
                 self.write(operand, source.text, source.place.origin, appends="-a" in operands)

@@ -5,11 +5,13 @@ import re
 from collections.abc import Callable, Sequence
 
 from slurm_predict.script import limits
+from slurm_predict.script.files import Document
 from slurm_predict.script.shell.expand import Expander
 from slurm_predict.script.shell.lexer import unescaped
-from slurm_predict.script.text import SOMETHING, UNKNOWN, known
+from slurm_predict.script.text import SOMETHING, UNKNOWN, known, one_of
 
 _FORMAT = r"%([-0 +]*\d{0,3}(?:\.\d{1,2})?)([a-zA-Z%])"
+_OPTION = r"(?<!\S)(?:--?[a-z][\w.-]*|[+a-z][\w.+]*=)"
 
 
 def _echo(args: Sequence[str], words: Expander) -> str:
@@ -26,6 +28,8 @@ def _printf(args: Sequence[str], words: Expander) -> str:
         value = values.pop() if values and match[2] != "%" else ""
         if match[2] == "%" or not known(value):
             return value or "%"
+        if match[2] == "q":
+            return re.sub(r"(\W)", r"\\\1", value) or "''"
         if match[2] not in "sdif":
             return UNKNOWN
         return match[0] % (
@@ -89,6 +93,13 @@ PRINTERS: dict[str, Callable[[Sequence[str], Expander], str]] = {
     "readlink": _realpath,
     "pwd": lambda args, words: f"{words.state.cwd}\n",
 }
+
+
+def excerpt(document: Document | None) -> str:
+    """What a command picks from a file is unknown, but may set again any option that the file names."""
+    names = dict.fromkeys(re.findall(_OPTION, document.text[: limits.CHOICE_LENGTH])) if document else ()
+    options = " ".join(f"{name.rstrip('=')}={SOMETHING}" for name in names)
+    return one_of((UNKNOWN, options)) if options else UNKNOWN
 
 
 def printed(name: str, args: Sequence[str], words: Expander) -> str:

@@ -9,7 +9,7 @@ from slurm_predict.script import limits
 from slurm_predict.script.files import Document
 from slurm_predict.script.findings import Finding, either
 from slurm_predict.script.shell.syntax import Node
-from slurm_predict.script.text import UNKNOWN, Arg, Place, merged_arg, one_of, shared_length
+from slurm_predict.script.text import UNKNOWN, Arg, Place, known, merged_arg, one_of, shared_length
 
 Key = int | str
 NOWHERE = Place(Origin("environment"))
@@ -20,7 +20,7 @@ class Variable(NamedTuple):
     """A scalar is an array with the one key 0. `values` is never changed in place."""
 
     values: Mapping[Key, Arg]
-    flags: str = ""  # those of `declare`: x, i, a and A
+    flags: str = ""  # those of `declare`: x, i, l, u, a and A
     counted: bool = True  # False if its elements are not known one by one
 
 
@@ -84,6 +84,8 @@ class State:
     def put(self, name: str, value: Arg, key: Key = 0) -> None:
         limits.check(len(value.text), limits.TEXT_LENGTH, "characters in one variable")
         old = self.get(name)
+        if known(value.text) and ("l" in old.flags or "u" in old.flags):
+            value = value._replace(text=value.text.lower() if "l" in old.flags else value.text.upper())
         counted = old.counted or (key == 0 and "a" not in old.flags.lower())
         flags = old.flags + "x" * (self.export_all and "x" not in old.flags)
         self.variables[name] = Variable({**old.values, key: value}, flags, counted)

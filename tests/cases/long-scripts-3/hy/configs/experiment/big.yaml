@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /model: medium
+  - override /trainer: mixed
+trainer:
+  max_epochs: 33

@@ -1,0 +1,1 @@
+arch: resnet18

@@ -1,0 +1,3 @@
+defaults:
+  - default
+precision: 16-mixed

@@ -1,0 +1,2 @@
+model: {name: resnet50, pretrained: true}
+train: {epochs: 100, precision: bf16}

@@ -1,0 +1,3 @@
+_BASE_: "Base-RCNN.yaml"
+SOLVER:
+  MAX_ITER: 45000

@@ -1,0 +1,95 @@
+"""Settings that are changed on their way to the training, and words that only look like settings."""
+
+import pytest
+
+INNER = "bash -c 'python train.py --epochs ${E:-5}'"
+LOOP = "\nfor epoch in range({}): loss.backward()\n"
+PARSER = "p = ArgumentParser()\np.add_argument('--epochs', default=1)\nargs = p.parse_args()"
+RECORD = "@dataclass\nclass Config:\n    epochs: int = 2\n"
+GROUP = """
+@cli.command()
+@click.option("--epochs", default=2, envvar="EPOCHS")
+def train(epochs):
+    for epoch in range(epochs): loss.backward()
+@cli.command("embed")
+@click.option("--batch-size", default=99)
+def features(batch_size): pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("wanted", "script"),
+    [
+        ("epochs=5", f"export E=3; export -n E; {INNER}"),
+        ("epochs=5", f"export E=3; declare +x E; {INNER}"),
+        ("epochs=5", f"export E=3; env -u E {INNER}"),
+        ("epochs=?", f"export E=3; env -i {INNER}"),
+        ("epochs=?", f"export E=3; srun --export=NONE {INNER}"),
+        ("epochs=4", f"export APPTAINERENV_E=4; apptainer exec -e a.sif {INNER}"),
+        ("epochs=?", "E=3; f() { local -n r=$1; r=9; }; f E; python train.py --epochs $E"),
+        ("epochs=4", "declare -l M=ViT; E=2; [ $M = vit ] && E=4; python train.py --epochs $E"),
+        ("epochs=7", "A=(python train.py --tag 'a --epochs 1' --epochs 7); eval $(printf '%q ' \"${A[@]}\")"),
+        (
+            "epochs=7",
+            "set -- -vqe7 -v; while getopts vqe: o; do [ $o = e ] && E=$OPTARG; done; train --epochs $E",
+        ),
+        ("epochs=3 trainings=1", "uv run --with accelerate python train.py --epochs 3"),
+        ("epochs=3 trainings=1", "srun -n1 python serve.py : -n1 python train.py --epochs 3"),
+        ("epochs=3 trainings=?", "srun python train.py --epochs 3 : python train.py --epochs 3"),
+        ("epochs=5 trainings=1", "python train.py --epochs 1 --dry-run; python train.py --epochs 5"),
+        ("trainings=1", "python -m py_compile train.py; python train.py --epochs 5"),
+        ("batch=?", "python train.py --batch-size 8 -b 16"),
+        ("batch=8", "python train.py -b 16 --batch-size 8"),
+        ("epochs=?", "python train.py -e 0.001"),
+        ("steps=?", "python train.py --num-steps 128 --total-timesteps 1000000"),
+        ("workload=?", "python train.py model=default"),
+        ("workload=? batch=?", "python train.py discriminator.arch=patchgan fid.batch_size=50"),
+        (
+            "grad_accum=8",
+            "#SBATCH -G1\ntrain micro_batch_size=2 global_batch_size=16 trainer.accumulate_grad_batches=1",
+        ),
+        (
+            "batch=2 grad_accum=8",
+            "#SBATCH -G1\npython -m openrlhf.cli.train_sft --train_batch_size 16 --micro_train_batch_size 2",
+        ),
+    ],
+)
+def test_in_the_script(expect, wanted, script):
+    expect(wanted, script + "\n")
+
+
+@pytest.mark.parametrize("picked", ["$(sed -n 2p a.txt)", "$(cat a.txt | head -2 | tail -1)", "$(<a.txt)"])
+def test_a_line_of_a_file_may_set_again_the_flags_that_the_file_names(expect, picked):
+    files = {"a.txt": "--lr 1\n--epochs 3\n"}
+    expect("epochs=? batch=8 trainings=1", f"python train.py --epochs 9 -b 8 {picked}\n", files)
+    expect("epochs=9", f"python train.py {picked} --epochs 9\n", files)
+
+
+def test_lightning_reads_its_command_line_in_order(expect):
+    files = {"a.yaml": "trainer: {max_epochs: 3}\n", "b.yaml": "data: {batch_size: 8}\n"}
+    expect("epochs=3", "python main.py fit --trainer.max_epochs 9 -c a.yaml\n", files)
+    expect("epochs=9 batch=8", "python main.py fit -c a.yaml --trainer.max_epochs 9 -c b.yaml\n", files)
+
+
+@pytest.mark.parametrize(
+    ("epochs", "source", "bound"),
+    [
+        (7, "config = {'epochs': 2}\nconfig.update(epochs=7)", "config['epochs']"),
+        (7, "config = {'epochs': 2}\nconfig.update({'epochs': 7})", "config['epochs']"),
+        ("?", "config = {'epochs': 2}\nconfig.update(fetch())", "config['epochs']"),
+        ("?", "config = {'epochs': 2, **fetch()}", "config['epochs']"),
+        (7, RECORD + "cfg = replace(Config(), epochs=7)", "cfg.epochs"),
+        ("?", RECORD + "    def __post_init__(self): self.epochs *= 2\ncfg = Config()", "cfg.epochs"),
+        (7, "os.environ.setdefault('E', '7')", "int(os.getenv('E', 2))"),
+        (7, "os.environ['E'] = '7'", "int(os.getenv('E', 2))"),
+        (7, "sys.argv += ['--epochs', '7']\n" + PARSER, "args.epochs"),
+        (7, "sys.argv = ['', '--epochs', '7']\n" + PARSER, "args.epochs"),
+    ],
+)
+def test_in_the_source(expect, epochs, source, bound):
+    expect(f"epochs={epochs}", "python t.py\n", {"t.py": source + LOOP.format(bound)})
+
+
+def test_click_has_the_options_of_the_subcommand_that_is_run(expect):
+    expect("epochs=2 batch=?", "python t.py train\n", {"t.py": GROUP})
+    expect("epochs=9", "EPOCHS=9 python t.py train\n", {"t.py": GROUP})
