@@ -109,7 +109,7 @@ class Calls(Library):
             return result
         else:
             self._foreign(node, callee, owner, values)
-        if name not in READ_ONLY and _can_change(owner):
+        if name not in READ_ONLY and _can_change(owner) and not _is_held(callee):
             self.state.change(owner)
         is_own_class = type(callee) is type and any(map(self.own, vars(callee).values()))
         return Fresh(callee) if is_own_class and callee.__mro__[1:] == (object,) else UNKNOWN
@@ -182,6 +182,9 @@ class Calls(Library):
         candidates = [function for function in map(self.own, values) if function]
         if callee is UNKNOWN or callee is ABSENT or issubclass(type(callee), type):
             candidates += self.relevance.callees(node)
+        elif inspect.isfunction(callee) and callee.__name__ == "<lambda>":
+            named = (*callee.__code__.co_names, *callee.__code__.co_freevars)
+            candidates += [each for each in self.relevance.callees(node) if each.name in named]
         self._unfollowed(node, candidates)
         if name == "setattr" and values:
             self.state.change(values[0])
@@ -193,6 +196,13 @@ class Calls(Library):
             self.state.may_stop(f"{self.place(node)} may end the program")
         for name in self.relevance.fields_written(candidates):
             self.state.forget_field(name)
+
+
+def _is_held(callee: Any) -> bool:
+    """Unlike a method, `self.model` or `self.criterion` is not told whose attribute it is."""
+    return is_a(callee, "torch", "Module") or (
+        inspect.isfunction(callee) and "__wrapped__" not in vars(callee)
+    )
 
 
 def _can_change(owner: Any) -> bool:

@@ -99,7 +99,7 @@ class Expressions:
 
     def attribute(self, owner: Any, name: str) -> Any:
         """ABSENT if there is none."""
-        if owner is UNKNOWN:
+        if owner is UNKNOWN or name == "param_groups":  # a scheduler changes them from outside
             return UNKNOWN
         if type(owner) is Items:
             return (owner.length, *[UNKNOWN] * 4) if name == "shape" and owner.length is not None else UNKNOWN
@@ -195,6 +195,14 @@ class Expressions:
 
     def _Constant(self, node: ast.Constant) -> Any:
         return node.value
+
+    def _JoinedStr(self, node: ast.JoinedStr) -> Any:
+        parts = [self.value(part) for part in node.values]
+        return "".join(parts) if all(type(part) is str for part in parts) else UNKNOWN
+
+    def _FormattedValue(self, node: ast.FormattedValue) -> Any:
+        is_bare = node.conversion < 0 and not node.format_spec and not isinstance(node.value, ast.Call)
+        return self.value(node.value) if is_bare else self.opaque(node)
 
     def _Name(self, node: ast.Name) -> Any:
         return self.state.variable(node.id)

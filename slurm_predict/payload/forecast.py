@@ -141,6 +141,8 @@ class _Resumption:
             for at, node in enumerate(level.nodes[:-1]):
                 if isinstance(node, ast.For) and level.path[at + 1][0] is node.body:
                     self._loops[node] = self._position(node, level, at, depth)
+                elif isinstance(node, ast.Try) and level.path[at + 1][0] is node.body:
+                    rehearsal.before_try(node)
         end, result, inner = ON, UNKNOWN, None
         for level in self._levels:
             rehearsal.in_progress, rehearsal.resumed = set(level.calls), (inner, result)
@@ -162,11 +164,11 @@ class _Resumption:
             end = rehearsal.within(node, lambda: self._finish_loop(node, deeper, raised))
             if node is self._outermost:
                 rehearsal.state.store[LATER_PHASE] = True
+        elif isinstance(node, ast.Try) and deeper[0][0] is node.body:
+            end = rehearsal.after_try(node, self._finish(deeper, raised))
         else:
             end = self._finish(deeper, raised)
-            if isinstance(node, ast.Try) and deeper[0][0] is node.body:
-                end = rehearsal.after_try(node, end)
-            elif isinstance(node, ast.Try) and deeper[0][0] is not node.finalbody:
+            if isinstance(node, ast.Try) and deeper[0][0] is not node.finalbody:
                 end = max(end, rehearsal.run(node.finalbody))
         return end or rehearsal.run(block[index + 1 :])
 
@@ -227,6 +229,10 @@ def _made_by(name: str, path: Path) -> ast.expr | None:
     for block, index in reversed(path):
         if isinstance(block[index], (ast.For, ast.While)) and block is not path[-1][0]:
             break  # an iterator made outside an outer loop may have been read before
+        around = block[index]
+        for item in around.items if isinstance(around, ast.With) else ():
+            if last_name(item.optional_vars) == name and name not in _bounds(item.context_expr):
+                return item.context_expr
         for node in reversed(block[:index]):
             for each in statements([node]):
                 if name not in {last_name(part) for part in header(each)}:

@@ -36,7 +36,7 @@ def length_of(value: Any) -> int | None:
 def items_of(value: Any, passes: Passes) -> Items:
     kind = type(value)
     if kind is Items:
-        return value  # type: ignore[no-any-return]
+        return value.take()  # type: ignore[no-any-return]
     if kind is range:
         return counting(value.start, value.step, len(value))
     if issubclass(kind, (list, tuple, dict, str, set, frozenset, *_DICT_VIEWS)):
@@ -50,7 +50,8 @@ def items_of(value: Any, passes: Passes) -> Items:
     if kind in (itertools.cycle, itertools.count):
         return ENDLESS
     length = None if value is UNKNOWN else length_of(value)
-    if length is None or is_array(value) or package_of(kind) in _TRUE_TO_THEIR_LENGTH:
+    is_indexed = is_a(value, "torch", "Dataset") and not is_a(value, "torch", "IterableDataset")
+    if length is None or is_array(value) or is_indexed or package_of(kind) in _TRUE_TO_THEIR_LENGTH:
         return Items(length)
     return Items(length + 1, ceiling=True)  # a home-made __len__ often leaves out the last, short batch
 
@@ -86,7 +87,9 @@ def _enumerate(items: Items, start: Any = 0) -> Items:
         index, item = value if type(value) is tuple and len(value) == 2 else (UNKNOWN, UNKNOWN)
         return index - start if _whole(index, start) else items.find(item)
 
-    return items.but(item=lambda i: (start + i if _whole(start) else UNKNOWN, items.item(i)), find=find)
+    return items.but(
+        item=lambda i: (start + i if _whole(start) else UNKNOWN, items.item(i)), find=find, once=True
+    )
 
 
 def _zip(*parts: Items, strict: Any = False) -> Items:
@@ -104,6 +107,7 @@ def _zip(*parts: Items, strict: Any = False) -> Items:
         find,
         steady=all(part.steady for part in parts),
         ceiling=ceiling,
+        once=True,
     )
 
 
@@ -111,7 +115,7 @@ def _islice(items: Items, stop: Any) -> Items:
     if not _whole(stop):
         return items if stop is None else Items(None)
     ceiling = items.ceiling or items.length is None
-    return items.but(length=min(stop, items.length or stop), ceiling=ceiling, loader=None)
+    return items.but(length=min(stop, items.length or stop), ceiling=ceiling, loader=None, once=True)
 
 
 def _count(start: Any = 0, step: Any = 1) -> Items:
@@ -158,7 +162,11 @@ def _data_loader(items: Items, batch_size: Any = 1, shuffle: Any = None, **optio
     plain = options.get("sampler") is options.get("batch_sampler") is None and type(drop_last) is bool
     if not plain or items.length is None or not _whole(batch_size):
         return Items(None)
-    return Items((math.floor if drop_last else math.ceil)(items.length / batch_size))
+    return Items((math.floor if drop_last else math.ceil)(items.length / batch_size), ceiling=items.ceiling)
+
+
+def _batch_sampler(items: Items, batch_size: Any, drop_last: Any) -> Items:
+    return _data_loader(items, batch_size, drop_last=drop_last)
 
 
 # By package and name: how many leading arguments are iterated over, and the result.
@@ -191,4 +199,9 @@ LIBRARY: dict[tuple[str, str], tuple[int, Callable[..., Any]]] = {
     ("torch", "randperm"): (0, _permutation),
     ("torch", "split"): (1, _split),
     ("torch", "DataLoader"): (1, _data_loader),
+    ("torch", "BatchSampler"): (1, _batch_sampler),
+    ("torch", "SubsetRandomSampler"): (1, _shuffled),
+    ("torch", "SequentialSampler"): (1, _shuffled),
+    ("torch", "TensorDataset"): (1, lambda rows, *_: _shuffled(rows)),
+    ("torch", "Subset"): (2, lambda _, indices: _shuffled(indices)),
 }  # fmt: skip

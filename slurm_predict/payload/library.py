@@ -19,6 +19,7 @@ _CONVERSIONS: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 _GIVE_SETTINGS = ("get_rank", "get_world_size", "is_initialized", "is_available", "device_count")
 _KEEP_THE_LENGTH = ("to", "cuda", "cpu", "tolist", "copy", "clone", "contiguous")
+_READ_A_TEXT = ("lower", "upper", "strip", "startswith", "endswith")
 _HOLD_THE_DATA = ("sampler", "batch_sampler", "iterable")
 
 
@@ -33,7 +34,7 @@ class Library(Functions):
         if function and function.is_generator:
             generated = self.invoke(iterate, [], {})
             if type(generated) is Items and generated.length is not None:
-                return generated
+                return generated.take()
         return items_of(value, self.passes)
 
     def _is_resized(self, value: Any, depth: int = 5) -> bool:
@@ -48,8 +49,10 @@ class Library(Functions):
 
     def result_of(self, callee: Any, owner: Any, name: str, args: list[Any], keywords: dict[str, Any]) -> Any:
         """ABSENT for a call of which nothing is known."""
-        found = self._method(owner, name, args)
-        is_plain = inspect.isroutine(callee) or issubclass(type(callee), type)
+        found = self._method(owner, name, [*args, *keywords.values()])
+        is_plain = (
+            inspect.isroutine(callee) or issubclass(type(callee), type) or is_a(callee, "numpy", "ufunc")
+        )
         if found is not ABSENT or UNPACKED in keywords or not is_plain:
             return found
         # Some compiled functions do not say whose they are.
@@ -57,6 +60,7 @@ class Library(Functions):
         name = getattr(callee, "__name__", "")
         if (package, name) in LIBRARY:
             iterated, result = LIBRARY[package, name]
+            args = args or [keywords.pop(key) for key in ("dataset", "iterable") if key in keywords]
             return attempt(result, *map(self.items, args[:iterated]), *args[iterated:], **keywords)
         if (package, name) == ("os", "getenv") or (
             package == "torch" and name in _GIVE_SETTINGS and not args
@@ -64,6 +68,8 @@ class Library(Functions):
             return attempt(callee, *args)
         if package not in ("builtins", "math", "numpy") or keywords:
             return ABSENT
+        if name in ("min", "max") and len(args) == 1 and type(args[0]) in (list, tuple):
+            args = [UNKNOWN] if self.state.changed(args[0]) else list(args[0])
         return (
             self._arithmetic(name, args)
             if args and type(args[0]) in (bool, int, float, str)
@@ -78,6 +84,8 @@ class Library(Functions):
             if name == "split" and len(args) == 1:
                 return LIBRARY["torch", "split"][1](self.items(owner), args[0])
             return owner if name in _KEEP_THE_LENGTH else UNKNOWN
+        if type(owner) is str and name in _READ_A_TEXT:
+            return attempt(getattr(owner, name), *args)
         if name == "split" and is_a(owner, "sklearn", "_BaseKFold", "BaseShuffleSplit"):
             return Items(owner.n_splits)
         if name == "get" and args and owner is not UNKNOWN:
@@ -93,6 +101,8 @@ class Library(Functions):
             function, instance = self.state.scopes[-1].function, self.state.variable("self")
             kind = next((each for each in type(instance).__mro__ if each.__name__ == function.owner), None)
             return super(kind, instance) if kind else UNKNOWN
+        if name == "next" and args and type(args[0]) is Items:
+            args[0].take()
         if name == "len" and len(args) == 1:
             return self._length(args[0])
         if name in ("getattr", "hasattr") and len(args) > 1 and type(args[1]) is str:
@@ -107,6 +117,8 @@ class Library(Functions):
         if name in ("min", "max") and len(args) > 1 and all(map(is_number, args)):
             op = ast.Lt() if name == "min" else ast.Gt()
             return functools.reduce(lambda best, each: each if self.compare(op, each, best) else best, args)
+        if name == "divmod" and len(args) == 2:
+            return self.arithmetic(ast.FloorDiv(), *args), self.arithmetic(ast.Mod(), *args)
         if name == "bool":
             return self.truth(args[0])
         if name not in _CONVERSIONS:

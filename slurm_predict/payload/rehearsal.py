@@ -111,7 +111,7 @@ class Rehearsal(Calls):
             raise NoBound(f"the generator {function.name} takes steps")
         own_state = self.relevance.keeps_its_place(function)
         state.blend(before)
-        return Items(None if own_state and length != math.inf else length, ceiling=ceiling)
+        return Items(None if own_state and length != math.inf else length, ceiling=ceiling, once=True)
 
     def _Yield(self, node: ast.Yield) -> Any:
         self.state.store[YIELDED] += 1
@@ -259,12 +259,19 @@ class Rehearsal(Calls):
         self.state.set_field(accelerator, "sync_gradients", store[SYNCING])
 
     def _do_Try(self, node: ast.Try) -> int:
+        self.before_try(node)
         return self.after_try(node, self.run(node.body))
 
+    def before_try(self, node: ast.Try) -> None:
+        if any(map(self.relevance.steps, node.body)) and any(
+            "StopIteration" in _caught(h) for h in node.handlers
+        ):
+            self.state.may_stop(f"an iterator may run out at {self.place(node)}")
+
     def after_try(self, node: ast.Try, end: int) -> int:
-        """Errors are taken not to happen; an iterator's end may."""
+        """Errors are taken not to happen, unless training is the answer to one. An iterator's end may."""
         for handler in node.handlers:
-            names = {last_name(part) for part in ast.walk(handler.type or ast.Name("Exception"))}
+            names = _caught(handler)
             if end == RAISE and not names.isdisjoint(
                 (self.state.store[_RAISED], "Exception", "BaseException")
             ):
@@ -272,7 +279,9 @@ class Rehearsal(Calls):
             asks_next = any(
                 last_name(part) in ("next", "__next__") for each in node.body for part in ast.walk(each)
             )
-            if "StopIteration" in names or (asks_next and "Exception" in names):
+            steps = self.relevance.steps
+            trains_instead = any(map(steps, handler.body)) and not any(map(steps, node.body))
+            if "StopIteration" in names or (asks_next and "Exception" in names) or trains_instead:
                 end = end or self.either(node, handler.body, [])
         return max(end or self.run(node.orelse), self.run(node.finalbody))
 
@@ -325,6 +334,10 @@ class Rehearsal(Calls):
 
 class _Endless(NoBound):
     pass
+
+
+def _caught(handler: ast.ExceptHandler) -> set[str]:
+    return {last_name(part) for part in ast.walk(handler.type or ast.Name("Exception"))}
 
 
 def _is_context_manager(function: Function) -> bool:

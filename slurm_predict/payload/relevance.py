@@ -198,6 +198,8 @@ class Relevance:
         named, called = self._program.named, {call.func for call in facts.calls}
         names = set()
         for part in header(facts.node):
+            if isinstance(part, ast.Lambda):
+                called -= {call.func for call in calls(part)}
             if part in called or not isinstance(getattr(part, "ctx", None), ast.Load):
                 continue
             if isinstance(part, ast.Name) and not (facts.function.parent and facts.function.binds(part.id)):

@@ -182,6 +182,7 @@ class Program:
 
     def _index(self, body: list[ast.stmt], parent: Function, owner: str | None) -> None:
         for node in statements(body):
+            _spell_out(node)
             if isinstance(node, (ast.Import, ast.ImportFrom)):
                 self.imported.update(
                     part for each in node.names for part in (each.asname or each.name).split(".")
@@ -205,6 +206,25 @@ class Program:
 
     def of_node(self, node: ast.AST) -> Function:
         return self._by_node[node]
+
+
+def _spell_out(node: ast.stmt) -> None:
+    """Rewrites `with suppress(...)` as a `try`, and drops `iter` from the header of a loop."""
+    if isinstance(node, ast.For):
+        node.iter = _without_iter(node.iter)
+    for call in (item.context_expr for item in node.items) if isinstance(node, ast.With) else ():
+        if isinstance(call, ast.Call) and last_name(call.func) == "suppress" and call.args:
+            nothing = ast.Pass(lineno=0, end_lineno=0)
+            handler = ast.ExceptHandler(ast.Tuple(call.args, ast.Load()), None, [nothing])
+            node.body = [ast.copy_location(ast.Try(node.body, [handler], [], []), node)]  # type: ignore[attr-defined]
+
+
+def _without_iter(node: ast.expr) -> ast.expr:
+    if isinstance(node, ast.Call):
+        node.args = [_without_iter(arg) for arg in node.args]
+        if getattr(node.func, "id", "") == "iter" and len(node.args) == 1:
+            return node.args[0]
+    return node
 
 
 def path_to(body: list[ast.stmt], line: int, callee: str) -> list[tuple[list[ast.stmt], int]]:

@@ -40,12 +40,21 @@ class Items:
         steady: bool = True,
         ceiling: bool = False,
         loader: Any = None,
+        once: bool = False,
     ) -> None:
         self.length, self.item = length, item
         self.find = find  # the index of a running loop, given the value of its variable
         self.steady = steady  # items are unknown, or grow by a constant
         self.ceiling = ceiling  # the length is only an upper bound
         self.loader = loader
+        self.once = once  # an iterator, which a second loop would not find whole
+
+    def take(self) -> Items:
+        """Begin to iterate."""
+        items = self.but(once=False)
+        if self.once and self.length != math.inf:
+            self.length = None
+        return items
 
     def but(self, **changes: Any) -> Items:
         other = Items(None)
