@@ -32,6 +32,11 @@ SCRIPTS = {
         "epochs=2 batch=?",
     ),
     "arguments after a folder": (f"go() {{ {TRAIN} -b $3; }}; go $SLURM_TMPDIR $(scratch)/x 8", "batch=8"),
+    "patterns without case": (
+        f"shopt -s nocasematch; E=1; case Long in long) E=9;; esac; {TRAIN} --epochs $E -b 8",
+        "epochs=? batch=8",
+    ),
+    "read-only": (f"B=4; readonly B=8 E=1\nE=9\n{TRAIN} --epochs $E -b $B", "epochs=? batch=8"),
     "dead code": (f"{TRAIN} --epochs 1; exit 0; {TRAIN} --epochs 2", "trainings=1 epochs=1"),
     "function never called": (f"old() {{ {TRAIN} --epochs 1; }}; {TRAIN} --epochs 2", "trainings=1 epochs=2"),
     "fallback": (f"{TRAIN} -b 64 || {TRAIN} -b 32", "trainings=1 batch=64"),

@@ -9,7 +9,7 @@ from slurm_predict.script.shell.state import UNKNOWABLE, UNKNOWN_ARG, UNSET, Var
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, known
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^=]*\])?\+?=", re.ASCII)
-DECLARERS = {"export": "x", "declare": "", "typeset": "", "local": "", "readonly": ""}
+DECLARERS = {"export": "x", "declare": "", "typeset": "", "local": "", "readonly": "r"}
 _LETTER = "getopts letter"  # its place in a word such as -vb8, under a name that no script can use
 
 
@@ -78,6 +78,9 @@ def declare(command: str, operands: Sequence[Word], words: Expander) -> None:
         if value and (match := ASSIGNMENT.match(word.raw)):
             _declare(command, match[1], flags, words)
             assign(word, words, value)
+            if "r" in flags:
+                variable = words.state.get(match[1])
+                words.state.variables[match[1]] = variable._replace(flags=variable.flags + "r")
             if "n" in flags:  # a reference, through which the other may be set
                 words.state.variables |= dict.fromkeys((match[1], value.text), UNKNOWABLE)
             continue
@@ -130,6 +133,12 @@ def set_(args: Sequence[Arg], words: Expander) -> bool:
         if text == "allexport" or (text[0] in "-+" and "a" in text):
             words.state.export_all = args[at - (text == "allexport")].text.startswith("-")
     return True
+
+
+def shopt(args: Sequence[Arg], words: Expander) -> None:
+    texts = {arg.text for arg in args}
+    if "nocasematch" in texts and texts & {"-s", "-u"}:
+        words.state.ignores_case = "-s" in texts
 
 
 def shift(args: Sequence[str], words: Expander) -> bool | None:

@@ -354,6 +354,7 @@ _BUILTINS: dict[str, Callable[[Shell, list[Arg]], object]] = {
     "eval": Shell._eval,
     "let": lambda shell, args: shell._let([arg.text for arg in args[1:]]),
     "set": lambda shell, args: assignments.set_(args[1:], shell.words),
+    "shopt": lambda shell, args: assignments.shopt(args[1:], shell.words),
     "trap": lambda shell, args: shell.traps.extend(args[1:2]),
     "wait": lambda shell, args: shell.find("wait", args[0].place.origin),
 }

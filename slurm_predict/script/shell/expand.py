@@ -55,7 +55,8 @@ class Expander:
 
     def pattern(self, parts: Parts) -> Pattern | None:
         pieces = [(piece.text, piece.quoted) for piece in self.pieces(parts)]
-        return Pattern(pieces, self.budget) if all(known(text) for text, _ in pieces) else None
+        decided = all(known(text) for text, _ in pieces) and not self.state.ignores_case
+        return Pattern(pieces, self.budget) if decided else None
 
     def key(self, name: str, subscript: str) -> Key | None:
         variable = self.state.get(name)

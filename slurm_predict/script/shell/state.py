@@ -20,7 +20,7 @@ class Variable(NamedTuple):
     """A scalar is an array with the one key 0. `values` is never changed in place."""
 
     values: Mapping[Key, Arg]
-    flags: str = ""  # those of `declare`: x, i, l, u, a and A
+    flags: str = ""  # those of `declare`: x, i, l, u, r, a and A
     counted: bool = True  # False if its elements are not known one by one
 
 
@@ -55,6 +55,7 @@ class State:
         self.input: Arg | None = None  # what is left of standard input, where it was redirected
         self.flow: tuple[str, int] | None = None  # break, continue, return or exit, and how many levels
         self.export_all = False
+        self.ignores_case = False  # in patterns, which we then leave undecided
         self.unsure = False  # an unreadable file may have set any variable
 
     def copy(self) -> "State":
@@ -84,6 +85,8 @@ class State:
     def put(self, name: str, value: Arg, key: Key = 0) -> None:
         limits.check(len(value.text), limits.TEXT_LENGTH, "characters in one variable")
         old = self.get(name)
+        if "r" in old.flags:  # an error, after which bash skips an unforeseeable part of the script
+            value = value._replace(text=UNKNOWN)
         if known(value.text) and ("l" in old.flags or "u" in old.flags):
             value = value._replace(text=value.text.lower() if "l" in old.flags else value.text.upper())
         counted = old.counted or (key == 0 and "a" not in old.flags.lower())
@@ -121,6 +124,7 @@ class State:
         self.output = self.output if self.output == other.output else UNKNOWN
         self.input = self.input if self.input == other.input else UNKNOWN_ARG
         self.unsure |= other.unsure
+        self.ignores_case |= other.ignores_case
 
 
 def same(one: Variable, other: Variable) -> bool:
