@@ -109,7 +109,7 @@ class Calls(Library):
             return result
         else:
             self._foreign(node, callee, owner, values)
-        if name not in READ_ONLY and _can_change(owner) and not _is_held(callee):
+        if name not in READ_ONLY and _can_change(owner, name) and not _is_held(callee):
             self.state.change(owner)
         is_own_class = type(callee) is type and any(map(self.own, vars(callee).values()))
         return Fresh(callee) if is_own_class and callee.__mro__[1:] == (object,) else UNKNOWN
@@ -205,7 +205,9 @@ def _is_held(callee: Any) -> bool:
     )
 
 
-def _can_change(owner: Any) -> bool:
+def _can_change(owner: Any, method: str) -> bool:
     if owner is UNKNOWN or type(owner) in (*PLAIN, tuple, range, super, Items) or inspect.ismodule(owner):
         return False
-    return not str(type(owner).__module__).startswith(_HOLD_SETTINGS)
+    return method.startswith(("merge", "update")) or not str(type(owner).__module__).startswith(
+        _HOLD_SETTINGS
+    )

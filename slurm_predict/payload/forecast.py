@@ -96,6 +96,8 @@ class Forecaster:
         state = State(budget)
         state.store[STEPS] = stated.steps if stated else seen.steps
         rehearsal = Rehearsal(state, self._program, self._relevance[key], seen, site)
+        for name in rehearsal.relevance.volatile:
+            state.forget_field(name)
         rehearsal.whole_training = stated is not None
         resumption = _Resumption(rehearsal, levels)
         total = stated or Total(seen.steps, seen.steps, "counted from the program's loops")
@@ -231,7 +233,7 @@ def _made_by(name: str, path: Path) -> ast.expr | None:
             break  # an iterator made outside an outer loop may have been read before
         around = block[index]
         for item in around.items if isinstance(around, ast.With) else ():
-            if last_name(item.optional_vars) == name and name not in _bounds(item.context_expr):
+            if getattr(item.optional_vars, "id", "") == name and name not in _bounds(item.context_expr):
                 return item.context_expr
         for node in reversed(block[:index]):
             for each in statements([node]):

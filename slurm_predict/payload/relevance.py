@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import re
 
 from .source import Function, Program, blocks, calls, header, last_name, statements
@@ -30,6 +31,7 @@ _HELD_OUT = re.compile(r"(val|valid|eval|test|dev)_?(data)?(loader|dl|batches)$"
 _COMPUTES = re.compile(_MODEL.pattern + "|criterion|loss|transform|tokenizer", re.IGNORECASE)
 _SETTINGS = re.compile("^(args|opts?|flags|hparams|params|conf|config|cfg)$", re.IGNORECASE)
 _HOOK = re.compile("^_?(on|before|after)_|hook|callback")
+_STOPS = re.compile("Stop|Prune|Finish|Done")
 _ONLY_ERRORS = frozenset({"Exception", "BaseException", "KeyboardInterrupt"})
 
 
@@ -111,9 +113,16 @@ class Relevance:
         self.caught: set[str] = set()  # exceptions that the program raises in order to catch them
         for function, _ in running:
             self._reach(function)
-        for function in list(self._indirect):
+        handlers = [each for name in program.signal_handlers for each in program.named.get(name, ())]
+        for function in (*self._indirect, *handlers):
             self._reach(function)
         self._callees = {call: self._find(call) for facts in self._facts.values() for call in facts.calls}
+        # Fields that change out of the rehearsal's sight: on a signal, or as a model counts its own calls.
+        forwards = statements(node for each in program.named.get("forward", ()) for node in each.body)
+        counted = (node.target for node in forwards if isinstance(node, ast.AugAssign))
+        self.volatile = self.fields_written(handlers) | {
+            t.attr for t in counted if isinstance(t, ast.Attribute)
+        }
         self._stepping = self._spread({node for _, node in running} | self._optimizing())
         self._yielding = {up.node for facts in self._facts.values() if facts.yields for up in _upward(facts)}
         self._exiting = self._spread({node for node, facts in self._facts.items() if self._leaves(facts)})
@@ -187,7 +196,7 @@ class Relevance:
                 waiting += [each for name in facts.reads for each in self._program.named.get(name, ())]
                 indirect = self._called_indirectly(facts)
                 self._indirect.update(indirect)
-                waiting += indirect
+                waiting += indirect + [each for call in facts.calls for each in self._picked(call)]
         for name in ("__iter__", "__len__"):
             for function in self._program.named.get(name, ()):
                 if function not in self._of:
@@ -210,6 +219,19 @@ class Relevance:
         if any(not isinstance(name, ast.Constant) for name in picks):
             names.update(filter(_HOOK.search, named))
         return [each for name in names for each in named.get(name, ()) if each.name != "__init__"]
+
+    def _picked(self, call: ast.Call) -> list[Function]:
+        """What `getattr(trainer, args.mode)()` or `globals()[stage]()` may run. A layer is given data."""
+        picker = call.func.value if isinstance(call.func, ast.Subscript) else call.func
+        if not isinstance(picker, ast.Call) or last_name(picker.func) not in ("getattr", "globals"):
+            return []
+        names = [last_name(part) for part in picker.args]
+        takes_data = not all(_SETTINGS.search(last_name(arg)) for arg in call.args)
+        is_foreign = not (self._program.imported - self._variables).isdisjoint(names[:1])
+        if takes_data or is_foreign or any(map(_HOOK.search, names)):
+            return []
+        named = self._program.named.values()
+        return [f for each in named for f in each if bool(f.owner) == bool(names) and f.name != "__init__"]
 
     def _add(self, body: list[ast.stmt], function: Function, above: _Facts | None) -> None:
         for node in body:
@@ -238,7 +260,8 @@ class Relevance:
             is_value = name in self._fields or (receiver_name(call) == "self" and not found)
         else:
             is_value = name in self._variables or not isinstance(call.func, ast.Name)
-        return found + list(self._indirect) * is_value
+        picked = [function for function in self._picked(call) if function in self._of]
+        return found + picked + list(self._indirect) * is_value
 
     def _optimizing(self) -> set[ast.stmt]:
         return {
@@ -281,6 +304,8 @@ class Relevance:
 
     def ends_on_purpose(self, node: ast.Raise) -> bool:
         name = raised_name(node)
+        if not hasattr(builtins, name):
+            return name in self.caught or bool(_STOPS.search(name))
         return name in ("SystemExit", "KeyboardInterrupt") or (
             name in self.caught and not name.endswith("Error")
         )

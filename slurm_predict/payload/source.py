@@ -167,6 +167,7 @@ class Program:
         self._by_node: dict[ast.AST, Function] = {}
         self._files: set[str] = set()
         self.imported: set[str] = set()  # names that may stand for a module
+        self.signal_handlers: set[str] = set()
 
     def read(self, file: str) -> None:
         if file in self._files:
@@ -187,6 +188,9 @@ class Program:
                 self.imported.update(
                     part for each in node.names for part in (each.asname or each.name).split(".")
                 )
+            elif isinstance(call := getattr(node, "value", None), ast.Call):
+                if last_name(call.func) == "signal":
+                    self.signal_handlers.update(map(last_name, call.args[1:]))
             elif isinstance(node, ast.ClassDef):
                 self._index(node.body, parent, node.name)
             elif isinstance(node, _DEFINITIONS):
@@ -209,7 +213,14 @@ class Program:
 
 
 def _spell_out(node: ast.stmt) -> None:
-    """Rewrites `with suppress(...)` as a `try`, and drops `iter` from the header of a loop."""
+    """Rewrites `with suppress(...)` as a `try`, and drops needless `iter`, `vars` and `__dict__`."""
+    method = getattr(getattr(node, "value", None), "func", None)
+    if isinstance(method, ast.Attribute) and method.attr == "update":
+        table = method.value
+        if isinstance(table, ast.Attribute) and table.attr == "__dict__":
+            method.value = table.value
+        elif isinstance(table, ast.Call) and last_name(table.func) == "vars" and table.args:
+            method.value = table.args[0]
     if isinstance(node, ast.For):
         node.iter = _without_iter(node.iter)
     for call in (item.context_expr for item in node.items) if isinstance(node, ast.With) else ():
