@@ -1,8 +1,9 @@
 """What the plugin costs sbatch: 1,000 submissions, 8 at a time, on two real clusters, one without it.
 
-Run from the checkout: python -m benchmarks.submissions
+Run from the checkout: python -m benchmarks.submissions [--one-script]
 
-The plugin is the shipped one, and the service fills and guards every limit. No two scripts are alike.
+The plugin is the shipped one, and the service fills and guards every limit. No two scripts are alike,
+unless --one-script is given.
 The clusters take turns in rounds of 100, so that noise falls on both. Jobs are held, so that none runs.
 """
 
@@ -61,6 +62,8 @@ def measure(box):
     paths = [
         box.write(f"{n}.sh", SCRIPT.format(number=n, batch=16 + n % 97, steps=100 + n)) for n in range(JOBS)
     ]
+    if "--one-script" in sys.argv:
+        paths = paths[:1] * JOBS
     train(box.site)
     write_settings(box, socket_path, mode="fill", guard=True, poll_s=30)
     with (

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from slurm_predict.config.catalog import Catalog
@@ -43,6 +44,7 @@ class StepModel:
         self._document, self._catalog = document, catalog
         self._workloads: dict[str, SweptWorkload | None] = {}
         self._summary = document["summary"]
+        self.estimate = lru_cache(maxsize=4096)(self._estimate)  # a site asks for the same points all day
         for check in self._summary["checks"]:
             self._check(check)
 
@@ -67,7 +69,7 @@ class StepModel:
         cards = [name for name in found if name != NO_GPU]
         return cards[0] if len(cards) == 1 else None
 
-    def estimate(self, point: Point) -> StepEstimate | None:
+    def _estimate(self, point: Point) -> StepEstimate | None:
         """Where the point fits several series, the value is a middle one and the interval spans them all."""
         readings = self.readings(point)
         if not readings:

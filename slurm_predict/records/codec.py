@@ -7,7 +7,8 @@ use `from __future__ import annotations`.
 import dataclasses
 import math
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
@@ -15,6 +16,7 @@ from slurm_predict.errors import nearest
 
 T = TypeVar("T")
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", Path: "a path"}
+_PLAIN = frozenset((bool, int, float, str, types.NoneType))
 
 
 class Mismatch(ValueError):
@@ -25,10 +27,19 @@ class Mismatch(ValueError):
         super().__init__(f"{'.'.join(keys)}: {cause}" if keys else cause)
 
 
+def _fields(kind: type) -> Mapping[str, dataclasses.Field[Any]]:
+    return {field.name: field for field in dataclasses.fields(kind)}
+
+
+fields_of: Callable[[type], Mapping[str, dataclasses.Field[Any]]] = cache(_fields)
+
+
 def encode(value: Any) -> Any:
     """Records become dicts, tuples lists, and paths text."""
+    if type(value) in _PLAIN:
+        return value
     if dataclasses.is_dataclass(value):
-        return {field.name: encode(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {name: encode(getattr(value, name)) for name in fields_of(type(value))}
     if isinstance(value, Mapping):
         return {key: encode(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
@@ -45,9 +56,17 @@ def decode(kind: type[T], value: object, *, typed_by_hand: bool = False) -> T:
     return cast(T, _decode(kind, value, (), typed_by_hand))
 
 
-def _decode(kind: Any, value: Any, keys: tuple[str, ...], by_hand: bool) -> Any:
+@cache
+def _shape(kind: Any) -> tuple[set[type], Any, tuple[Any, ...]]:
+    """The types of value that need no further check, and the annotation's origin and arguments."""
     origin, args = get_origin(kind), get_args(kind)
-    if kind is Any:
+    optional = origin in (Union, types.UnionType) and len(args) == 2 and types.NoneType in args
+    return {bool, int, str, types.NoneType} & set(args if optional else (kind,)), origin, args
+
+
+def _decode(kind: Any, value: Any, keys: tuple[str, ...], by_hand: bool) -> Any:
+    as_is, origin, args = _shape(kind)
+    if kind is Any or type(value) in as_is:
         return value
     if origin in (Union, types.UnionType):
         return _either(args, value, keys, by_hand)
@@ -101,8 +120,15 @@ def _scalar(kind: type, value: Any, keys: tuple[str, ...]) -> Any:
     return value
 
 
+@cache
+def _required(kind: Any) -> list[str]:
+    return [
+        name for name, f in fields_of(kind).items() if f.default is f.default_factory is dataclasses.MISSING
+    ]
+
+
 def _record(kind: Any, table: dict[str, Any], keys: tuple[str, ...], by_hand: bool) -> Any:
-    fields = {field.name: field for field in dataclasses.fields(kind)}
+    fields = fields_of(kind)
     values: dict[str, Any] = {}
     for key, item in table.items():
         name = key.lower().replace("-", "_") if by_hand else key
@@ -112,8 +138,8 @@ def _record(kind: Any, table: dict[str, Any], keys: tuple[str, ...], by_hand: bo
             values[name] = _decode(fields[name].type, item, (*keys, key), by_hand)
         elif by_hand:
             raise Mismatch(f"unknown name; {nearest(name, fields)}", (*keys, key))
-    for name, field in fields.items():
-        if name not in values and field.default is field.default_factory is dataclasses.MISSING:
+    for name in _required(kind):
+        if name not in values:
             raise Mismatch(f"{name} is missing", keys)
     try:
         return kind(**values)

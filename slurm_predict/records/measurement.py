@@ -30,7 +30,7 @@ class Point:
     cpu_freq_mhz: float | None = None
     host_memory_mib: float | None = None
     storage: str | None = None
-    options: Mapping[str, str] = field(default_factory=dict)  # the opt_NAME columns, by NAME
+    options: Mapping[str, str] = field(default_factory=dict, hash=False)  # the opt_NAME columns, by NAME
     params_m: float | None = None
     gflops_per_sample: float | None = None
     activations_m: float | None = None

@@ -5,12 +5,15 @@ import itertools
 import os
 import stat
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from slurm_predict.records.job import Origin
 from slurm_predict.script import limits
 from slurm_predict.script.text import known
 from slurm_predict.textfiles import decode_text
+
+_origin = lru_cache(maxsize=256)(Origin)  # each word of a line asks for it
 
 
 class Document(NamedTuple):
@@ -19,7 +22,7 @@ class Document(NamedTuple):
     origin: Origin  # of its first line
 
     def at(self, line: int) -> Origin:
-        return Origin(self.origin.place, self.origin.line and self.origin.line + line - 1)
+        return _origin(self.origin.place, self.origin.line and self.origin.line + line - 1)
 
 
 class Disk:

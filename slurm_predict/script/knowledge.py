@@ -1,52 +1,65 @@
 """`frameworks.toml`: what launchers and programs mean by their words."""
 
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from slurm_predict.errors import InputError, nearest
 from slurm_predict.resources import shipped
-from slurm_predict.textfiles import read_toml
+from slurm_predict.textfiles import MOST_TOML_BYTES, parse_toml, read_text, read_toml
 
 FILE = "frameworks.toml"
 Lists = Mapping[str, list[str]]
+Roles = Mapping[str, tuple[str, bool]]  # by name: the role, and whether the name is a weak one
 
 
 class Framework(NamedTuple):
     lists: Lists
-    words: Lists
+    roles: Roles
+    signs: list[set[str]]  # it is in use if a program has all the keys of one
 
 
 class Knowledge(NamedTuple):
-    words: Lists
+    roles: Roles
+    last_words: frozenset[str]  # of every name that has a role, in any framework
     names: Mapping[str, frozenset[str]]
     commands: Lists
     launchers: Mapping[str, Lists]  # under each of their names
-    frameworks: Mapping[str, Framework]
+    frameworks: Sequence[Framework]
     calls: Lists
 
 
-@cache
-def _shipped() -> dict[str, Any]:
-    return _joined({}, read_toml(shipped("site_config", FILE)), FILE, ())
-
-
 def load_knowledge(site_dir: Path | None) -> Knowledge:
-    table = _shipped()
     if site_dir is not None and (path := site_dir / FILE).exists():
-        own = read_toml(path)
+        return _knowledge(read_text(path, MOST_TOML_BYTES), path)
+    return _knowledge("", Path(FILE))
+
+
+@lru_cache(maxsize=1)  # the service reads a script for every submission
+def _knowledge(own_text: str, path: Path) -> Knowledge:
+    table = _joined({}, read_toml(shipped("site_config", FILE)), FILE, ())
+    if own := parse_toml(own_text, path):
         _check_names(own, table, path)
         table = _joined(table, own, path, ())
-    launchers = table["launchers"].items()
+    launchers, roles = table["launchers"].items(), _roles(table["words"])
+    frameworks = [
+        Framework(entry, _roles(entry.get("words", {})), [set(s.split("+")) for s in entry.get("keys", ())])
+        for entry in table["frameworks"].values()
+    ]
     return Knowledge(
-        table["words"],
+        roles,
+        frozenset(name.rpartition(".")[2] for own in (roles, *(f.roles for f in frameworks)) for name in own),
         {name: frozenset(words) for name, words in table["names"].items()},
         table["commands"],
         {name: entry for first, entry in launchers for name in (first, *entry.get("also", ()))},
-        {name: Framework(entry, entry.get("words", {})) for name, entry in table["frameworks"].items()},
+        frameworks,
         table["calls"],
     )
+
+
+def _roles(words: Lists) -> Roles:
+    return {name.lstrip("?"): (role, name[0] == "?") for role, names in words.items() for name in names[::-1]}
 
 
 def _joined(

@@ -30,7 +30,7 @@ _ANNOTATED = re.compile(r"(?:^| )spredict:v=")
 _OPTED_OUT = re.compile(r"(?:^|\s)spredict:off(?:\s|$)", re.IGNORECASE)
 # Such a job stops by itself before the limit that it saw at its start, so no extension reaches it.
 _READS_ITS_LIMIT = re.compile(
-    rb"SLURM_JOB_END_TIME|\bTimeLimit\b|\bEndTime\b|\bsqueue\b.*(%\.?\d*[Lle]\b|(?i:time))"
+    rb"SLURM_JOB_END_TIME|TimeLimit\b|EndTime\b|squeue\b.*(%\.?\d*[Lle]\b|(?i:time))"
 )
 
 

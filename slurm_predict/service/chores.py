@@ -1,6 +1,7 @@
 """Work that recurs. Each chore has a thread, so that one that hangs holds up no other."""
 
 import logging
+import os
 import threading
 import traceback
 from collections.abc import Callable
@@ -43,6 +44,8 @@ class Chores:
         """`chore` returns how long to wait before the next time."""
 
         def loop() -> None:
+            # Only answers are urgent. On Linux this sets the priority of one thread, and of what it starts.
+            os.setpriority(os.PRIO_PROCESS, 0, max(0, os.getpriority(os.PRIO_PROCESS, 0)))
             wait_s = 0.0
             while not self._stop.wait(wait_s):
                 wait_s = chore()

@@ -41,9 +41,13 @@ class Answer:
         return {name: value for name, value in given.items() if value}
 
 
+def message(fields: Fields) -> bytes:
+    body = os.fsencode("".join([f"{name}={value}\0" for name, value in fields.items()]))
+    return b"spredict/1 %d\n%s" % (len(body), body)
+
+
 def send(connection: socket.socket, fields: Fields) -> None:
-    body = b"".join(os.fsencode(f"{name}={value}\0") for name, value in fields.items())
-    connection.sendall(b"spredict/1 %d\n%s" % (len(body), body))
+    connection.sendall(message(fields))
 
 
 def receive(connection: socket.socket) -> Fields:

@@ -5,7 +5,6 @@ its workers do the reading, and one that crashes or overruns is replaced. For ea
 a connection of its own, so an answer that comes late goes nowhere.
 """
 
-import dataclasses
 import gc
 import json
 import os
@@ -17,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from slurm_predict.errors import InputError
-from slurm_predict.records.codec import encode
+from slurm_predict.records.codec import encode, fields_of
 from slurm_predict.script.reader import read_job
 from slurm_predict.service import protocol
 from slurm_predict.service.job_desc import submission_of
@@ -40,10 +39,14 @@ def _slim(value: object) -> object:
     """Plain values without the defaults and what the service has no use for: slurmctld waits for each."""
     if isinstance(value, tuple):
         return [_slim(item) for item in value]
-    if not dataclasses.is_dataclass(value):
+    if not hasattr(value, "__dataclass_fields__"):
         return encode(value)
-    pairs = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
-    return {f.name: _slim(item) for f, item in pairs if f.name not in _UNUSED and item != f.default}
+    fields = fields_of(type(value))
+    return {
+        name: _slim(item)
+        for name, item in vars(value).items()
+        if name not in _UNUSED and item != fields[name].default
+    }
 
 
 def _work(control: socket.socket, site_dir: Path) -> None:
@@ -56,8 +59,9 @@ def _work(control: socket.socket, site_dir: Path) -> None:
                 answer = describe(fields, site_dir)
             except Exception as error:
                 answer = {"fault": type(error).__name__}  # its message may quote the script
-            connection.sendall(json.dumps(answer).encode())
+            connection.sendall(json.dumps(answer).encode() + b"\n")
         signal.alarm(0)
+        gc.collect()
 
 
 def _start_worker(control: socket.socket, site_dir: Path) -> None:
@@ -77,6 +81,7 @@ def main(descriptor: int, site_dir: Path) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     describe({"script": protocol.WARM_UP_SCRIPT}, site_dir)  # workers inherit the loaded modules and tables
     gc.freeze()
+    gc.disable()  # they collect between scripts, when nobody waits
     for _ in range(_WORKERS):
         _start_worker(control, site_dir)
     with suppress(ChildProcessError):

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -58,6 +59,9 @@ class ScriptReader:
                     group=user.pw_gid if other else None,
                     extra_groups=[] if other else None,
                 )
+            with suppress(OSError):  # where Linux schedules by session, a new one starts without our priority
+                niceness = os.getpriority(os.PRIO_PROCESS, 0)
+                Path(f"/proc/{self._process.pid}/autogroup").write_text(str(niceness))
             self._control.setblocking(False)
             self.sample = self.read({"script": protocol.WARM_UP_SCRIPT}, _START_S)
         except (OSError, ValueError) as error:
@@ -77,14 +81,16 @@ class ScriptReader:
 
     def _ask(self, fields: protocol.Fields, wait_s: float) -> Job:
         deadline = time.monotonic() + wait_s
+        request, text = protocol.message(fields), b""
         ours, theirs = socket.socketpair()
         with ours:
-            with theirs:
-                socket.send_fds(self._control, [b"."], [theirs.fileno()])
             ours.settimeout(max(wait_s, 1e-3))
-            protocol.send(ours, fields)
-            text = b""
-            while True:
+            with theirs:
+                sent = ours.send(request)  # first, so that the worker is woken only once
+                socket.send_fds(self._control, [b"."], [theirs.fileno()])
+            if sent < len(request):
+                ours.sendall(request[sent:])
+            while not text.endswith(b"\n"):
                 ours.settimeout(max(deadline - time.monotonic(), 1e-3))
                 if not (more := ours.recv(1 << 16)):
                     break

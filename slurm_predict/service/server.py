@@ -33,6 +33,7 @@ from slurm_predict.store.service import save_status
 log = logging.getLogger(__name__)
 
 _READERS_SHARE = 0.7  # of the plugin's wait: a slow script gets an empty answer, and so causes no pause
+_NICENESS = -15  # slurmctld waits for each answer with its locks held
 _LAST_JOB_S = 1  # for slurmctld to queue the job of our last answer
 
 
@@ -42,8 +43,8 @@ def serve(env: Mapping[str, str]) -> None:
     settings = site.settings.service
     slurm = account_named(settings.slurm_user or Control().controller().user, "slurm_user")
     reader_user = account_named(settings.reader_user, "reader_user")
-    with suppress(PermissionError):  # slurmctld waits for each answer with its locks held
-        os.setpriority(os.PRIO_PROCESS, 0, -5)
+    with suppress(PermissionError):
+        os.setpriority(os.PRIO_PROCESS, 0, _NICENESS)
     with (
         listener.listen(settings.socket, slurm) as door,
         closing(ScriptReader(reader_user, site.places.site)) as reader,
@@ -152,6 +153,7 @@ class _Service:
             self._ledger.note(decision)
         try:
             protocol.send(connection, answer.fields())
+            connection.close()  # the plugin waits for this
         except OSError:
             self._failed += decision is not None
 

@@ -58,6 +58,18 @@ def test_scripts_are_read_as_another_user_by_workers_that_are_replaced(reader):
     assert reader.read(request(script(2)), 60).tasks[0].trainings[0].steps == 2  # not the late answer
 
 
+def test_a_request_larger_than_the_sockets_buffer_is_read(reader):
+    large = {f"env.V{number}": "x" * 90_000 for number in range(10)}
+    assert reader.read(request(script(7), **large), 60).tasks[0].trainings[0].steps == 7
+
+
+def test_the_reader_follows_a_change_of_the_sites_words(reader, box):
+    for word in ("turns", "burns"):
+        box.write(box.site / "frameworks.toml", f"[words]\nepochs = '{word}'\n")
+        job = reader.read(request(f"#!/bin/bash\npython train.py --{word} 7 --batch-size 8\n"), 60)
+        assert job.tasks[0].trainings[0].epochs == 7
+
+
 @pytest.mark.parametrize("data", [b"", b"GET / HTTP/1.1\n", b"spredict/1 99999999\n", b"spredict/1 9\na=b\0"])
 def test_only_a_whole_message_is_accepted(data):
     ours, theirs = socket.socketpair()

@@ -136,6 +136,8 @@ class Chooser:
         return agreed([changed._replace(rank=choice.rank, name=choice.name) for changed in after if changed])
 
     def __call__(self, role: str, trust_names: bool = False) -> Choice | None:
+        if not self.named.get(role) and not self.used.get(role):
+            return None
         named = self.by_name(role)
         if trust_names:
             return named or agreed([c for f in self.used.get(role, ()) if (c := self._choice(role, f))])

@@ -39,32 +39,28 @@ SWITCHES = (
 def frameworks_in_use(
     knowledge: Knowledge, name: str, keys: set[str], imports: Sequence[str]
 ) -> list[Framework]:
-    def has(sign: str) -> bool:
-        return bool(fnmatch.filter(keys, sign)) if "=" in sign else sign in keys
-
     def is_used(framework: Framework) -> bool:
-        programs, signs, packages = (
-            framework.lists.get(kind, ()) for kind in ("programs", "keys", "imports")
-        )
-        return (
-            any(fnmatch.fnmatchcase(name, p) if "*" in p else name == p for p in programs)
-            or any(all(map(has, sign.split("+"))) for sign in signs)
-            or any(f"{full}.".startswith(f"{package}.") for package in packages for full in imports)
-        )
+        for pattern in framework.lists.get("programs", ()):
+            if fnmatch.fnmatchcase(name, pattern) if "*" in pattern else name == pattern:
+                return True
+        for signs in framework.signs:
+            for sign in signs - keys:
+                if "=" not in sign or not fnmatch.filter(keys, sign):
+                    break
+            else:
+                return True
+        packages = framework.lists.get("imports", ()) if imports else ()
+        return any(f"{full}.".startswith(f"{package}.") for package in packages for full in imports)
 
-    return [framework for framework in knowledge.frameworks.values() if is_used(framework)]
+    return [framework for framework in knowledge.frameworks if is_used(framework)]
 
 
 class Vocabulary:
     def __init__(self, knowledge: Knowledge, frameworks: Iterable[Framework]) -> None:
-        self.names = knowledge.names
-        self.roles: dict[str, tuple[str, bool]] = {}  # by name: the role, and whether the name is a weak one
+        self.names, self.roles = knowledge.names, knowledge.roles
         self.rules: set[str] = set()
-        for words in (knowledge.words, *(framework.words for framework in frameworks)):
-            self.roles |= {
-                n.lstrip("?"): (role, n[0] == "?") for role, names in words.items() for n in names[::-1]
-            }
         for framework in frameworks:
+            self.roles = {**self.roles, **framework.roles}
             self.rules.update(framework.lists.get("rules", ()))
 
     def role(self, fact: Fact) -> tuple[str, bool] | None:

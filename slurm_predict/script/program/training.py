@@ -28,13 +28,6 @@ class Judge:
 
     def __init__(self, knowledge: Knowledge) -> None:
         self.knowledge = knowledge
-        tables = (knowledge.words, *(framework.words for framework in knowledge.frameworks.values()))
-        self.words = {
-            name.lstrip("?").rpartition(".")[2]
-            for table in tables
-            for names in table.values()
-            for name in names
-        }
         self.programs: dict[object, Program | None] = {}
         self.modules: dict[Document, Scope] = {}
         self.parsed: dict[Document, Table | None] = {}
@@ -74,7 +67,7 @@ class Judge:
         return self.programs[key]
 
     def _is_wanted(self, name: str) -> bool:
-        return len(name) > 1 and name.lower() in self.words
+        return len(name) > 1 and name.lower() in self.knowledge.last_words
 
     def _judge(self, call: Invocation) -> tuple[str, Training | None]:
         call.files.disk.budget.spend(40 + len(call.args))

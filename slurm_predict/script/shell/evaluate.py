@@ -253,8 +253,7 @@ class Shell(Flow):
             self._program(args)
 
     def _program(self, args: list[Arg]) -> None:
-        commands = list(variants(args))
-        if commands == [args]:
+        if known("".join([arg.text for arg in args])) or (commands := list(variants(args))) == [args]:
             self.external(self, args)
         else:
             self.fork(*(partial(self.execute, command) if command else self.succeed for command in commands))

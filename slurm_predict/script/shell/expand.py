@@ -12,6 +12,7 @@ from slurm_predict.script.shell.state import NOWHERE, UNKNOWN_ARG, Key, State, V
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, Place, choices, is_empty, known, one_of
 
 _FOLDER = f"{UNKNOWN}/"  # an unknown folder is taken to have no space in its name
+_INERT = re.compile(r"[\w.,=+/:-]{1,255}")  # no expansion changes such a word
 _CASES: dict[str, Callable[[str], str]] = {
     "^^": str.upper,
     ",,": str.lower,
@@ -39,6 +40,10 @@ class Expander:
         args: list[Arg] = []
         for word in words:
             self.place = word.place
+            if _INERT.fullmatch(word.raw) and not word.redirect and len(args) < limits.WORDS:
+                self.budget.spend()
+                args.append(Arg(word.raw, word.place))
+                continue
             for parts in brace_expanded(word.parts, self.budget):
                 args += self._split(self.pieces(parts), word.place)
                 limits.check(len(args), limits.WORDS, "words in one command")

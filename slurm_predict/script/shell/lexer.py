@@ -18,9 +18,11 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z_0-9]*|[0-9@*#?$!-]")
 _BRACED = re.compile(r"([#!](?=[\w@*#]))?(\w+|[@*#?$!-])")
 _MODIFIER = re.compile(r":?[-=+?]|##?|%%?|/[/#%]?|\^\^?|,,?|:|")
 _PLAIN = re.compile(r"[\w.,=+@*?~^%!-]+")
+_PLAIN_ARGUMENT = re.compile(r" ([\w.,=+@*?~^%!/:-]++)(?=[ \t\n;])")
 _OPENERS = frozenset(("if", "then", "elif", "else", "while", "until", "do", "{", "!"))
 _CLOSERS = frozenset(("fi", "done", "esac", "}"))
 _NAMERS = frozenset(("for", "select", "case", "function"))
+_KEYWORDS = _OPENERS | _CLOSERS | _NAMERS
 _WORD_ENDS = " \t\n;&|()<>"
 
 
@@ -95,6 +97,8 @@ class Lexer:
             else:
                 starts_command = self._add_word(skeleton, starts_command)
                 open_cases += (skeleton[-1:] == ["case"]) - (skeleton[-1:] == ["esac"])
+                if not starts_command and _NAMERS.isdisjoint(skeleton[-2:]):
+                    self._plain_arguments(skeleton)
         if nested:
             raise ShellSyntaxError("a $( is never closed")
 
@@ -107,7 +111,7 @@ class Lexer:
         if keyword and word.raw in ("in", "do", "{"):
             skeleton += [*[";"] * (word.raw == "do"), word.raw]
             return word.raw != "in"
-        if starts_command and word.raw in _OPENERS | _CLOSERS | _NAMERS:
+        if starts_command and word.raw in _KEYWORDS:
             skeleton += [
                 *[";"] * (word.raw in _CLOSERS and skeleton[-1:] in ([")"], ["}"], ["fi"], ["done"])),
                 word.raw,
@@ -119,6 +123,13 @@ class Lexer:
         if starts_command and word.raw == "[[":
             skeleton += map(self._number, self._test_words())
         return False
+
+    def _plain_arguments(self, skeleton: list[str]) -> None:
+        """Most words are such, so they get a short cut."""
+        while plain := _PLAIN_ARGUMENT.match(self.text, self.at):
+            raw, self.at = plain[1], plain.end()
+            self.budget.spend()
+            skeleton.append(self._number(Word((Part("text", raw, False),), raw, self.locate(self.line, raw))))
 
     def _number(self, word: Word) -> str:
         self.words.append(word)
@@ -132,8 +143,10 @@ class Lexer:
 
     @property
     def line(self) -> int:
-        low, high = sorted((self._counted, self.at))
-        self._line += self.text.count("\n", low, high) * (1 if self.at > self._counted else -1)
+        if self.at >= self._counted:
+            self._line += self.text.count("\n", self._counted, self.at)
+        else:
+            self._line -= self.text.count("\n", self.at, self._counted)
         self._counted = self.at
         return self._line
 
@@ -193,9 +206,9 @@ class Lexer:
         return words
 
     def _arithmetic_command(self) -> list[Word]:
-        start, line = self.at, self.line
-        if not self.text.startswith("((", start):
+        if not self.text.startswith("((", self.at):
             return []
+        start, line = self.at, self.line
         opener = self._literal("((")
         if (parts := self._arithmetic()) is None:
             self.at = start

@@ -1,7 +1,7 @@
 """A script's structure, by tree-sitter."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module, machinery, util
 from typing import NamedTuple
 
@@ -42,6 +42,11 @@ def _parser() -> tree_sitter.Parser:
     return tree_sitter.Parser(tree_sitter.Language(grammar.language()))
 
 
+@lru_cache(maxsize=8)  # the scripts of a parameter sweep differ only in their words
+def _tree(skeleton: str) -> tree_sitter.Node:
+    return _parser().parse(skeleton.replace(" ( )", "()").encode() + b"\n").root_node
+
+
 def parse(text: str, locate: Callable[[int, str], Place], budget: limits.Budget) -> Script:
     lexer, fault = Lexer(text, locate, budget), None
     skeleton: list[str] = []
@@ -51,7 +56,7 @@ def parse(text: str, locate: Callable[[int, str], Place], budget: limits.Budget)
         while skeleton and skeleton[-1] != "\n":
             skeleton.pop()
         fault = f"{locate(lexer.line, '').origin}: {error}"
-    root = _parser().parse(" ".join(skeleton).replace(" ( )", "()").encode() + b"\n").root_node
+    root = _tree(" ".join(skeleton))
     builder, sound = _Builder(lexer.words), []
     for child in root.children:
         if child.has_error or (root.is_error and child.type not in _STATEMENTS):
