@@ -2,13 +2,15 @@
 
 One sweep makes a few full runs and times the layers alone. A second makes full runs at batch sizes
 drawn at random from between them; those are the truth. It also repeats three of the first runs,
-which shows how much of any error is noise. About two and a half minutes on a CPU.
+which shows how much of any error is noise. All this is done in several rounds, and the fastest of each
+measurement counts, since a shared machine only ever adds time. A round takes 2.5 minutes on a CPU.
 """
 
 import argparse
 import os
 import random
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +40,13 @@ def sweep(folder, args, batches, layer_proxy):
     return [(standing.result, standing.result.ended - standing.result.started) for standing in found]
 
 
+def fastest(rounds):
+    """The rows of full runs, by batch size."""
+    found = [row for results in rounds for result, _ in results if (row := rows.measurement(result))]
+    best = {row.point.batch_per_gpu: row for row in sorted(found, key=lambda row: -row.step_time_s)}
+    return [best[batch] for batch in sorted(best)]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workload", default="resnet18")
@@ -45,20 +54,24 @@ def main():
     parser.add_argument("--full", type=int, nargs="+", default=[4, 8, 16, 32, 48], help="batch sizes")
     parser.add_argument("--held-out", type=int, default=12, help="how many other batch sizes")
     parser.add_argument("--seconds", type=float, default=2.5, help="of steady steps in a full run")
+    parser.add_argument("--rounds", type=int, default=4)
     args = parser.parse_args()
     between = sorted(set(range(min(args.full), max(args.full))) - set(args.full))
-    with tempfile.TemporaryDirectory() as root:
-        given = sweep(Path(root, "given"), args, args.full, layer_proxy=True)
-        repeated = sweep(Path(root, "again"), args, args.full[::2], layer_proxy=False)
-        held_out = sweep(Path(root, "truth"), args, random.Random(0).sample(between, args.held_out), False)
+    others = random.Random(0).sample(between, args.held_out)
+    given, repeated, held_out = [], [], []
+    for _ in range(args.rounds):
+        with tempfile.TemporaryDirectory() as root:
+            given.append(sweep(Path(root, "given"), args, args.full, layer_proxy=True))
+            held_out.append(sweep(Path(root, "truth"), args, others, layer_proxy=False))
+            repeated.append(sweep(Path(root, "again"), args, args.full[::2], layer_proxy=False))
 
-    known = [row for result, _ in given if (row := rows.measurement(result))]
-    (curve,) = [curve for result, _ in given if (curve := rows.layer_curve(result))]
-    truth = [rows.measurement(result) for result, _ in held_out]
+    known, truth = fastest(given), fastest(held_out)
+    curves = [curve for results in given for result, _ in results if (curve := rows.layer_curve(result))]
+    curve = replace(curves[0], times_s=tuple(map(float, np.min([c.times_s for c in curves], axis=0))))
     x, y = np.array([(row.point.batch_per_gpu, row.step_time_s) for row in known]).T
     asked, true_s = np.array([(row.point.batch_per_gpu, row.step_time_s) for row in truth]).T
-    runs_s = sum(seconds for result, seconds in given if result.steady)
-    layers_s = sum(seconds for result, seconds in given if not result.steady)
+    runs_s = sum(seconds for results in given for result, seconds in results if result.steady) / args.rounds
+    layers_s = sum(seconds for results in given for _, seconds in results) / args.rounds - runs_s
 
     def layers(batches):
         return np.interp(batches, curve.batches, curve.times_s)
@@ -80,11 +93,11 @@ def main():
     }
     print(f"{args.workload} at {args.input_size} px on {truth[0].point.gpu}; load {os.getloadavg()[0]:.1f}")
     print(f"{len(known)} full runs, layers at {len(curve.batches)} sizes, {len(truth)} sizes held out")
-    print(f"{'method':32}{'mean error':>12}{'worst':>8}{'cost':>8}")
+    print(f"{'method':32}{'mean error':>12}{'worst':>8}{'a round':>8}")
     for name, (predicted_s, cost_s) in methods.items():
         errors = abs(predicted_s / true_s - 1)
         print(f"{name:32}{errors.mean():12.1%}{errors.max():8.1%}{cost_s:6.0f} s")
-    again_s = np.array([result.steady.step_time_s for result, _ in repeated])
+    again_s = np.array([row.step_time_s for row in fastest(repeated)])
     noise = abs(np.interp(sorted(args.full[::2]), x, y) / again_s - 1)
     print(f"{'(the same full run, repeated)':32}{noise.mean():12.1%}{noise.max():8.1%}")
     print(f"the model's basis when offered the layers: {basis}")
