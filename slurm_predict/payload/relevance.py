@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import re
+import sys
 
 from .source import Function, Program, blocks, calls, header, last_name, statements
 
@@ -205,7 +206,7 @@ class Relevance:
     def _called_indirectly(self, facts: _Facts) -> list[Function]:
         """Functions that the statement hands on as values, and the hooks that a `getattr` may pick."""
         named, called = self._program.named, {call.func for call in facts.calls}
-        names = set()
+        names, methods = set(), set()
         for part in header(facts.node):
             if isinstance(part, ast.Lambda):
                 called -= {call.func for call in calls(part)}
@@ -214,11 +215,18 @@ class Relevance:
             if isinstance(part, ast.Name) and not (facts.function.parent and facts.function.binds(part.id)):
                 names.add(part.id)
             elif isinstance(part, ast.Attribute) and not _SETTINGS.search(last_name(part.value)):
-                names.add(part.attr)
+                # `corpus.train` is not the function `train`, but `engine.train` is, if that is a module.
+                is_field = (
+                    part.attr in self._program.fields and last_name(part.value) not in self._program.imported
+                )
+                (methods if is_field else names).add(part.attr)
         picks = (call.args[1] for call in facts.calls if last_name(call.func) == "getattr" and call.args[1:])
         if any(not isinstance(name, ast.Constant) for name in picks):
             names.update(filter(_HOOK.search, named))
-        return [each for name in names for each in named.get(name, ()) if each.name != "__init__"]
+        found = (
+            each for name in names | methods for each in named.get(name, ()) if each.owner or name in names
+        )
+        return [each for each in found if each.name != "__init__"]
 
     def _picked(self, call: ast.Call) -> list[Function]:
         """What `getattr(trainer, args.mode)()` or `globals()[stage]()` may run. A layer is given data."""
@@ -258,6 +266,7 @@ class Relevance:
             return found + [each for each in harmless if each.name == "__call__"]
         if is_method:
             is_value = name in self._fields or (receiver_name(call) == "self" and not found)
+            is_value &= not _is_a_method_of_data(name)
         else:
             is_value = name in self._variables or not isinstance(call.func, ast.Name)
         picked = [function for function in self._picked(call) if function in self._of]
@@ -292,9 +301,14 @@ class Relevance:
             is_named = isinstance(facts.node, ast.For) and any(map(_HELD_OUT.search, facts.reads))
             if is_named or any(_MODEL.search(last_name(call.func)) for call in facts.calls):
                 loop = next((up.node for up in _upward(facts) if isinstance(up.node, ast.For)), None)
-                if loop and loop not in self._stepping:
+                if loop and loop not in self._stepping and (is_named or not self._samples_text(loop)):
                     loops.add(loop)
         return loops
+
+    def _samples_text(self, loop: ast.stmt) -> bool:
+        """Token by token, so that a turn costs far less than a batch."""
+        made = (call for node in statements([loop]) for call in self._facts[node].calls)
+        return any(last_name(call.func) == "multinomial" for call in made)
 
     def _leaves(self, facts: _Facts) -> bool:
         node = facts.node
@@ -350,6 +364,12 @@ class Relevance:
         return not names.isdisjoint(
             facts.writes if in_use else facts.fields | (facts.writes - facts.function.study())
         )
+
+
+def _is_a_method_of_data(name: str) -> bool:
+    """`correct.sum()` runs no code of the program's, though a meter may have a field `sum`."""
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    return name not in ("train", "eval") and (name in READ_ONLY or hasattr(tensor, name))
 
 
 def raised_name(node: ast.Raise) -> str:

@@ -167,6 +167,7 @@ class Program:
         self._by_node: dict[ast.AST, Function] = {}
         self._files: set[str] = set()
         self.imported: set[str] = set()  # names that may stand for a module
+        self.fields: set[str] = set()  # attributes that it assigns
         self.signal_handlers: set[str] = set()
 
     def read(self, file: str) -> None:
@@ -184,6 +185,7 @@ class Program:
     def _index(self, body: list[ast.stmt], parent: Function, owner: str | None) -> None:
         for node in statements(body):
             _spell_out(node)
+            self.fields.update(t.attr for t in getattr(node, "targets", ()) if isinstance(t, ast.Attribute))
             if isinstance(node, (ast.Import, ast.ImportFrom)):
                 self.imported.update(
                     part for each in node.names for part in (each.asname or each.name).split(".")

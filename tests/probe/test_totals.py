@@ -47,6 +47,7 @@ def ahead(result):
 def test_validation_that_has_not_run_yet_is_counted(loops):
     assert ahead(loops["imagenet"]) == (90 * 7, 89)
     assert ahead(loops["pretraining"]) == (300 * 200, 300)
+    assert ahead(loops["sampling_after_the_training"]) == (0, 0)
 
 
 def test_a_frameworks_validation_is_counted(libraries):
