@@ -114,7 +114,8 @@ class Forecaster:
         total.pauses += state.store[PAUSES]
         total.validation_batches += state.store[VALIDATED]
         total.other_steps = state.store[OTHER_STEPS]
-        total.lost, total.certain_site = resumption.lost, rehearsal.certain_site
+        total.lost = resumption.lost
+        total.certain_site &= rehearsal.certain_site
         return total
 
 

@@ -8,27 +8,29 @@ from typing import Any
 
 from .source import stack, variables
 from .totals import Total
-from .values import is_a, package_of
+from .values import is_a, is_array, package_of
 
+Variables = dict[str, Any]  # of the trainer's method
 _TRIALS = frozenset({"_lr_find", "_scale_batch_size"})
 
 
 def total(frame: FrameType, steps: int) -> Total | None:
     """`steps` includes the one that is just ending, which the trainer has not counted yet."""
     for each in reversed(list(stack(frame))):
-        read = _TRAINERS.get((str(each.f_globals.get("__name__")).split(".")[0], each.f_code.co_name))
-        if read and is_a(trainer := variables(each).get("self"), "", "Trainer"):
-            found = read(trainer, steps)
+        package = str(each.f_globals.get("__name__")).split(".")[0]
+        read = _TRAINERS.get((package, each.f_code.co_name))
+        if read and is_a((own := variables(each)).get("self"), "", "Trainer", "Engine"):
+            found = read(own, steps)
             if any(inner.f_code.co_name in _TRIALS for inner in stack(frame)):
                 found = Total(steps, steps, "Lightning's tuner is running", "at_least")
-            found.caller = each.f_back
+            found.caller, found.method = each.f_back, each.f_code.co_name
             return found
     return None
 
 
 def verb(stated: Total | None, callee: str) -> str:
     """The name by which the program calls what `callee`, perhaps a decorator's wrapper, stands for."""
-    return callee if stated else "backward" if "backward" in callee else "step"
+    return stated.method if stated else "backward" if "backward" in callee else "step"
 
 
 def _mentions(things: list[Any], flag: str, *harmless: str) -> str | None:
@@ -43,7 +45,8 @@ def _mentions(things: list[Any], flag: str, *harmless: str) -> str | None:
     return None
 
 
-def _hugging_face(trainer: Any, steps: int) -> Total:
+def _hugging_face(own: Variables, steps: int) -> Total:
+    trainer = own["self"]
     state, args = trainer.state, trainer.args
     left = state.max_steps - state.global_step - 1
     found = Total(steps, steps + left, "stated by the Hugging Face Trainer")
@@ -67,7 +70,8 @@ def _hugging_face(trainer: Any, steps: int) -> Total:
     return found
 
 
-def _lightning(trainer: Any, steps: int) -> Total:
+def _lightning(own: Variables, steps: int) -> Total:
+    trainer = own["self"]
     stated = trainer.estimated_stepping_batches
     if math.isinf(stated) or stated < 0:
         return Total(steps, steps, "the Lightning Trainer has no end", "at_least")
@@ -93,7 +97,46 @@ def _lightning(trainer: Any, steps: int) -> Total:
     return found
 
 
+def _keras(own: Variables, steps: int) -> Total:
+    """Keras 3 on PyTorch. Its optimizers are its own, so a step is a backward pass."""
+    model, batches, at = (
+        own["self"],
+        own["epoch_iterator"].num_batches,
+        own.get("begin_step", own.get("step")),
+    )
+    if batches is None or at is None or model.steps_per_execution != 1:
+        return Total(steps, steps, "Keras does not know the length of an epoch", "at_least")
+    epochs = own["epochs"] - own["epoch"]
+    found = Total(steps, steps + epochs * batches - at - 1, "stated by Keras")
+    found.certain_site = package_of(type(model).train_step) == "keras"
+    found.pauses = epochs
+    held_out: Any = own.get("val_x")
+    if hasattr(held_out, "__len__") and type(own["validation_freq"]) is int:
+        size = own["validation_batch_size"] or own["batch_size"] or 32 if is_array(held_out) else 1
+        each_time = own["validation_steps"] or math.ceil(len(held_out) / size)
+        found.validation_batches = epochs // own["validation_freq"] * each_time
+    if stopper := _mentions(own["callbacks"].callbacks, "stop_training"):
+        found.kind, found.reason = "at_most", f"{stopper} may stop it early"
+    elif own["steps_per_epoch"]:
+        found.kind, found.reason = "at_most", "its data may run out before steps_per_epoch"
+    return found
+
+
+def _ignite(own: Variables, steps: int) -> Total:
+    state = own["self"].state
+    whole = state.max_epochs and state.epoch_length and state.max_epochs * state.epoch_length
+    if not (iterations := getattr(state, "max_iters", None) or whole):
+        return Total(steps, steps, "Ignite does not know the length of an epoch", "at_least")
+    left = iterations - state.iteration
+    found = Total(steps, steps + left, "stated by Ignite, where any handler may stop it early", "at_most")
+    found.certain_site = False  # an iteration may hold any number of steps
+    found.pauses = left // state.epoch_length + 1 if state.epoch_length else 0
+    return found
+
+
 _TRAINERS = {
+    ("ignite", "run"): _ignite,
+    ("keras", "fit"): _keras,
     ("transformers", "train"): _hugging_face,
     ("lightning", "fit"): _lightning,
     ("pytorch_lightning", "fit"): _lightning,

@@ -206,7 +206,8 @@ class Relevance:
     def _called_indirectly(self, facts: _Facts) -> list[Function]:
         """Functions that the statement hands on as values, and the hooks that a `getattr` may pick."""
         named, called = self._program.named, {call.func for call in facts.calls}
-        names, methods = set(), set()
+        names: set[str] = set()
+        methods: set[str] = set()
         for part in header(facts.node):
             if isinstance(part, ast.Lambda):
                 called -= {call.func for call in calls(part)}

@@ -12,9 +12,9 @@ from typing import Any
 MOST_SOURCE_BYTES = 3 << 20
 # Packages whose frames only pass a call on, so that their loops need no reading.
 _PASS_THROUGH = (
-    "absl", "accelerate", "apex", "click", "deepspeed", "draccus", "fire", "gin", "hydra", "jsonargparse",
-    "lightning", "lightning_fabric", "pyrallis", "pytorch_lightning", "sacred", "torch", "torch_xla",
-    "transformers", "typer", "tyro", "wrapt",
+    "absl", "accelerate", "apex", "click", "deepspeed", "draccus", "fire", "gin", "hydra", "ignite",
+    "jsonargparse", "keras", "lightning", "lightning_fabric", "pyrallis", "pytorch_lightning", "sacred",
+    "torch", "torch_xla", "transformers", "typer", "tyro", "wrapt",
 )  # fmt: skip
 _NOT_THE_USERS = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<frozen")
 _OPTIMIZED = 1  # inspect.CO_OPTIMIZED

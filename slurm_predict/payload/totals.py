@@ -17,6 +17,7 @@ class Total:
         self.lost = False  # how far a loop had come could not be told
         self.certain_site = True  # each call of the stepping line is known to be one step
         self.caller: FrameType | None = None  # the frame that called a framework's trainer
+        self.method = ""  # and what it called
 
     def but(self, **changes: Any) -> Total:
         other = Total(0, 0)
