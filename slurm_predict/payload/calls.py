@@ -9,8 +9,9 @@ from typing import Any
 
 from .library import Library
 from .passes import Passes
-from .relevance import EXITS, READ_ONLY, Relevance, may_optimize, may_train_elsewhere
+from .relevance import Relevance
 from .source import Function, Program, last_name
+from .spelling import EXITS, READ_ONLY, may_optimize, may_train_elsewhere
 from .state import OTHER_STEPS, PAUSES, STEPS, NoBound, State, flag
 from .values import ABSENT, PLAIN, UNKNOWN, Fresh, Items, is_a, package_of
 
@@ -53,6 +54,7 @@ class Calls(Library):
         self.in_progress: set[ast.Call] = set()  # calls of the statement being resumed that may have begun
         self.resumed: tuple[Function | None, Any] | None = None  # the one that had, and its result
         self.whole_training = False  # the site is a framework's `fit`
+        self.optimized = 0  # calls that may take a step or a backward pass
         self.certain_site = True  # every call of the site is known to be one step
 
     def place(self, node: ast.AST) -> str:
@@ -143,6 +145,7 @@ class Calls(Library):
 
     def _optimize(self, node: ast.Call, owner: Any, args: list[Any]) -> None:
         store = self.state.store
+        self.optimized += 1
         if node is self.site and self.whole_training:
             raise NoBound(f"{self.place(node)} trains again")
         if self._is_counted(node, owner, args):
@@ -180,8 +183,11 @@ class Calls(Library):
         if self.is_unforeseen(callee):
             self.state.may_stop(f"what {self.place(node)} calls was not foreseen")
         candidates = [function for function in map(self.own, values) if function]
-        if callee is UNKNOWN or callee is ABSENT or issubclass(type(callee), type):
+        if callee is UNKNOWN or callee is ABSENT:
             candidates += self.relevance.callees(node)
+        elif issubclass(type(callee), type):
+            inits = (self.own(vars(kind).get("__init__")) for kind in callee.__mro__)
+            candidates += [function for function in inits if function]
         elif inspect.isfunction(callee) and callee.__name__ == "<lambda>":
             named = (*callee.__code__.co_names, *callee.__code__.co_freevars)
             candidates += [each for each in self.relevance.callees(node) if each.name in named]
@@ -190,7 +196,7 @@ class Calls(Library):
             self.state.change(values[0])
 
     def _unfollowed(self, node: ast.Call, candidates: list[Function]) -> None:
-        if may_train_elsewhere(node) or any(map(self.relevance.steps, candidates)):
+        if may_train_elsewhere(node) or any(map(self.relevance.trains, candidates)):
             raise NoBound(f"more training may follow at {self.place(node)}")
         if any(map(self.relevance.exits, candidates)):
             self.state.may_stop(f"{self.place(node)} may end the program")

@@ -94,21 +94,26 @@ class Rehearsal(Calls):
     def _generate(self, scope: Scope) -> Any:
         """A generator is run at once, to count its items. Whatever else it would change becomes unknown."""
         state, function = self.state, scope.function
+        may_step = self.relevance.steps(function)
+        if may_step and _is_context_manager(function):
+            state.leave()
+            return UNKNOWN
         before, doubt = dict(state.store), (state.sure, state.doubt)
         state.sure, state.store[YIELDED] = None, 0
         length: float | None = None
+        optimized, followed = self.optimized, True
         try:
-            self.finish_call(scope, lambda: ON if self.relevance.steps(function) else self.run(function.body))
+            self.finish_call(scope, lambda: self.run(function.body))
             length = state.store[YIELDED]
         except NoBound as end:
-            length = math.inf if isinstance(end, _Endless) and state.sure is None else None
+            followed = isinstance(end, _Endless)
+            length = math.inf if followed and state.sure is None else None
         ceiling = state.sure is not None
         state.sure, state.doubt = doubt
         state.store.update({key: before[key] for key in COUNTERS})
-        if self.relevance.steps(function):
-            if _is_context_manager(function):
-                return UNKNOWN
-            raise NoBound(f"the generator {function.name} takes steps")
+        # Names alone suspect many a loader's wrapper. One that was followed to its end is cleared.
+        if may_step and (self.optimized > optimized or not followed):
+            raise NoBound(f"the generator {function.name} may take steps")
         own_state = self.relevance.keeps_its_place(function)
         state.blend(before)
         return Items(None if own_state and length != math.inf else length, ceiling=ceiling, once=True)
@@ -214,6 +219,8 @@ class Rehearsal(Calls):
             if isinstance(node, ast.For):
                 self.assign(node.target, UNKNOWN)
             self.either(node, node.body, [])
+            if self.state.store[STEPS] > before[STEPS]:
+                raise NoBound(f"the length of the loop at {self.place(node)} is not known")
             self.state.blend(before)
             if same(before, self.state.store):
                 break

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from types import FrameType
 
-from .relevance import may_optimize, may_train_elsewhere
 from .source import Program, calls, last_name, own_frames, path_to, stack, statements
+from .spelling import may_optimize, may_train_elsewhere
 
 _LAUNCHES = frozenset({"spawn", "start_processes", "Process", "launch", "notebook_launcher"})
 _WAITS = frozenset(

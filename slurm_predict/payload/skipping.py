@@ -62,7 +62,8 @@ class Skipper:
         for (modulus, before), (other, after) in zip(earlier, later):
             if modulus and modulus == other and len(earlier) == len(later):
                 needed = self._period * modulus // math.gcd(int(after - before), modulus)
-                if math.lcm(period, needed) <= MOST_PERIOD:
+                # Between events that are only a few rounds apart, nothing would be left to skip.
+                if math.lcm(period, needed) <= max(MOST_PERIOD, 8 * min(self._period, MOST_PERIOD)):
                     period = math.lcm(period, needed)
         return period
 

@@ -167,6 +167,7 @@ class Program:
         self._by_node: dict[ast.AST, Function] = {}
         self._files: set[str] = set()
         self.imported: set[str] = set()  # names that may stand for a module
+        self.bases: set[str] = set()  # classes that others inherit from
         self.fields: set[str] = set()  # attributes that it assigns
         self.signal_handlers: set[str] = set()
 
@@ -187,6 +188,9 @@ class Program:
             _spell_out(node)
             self.fields.update(t.attr for t in getattr(node, "targets", ()) if isinstance(t, ast.Attribute))
             if isinstance(node, (ast.Import, ast.ImportFrom)):
+                self.bases.update(
+                    each.name for each in node.names if each.asname
+                )  # perhaps, by the other name
                 self.imported.update(
                     part for each in node.names for part in (each.asname or each.name).split(".")
                 )
@@ -194,6 +198,7 @@ class Program:
                 if last_name(call.func) == "signal":
                     self.signal_handlers.update(map(last_name, call.args[1:]))
             elif isinstance(node, ast.ClassDef):
+                self.bases.update(map(last_name, node.bases))
                 self._index(node.body, parent, node.name)
             elif isinstance(node, _DEFINITIONS):
                 function = self._by_node[node] = Function(node, parent.file, parent, owner)

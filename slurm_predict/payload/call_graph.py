@@ -1,0 +1,228 @@
+"""The functions that a running program may yet call. Names are matched by spelling, which errs wide."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from .source import Function, Program, blocks, calls, header, last_name
+from .spelling import MODEL, READ_ONLY, is_a_method_of_data, may_optimize, receiver_name
+
+_CHANGE_A_CONTAINER = {"add", "append", "clear", "extend", "insert", "pop", "popleft", "remove", "update"}
+_COMPUTES = re.compile(MODEL.pattern + "|criterion|loss|transform|tokenizer", re.IGNORECASE)
+_SETTINGS = re.compile("^(args|opts?|flags|hparams|params|conf|config|cfg)$", re.IGNORECASE)
+_HOOK = re.compile("^_?(on|before|after)_|hook|callback")
+_ONLY_ERRORS = frozenset({"Exception", "BaseException", "KeyboardInterrupt"})
+# What a call may run: by its name, and as a value that a variable or a field holds.
+_Callees = tuple[list[Function], list[Function]]
+
+
+class Facts:
+    """What one statement reads, writes and calls, apart from the statements under it."""
+
+    def __init__(self, node: ast.stmt, function: Function, above: Facts | None) -> None:
+        self.node, self.function, self.above = node, function, above
+        self.calls = calls(node)
+        self.reads: set[str] = set()
+        self.writes = {node.name} if isinstance(node, (ast.FunctionDef, ast.ClassDef)) else set()
+        self.fields: set[str] = set()  # those of the writes that outlive the function
+        self.yields = False
+        for part in header(node):
+            self.yields |= isinstance(part, (ast.Yield, ast.YieldFrom))
+            if isinstance(part, (ast.Name, ast.Attribute, ast.Subscript)):
+                name = last_name(part)
+                if isinstance(part.ctx, ast.Load):
+                    self.reads.add(name)
+                    continue
+                self.writes.add(name)
+                if not (isinstance(part, ast.Name) and function.binds(name)):
+                    self.fields.add(name)
+                if isinstance(part, ast.Subscript):
+                    self.writes.add(last_name(part.value))
+        for call in self.calls:
+            name = last_name(call.func)
+            texts = {a.value for a in call.args if isinstance(a, ast.Constant) and isinstance(a.value, str)}
+            if name in ("get", "getattr", "hasattr"):
+                self.reads |= texts
+            elif name in ("setattr", "next") and call.args:
+                self.writes |= {last_name(call.args[0]), *texts}
+            elif name in ("train", "eval"):
+                self.writes.add("training")
+            elif name not in READ_ONLY:
+                self.writes.add(receiver_name(call))
+        self.writes -= {"", "self"}
+        changed = [call.func for call in self.calls if last_name(call.func) in _CHANGE_A_CONTAINER]
+        changed += [
+            p for p in header(node) if isinstance(p, ast.Subscript) and not isinstance(p.ctx, ast.Load)
+        ]
+        # A container that is changed through a parameter or an alias goes by another name elsewhere.
+        self.changes_an_alias = any(
+            getattr(getattr(each, "value", None), "id", "") in function.aliases for each in changed
+        )
+
+
+class CallGraph:
+    """`running` are the statements in progress."""
+
+    def __init__(self, program: Program, running: list[tuple[Function, ast.stmt]]) -> None:
+        self._program = program
+        self._facts: dict[ast.stmt, Facts] = {}
+        self._of: dict[Function, list[Facts]] = {}
+        self._variables: set[str] = set()
+        self._fields: set[str] = set()
+        self._indirect: set[Function] = set(program.named.get("__call__", ()))
+        self.caught: set[str] = set()  # exceptions that the program raises in order to catch them
+        for function, _ in running:
+            self._reach(function)
+        self._handlers = [each for name in program.signal_handlers for each in program.named.get(name, ())]
+        for function in (*self._indirect, *self._handlers):
+            self._reach(function)
+        self._found = {
+            call: self._find(call, facts.function) for facts in self._facts.values() for call in facts.calls
+        }
+        self._named = {call: named for call, (named, _) in self._found.items()}
+        self._callees = {call: named + held for call, (named, held) in self._found.items()}
+
+    def knows(self, function: Function) -> bool:
+        return function in self._of
+
+    def callees(self, call: ast.Call) -> list[Function]:
+        return self._callees.get(call, [])
+
+    def fields_written(self, functions: list[Function]) -> set[str]:
+        """Attributes, keys and globals that they or their callees may assign."""
+        seen = [function for function in functions if function.name != "__init__"]
+        for function in seen:
+            for call in (call for facts in self._of[function] for call in facts.calls):
+                seen += [f for f in self.callees(call) if f not in seen and f.name != "__init__"]
+        return {name for function in seen for facts in self._of[function] for name in facts.fields}
+
+    def _reach(self, first: Function) -> None:
+        waiting = [first]
+        while waiting:
+            function = waiting.pop()
+            if function in self._of:
+                continue
+            self._of[function] = []
+            foreign = () if function.parent else self._program.imported
+            self._variables |= function.study().difference(self._program.named, foreign)
+            self._add(function.body, function, None)
+            for facts in self._of[function]:
+                self._fields |= facts.fields
+                waiting += [each for name in facts.reads for each in self._program.named.get(name, ())]
+                indirect = self._called_indirectly(facts)
+                self._indirect.update(indirect)
+                waiting += indirect + [each for call in facts.calls for each in self._picked(call)]
+        for name in ("__iter__", "__len__"):
+            for function in self._program.named.get(name, ()):
+                if function not in self._of:
+                    self._reach(function)
+
+    def _called_indirectly(self, facts: Facts) -> list[Function]:
+        """Functions that the statement hands on as values, and the hooks that a `getattr` may pick."""
+        named, called = self._program.named, {call.func for call in facts.calls}
+        names: set[str] = set()
+        methods: set[str] = set()
+        for part in header(facts.node):
+            if isinstance(part, ast.Lambda):
+                called -= {call.func for call in calls(part)}
+            if part in called or not isinstance(getattr(part, "ctx", None), ast.Load):
+                continue
+            if isinstance(part, ast.Name) and not (facts.function.parent and facts.function.binds(part.id)):
+                names.add(part.id)
+            elif isinstance(part, ast.Attribute) and not _SETTINGS.search(last_name(part.value)):
+                # `corpus.train` is not the function `train`, but `engine.train` is, if that is a module.
+                is_field = (
+                    part.attr in self._program.fields and last_name(part.value) not in self._program.imported
+                )
+                (methods if is_field else names).add(part.attr)
+        picks = (call.args[1] for call in facts.calls if last_name(call.func) == "getattr" and call.args[1:])
+        if any(not isinstance(name, ast.Constant) for name in picks):
+            names.update(filter(_HOOK.search, named))
+        found = (
+            each for name in names | methods for each in named.get(name, ()) if each.owner or name in names
+        )
+        return [each for each in found if each.name != "__init__"]
+
+    def _picked(self, call: ast.Call) -> list[Function]:
+        """What `getattr(trainer, args.mode)()` or `globals()[stage]()` may run. A layer is given data."""
+        picker = call.func.value if isinstance(call.func, ast.Subscript) else call.func
+        if not isinstance(picker, ast.Call) or last_name(picker.func) not in ("getattr", "globals"):
+            return []
+        names = [last_name(part) for part in picker.args]
+        takes_data = not all(_SETTINGS.search(last_name(arg)) for arg in call.args)
+        is_foreign = not (self._program.imported - self._variables).isdisjoint(names[:1])
+        if takes_data or is_foreign or any(map(_HOOK.search, names)):
+            return []
+        named = self._program.named.values()
+        return [f for each in named for f in each if bool(f.owner) == bool(names) and f.name != "__init__"]
+
+    def _add(self, body: list[ast.stmt], function: Function, above: Facts | None) -> None:
+        for node in body:
+            facts = self._facts[node] = Facts(node, function, above)
+            self._of[function].append(facts)
+            for handler in getattr(node, "handlers", ()):
+                self.caught |= {
+                    last_name(part) for part in ast.walk(handler.type or ast.Pass())
+                } - _ONLY_ERRORS
+            for block in blocks(node):
+                self._add(block, function, facts)
+
+    def _find(self, call: ast.Call, caller: Function) -> _Callees:
+        name, imported = last_name(call.func), self._program.imported
+        found = [function for function in self._program.named.get(name, ()) if function in self._of]
+        if receiver_name(call) in imported - self._variables:
+            return found, []
+        is_method = isinstance(call.func, ast.Attribute)
+        found = [each for each in found if each.name != name or bool(each.owner) == is_method]
+        if receiver_name(call) == "self" and caller.owner not in self._program.bases:
+            found = [each for each in found if each.owner == caller.owner] or found
+        if _COMPUTES.search(name) and "scal" not in name:  # a model or a criterion trains nothing
+            harmless = (
+                f for f in self._indirect if not any(may_optimize(c) for x in self._of[f] for c in x.calls)
+            )
+            return found, [each for each in harmless if each.name == "__call__"]
+        if is_method:
+            is_value = name in self._fields or (receiver_name(call) == "self" and not found)
+            is_value &= not is_a_method_of_data(name)
+        else:
+            is_value = name in self._variables or not isinstance(call.func, ast.Name)
+        picked = [function for function in self._picked(call) if function in self._of]
+        return found + picked, [each for each in self._indirect if is_value and _accepts(each, call)]
+
+    def _spread(
+        self, seeds: set[ast.stmt], callees: dict[ast.Call, list[Function]] | None = None
+    ) -> set[ast.stmt]:
+        """With the statements around them, and those that call their functions."""
+        found: set[ast.stmt] = set()
+        callees = callees or self._callees
+        while seeds:
+            found |= {up.node for node in seeds for up in upward(self._facts[node])}
+            functions = {self._facts[node].function for node in seeds}
+            seeds = {
+                node
+                for node, facts in self._facts.items()
+                if node not in found and any(not functions.isdisjoint(callees[c]) for c in facts.calls)
+            }
+        return found
+
+
+def _accepts(function: Function, call: ast.Call) -> bool:
+    """Whether the call could be one of this function. A partial may supply what it lacks."""
+    signature: ast.arguments = function.node.args  # type: ignore[attr-defined]
+    if getattr(function.node, "decorator_list", ()):
+        return True
+    names = [each.arg for each in (*signature.posonlyargs, *signature.args)]
+    given = sum(not isinstance(arg, ast.Starred) for arg in call.args)
+    keywords = {keyword.arg for keyword in call.keywords} - {None, *names}
+    return bool(given <= len(names) or signature.vararg) and bool(
+        signature.kwarg or keywords <= {each.arg for each in signature.kwonlyargs}
+    )
+
+
+def upward(facts: Facts | None) -> list[Facts]:
+    chain = []
+    while facts is not None:
+        chain.append(facts)
+        facts = facts.above
+    return chain
