@@ -4,7 +4,7 @@ import re
 import select
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from slurm_predict.errors import SlurmError
@@ -21,6 +21,7 @@ _OPTIONS = (
 )
 # srun reads the job's own request from its variables, and would apply it to our step.
 _KEPT = ("SLURM_CONF", "SLURM_JWT", "SLURM_CLUSTER", "SLURM_WORKING_CLUSTER")
+_PER_TASK = re.compile(r"gres[:/]gpu[^,]*[:=](\d+)(?:,|$)")
 
 
 class OtherNodes:
@@ -37,10 +38,9 @@ class OtherNodes:
         deadline = time.monotonic() + _PATIENCE_S
         try:
             _check_version(clean)
-            counts = node_counts(env)
-            for group, nodes in enumerate(counts):
+            for nodes, options in _groups(env):
                 argv = ["srun", f"--jobid={env['SLURM_JOB_ID']}", f"--nodes={nodes}", f"--ntasks={nodes}"]
-                argv += _OPTIONS.split() + ([f"--het-group={group}"] if len(counts) > 1 else _all_gpus(env))
+                argv += _OPTIONS.split() + options
                 step = subprocess.Popen(
                     [*argv, *command], env=clean, bufsize=0,
                     stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
@@ -60,10 +60,22 @@ class OtherNodes:
             step.wait()
 
 
-def _all_gpus(env: Mapping[str, str]) -> list[str]:
-    """A step gets all the job's GPUs by default, unless the job asked for them by the task."""
-    per_task, tasks = env.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2], env.get("SLURM_NTASKS", "")
-    return [f"--gpus={int(per_task) * int(tasks)}"] if per_task.isdecimal() and tasks.isdecimal() else []
+def _groups(env: Mapping[str, str]) -> Iterator[tuple[int, list[str]]]:
+    """For each step, its number of nodes, and the options that give it those with the job's GPUs there."""
+    counts = node_counts(env)
+    # A step gets all the job's GPUs by default, unless the job asked for them by the task.
+    newer = _PER_TASK.search(env.get("SLURM_TRES_PER_TASK", ""))
+    per_task = newer[1] if newer else env.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2]
+    alike = re.findall(r"(\d+)(?:\(x(\d+)\))?", env.get("SLURM_TASKS_PER_NODE", ""))
+    if len(counts) > 1 or not per_task.isdecimal() or not alike:
+        yield from ((nodes, [f"--het-group={at}"] * (len(counts) > 1)) for at, nodes in enumerate(counts))
+        return
+    first = 0
+    for tasks, repeats in alike:
+        nodes, gpus = int(repeats or 1), int(tasks) * int(per_task)
+        # Slurm 22.05 refuses the first form, and 24.11 shares out the second unevenly.
+        yield nodes, [f"--relative={first}", f"--gres=gpu:{gpus}" if newer else f"--gpus={gpus * nodes}"]
+        first += nodes
 
 
 def _check_version(env: Mapping[str, str]) -> None:

@@ -75,7 +75,8 @@ def step_options(trial: Trial) -> list[str]:
         options.append(f"--gres=gpu:{f'{trial.gpu}:' if trial.gpu else ''}{trial.gpus_per_node}")
     if trial.cpu_freq_mhz:
         khz = round(trial.cpu_freq_mhz * 1000)
-        options.append(f"--cpu-freq={khz}-{khz}")  # a single value needs the rare userspace governor
+        # A single value needs the rare userspace governor, and newer Slurm takes no range without one.
+        options.append(f"--cpu-freq={khz}-{khz}:Performance")
     return options
 
 

@@ -41,6 +41,13 @@ def test_each_gpu_of_the_job_counts_once_however_it_is_launched(box, cluster, gp
     assert "srun:" not in log
 
 
+def test_nodes_with_different_numbers_of_tasks_are_metered_whole(box, cluster, gpus):
+    box.write("job.sh", "#!/bin/bash\nspredict run --output usage.json -- sleep 1\n")
+    box.command("sbatch", "-W", "-olog", "-pgpu", "-N2", "-n5", "--gpus-per-task=1", "--mem=1G", "job.sh")
+    usage = json.loads((box.work / "usage.json").read_text())
+    assert len({gpu["uuid"] for gpu in usage["gpus"]}) == 5, (box.work / "log").read_text()
+
+
 def test_from_a_login_shell_only_the_allocated_nodes_count(box, cluster, gpus, nvml):
     nvml.add(1)
     request = "-p", "gpu", "-w", "v100-1", "--gres=gpu:1"

@@ -153,7 +153,7 @@ def test_generated_headers(cluster, tmp_path):
         if request.ntasks and not request.nodes:  # Slurm has yet to choose how many
             continue
         assert (request.nodes or 1) == int(job["NumNodes"].partition("-")[0]), case
-        gpus = dict(re.findall(r"gres/gpu:?(\w*)=(\d+)", job["TRES"]))
+        gpus = dict(re.findall(r"gres/gpu:?(\w*)=(\d+)", job.get("ReqTRES") or job["TRES"]))
         assert (request.gpus or 0) == int(gpus.pop("", 0)), case
         assert request.gpu_type == next(iter(gpus), None), case
         compared += 1

@@ -160,7 +160,8 @@ def test_limits_come_back_for_a_reservation_on_a_stop_and_after_a_crash(box, slu
         assert slurm.queued(submitted, "%k").count("spredict:") == 1
         box.command("scontrol", "update", f"JobId={array}_5", "TimeLimit=7")
         slurm.run("scontrol", "create", "PartitionName=short", "Nodes=v100-1", "MaxTime=30")
-        box.command("scontrol", "update", f"JobId={moved}", "Partition=short")
+        move = ("scontrol", "update", f"JobId={moved}", "Partition=short")
+        wait_for(lambda: not box.command(*move, check=False).returncode, "the move")  # Slurm may be busy
         wait_for(lambda: slurm.queued(running, "%T") == "RUNNING", "the job to start")
         assert {slurm.queued(job, "%l") for job in (running, moved, submitted)} == {"10:00"}
         service.stop(signal.SIGKILL)
