@@ -1,5 +1,7 @@
 """Settings that are changed on their way to the training, and words that only look like settings."""
 
+from textwrap import indent
+
 import pytest
 
 INNER = "bash -c 'python train.py --epochs ${E:-5}'"
@@ -43,6 +45,8 @@ def features(batch_size): pass
         ("epochs=?", "python train.py -e 0.001"),
         ("steps=?", "python train.py --num-steps 128 --total-timesteps 1000000"),
         ("workload=?", "python train.py model=default"),
+        ("workload=dlinear", "python train.py --model_id ETTh1_96 --model DLinear --pred_len 96"),
+        ("batch=16", "python train.py --batch_size 128 --microbatch 16"),
         ("workload=? batch=?", "python train.py discriminator.arch=patchgan fid.batch_size=50"),
         (
             "grad_accum=8",
@@ -84,6 +88,16 @@ def test_lightning_reads_its_command_line_in_order(expect):
         (7, "os.environ['E'] = '7'", "int(os.getenv('E', 2))"),
         (7, "sys.argv += ['--epochs', '7']\n" + PARSER, "args.epochs"),
         (7, "sys.argv = ['', '--epochs', '7']\n" + PARSER, "args.epochs"),
+        (60, "", "1, 61"),
+        (
+            1,
+            PARSER + "\ndef short(args): args.epochs = 7\nDEBUG = False\nif DEBUG: short(args)",
+            "args.epochs",
+        ),
+        (1, PARSER + "\ndef unused(args): args.epochs = 7", "args.epochs"),
+        ("?", PARSER + "\ndef short(args): args.epochs = 7\nif is_small(): short(args)", "args.epochs"),
+        (7, PARSER + "\ndef short(args): args.epochs = 7\nshort(args)", "args.epochs"),
+        (1, PARSER + "\ndef f():\n  net_args = {}\n  net_args['epochs'] = 7\nf()", "args.epochs"),
     ],
 )
 def test_in_the_source(expect, epochs, source, bound):
@@ -93,3 +107,14 @@ def test_in_the_source(expect, epochs, source, bound):
 def test_click_has_the_options_of_the_subcommand_that_is_run(expect):
     expect("epochs=2 batch=?", "python t.py train\n", {"t.py": GROUP})
     expect("epochs=9", "EPOCHS=9 python t.py train\n", {"t.py": GROUP})
+
+
+def test_counters_and_values_inside_the_loop_are_no_settings(expect):
+    loop = "train_steps = 0\nfor epoch in range(3):\n loss.backward()\n train_steps += 1\n"
+    source = loop + " max_length = 32\n log(train_steps, sample(max_length))\n"
+    expect("epochs=3 steps=? seq_len=?", "python t.py\n", {"t.py": source})
+    expect("epochs=3 steps=?", "python t.py\n", {"t.py": f"def main():\n{indent(source, ' ')}main()\n"})
+
+
+def test_passes_over_a_rollout_are_no_epochs(expect):
+    expect("epochs=?", "python train.py --total-timesteps 9000\n", {"train.py": LOOP.format(4)})

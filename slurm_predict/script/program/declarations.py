@@ -219,7 +219,7 @@ def constants(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fac
             if module is not program.main and "." in target and is_wanted(target.rpartition(".")[2]):
                 yield from _facts(key_of(target)[1:], code.assigned(reversed(bindings), list), CONSTANT)
         for name in [name for name in module.bindings if name in program.uses]:
-            if is_wanted(name) and not holds_settings(name):
+            if is_wanted(name) and not holds_settings(name) and not _is_a_working_value(name, module):
                 values = [fact for fact in code.named(name, module) if is_plain(fact.value)]
                 is_object = name.lower() in (
                     "model",
@@ -240,6 +240,13 @@ def constants(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fac
                 yield from (fact._replace(rank=CONSTANT) for key, fact in table.items() if is_wanted(key[-1]))
 
 
+def _is_a_working_value(name: str, scope: Scope) -> bool:
+    """It is counted up in a loop, or set only there."""
+    looped = [binding for binding in scope.bindings[name] if (None, True) in binding.guards]
+    counts = any(isinstance(b.value, ast.BinOp) and dotted(b.value.left) == name for b in looped)
+    return counts or len(looped) == len(scope.bindings[name])
+
+
 def _nearby_constants(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fact]:
     """Those that the main module imports by name, and numbers at the top of its `main`."""
     program = code.program
@@ -248,6 +255,7 @@ def _nearby_constants(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iter
         if module is program.main and member.isupper() and name in program.uses and is_wanted(name):
             yield from _facts(key_of(name), code.named(name, module), CONSTANT)
     for name in list(main.bindings) if main.parent else ():
-        values = code.named(name, main) if is_wanted(name) and name in main.uses else []
+        is_constant = is_wanted(name) and name in main.uses and not _is_a_working_value(name, main)
+        values = code.named(name, main) if is_constant else []
         if values and all(type(fact.value) is int and fact.rank == CONSTANT for fact in values):
             yield from _facts(key_of(name), values, CONSTANT)

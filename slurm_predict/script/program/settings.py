@@ -114,6 +114,8 @@ def _per_process(
 
 def length(choose: Chooser, uses: Uses | None, accum: Choice | None) -> Settings:
     epochs, steps = choose("epochs"), choose("steps")
+    if "epochs_are_passes_over_a_rollout" in choose.vocabulary.rules and not choose.by_name("epochs"):
+        epochs = None
     if steps and uses and uses.values.get("steps") and not choose.by_name("steps") and _value(accum, 1) != 1:
         steps = steps._replace(value=None)  # the turns of a loop may be passes
     if passes := choose("passes"):

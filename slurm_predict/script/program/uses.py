@@ -110,7 +110,10 @@ class Uses:
             and dotted(last.left) == dotted(bounds.args[0]) != ""
         ):
             last = last.right
-        self.values[role] += self.code.of(last, spot.scope)
+        found = self.code.of(last, spot.scope)
+        if len(bounds.args) == 2 and all(type(getattr(end, "value", 0.0)) is int for end in bounds.args):
+            found = [fact._replace(value=fact.value - ast.literal_eval(bounds.args[0])) for fact in found]
+        self.values[role] += found
         self.phases.append(spot)
 
     def _is_repeated(self, spot: Spot, depth: int = 0) -> bool:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from slurm_predict.script import limits
 from slurm_predict.script.program.expressions import DEPTH, Expressions, Holder, Made, Values
 from slurm_predict.script.program.facts import CONSTANT, DEFAULT, FLAG, LITERAL, Fact, Key, is_known, tokens
 from slurm_predict.script.program.invocation import Invocation
@@ -51,6 +52,7 @@ _PURE: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("Path", "pathlib.Path", "os.path.abspath", "os.path.realpath"), os.path.join),
 }
 _LOADERS = ("yaml.load", "json.load", "OmegaConf.load", "toml.load", "tomllib.load")
+_LEADS_ON = {"loader", "dataloader", "train", "trainer", "fit", "run", "spawn"}  # to the training
 _DTYPES = ("float16", "bfloat16", "float32", "float64", "half")
 _WORLD_SIZES = ("world_size", "get_world_size", "num_processes", "num_replicas")
 
@@ -231,14 +233,25 @@ class Evaluator(Expressions):
                 is_same = scope is not None and scope.parent is binding.scope.parent
             elif holds_settings(owner) and holds_settings(other):
                 # A copy from one holder to another leaves the first as it is.
-                is_same = other == owner or dotted(binding.value).rpartition(".")[2].lower() != name.lower()
+                is_copy = dotted(binding.value).rpartition(".")[2].lower() == name.lower()
+                is_same = other == owner or not (is_copy or _is_made_here(other, binding.scope))
             else:
                 is_same = other.partition(".")[2] == owner.partition(".")[2] != "" or other == owner
             # Epochs are often worked back from the steps that were worked out from them.
             is_same &= not ("epoch" in name and "steps" in dotted(_first_operand(binding.value)))
             if is_same and (binding.scope is not scope or binding.line < line):
-                found.append(binding)
+                found += [binding] if binding.scope is scope else self._as_called(binding)
         return found[::-1]
+
+    def _as_called(self, binding: Binding) -> list[Binding]:
+        """An assignment in a helper, such as `shrink(args)`, is only as sure as a call of that helper."""
+        helper = binding.scope
+        leads_on = any(spot.loops or tokens(spot.name) & _LEADS_ON for spot in helper.spots)
+        calls = self.program.calls.get(helper.name, ()) if helper.parent and not leads_on else ()
+        outcomes = {self.runs(spot) for spot in calls}
+        if not outcomes or True in outcomes:
+            return [binding]
+        return [binding._replace(guards=(*binding.guards, (None, True)))] * (None in outcomes)
 
     def _member(self, owner: Any, name: str, node: ast.AST, scope: Scope) -> Values:
         """Nothing, if the owner is known not to have it."""
@@ -287,6 +300,8 @@ class Evaluator(Expressions):
             return self.of(node.func.value, scope)
         if last in ("lower", "upper", "startswith", "endswith") and isinstance(node.func, ast.Attribute):
             return self._applied(getattr(str, last), [node.func.value, *node.args], node, scope)
+        if last == "replace" and isinstance(node.func, ast.Attribute) and len(node.args) == 2:
+            return self._applied(_replaced, [node.func.value, *node.args], node, scope)
         if last in ("vars", "deepcopy", "open", "EasyDict", "edict", "field", "Field"):
             return self.of(first or argument(node, "default"), scope)
         return self._result(node, scope)
@@ -314,12 +329,29 @@ class Evaluator(Expressions):
         return self._just(Made(node, scope) if is_record else UNKNOWN, node, scope)
 
 
+def _replaced(text: str, old: str, new: str) -> str:
+    return str.replace(text, old, new) if len(text) * len(new) <= limits.TEXT_LENGTH else UNKNOWN
+
+
 def _sets_the_mode(spot: Spot, called: Scope) -> bool:
     """`model.train()` is PyTorch's, and no call of the program's own `train`."""
     owner, _, last = spot.name.rpartition(".")
     if last != "train" or not owner or owner in spot.scope.module.imports:
         return False
     return called.parent is called.module or bool(tokens(owner) & {"model", "net", "network"})
+
+
+def _is_made_here(name: str, scope: Scope) -> bool:
+    """A function's own table of arguments for some call, which the program's settings never see."""
+    values = [binding.value for binding in scope.bindings.get(name, ())]
+    tables = (value.value if isinstance(value, ast.Subscript) else value for value in values)
+    return (
+        bool(scope.parent and values)
+        and all(
+            isinstance(table, ast.Dict) or dotted(getattr(table, "func", None)) == "dict" for table in tables
+        )
+        and not any(dotted(end.value) == name for end in scope.returns)
+    )
 
 
 def _first_operand(node: ast.expr | None) -> ast.expr | None:
