@@ -46,6 +46,8 @@ def features(batch_size): pass
         ("steps=?", "python train.py --num-steps 128 --total-timesteps 1000000"),
         ("workload=?", "python train.py model=default"),
         ("workload=dlinear", "python train.py --model_id ETTh1_96 --model DLinear --pred_len 96"),
+        ("epochs=3 precision=bf16", "fabric run --devices 2 --precision bf16-mixed train.py --epochs 3"),
+        ("epochs=3 trainings=1", "lightning run model --devices=2 --accelerator cuda train.py --epochs 3"),
         ("batch=16", "python train.py --batch_size 128 --microbatch 16"),
         ("workload=? batch=?", "python train.py discriminator.arch=patchgan fid.batch_size=50"),
         (
@@ -118,3 +120,22 @@ def test_counters_and_values_inside_the_loop_are_no_settings(expect):
 
 def test_passes_over_a_rollout_are_no_epochs(expect):
     expect("epochs=?", "python train.py --total-timesteps 9000\n", {"train.py": LOOP.format(4)})
+
+
+@pytest.mark.parametrize(
+    ("wanted", "config"),
+    [
+        ("workload=?", "model: {backbone: {type: Ours, arch: tiny}}"),
+        ("workload=?", "posenc: {model: Linear}"),
+        ("workload=ournet", "experiment: {model: OurNet}"),
+        ("seq_len=?", "max_length: 20\nnum_beams: 3"),
+        ("trainings=?", "repeat: 10"),
+    ],
+)
+def test_words_about_a_part_of_the_work(expect, wanted, config):
+    expect(f"{wanted} epochs=3", "python train.py --fname a.yaml\n", {"a.yaml": f"epochs: 3\n{config}\n"})
+
+
+def test_iterations_that_are_steps_times_accumulation(expect):
+    source = "max_step = 500\ngrad_accum = 4\nmax_iters = max_step * grad_accum\nfit(max_iters)\n"
+    expect("steps=500 grad_accum=4", "python train.py\n", {"train.py": source})

@@ -19,6 +19,7 @@ _PRECISIONS = {
     "fp8": "fp8 amp_fp8 float8 transformer-engine transformer-engine-float16",
 }
 _PRECISION_OF = {spelling: name for name, spellings in _PRECISIONS.items() for spelling in spellings.split()}
+_OF_THE_WHOLE = frozenset(("experiment", "exp", "general", "common", "net", "network", "student", "task"))
 _WEIGHTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".h5", ".pkl", ".tar", ".npz")
 SWITCHES = (
     "fp16",
@@ -82,7 +83,9 @@ class Vocabulary:
                 (is_buried and found[0] != "workload") or (len(key[-1]) == 1 and fact.rank != FLAG)
             ):
                 return None
-            return found
+            # `posenc.model` may be a part of the model, so its value must look like a whole one.
+            is_a_part = found[0] == "workload" and is_buried and not _OF_THE_WHOLE.intersection(*above)
+            return (found[0], True) if is_a_part else found
         return None
 
     def meaning(self, role: str, fact: Fact, weak: bool = False) -> Any:
@@ -137,6 +140,12 @@ class Vocabulary:
                 .startswith(tuple(self.names["families"]))
             )
             return name if is_known_class and not tokens(name) & {"module", "lit", "lightning"} else None
+        if (
+            name.lower() in self.names["variants"]
+            and not self.is_of_a_family(name)
+            and fact.key[-1:] == ("arch",)
+        ):
+            return None  # a size alone, beside the model's type
         last = os.path.basename(name.rstrip("/"))
         if "weights_name_the_model" in self.rules:
             return name if self.is_of_a_family(last) else UNKNOWN

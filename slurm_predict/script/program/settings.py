@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from slurm_predict.script.program.choice import Choice, Chooser, agreed, highest
-from slurm_predict.script.program.facts import CONFIG, DEFAULT, FLAG, LIBRARY
+from slurm_predict.script.program.facts import CONFIG, CONSTANT, DEFAULT, FLAG, LIBRARY
 from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.uses import Uses
 
@@ -118,6 +118,11 @@ def length(choose: Chooser, uses: Uses | None, accum: Choice | None) -> Settings
         epochs = None
     if steps and uses and uses.values.get("steps") and not choose.by_name("steps") and _value(accum, 1) != 1:
         steps = steps._replace(value=None)  # the turns of a loop may be passes
+    if steps and (each := _value(accum, 1) or 1) > 1:  # as after `max_iters = max_step * accumulation`
+        stated = (
+            fact.value for fact, _ in choose.named.get("steps", ()) if fact.rank == steps.rank == CONSTANT
+        )
+        steps = _divided(steps, each) if steps.value and steps.value / each in stated else steps
     if passes := choose("passes"):
         steps = _divided(passes, _value(accum, 1))
     whole = _value(choose("global_batch"))

@@ -177,11 +177,11 @@ def _trains_once(call: Invocation, choose: Chooser, uses: Uses | None, certain: 
     keys = {fact.key[:2] for fact in choose.gathered.facts}
     if ("hydra", "sweeper") in keys and keys & {("m",), ("multirun",), ("hydra", "mode")}:
         return False
-    if uses:
-        return uses.trains_once() and not uses.values.get("several")
-    several = choose("several")
+    several = None if uses and uses.phases else choose.by_name("several")
     if several and several.value != 1 and not choose.named["one_of_several"]:
         return False
+    if uses:
+        return uses.trains_once() and not uses.values.get("several")
     return certain or not holds_commands(call)
 
 
