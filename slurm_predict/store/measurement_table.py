@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -125,7 +126,7 @@ def _foreign(table: Table) -> list[str]:
 
 
 def _value(table: Table, row: Row, column: str) -> Any:
-    cell = row.cells[column]
+    cell = unicodedata.normalize("NFC", row.cells[column])
     if column in _RANGES:
         number, (least, most) = table.number(row, column), _RANGES[column]
         if not least <= number <= most:

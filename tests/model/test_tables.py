@@ -122,6 +122,11 @@ def test_the_size_limit(read, monkeypatch):
         read(CLEAN)
 
 
+def test_an_accent_is_the_same_however_it_is_stored(read):
+    rows, _ = read("workload,gpu,batch_per_gpu,step_time_s\nr\u00e9seau,A40,8,1\nre\u0301seau,A40,16,2\n")
+    assert {row.point.workload for row in rows} == {"r\u00e9seau"}
+
+
 def test_real_oddities_are_accepted(read):
     text = "workload,gpu,gpus,batch_per_gpu,step_time_s,power_limit_w,power_w,notes\n"
     rows, foreign = read(text + "w,A40,2,8,1,100,230,warm day\nw,None,0,8,1,,,\n")
