@@ -1,14 +1,15 @@
 """What the catalog knows of a GPU, a model and a data set. `None` is unknown."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from slurm_predict.config.tables import require_positive
+from slurm_predict.records.frozen import frozen
 
 # A precision that the card has no units for runs on those of the next wider one.
 _WIDER = {"fp8": "bf16", "bf16": "fp32", "fp16": "fp32", "tf32": "fp32"}
 
 
-@dataclass(frozen=True)
+@frozen
 class GpuFacts:
     """A datasheet. The rates are dense peaks in TFLOP/s, on tensor cores where the card has them."""
 
@@ -55,7 +56,7 @@ class GpuFacts:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class ModelFacts:
     """One sample's forward pass. A text model's cost is unknown until `seq_len` is."""
 
@@ -69,7 +70,7 @@ class ModelFacts:
     scores_m: float = 0  # the attention scores among the activations, which fused kernels never store
 
 
-@dataclass(frozen=True)
+@frozen
 class DatasetFacts:
     samples: int  # in the training split
     image_size: int | None = None  # of small images, which programs may or may not enlarge

@@ -1,14 +1,15 @@
 """An entry of the model table, and the model's cost at a given input size or sequence length."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from slurm_predict.config.facts import ModelFacts
 from slurm_predict.config.tables import require_positive
 from slurm_predict.config.transformer import Shape
 from slurm_predict.records.codec import Mismatch
+from slurm_predict.records.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class ModelEntry:
     """Either a transformer's `shape`, or figures for one sample of `input_size` or `seq_len`."""
 

@@ -1,18 +1,19 @@
 """The `[service]` table of the site's settings."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Literal, get_args
 
 from slurm_predict.records.codec import Mismatch
+from slurm_predict.records.frozen import frozen
 
 Mode = Literal["shadow", "advise", "fill", "tighten"]
 MODES: tuple[Mode, ...] = get_args(Mode)  # from the most cautious
 _MOST_SOCKET_BYTES = 107  # sun_path
 
 
-@dataclass(frozen=True)
+@frozen
 class ServiceSettings:
     mode: Mode = "shadow"
     partitions: Mapping[str, Mode] = field(default_factory=dict)

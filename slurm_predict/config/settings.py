@@ -2,16 +2,17 @@
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from slurm_predict.config.service import ServiceSettings
 from slurm_predict.config.typed import read_checked, read_record
 from slurm_predict.records.codec import Mismatch
 from slurm_predict.records.estimate import Policy
+from slurm_predict.records.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class UserSettings:
     """What a user may set for themselves, over the site's choice."""
 
@@ -34,7 +35,7 @@ class UserSettings:
             raise Mismatch(f"{value:g} is not between {least:g} and {most:g}", (name,))
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings(UserSettings):
     data_dir: Path | None = None
     annotate: bool = True

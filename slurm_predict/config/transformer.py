@@ -4,15 +4,15 @@ Biases and norms are left out: they are under 0.5% of the parameters. Attention 
 full, causal or not, as the published figures do.
 """
 
-from dataclasses import dataclass
 from typing import Literal
 
 from slurm_predict.config.facts import ModelFacts
 from slurm_predict.config.tables import require_positive
 from slurm_predict.records.codec import Mismatch
+from slurm_predict.records.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Shape:
     layers: int
     hidden: int

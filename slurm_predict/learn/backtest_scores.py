@@ -2,7 +2,6 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from slurm_predict.config.settings import Settings
@@ -12,12 +11,13 @@ from slurm_predict.model.history_features import request_of, timed_out
 from slurm_predict.predict.soft_limit import extended_s
 from slurm_predict.records.accounting import AccountedJob
 from slurm_predict.records.estimate import Policy
+from slurm_predict.records.frozen import frozen
 from slurm_predict.units import whole_minutes
 
 _LAST_REQUESTS = 15
 
 
-@dataclass(frozen=True)
+@frozen
 class Score:
     """Shares are from 0 to 1, and None where there is nothing to take a share of."""
 
@@ -33,7 +33,7 @@ class Score:
     removed_once_extended: float | None = None  # `over_request_removed` is by the limits at submission
 
 
-@dataclass(frozen=True)
+@frozen
 class Report:
     policy: Policy
     risk: float

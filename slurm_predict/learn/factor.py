@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from slurm_predict.config.settings import Settings
 from slurm_predict.predict.limit import DEFAULT_SWEEP_FACTOR
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.service import Outcome
 from slurm_predict.store.places import Places
 from slurm_predict.store.service import load_outcomes
@@ -17,7 +17,7 @@ _LEAST_USERS = 3
 _MOST_FACTOR = 10.0
 
 
-@dataclass(frozen=True)
+@frozen
 class _Overrun:
     user: str
     ratio: float  # the runtime over the sweep's upper bound

@@ -1,7 +1,5 @@
 """Training and publishing the history model."""
 
-from dataclasses import dataclass
-
 from slurm_predict.errors import SpredictError
 from slurm_predict.learn.history_replay import cases, example
 from slurm_predict.model.history import HistoryModel
@@ -9,6 +7,7 @@ from slurm_predict.model.history_features import known_at
 from slurm_predict.model.history_fit import FEWEST_JOBS, fit
 from slurm_predict.predict.site_history import HALVES, as_requested
 from slurm_predict.records.accounting import AccountedJob
+from slurm_predict.records.frozen import frozen
 from slurm_predict.store.history import OnDamage, load_jobs
 from slurm_predict.store.history_model import publish_history_model, restore_history_model
 from slurm_predict.store.places import Places
@@ -17,7 +16,7 @@ from slurm_predict.store.service import original_limits
 MOST_JOBS = 125_000  # the latest; older ones say little about today's users
 
 
-@dataclass(frozen=True)
+@frozen
 class HistoryTraining:
     jobs: int
     published: bool

@@ -2,18 +2,18 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from slurm_predict.config.catalog import Catalog
 from slurm_predict.errors import InputError, SpredictError
 from slurm_predict.model.steps import StepModel
+from slurm_predict.records.frozen import frozen
 from slurm_predict.store import models
 from slurm_predict.store.measurements import load_layer_curves, load_measurements
 from slurm_predict.store.places import Places
 
 
-@dataclass(frozen=True)
+@frozen
 class StepTraining:
     path: Path | None  # None if no measurement could be read
     rows: int = 0

@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.learn.factor import train_sweep_factor
 from slurm_predict.learn.history import restore_history, train_history
 from slurm_predict.learn.steps import restore_steps, train_steps
 from slurm_predict.predict.site import Site
+from slurm_predict.records.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Training:
     done: Mapping[str, str]  # a line for each part that had something to work on
     warnings: tuple[str, ...] = ()

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
 
 import pynvml
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.measure.reading import Reading, Unmeasurable
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.metering import Gpu
 
 _CAUSES = {
@@ -39,7 +39,7 @@ def _scaled(value: float | None, divisor: float) -> float | None:
     return None if value is None else value / divisor
 
 
-@dataclass(frozen=True)
+@frozen
 class Card:
     """A physical GPU. Valid inside `cards()`."""
 

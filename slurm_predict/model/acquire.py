@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -13,6 +12,7 @@ from slurm_predict.model.fit import fit_step_model
 from slurm_predict.model.samples import grouped
 from slurm_predict.model.spread import REACH
 from slurm_predict.model.steps import StepModel
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.measurement import Measurement, Point
 
 _OTHER_AXES = ("power_limit_w", *NUMBERS)
@@ -23,7 +23,7 @@ MOST_NOISE = 0.05  # a series that is less sure than this everywhere lacks point
 MOST_CANDIDATES = 3000
 
 
-@dataclass(frozen=True)
+@frozen
 class Advice:
     points: tuple[Point, ...]
     error: float | None  # the mean relative error of step time that is expected over the candidates now

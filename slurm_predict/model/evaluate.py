@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from statistics import fmean
 
@@ -16,13 +16,14 @@ from slurm_predict.model.fit import Show, fit_step_model
 from slurm_predict.model.fit_trees import plain_xgboost
 from slurm_predict.model.samples import Sample, grouped, prepare
 from slurm_predict.model.steps import StepModel
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.measurement import LayerCurve, Measurement, Point, StepEstimate
 
 MOST_ROWS = 3000  # of a larger site, whole workloads are sampled
 _COLUMNS = {"batch": "batch_per_gpu", "cap": "power_limit_w"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Score:
     """Errors are mean absolute percentages. None: nothing of the kind was measured or answered."""
 
@@ -37,13 +38,13 @@ class Score:
     xgboost_energy_error: float | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Suggestion:
     point: Point
     expected_error: float  # in percent
 
 
-@dataclass(frozen=True)
+@frozen
 class Evaluation:
     scores: tuple[Score, ...]
     measure_next: tuple[Suggestion, ...]

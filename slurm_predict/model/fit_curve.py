@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +10,7 @@ from scipy.sparse.linalg import splu
 
 from slurm_predict.model.curves import Curve
 from slurm_predict.model.features import Feature
+from slurm_predict.records.frozen import frozen
 
 Array = NDArray[np.float64]
 NOISE = 0.015  # how far a row's logarithm typically lies from a good curve
@@ -19,7 +19,7 @@ MOST_STEPS = 20
 SITE = ""  # the owner of effects that all workloads share
 
 
-@dataclass(frozen=True)
+@frozen
 class Design:
     """Rows that have the same features form a group."""
 
@@ -30,14 +30,14 @@ class Design:
     inputs: Mapping[str, Array]
 
 
-@dataclass(frozen=True)
+@frozen
 class FittedCurve:
     effects: dict[str, dict[str, dict[str, float]]]  # by owner, feature and parameter
     parameters: dict[str, Array]  # of each row
     shared_parameters: dict[str, Array]  # the same without the workloads' own effects
 
 
-@dataclass(frozen=True)
+@frozen
 class _Unknowns:
     """The effects that are fitted, each in units of its spread."""
 

@@ -1,7 +1,6 @@
 """Fitting the interpolation of what the curve leaves: a Gaussian process with heavy-tailed noise."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from scipy.spatial.distance import cdist
 
 from slurm_predict.model import kernel
 from slurm_predict.model.fit_curve import Array
+from slurm_predict.records.frozen import frozen
 
 START = np.log(kernel.START_VARIANCES)
 ROUNDS = 8
@@ -21,7 +21,7 @@ FEWEST_TO_ADAPT = 6  # rows; a smaller block takes the site's variances
 MOST_TO_ADAPT = 60  # blocks
 
 
-@dataclass(frozen=True)
+@frozen
 class Block:
     """Rows that are interpolated together. `columns` has one entry for each."""
 

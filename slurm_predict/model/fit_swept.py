@@ -15,6 +15,7 @@ from slurm_predict.model.fit_curve import SITE, Array, Design, fit_curve
 from slurm_predict.model.fit_kernel import Block, interpolate, learn_variances
 from slurm_predict.model.fit_trees import fit_forest, useful_rounds
 from slurm_predict.model.samples import Sample, grouped
+from slurm_predict.records.frozen import frozen
 
 MOST_IN_BLOCK = 500  # rows; the cost of a block grows with the cube
 WITH_TREES = ("step_time_s", "power_w")
@@ -121,7 +122,7 @@ def _boost(
     return {"forest": forest}
 
 
-@dataclass(frozen=True)
+@frozen
 class _Rows:
     key: tuple[str, str]  # the workload and the data set
     numbers: Any  # of the samples

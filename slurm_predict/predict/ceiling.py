@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 
 from slurm_predict.predict.targets import partitions_of, reservations_of
 from slurm_predict.records.cluster import Allowance, Association, Cluster, Partition, Qos
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.job import Request
 
 NO_CLUSTER = "Slurm's limits are not known"
@@ -14,7 +14,7 @@ _SECONDS = {"": 1, "second": 1, "minute": 60, "hour": 3600, "day": 86400, "week"
 _START_MARGIN_S = 120  # for the scheduler to start a job that must end by a given time
 
 
-@dataclass(frozen=True)
+@frozen
 class Ceiling:
     most_s: int | None = None
     set_by: str = ""

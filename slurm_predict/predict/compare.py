@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -17,6 +17,7 @@ from slurm_predict.predict.site import Question
 from slurm_predict.predict.targets import eligible
 from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.estimate import Estimate, Limit, Prediction, Target
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.job import Job, Training
 from slurm_predict.records.measurement import NO_GPU, Measurement
@@ -26,7 +27,7 @@ from slurm_predict.units import format_duration
 MOST_ROWS = 2000
 
 
-@dataclass(frozen=True)
+@frozen
 class Axes:
     """What to vary. An empty axis keeps the job's own value."""
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,6 +9,7 @@ from slurm_predict.config.catalog import Catalog
 from slurm_predict.config.settings import Settings
 from slurm_predict.model.steps import StepModel
 from slurm_predict.predict.limit import DEFAULT_SWEEP_FACTOR
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.job import Job
 from slurm_predict.store.models import load_step_model
 from slurm_predict.store.places import Places, locate
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from slurm_predict.predict.site_history import SiteHistory
 
 
-@dataclass(frozen=True)
+@frozen
 class Site:
     places: Places
     settings: Settings
@@ -45,7 +45,7 @@ class Site:
         return None if document is None else StepModel(document, self.catalog)
 
 
-@dataclass(frozen=True)
+@frozen
 class Question:
     """What every source of evidence is asked: `estimate(question, target) -> Estimate`."""
 

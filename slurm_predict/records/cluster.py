@@ -1,10 +1,12 @@
 """What a cluster has and allows. A limit of `None` is no limit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from slurm_predict.records.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeType:
     """Nodes that are alike in GPUs, CPUs, memory and features."""
 
@@ -18,7 +20,7 @@ class NodeType:
     nodes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Partition:
     name: str
     default_time_s: int | None = None
@@ -27,7 +29,7 @@ class Partition:
     qos: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Reservation:
     name: str
     start: float  # Unix time
@@ -36,7 +38,7 @@ class Reservation:
     repeats: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Cluster:
     node_types: tuple[NodeType, ...] = ()
     partitions: tuple[Partition, ...] = ()
@@ -45,7 +47,7 @@ class Cluster:
     enforces_limits: bool = False  # those of associations and QOS
 
 
-@dataclass(frozen=True)
+@frozen
 class Association:
     account: str
     partition: str | None = None
@@ -54,7 +56,7 @@ class Association:
     max_tres_minutes: Mapping[str, int] = field(default_factory=dict)  # per job, by TRES
 
 
-@dataclass(frozen=True)
+@frozen
 class Qos:
     name: str
     max_time_s: int | None = None
@@ -62,7 +64,7 @@ class Qos:
     flags: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Allowance:
     """What accounting lets one user ask for."""
 
@@ -71,7 +73,7 @@ class Allowance:
     qos: tuple[Qos, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class QueuedJob:
     """A job that the controller still knows."""
 

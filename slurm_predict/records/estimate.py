@@ -1,9 +1,9 @@
 """What spredict answers for a job."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from slurm_predict.records.cluster import NodeType
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.interval import Interval
 
 Source = Literal["runs", "probe", "sweep", "history", "datasheet"]
@@ -12,7 +12,7 @@ EnergyScope = Literal["gpu", "cpu", "gpu+cpu", "node"]
 Policy = Literal["fill", "advise", "tighten"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     """Hardware that a job may get."""
 
@@ -22,7 +22,7 @@ class Target:
     node_type: NodeType | None = None  # None where there is no cluster to ask
 
 
-@dataclass(frozen=True)
+@frozen
 class Estimate:
     """A job's time and energy on one target; for an array, those of its longest task.
 
@@ -45,7 +45,7 @@ class Estimate:
     working: tuple[str, ...] = ()  # inputs with their origins, and the arithmetic, for --explain
 
 
-@dataclass(frozen=True)
+@frozen
 class Limit:
     """What the policy made of the estimates."""
 
@@ -58,7 +58,7 @@ class Limit:
     working: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Prediction:
     estimate: Estimate  # on the slowest target that has one
     limit: Limit

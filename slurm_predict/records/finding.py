@@ -1,9 +1,9 @@
 """One line of `spredict doctor`."""
 
-from dataclasses import dataclass
+from slurm_predict.records.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     subject: str
     text: str

@@ -1,12 +1,12 @@
 """What the hook in the user's Python reports. `payload/` writes these as plain JSON."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from slurm_predict.records.estimate import StepsKind
+from slurm_predict.records.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Forecast:
     """The work ahead of a process, as it looked after step `at_step`."""
 
@@ -19,7 +19,7 @@ class Forecast:
     other_steps: int = 0  # of the total, those taken by code that has not run yet
 
 
-@dataclass(frozen=True)
+@frozen
 class HookReport:
     """One Python process. All times are Unix times."""
 

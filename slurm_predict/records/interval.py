@@ -1,10 +1,11 @@
 """A positive quantity with its uncertainty."""
 
 import math
-from dataclasses import dataclass
+
+from slurm_predict.records.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Interval:
     """The median and the 90% interval around it."""
 

@@ -1,11 +1,13 @@
 """What a submission requests and what it trains. `None` always means unknown or not set."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
+from slurm_predict.records.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class Origin:
     """Where a value was read: a file and line, "command line", or a variable's name."""
 
@@ -16,7 +18,7 @@ class Origin:
         return f"{self.place}:{self.line}" if self.line else self.place
 
 
-@dataclass(frozen=True)
+@frozen
 class Submission:
     """One call of sbatch, before anything is understood of it."""
 
@@ -29,7 +31,7 @@ class Submission:
     hints: Mapping[str, str] = field(default_factory=dict)  # from --set
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     """The resources of a job, or of one component of a heterogeneous job."""
 
@@ -51,7 +53,7 @@ class Request:
     gpu_feature: str | None = None  # the node feature in --constraint that names a GPU
 
 
-@dataclass(frozen=True)
+@frozen
 class Training:
     """One training command. The settings mean what they mean in `inspect --json`."""
 
@@ -104,7 +106,7 @@ SETTINGS = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Task:
     """What a job does; for an array, what those of its tasks do that train alike."""
 
@@ -116,7 +118,7 @@ class Task:
     may_skip: bool = False  # some run only on a condition that cannot be decided; all are listed
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     """All that was read from a submission."""
 

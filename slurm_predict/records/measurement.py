@@ -1,14 +1,15 @@
 """A row of the measurement table, and what the model answers for one. `None` is unknown."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.interval import Interval
 
 NO_GPU = "none"
 
 
-@dataclass(frozen=True)
+@frozen
 class Point:
     """The settings of a training step, and facts about its workload."""
 
@@ -36,7 +37,7 @@ class Point:
     activations_m: float | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Measurement:
     point: Point
     step_time_s: float  # one optimizer step, accumulation included
@@ -47,7 +48,7 @@ class Measurement:
     data_wait_s: float | None = None  # the part of a step spent waiting for input
 
 
-@dataclass(frozen=True)
+@frozen
 class StepEstimate:
     """The model's answer for a point."""
 
@@ -61,7 +62,7 @@ class StepEstimate:
     basis: str = ""  # what the answer rests on, in words
 
 
-@dataclass(frozen=True)
+@frozen
 class LayerCurve:
     """The summed time of a workload's layers, each timed alone, over a dense range of batch sizes."""
 

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from slurm_predict.records.estimate import EnergyScope
+from slurm_predict.records.frozen import frozen
 
 NO_GPUS = "the job has no GPUs"
 
 
-@dataclass(frozen=True)
+@frozen
 class Gpu:
     uuid: str
     name: str
@@ -34,7 +35,7 @@ class Span:
     throttle_reasons: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Track:
     """One GPU, or all the CPUs of a node, over time."""
 
@@ -44,7 +45,7 @@ class Track:
     spans: tuple[Span, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Progress:
     """What a program has done since its start."""
 
@@ -56,7 +57,7 @@ class Progress:
     time: float | None = None  # by the program's own clock, since output may be buffered
 
 
-@dataclass(frozen=True)
+@frozen
 class Metering:
     """All that one process saw of one command on one node."""
 
@@ -72,7 +73,7 @@ class Metering:
     progress: tuple[Progress, ...] = ()  # each with its time
 
 
-@dataclass(frozen=True)
+@frozen
 class Usage:
     """Some devices over a window of time. An energy that is known for only some of them is None."""
 

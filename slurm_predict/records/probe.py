@@ -1,9 +1,9 @@
 """What a probe found. `None` is not measured."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from slurm_predict.records.estimate import StepsKind
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.metering import Usage
 from slurm_predict.records.runs import Observation
@@ -11,7 +11,7 @@ from slurm_predict.records.runs import Observation
 Confinement = Literal["overlay", "landlock", "none"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Pace:
     """One training, timed for a while and extended to its end."""
 
@@ -26,7 +26,7 @@ class Pace:
     working: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Probe:
     time: float  # Unix time at its end
     seen: Observation

@@ -1,15 +1,15 @@
 """What the processes of one probe tell each other while it runs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from slurm_predict.records.estimate import Policy
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.metering import Usage
 from slurm_predict.records.probe import Confinement, Probe
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     """The job as it was submitted, and how to probe it."""
 
@@ -28,7 +28,7 @@ class Plan:
     policy: Policy | None = None  # for the limit of the real job, if one follows
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout:
     """What the sandbox of every node is built from."""
 
@@ -40,7 +40,7 @@ class Layout:
     script: str  # as the user knows it
 
 
-@dataclass(frozen=True)
+@frozen
 class Entrance:
     """The way into one node's sandbox."""
 
@@ -50,7 +50,7 @@ class Entrance:
     notes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Window:
     """Unix times, by which every node reads its meter."""
 
@@ -59,14 +59,14 @@ class Window:
     last_step: float
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeReport:
     startup: Usage | None
     training: Usage | None
     notes: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Status:
     trained_s: float | None = None  # None until the first step
     result: Probe | None = None

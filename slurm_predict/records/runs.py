@@ -1,12 +1,13 @@
 """A user's own submissions, and what came of them. Of scripts and environments only digests are kept."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from slurm_predict.records.estimate import EnergyScope, Estimate, StepsKind
+from slurm_predict.records.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Identity:
     key: str  # equal for submissions of the same program
     code: str  # differs if its code was edited
@@ -14,7 +15,7 @@ class Identity:
     files: Mapping[str, int] = field(default_factory=dict)  # likewise, for files that may be input
 
 
-@dataclass(frozen=True)
+@frozen
 class Stage:
     """The settings of a training that may change while the program stays the same. See `Training`."""
 
@@ -29,7 +30,7 @@ class Stage:
     repeats: int | None = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Observation:
     """The circumstances in which a program was seen running."""
 
@@ -42,7 +43,7 @@ class Observation:
     node_types: tuple[str, ...] = ()  # it ran on one of these
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     """How a job ended; for an array, its longest task."""
 
@@ -63,7 +64,7 @@ class Outcome:
     gpu_memory_mib: float | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Run:
     job_id: str  # as sbatch printed it
     name: str

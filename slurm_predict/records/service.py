@@ -1,13 +1,12 @@
 """What the service decided for a job, and what became of it. Times are Unix times."""
 
-from dataclasses import dataclass
-
 from slurm_predict.records.accounting import AccountedJob
 from slurm_predict.records.estimate import EnergyScope, Source
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.interval import Interval
 
 
-@dataclass(frozen=True)
+@frozen
 class Decision:
     """One submission. It holds nothing of the script or the environment."""
 
@@ -34,7 +33,7 @@ class Decision:
     guarded: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     """A decision whose job has ended."""
 
@@ -55,7 +54,7 @@ class Outcome:
         return sum(job.state == "TIMEOUT" and (job.time_limit_s or 0) < full_s for job in self.jobs)
 
 
-@dataclass(frozen=True)
+@frozen
 class WatchedJob:
     """A job or array task, as the controller has it."""
 
@@ -76,7 +75,7 @@ class WatchedJob:
     deadline: float | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class ServiceStatus:
     """The service's last sign of life. Anyone may read it."""
 

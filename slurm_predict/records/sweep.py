@@ -3,16 +3,17 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from functools import cached_property
 from typing import Literal
 
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.metering import Usage
 
 Ending = Literal["measured", "out_of_memory", "skipped", "failed"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Trial:
     """One point of a sweep: what is run, and on what."""
 
@@ -56,7 +57,7 @@ class Trial:
         return max(self.gpus_per_node, 1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Timing:
     """How long a point runs. Each phase lasts until it has both its steps and its seconds."""
 
@@ -67,14 +68,14 @@ class Timing:
     timeout_s: float = 600.0
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout:
     """What a sweep was last asked to measure."""
 
     trials: tuple[Trial, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Array:
     """One submission. Task N runs trial N."""
 
@@ -88,7 +89,7 @@ class Array:
     process: str | None = None  # that is running it on this machine
 
 
-@dataclass(frozen=True)
+@frozen
 class Steady:
     """The steps after the warm-up."""
 
@@ -101,7 +102,7 @@ class Steady:
     data_wait_s: float | None = None  # in one step
 
 
-@dataclass(frozen=True)
+@frozen
 class Result:
     """What one node saw of one trial. Only the first node knows the steps."""
 

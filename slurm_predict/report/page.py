@@ -1,15 +1,16 @@
 """What a report says, apart from how it is drawn. This is also what `--json` prints."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+from slurm_predict.records.frozen import frozen
 
 Scale = Literal["linear", "log", "date"]  # a date is a Unix time
 Style = Literal["line", "points", "area", "dashed"]
 Tone = Literal["plain", "good", "bad"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Series:
     """Series with one label share a colour. A value of None leaves a gap."""
 
@@ -27,7 +28,7 @@ class Series:
         return cls(label, tuple(x for x, _ in pairs), tuple(y for _, y in pairs), style)
 
 
-@dataclass(frozen=True)
+@frozen
 class Plot:
     title: str
     x_label: str
@@ -41,7 +42,7 @@ class Plot:
     shaded_label: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Bar:
     label: str
     value: float
@@ -50,7 +51,7 @@ class Bar:
     high: float | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Bars:
     title: str
     x_label: str
@@ -59,7 +60,7 @@ class Bars:
     mark_label: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     title: str
     header: tuple[str, ...]
@@ -73,7 +74,7 @@ class Table:
         return cls(title, names, tuple(cells))
 
 
-@dataclass(frozen=True)
+@frozen
 class Figure:
     """A headline number."""
 
@@ -83,7 +84,7 @@ class Figure:
     tone: Tone = "plain"
 
 
-@dataclass(frozen=True)
+@frozen
 class Section:
     title: str
     notes: tuple[str, ...] = ()
@@ -91,7 +92,7 @@ class Section:
     tables: tuple[Table, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Page:
     title: str
     subtitle: str

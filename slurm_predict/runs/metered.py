@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from slurm_predict.measure.series import once_each, usage_of, within
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.metering import NO_GPUS, Metering, Progress, Track, Usage, combined
 from slurm_predict.runs.step_count import StepCount, hooked_steps, printed_steps
 from slurm_predict.store.meterings import load_meterings
@@ -14,7 +15,7 @@ from slurm_predict.store.runs import meterings_folder
 _SAVED_WITHIN_S = 60
 
 
-@dataclass(frozen=True)
+@frozen
 class Metered:
     start: float
     end: float

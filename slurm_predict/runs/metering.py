@@ -1,10 +1,10 @@
 """`spredict run`: a command, metered on every node of its allocation."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.measure.child import Child, hold_signals
+from slurm_predict.records.frozen import frozen
 from slurm_predict.runs import allocation
 from slurm_predict.runs.metered import Metered, summarise
 from slurm_predict.runs.recorder import Recorder
@@ -17,7 +17,7 @@ from slurm_predict.store.runs import meterings_folder
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126  # as shells have it
 
 
-@dataclass(frozen=True)
+@frozen
 class Ran:
     status: int  # negative for a signal
     run_id: str | None = None  # under which it is stored, if it is

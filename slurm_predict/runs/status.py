@@ -1,12 +1,13 @@
 """`spredict status`: how far a job has come, and whether it will end within its limit."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from slurm_predict.errors import InputError, SlurmError, SpredictError
 from slurm_predict.predict.site import Site
 from slurm_predict.records.cluster import QueuedJob
 from slurm_predict.records.estimate import EnergyScope, StepsKind
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.runs import Run
 from slurm_predict.runs.listing import catch_up
 from slurm_predict.runs.metered import Metered, load_metered
@@ -21,7 +22,7 @@ _SILENT_S = 180  # a meter that has saved nothing for this long has been killed
 _STALLED = 600, 20  # seconds, and steps' worth of time, without a step
 
 
-@dataclass(frozen=True)
+@frozen
 class Status:
     job_id: str
     state: str

@@ -1,16 +1,16 @@
 """How far a program has come, from the hook's reports or from its own progress lines."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from slurm_predict.records.estimate import StepsKind
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.metering import Progress, total
 from slurm_predict.store.hook import read_reports
 from slurm_predict.store.meterings import steps_folder
 
 
-@dataclass(frozen=True)
+@frozen
 class StepCount:
     done: int  # over all trainings and slices
     total: int | None  # to the end of the latest training

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from slurm_predict.config.service import MODES, Mode
 from slurm_predict.errors import InputError
@@ -15,6 +15,7 @@ from slurm_predict.predict.site import Question
 from slurm_predict.predict.targets import eligible
 from slurm_predict.records.cluster import Allowance, Cluster, Reservation
 from slurm_predict.records.estimate import Estimate, Limit, Prediction
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.job import Job
 from slurm_predict.records.service import Decision
 from slurm_predict.service import job_desc
@@ -34,13 +35,13 @@ _READS_ITS_LIMIT = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class GuardState:
     fault: str = ""
     reservations: Sequence[Reservation] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class _Case:
     question: Question
     cluster: Cluster | None

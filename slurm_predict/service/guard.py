@@ -13,6 +13,7 @@ from slurm_predict.errors import SlurmError
 from slurm_predict.predict.ceiling import ceiling
 from slurm_predict.predict.soft_limit import extended_s
 from slurm_predict.records.cluster import Reservation
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.job import Request
 from slurm_predict.records.service import WatchedJob
 from slurm_predict.service.crossing import crossed
@@ -42,7 +43,7 @@ class _Watch:
     unsure_s: float | None = None  # its limit before an update whose effect we have not seen yet
 
 
-@dataclass(frozen=True)
+@frozen
 class _Change:
     job: WatchedJob
     mark: Mark

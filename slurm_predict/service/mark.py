@@ -6,7 +6,8 @@ must know, so that this is set in the same instant as the limit and outlives any
 
 import math
 import re
-from dataclasses import dataclass
+
+from slurm_predict.records.frozen import frozen
 
 _MARK = re.compile(
     r"(?<!\S)spredict:v=1,id=([0-9a-f]{12})(?:,limit_s=(\d{1,9}),full_s=(\d{1,9}|inf),lead_s=(\d{1,5}))?(?!\S)",
@@ -14,7 +15,7 @@ _MARK = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Mark:
     ticket: str
     limit_s: float | None = None  # the last limit that we set; None if the job is not guarded

@@ -7,7 +7,8 @@ import os
 import re
 import socket
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from slurm_predict.records.frozen import frozen
 
 MOST_REQUEST_BYTES = 1 << 20
 _MOST_MESSAGE_BYTES = 2000
@@ -20,7 +21,7 @@ WARM_UP_SCRIPT = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Answer:
     """What the plugin is to do. `Answer()` leaves the job untouched."""
 

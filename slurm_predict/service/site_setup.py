@@ -5,11 +5,11 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from slurm_predict.predict.site import Site
 from slurm_predict.records.cluster import Cluster
+from slurm_predict.records.frozen import frozen
 from slurm_predict.resources import shipped
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.store.files import write_whole
@@ -20,13 +20,13 @@ _UNITS = ("spredict.service", "spredict-train.service", "spredict-train.timer")
 _NODE_SCRIPTS = ("prolog.sh", "epilog.sh")
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
     what: str
     commands: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Setup:
     settings: Path
     written: bool  # False if the site had settings already: they are never replaced

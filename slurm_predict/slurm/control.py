@@ -5,11 +5,11 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.hostlist import expand
 from slurm_predict.records.cluster import Allowance, Reservation
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.service import WatchedJob
 from slurm_predict.slurm import facts
 from slurm_predict.slurm.client import base_id
@@ -24,7 +24,7 @@ _MOST_IDS = 2000
 _GONE = ("already finished", "Invalid job id", "already completing")
 
 
-@dataclass(frozen=True)
+@frozen
 class Controller:
     now: float  # by its own clock, which is the one that kills, unless ours is ahead
     user: str

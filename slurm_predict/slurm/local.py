@@ -1,7 +1,6 @@
 """This machine, standing in for a cluster of one node."""
 
 import os
-import socket
 import subprocess
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -43,7 +42,7 @@ class LocalScheduler:
             cpus=len(os.sched_getaffinity(0)),
             memory_mib=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20,
             partitions=(LOCAL,),
-            nodes=(socket.gethostname(),),
+            nodes=(os.uname().nodename,),
         )
         return Cluster((node,), (Partition(LOCAL, is_default=True),), name=LOCAL)
 

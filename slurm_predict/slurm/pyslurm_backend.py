@@ -9,13 +9,15 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from slurm_predict.errors import SlurmError
-from slurm_predict.records.accounting import AccountedJob
 from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.codec import decode
 from slurm_predict.slurm.commands import run
+
+if TYPE_CHECKING:
+    from slurm_predict.records.accounting import AccountedJob
 
 
 def nodes_and_partitions(timeout_s: float) -> Cluster | None:
@@ -25,8 +27,10 @@ def nodes_and_partitions(timeout_s: float) -> Cluster | None:
 
 def jobs(
     start: float, end: float, timeout_s: float, *, ids: Sequence[str] = (), user: str | None = None
-) -> tuple[list[AccountedJob], list[str]] | None:
+) -> tuple[list["AccountedJob"], list[str]] | None:
     """The jobs that ran in one piece, and the ids of the requeued ones, whose slices pyslurm hides."""
+    from slurm_predict.records.accounting import AccountedJob
+
     if not all(job_id.isdigit() for job_id in ids):  # it cannot select an array task
         return None
     conditions = {

@@ -8,12 +8,12 @@ import json
 import os
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from slurm_predict.errors import InputError, SpredictError
 from slurm_predict.records.codec import Mismatch, decode, encode
+from slurm_predict.records.frozen import frozen
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ def write_whole(path: Path, data: bytes, *, private: bool = False) -> None:
             temporary.unlink()
 
 
-@dataclass(frozen=True)
+@frozen
 class Format:
     """A kind of JSON file: `{"format": NAME, "version": N, "data": ...}`."""
 

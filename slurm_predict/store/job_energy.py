@@ -3,16 +3,16 @@
 import time
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
 
 from slurm_predict.errors import InputError
+from slurm_predict.records.frozen import frozen
 from slurm_predict.store.files import Format, unique_name
 from slurm_predict.store.places import Places
 
 _FORMAT = Format("job-energy")
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeEnergy:
     """One slice of a job on one node."""
 

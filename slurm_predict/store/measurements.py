@@ -6,12 +6,12 @@ A file is named by its content, and equal rows count once, so writers need not k
 import hashlib
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from slurm_predict.errors import InputError
 from slurm_predict.records.codec import Mismatch, decode, encode
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.measurement import LayerCurve, Measurement
 from slurm_predict.store.files import Format
 from slurm_predict.store.places import Places
@@ -20,7 +20,7 @@ T = TypeVar("T")
 OnDamage = Callable[[InputError], None] | None
 
 
-@dataclass(frozen=True)
+@frozen
 class _Collection(Generic[T]):
     format: Format
     kind: type[T]

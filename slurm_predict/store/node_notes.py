@@ -1,16 +1,16 @@
 """What root leaves on a compute node for the epilog to find. It lasts until the node restarts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from slurm_predict.errors import InputError
+from slurm_predict.records.frozen import frozen
 from slurm_predict.store.files import Format
 
 _POWER_LIMIT, _COUNTERS = Format("power-limit"), Format("energy-counters")
 
 
-@dataclass(frozen=True)
+@frozen
 class LimitNote:
     """The power limit that a GPU had before a job changed it."""
 
@@ -19,7 +19,7 @@ class LimitNote:
     job_id: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class CounterNote:
     """The energy counters of a job's GPUs at its start."""
 

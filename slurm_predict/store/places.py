@@ -1,15 +1,16 @@
 """The folders in which everything is kept. Each format's module names its files under them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from slurm_predict.config.settings import Settings, load_settings
+from slurm_predict.records.frozen import frozen
 
 SYSTEM_SITE = Path("/etc/spredict")
 
 
-@dataclass(frozen=True)
+@frozen
 class Places:
     site: Path  # site.toml, and the site's own tables and templates
     data: Path  # measurements, sweeps, history and models

@@ -9,11 +9,11 @@ sweeps/NAME/layout.json                     the points last asked for
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from slurm_predict.errors import InputError
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.sweep import Array, Layout, Result
 from slurm_predict.store.files import Format, make_folder, write_whole
 from slurm_predict.store.places import Places
@@ -24,7 +24,7 @@ NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
 _LAYOUT, _ARRAY, _RESULT = Format("sweep-layout"), Format("sweep-array"), Format("sweep-result")
 
 
-@dataclass(frozen=True)
+@frozen
 class SweepFolder:
     path: Path
 

@@ -4,10 +4,10 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from slurm_predict.errors import InputError, nearest
+from slurm_predict.records.frozen import frozen
 from slurm_predict.textfiles import printable, read_text
 
 MOST_TABLE_BYTES = 64 << 20
@@ -23,13 +23,13 @@ _GROUPED = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Row:
     line: int
     cells: dict[str, str]  # by column; an unknown value is absent
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     path: Path
     header_line: int

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import fmean, median_low
 from typing import Literal
 
 from slurm_predict.config.catalog import Catalog
 from slurm_predict.model.acquire import coarse_grid, next_points
 from slurm_predict.model.samples import grouped
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.measurement import NO_GPU, Point
 from slurm_predict.records.sweep import Trial
 from slurm_predict.sweep import rows
@@ -20,13 +21,13 @@ MOST_FAULTS = 3  # on one curve without a success, before the rest of it is give
 NOMINAL_POWER_W = 300.0  # of a card that the catalog lacks; only the order of the limits matters here
 
 
-@dataclass(frozen=True)
+@frozen
 class Goal:
     gpu_hours: float | None = None  # for the whole sweep, earlier runs included
     error: float | None = None  # mean relative error of step time
 
 
-@dataclass(frozen=True)
+@frozen
 class Round:
     """The points to measure next; where there are none, why."""
 

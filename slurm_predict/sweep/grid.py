@@ -3,13 +3,14 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from slurm_predict.errors import InputError, nearest
 from slurm_predict.records.cluster import Cluster, NodeType
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.sweep import Trial
 from slurm_predict.slurm.local import LOCAL
 from slurm_predict.sweep.plan import IN_MEMORY, MOST_POINTS, Grid, Plan, power_share
@@ -23,7 +24,7 @@ WINDING_UP_S = 180  # between a point's own deadline and Slurm's
 MOST_LAYER_BATCHES = 128
 
 
-@dataclass(frozen=True)
+@frozen
 class Sweep:
     """A plan laid out on a cluster."""
 

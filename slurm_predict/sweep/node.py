@@ -14,13 +14,14 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from slurm_predict import __version__
 from slurm_predict.errors import SpredictError
 from slurm_predict.measure.meter import Meter, node_name
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.sweep import Array, Ending, Result, Trial
 from slurm_predict.slurm.local import interpreter
 from slurm_predict.store.sweeps import SweepFolder
@@ -36,7 +37,7 @@ _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 Stop = Literal["enough", "exit", "deadline", "peer"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Task:
     folder: SweepFolder
     array: Array

@@ -3,13 +3,14 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 from pathlib import Path
 from typing import Literal
 
 from slurm_predict.config.typed import read_record
 from slurm_predict.errors import InputError, nearest
 from slurm_predict.records.codec import Mismatch
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.sweep import Timing
 from slurm_predict.resources import shipped
 from slurm_predict.store.sweeps import NAME
@@ -64,7 +65,7 @@ def power_share(limit: str) -> float:
     return float(match[1]) / 100
 
 
-@dataclass(frozen=True)
+@frozen
 class Grid:
     """Every combination of these values is a point. An empty axis is left as it is."""
 
@@ -105,7 +106,7 @@ class Grid:
         return math.prod(max(len(set(axis)), 1) for axis in axes if isinstance(axis, tuple))
 
 
-@dataclass(frozen=True)
+@frozen
 class OwnWorkload:
     command: str  # for bash
 
@@ -118,7 +119,7 @@ def _plain(name: str) -> str:
     return re.sub(r"[-_/ ]", "", name.lower())
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan(Timing):
     grid: tuple[Grid, ...] = ()
     name: str | None = None

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.measurement import NO_GPU, LayerCurve, Measurement, Point
 from slurm_predict.records.metering import Usage
 from slurm_predict.records.sweep import Result, Trial
@@ -23,7 +24,7 @@ FACTS = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Collected:
     measurements: int
     new_measurements: int

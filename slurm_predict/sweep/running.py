@@ -3,10 +3,11 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from slurm_predict.errors import SlurmError
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.sweep import Array, Layout, Trial
 from slurm_predict.slurm.scheduler import Scheduler
 from slurm_predict.store.files import unique_name
@@ -32,7 +33,7 @@ def job_environment(env: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-@dataclass(frozen=True)
+@frozen
 class Runner:
     sweep: Sweep
     folder: SweepFolder

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from slurm_predict.records.cluster import QueuedJob
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.metering import combined
 from slurm_predict.records.sweep import Array, Ending, Result, Trial
 from slurm_predict.slurm.scheduler import Scheduler
@@ -20,7 +21,7 @@ UNFINISHED = ("not_started", "interrupted", "refused")
 _NEVER_STARTED = "its job was cancelled in the queue, or its node cannot write to the site's data_dir"
 
 
-@dataclass(frozen=True)
+@frozen
 class Standing:
     trial: Trial
     state: State = "not_started"

@@ -1,0 +1,52 @@
+"""Frozen dataclasses that cost little to define.
+
+`dataclass(frozen=True)` compiles six methods for each class, which was a fifth of a whole `predict`.
+These classes share one set of methods; `dataclasses.fields` and `replace` work on them as usual.
+"""
+
+import dataclasses
+from typing import Any, NoReturn, TypeVar, dataclass_transform
+
+T = TypeVar("T")
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+def frozen(kind: type[T]) -> type[T]:
+    kind.__doc__ = kind.__doc__ or kind.__name__  # or dataclass would work one out
+    made: Any = dataclasses.dataclass(kind, init=False, repr=False, eq=False)
+    fields = dataclasses.fields(made)
+    defaults = {field.name: field.default for field in fields}
+    makers = {f.name: f.default_factory for f in fields if f.default_factory is not dataclasses.MISSING}
+    required = {name for name, default in defaults.items() if default is dataclasses.MISSING} - makers.keys()
+    hashed = [field.name for field in fields if field.hash is not False]
+    check = getattr(kind, "__post_init__", None)
+
+    def init(self: Any, /, *args: Any, **named: Any) -> None:
+        given = dict(zip(defaults, args, strict=False), **named) if args else named
+        values = defaults | given
+        for name, make in makers.items():
+            if name not in given:
+                values[name] = make()
+        if len(values) > len(defaults) or len(given) < len(args) + len(named) or not given.keys() >= required:
+            wrong = (
+                ", ".join(sorted((required - given.keys()) | (given.keys() - defaults))) or "so many values"
+            )
+            raise TypeError(f"{kind.__name__}() lacks or does not take: {wrong}")
+        vars(self).update(values)
+        if check:
+            check(self)
+
+    def equals(self: Any, other: Any) -> Any:
+        if type(other) is not type(self):
+            return NotImplemented
+        return [getattr(self, name) for name in defaults] == [getattr(other, name) for name in defaults]
+
+    def refuse(self: Any, name: str, *_: Any) -> NoReturn:
+        raise dataclasses.FrozenInstanceError(f"cannot change field {name!r}")
+
+    made.__init__, made.__eq__, made.__setattr__, made.__delattr__ = init, equals, refuse, refuse
+    made.__hash__ = lambda self: hash(tuple([getattr(self, name) for name in hashed]))
+    made.__repr__ = lambda self: (
+        f"{kind.__name__}({', '.join(f'{n}={getattr(self, n)!r}' for n in defaults)})"
+    )
+    return kind
