@@ -121,6 +121,8 @@ def _count(request: Request, tres: str) -> float | None:
 
 def parse_moment(text: str, now: float) -> float | None:
     """The usual forms of --begin and --deadline: now+5hours, 2027-01-31[T18:00[:00]] and 18:00."""
+    if not text:
+        return None
     relative = re.fullmatch(r"now *\+ *(\d{1,9}) *(second|minute|hour|day|week|)s?", text.lower())
     if relative:
         return now + int(relative[1]) * _SECONDS[relative[2]]

@@ -21,18 +21,22 @@ def frozen(kind: type[T]) -> type[T]:
     hashed = [field.name for field in fields if field.hash is not False]
     check = getattr(kind, "__post_init__", None)
 
-    def init(self: Any, /, *args: Any, **named: Any) -> None:
+    def completed(args: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
         given = dict(zip(defaults, args, strict=False), **named) if args else named
         values = defaults | given
+        if len(values) > len(defaults) or len(given) < len(args) + len(named) or not required <= given.keys():
+            wrong = sorted((required - given.keys()) | (given.keys() - defaults))
+            raise TypeError(
+                f"{kind.__name__}() lacks or does not take: {', '.join(wrong) or 'so many values'}"
+            )
         for name, make in makers.items():
             if name not in given:
                 values[name] = make()
-        if len(values) > len(defaults) or len(given) < len(args) + len(named) or not given.keys() >= required:
-            wrong = (
-                ", ".join(sorted((required - given.keys()) | (given.keys() - defaults))) or "so many values"
-            )
-            raise TypeError(f"{kind.__name__}() lacks or does not take: {wrong}")
-        vars(self).update(values)
+        return values
+
+    def init(self: Any, /, *args: Any, **named: Any) -> None:
+        is_whole = not named and len(args) == len(defaults)
+        self.__dict__.update(zip(defaults, args) if is_whole else completed(args, named))  # noqa: B905
         if check:
             check(self)
 

@@ -36,7 +36,7 @@ class Commands:
     def __init__(self, knowledge: Knowledge, request: Request, script: Document) -> None:
         self.knowledge, self.request, self.script = knowledge, request, script
         self.judge = Judge(knowledge)
-        self.quick, self.slow = (frozenset(knowledge.commands[kind]) for kind in ("quick", "slow"))
+        self.quick, self.slow = knowledge.commands["quick"], knowledge.commands["slow"]
 
     def __call__(self, shell: Shell, args: list[Arg]) -> None:
         shell.succeed(None)
@@ -234,7 +234,9 @@ class Commands:
         """A common command that is no training."""
         name, texts = os.path.basename(args[0].text), [arg.text for arg in args[1:]]
         full = f"{name}.{texts[0] if texts else ''}"
-        if full in ("wandb.agent", "ray.job") or not {name, full} & (self.quick | self.slow):
+        if full in ("wandb.agent", "ray.job") or (
+            self.quick.isdisjoint((name, full)) and self.slow.isdisjoint((name, full))
+        ):
             return texts in (["--version"], ["--help"])
         if (
             full not in self.quick

@@ -24,7 +24,7 @@ class Knowledge(NamedTuple):
     roles: Roles
     last_words: frozenset[str]  # of every name that has a role, in any framework
     names: Mapping[str, frozenset[str]]
-    commands: Lists
+    commands: Mapping[str, frozenset[str]]
     launchers: Mapping[str, Lists]  # under each of their names
     frameworks: Sequence[Framework]
     calls: Lists
@@ -51,7 +51,7 @@ def _knowledge(own_text: str, path: Path) -> Knowledge:
         roles,
         frozenset(name.rpartition(".")[2] for own in (roles, *(f.roles for f in frameworks)) for name in own),
         {name: frozenset(words) for name, words in table["names"].items()},
-        table["commands"],
+        {kind: frozenset(names) for kind, names in table["commands"].items()},
         {name: entry for first, entry in launchers for name in (first, *entry.get("also", ()))},
         frameworks,
         table["calls"],

@@ -2,7 +2,7 @@
 
 import fnmatch
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from slurm_predict.records.job import Origin
@@ -38,7 +38,7 @@ class Shell(Flow):
         state: State,
         disk: Disk,
         external: Callable[["Shell", list[Arg]], None],
-        harmless: Sequence[str],
+        harmless: Collection[str],
         parsed: dict[object, Script],
     ) -> None:
         super().__init__(state, disk)
