@@ -48,8 +48,7 @@ def join(
     since = min(entry.submitted for entry in pending) - _CLOCKS_AGREE_S
     found, user = defaultdict(list), current_user()
     for job in jobs_by_id((entry.job_id for entry in pending), since=since, timeout_s=timeout_s):
-        # The end of a very short job reaches accounting first, as a row with little else in it.
-        if job.user == user and job.partition:
+        if job.user == user:
             found[base_id(job.job_id)].append(job)
     unfinished = {}
     for count, entry in enumerate(reversed(pending)):  # the latest matter most, should time run out

@@ -61,7 +61,7 @@ def settle(
         rows.setdefault(base_id(job.job_id), []).append(job)
     outcomes, still_open = [], []
     for decision in decisions:
-        # Ids come round again. An end that reaches accounting before its job shows as root's.
+        # Ids come round again.
         jobs = [j for j in rows.get(decision.job_id or "", ()) if (j.submit or now) > decision.time - _SKEW_S]
         if jobs and all(job.finished and job.user == decision.user for job in jobs):
             outcomes.append(Outcome(decision, tuple(replace(job, name="") for job in jobs)))

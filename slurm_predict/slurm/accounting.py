@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from slurm_predict.errors import InputError, SlurmError
 from slurm_predict.records.accounting import ENDED_STATES, AccountedJob, join_slices
@@ -31,7 +32,15 @@ def jobs_by_id(job_ids: Iterable[str], *, since: float, timeout_s: float = PATIE
     slices: list[AccountedJob] = []
     for at in range(0, len(ids), _MOST_IDS):
         slices += _slices(since, time.time() + _AHEAD_S, deadline, ids=ids[at : at + _MOST_IDS])
-    return join_slices(slices)
+    return join_slices(map(_ended_when_whole, slices))
+
+
+def _ended_when_whole(row: AccountedJob) -> AccountedJob:
+    """The end of a very short slice reaches accounting first, as a row with no partition or limit.
+
+    Only a query by id shows such a row: one by time selects on `Eligible`, which it lacks too.
+    """
+    return row if row.partition or row.state not in ENDED_STATES else replace(row, state="COMPLETING")
 
 
 def ended_slices(

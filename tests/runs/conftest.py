@@ -50,7 +50,7 @@ class Desk:
 
     def account(self, job_id, elapsed_s, state="COMPLETED", **facts):
         facts = {"user": self.box.user, "submit": self.now, "end": self.now, "elapsed_s": elapsed_s} | facts
-        self.accounted.append(AccountedJob(job_id, state, **({"partition": "gpu"} | facts)))
+        self.accounted.append(AccountedJob(job_id, state, **facts))
 
     def later(self, seconds=60):
         self.now += seconds

@@ -181,11 +181,6 @@ def test_another_job_with_the_same_id_is_not_taken_for_it(desk):
     assert desk.estimate(job()).source is None
 
 
-def test_a_row_that_accounting_has_not_filled_in_is_not_final(desk):
-    desk.ran(job(), 0, partition="")
-    assert len(entries(desk.site.places, "pending")) == 1
-
-
 def test_a_loop_of_submissions_makes_one_query_and_none_is_made_for_nothing(desk):
     desk.later()
     assert desk.queries == 0

@@ -81,7 +81,7 @@ def test_a_decision_is_settled_once_all_of_its_job_has_ended(places):
         AccountedJob("2_0", "COMPLETED", "ada", submit=NOW),
         AccountedJob("2_1", "PENDING", "ada", submit=NOW),
         AccountedJob("3", "COMPLETED", "ada", submit=NOW - 1e6),  # an older job with the same id
-        AccountedJob("4", "COMPLETED", "root"),  # only its end has arrived
+        AccountedJob("4", "COMPLETED", "root"),  # another user's
     ]
     for _ in range(2):
         settle(places, lambda ids, since: rows, NOW + 700)
