@@ -291,7 +291,9 @@ def test_an_ordinary_user_gets_a_tightened_limit_on_real_slurm(places, box, clus
     box.write("nap.sh", "#!/bin/sh\n#SBATCH -t 10:00:00 -o /dev/null -a 1-12\nsleep 1\n")
     box.become_ordinary()
     history_folder(places).chmod(0)
-    cluster.accounted(box.command("sbatch", "--parsable", "nap.sh").stdout.strip())
+    array = box.command("sbatch", "--parsable", "nap.sh").stdout.strip()
+    for task in range(1, 13):  # each reaches accounting in its own time
+        cluster.accounted(f"{array}_{task}")
     time.sleep(1)  # accounting counts in whole seconds
     job_id = box.run("submit", "--parsable", "-H", "-a", "1", "nap.sh").stdout.strip()
     assert "source=history" in cluster.queued(job_id, "%k")
