@@ -1,6 +1,7 @@
 """One value for each role, out of all the candidates. Candidates that disagree give none."""
 
 import ast
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from slurm_predict.script.program.facts import (
 )
 from slurm_predict.script.program.gather import Gathered
 from slurm_predict.script.program.meanings import Vocabulary
+from slurm_predict.script.program.screen import Screen
 from slurm_predict.script.program.uses import Uses
 from slurm_predict.script.text import UNKNOWN
 
@@ -36,6 +38,20 @@ class Choice(NamedTuple):
     name: str = ""
     rivals: tuple[str, ...] = ()
     weak: bool = False
+
+
+Settings = dict[str, Choice | None]
+
+
+def value_of(choice: Choice | None, otherwise: int | None = None) -> int | None:
+    return choice.value if choice else otherwise
+
+
+def divided(choice: Choice, *divisors: int | None) -> Choice:
+    if choice.value is None or None in divisors:
+        return choice._replace(value=None)
+    share, rest = divmod(choice.value, math.prod(filter(None, divisors)))
+    return choice._replace(value=None if rest else share)
 
 
 def agreed(choices: Sequence[Choice]) -> Choice | None:
@@ -59,14 +75,19 @@ class Chooser:
         self.gathered, self.vocabulary = gathered, vocabulary
         self.named: dict[str, list[tuple[Fact, bool]]] = defaultdict(list)
         self.used: dict[str, list[Fact]] = defaultdict(list)
+        self.screen = Screen(gathered, vocabulary)
         for fact in (*gathered.facts, *library_defaults):
-            if found := vocabulary.role(fact):
-                self.named[found[0]].append((fact, found[1]))
+            if (found := vocabulary.role(fact)) and (meant := self.screen.by_its_words(fact, *found)):
+                self.named[found[0]].append((meant, found[1]))
         if "resumes_with_its_settings" in vocabulary.rules and self.by_name("resumes"):
             for role in list(self.named):
                 self._drop_library_default(role)
 
     def add_uses(self, uses: Uses) -> None:
+        for role, facts in self.named.items() if uses.learning else ():
+            facts[:] = [
+                (fact, weak) for fact, weak in facts if not self.screen.is_idle(fact, role, weak, uses)
+            ]
         self.used |= {role: list(facts) for role, facts in uses.values.items()}
         for fact in uses.keywords:
             if (found := self.vocabulary.role(fact._replace(rank=CONFIG))) and not (
@@ -76,6 +97,9 @@ class Chooser:
                 self._drop_library_default(found[0])
         for role in list(self.named) if uses.spread else ():
             self._drop_library_default(role)
+
+    def _is_well_known(self, name: str | None) -> bool:
+        return name is not None and ("/" in name or self.vocabulary.is_of_a_family(name))
 
     def _drop_library_default(self, role: str) -> None:
         self.named[role] = [(fact, weak) for fact, weak in self.named[role] if fact.rank != LIBRARY]
@@ -144,6 +168,10 @@ class Chooser:
         named = named and self._after_assignments(role, named)
         used = [choice for fact in self.used.get(role, ()) if (choice := self._choice(role, fact))]
         if (
+            role == "workload" and not named
+        ):  # with no setting to vouch for it, it may be any part of the model
+            used = [c if self._is_well_known(c.value) else c._replace(value=None) for c in used]
+        if (
             self.gathered.floor
         ):  # a default may yet be overridden, but a number or a constant in the call may not
             used = [
@@ -155,7 +183,12 @@ class Chooser:
         if (
             named is None
             or not used
-            or (role in _NAMES and named.rank > CONSTANT and not named.weak and not self._is_unused(named))
+            or (
+                role in _NAMES
+                and named.rank > CONSTANT
+                and not named.weak
+                and not self.screen.is_unused(named.name)
+            )
         ):
             return named or agreed(used)
         if any(c.value is None and c.rank >= DEFAULT and c.origin == named.origin for c in used):
@@ -165,13 +198,9 @@ class Chooser:
         if not others or (is_the_main_one and all(choice.rank <= CONSTANT for choice in others)):
             return named
         is_overridden = (
-            named.rank <= CONSTANT or self._is_unused(named) or all(c.rank >= named.rank for c in others)
+            named.rank <= CONSTANT
+            or (named.weak and role in ("epochs", "steps"))
+            or self.screen.is_unused(named.name)
+            or all(c.rank >= named.rank for c in others)
         )
         return agreed(used if is_overridden else [named, *used])
-
-    def _is_unused(self, choice: Choice) -> bool:
-        code = self.gathered.code
-        if code is None or not code.program.is_whole or code.program.uses & {"vars", "__dict__"}:
-            return False
-        is_option = any(option.name.lower() == choice.name for option in self.gathered.declared)
-        return is_option and not any(use.lstrip("'").lower() == choice.name for use in code.program.uses)

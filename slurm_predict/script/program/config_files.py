@@ -2,12 +2,13 @@
 
 import ast
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from slurm_predict.script.program.facts import Fact, tokens
+from slurm_predict.script.program.facts import CONFIG, FORCED, Fact, tokens
 from slurm_predict.script.program.formats import ENDINGS, Table, ending_of
 from slurm_predict.script.program.invocation import Invocation
-from slurm_predict.script.program.source import Spot, argument, call_of, dotted
+from slurm_predict.script.program.source import Spot, argument, call_of, dotted, entries
 from slurm_predict.script.program.values import Evaluator, holds_settings
 from slurm_predict.script.text import UNKNOWN, Arg
 
@@ -27,7 +28,7 @@ def named_files(options: Sequence[Fact], operands: Sequence[Arg], names: Names) 
         ) or arg.text.endswith(_OTHER_FORMATS):
             yield "config", arg.text
     for fact in options:
-        if str(fact.value).endswith(_OTHER_FORMATS[:2]) or fact.key == ("flagfile",):
+        if str(fact.value).endswith(_OTHER_FORMATS[:2]):
             yield "config", str(fact.value)
         option, labels = fact.key[-1], tokens(fact.key[-1])
         is_of_a_part = fact.key[:-1] not in ((), ("job",))  # as `--model.config`; `job` is torchtitan's whole
@@ -39,7 +40,7 @@ def named_files(options: Sequence[Fact], operands: Sequence[Arg], names: Names) 
             if ending_of(name):
                 yield option, name
             elif name and option in _ALWAYS_A_FILE:
-                yield option, name if name.endswith(_OTHER_FORMATS) else f"{name}.yaml"
+                yield option, name if re.search(r"\.[a-z]{2,7}$", name) else f"{name}.yaml"
 
 
 def opened_files(code: Evaluator, names: Names) -> Iterator[tuple[str, str]]:
@@ -75,16 +76,20 @@ def how_joined(spot: Spot) -> str:
     """If this is where the source joins its file and its options: how.
 
     The file may give their `defaults`, go `over` them, `maybe` over them, or `under` all that have a value.
+    It gives the defaults `by option` if only a file that an option names can.
     """
     if isinstance(spot.node, ast.For):
         items = spot.node.iter
         is_over_options = isinstance(items, ast.Call) and _is_options(getattr(items.func, "value", None))
         return "under" if is_over_options and any(map(_fills_a_table, ast.walk(spot.node))) else ""
     last, first = spot.name.rpartition(".")[2], argument(spot.node, None, 0)
+    if spot.name.startswith("configargparse."):
+        return "by option"
     if last == "set_defaults" and any(item.arg is None for item in spot.node.keywords):
         return "defaults"
     if last == "update" and _is_options(getattr(spot.node.func, "value", None)):
-        return "over"
+        is_written_out = isinstance(first, ast.Dict) or (first is None and "" not in entries(spot.node))
+        return "" if is_written_out else "over"
     if last == "update" and _is_options(first) and holds_settings(spot.name.rpartition(".")[0]):
         return "" if "wandb" in spot.name else "under"
     if last != "setattr" or not spot.loops or not dotted(first).endswith(("args", "opt")):
@@ -98,6 +103,37 @@ def how_joined(spot: Spot) -> str:
     return "over" if text.startswith("hasattr") and " and " not in text else "maybe"
 
 
+def how_merged(node: ast.expr | None) -> str:
+    """Likewise for `{**vars(args), **table}` and `vars(args) | table`, in either order."""
+    parts: list[ast.expr] = []
+    if isinstance(node, ast.Dict):
+        parts = [value for key, value in zip(node.keys, node.values, strict=True) if key is None]
+    elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
+        parts = [node.left, node.right]
+    if len(parts) < 2:
+        return ""
+    return "under" if _is_options(parts[-1]) else "over" if _is_options(parts[-2]) else ""
+
+
+def rewritten(code: Evaluator, names: Names) -> int:
+    """The least rank that stands, where the source changes its options in a way that cannot be followed."""
+    floor, program = 0, code.program
+    for spot in (*program.calls.get("parse_args", ()), *program.calls.get("parse_known_args", ())):
+        floor = max(floor, CONFIG * bool(argument(call_of(spot), "namespace", 1)))
+        for later in spot.scope.bindings.get(spot.target, ()):
+            called = getattr(later.value, "func", None)
+            if later.line > spot.node.lineno and code.runs(later) is not False:
+                if isinstance(later.value, ast.Subscript) or dotted(called) in ("torch.load", "pickle.load"):
+                    floor = max(floor, FORCED * (dotted(later.value) != f"{spot.target}."))
+                elif (
+                    tokens(dotted(called)) & names["rewrites"] and code.single(called, later.scope) == UNKNOWN
+                ):
+                    floor = max(floor, CONFIG)
+    by_any_key = (binding for target, binding in program.stores.get("", ()) if target in ("args.", "opt."))
+    is_open = any(b.scope.module is program.main and code.runs(b) is not False for b in by_any_key)
+    return max(floor, CONFIG * is_open)
+
+
 def takes_a_table(spot: Spot) -> bool:
     """`config.update(other)`, where the other is neither written out nor the options."""
     first = argument(call_of(spot), None, 0)
@@ -107,8 +143,9 @@ def takes_a_table(spot: Spot) -> bool:
 
 def _is_options(node: ast.AST | None) -> bool:
     """`vars(args)` or `args.__dict__`."""
-    is_vars = isinstance(node, ast.Call) and dotted(node.func) == "vars"
-    return is_vars or dotted(node).endswith(".__dict__")
+    if isinstance(node, ast.Call) and dotted(node.func) == "vars":
+        return dotted(argument(node, None, 0)) != "self"
+    return dotted(node).endswith(".__dict__") and dotted(node) != "self.__dict__"
 
 
 def _fills_a_table(node: ast.AST) -> bool:

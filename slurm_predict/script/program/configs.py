@@ -8,7 +8,7 @@ from typing import Any
 from slurm_predict.script import limits
 from slurm_predict.script.files import Document, Files
 from slurm_predict.script.program.facts import Fact, Key, key_of, truth, typed
-from slurm_predict.script.program.formats import Table, ending_of, parse_table
+from slurm_predict.script.program.formats import PLAIN_ENDINGS, Table, ending_of, parse_table
 from slurm_predict.script.text import UNKNOWN, shown
 
 _REFERENCE = r"\$\{([^${}]*)\}"
@@ -71,7 +71,8 @@ class Configs:
 
     def load(self, name: str, *folders: str) -> Table | None:
         found = (self.files.read(name, folder) for folder in (*folders, self.files.cwd))
-        if not (ending := ending_of(name)) or (document := next(filter(None, found), None)) is None:
+        ending = name[-4:] if name.endswith(PLAIN_ENDINGS) else ending_of(name)
+        if not ending or (document := next(filter(None, found), None)) is None:
             self.note(f"the configuration {name} cannot be read")
             return None
         if document.path in self._open:

@@ -18,8 +18,10 @@ from slurm_predict.script.program.facts import (
 )
 from slurm_predict.script.program.flags import Declared
 from slurm_predict.script.program.formats import Table
+from slurm_predict.script.program.modules import Program
 from slurm_predict.script.program.python_config import flatten
 from slurm_predict.script.program.source import (
+    LOOPED,
     Function,
     Scope,
     Spot,
@@ -55,12 +57,15 @@ _RECORD_NAMES = {
     "hparams",
     "settings",
 }
+_OF_SETTINGS = {*_RECORD_NAMES, "parser", "opt", "opts", "flags"}
 
 
 def declared_options(code: Evaluator) -> list[Declared]:
     found: list[Declared] = []
     changed: dict[str, Declared] = {}
-    for spot in sorted(code.program.spots, key=lambda spot: spot.node.lineno):
+    strangers = _strangers(code.program)
+    spots = (spot for spot in code.program.spots if spot.scope not in strangers)
+    for spot in sorted(spots, key=lambda spot: spot.node.lineno):
         last = spot.name.rpartition(".")[2]
         if last in ("add_argument", "add_option") or spot.name in ("click.option", "click.argument"):
             found += _option(spot, code) if _is_chosen(spot, code) else ()
@@ -71,11 +76,10 @@ def declared_options(code: Evaluator) -> list[Declared]:
             )
             option = Declared(str(name), (f"--{name}",), plain(default), spot.scope.origin(spot.node))
             found += [option, option._replace(flags=(f"--no{name}",), const=(False,))]
-        elif last == "set_defaults" and _is_chosen(spot, code):
+        elif last == "set_defaults" and _is_chosen(spot, code) and (runs := code.runs(spot)) is not False:
             for name, node in entries(call_of(spot)).items():
-                changed[name] = Declared(
-                    name, (), plain(code.single(node, spot.scope)), spot.scope.origin(node)
-                )
+                value = plain(code.single(node, spot.scope)) if runs else UNKNOWN
+                changed[name] = Declared(name, (), value, spot.scope.origin(node))
         elif spot.name in _RUNNERS or (last == "command" and _is_chosen(spot, code)):
             function = (
                 spot.scope if last == "command" else code.single(argument(call_of(spot), None, 0), spot.scope)
@@ -87,6 +91,27 @@ def declared_options(code: Evaluator) -> list[Declared]:
         else option
         for option in found
     ]
+
+
+def _strangers(program: Program) -> set[Scope]:
+    """Beside a main module with options of its own, modules that it takes no settings from.
+
+    What they declare came along with borrowed code, and was meant for another program.
+    """
+    if not any(spot.scope.module is program.main for spot in program.calls.get("add_argument", ())):
+        return set()
+    sources = [
+        module
+        for (importer, name), (module, member) in program.links.items()
+        if importer is program.main
+        and (member in ("", "*") or tokens(f"{name} {member}") & _OF_SETTINGS or member.isupper())
+    ]
+    passed_on = [
+        module
+        for (importer, _), (module, _) in program.links.items()
+        if importer in sources and importer.document.path.endswith("__init__.py")
+    ]
+    return set(program.modules) - {program.main, *sources, *passed_on}
 
 
 def own_arguments(code: Evaluator) -> list[Arg] | None:
@@ -105,9 +130,20 @@ def own_arguments(code: Evaluator) -> list[Arg] | None:
         for spot in code.program.calls.get(name, ()):
             if isinstance(given := argument(call_of(spot), "args", 0), ast.List) and code.runs(spot):
                 args = words(given, spot.scope)
+            elif isinstance(given, ast.Call) and _is_a_split_text(given) and code.runs(spot):
+                text = str(plain(code.single(getattr(given.func, "value", None), spot.scope)))
+                args = [Arg(word, Place(spot.scope.origin(given))) for word in text.split()]
             elif "." in spot.name:
                 return None
     return args if "argv" not in code.program.uses else None
+
+
+def _is_a_split_text(call: ast.Call) -> bool:
+    return (
+        isinstance(call.func, ast.Attribute)
+        and call.func.attr == "split"
+        and dotted(call.func) != "shlex.split"
+    )
 
 
 def _is_chosen(spot: Spot, code: Evaluator) -> bool:
@@ -163,7 +199,7 @@ def _option(spot: Spot, code: Evaluator) -> Iterator[Declared]:
     option = Declared(
         name, flags, default, origin, const, text("help"), text("type") == "bool" and "click" not in spot.name
     )
-    yield option
+    yield option._replace(takes_many=text("nargs") in ("+", "*"))
     if is_pair and flags:
         opposites = tuple(
             word.partition("/")[2].strip() or f"--no-{word[2:]}" for word in words if word[:2] == "--"
@@ -211,7 +247,8 @@ def constants(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fac
     """Names at the top of the main module, or of a module of settings, that the program uses."""
     program = code.program
     yield from _nearby_constants(code, is_wanted)
-    for module in program.modules:
+    strangers = _strangers(program)
+    for module in (module for module in program.modules if module not in strangers):
         stem = module.document.path.rpartition("/")[2]
         if module is not program.main and not tokens(stem) & {*_RECORD_NAMES, "constants"}:
             continue
@@ -242,7 +279,7 @@ def constants(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fac
 
 def _is_a_working_value(name: str, scope: Scope) -> bool:
     """It is counted up in a loop, or set only there."""
-    looped = [binding for binding in scope.bindings[name] if (None, True) in binding.guards]
+    looped = [binding for binding in scope.bindings[name] if LOOPED in binding.guards]
     counts = any(isinstance(b.value, ast.BinOp) and dotted(b.value.left) == name for b in looped)
     return counts or len(looped) == len(scope.bindings[name])
 

@@ -26,6 +26,7 @@ class Declared(NamedTuple):
     const: tuple[Any, ...] = ()  # what it stores, if it takes no value
     help: str = ""
     is_bool: bool = False  # argparse's type=bool, for which any text is true
+    takes_many: bool = False
 
 
 class Arguments(NamedTuple):
@@ -47,14 +48,23 @@ def _declaration(flag: str, declared: Sequence[Declared]) -> Declared | None:
 
 
 def with_files(args: Sequence[Arg], files: Files) -> Iterator[Arg]:
-    """argparse reads more arguments from `@FILE`."""
-    for arg in args:
-        if not arg.text.startswith("@"):
+    """argparse reads more arguments from `@FILE`, and absl from `--flagfile FILE`."""
+    rest = iter(args)
+    for arg in rest:
+        name = arg.text[1:] if arg.text.startswith("@") else None
+        if arg.text.partition("=")[0] == "--flagfile":
+            name = arg.text.partition("=")[2] or next(rest, arg).text
+        if name is None:
             yield arg
-        elif document := files.read(arg.text[1:]):
+        elif document := files.read(name):
             files.disk.budget.spend(len(document.text) // 8)
             for number, line in enumerate(document.text.split("\n"), 1):
-                yield from (Arg(word, Place(document.at(number))) for word in line.partition("#")[0].split())
+                for word in line.partition("#")[0].split():
+                    is_nested = word.startswith(("@", "--flagfile"))
+                    yield from (
+                        Arg(w, Place(document.at(number)))
+                        for w in (("--", UNKNOWN) if is_nested else (word,))
+                    )
         else:
             yield from (Arg("--", arg.place), Arg(UNKNOWN, arg.place))
 
@@ -142,7 +152,7 @@ def _flag(arg: Arg, rest: list[Arg], declared: Sequence[Declared]) -> list[Fact]
     ):
         text, place = rest.pop()
         values = [typed(text)]
-        while rest and type(values[0]) in (int, float) and type(typed(rest[-1].text)) in (int, float):
+        while rest and _is_another(values[0], rest[-1].text, option):
             values.append(typed(rest.pop().text))
         value = values if len(values) > 1 else values[0]
     elif not equals:
@@ -156,6 +166,12 @@ def _flag(arg: Arg, rest: list[Arg], declared: Sequence[Declared]) -> list[Fact]
         names, value = [name[3:]], False
     origin = place.of(f"{flag} ", f"{flag}=", text or flag)
     return [Fact(key, value, origin, FLAG) for key in dict.fromkeys(map(key_of, names))]
+
+
+def _is_another(first: object, following: str, option: Declared | None) -> bool:
+    if option and option.takes_many:
+        return not _is_flag(following) and not _starts_overrides(following) and following != UNKNOWN
+    return type(first) in (int, float) and type(typed(following)) in (int, float)
 
 
 def _starts_overrides(following: str) -> bool:

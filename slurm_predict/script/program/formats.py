@@ -1,4 +1,4 @@
-"""YAML, JSON and TOML as flat tables from a key to its value and line."""
+"""YAML, JSON, TOML and plain lines as flat tables from a key to its value and line."""
 
 import json
 import math
@@ -15,6 +15,8 @@ from slurm_predict.script.text import UNKNOWN
 
 Table = dict[Key, Fact]
 ENDINGS = (".yaml", ".yml", ".json", ".toml")
+PLAIN_ENDINGS = (".txt", ".ini")  # of a configuration only where an option takes the file for one
+_ENTRY = r"-{0,2}([A-Za-z_][\w.-]*)(?:(?:\s*[=:]\s*|\s+)([^{]*))?"
 _IN_PLACE_OF_UNKNOWN = "\ue000"  # no parser takes a NUL
 
 
@@ -40,9 +42,28 @@ def parse_table(document: Document, ending: str, budget: limits.Budget) -> Table
     tree = _from_json(text) if ending == ".json" else None
     if ending == ".toml":
         tree = _with_lines(tomllib.loads(text.replace(_IN_PLACE_OF_UNKNOWN, "nan")), text, 0, 0)
+    elif ending in PLAIN_ENDINGS:
+        tree = _from_lines(text)
     table: Table = {}
     _flatten(tree or _from_yaml(text), (), document, table, budget)
     return table
+
+
+def _from_lines(text: str) -> Located:
+    """`name = value` or `--name value`, under `[section]` or not, as configargparse and configparser take."""
+    entries: dict[str, Located] = {}
+    section = ""
+    for number, written in enumerate(text.split("\n"), 1):
+        line = re.split(r"(?:^|\s)[#;]", written, maxsplit=1)[0].strip()
+        if line[:1] + line[-1:] == "[]":
+            section = f"{line[1:-1]}."
+        elif entry := re.fullmatch(_ENTRY, line):
+            value = True if entry[2] is None else typed(entry[2])
+            items = [Located(item, number) for item in value] if isinstance(value, list) else value
+            entries[section + entry[1]] = Located(items, number)
+        elif line:
+            raise ValueError(f"line {number}: expected a name and a value")
+    return Located(entries, 1)
 
 
 def _from_json(text: str) -> Located | None:

@@ -20,8 +20,9 @@ from slurm_predict.script.program.flags import read_arguments, with_files
 from slurm_predict.script.program.formats import Table
 from slurm_predict.script.program.hydra import Composition
 from slurm_predict.script.program.invocation import Invocation
+from slurm_predict.script.program.modules import Program
 from slurm_predict.script.program.python_config import config_table
-from slurm_predict.script.program.source import Program, parse_module
+from slurm_predict.script.program.source import parse_module
 from slurm_predict.script.program.values import Evaluator
 from slurm_predict.script.text import UNKNOWN
 
@@ -138,11 +139,14 @@ class Gathered:
         if code := self.code:
             ways = ((config_files.how_joined(spot), spot) for spot in code.program.spots)
             self.joined = next((way for way, spot in ways if way and code.runs(spot) is not False), "")
+            merges = (merge for scope in code.program.scopes for merge in scope.operations)
+            if self.table and not self.joined:
+                self.joined = next(filter(None, (config_files.how_merged(m.value) for m in merges)), "")
             updates = filter(config_files.takes_a_table, code.program.calls.get("update", ()))
             self.configs.missing |= not self.table and any(code.runs(spot) is not False for spot in updates)
         is_file_lost = self.configs.missing and self.joined in ("over", "maybe")
         # It may be joined with a table that is no file, or a file that was not found.
-        self.configs.missing |= self.joined not in ("", "under") and not self.table
+        self.configs.missing |= self.joined not in ("", "under", "by option") and not self.table
         effective = dict(self.table)
         overlay(effective, flags)
         kept = {key: fact for key, fact in effective.items() if key not in flags}
@@ -156,6 +160,8 @@ class Gathered:
         self.facts += [*self.table.values(), *map(references.resolved, flags.values()), *defaults]
         is_open = self.arguments.open_ended or self.configs.overridden
         self.floor = FORCED if is_file_lost else FLAG if is_open else CONFIG if self.configs.missing else 0
+        if code and (rewritten := config_files.rewritten(code, self.names)) > (CONFIG if self.table else 0):
+            self.floor = max(self.floor, rewritten)
 
     def data_classes(self) -> tuple[str, ...]:
         """Those that the configuration names for the data, where the batch size may be divided."""

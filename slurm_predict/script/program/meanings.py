@@ -19,9 +19,11 @@ _PRECISIONS = {
     "fp8": "fp8 amp_fp8 float8 transformer-engine transformer-engine-float16",
 }
 _PRECISION_OF = {spelling: name for name, spellings in _PRECISIONS.items() for spelling in spellings.split()}
-_OF_THE_WHOLE = frozenset(("experiment", "exp", "general", "common", "net", "network", "student", "task"))
 _WEIGHTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".h5", ".pkl", ".tar", ".npz")
+# Outside these, a weak name stands for something else.
+_LIKELY = {"seq_len": range(16, 1 << 30), "grad_accum": range(65)}
 SWITCHES = (
+    "full_precision",
     "fp16",
     "bf16",
     "fp8",
@@ -74,17 +76,14 @@ class Vocabulary:
             above = [tokens(part) for part in key[:start]]
             if any(part & self.names["elsewhere"] and "train" not in part for part in above):
                 return None
-            is_buried = any(
-                not part
-                & {"train", "training", "trainer", "data", "config", "args", "arguments", "cfg", "model"}
-                for part in above
-            )
+            foreign = [part for part in above if not part & self.names["of_the_training"]]
+            is_buried = bool(foreign)
             if found[1] and (
                 (is_buried and found[0] != "workload") or (len(key[-1]) == 1 and fact.rank != FLAG)
             ):
                 return None
             # `posenc.model` may be a part of the model, so its value must look like a whole one.
-            is_a_part = found[0] == "workload" and is_buried and not _OF_THE_WHOLE.intersection(*above)
+            is_a_part = found[0] == "workload" and is_buried and not foreign[-1] & self.names["of_the_whole"]
             return (found[0], True) if is_a_part else found
         return None
 
@@ -98,6 +97,8 @@ class Vocabulary:
         if role == "workload":
             return self._workload(fact, weak)
         if weak and isinstance(value, float) and value % 1:  # `-e 0.001` is no length
+            return None
+        if weak and type(value) is int and role in _LIKELY and value not in _LIKELY[role]:
             return None
         if role == "optimizer":
             name = str(value).rpartition(".")[2].lower()
@@ -122,8 +123,9 @@ class Vocabulary:
     def _is_only_a_model(self, name: str) -> bool:
         """`vit_base_patch16` is; `vit_base_with_mixup` is more likely a run of it."""
         words = re.split(r"[-_.]+", name.lower())
+        usual = self.names["variants"] | self.names["sizes"]
         return all(
-            len(w := word.strip("0123456789")) < 3 or w in self.names["variants"] or self.is_of_a_family(word)
+            len(w := word.strip("0123456789")) < 3 or w in usual or self.is_of_a_family(word)
             for word in words
         )
 
@@ -140,12 +142,8 @@ class Vocabulary:
                 .startswith(tuple(self.names["families"]))
             )
             return name if is_known_class and not tokens(name) & {"module", "lit", "lightning"} else None
-        if (
-            name.lower() in self.names["variants"]
-            and not self.is_of_a_family(name)
-            and fact.key[-1:] == ("arch",)
-        ):
-            return None  # a size alone, beside the model's type
+        if name.lower() in self.names["sizes"]:  # which needs a family beside it
+            return None
         last = os.path.basename(name.rstrip("/"))
         if "weights_name_the_model" in self.rules:
             return name if self.is_of_a_family(last) else UNKNOWN
@@ -153,7 +151,7 @@ class Vocabulary:
             re.search(r"\d{8}|\d{4}-\d\d-\d\d", name)
         )
         is_path = name.startswith(("/", ".", "~")) or name.count("/") > 1
-        if name.endswith((*_WEIGHTS, ".yaml", ".yml", ".json", ".py")) or " " in name or is_run:
+        if name.endswith((*_WEIGHTS, ".yaml", ".yml", ".json", ".py", ".sh")) or " " in name or is_run:
             return None if weak else UNKNOWN
         if weak and "/" not in name and not self._is_only_a_model(name):
             return None
@@ -214,7 +212,7 @@ def _device_ids(value: Any) -> int | None:
 
 
 _MEANINGS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("batch", "batch_per_gpu", "total_batch"), _batch),
+    **dict.fromkeys(("batch", "total_batch"), _batch),
     **dict.fromkeys(("precision", "amp_dtype"), _precision),
     **dict.fromkeys(("dataset", "mode"), _name),
     "epochs": _epochs,

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from slurm_predict.script.program.choice import Chooser
 from slurm_predict.script.program.facts import CONFIG, FLAG, tokens
 from slurm_predict.script.program.invocation import Invocation
+from slurm_predict.script.program.reach import SKIPPED, SURE
 from slurm_predict.script.program.uses import Uses
 from slurm_predict.script.text import known
 
@@ -23,8 +24,11 @@ def purpose(call: Invocation, choose: Chooser, uses: Uses | None) -> str:
     has_length = any((c := choose.by_name(role)) and c.rank >= CONFIG and not c.weak for role in _LENGTHS)
     if verbs & names["other_work"] and not verbs & names["training"]:
         return "work"
-    if _only_evaluates(choose, uses, says_training and has_length, has_length):
-        return "work"
+    reached = sorted(map(uses.reach, uses.learning)) if uses else []
+    if reached and reached[-1] == SKIPPED and (kind := _without_its_training(choose, reached[0] == SKIPPED)):
+        return kind
+    if kind := _as_asked(choose, uses, says_training and has_length, SURE in reached):
+        return kind
     if uses and uses.trains() and (says_training or not says_other or uses.phases):
         return "training"
     if call.source and not call.source.path:
@@ -43,6 +47,19 @@ def purpose(call: Invocation, choose: Chooser, uses: Uses | None) -> str:
             "hidden" if any(tokens(use) & names["training"] for use in uses.code.program.uses) else "unlikely"
         )
     return "hidden" if call.is_python or choose("batch") else "unlikely"
+
+
+def _without_its_training(choose: Chooser, is_all_seen: bool) -> str:
+    """The source skips its training. That is believed if the command asks for something else."""
+    given = choose.gathered.arguments.facts
+    asked = " ".join(f.key[-1] if f.value is True else f.value for f in given if _is_a_request(f.value))
+    is_turned_off = any((c := choose.by_name(role)) and c.rank >= CONFIG for role in ("mode", "trains"))
+    is_other_work = is_turned_off or tokens(asked) & {*choose.vocabulary.names["other_work"], "only"}
+    return "work" if is_other_work else "hidden" if is_all_seen else ""
+
+
+def _is_a_request(value: object) -> bool:
+    return value is True or (isinstance(value, str) and value.isidentifier())
 
 
 def holds_commands(call: Invocation) -> bool:
@@ -70,20 +87,28 @@ def _of_inline(text: str, uses: Uses | None) -> str:
     return "work" if uses and "train" not in text else "hidden"
 
 
-def _only_evaluates(choose: Chooser, uses: Uses | None, looks_like_training: bool, has_length: bool) -> bool:
+def _as_asked(choose: Chooser, uses: Uses | None, looks_like_training: bool, is_reached: bool) -> str:
+    """work or hidden, if the settings ask for something other than a training, or may do."""
     mode, trains, resumes = (choose.by_name(role) for role in ("mode", "trains", "resumes"))
     if mode and mode.value and mode.rank >= CONFIG:
         words, names = tokens(mode.value), choose.vocabulary.names
         if words & (names["other_work"] | names["training"]):
-            return not words & names["training"]
+            return "" if words & names["training"] else "work"
     if trains and trains.rank >= CONFIG and trains.value is not None:
-        return not trains.value
+        return "" if trains.value else "work"
     for fact, weak in choose.named["only_evaluates"]:
         if not weak and fact.rank >= CONFIG and choose.vocabulary.meaning("only_evaluates", fact) is True:
-            return True
+            return "work"
     flags = [f.key[-1] for f, _ in choose.named["only_evaluates"] if f.value is True and f.rank == FLAG]
-    if uses and trains and trains.name == "do_train" and trains.value is False:
-        return "do_train" in uses.code.program.uses
-    if flags and flags[0].startswith("do_"):  # Hugging Face's examples train only with --do_train
-        return "do_train" in uses.code.program.uses if uses else not looks_like_training
-    return bool(flags) and (not has_length or bool(resumes and resumes.rank == FLAG))
+    is_hugging_faces = bool(flags) and flags[0].startswith("do_")  # whose examples train only with --do_train
+    if is_hugging_faces or (uses and trains and trains.name == "do_train" and trains.value is False):
+        return "work" * ("do_train" in uses.code.program.uses if uses else not looks_like_training)
+    if not flags:
+        return ""
+    # `--test` may mean "only" or "afterwards". A length in a file tells nothing: both runs read that file.
+    length = max((c.rank for role in _LENGTHS if (c := choose.by_name(role)) and not c.weak), default=0)
+    if uses and is_reached and flags[0] in uses.code.program.uses:
+        return "" if length >= CONFIG else "hidden"
+    if length < CONFIG or (resumes and resumes.rank == FLAG):
+        return "work"
+    return "" if length == FLAG else "hidden"

@@ -1,30 +1,24 @@
-"""Python source, by syntax tree only: its assignments, calls and loops, and its local imports."""
+"""Python source, by syntax tree only: the assignments, calls and loops of one module."""
 
 import ast
-import os
+import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from slurm_predict.records.job import Origin
 from slurm_predict.script import limits
-from slurm_predict.script.files import Document, Files
+from slurm_predict.script.files import Document
 
 Guards = tuple[
     tuple[ast.expr | None, bool], ...
 ]  # tests and the outcomes that lead here; None may go either way
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 UNKNOWN_LETTER = "\ua66e"  # stands for an unknown part, in a name or a text of source that a script writes
-_MAYBE: Guards = ((None, True),)
-_SIGNS_OF_INTEREST = (
-    "add_argument",
-    "epoch",
-    "batch_size",
-    "backward",
-    "from_pretrained",
-    "max_steps",
-)
+LOOPED, MAYBE = (None, True), (None, False)  # the guards of a loop's body, and of any other that may not run
+_MESSAGE = r"""(?m)^([ \t]*)[\w.]{0,40}(?:print|info|debug|warning|write)\(f["'].*\)$"""
+_SHARING = (ast.Div, ast.FloorDiv, ast.Mod, ast.Mult, ast.BitOr)
 
 
 class Scope:
@@ -38,6 +32,8 @@ class Scope:
         self.uses: set[str] = set()  # names, attributes and short texts
         self.spots: list[Spot] = []
         self.returns: list[Binding] = []
+        self.reads: dict[str, list[Binding]] = defaultdict(list)  # see Program.reads
+        self.operations: list[Binding] = []  # comparisons, products, quotients and merges of tables
 
     def origin(self, node: ast.AST) -> Origin:
         return self.document.at(getattr(node, "lineno", 1))
@@ -71,18 +67,34 @@ def dotted(node: ast.AST | None) -> str:
     return ".".join([node.id if isinstance(node, ast.Name) else "", *reversed(parts)])
 
 
+def _target(node: ast.expr) -> str:
+    """`vars(a)["b"]` and `a.__dict__["b"]` are a.b too."""
+    inner = getattr(node, "value", None)
+    if isinstance(inner, ast.Call) and dotted(inner.func) == "vars":
+        return dotted(argument(inner, None, 0)) + dotted(node)
+    return dotted(node).replace(".__dict__.", ".")
+
+
 def parse_module(document: Document, is_main: bool, budget: limits.Budget) -> Scope:
     """Raises ValueError if it is not Python."""
     budget.spend(len(document.text) // 64)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            tree = ast.parse(document.text.replace("\0", UNKNOWN_LETTER).replace("\x03", ""))
+            tree = _tree(document.text.replace("\0", UNKNOWN_LETTER).replace("\x03", ""))
         module = Scope(tree, document, None)
         _Indexer(is_main).block(tree.body, module, (), ())
     except (SyntaxError, MemoryError, RecursionError) as error:
         raise ValueError(f"line {getattr(error, 'lineno', 1)} is not valid in this Python") from None
     return module
+
+
+def _tree(text: str) -> ast.Module:
+    """A newer Python allows more in f-strings. Those of messages can be done without."""
+    try:
+        return ast.parse(text)
+    except SyntaxError:
+        return ast.parse(re.sub(_MESSAGE, r"\1pass", text))
 
 
 class _Indexer:
@@ -100,7 +112,7 @@ class _Indexer:
                 self.block(node.body, child, (), ())
                 for target in child.bindings if node.name == "__post_init__" else ():
                     if target.startswith("self."):  # the field's default may not stand
-                        scope.bindings[target[5:]].append(Binding(None, scope, _MAYBE, node.lineno))
+                        scope.bindings[target[5:]].append(Binding(None, scope, (MAYBE,), node.lineno))
             elif isinstance(node, ast.If):
                 guards = self._conditional(node, scope, guards, loops)
             elif isinstance(node, ast.Import | ast.ImportFrom):
@@ -125,16 +137,18 @@ class _Indexer:
         heads = [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr | ast.withitem)]
         self._expressions(heads, scope, guards, loops, "")
         if isinstance(node, ast.For):
-            scope.spots.append(Spot(node, "", scope, guards, dotted(node.target), loops))
             self._bind(node.target, None, scope, guards)
         for item in getattr(node, "items", ()):
             self._bind(item.optional_vars, item.context_expr, scope, guards)
-        is_loop = isinstance(node, ast.For | ast.While)
-        self.block(
-            getattr(node, "body", ()), scope, guards + _MAYBE * is_loop, (*loops, node) if is_loop else loops
+        loop = _as_for(node) if isinstance(node, ast.While) else node
+        if isinstance(loop, ast.For):
+            scope.spots.append(Spot(loop, "", scope, guards, dotted(loop.target), loops))
+        inside = (
+            ((*guards, LOOPED), (*loops, loop)) if isinstance(loop, ast.For | ast.While) else (guards, loops)
         )
+        self.block(getattr(node, "body", ()), scope, *inside)
         for clause in (*getattr(node, "handlers", ()), *getattr(node, "cases", ())):
-            self.block(clause.body, scope, guards + _MAYBE, loops)
+            self.block(clause.body, scope, (*guards, MAYBE), loops)
         self.block([*getattr(node, "orelse", ()), *getattr(node, "finalbody", ())], scope, guards, loops)
 
     def _simple(self, node: ast.stmt, scope: Scope, guards: Guards, loops: tuple[ast.stmt, ...]) -> None:
@@ -163,7 +177,10 @@ class _Indexer:
 
     def _bind_changes(self, call: ast.Call, target: str, scope: Scope, guards: Guards) -> None:
         """`config.update(a=1)` and `config = replace(config, a=1)` both set `config.a`."""
-        owner, _, last = dotted(call.func).rpartition(".")
+        owner, _, last = _target(call.func).rpartition(".")
+        if last == "setattr" and len(call.args) == 3 and isinstance(call.args[1], ast.Constant):
+            stored = f"{dotted(call.args[0])}.{label(call.args[1])}"
+            scope.bindings[stored].append(Binding(call.args[2], scope, guards, call.lineno))
         holder = owner if last == "update" else target if last in ("replace", "_replace", "evolve") else ""
         if holder.isidentifier():
             first = argument(call, None, 0)
@@ -180,17 +197,30 @@ class _Indexer:
             for at, element in enumerate(target.elts):
                 self._bind(element, values[at] if values else None, scope, guards)
         elif target is not None:
-            scope.bindings[dotted(target)].append(Binding(value, scope, guards, target.lineno))
+            scope.bindings[_target(target)].append(Binding(value, scope, guards, target.lineno))
 
     def _expressions(
         self, roots: Sequence[ast.AST], scope: Scope, guards: Guards, loops: tuple[ast.stmt, ...], target: str
     ) -> None:
-        pending = [(root, guards) for root in roots]
+        for root in roots:
+            whole = Binding(
+                root if isinstance(root, ast.expr) else None, scope, guards, getattr(root, "lineno", 0)
+            )
+            self._expression(root, whole, loops, target)
+
+    def _expression(self, root: ast.AST, whole: Binding, loops: tuple[ast.stmt, ...], target: str) -> None:
+        scope, pending = whole.scope, [(root, whole.guards)]
         repeated: dict[ast.AST, ast.AST] = {}  # the comprehension around each element
+        called: set[ast.AST] = set()
         while pending:
             node, here = pending.pop()
-            if isinstance(node, ast.Name):
-                scope.uses.add(node.id)
+            if isinstance(node, ast.Name | ast.Attribute):
+                name = node.id if isinstance(node, ast.Name) else f".{node.attr}"
+                scope.uses.add(name.lstrip("."))
+                if node not in called:
+                    scope.reads[name].append(whole)
+                if isinstance(node, ast.Attribute):
+                    pending.append((node.value, here))
             elif isinstance(node, ast.Constant):
                 if isinstance(node.value, str) and len(node.value) < 40:
                     scope.uses.add(f"'{node.value}")
@@ -201,14 +231,39 @@ class _Indexer:
                     *((part, (*here, (node.test, when))) for part, when in outcomes),
                 ]
             else:
-                if isinstance(node, ast.Attribute):
-                    scope.uses.add(node.attr)
-                elif isinstance(node, ast.Call):
+                if isinstance(node, ast.Call):
+                    called.add(node.func)
                     around = (*loops, repeated[node]) if node in repeated else loops
-                    scope.spots.append(Spot(node, dotted(node.func), scope, here, target, around))
+                    scope.spots += [
+                        Spot(c, dotted(c.func), scope, here, target, around) for c in _calls(node)
+                    ]
                 elif isinstance(node, ast.ListComp | ast.GeneratorExp | ast.DictComp):
                     repeated[node.value if isinstance(node, ast.DictComp) else node.elt] = node
+                elif isinstance(node, ast.Compare | ast.Dict) or (
+                    isinstance(node, ast.BinOp) and isinstance(node.op, _SHARING)
+                ):
+                    scope.operations.append(Binding(node, scope, here, node.lineno))
                 pending += [(child, here) for child in ast.iter_child_nodes(node) if child._fields]
+
+
+def _calls(call: ast.Call) -> list[ast.Call]:
+    """`spawn(worker, args=(a, b))` also calls `worker(rank, a, b)`."""
+    if getattr(call.func, "attr", "") != "spawn" or not (worker := argument(call, "fn", 0)):
+        return [call]
+    given = argument(call, "args", 1)
+    if not isinstance(given, ast.Tuple | ast.List):
+        return [call]
+    rank = ast.copy_location(ast.Constant(UNKNOWN_LETTER), call)
+    return [call, ast.copy_location(ast.Call(worker, [rank, *given.elts], []), call)]
+
+
+def _as_for(loop: ast.While) -> ast.For | ast.While:
+    """`while i < n` counts as `for i in range(i, n)`."""
+    test = loop.test
+    if not isinstance(test, ast.Compare) or [type(op) for op in test.ops] not in ([ast.Lt], [ast.LtE]):
+        return loop
+    bounds = ast.Call(ast.copy_location(ast.Name("range"), test), [test.left, *test.comparators], [])
+    return ast.copy_location(ast.For(test.left, ast.copy_location(bounds, test), loop.body, []), loop)
 
 
 def _record_import(node: ast.Import | ast.ImportFrom, module: Scope) -> None:
@@ -218,106 +273,6 @@ def _record_import(node: ast.Import | ast.ImportFrom, module: Scope) -> None:
         else:
             full = f"{node.module}.{alias.name}" if node.module else alias.name
             module.imports[full if alias.name == "*" else alias.asname or alias.name] = (node.level, full)
-
-
-def _all_scopes(scope: Scope) -> Iterator[Scope]:
-    yield scope
-    for child in scope.children.values():
-        yield from _all_scopes(child)
-
-
-class Program:
-    """The main module and the local ones that bear on training. `scopes` are those that may run."""
-
-    def __init__(
-        self,
-        main: Scope,
-        files: Files,
-        roots: Sequence[str],
-        libraries: frozenset[str],
-        targets: Sequence[str] = (),
-    ) -> None:
-        """`targets` are the full names of classes that its configuration has it make."""
-        self.main, self.modules = main, [main]
-        self.links: dict[
-            tuple[Scope, str], tuple[Scope, str]
-        ] = {}  # an imported name: its module, and its name there
-        self.is_whole = True  # false if a local module was left unread
-        loaded = {main.document.path: main}
-        for target in targets:
-            self._follow(main, target, target, roots, files, loaded)
-        for module in self.modules:
-            for name, (level, full) in module.imports.items():
-                if level or full.partition(".")[0] not in libraries:
-                    above = os.path.join(os.path.dirname(module.document.path), *[".."] * (level - 1))
-                    self._follow(module, name, full, [above] if level else roots, files, loaded)
-        self.scopes = self._reachable({target.rpartition(".")[2] for target in targets})
-        self.uses = {name for scope in self.scopes for name in scope.uses}
-        self.spots = [spot for scope in self.scopes for spot in scope.spots]
-        self.calls: dict[str, list[Spot]] = defaultdict(list)  # by the last part of the name
-        self.stores: dict[str, list[tuple[str, Binding]]] = defaultdict(
-            list
-        )  # to attributes and items, likewise
-        for spot in self.spots:
-            self.calls[spot.name.rpartition(".")[2]].append(spot)
-        for scope in self.scopes:
-            for target, bindings in scope.bindings.items():
-                if "." in target and (scope.parent or scope is main):  # the others set defaults
-                    self.stores[target.rpartition(".")[2].lower()] += [(target, b) for b in bindings]
-
-    def _follow(
-        self,
-        module: Scope,
-        name: str,
-        full: str,
-        roots: Sequence[str],
-        files: Files,
-        loaded: dict[str, Scope],
-    ) -> None:
-        package, _, member = full.rpartition(".")
-        for stem, inner in ((full, ""), (package, member)):
-            paths = (f"{stem.replace('.', '/') or '.'}{end}" for end in (".py", "/__init__.py"))
-            document = next(filter(None, (files.read(path, root) for path in paths for root in roots)), None)
-            if document is None or document.path == module.document.path:
-                continue
-            if document.path not in loaded:
-                if not _is_of_interest(document):
-                    return
-                self.is_whole &= len(loaded) < limits.MODULES
-                try:
-                    if self.is_whole:
-                        loaded[document.path] = parse_module(document, False, files.disk.budget)
-                        self.modules.append(loaded[document.path])
-                except ValueError:
-                    return
-            if document.path in loaded:
-                self.links[module, name] = (loaded[document.path], inner)
-            return
-
-    def _reachable(self, used: set[str]) -> list[Scope]:
-        """By name alone. A method may run if its class is used."""
-        waiting = [scope for module in self.modules for scope in _all_scopes(module)]
-        renamed = {name: inner for (_, name), (_, inner) in self.links.items()}
-        reached: dict[Scope, None] = {}
-        while new := [scope for scope in waiting if self._is_entered(scope, reached, used)]:
-            for scope in new:
-                reached[scope] = None
-                used |= scope.uses | {renamed[name] for name in scope.uses & renamed.keys()}
-            waiting = [scope for scope in waiting if scope not in reached]
-        return list(reached)
-
-    def _is_entered(self, scope: Scope, reached: dict[Scope, None], used: set[str]) -> bool:
-        if scope.parent is None or scope.parent not in reached:
-            return scope.parent is None
-        is_decorated = (
-            scope.module is self.main and isinstance(scope.node, Function) and scope.node.decorator_list
-        )
-        return scope.name in used or isinstance(scope.parent.node, ast.ClassDef) or bool(is_decorated)
-
-
-def _is_of_interest(document: Document) -> bool:
-    text = document.text.lower()
-    return len(text) < 3000 or any(sign in text for sign in _SIGNS_OF_INTEREST)
 
 
 def argument(call: ast.Call, keyword: str | None, position: int | None = None) -> ast.expr | None:

@@ -7,16 +7,17 @@ from typing import Any
 from slurm_predict.records.job import Origin, Training
 from slurm_predict.script.files import Document
 from slurm_predict.script.knowledge import Knowledge
-from slurm_predict.script.program import settings
+from slurm_predict.script.program import batches, settings
 from slurm_predict.script.program.choice import Choice, Chooser
-from slurm_predict.script.program.facts import CONFIG, LIBRARY, Fact, key_of, typed
+from slurm_predict.script.program.facts import CONFIG, FLAG, LIBRARY, Fact, key_of, tokens, typed
 from slurm_predict.script.program.formats import Table
 from slurm_predict.script.program.gather import Gathered
 from slurm_predict.script.program.hydra import multirun
 from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.meanings import Vocabulary, frameworks_in_use
+from slurm_predict.script.program.modules import Program
 from slurm_predict.script.program.purpose import holds_commands, purpose
-from slurm_predict.script.program.source import Program, Scope, parse_module
+from slurm_predict.script.program.source import Scope, parse_module
 from slurm_predict.script.program.uses import Uses
 from slurm_predict.script.text import UNKNOWN, known, shown
 
@@ -76,18 +77,18 @@ class Judge:
         gathered = Gathered(call, program, self.knowledge, self._is_wanted, self.parsed)
         call.files.disk.budget.spend(len(gathered.facts) // 4 + (len(program.spots) // 8 if program else 0))
         choose = self._chooser(call, gathered)
-        stated = settings.gpus_used(choose, call)
+        stated = batches.gpus_used(choose, call)
         allocated = call.gpus_per_node and call.nodes and call.gpus_per_node * call.nodes
         uses = None
         if gathered.code and (program := self._program(call, gathered.data_classes())):
             gathered.code.begin(program, stated.value if stated else allocated)
             choose.add_uses(uses := Uses(gathered.code, self.knowledge))
-            stated = settings.gpus_used(choose, call)
+            stated = batches.gpus_used(choose, call)
         kind = purpose(call, choose, uses)
         if kind not in ("training", "hidden", "unlikely"):
             del call.files.disk.notes[notes:]
             return kind, None
-        found = settings.batches(choose, call, uses, stated.value if stated else allocated)
+        found = batches.batches(choose, call, uses, stated.value if stated else allocated)
         found |= settings.length(choose, uses, found["grad_accum"])
         found |= {
             "workload": settings.workload(choose, self._groups(choose)),
@@ -156,7 +157,7 @@ def _record(
     path = call.files.on_host(call.files.path(call.name)) if is_file else path
     return Training(
         **values,
-        model_parallel=settings.model_parallel(choose) or 1,
+        model_parallel=batches.model_parallel(choose) or 1,
         repeats=1 if _trains_once(call, choose, uses, certain) else None,
         origins=origins,
         conflicts={name: choice.rivals for name, choice in found.items() if choice.rivals},
@@ -180,9 +181,22 @@ def _trains_once(call: Invocation, choose: Chooser, uses: Uses | None, certain: 
     several = None if uses and uses.phases else choose.by_name("several")
     if several and several.value != 1 and not choose.named["one_of_several"]:
         return False
+    if not (uses and uses.phases) and _has_several_parts(choose):
+        return False
     if uses:
         return uses.trains_once() and not uses.values.get("several")
     return certain or not holds_commands(call)
+
+
+def _has_several_parts(choose: Chooser) -> bool:
+    """A list stands where one training takes one value, or two phases each have their length."""
+    once = (fact for role in ("seed", "learning_rate", "workload") for fact, _ in choose.named[role])
+    if any(isinstance(fact.value, list) and fact.value[1:] and fact.rank == FLAG for fact in once):
+        return True
+    sections = {
+        fact.key[:-1] for role in ("epochs", "steps") for fact, _ in choose.named[role] if fact.key[1:]
+    }
+    return sum(bool(tokens(" ".join(key)) & choose.vocabulary.names["phases"]) for key in sections) > 1
 
 
 def _counts(fact: Fact) -> bool:

@@ -9,8 +9,10 @@ from slurm_predict.script.program.expressions import Made, is_plain, plain
 from slurm_predict.script.program.facts import FLAG, LITERAL, Fact, key_of, tokens
 from slurm_predict.script.program.formats import Table
 from slurm_predict.script.program.python_config import flatten
-from slurm_predict.script.program.source import Scope, Spot, argument, call_of, dotted, entries
-from slurm_predict.script.program.values import Evaluator, is_for_evaluation
+from slurm_predict.script.program.reach import IDLE, POSSIBLE, SKIPPED, Reach
+from slurm_predict.script.program.repeats import is_in_a_series, is_repeated
+from slurm_predict.script.program.source import Binding, Scope, Spot, argument, call_of, dotted, entries
+from slurm_predict.script.program.values import Evaluator, first_operand, is_for_evaluation
 from slurm_predict.script.text import UNKNOWN
 
 _LEARNING = (
@@ -25,55 +27,68 @@ _LEARNING = (
 )
 _EPOCH_NAMES = {"epoch", "ep", "e", "epochs"}
 _STEP_NAMES = {"step", "it", "iter", "iteration", "itr", "update"}
-_NOT_THE_MODEL = {
-    "tokenizer",
-    "config",
-    "processor",
-    "extractor",
-    "scheduler",
-    "peft",
-    "teacher",
-    "ref",
-    "reward",
-    "vae",
-    "text",
-}
 
 
 class Uses:
     """`values` are by role. `keywords` are those of calls whose every keyword is a setting."""
 
     def __init__(self, code: Evaluator, knowledge: Knowledge) -> None:
-        self.code, self.knowledge = code, knowledge
+        self.code, self.knowledge, self.reach = code, knowledge, Reach(code)
         self.values: dict[str, list[Fact]] = defaultdict(list)
         self.keywords: list[Fact] = []
         self.spread = False  # such a call is also given `**more`
         self.phases: list[Spot] = []  # the loops and calls that each train from start to end
         self.amp_dtypes: list[Fact] = []
+        self.learning = self._learning()
         for spot in code.program.spots:
             if isinstance(spot.node, ast.For):
                 self._loop(spot, spot.node)
             else:
                 self._call(spot, spot.node)
 
-    def calls(self, *endings: str) -> list[Spot]:
-        named = (
-            s for name, spots in self.code.program.calls.items() if name.endswith(endings) for s in spots
-        )
-        return [spot for spot in named if self.code.runs(spot) is not False]
+    def may_run(self, place: Spot | Binding) -> bool:
+        return self.code.runs(place) is not False and self.reach(place) != SKIPPED
 
-    def trains(self) -> bool:
-        steps = [spot for spot in self.calls("step") if tokens(spot.name) & {"optimizer", "opt", "optim"}]
+    def surely_runs(self, place: Spot | Binding) -> bool:
+        """It is as sure to run as the training is."""
+        return self.reach.is_sure(place) and self.reach(place) >= max(
+            map(self.reach, self.learning), default=POSSIBLE
+        )
+
+    def _is_spare(self, spot: Spot) -> bool:
+        """It is never called, while the source does call some other training."""
+        return self.reach(spot) == IDLE and any(self.reach(other) > SKIPPED for other in self.learning)
+
+    def _named(self, *endings: str) -> list[Spot]:
+        return [s for name, spots in self.code.program.calls.items() if name.endswith(endings) for s in spots]
+
+    def calls(self, *endings: str) -> list[Spot]:
+        return list(filter(self.may_run, self._named(*endings)))
+
+    def _learning(self) -> list[Spot]:
+        """The calls that show a training, whether this run makes them or not."""
+        named = self.code.program.calls
+        steps = [spot for spot in named.get("step", ()) if tokens(spot.name) & {"optimizer", "opt", "optim"}]
         runs = [
             spot
-            for spot in self.calls("train")
+            for spot in self._named("train")
             if tokens(spot.name) & {"trainer", "runner"} or call_of(spot).keywords
         ]
-        learns = [spot for name in _LEARNING for spot in self.calls(name) if spot.name.endswith(f".{name}")]
-        return bool(steps or runs or learns or self.calls("LightningCLI", "pretrain"))
+        learns = [spot for name in _LEARNING for spot in named.get(name, ()) if "." in spot.name]
+        return [*steps, *runs, *learns, *self._named("LightningCLI", "pretrain")]
+
+    def trains(self) -> bool:
+        return any(map(self.may_run, self.learning))
 
     def _loop(self, spot: Spot, loop: ast.For) -> None:
-        bounds = loop.iter
+        bounds: ast.expr | None = loop.iter
+        if isinstance(bounds, ast.Name):  # a progress bar, made beforehand
+            made = [b.value for b in spot.scope.bindings.get(bounds.id, ()) if b.line < loop.lineno]
+            bounds = (
+                next((value for value in made if isinstance(value, ast.Call)), None)
+                if len(made) < 3
+                else None
+            )
         while isinstance(bounds, ast.Call) and bounds.args and not dotted(bounds.func).endswith("range"):
             bounds = bounds.args[0]  # tqdm(range(...))
         if not isinstance(bounds, ast.Call) or not 0 < len(bounds.args) < 3:
@@ -81,7 +96,7 @@ class Uses:
         last, names = bounds.args[-1], tokens(spot.target)
         if names & _EPOCH_NAMES or any(tokens(dotted(part)) & {"epochs"} for part in ast.walk(last)):
             role = "epochs"
-        elif names & _STEP_NAMES and not spot.loops:
+        elif not spot.loops and (names & _STEP_NAMES or self._role(last) == "steps"):
             role = "steps"
         else:
             return
@@ -94,7 +109,11 @@ class Uses:
             learns or (role == "epochs" and any(tokens(n) & {"train", "step", "epoch"} for n in inner))
         ):
             return
-        if self.code.runs(spot) is False or (role == "steps" and self._is_repeated(spot)):
+        if (
+            not self.may_run(spot)
+            or self._is_spare(spot)
+            or (role == "steps" and is_repeated(self.reach, spot))
+        ):
             return
         # `range(1, n + 1)` and `range(start, n + 1)` both mean n.
         is_inclusive = (
@@ -116,22 +135,17 @@ class Uses:
         self.values[role] += found
         self.phases.append(spot)
 
-    def _is_repeated(self, spot: Spot, depth: int = 0) -> bool:
-        callers = self.code.callers(spot.scope) if depth < 3 and spot.scope.parent else []
-        looped = [caller for caller in callers if self._is_repeated(caller, depth + 1)]
-        in_turn = [caller.scope for caller in callers if self._is_sure(caller)]
-        return (
-            bool(spot.loops)
-            or 0 < len(looped) == len(callers)
-            or any(map(self._is_sure, looped))
-            or len(set(in_turn)) < len(in_turn)
-        )
+    def _role(self, node: ast.expr) -> str:
+        return self.knowledge.roles.get(dotted(first_operand(node)).rpartition(".")[2].lower(), ("",))[0]
 
     def trains_once(self) -> bool:
         """False if it may train several times over: folds, seeds or phases."""
-        in_turn = [spot for spot in self.phases if self.code.runs(spot)]
-        scopes = [spot.scope for spot in in_turn]
-        return len(set(scopes)) == len(scopes) and not any(map(self._is_repeated, self.phases))
+        if not self.phases:
+            return not any(
+                is_in_a_series(self.reach, s, self.knowledge.names["series"]) for s in self.learning
+            )
+        scopes = [spot.scope for spot in self.phases if self.code.runs(spot)]
+        return len(set(scopes)) == len(scopes) and not any(is_repeated(self.reach, s) for s in self.phases)
 
     def _call(self, spot: Spot, call: ast.Call) -> None:
         name, scope = spot.name, spot.scope
@@ -144,7 +158,7 @@ class Uses:
             "." not in name and name.islower() and isinstance(self.code.single(call.func, scope), Scope)
         ):
             self._by_name(spot)  # a function of the program's own is followed, not guessed at
-        elif self._is_for_training(spot, call) and self.code.runs(spot) is not False:
+        elif self._is_for_training(spot, call, uses) and self.may_run(spot):
             if name.endswith((".fit", ".train")) and (call.keywords or self._is_of_a_trainer(spot)):
                 self.phases += [spot] * (not spot.loops or not self.values["epochs"])
             if uses == ["*"]:
@@ -170,14 +184,10 @@ class Uses:
 
     def _add(self, role: str, facts: list[Fact], spot: Spot) -> None:
         """Where a model is made on one path only, the other path may make any other."""
-        is_open = role in ("workload", "dataset", "optimizer") and not self._is_sure(spot)
+        is_open = role in ("workload", "dataset", "optimizer") and not self.reach.is_sure(spot)
         self.values[role] += [*facts, *[facts[0]._replace(value=UNKNOWN)] * is_open]
 
-    def _is_sure(self, spot: Spot) -> bool:
-        """Loops aside, it runs if its function does."""
-        return bool(self.code.runs(spot._replace(guards=tuple(g for g in spot.guards if g[0] is not None))))
-
-    def _is_for_training(self, spot: Spot, call: ast.Call) -> bool:
+    def _is_for_training(self, spot: Spot, call: ast.Call, uses: list[str]) -> bool:
         labels = [spot.target, *map(dotted, call.args[:1]), dotted(argument(call, "dataset"))]
         if spot.name.endswith(("Loader", "Sampler")):
             if is_for_evaluation(*labels) or is_for_evaluation(spot.scope.name):
@@ -187,9 +197,26 @@ class Uses:
             order = dotted(getattr(sampler, "func", sampler))
             shuffles |= bool(order) and not is_for_evaluation(order) and "Sequential" not in order
             return shuffles or "train" in " ".join([*labels, spot.scope.name]).lower()
-        if spot.name.endswith(".from_pretrained"):
-            return not tokens(f"{spot.name} {spot.target}") & _NOT_THE_MODEL
+        if any(use.endswith(":workload") for use in uses):
+            return not self._is_a_helper(spot)
         return not is_for_evaluation(spot.target, spot.scope.name)
+
+    def _is_a_helper(self, made: Spot) -> bool:
+        """A model that is not the one trained: by its name, or since it is frozen where it is made."""
+        if tokens(f"{made.name} {made.target}") & self.knowledge.names["not_the_model"]:
+            return True
+        named = self.code.program.calls
+        is_fixed = any(s.scope is made.scope and s.target == made.target != "" for s in named.get("eval", ()))
+        is_frozen = any(s.name == f"{made.target}.requires_grad_" for s in named.get("requires_grad_", ()))
+        return (is_fixed or is_frozen) and made.target not in ("model", "unet", "transformer")
+
+    def _leads_to_learning(self, spot: Spot, depth: int = 0) -> bool:
+        """It shares a loop with a backward pass, or its function is called in one."""
+        passes = [other for other in self.learning if other.name.endswith(".backward")]
+        if not passes or any(o.scope is spot.scope and o.loops[:1] == spot.loops[:1] for o in passes):
+            return True
+        callers = self.code.callers(spot.scope) if depth < 2 and spot.scope.parent else []
+        return any(self._leads_to_learning(caller, depth + 1) for caller in callers)
 
     def _keywords(self, call: ast.Call | ast.Dict, scope: Scope, depth: int = 0) -> Iterator[Fact]:
         for name, node in entries(call).items():
@@ -203,7 +230,7 @@ class Uses:
                 self.spread |= not name
 
     def _autocast(self, spot: Spot, call: ast.Call) -> None:
-        if is_for_evaluation(spot.scope.name) or "accelerator" in spot.name or self.code.runs(spot) is False:
+        if is_for_evaluation(spot.scope.name) or "accelerator" in spot.name or not self.may_run(spot):
             return
         dtype, enabled = argument(call, "dtype"), argument(call, "enabled")
         is_on = self.code.single(enabled, spot.scope) if enabled else True
@@ -213,8 +240,10 @@ class Uses:
         usual = Fact((), "bf16" if on_cpu else "fp16", spot.scope.origin(call), 0)
         found = self.code.of(dtype, spot.scope) if dtype else [usual]
         self.amp_dtypes += found
-        if is_plain(is_on) and is_on and self._is_sure(spot):
-            called_plainly = not spot.scope.parent or any(map(self._is_sure, self.code.callers(spot.scope)))
+        if is_plain(is_on) and is_on and self.reach.is_sure(spot) and self._leads_to_learning(spot):
+            called_plainly = not spot.scope.parent or any(
+                map(self.reach.is_sure, self.code.callers(spot.scope))
+            )
             self.values["precision"] += found * called_plainly
 
     def _by_name(self, spot: Spot) -> None:
@@ -230,11 +259,10 @@ class Uses:
         ) or "applications" in imported:
             role = (
                 "workload"
-                if tokens(spot.target) & {"model", "net", "network"}
-                and not tokens(spot.target) & _NOT_THE_MODEL
+                if tokens(spot.target) & {"model", "net", "network"} and not self._is_a_helper(spot)
                 else ""
             )
         else:
             return
-        if role and last and self.code.runs(spot) is not False:
+        if role and last and self.may_run(spot):
             self._add(role, [Fact((), last, spot.scope.origin(spot.node), LITERAL)], spot)

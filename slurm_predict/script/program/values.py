@@ -10,10 +10,12 @@ from slurm_predict.script import limits
 from slurm_predict.script.program.expressions import DEPTH, Expressions, Holder, Made, Values
 from slurm_predict.script.program.facts import CONSTANT, DEFAULT, FLAG, LITERAL, Fact, Key, is_known, tokens
 from slurm_predict.script.program.invocation import Invocation
+from slurm_predict.script.program.modules import Program
 from slurm_predict.script.program.source import (
+    LOOPED,
+    MAYBE,
     Binding,
     Function,
-    Program,
     Scope,
     Spot,
     argument,
@@ -51,10 +53,11 @@ _PURE: dict[str, Callable[..., Any]] = {
     "os.path.dirname": os.path.dirname,
     **dict.fromkeys(("Path", "pathlib.Path", "os.path.abspath", "os.path.realpath"), os.path.join),
 }
-_LOADERS = ("yaml.load", "json.load", "OmegaConf.load", "toml.load", "tomllib.load")
+_LOADERS = ("yaml.load", "json.load", "json.loads", "OmegaConf.load", "toml.load", "tomllib.load")
+_WRAPPERS = ("vars", "deepcopy", "open", "EasyDict", "edict", "AttrDict", "Munch", "field", "Field")
 _LEADS_ON = {"loader", "dataloader", "train", "trainer", "fit", "run", "spawn"}  # to the training
 _DTYPES = ("float16", "bfloat16", "float32", "float64", "half")
-_WORLD_SIZES = ("world_size", "get_world_size", "num_processes", "num_replicas")
+_WORLD_SIZES = ("world_size", "get_world_size", "num_processes", "num_replicas", "num_replicas_in_sync")
 
 
 def is_for_evaluation(*names: str) -> bool:
@@ -100,7 +103,7 @@ class Evaluator(Expressions):
         earlier = [
             b
             for b in scope.bindings.get(name, ())
-            if b.line < line or b.scope is not scope or (None, True) in b.guards
+            if b.line < line or b.scope is not scope or LOOPED in b.guards
         ]
         values = self.assigned(reversed(earlier), lambda: self._from_outside(name, scope, bool(earlier)))
         return [fact._replace(rank=max(fact.rank, CONSTANT)) for fact in values]
@@ -141,7 +144,7 @@ class Evaluator(Expressions):
                 spot
                 for spot in self.program.calls.get(name, ())
                 if not is_for_evaluation(spot.target, spot.scope.name, *map(label, call_of(spot).args[:2]))
-                and not _sets_the_mode(spot, scope)
+                and not sets_the_mode(spot, scope)
             ]
             self._callers[scope] = [spot for spot in spots if self.runs(spot) is not False]
         return self._callers[scope]
@@ -235,10 +238,12 @@ class Evaluator(Expressions):
                 # A copy from one holder to another leaves the first as it is.
                 is_copy = dotted(binding.value).rpartition(".")[2].lower() == name.lower()
                 is_same = other == owner or not (is_copy or _is_made_here(other, binding.scope))
+            elif holds_settings(owner) and _is_rescaled(target, binding):
+                is_same = True
             else:
                 is_same = other.partition(".")[2] == owner.partition(".")[2] != "" or other == owner
             # Epochs are often worked back from the steps that were worked out from them.
-            is_same &= not ("epoch" in name and "steps" in dotted(_first_operand(binding.value)))
+            is_same &= not ("epoch" in name and "steps" in dotted(first_operand(binding.value)))
             if is_same and (binding.scope is not scope or binding.line < line):
                 found += [binding] if binding.scope is scope else self._as_called(binding)
         return found[::-1]
@@ -251,7 +256,7 @@ class Evaluator(Expressions):
         outcomes = {self.runs(spot) for spot in calls}
         if not outcomes or True in outcomes:
             return [binding]
-        return [binding._replace(guards=(*binding.guards, (None, True)))] * (None in outcomes)
+        return [binding._replace(guards=(*binding.guards, MAYBE))] * (None in outcomes)
 
     def _member(self, owner: Any, name: str, node: ast.AST, scope: Scope) -> Values:
         """Nothing, if the owner is known not to have it."""
@@ -302,7 +307,7 @@ class Evaluator(Expressions):
             return self._applied(getattr(str, last), [node.func.value, *node.args], node, scope)
         if last == "replace" and isinstance(node.func, ast.Attribute) and len(node.args) == 2:
             return self._applied(_replaced, [node.func.value, *node.args], node, scope)
-        if last in ("vars", "deepcopy", "open", "EasyDict", "edict", "field", "Field"):
+        if last in _WRAPPERS:
             return self.of(first or argument(node, "default"), scope)
         return self._result(node, scope)
 
@@ -333,12 +338,14 @@ def _replaced(text: str, old: str, new: str) -> str:
     return str.replace(text, old, new) if len(text) * len(new) <= limits.TEXT_LENGTH else UNKNOWN
 
 
-def _sets_the_mode(spot: Spot, called: Scope) -> bool:
+def sets_the_mode(spot: Spot, called: Scope) -> bool:
     """`model.train()` is PyTorch's, and no call of the program's own `train`."""
     owner, _, last = spot.name.rpartition(".")
     if last != "train" or not owner or owner in spot.scope.module.imports:
         return False
-    return called.parent is called.module or bool(tokens(owner) & {"model", "net", "network"})
+    is_one_of_many = any(dotted(getattr(loop, "target", None)) == owner for loop in spot.loops)
+    is_a_model = tokens(owner) & {"model", "net", "network"} or (is_one_of_many and "train" not in owner)
+    return called.parent is called.module or bool(is_a_model)
 
 
 def _is_made_here(name: str, scope: Scope) -> bool:
@@ -354,7 +361,13 @@ def _is_made_here(name: str, scope: Scope) -> bool:
     )
 
 
-def _first_operand(node: ast.expr | None) -> ast.expr | None:
+def _is_rescaled(target: str, binding: Binding) -> bool:
+    """`h.size = h.size // n` changes a setting, whatever its holder is called."""
+    is_changed = not isinstance(binding.value, ast.Attribute | ast.Subscript)
+    return is_changed and not target.startswith("self.") and dotted(first_operand(binding.value)) == target
+
+
+def first_operand(node: ast.expr | None) -> ast.expr | None:
     while isinstance(node, ast.BinOp) or (isinstance(node, ast.Call) and node.args):
         node = node.left if isinstance(node, ast.BinOp) else node.args[0]
     return node

@@ -1,0 +1,140 @@
+"""A Python program: its main module, the local ones that it imports, and which of their scopes are used."""
+
+import ast
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from slurm_predict.script import limits
+from slurm_predict.script.files import Document, Files
+from slurm_predict.script.program.source import (
+    Binding,
+    Function,
+    Scope,
+    Spot,
+    argument,
+    call_of,
+    dotted,
+    parse_module,
+)
+
+_SIGNS_OF_INTEREST = ("add_argument", "epoch", "batch_size", "backward", "from_pretrained", "max_steps")
+
+
+def _all_scopes(scope: Scope) -> Iterator[Scope]:
+    yield scope
+    for child in scope.children.values():
+        yield from _all_scopes(child)
+
+
+class Program:
+    """The main module and the local ones that bear on training. `scopes` are those that may run."""
+
+    def __init__(
+        self,
+        main: Scope,
+        files: Files,
+        roots: Sequence[str],
+        libraries: frozenset[str],
+        targets: Sequence[str] = (),
+    ) -> None:
+        """`targets` are the full names of classes that its configuration has it make."""
+        self.main, self.modules = main, [main]
+        self.links: dict[
+            tuple[Scope, str], tuple[Scope, str]
+        ] = {}  # an imported name: its module, and its name there
+        self.is_whole = True  # false if a local module was left unread
+        self.skimmed: dict[str, str] = {}  # the texts of local modules that showed no sign of interest
+        loaded = {main.document.path: main}
+        for target in targets:
+            self._follow(main, target, target, roots, files, loaded)
+        for module in self.modules:
+            for name, (level, full) in module.imports.items():
+                if level or full.partition(".")[0] not in libraries:
+                    above = os.path.join(os.path.dirname(module.document.path), *[".."] * (level - 1))
+                    self._follow(module, name, full, [above] if level else roots, files, loaded)
+        self.scopes = self._reachable({target.rpartition(".")[2] for target in targets})
+        self.uses = {name for scope in self.scopes for name in scope.uses}
+        self.spots = [spot for scope in self.scopes for spot in scope.spots]
+        self.calls: dict[str, list[Spot]] = defaultdict(list)  # by the last part of the name
+        self.stores: dict[str, list[tuple[str, Binding]]] = defaultdict(
+            list
+        )  # to attributes and items, likewise
+        for spot in self.spots:
+            self.calls[spot.name.rpartition(".")[2]].append(spot)
+        for scope in self.scopes:
+            for target, bindings in scope.bindings.items():
+                if "." in target and (scope.parent or scope is main):  # the others set defaults
+                    self.stores[target.rpartition(".")[2].lower()] += [(target, b) for b in bindings]
+
+    def reads(self, name: str) -> list[Binding]:
+        """The expressions that take the value of a name, or of `.attribute`, without calling it."""
+        return [read for scope in self.scopes for read in scope.reads.get(name, ())]
+
+    def may_use_unseen(self, name: str) -> bool:
+        return not self.is_whole or any(f".{name}" in text for text in self.skimmed.values())
+
+    def _follow(
+        self,
+        module: Scope,
+        name: str,
+        full: str,
+        roots: Sequence[str],
+        files: Files,
+        loaded: dict[str, Scope],
+    ) -> None:
+        package, _, member = full.rpartition(".")
+        for stem, inner in ((full, ""), (package, member)):
+            paths = (f"{stem.replace('.', '/') or '.'}{end}" for end in (".py", "/__init__.py"))
+            document = next(filter(None, (files.read(path, root) for path in paths for root in roots)), None)
+            if document is None or document.path == module.document.path:
+                continue
+            if document.path not in loaded:
+                if not _is_of_interest(document):
+                    self.skimmed[document.path] = document.text
+                    return
+                self.is_whole &= len(loaded) < limits.MODULES
+                try:
+                    if self.is_whole:
+                        loaded[document.path] = parse_module(document, False, files.disk.budget)
+                        self.modules.append(loaded[document.path])
+                except ValueError:
+                    return
+            if document.path in loaded:
+                self.links[module, name] = (loaded[document.path], inner)
+            return
+
+    def _reachable(self, used: set[str]) -> list[Scope]:
+        """By name alone. A method may run if its class is used."""
+        waiting = [scope for module in self.modules for scope in _all_scopes(module)]
+        renamed = {name: inner for (_, name), (_, inner) in self.links.items()}
+        reached: dict[Scope, None] = {}
+        while new := [scope for scope in waiting if self._is_entered(scope, reached, used)]:
+            for scope in new:
+                reached[scope] = None
+                used |= scope.uses | {renamed[name] for name in scope.uses & renamed.keys()}
+                used.update(self._looked_up(scope) if "getattr" in scope.uses else ())
+            waiting = [scope for scope in waiting if scope not in reached]
+        return list(reached)
+
+    def _looked_up(self, scope: Scope) -> Iterator[str]:
+        """`getattr(trainers, name)` may be anything in that module."""
+        for spot in (spot for spot in scope.spots if spot.name == "getattr"):
+            module, member = self.links.get(
+                (scope.module, dotted(argument(call_of(spot), None, 0))), (scope, "?")
+            )
+            yield from () if member else module.children
+
+    def _is_entered(self, scope: Scope, reached: dict[Scope, None], used: set[str]) -> bool:
+        if scope.parent is None or scope.parent not in reached:
+            return scope.parent is None
+        is_decorated = (
+            scope.module is self.main and isinstance(scope.node, Function) and scope.node.decorator_list
+        )
+        return scope.name in used or isinstance(scope.parent.node, ast.ClassDef) or bool(is_decorated)
+
+
+def _is_of_interest(document: Document) -> bool:
+    text = document.text.lower()
+    shares_batches = "batch" in text and "world_size" in text
+    return len(text) < 3000 or shares_batches or any(sign in text for sign in _SIGNS_OF_INTEREST)
