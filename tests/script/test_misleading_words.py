@@ -16,6 +16,7 @@ FLAGS = {
     "epochs=?": "--epoch 50 --load_dir old",
     "epochs=90": "--epoch 50 --epochs 90 --resume a.pt",
     "steps=?": "--steps 1000 --noise_schedule cosine",
+    "steps=600000": "--steps 600000 --noise_schedule cosine",
     "seq_len=?": "--block_size 7",
     "grad_accum=?": "--update_freq 100",
     "grad_accum=? batch=8": "--update_freq 4 --episodes 9 -b 8",
@@ -124,6 +125,17 @@ PROGRAMS = {
     ),
     "split over devices by JAX": (program("step = jax.pmap(f)"), "", "batch=?"),
     "DataParallel on listed GPUs": (program("DataParallel(m, device_ids=[0, 1])"), "", "batch=32"),
+    "DataParallel on no list": (program("DataParallel(m, device_ids=args.ids)", "'--ids'"), "", "batch=16"),
+    "autocast beside a scaler's own step": (
+        program("def scale(l): l.backward()\nfor x in d:\n with autocast(): scale(x)\n opt.zero_grad()"),
+        "",
+        "precision=fp16",
+    ),
+    "steps that end all epochs": (
+        program(LOOP + "        if done > args.max_steps: break", "'--max_steps'"),
+        "--max_steps 500",
+        "steps=500",
+    ),
     "DataParallel with GPUs hidden": (
         program("os.environ['CUDA_VISIBLE_DEVICES'] = '0'\nDataParallel(m)"),
         "",
@@ -174,6 +186,23 @@ def test_a_class_chosen_by_name_is_read(expect):
         "loops.py": "class Sharded:\n def run(self, args): DataLoader(train, args.bs // 2)",
     }
     expect("batch=32", "python train.py\n", files)
+
+
+def test_dataparallel_in_a_long_module_of_models(expect):
+    files = {
+        "train.py": program("from nets import wrap\nwrap()"),
+        "nets.py": "def wrap(): DataParallel(m)" + "\n#" * 2000,
+    }
+    expect("batch=16", "#SBATCH --gres=gpu:4\npython train.py\n", files)
+
+
+def test_hydras_folder_under_a_root_that_is_not_known(expect):
+    files = {
+        "src/train.py": "@hydra.main(config_path=str(root() / 'conf'), config_name='a')\ndef main(cfg): pass",
+        "conf/a.yaml": "epochs: 4",
+    }
+    expect("epochs=4", "python src/train.py\n", files)
+    expect("epochs=?", "python src/train.py\n", {"src/conf/a.yaml": "epochs: 5"})
 
 
 def test_borrowed_code_brings_no_settings(expect):

@@ -37,6 +37,16 @@ def test_the_source_skips_its_training(expect, flags, main):
     expect("trainings=1 epochs=9", TWICE.format(flags), {"train.py": source})
 
 
+def test_a_layer_is_not_the_function_of_its_name(expect):
+    main = "def main(args):\n    if args.sample: draw()\n    else: learn()\nmain(args)\n"
+    source = HEAD + main + "class Net:\n    def forward(self, x): self.main(x)\nNet()"
+    expect(
+        "trainings=1",
+        "python train.py --epochs 9\npython train.py --epochs 2 --sample\n",
+        {"train.py": source},
+    )
+
+
 def test_a_flag_that_only_adds_work_leaves_it_a_training(expect):
     expect("trainings=2", TWICE.format("--test"), {"train.py": HEAD + "learn()\nif args.test: score()"})
 

@@ -115,8 +115,8 @@ def _per_process(
 def _devices(splitter: Spot, uses: Uses, call: Invocation) -> int | None:
     """How many GPUs a DataParallel splits the batch over. The source may hide some from itself."""
     code, scope = uses.code, splitter.scope
-    if listed := argument(call_of(splitter), "device_ids", 1) or argument(call_of(splitter), "devices"):
-        ids = code.single(listed, scope)
+    listed = argument(call_of(splitter), "device_ids", 1) or argument(call_of(splitter), "devices")
+    if listed and (ids := code.single(listed, scope)) is not None:
         return len(ids) if isinstance(ids, list) and ids else None
     visible = [b for b in code.stores("os.environ", "CUDA_VISIBLE_DEVICES") if uses.may_run(b)]
     if not visible:

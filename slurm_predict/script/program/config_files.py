@@ -64,11 +64,18 @@ def hydra_start(call: Invocation, code: Evaluator | None, flags: Table) -> tuple
     given = {what: str(flags[flag,].value) for flag, what in _HYDRA_FLAGS.items() if (flag,) in flags}
     if spot is None and not ("name" in given and len(given) > 1):
         return None
+    below_root = ""  # as in `config_path=str(ROOT / "conf")`
     for at, what in enumerate(("path", "name")):
         if spot and code and (node := argument(call_of(spot), f"config_{what}", at)):
             given.setdefault(what, str(code.single(node, spot.scope) or ""))
+            texts = [part.value for part in ast.walk(node) if isinstance(part, ast.Constant)]
+            below_root = below_root or (str(texts[0]) if what == "path" and len(texts) == 1 else "")
     home = os.path.dirname(spot.scope.document.path if spot else call.files.path(call.name))
     folders = [call.files.path(given.get("path", "."), home)]
+    if below_root and UNKNOWN in given["path"]:
+        roots = dict.fromkeys((call.files.cwd, home, os.path.dirname(home)))
+        found = [call.files.path(below_root, root) for root in roots if call.files.mode(below_root, root)]
+        folders = found if len(found) == 1 else folders
     return folders + ([call.files.path(given["dir"])] if "dir" in given else []), given.get("name", "")
 
 

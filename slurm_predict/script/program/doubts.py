@@ -61,7 +61,7 @@ def _last(node: ast.AST | None) -> str:
 
 
 def _names(node: ast.AST) -> set[str]:
-    return set(map(_last, ast.walk(node)))
+    return set(map(_last, ast.walk(node))) - {""}
 
 
 def is_scaled(uses: Uses, name: str, by: frozenset[str], *kinds: type[ast.operator]) -> bool:

@@ -22,6 +22,7 @@ _PRECISION_OF = {spelling: name for name, spellings in _PRECISIONS.items() for s
 _WEIGHTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".h5", ".pkl", ".tar", ".npz")
 # Outside these, a weak name stands for something else.
 _LIKELY = {"seq_len": range(16, 1 << 30), "grad_accum": range(65)}
+_MOST_INNER_STEPS = 4000
 SWITCHES = (
     "full_precision",
     "fp16",
@@ -99,6 +100,14 @@ class Vocabulary:
         if weak and isinstance(value, float) and value % 1:  # `-e 0.001` is no length
             return None
         if weak and type(value) is int and role in _LIKELY and value not in _LIKELY[role]:
+            return None
+        if (
+            weak
+            and role == "steps"
+            and "has_inner_steps" in self.rules
+            and type(value) is int
+            and value <= _MOST_INNER_STEPS
+        ):
             return None
         if role == "optimizer":
             name = str(value).rpartition(".")[2].lower()

@@ -18,7 +18,15 @@ from slurm_predict.script.program.source import (
     parse_module,
 )
 
-_SIGNS_OF_INTEREST = ("add_argument", "epoch", "batch_size", "backward", "from_pretrained", "max_steps")
+_SIGNS_OF_INTEREST = (
+    "add_argument",
+    "epoch",
+    "batch_size",
+    "backward",
+    "from_pretrained",
+    "max_steps",
+    "dataparallel",
+)
 
 
 def _all_scopes(scope: Scope) -> Iterator[Scope]:

@@ -25,9 +25,10 @@ def purpose(call: Invocation, choose: Chooser, uses: Uses | None) -> str:
     if verbs & names["other_work"] and not verbs & names["training"]:
         return "work"
     reached = sorted(map(uses.reach, uses.learning)) if uses else []
-    if reached and reached[-1] == SKIPPED and (kind := _without_its_training(choose, reached[0] == SKIPPED)):
-        return kind
-    if kind := _as_asked(choose, uses, says_training and has_length, SURE in reached):
+    kind = _as_asked(choose, uses, says_training and has_length, SURE in reached)
+    if kind != "work" and reached and reached[-1] == SKIPPED:
+        kind = _without_its_training(choose, reached[0] == SKIPPED) or kind
+    if kind:
         return kind
     if uses and uses.trains() and (says_training or not says_other or uses.phases):
         return "training"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from slurm_predict.script.program.facts import CONFIG
 from slurm_predict.script.program.source import LOOPED, Binding, Function, Scope, Spot, dotted
-from slurm_predict.script.program.values import Evaluator, holds_settings, sets_the_mode
+from slurm_predict.script.program.values import Evaluator, holds_settings, may_call
 
 # IDLE is in a function that the source never calls, though a framework may.
 IDLE, SKIPPED, POSSIBLE, SURE = range(4)
@@ -68,7 +68,7 @@ class Reach:
         is_attribute = is_method and name == scope.name
         aliases = {alias for (_, alias), link in program.links.items() if link == (scope.module, name)}
         for spot in (spot for alias in {name, *aliases} for spot in program.calls.get(alias, ())):
-            if not sets_the_mode(spot, scope) and ("." in spot.name or not is_attribute):
+            if may_call(spot, scope):
                 yield self(spot, depth)
         # Whoever is handed it may call it.
         handed = [read for read in program.reads(f".{name}") if not _is_a_setting(name, read)]

@@ -211,9 +211,11 @@ class Uses:
         return (is_fixed or is_frozen) and made.target not in ("model", "unet", "transformer")
 
     def _leads_to_learning(self, spot: Spot, depth: int = 0) -> bool:
-        """It shares a loop with a backward pass, or its function is called in one."""
-        passes = [other for other in self.learning if other.name.endswith(".backward")]
-        if not passes or any(o.scope is spot.scope and o.loops[:1] == spot.loops[:1] for o in passes):
+        """It shares a loop with a part of an optimizer's step, or its function is called in one."""
+        beside = (other.name for other in spot.scope.spots if other.loops[:1] == spot.loops[:1])
+        if "backward" not in self.code.program.calls or any(
+            n.endswith((".backward", ".zero_grad")) for n in beside
+        ):
             return True
         callers = self.code.callers(spot.scope) if depth < 2 and spot.scope.parent else []
         return any(self._leads_to_learning(caller, depth + 1) for caller in callers)

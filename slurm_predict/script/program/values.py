@@ -144,7 +144,7 @@ class Evaluator(Expressions):
                 spot
                 for spot in self.program.calls.get(name, ())
                 if not is_for_evaluation(spot.target, spot.scope.name, *map(label, call_of(spot).args[:2]))
-                and not sets_the_mode(spot, scope)
+                and may_call(spot, scope)
             ]
             self._callers[scope] = [spot for spot in spots if self.runs(spot) is not False]
         return self._callers[scope]
@@ -338,14 +338,16 @@ def _replaced(text: str, old: str, new: str) -> str:
     return str.replace(text, old, new) if len(text) * len(new) <= limits.TEXT_LENGTH else UNKNOWN
 
 
-def sets_the_mode(spot: Spot, called: Scope) -> bool:
-    """`model.train()` is PyTorch's, and no call of the program's own `train`."""
-    owner, _, last = spot.name.rpartition(".")
-    if last != "train" or not owner or owner in spot.scope.module.imports:
-        return False
+def may_call(spot: Spot, called: Scope) -> bool:
+    """For a call by the same last name. `model.train()` is PyTorch's, and `self.main(x)` is no function."""
+    owner, dot, last = spot.name.rpartition(".")
+    is_method = isinstance(getattr(called.parent, "node", None), ast.ClassDef) and called.name != "__init__"
+    if not is_method:
+        imported = (name.partition(".")[0] for name in spot.scope.module.imports)
+        return not dot or owner.partition(".")[0] in imported
     is_one_of_many = any(dotted(getattr(loop, "target", None)) == owner for loop in spot.loops)
     is_a_model = tokens(owner) & {"model", "net", "network"} or (is_one_of_many and "train" not in owner)
-    return called.parent is called.module or bool(is_a_model)
+    return bool(dot) and not (last == "train" and is_a_model and not call_of(spot).args[1:])
 
 
 def _is_made_here(name: str, scope: Scope) -> bool:
