@@ -6,37 +6,38 @@ from collections.abc import Sequence
 from functools import partial
 
 from slurm_predict.records.job import Origin, Request
-from slurm_predict.script.environment import node_count
-from slurm_predict.script.file_changes import change_files, forget_outputs
+from slurm_predict.script.file_changes import forget_outputs
 from slurm_predict.script.files import Document
 from slurm_predict.script.findings import Finding, repeated
+from slurm_predict.script.gpu_counts import counts_of, enter_step, gpus_given
 from slurm_predict.script.knowledge import Knowledge
 from slurm_predict.script.launchers import (
     SHELLS,
     components,
     find_launcher,
-    gpus_of,
     is_program,
     is_python,
     launched,
 )
 from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.training import Judge
+from slurm_predict.script.shell.assignments import set_options
 from slurm_predict.script.shell.evaluate import Shell
 from slurm_predict.script.shell.state import UNKNOWN_ARG, UNSET, Variable
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, known
+from slurm_predict.script.tools import Tools
 
 SPOOLED = f"/{SOMETHING}/slurm_script"  # $0: Slurm runs its own copy of the script
 _SHELL_ENDINGS = (".sh", ".bash", ".slurm", ".sbatch", "/slurm_script")
-_FILTERS = ("sed", "awk", "head", "tail", "grep", "tr", "cut")
 _CONTAINER_PREFIXES = ("APPTAINERENV_", "SINGULARITYENV_")
+_HOLDS_A_COMMAND = r"(?:^|[\s/;&'\"])(?:python[\d.]*|torchrun|deepspeed|accelerate|sbatch|scontrol) +\S"
 
 
 class Commands:
     def __init__(self, knowledge: Knowledge, request: Request, script: Document) -> None:
         self.knowledge, self.request, self.script = knowledge, request, script
         self.judge = Judge(knowledge)
-        self.quick, self.slow = knowledge.commands["quick"], knowledge.commands["slow"]
+        self.tools = Tools(knowledge, script, SPOOLED)
 
     def __call__(self, shell: Shell, args: list[Arg]) -> None:
         shell.succeed(None)
@@ -56,11 +57,13 @@ class Commands:
                 shell.apart(partial(self._launch, shell, name, part, origin))
             if parts[1:] and sum(bool(found.training) for found in shell.state.findings[first:]) > 1:
                 shell.state.findings[first:] = repeated(shell.state.findings[first:])
+            if "tasks" in launchers[name] and shell.state.input:  # it passes all its input on to the tasks
+                shell.state.input = UNKNOWN_ARG
         elif is_python(name):
             self._python(shell, args[1:], origin)
         elif name in SHELLS:
-            self._shell(shell, args[1:], origin)
-        elif not self._is_tool(shell, args, origin):
+            self._shell(shell, args, origin)
+        elif not self.tools(shell, args, origin):
             self._executable(shell, args, origin, as_python)
 
     def _launch(self, shell: Shell, name: str, args: list[Arg], origin: Origin) -> None:
@@ -79,16 +82,12 @@ class Commands:
                 container="pyxis" if "image" in roles else name.partition(".")[0]
             )
             state.variables |= passed
-        if "per_node" in entry and "include" not in entry:  # torchrun: one process on one node unless told
-            one = Arg("1", args[0].place) if args else UNKNOWN_ARG
-            state.launch = state.launch._replace(
-                counts={**state.launch.counts, "per_node": one, "nodes": one}
-            )
-        if "tasks" in entry and args:
-            tasks = Arg(str(self.request.ntasks or self.request.nodes or 1), args[0].place)
-            state.launch = state.launch._replace(counts={"tasks": tasks})
+        counts = counts_of(entry, options, state, self.request, (args[0] if args else UNKNOWN_ARG).place)
+        state.launch = state.launch._replace(counts=counts)
         for role, option, value in options:
             self._apply(shell, role, option, value)
+        if name == "srun":
+            enter_step(state, options)
         first = len(state.findings)
         if is_module:
             self._module(shell, command, origin)
@@ -98,9 +97,12 @@ class Commands:
             shell.state.findings[first:] = repeated(shell.state.findings[first:])
         else:
             self._run(shell, command, origin, as_python="runs" in entry)
-        if not command:
+        if not command and name == "xargs":
+            shell.filter(name, [arg.text for arg in args])
+        elif not command:
             shell.print(UNKNOWN)
-        if not command and "image" in entry.get("operands", ()):
+        takes_its_input = name == "parallel" or "image" in entry.get("operands", ())
+        if "programs" in roles or (takes_its_input and (not command or command[0].text.startswith(":::"))):
             shell.find("hidden", origin)
 
     def _apply(self, shell: Shell, role: str, option: str, value: Arg) -> None:
@@ -114,6 +116,11 @@ class Commands:
                 name, equals, text = entry.partition("=")
                 if equals:
                     state.variables[name] = Variable({0: Arg(text, value.place)}, "x")
+        elif role == "env_file" and (document := shell.files.read(value.text)):
+            state.switch("allexport", True)
+            shell.run_document(document, None)
+        elif role == "env_file":
+            state.doubt_all()
         elif role == "unset":
             state.variables[value.text] = UNSET
         elif role == "mounts":
@@ -124,14 +131,13 @@ class Commands:
             state.mount(mounts)
         elif role == "settings":
             state.launch = launch._replace(settings=(*launch.settings, (option, value)))
-        elif role not in ("", "clean", "module", "image", "valued"):
-            state.launch = launch._replace(counts={**launch.counts, role: value})
 
     def _python(self, shell: Shell, args: list[Arg], origin: Origin) -> None:
         at = 0
         while at < len(args) and args[at].text.startswith("-") and args[at].text != "-":
             text = args[at].text
             if text in ("-V", "--version"):
+                shell.print(UNKNOWN)
                 return
             if match := re.match(
                 r"-[a-zA-Z]*?([mc])(.*)" if text[1] not in "WX" else "(?!)", text, re.DOTALL
@@ -151,7 +157,7 @@ class Commands:
             self._program(shell, "python", source, args[1:], origin)
 
     def _module(self, shell: Shell, args: list[Arg], origin: Origin) -> None:
-        if not args or self._is_tool(shell, args, origin):
+        if not args or self.tools(shell, args, origin):
             return
         if launcher := find_launcher(args, self.knowledge.launchers):
             shell.apart(partial(self._launch, shell, *launcher, origin))
@@ -166,17 +172,23 @@ class Commands:
         self._program(shell, args[0].text, next(filter(None, found), None), args[1:], origin)
 
     def _shell(self, shell: Shell, args: list[Arg], origin: Origin) -> None:
-        at, is_text = 0, False
-        while at < len(args) and args[at].text.startswith(("-", "+")):
-            is_text |= "c" in args[at].text and not args[at].text.startswith("--")
-            at += 1 + (args[at].text.endswith("o") or args[at].text in ("--rcfile", "--init-file"))
+        command = [arg.text for arg in args]
+        at = 1 + set_options(command[1:], shell.state.copy())
+        is_text = any(re.fullmatch(r"-[a-zA-Z]*[cs][a-zA-Z]*", text) for text in command[1:at])
+        takes_input = is_text and not any(
+            "c" in text for text in command[1:at] if re.fullmatch(r"-\w+", text)
+        )
+        at += command[at : at + 1] == ["--"]
         if at < len(args) and not is_text:
-            self._script(shell, args[at:], self._document(shell, args[at].text), origin)
+            self._script(shell, args[at:], self._document(shell, args[at].text), origin, command[:at])
             return
+        if takes_input:
+            args = [*args[:at], shell.state.input or UNKNOWN_ARG, args[0], *args[at:]]
         source, *rest = args[at:] or [shell.state.input or UNKNOWN_ARG]
 
         def child() -> None:
             shell.become_child(rest[0].text if rest else "bash")
+            shell.start(command[:at])
             shell.state.put_list("@", rest[1:], not shell.words.uncounted)
             shell.run_text(source)
 
@@ -185,9 +197,12 @@ class Commands:
     def _document(self, shell: Shell, name: str) -> Document | None:
         return self.script if name == SPOOLED else shell.files.read(name)
 
-    def _script(self, shell: Shell, args: list[Arg], document: Document | None, origin: Origin) -> None:
+    def _script(
+        self, shell: Shell, args: list[Arg], document: Document | None, origin: Origin, command: Sequence[str]
+    ) -> None:
         def child() -> None:
             shell.become_child(args[0].text)
+            shell.start(command)
             shell.run_document(document or self.script, args[1:])
 
         if document:
@@ -206,7 +221,21 @@ class Commands:
                 with shell.deeper():
                     self._run(shell, args[at:], origin)
                 return True
-        return False
+        if held := next(
+            (arg for arg in args[1:] if " " in arg.text and re.search(_HOLDS_A_COMMAND, arg.text)), None
+        ):
+            shell.apart(
+                partial(self._elsewhere, shell, held, is_remote=args[0].text in ("ssh", "pdsh", "clush"))
+            )
+        return bool(held)
+
+    def _elsewhere(self, shell: Shell, command: Arg, is_remote: bool) -> None:
+        """A command line that is handed to ssh, to `sg`, or to a site's wrapper."""
+        shell.become_child("bash")
+        shell.state.doubt_all()
+        if is_remote:
+            shell.change_folder(shell.state.text("HOME") or UNKNOWN)
+        shell.run_text(command)
 
     def _executable(self, shell: Shell, args: list[Arg], origin: Origin, as_python: bool) -> None:
         name = args[0].text
@@ -224,39 +253,11 @@ class Commands:
         first_line = document.text.partition("\n")[0] if document else ""
         runs_in_shell = first_line.startswith("#!") and re.search(r"\b(?:ba|z|da|k)?sh\b", first_line)
         if runs_in_shell or (name.endswith(_SHELL_ENDINGS) and "python" not in first_line):
-            self._script(shell, args, document, origin)
+            self._script(shell, args, document, origin, first_line[2:].split() if runs_in_shell else ["bash"])
         elif as_python or name.endswith(".py") or "python" in first_line:
             self._program(shell, name, document, args[1:], origin)
         elif not self._wraps(shell, args, origin):
             self._program(shell, name, None, args[1:], origin, is_python=False)
-
-    def _is_tool(self, shell: Shell, args: list[Arg], origin: Origin) -> bool:
-        """A common command that is no training."""
-        name, texts = os.path.basename(args[0].text), [arg.text for arg in args[1:]]
-        full = f"{name}.{texts[0] if texts else ''}"
-        if full in ("wandb.agent", "ray.job") or (
-            self.quick.isdisjoint((name, full)) and self.slow.isdisjoint((name, full))
-        ):
-            return texts in (["--version"], ["--help"])
-        if (
-            full not in self.quick
-            and (full in self.slow or name in self.slow)
-            and not _is_short_sleep(name, texts)
-        ):
-            shell.find("hidden" if name == "make" and "train" in " ".join(texts) else "work", origin)
-        resubmits = name == "sbatch" and any(self._is_this_script(text) for text in texts)
-        if resubmits or (name == "scontrol" and any(text.startswith("requeue") for text in texts)):
-            shell.find("requeue", origin)
-        change_files(shell.state, shell.files, name, texts)
-        output = shell.picked(texts) if name in _FILTERS else UNKNOWN
-        shell.print(f"/{SOMETHING}/{texts[-1]}\n" if name == "which" and texts else output)
-        shell.succeed(True if name in ("module", "ml", "mkdir", "conda", "sleep") else None)
-        return True
-
-    def _is_this_script(self, text: str) -> bool:
-        return text in (SPOOLED, self.script.path) or os.path.basename(text) == os.path.basename(
-            self.script.path
-        )
 
     def _program(
         self,
@@ -267,13 +268,8 @@ class Commands:
         origin: Origin,
         is_python: bool = True,
     ) -> None:
-        state, nodes = shell.state, node_count(self.request)
-        per_node = self.request.gpus and self.request.gpus // (self.request.nodes or 1)
-        visible = state.variables.get("CUDA_VISIBLE_DEVICES", Variable({})).values.get(0)
-        narrowed = None
-        if visible and known(visible.text) and (count := len(visible.text.split(","))) < (per_node or 0):
-            per_node, narrowed = count, (visible, count * (self.request.nodes or 1))
-        given = gpus_of(state.launch.counts, per_node, nodes) or narrowed
+        state = shell.state
+        given, per_node = gpus_given(state, self.request)
         # Without a launcher, whether it reaches the other nodes is up to the program.
         is_open = self.request.nodes_vary or ((self.request.nodes or 1) > 1 and not state.launch.counts)
         call = Invocation(
@@ -292,16 +288,15 @@ class Commands:
             gives_value=shell.substituting > 0,
         )
         kind, trainings = self.judge(call)
-        state.findings += [Finding(kind, origin, training) for training in trainings]
+        rank = state.launch.counts.get("rank", UNKNOWN_ARG).text
+        state.findings += [
+            Finding(kind, origin, each, node_rank=rank if known(rank) else None) for each in trainings
+        ]
+        state.ran_programs |= bool(kind)
         if kind and not trainings:
             shell.find(kind, origin)
         if kind != "training":
             code = source.text if source and not source.path else ""
-            forget_outputs(state, shell.files, name, code, [arg.text for arg in args])
+            forget_outputs(shell, name, code, [arg.text for arg in args])
         shell.print(UNKNOWN)
-        # What follows `train ||` is for a failure, which is not the run to predict.
-        shell.succeed(True if any(training.certain for training in trainings) else None)
-
-
-def _is_short_sleep(name: str, texts: Sequence[str]) -> bool:
-    return name == "sleep" and bool(re.fullmatch(r"(?:[0-9]|10)(?:\.\d*)?s?", "".join(texts)))
+        shell.succeed((shell.trainings_succeed and any(training.certain for training in trainings)) or None)

@@ -43,6 +43,15 @@ class Disk:
         except (OSError, ValueError):
             return 0
 
+    def may_spare(self, path: str) -> bool:
+        """Files of data must leave most of the limits to programs and their settings."""
+        try:
+            is_small = os.stat(path).st_size <= limits.FILE_BYTES // 4
+        except OSError:
+            return False
+        has_room = self._files < limits.FILES // 4 and self._bytes < limits.ALL_BYTES // 4
+        return path in self._read or (is_small and has_room)
+
     def names(self, folder: str) -> list[str]:
         if not stat.S_ISDIR(self.mode(folder)):
             return []
@@ -91,6 +100,7 @@ class Files(NamedTuple):
     cwd: str
     written: Mapping[str, Document | None]  # None for one changed in a way that is not known
     mounts: tuple[tuple[str, str], ...] = ()  # a container's folders, and the host's
+    stale: frozenset[str] = frozenset()  # patterns for what is no longer as the disk has it
 
     def path(self, name: str, folder: str | None = None) -> str:
         """A name that starts with an unknown part is taken to be absolute."""
@@ -102,33 +112,69 @@ class Files(NamedTuple):
                 return outside + path[len(inside) :]
         return path
 
+    def located(self, name: str, folder: str | None = None) -> str:
+        return self.on_host(self.path(name, folder))
+
+    def is_on_disk(self, path: str) -> bool:
+        """What the disk shows for it, or that it shows nothing, will still hold."""
+        if self.stale:
+            self.disk.budget.spend(len(self.stale) // 8)
+            return known(path) and not any(lies_in(path, pattern) for pattern in self.stale)
+        return known(path)
+
     def read(self, name: str, folder: str | None = None) -> Document | None:
-        path = self.on_host(self.path(name, folder))
+        path = self.located(name, folder)
         if path in self.written:
             return self.written[path]
-        return self.disk.read(path) if known(path) else None
+        return self.disk.read(path) if self.is_on_disk(path) else None
 
     def mode(self, name: str, folder: str | None = None) -> int:
-        path = self.on_host(self.path(name, folder))
+        path = self.located(name, folder)
         if path in self.written:
             return stat.S_IFREG if self.written[path] else 0
-        return self.disk.mode(path) if known(path) else 0
+        return self.disk.mode(path) if self.is_on_disk(path) else 0
+
+    def names(self, folder: str) -> list[str]:
+        path = self.located(folder)
+        self.disk.budget.spend(len(self.written) // 16)
+        own = (os.path.basename(file) for file in self.written if os.path.dirname(file) == path)
+        return sorted({*(self.disk.names(path) if known(path) else ()), *own})
 
     def glob(self, pattern: str) -> list[str]:
+        """Nothing, too, if it is not known what will match."""
+        whole = self.located(pattern)
+        if not self.disk.allowed or not known(whole) or any(_may_meet(whole, old) for old in self.stale):
+            return []
         found = ["/" if pattern.startswith("/") else ""]
         for part in filter(None, pattern.split("/")):
             if any(char in part for char in "*?["):
-                listed = ((start, self.disk.names(self.on_host(self.path(start)))) for start in found)
                 found = [
                     os.path.join(start, name)
-                    for start, names in listed
-                    for name in fnmatch.filter(names, part)
+                    for start in found
+                    for name in fnmatch.filter(self.names(start), part)
                     if part.startswith(".") or not name.startswith(".")
                 ]
             else:
                 found = [os.path.join(start, part) for start in found]
             limits.check(len(found), limits.WORDS, "matching files")
+        if any(not self.written.get(self.located(name), True) for name in found):
+            return []
         return [name + end for end in ["/" * pattern.endswith("/")] for name in found if self._is(name, end)]
 
     def _is(self, name: str, end: str) -> bool:
         return stat.S_ISDIR(self.mode(name)) if end else bool(self.mode(name))
+
+
+def lies_in(path: str, pattern: str) -> bool:
+    """The pattern matches the path, or a folder above it."""
+    names, parts = path.split("/"), pattern.rstrip("/").split("/")
+    return len(names) >= len(parts) and all(map(_matches, names, parts))
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatch.fnmatchcase(name, pattern)
+
+
+def _may_meet(one: str, other: str) -> bool:
+    pairs = zip(one.split("/"), other.rstrip("/").split("/"), strict=False)
+    return all(_matches(a, b) or _matches(b, a) for a, b in pairs)

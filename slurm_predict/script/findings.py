@@ -21,6 +21,7 @@ class Finding(NamedTuple):
     training: Training | None = None
     background: bool = False
     optional: bool = False  # a condition that cannot be decided may skip it
+    node_rank: str | None = None  # where a launcher is started for each node of one training
 
 
 def _likeliest(findings: Sequence[Finding]) -> str | None:
@@ -99,15 +100,25 @@ def likeness(training: Training) -> tuple[object, ...]:
     return tuple(getattr(training, name) for name in names)
 
 
+def _same_settings(one: Training, other: Training) -> bool:
+    return all(getattr(one, name) == getattr(other, name) for name in (*SETTINGS, "program"))
+
+
 def as_task(findings: Sequence[Finding], complete: bool) -> Task:
     """A program that only may train is taken for a training if no other is sure to."""
     best = _likeliest(findings)
     trainings: list[Training] = []
     others: list[Origin] = []
     running, concurrent = False, False
-    for kind, origin, training, background, _ in findings:
+    ranks: set[str] = set()  # of the nodes on which the last training was started
+    for kind, origin, training, background, _, rank in findings:
         running &= kind != "wait"
         if training and kind == best:
+            if running and rank and ranks and rank not in ranks and _same_settings(trainings[-1], training):
+                ranks.add(rank)
+                running = background
+                continue
+            ranks = {rank} if rank else set()
             concurrent |= running or (background and training.repeats is None)
             running |= background
             if trainings and likeness(last := trainings[-1]) == likeness(training):

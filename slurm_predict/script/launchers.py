@@ -7,18 +7,24 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_predict.script.knowledge import Lists
-from slurm_predict.script.text import UNKNOWN, Arg, known
+from slurm_predict.script.text import UNKNOWN, Arg
 
 SHELLS = ("bash", "sh", "zsh", "dash", "ksh")
 _PYTHON = re.compile(r"(?:i?python|pypy)[\d.]*")
-_OPTION_ROLES = (
+COUNTS = (
     "tasks",
+    "tasks_per_node",
     "processes",
     "per_node",
+    "per_task",
     "nodes",
     "gpus",
     "hosts",
     "include",
+    "rank",
+)
+_OPTION_ROLES = (
+    *COUNTS,
     "chdir",
     "mounts",
     "env",
@@ -27,9 +33,21 @@ _OPTION_ROLES = (
     "valued",
 )
 
+# Options that mean the same to every launcher that has them.
+_COMMON_ROLES = {
+    "node-rank": "rank",
+    "machine-rank": "rank",
+    "gpus-per-task": "per_task",
+    "ntasks-per-node": "tasks_per_node",
+    "env-file": "env_file",
+    "multi-prog": "programs",
+}
+
+Option = tuple[str, str, Arg]  # role, name and value
+
 
 class Launched(NamedTuple):
-    options: list[tuple[str, str, Arg]]  # role, name and value
+    options: list[Option]
     command: list[Arg]
     is_module: bool
 
@@ -64,18 +82,18 @@ def components(args: Sequence[Arg]) -> list[list[Arg]]:
 
 def launched(entry: Lists, args: Sequence[Arg], launchers: Mapping[str, Lists]) -> Launched:
     """An option that is not listed takes a value, unless what follows looks like the command."""
-    roles = {
+    roles = _COMMON_ROLES | {
         name: role for role in (*_OPTION_ROLES, "settings", "clean", "module") for name in entry.get(role, ())
     }
     switches = {*entry.get("switches", ()), *entry.get("clean", ()), *entry.get("module", ())}
-    options: list[tuple[str, str, Arg]] = []
+    options: list[Option] = []
     rest, operands = list(reversed(args)), len(entry.get("operands", ()))
     while rest:
         text, place = arg = rest.pop()
         if text.startswith("-"):
             name, equals, value = text.lstrip("-").partition("=")
             name = name.replace("_", "-")
-            if text[1:2] != "-" and name[:1] in roles and name not in roles and name[1:2].isdigit():
+            if name not in roles and re.match(r"-[a-zA-Z][0-9{%@]", text) and name not in switches:
                 name, equals, value = name[0], "=", text[2:]
             if name and not equals and name not in switches:
                 for _ in range(1 + (name in entry.get("pairs", ()))):
@@ -85,7 +103,7 @@ def launched(entry: Lists, args: Sequence[Arg], launchers: Mapping[str, Lists]) 
         elif re.match(r"\w+=", text):
             options.append(("env", "", arg))
         elif text == UNKNOWN and any(is_program(later.text, launchers) for later in rest) and not operands:
-            continue  # options that are not known
+            options.append(("unknown", "", arg))
         elif operands:
             operands -= 1
         else:
@@ -97,40 +115,3 @@ def launched(entry: Lists, args: Sequence[Arg], launchers: Mapping[str, Lists]) 
 def _is_value(text: str, launchers: Mapping[str, Lists], image_follows: bool) -> bool:
     is_image = image_follows and (text.endswith((".sif", ".simg")) or text.startswith("docker://"))
     return not (text.startswith("-") or is_image or is_program(text, launchers))
-
-
-def gpus_of(
-    counts: Mapping[str, Arg], per_node: int | None, nodes: int | None
-) -> tuple[Arg, int | None] | None:
-    """How many GPUs the launchers give the command, if they say: the word that does, and the count."""
-
-    def number(role: str) -> int | None:
-        text = counts[role].text.rpartition(":")[2] if role == "gpus" else counts[role].text
-        low, _, high = text.partition(":")
-        if text in ("gpu", "auto"):
-            return per_node
-        return int(low) if low.isascii() and low.isdigit() and len(low) < 9 and high in ("", low) else None
-
-    if "include" in counts:
-        hosts = [host.partition(":")[2] for host in counts["include"].text.split("@")]
-        is_listed = all(hosts) and known(counts["include"].text)
-        return counts["include"], sum(len(host.split(",")) for host in hosts) if is_listed else None
-    if "processes" in counts:
-        return counts["processes"], number("processes")
-    reaches_all = nodes == 1 or counts.keys() & {"tasks", "hosts"}
-    used = number("nodes") if "nodes" in counts else nodes if reaches_all else None
-    if "per_node" in counts:
-        each = number("per_node")
-        return counts["per_node"], each and used and each * used
-    if "gpus" in counts and (not counts["gpus"].text.startswith("gpu") or used == 1):
-        return counts["gpus"], number("gpus")
-    # One task a node may drive all its GPUs, and one a GPU drives its own. Any other number says nothing.
-    if (
-        "tasks" in counts
-        and per_node
-        and used
-        and number("tasks") not in (used, used * per_node)
-        and per_node > 1
-    ):
-        return counts["tasks"], None
-    return None

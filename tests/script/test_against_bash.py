@@ -15,11 +15,31 @@ from tests.support.needs import need
 TEXTS = ["resnet50", "a b", "", "x/y/z.tar.gz", "32", "--lr 0.1  --amp", "Ab_c-d", "1,2,3", "k=v"]
 PATTERNS = ["*/", ".*", "a*", "?", "[0-9]*", "*_*", "resnet", "[!a-z]", "*"]
 
+FAILURES = [
+    "<<condition>>",
+    "<<condition>> && emit yes",
+    "<<condition>> || false",
+    "! true",
+    "false | true",
+    "true | <<condition>>",
+    "( <<condition>>; emit after )",
+    "A=$(false; echo on)",
+    "A=$(<<condition>>)",
+    "! true; A=`# nothing`",
+    "if f 1 2; then emit yes; fi",
+    "g() { <<condition>> && emit yes; }; g",
+    "g() { false; emit inside; }; g || emit no",
+    "g() { while <<condition>>; do break; done; }; g",
+    "set +e; <<condition>>; set -e",
+    "set -o pipefail",
+]
+
 
 class Generator:
     """With `doubt`, some values come from `oracle`, a command whose output the evaluator cannot know."""
 
-    def __init__(self, seed, doubt=False):
+    def __init__(self, seed, doubt=False, failures=()):
+        self.failures = failures
         self.random, self.doubt, self.loops = random.Random(seed), doubt, 0
         self.pick = self.random.choice
 
@@ -125,7 +145,7 @@ class Generator:
             "( <<name>>=<<value>>; emit <<word>> )",
             "{ <<block>>\n} 2> /dev/null",
         ]
-        return self.fill(*simple, *compound * (depth < 5), depth=depth)
+        return self.fill(*simple, *self.failures, *compound * (depth < 5), depth=depth)
 
     def block(self, depth):
         return self.fill("<<statement>>", "<<statement>>\n<<statement>>", depth=depth)
@@ -177,6 +197,18 @@ def test_known_scripts_pass_the_arguments_that_bash_passes(first_seed):
             assert by_evaluator(script)[0] == expected, script
             compared += 1
     assert compared > 80
+
+
+def test_a_failure_ends_the_script_where_it_does_in_bash():
+    need("bash")
+    ended, finished = 0, 0
+    for seed in range(200):
+        script = "set -e\n" + Generator(seed, failures=FAILURES).script()
+        if (expected := by_bash(script)) is not None:
+            assert by_evaluator(script)[0] == expected, script
+            finished += (is_whole := ["last"] in [call[:1] for call in expected])
+            ended += not is_whole
+    assert min(ended, finished) > 30
 
 
 @pytest.mark.parametrize("first_seed", range(0, 200, 100))

@@ -35,6 +35,16 @@ TRAIN = "train.py --batch-size 8 --epochs 3"
         ),
         (f"site_wrapper gpu python {TRAIN}", None, None),
         (f"bash /site/wrap.sh python {TRAIN}", None, None),
+        (f"srun torchrun $(site_options) {TRAIN}", None, None),
+        (f"PET_NNODES=2 PET_NPROC_PER_NODE=4 srun torchrun {TRAIN}", 8, None),
+        (f"mpirun -np 2 torchrun --nnodes 2 --nproc_per_node 4 {TRAIN}", 8, None),
+        (f"mpirun -np 2 python {TRAIN}", None, None),
+        (f"mpirun -np 16 python {TRAIN}", None, None),
+        (f"srun --ntasks-per-node 3 --gpus-per-task 1 python {TRAIN}", 6, None),
+        (f"CUDA_VISIBLE_DEVICES=0,1 python {TRAIN}", 2, None),
+        (f"CUDA_VISIBLE_DEVICES= python {TRAIN}", None, None),
+        (f'ssh $HEAD "cd $PWD; torchrun --nproc_per_node 4 {TRAIN}"', 4, None),
+        (f"sg lab -c 'python {TRAIN}'", None, None),
         (f"spredict run -- python {TRAIN}", None, None),
     ],
 )
@@ -117,6 +127,49 @@ def test_the_source_outweighs_the_name(expect):
 
 def test_inline_python(expect):
     expect("epochs=4", "E=4\npython - <<END\nfor epoch in range($E):\n    loss.backward()\nEND\n")
+
+
+def test_a_launcher_started_for_each_node_is_one_training(expect):
+    script = f"""
+        #SBATCH -N2 --gres=gpu:4
+        for seed in 1 2 3; do
+            rank=0
+            for host in $(scontrol show hostnames "$SLURM_JOB_NODELIST"); do
+                srun -N1 -n1 -w $host torchrun --nnodes 2 --nproc_per_node 4 --node_rank $rank {TRAIN} &
+                rank=$((rank + STEP))
+            done
+            wait
+        done
+    """
+    expect("trainings=3 gpus_used=8", script, env={"STEP": "1"})
+    expect("trainings=?", script, env={"STEP": "0"})
+
+
+@pytest.mark.parametrize(
+    ("wanted", "start"),
+    [("batch=8", "srun"), ("batch=?", "srun -N1 -n1"), ("batch=?", "srun torchrun $(site_options)")],
+)
+def test_a_global_batch_is_divided_only_by_the_gpus_that_are_reached(expect, wanted, start):
+    python = "python" * ("torchrun" not in start)
+    expect(wanted, f"#SBATCH -N2 --gres=gpu:4\n{start} {python} train.py --global-batch-size 64\n")
+
+
+def test_a_step_has_variables_of_its_own(expect):
+    script = "#SBATCH -N4\nsrun -N2 bash -c 'python train.py -b $((64 / SLURM_NNODES))'\n"
+    expect("batch=32", script)
+
+
+def test_a_containers_file_of_variables(expect):
+    script = "apptainer exec --env-file v.env i.sif sh -c 'python train.py -b ${B:-2}'\n"
+    expect("batch=?", script)
+    expect("batch=6", script, {"v.env": "B=6\n"})
+
+
+@pytest.mark.parametrize(
+    "more", ["srun --multi-prog m.conf", "parallel < list", "make", "find . -exec python {} +"]
+)
+def test_commands_that_are_listed_elsewhere_may_train(expect, more):
+    expect("trainings=?", f"python {TRAIN}\n{more}\n", {"Makefile": "all:\n\tpython train.py\n"})
 
 
 def test_a_launcher_that_repeats(expect):

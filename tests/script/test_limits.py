@@ -24,7 +24,6 @@ TOO_MUCH = {
     "loops in loops": ("for a in {1..999}; do for b in {1..999}; do :; done; done", {}, "steps"),
     "range": ("echo {1..999999999999}", {}, "words from one expansion"),
     "braces": ("echo " + "{a,b}" * 30, {}, "words from one expansion|steps"),
-    "seq": ("for a in $(seq 1e12); do :; done", {}, "words from one expansion"),
     "doubling": ("A=x; for a in {1..99}; do A=$A$A; done", {}, "characters"),
     "nested substitutions": ("echo " + "$(" * 999, {}, "levels"),
     "nested commands": ("if a; then " * 999 + "b; " + "fi; " * 999, {}, "levels"),

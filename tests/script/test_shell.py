@@ -107,6 +107,59 @@ SCRIPTS = {
     "backquoted comment": (f"{TRAIN} \\\n  `# how long` \\\n  --epochs 3", "epochs=3"),
     "words after a redirection": (f"{TRAIN} > log --epochs 3", "epochs=3"),
     "group around a subshell": (f"{{ time ( {TRAIN} ) }} 2> times", "trainings=1"),
+    "failure under set -e": (f"set -eu; {TRAIN} -e 1; false; {TRAIN} -e 2", "trainings=1 epochs=1"),
+    "failure under bash -e": (f"bash -ec '{TRAIN} -e 1; [ a = b ]; {TRAIN} -e 2'", "trainings=1 epochs=1"),
+    "set -e is not inherited": (f"set -e; bash -c 'false; {TRAIN}'", "trainings=1"),
+    "possible failure under set -e": (f"set -e; tar xf data.tar; [ -d data ]; {TRAIN}", "trainings=1"),
+    "status kept in a variable": (
+        f"lspci | grep A100; S=$?; B=8; [ $S = 0 ] && B=64; {TRAIN} -b $B",
+        "batch=?",
+    ),
+    "retries by a pipe's status": (
+        f"for n in 1 2; do {TRAIN} | tee log; (( PIPESTATUS[0] )) || break; done",
+        "trainings=1",
+    ),
+    "training on a question": (f"{TRAIN}; [ -e more ] && {TRAIN}", "trainings=?"),
+    "finished early": (f"{TRAIN}; if grep -q converged log; then exit 0; fi; {TRAIN}", "trainings=?"),
+    "out of time": (f"SECONDS=0; for s in 1 2; do {TRAIN}; ((SECONDS > 99)) && break; done", "trainings=?"),
+    "requeues by exit status": (
+        f"timeout 4h {TRAIN} -e 9; [ $? = 124 ] && scontrol requeue $SLURM_JOB_ID",
+        "requeues_itself=True trainings=1 epochs=9",
+    ),
+    "requeueing switched off": (
+        f"R=no; {TRAIN} || {{ [ $R = yes ] && sbatch $0; }}",
+        "requeues_itself=False",
+    ),
+    "resubmits its real path": (f'{TRAIN}; sbatch "$(realpath "$0")"', "requeues_itself=True"),
+    "resubmits what Slurm names": (
+        f"{TRAIN}; sbatch $(scontrol show job $SLURM_JOB_ID | grep Command= | cut -d= -f2)",
+        "requeues_itself=True",
+    ),
+    "cancels itself": (f"{TRAIN}; scancel $SLURM_JOB_ID; {TRAIN}", "trainings=1"),
+    "alias": (f"shopt -s expand_aliases; alias go='{TRAIN}'\ngo -e 2; go -e 2", "trainings=2 epochs=2"),
+    "reference": (f'A=(-b 8); go() {{ local -n a=$1; {TRAIN} "${{a[@]}}"; }}; go A', "batch=8"),
+    "definitions for another shell": (
+        f'B=8; go() {{ {TRAIN} -b $B; }}; srun bash -c "$(declare -p B); $(declare -f go); go"',
+        "batch=8 trainings=1",
+    ),
+    "quoted for another shell": (f"""A=({TRAIN} --tag 'a -e 1' -e 3); sh -c "${{A[*]@Q}}\"""", "epochs=3"),
+    "key that is set": (f"declare -A B=([a]=8); [[ -v B[a] ]] || exit; {TRAIN} -b ${{B[a]}}", "batch=8"),
+    "keys have no order": (f'declare -A B=([8]=a [9]=b); K=("${{!B[@]}}"); {TRAIN} -b ${{K[0]}}', "batch=?"),
+    "two temporary files": (
+        f"A=$(mktemp); B=$(mktemp); echo {TRAIN} -e 1 > $A; echo {TRAIN} -e 2 > $B; bash $A",
+        "epochs=1",
+    ),
+    "lines from a command": (f"while read -u 3 s; do srun {TRAIN}; done 3< <(seq 3)", "trainings=3"),
+    "srun takes the loop's input": (f"seq 3 | while read s; do srun {TRAIN}; done", "trainings=?"),
+    "unless it has its own": (f"seq 3 | while read s; do srun {TRAIN} < /dev/null; done", "trainings=3"),
+    "a free port": (f"P=$(comm -23 <(seq 1024 65535) used | head -1); {TRAIN} --port $P", "trainings=1"),
+    "conda's own start-up lines": (
+        f'S=$(/c/bin/conda shell.bash hook); if [ $? = 0 ]; then eval "$S"; fi; {TRAIN} -e ${{E:-3}}',
+        "trainings=1 epochs=3",
+    ),
+    "no semicolon before then": (f"if (true) then {TRAIN}; fi; if [[ a ]] then {TRAIN}; fi", "trainings=2"),
+    "braces for do and done": (f"for ((i = 0; i < 3; i++)) {{ {{ {TRAIN}; }}; }}", "trainings=3"),
+    "named descriptor": (f"exec {{lock}}> lock; {TRAIN}", "trainings=1"),
     "syntax error after it": (f"{TRAIN} --epochs 3\nif true; then", "epochs=3 trainings=?"),
 }
 
@@ -151,6 +204,8 @@ def test_a_value_carries_the_line_where_it_was_written(read):
     [
         'while getopts "e:b:d" o; do case $o in e) E=$OPTARG;; '
         "b) B=$OPTARG;; esac; done; shift $((OPTIND - 1))",
+        'eval set -- "$(getopt -o e:b:d -l long: -- "$@")"; until [ $1 = -- ]; do case $1 in '
+        "-e) E=$2; shift;; -b) B=$2; shift;; esac; shift; done; shift",
         "while [[ $# -gt 1 ]]; do case $1 in -e) E=$2; "
         "shift 2;; -b*) B=${1#-b}; shift;; *) shift;; esac; done",
     ],
@@ -191,7 +246,7 @@ def test_folders_wrappers_and_globs(expect, tmp_path):
 @pytest.mark.parametrize(
     ("change", "wanted"),
     [
-        ("sed -i s/4/5/ c.yaml", "epochs=?"),
+        ("sed -i s/4/5/ c.yaml", "epochs=5"),
         ("make_config > c.yaml", "epochs=?"),
         ("cp d.yaml c.yaml", "epochs=6"),
         ("echo 'epochs: 7' | tee c.yaml", "epochs=7"),
@@ -241,6 +296,18 @@ def test_a_large_array_of_seeds_is_one_kind_of_task(expect):
 def test_one_odd_task_in_a_large_array_is_found(read):
     job = read("#SBATCH -a 1-50\nE=3; [ $SLURM_ARRAY_TASK_ID = 37 ] && E=300\npython train.py --epochs $E\n")
     assert [(task.trainings[0].epochs, len(task.array_ids)) for task in job.tasks] == [(3, 49), (300, 1)]
+
+
+def test_options_in_the_first_line_hold_only_if_it_starts_the_shell(expect):
+    text = f"#!/bin/bash -e\n{TRAIN}\nn=0; ((n++))\n{TRAIN}\n"
+    expect("trainings=1", "", {"job.sh": text})
+    expect("trainings=1", "./in.sh\n", {"in.sh": text})
+    expect("trainings=2", "bash in.sh\n")
+
+
+def test_zsh_counts_from_one_and_splits_no_variable(expect):
+    text = f'#!/bin/zsh\nB=(8 16); S="1 2"\nfor s in $S; do {TRAIN} -b ${{B[1]}}; done\n'
+    expect("batch=8 trainings=1", "", {"job.sh": text})
 
 
 def test_a_python_batch_script(expect):

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 from slurm_predict.script.shell.expand import Expander
 from slurm_predict.script.shell.lexer import Part, Parts, Word
-from slurm_predict.script.shell.state import UNKNOWABLE, UNKNOWN_ARG, UNSET, Variable, elements
+from slurm_predict.script.shell.state import UNKNOWABLE, UNKNOWN_ARG, UNSET, State, Variable, elements
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, known
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^=]*\])?\+?=", re.ASCII)
 DECLARERS = {"export": "x", "declare": "", "typeset": "", "local": "", "readonly": "r"}
+_OPTIONS = {"a": "allexport", "e": "errexit", "f": "noglob"}
 _LETTER = "getopts letter"  # its place in a word such as -vb8, under a name that no script can use
 
 
@@ -49,6 +50,7 @@ def _assign_array(target: str, items: Sequence[Word], words: Expander) -> None:
     old = words.state.get(name)
     values = dict(old.values) if target != name else {}
     words.uncounted = target != name and not old.counted
+    words.unordered = target != name and "?" in old.flags
     words.budget.spend(len(values) // 64)
     index = 1 + max((key for key in values if isinstance(key, int)), default=-1)
     for item in items:
@@ -59,15 +61,11 @@ def _assign_array(target: str, items: Sequence[Word], words: Expander) -> None:
             values[key or 0] = UNKNOWN_ARG if key is None else words.whole(item, after)
             index = key + 1 if isinstance(key, int) else index
             continue
-        for arg in words.fields([item]):
-            words.uncounted |= is_glob(item)
-            values[index], index = UNKNOWN_ARG if is_glob(item) else arg, index + 1
-    flags = old.flags + "a" * ("a" not in old.flags.lower())
+        for arg in words.names(item):
+            values[index], index = arg, index + 1
+    flags = old.flags.replace("?", "") + "a" * ("a" not in old.flags.lower())
+    flags += "?" * (words.unordered and "A" not in flags)
     words.state.variables[name] = Variable(values, flags, not words.uncounted)
-
-
-def is_glob(word: Word) -> bool:
-    return any(p.kind == "text" and not p.quoted and ("*" in p.text or "?" in p.text) for p in word.parts)
 
 
 def declare(command: str, operands: Sequence[Word], words: Expander) -> None:
@@ -81,8 +79,8 @@ def declare(command: str, operands: Sequence[Word], words: Expander) -> None:
             if "r" in flags:
                 variable = words.state.get(match[1])
                 words.state.variables[match[1]] = variable._replace(flags=variable.flags + "r")
-            if "n" in flags:  # a reference, through which the other may be set
-                words.state.variables |= dict.fromkeys((match[1], value.text), UNKNOWABLE)
+            if "n" in flags:
+                _refer(match[1], value.text, "g" not in flags, words.state)
             continue
         for text, place in words.fields([word]):
             target, equals, rest = text.partition("=")
@@ -97,6 +95,15 @@ def declare(command: str, operands: Sequence[Word], words: Expander) -> None:
                 _declare(command, target.partition("[")[0], flags, words)
                 if equals:
                     _assign_text(target, Arg(rest, place), words)
+
+
+def _refer(name: str, target: str, is_local: bool, state: State) -> None:
+    """Until the function returns, the value is kept under the reference's name alone."""
+    is_followed = is_local and state.shadowed and target.isidentifier() and target != name
+    state.variables[name] = state.get(target) if is_followed else UNKNOWABLE
+    state.variables[target] = UNKNOWABLE
+    if is_followed:
+        state.references += ((len(state.shadowed), name, target),)
 
 
 def _declare(command: str, name: str, flags: str, words: Expander) -> None:
@@ -125,20 +132,31 @@ def unset(args: Sequence[str], words: Expander) -> bool:
     return True
 
 
-def set_(args: Sequence[Arg], words: Expander) -> bool:
-    for at, (text, _) in enumerate(args):
-        if text == "--" or not (text.startswith(("-", "+")) or (at and args[at - 1].text.endswith("o"))):
-            words.state.put_list("@", args[at + (text == "--") :], not words.uncounted)
-            break
-        if text == "allexport" or (text[0] in "-+" and "a" in text):
-            words.state.export_all = args[at - (text == "allexport")].text.startswith("-")
-    return True
+def set_options(texts: Sequence[str], state: State) -> int:
+    """Those at the start of `texts`, as `set` and bash itself take them. Returns how many words they are."""
+    at = 0
+    while at < len(texts) and (text := texts[at]).startswith(("-", "+")) and text != "--":
+        names = [] if text.startswith("--") else [_OPTIONS[letter] for letter in text if letter in _OPTIONS]
+        takes_name = text[1:2] != "-" and "o" in text.lower()
+        for name in (*names, *texts[at + 1 : at + 1 + takes_name]):
+            state.switch(name, text[0] == "-")
+        at += 1 + (takes_name or text in ("--rcfile", "--init-file"))
+    return at
+
+
+def set_(args: Sequence[Arg], words: Expander) -> None:
+    if rest := args[set_options([arg.text for arg in args], words.state) :]:
+        words.state.put_list("@", rest[rest[0].text == "--" :], not words.uncounted)
 
 
 def shopt(args: Sequence[Arg], words: Expander) -> None:
-    texts = {arg.text for arg in args}
-    if "nocasematch" in texts and texts & {"-s", "-u"}:
-        words.state.ignores_case = "-s" in texts
+    for arg in args[1:] if args and args[0].text[:2] in ("-s", "-u") else ():
+        words.state.switch(arg.text, args[0].text[1] == "s")
+
+
+def descriptor(number: str) -> str:
+    """The variable that holds what is left to read from it, under a name that no script can use."""
+    return f"descriptor {number}"
 
 
 def shift(args: Sequence[str], words: Expander) -> bool | None:
@@ -160,17 +178,25 @@ def read(args: Sequence[str], words: Expander) -> bool | None:
             options[text[-1]] = rest.pop() if rest else ""
         elif not text.startswith("-"):
             names.append(text)
-    source = words.state.input or UNKNOWN_ARG
+    other = descriptor(options["u"]) if options.get("u", "0") != "0" else ""
+    source = (words.state.get(other).values.get(0) if other else words.state.input) or UNKNOWN_ARG
     line, found, left = source.text.partition(options.get("d", "\n")[:1] or "\x04")
     words.budget.spend(len(source.text) // 256)
-    is_known = (known(line) or options.get("d") == "") and not options.keys() & set("nNu")
-    words.state.input = Arg(left, source.place) if is_known else UNKNOWN_ARG
+    is_known = (known(line) or options.get("d") == "") and not options.keys() & set("nN")
+    remains = Arg(left, source.place) if is_known else UNKNOWN_ARG
+    if other:
+        words.state.put(other, remains)
+    else:
+        words.state.input = remains
+    if is_known and not any(text.startswith("-") and "r" in text for text in args):
+        line = re.sub(r"\\(\W)", lambda match: UNKNOWN if match[1].isspace() else match[1], line)
     fields = [text for text, kept in words.separated(line) if text or kept] if is_known else []
     if "a" in options:
         words.state.put_list(
             options["a"], [Arg(t, source.place) for t in fields] if is_known else [UNKNOWN_ARG], is_known
         )
-    names = names or ["REPLY"]
+    if not names:
+        names, fields = ["REPLY"], [line]
     if len(fields) > len(names):  # the last name takes the rest of the line
         for text in fields[: len(names)]:
             start = line.find(text)
@@ -179,6 +205,17 @@ def read(args: Sequence[str], words: Expander) -> bool | None:
     for at, name in enumerate(names):
         words.assign_to(name, Arg("".join(fields[at : at + 1]) if is_known else UNKNOWN, source.place))
     return bool(found) if is_known else None
+
+
+def mapfile(args: Sequence[str], words: Expander) -> bool:
+    source = words.state.input or UNKNOWN_ARG
+    name = args[-1] if args and args[-1].isidentifier() else "MAPFILE"
+    is_known = known(source.text.replace(SOMETHING, "")) and {*args} <= {"-t", name}
+    lines = re.findall(r".*\n|.+", source.text) if is_known else [UNKNOWN]
+    words.budget.spend(len(lines) // 8)
+    lines = [line.removesuffix("\n") for line in lines] if "-t" in args else lines
+    words.state.put_list(name, [Arg(line, source.place) for line in lines], is_known)
+    return True
 
 
 def getopts(args: Sequence[str], words: Expander) -> bool | None:

@@ -10,6 +10,7 @@ from slurm_predict.script import limits
 from slurm_predict.script.files import Files
 from slurm_predict.script.shell.expand import Expander
 from slurm_predict.script.shell.lexer import Parts
+from slurm_predict.script.shell.patterns import Regex
 from slurm_predict.script.text import Arg, is_empty, known
 
 _NUMERIC = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
@@ -27,7 +28,6 @@ _FILE_KINDS: dict[str, Callable[[int], bool]] = {
     "-f": stat.S_ISREG,
     "-d": stat.S_ISDIR,
 }
-_LONGEST_FOR_A_REGEX = 200
 
 
 def negated(result: bool | None) -> bool | None:
@@ -99,8 +99,7 @@ class Test:
         if not text:
             return False
         if name == "-v":
-            value = self.words.state.text(text)
-            return False if value is None else known(value) or None
+            return self.words.is_set(text)
         # What is there now will stay; what is not may appear before the job starts.
         mode = self.files.mode(text) if name in _FILE_KINDS else 0
         return _FILE_KINDS[name](mode) if mode else None
@@ -131,18 +130,9 @@ class Test:
             return None
         pieces = self.words.pieces(self.parts[self.at - 1])
         regex = "".join(re.escape(piece.text) if piece.quoted else piece.text for piece in pieces)
-        # Repeated groups and many repeats can backtrack for ever; POSIX classes are not Python's.
-        repeats = sum(map(regex.count, "*+{?|"))
-        if (
-            len(text) > _LONGEST_FOR_A_REGEX
-            or repeats > 3 + 9 * (len(text) < 12)
-            or re.search(r"\)[*+{]|\[[\[:]|\(\?", regex)
-        ):
-            return None
-        self.words.budget.spend(len(text) ** min(repeats, 3) // 1000)
         try:
-            match = re.search(regex, text)
-        except (re.error, OverflowError):
+            match = Regex(regex, self.words.budget).over(text).search(text)
+        except ValueError:
             return None
         groups = [match[0], *match.groups("")] if match else []
         state.put_list("BASH_REMATCH", [Arg(group, self.words.place) for group in groups])

@@ -1,7 +1,8 @@
-"""Simple commands: assignments, redirections, functions and builtins. The rest go to `external`."""
+"""Simple commands: assignments, functions and builtins. The rest go to `external`."""
 
 import fnmatch
 import os
+import re
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
@@ -11,10 +12,11 @@ from slurm_predict.script.files import Disk, Document
 from slurm_predict.script.findings import Finding
 from slurm_predict.script.shell import assignments
 from slurm_predict.script.shell.conditions import Test
-from slurm_predict.script.shell.flow import Flow, Step
+from slurm_predict.script.shell.flow import Step
 from slurm_predict.script.shell.lexer import Word
-from slurm_predict.script.shell.output import PRINTERS, excerpt, printed
-from slurm_predict.script.shell.state import UNKNOWN_ARG, UNSET, State, Variable
+from slurm_predict.script.shell.output import PRINTERS, printed
+from slurm_predict.script.shell.state import UNSET, State, Variable
+from slurm_predict.script.shell.streams import Streams
 from slurm_predict.script.shell.syntax import Node, Script, parse
 from slurm_predict.script.text import UNKNOWN, Arg, Place, choices, known, shown, variants
 
@@ -23,14 +25,16 @@ _SETTERS = {
     "shift": assignments.shift,
     "read": assignments.read,
     "getopts": assignments.getopts,
+    "mapfile": assignments.mapfile,
+    "readarray": assignments.mapfile,
 }
 _STATUS = {":": True, "true": True, "false": False}
 _LOGIN_FILES = (".bash", ".profile", ".zsh")
-_LISTS = (".txt", ".csv", ".tsv", ".args", ".params", ".list", ".lst", ".cfg", ".conf")  # of options
+_DEFINE_AGAIN = "\x05"  # a builtin of our own
 _LEAVERS = ("break", "continue", "return", "exit")
 
 
-class Shell(Flow):
+class Shell(Streams):
     """`harmless` are patterns for files and commands that only set up an environment."""
 
     def __init__(
@@ -45,8 +49,9 @@ class Shell(Flow):
         self.external, self.harmless, self.parsed = external, harmless, parsed
         self.traps: list[Arg] = []
         self.reading: list[tuple[str, tuple[str, ...]]] = []  # the files in hand, with their arguments
-        self.substituting = 0
-        self._raw = ""  # of the command in hand
+        self.trainings_succeed = True  # what follows a failure is not the run to predict
+        self._may_resubmit = False
+        self._described: list[tuple[dict[str, Node], dict[str, Variable]]] = []
 
     def note(self, text: str) -> None:
         self.disk.notes.append(text)
@@ -56,6 +61,34 @@ class Shell(Flow):
 
     def run_document(self, document: Document, args: Sequence[Arg] | None) -> None:
         """In this shell. Without `args` it keeps the present ones."""
+        if self.reading or self.state.name != document.path:
+            self._document(document, args)
+        else:
+            self._job(document, args)
+
+    def _job(self, script: Document, args: Sequence[Arg] | None) -> None:
+        self.start(script.text.partition("\n")[0][2:].split())
+        start, since = self.state.copy(), len(self.parked)
+        self._document(script, args)
+        found = [each for state in (self.state, *self.parked[since:]) for each in state.findings]
+        if self._may_resubmit and all(each.kind != "requeue" for each in found):
+            # Many a training asks to be requeued by its exit status.
+            end, self.state, self.trainings_succeed = self.state, start, False
+            traps, notes = list(self.traps), len(self.disk.notes)
+            failed = self.apart(partial(self._document, script, args))
+            end.findings += [each for each in failed.findings if each.kind == "requeue"]
+            self.state, self.trainings_succeed, self.traps = end, True, traps
+            del self.disk.notes[notes:]
+
+    def start(self, command: Sequence[str]) -> None:
+        """Takes the dialect and the options from the command that starts the shell."""
+        names = [os.path.basename(word) for word in command]
+        at = next((at for at, name in enumerate(names) if name.endswith("sh")), 0)
+        self.state.switch("zsh", names[at : at + 1] == ["zsh"])
+        self.state.switch("expand_aliases", names[at : at + 1] != ["bash"])
+        assignments.set_options(command[at + 1 :], self.state)
+
+    def _document(self, document: Document, args: Sequence[Arg] | None) -> None:
         call = (document.path, tuple(arg.text for arg in args or ()))
         if self.reading.count(call) > 1:  # twice may be a script that launches itself under srun
             raise limits.LimitReached(f"{document.origin.place} runs itself in a cycle")
@@ -75,7 +108,12 @@ class Shell(Flow):
         if key not in self.parsed:
             self.budget.spend(len(text) // 256)
             self.parsed[key] = parse(text, locate, self.budget)
+            self._may_resubmit |= ("requeue" in text or "sbatch" in text) and bool(
+                re.search(r"(?m)^[^#\n]*(?:scontrol +requeue|sbatch )", text)
+            )
         body, fault = self.parsed[key]
+        if not body.children:
+            self.succeed()
         with self.deeper():
             self.run(body)
         if fault and self.state.flow is None:
@@ -94,7 +132,7 @@ class Shell(Flow):
         self.state.variables |= own
         with self.deeper():
             step()
-        self.land(since, "return")
+        self.land(since, "return", is_guard=True)
         self._restore(saved)
 
     def _restore(self, saved: dict[str, Variable | None]) -> None:
@@ -113,76 +151,7 @@ class Shell(Flow):
         state.functions = {
             key: body for key, body in state.functions.items() if key in state.exported_functions
         }
-        state.name, state.shadowed, state.export_all = name, [], False
-
-    def substitute(self, source: str, place: Place) -> str:
-        output, self.state.output = self.state.output, ""
-        uncounted, raw = self.words.uncounted, self._raw
-        self.substituting += 1
-        self.apart(partial(self.run_text, Arg(source, place)))
-        self.substituting -= 1
-        self.words.uncounted, self.words.place, self._raw = uncounted, place, raw
-        text, self.state.output = self.state.output, output
-        return text
-
-    def print(self, text: str) -> None:
-        output = self.state.output + text
-        self.budget.spend(len(output) >> 14)
-        self.state.output = output if len(output) <= limits.FILE_BYTES else UNKNOWN
-
-    def picked(self, names: Sequence[str]) -> str:
-        """The output of a filter, such as sed or head, that is given these files or else its input."""
-        if not self.substituting:
-            return UNKNOWN
-        if names and names[-1].endswith(_LISTS):
-            return excerpt(self.files.read(names[-1]))
-        given = (self.state.input or UNKNOWN_ARG).text
-        return given if UNKNOWN in choices(given) else UNKNOWN
-
-    def redirected(self, node: Node) -> None:
-        self._with_redirections(node.words, partial(self.sequence, node))
-
-    def _with_redirections(self, redirections: Sequence[Word], step: Step) -> None:
-        given, output = self.state.input, self.state.output
-        target: tuple[Word, Arg] | None = None
-        for word in redirections:
-            value = self.words.whole(word)
-            if word.redirect in ("<<", "<<-", "<<<"):
-                self.state.input = Arg(value.text + "\n" * (word.redirect == "<<<"), word.place)
-            elif word.redirect == "<":
-                self.state.input = UNKNOWN_ARG
-            elif word.redirect.removeprefix("1").removeprefix("&") in (">", ">>", ">|", ">&"):
-                target, self.state.output = (word, value), ""
-        source = self.state.input
-        step()
-        if source is not given:
-            self.state.input = given
-        if target:
-            is_copy = source and source.text == self.state.output
-            origin = source.place.origin if source and is_copy else target[0].place.origin
-            self.write(target[1].text, self.state.output, origin, appends=target[0].redirect.endswith(">>"))
-            self.state.output = output
-
-    def write(self, name: str, text: str, origin: Origin, appends: bool = False) -> None:
-        """A name with an unknown part is found again by a command that spells it the same way."""
-        path = self.files.on_host(self.files.path(name))
-        if path.startswith("/dev/") or name.isdigit():
-            return
-        if (
-            appends
-            and path not in self.state.written
-            and self.disk.allowed
-            and known(path)
-            and not self.files.mode(name)
-        ):
-            appends = False
-        old = self.state.written.get(path) if appends else Document("", path, origin)
-        readable = (
-            old
-            and UNKNOWN not in (line[:1] for line in text.split("\n"))
-            and len(old.text) < limits.FILE_BYTES
-        )
-        self.state.written[path] = old._replace(text=old.text + text) if old and readable else None
+        state.name, state.shadowed, state.options, self.is_tested = name, [], frozenset(), False
 
     def command(self, node: Node) -> None:
         words = [word for word in node.words if not word.redirect]
@@ -191,16 +160,18 @@ class Shell(Flow):
         )
         step = partial(self._simple, words[:count], words[count:])
         if len(words) < len(node.words):
-            self._with_redirections([word for word in node.words if word.redirect], step)
-            if not words:  # `$(< file)` prints it
-                for word in node.words:
-                    self.print(self.picked([self.words.whole(word).text]) if word.redirect == "<" else "")
+            is_cat = not words and self.substituting and node.words[0].redirect == "<"  # `$(< file)`
+            redirections = [word for word in node.words if word.redirect]
+            self.with_redirections(redirections, partial(self.filter, "cat", []) if is_cat else step)
         else:
             step()
+        self.state.piped = ()
 
     def _simple(self, assigned: Sequence[Word], words: Sequence[Word]) -> None:
         name = words[0].raw if words else ""
-        if name in assignments.DECLARERS:
+        if name in ("declare", "typeset") and words[1:] and words[1].raw in ("-p", "-f", "-F"):
+            self._describe(words[1].raw, [arg.text for arg in self.words.fields(words[2:])])
+        elif name in assignments.DECLARERS:
             assignments.declare(name, words[1:], self.words)
             self.succeed()
         elif name == "[[":
@@ -209,7 +180,8 @@ class Shell(Flow):
         elif name == "((":
             self._let([self.words.whole(words[1]).text])
         else:
-            self.words.uncounted, self._raw = False, " ".join(word.raw for word in words)
+            self.words.uncounted, self.raw = False, " ".join(word.raw for word in words)
+            substitutions = self.substitutions
             args = self.words.fields(words)
             if args and words[0].place.origin.line:  # a command is where it is run, not where it was spelt
                 args[0] = Arg(args[0].text, (assigned or words)[0].place)
@@ -217,15 +189,33 @@ class Shell(Flow):
                 match[1] for word in assigned if args and (match := assignments.ASSIGNMENT.match(word.raw))
             ]
             saved = {name: self.state.variables.get(name) for name in names}
-            if not args:
-                self.succeed()
             for word in assigned:
                 assignments.assign(word, self.words)
+            if not args and substitutions == self.substitutions:
+                self.succeed()
             for name in names:
                 self.state.variables[name] = self.state.get(name)._replace(flags="x")
             if args and self.state.flow is None:
                 self.execute(args)
             self._restore(saved)
+
+    def _describe(self, option: str, names: Sequence[str]) -> None:
+        """What `declare` prints is meant for another shell, where it defines the same again."""
+        state = self.state
+        functions = {name: body for name, body in state.functions.items() if name in names or not names}
+        variables = {name: state.get(name) for name in names or state.variables if name.isidentifier()}
+        self.budget.spend(len(variables) // 8)
+        described = ({}, variables) if option == "-p" else (functions, {})
+        if described not in self._described[-1:]:
+            self._described.append(described)
+        self.print(UNKNOWN if option == "-F" else f"{_DEFINE_AGAIN} {len(self._described) - 1}\n")
+        self.succeed(True if option != "-p" and {*names} <= functions.keys() else None)
+
+    def _define_again(self, args: list[Arg]) -> None:
+        for at, (functions, variables) in enumerate(self._described):
+            if args[1:2] and args[1].text == str(at):
+                self.state.functions |= functions
+                self.state.variables |= variables
 
     def execute(self, args: list[Arg]) -> None:
         name, texts = args[0].text, [arg.text for arg in args[1:]]
@@ -237,6 +227,7 @@ class Shell(Flow):
             self.succeed(_SETTERS[name](texts, self.words))
         elif name == "printf" and texts[:1] == ["-v"] and len(texts) > 1:
             self.words.assign_to(texts[1], printed(name, texts[2:], self.words))
+            self.succeed()
         elif name in PRINTERS:
             self.print(printed(name, texts, self.words))
             self.succeed()
@@ -261,7 +252,12 @@ class Shell(Flow):
     def _function(self, body: Node, args: list[Arg]) -> None:
         self.state.shadowed.append({})
         self._call(partial(self.run, body), args, {})
-        self._restore(self.state.shadowed.pop() if self.state.shadowed else {})
+        state, targets = self.state, {}
+        while state.references and state.references[-1][0] >= len(state.shadowed):
+            _, name, target = state.references[-1]
+            targets[target], state.references = state.get(name), state.references[:-1]
+        self._restore(state.shadowed.pop() if state.shadowed else {})
+        state.variables |= targets
 
     def _leave(self, how: str, operand: str) -> None:
         levels = int(operand) if how in ("break", "continue") and operand in ("2", "3", "4", "5") else 1
@@ -279,8 +275,13 @@ class Shell(Flow):
     def _is_harmless(self, text: str) -> bool:
         return any(fnmatch.fnmatchcase(text, pattern) for pattern in self.harmless)
 
+    def substitute(self, source: str, place: Place) -> str:
+        text = super().substitute(source, place)
+        # `conda init` keeps the hook's text in a variable before it evaluates it.
+        return ":" if text == UNKNOWN and "hook" in source and self._is_harmless(source) else text
+
     def _source(self, args: list[Arg]) -> None:
-        if len(args) < 2 or self._is_harmless("/" + args[1].text) or self._is_harmless(self._raw):
+        if len(args) < 2 or self._is_harmless("/" + args[1].text) or self._is_harmless(self.raw):
             return
         document = self.files.read(args[1].text)
         if self.disk.allowed and os.path.basename(args[1].text).startswith(_LOGIN_FILES):
@@ -300,7 +301,7 @@ class Shell(Flow):
     def _eval(self, args: list[Arg]) -> None:
         text = " ".join(arg.text for arg in args[1:])
         is_unknown = UNKNOWN in choices(text.strip())
-        if is_unknown and not self._is_harmless(self._raw):
+        if is_unknown and not self._is_harmless(self.raw):
             self.state.doubt_all()
             self.find("hidden", args[0].place.origin)
         elif text.strip() and not is_unknown:
@@ -332,28 +333,29 @@ class Shell(Flow):
             self.state.functions |= {args[1].text: function} if function else {}
             self.state.flow = ("exit", 1) if args[0].text == "exec" else self.state.flow
 
-    def _cat(self, args: list[Arg]) -> None:
-        name, *operands = (arg.text for arg in args)
-        source = self.state.input or UNKNOWN_ARG
-        self.print(source.text if name == "tee" or operands in ([], ["-"]) else self.picked(operands))
-        for operand in operands if name == "tee" else ():
-            if not operand.startswith("-"):
-                self.write(operand, source.text, source.place.origin, appends="-a" in operands)
+    def _alias(self, args: list[Arg]) -> None:
+        for name, equals, text in (arg.text.partition("=") for arg in args[1:]):
+            if equals and "expand_aliases" in self.state.options and known(name + text):
+                itself = "command " * (text.split()[:1] == [name])
+                self.run_text(Arg(f'{name}() {{ {itself}{text} "$@"; }}', args[0].place))
 
-    def _mapfile(self, args: list[Arg]) -> None:
-        self.state.put_list(args[-1].text, [UNKNOWN_ARG], counted=False)
+    def _wait(self, args: list[Arg]) -> None:
+        self.find("wait", args[0].place.origin)
+        self.succeed(self.state.jobs_succeed or not args[1:] or None)
 
 
 _BUILTINS: dict[str, Callable[[Shell, list[Arg]], object]] = {
     **dict.fromkeys(("source", "."), Shell._source),
     **dict.fromkeys(("cd", "pushd", "popd"), Shell._cd),
     **dict.fromkeys(("exec", "command", "builtin"), Shell._exec),
-    **dict.fromkeys(("cat", "tee"), Shell._cat),
-    **dict.fromkeys(("mapfile", "readarray"), Shell._mapfile),
+    "cat": lambda shell, args: shell.filter("cat", [arg.text for arg in args[1:]]),
+    "tee": Shell.tee,
+    _DEFINE_AGAIN: Shell._define_again,
+    "alias": Shell._alias,
     "eval": Shell._eval,
     "let": lambda shell, args: shell._let([arg.text for arg in args[1:]]),
     "set": lambda shell, args: assignments.set_(args[1:], shell.words),
     "shopt": lambda shell, args: assignments.shopt(args[1:], shell.words),
     "trap": lambda shell, args: shell.traps.extend(args[1:2]),
-    "wait": lambda shell, args: shell.find("wait", args[0].place.origin),
+    "wait": Shell._wait,
 }

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from slurm_predict.script import limits
+from slurm_predict.script.files import Files
 from slurm_predict.script.shell.arithmetic import Arithmetic
-from slurm_predict.script.shell.lexer import Part, Parts, Word
+from slurm_predict.script.shell.lexer import Part, Parts, Word, in_quotes
 from slurm_predict.script.shell.patterns import Pattern, brace_expanded
 from slurm_predict.script.shell.state import NOWHERE, UNKNOWN_ARG, Key, State, Variable, elements
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, Place, choices, is_empty, known, one_of
@@ -18,6 +19,9 @@ _CASES: dict[str, Callable[[str], str]] = {
     ",,": str.lower,
     "^": lambda text: text[:1].upper() + text[1:],
     ",": lambda text: text[:1].lower() + text[1:],
+    "@U": str.upper,
+    "@L": str.lower,
+    "@Q": in_quotes,
 }
 
 
@@ -29,12 +33,23 @@ class Piece(NamedTuple):
     starts_word: bool = False  # as each further element of "$@" does
 
 
+class Evaluator(Protocol):
+    @property
+    def files(self) -> Files: ...
+
+    def substitute(self, source: str, place: Place) -> str: ...
+
+    def as_file(self, source: str, place: Place) -> str: ...
+
+
 class Expander:
-    def __init__(self, state: State, budget: limits.Budget, substitute: Callable[[str, Place], str]) -> None:
-        self.state, self.budget, self.substitute = state, budget, substitute
+    def __init__(self, state: State, budget: limits.Budget, shell: Evaluator) -> None:
+        self.state, self.budget, self.shell = state, budget, shell
         self.arithmetic = Arithmetic(self.text_of, self.assign_to, budget)
         self.place = NOWHERE  # of the word in hand
+        self.asking = NOWHERE  # of the word whose `$(...)` is running
         self.uncounted = False  # an expansion gave an unknown number of words
+        self.unordered = False  # or gave them in an order that depends on the locale or on bash's version
 
     def fields(self, words: Sequence[Word]) -> list[Arg]:
         args: list[Arg] = []
@@ -49,6 +64,25 @@ class Expander:
                 limits.check(len(args), limits.WORDS, "words in one command")
         return args
 
+    def names(self, word: Word) -> list[Arg]:
+        """Its fields, with the files that they match: for where the number of words matters."""
+        args = self.fields([word])
+        if "noglob" in self.state.options or all(
+            part.quoted or (part.kind == "text" and not _is_pattern(part.text)) for part in word.parts
+        ):
+            return args
+        return [Arg(name, arg.place) for arg in args for name in self.matching(arg.text)]
+
+    def matching(self, text: str) -> list[str]:
+        if not _is_pattern(text):
+            return [text]
+        found = self.shell.files.glob(text)
+        self.unordered |= depends_on_locale(found)
+        if not found and ("*" in text or "?" in text):
+            self.uncounted = True
+            return [UNKNOWN]
+        return found or [text]
+
     def whole(self, word: Word, parts: Parts | None = None) -> Arg:
         """Without splitting, as in an assignment."""
         self.place = word.place
@@ -60,7 +94,7 @@ class Expander:
 
     def pattern(self, parts: Parts) -> Pattern | None:
         pieces = [(piece.text, piece.quoted) for piece in self.pieces(parts)]
-        decided = all(known(text) for text, _ in pieces) and not self.state.ignores_case
+        decided = all(known(text) for text, _ in pieces) and "nocasematch" not in self.state.options
         return Pattern(pieces, self.budget) if decided else None
 
     def key(self, name: str, subscript: str) -> Key | None:
@@ -70,12 +104,21 @@ class Expander:
         index = self.arithmetic.value(subscript)
         if index is not None and index < 0:
             return index + 1 + max(map(int, variable.values), default=-1) if variable.counted else None
+        if index is not None and name != "@" and "zsh" in self.state.options:
+            return index - 1 if index else None
         return index
 
     def text_of(self, target: str) -> str:
         """`target` is NAME or NAME[SUBSCRIPT]."""
         name, _, subscript = target.removesuffix("]").partition("[")
         return "".join(arg.text for arg in self._element(name, subscript or None))
+
+    def is_set(self, target: str) -> bool | None:
+        name, _, subscript = target.removesuffix("]").partition("[")
+        if not known(name) or subscript in ("@", "*"):
+            return None
+        found = self._element(name, subscript or None)
+        return bool(found) if all(known(arg.text) or is_empty(arg.text) is False for arg in found) else None
 
     def assign_to(self, target: str, value: str | Arg) -> None:
         name, _, subscript = target.removesuffix("]").partition("[")
@@ -108,8 +151,22 @@ class Expander:
             number = self.arithmetic.value(self.text(part.operand))
             return [Piece(SOMETHING if number is None else str(number), True)]
         if part.kind == "$(":
-            return [Piece(self.substitute(part.text, self.place).rstrip("\n"), part.quoted, not part.quoted)]
+            text = self.shell.substitute(part.text, self.place).rstrip("\n")
+            return [Piece(text, part.quoted, not part.quoted)]
+        if part.kind == "<(":
+            return [Piece(self.shell.as_file(part.text, self.place), True)]
+        if part.kind == "$" and "zsh" in self.state.options:
+            return self._in_zsh(part)
         return self._parameter(part) if part.kind == "$" else [Piece(SOMETHING, True)]
+
+    def _in_zsh(self, part: Part) -> list[Piece]:
+        """It splits no variable into words, and an array's bare name stands for all of it."""
+        if part.subscript is None and part.text != "@" and "a" in self.state.get(part.text).flags:
+            return [Piece(UNKNOWN, part.quoted, not part.quoted)]
+        pieces = self._parameter(part)
+        return [
+            piece._replace(splits=False) if known(piece.text) and piece.text else piece for piece in pieces
+        ]
 
     def _split(self, pieces: list[Piece], place: Place) -> list[Arg]:
         if len(pieces) == 1 and not pieces[0].splits:
@@ -155,6 +212,8 @@ class Expander:
         key = 0 if subscript is None else self.key(name, subscript)
         if key is None or (key not in variable.values and not variable.counted):
             return [UNKNOWN_ARG]
+        if "?" in variable.flags and key in variable.values:
+            return [Arg(one_of(arg.text for arg in variable.values.values()), variable.values[key].place)]
         if subscript is not None and not variable.counted and isinstance(key, int):
             # An element that may be any number of words moves those after it.
             before = (arg for at, arg in variable.values.items() if isinstance(at, int) and at <= key)
@@ -180,7 +239,9 @@ class Expander:
         if prefix == "!":
             keys = variable.values if "A" in variable.flags else sorted(variable.values)
             args = [Arg(str(key), self.place) for key in keys] if variable.counted else [UNKNOWN_ARG]
-        self.uncounted |= bool(every) and not variable.counted
+        if every:
+            self.uncounted |= not variable.counted
+            self.unordered |= "A" in variable.flags or "?" in variable.flags
         if part.operator[-1:] in ("-", "=", "+", "?"):
             if (instead := self._default(part, args)) is not None:
                 return instead
@@ -240,6 +301,15 @@ class Expander:
         if part.operator[0] == "/":
             return pattern.replaced(text, part.operator, self.text(part.second or ()))
         return pattern.stripped(text, part.operator)
+
+
+def depends_on_locale(names: Sequence[str]) -> bool:
+    """Their order does: most locales pass over case and punctuation."""
+    return sorted(names) != sorted(names, key=lambda name: re.sub(r"[\W_]", "", name.lower()))
+
+
+def _is_pattern(text: str) -> bool:
+    return "*" in text or "?" in text or "[" in text
 
 
 def _joined(pieces: Sequence[Piece]) -> str:

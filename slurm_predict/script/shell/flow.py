@@ -8,26 +8,32 @@ from functools import partial
 from slurm_predict.script import limits
 from slurm_predict.script.files import Disk, Files
 from slurm_predict.script.findings import repeated
-from slurm_predict.script.shell.assignments import is_glob
 from slurm_predict.script.shell.conditions import any_of, negated
 from slurm_predict.script.shell.expand import Expander
 from slurm_predict.script.shell.state import UNKNOWN_ARG, State
 from slurm_predict.script.shell.syntax import Node
-from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, Place, known
+from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, Place
 
 Step = Callable[[], object]
 _PASSES_TO_SETTLE = 3  # over a loop of unknown length, before its variables are taken as they are
+_QUESTIONS = ("[", "[[", "test", "((", "grep", "egrep", "cmp", "diff")  # their failure is an answer
+_CAN_FAIL = ("command", "subshell", "pipeline")  # so that `set -e` ends the shell
 
 
 class Flow(ABC):
     def __init__(self, state: State, disk: Disk) -> None:
         self.disk, self.budget = disk, disk.budget
-        self.words = Expander(state, disk.budget, self.substitute)
+        self.words = Expander(state, disk.budget, self)
         self.parked: list[State] = []  # paths that have left by break, continue, return or exit
         self.depth = 0
+        self.capturing = 0  # the pipes and redirections that take what is printed
+        self.is_tested = False  # in a condition, where `set -e` does not hold
 
     @abstractmethod
     def substitute(self, source: str, place: Place) -> str: ...
+
+    @abstractmethod
+    def as_file(self, source: str, place: Place) -> str: ...
 
     @property
     def state(self) -> State:
@@ -39,12 +45,22 @@ class Flow(ABC):
 
     @property
     def files(self) -> Files:
-        return Files(self.disk, self.state.cwd, self.state.written, self.state.launch.mounts)
+        state = self.state
+        return Files(self.disk, state.cwd, state.written, state.launch.mounts, state.stale)
 
     def run(self, node: Node) -> None:
         if self.state.flow is None:
             self.budget.spend()
             getattr(self, node.kind)(node)
+            state = self.state
+            if state.status is False and "errexit" in state.options:
+                is_fatal = node.kind in _CAN_FAIL and not self.is_tested
+                state.flow = state.flow or (("exit", 1) if is_fatal else None)
+
+    def test(self, node: Node) -> None:
+        before, self.is_tested = self.is_tested, True
+        self.run(node)
+        self.is_tested = before
 
     @contextmanager
     def deeper(self) -> Iterator[None]:
@@ -79,7 +95,7 @@ class Flow(ABC):
         else:
             (yes if condition else no)()
 
-    def land(self, since: int, *flows: str) -> None:
+    def land(self, since: int, *flows: str, is_guard: bool = False) -> None:
         """The paths that left by one of `flows` since `parked` was that long arrive here."""
         states, self.parked = [self.state, *self.parked[since:]], self.parked[:since]
         for state in states:
@@ -88,20 +104,27 @@ class Flow(ABC):
         self.state = next((state for state in states if state.flow is None), self.state)
         for state in states:
             if state is not self.state and state.flow is None:
-                self.state.absorb(state, is_guard=flows in ((), ("return",)))
+                self.state.absorb(state, is_guard)
             elif state is not self.state:
                 self.parked.append(state)
 
     def apart(self, step: Step) -> State:
-        """As in a subshell: only files, output, findings and the status come back."""
-        outer, since = self.state, len(self.parked)
+        """As in a subshell: only files, input, output, findings and the status come back."""
+        outer, since, is_tested = self.state, len(self.parked), self.is_tested
         self.state = self.copy_of_state()
         with self.deeper():
             step()
-        for state in (self.state, *self.parked[since:]):
+        ends = (self.state, *self.parked[since:])
+        # To leave in good order after a training is no guard against a failure: the rest may be skipped.
+        skips = len(ends) > 1 and any(
+            end.flow and end.status and any(found.training for found in end.findings[len(outer.findings) :])
+            for end in ends[1:]
+        )
+        for state in ends:
             state.flow = None
-        self.land(since)
-        inner, self.state = self.state, outer
+        self.land(since, is_guard=not skips)
+        inner, self.state, self.is_tested = self.state, outer, is_tested
+        outer.stale, outer.ran_programs, outer.input = inner.stale, inner.ran_programs, inner.input
         outer.written, outer.findings = inner.written, inner.findings
         outer.output, outer.status = inner.output, inner.status
         return inner
@@ -119,6 +142,7 @@ class Flow(ABC):
     def background(self, node: Node) -> None:
         before = len(self.state.findings)
         self.subshell(node)
+        self.state.jobs_succeed &= bool(self.state.status)
         # One that waits for its own children has run them in turn.
         started = self.state.findings[before:]
         last = max((at for at, found in enumerate(started) if found.training), default=None)
@@ -128,16 +152,23 @@ class Flow(ABC):
         self.succeed()
 
     def negated_command(self, node: Node) -> None:
-        self.sequence(node)
+        self.test(node.children[0])
         self.succeed(negated(self.state.status))
 
     def pipeline(self, node: Node) -> None:
-        output, given = self.state.output, self.state.input
+        output, statuses, left = self.state.output, [], []
+        self.capturing += 1
         for child in node.children:
             self.state.output = ""
             self.apart(partial(self.run, child))
+            statuses.append(self.state.status)
+            left.append(self.state.input)
             self.state.input = Arg(self.state.output, self.words.place)
-        self.state.output, self.state.input = output + self.state.output, given
+        self.capturing -= 1
+        self.state.output, self.state.input = output + self.state.output, left[0]
+        self.state.piped = tuple(statuses)
+        if "pipefail" in self.state.options:
+            self.succeed(negated(any_of(map(negated, statuses))))
 
     def define(self, node: Node) -> None:
         self.state.functions[node.words[0].raw] = node.children[0]
@@ -147,10 +178,10 @@ class Flow(ABC):
         for at in range(start, len(node.children)):
             if node.marks[at] and self.state.status is None and self.state.flow is None:
                 paths = (partial(self._resume, node, at, status) for status in (True, False))
-                self.fork(*paths, is_guard=node.marks[at] == "&&")
+                self.fork(*paths, is_guard=node.marks[at] == "&&" and not _asks(node.children[at - 1]))
                 return
             if not node.marks[at] or self.state.status == (node.marks[at] == "&&"):
-                self.run(node.children[at])
+                (self.test if at + 1 < len(node.children) else self.run)(node.children[at])
 
     def _resume(self, node: Node, at: int, status: bool) -> None:
         self.succeed(status)
@@ -158,14 +189,17 @@ class Flow(ABC):
 
     def conditional(self, node: Node, start: int = 0) -> None:
         for at in range(start, len(node.children) - 1, 2):
-            self.run(node.children[at])
+            self.test(node.children[at])
             body = partial(self.run, node.children[at + 1])
+            if self.state.flow:
+                return
             if self.state.status is not False:
                 self.branch(self.state.status, body, partial(self.conditional, node, at + 2))
                 return
-        self.succeed()
         if len(node.children) % 2:
             self.run(node.children[-1])
+        else:
+            self.succeed()
 
     def case(self, node: Node) -> None:
         self._items(self.words.whole(node.words[0]).text, node.children)
@@ -188,7 +222,7 @@ class Flow(ABC):
 
     def _item(self, text: str, items: Sequence[Node]) -> None:
         for at, item in enumerate(items):
-            self.sequence(item)
+            (self.sequence if item.children[0].children else lambda _: self.succeed())(item)
             if item.marks[0] == ";;&":
                 with self.deeper():
                     self._items(text, items[at + 1 :])
@@ -197,7 +231,7 @@ class Flow(ABC):
 
     def repeat(self, node: Node) -> None:
         def goes_on() -> bool | None:
-            self.run(node.children[0])
+            self.test(node.children[0])
             return negated(self.state.status) if node.marks[0] == "until" else self.state.status
 
         self._loop(goes_on, partial(self.run, node.children[1]))
@@ -223,12 +257,7 @@ class Flow(ABC):
             given = self.state.get("@")
             return list(given.values.values())[::-1], given.counted
         self.words.uncounted = "select" in node.marks
-        values: list[Arg] = []
-        for word in node.words[1:]:
-            for arg in self.words.fields([word]):
-                names = self.files.glob(arg.text) if is_glob(word) and known(arg.text) else []
-                self.words.uncounted |= is_glob(word) and not names
-                values += [Arg(name, arg.place) for name in names] or [arg]
+        values = [arg for word in node.words[1:] for arg in self.words.names(word)]
         return values[::-1], not self.words.uncounted
 
     def _counting_loop(self, node: Node, body: Step) -> None:
@@ -251,11 +280,13 @@ class Flow(ABC):
         since, first, turns = len(self.parked), len(self.state.findings), 0
         with self.deeper():
             before = dict(self.state.variables), self.state.input
+            status: bool | None = True  # that of the body's last turn
             while self.state.flow is None and (again := goes_on()) is not False:
                 turns += 1
                 limits.check(turns, limits.LOOP_TURNS, "turns of one loop")
                 if again:
                     self._turn(body)
+                    status = self.state.status
                 now = dict(self.state.variables), self.state.input
                 self.budget.spend(len(now[0]) // 32)
                 endless, before = not ends and self.state.flow is None and now == before, now
@@ -263,6 +294,8 @@ class Flow(ABC):
                 if again is None or endless or escapes:
                     self._unknown_turns(goes_on, body, since, first)
                     break
+            else:
+                self.succeed(self.state.status if self.state.flow else status)
         self._leave_loop(since)
 
     def _turn(self, body: Step) -> None:
@@ -279,7 +312,7 @@ class Flow(ABC):
             self._turn(body)
             for state in (self.state, *self.parked[since:]):
                 state.flow = None
-            self.land(since)
+            self.land(since, is_guard=True)
             goes_on()
             self.state.flow = None
             for name in self.state.variables.keys() | before.variables.keys():
@@ -297,3 +330,9 @@ class Flow(ABC):
         for state in (self.state, *self.parked[since:]):
             if state.flow and state.flow[0] in ("break", "continue"):
                 state.flow = (state.flow[0], max(1, state.flow[1] - 1))
+
+
+def _asks(node: Node) -> bool:
+    if node.kind == "command":
+        return node.words[0].raw in _QUESTIONS
+    return node.kind == "negated_command" or (bool(node.children) and _asks(node.children[-1]))

@@ -13,14 +13,17 @@ from slurm_predict.script import limits
 from slurm_predict.script.text import Place
 
 _BLANK = re.compile(r"(?:[ \t]+|\\\n)*(?:#[^\n]*)?")
-_OPERATOR = re.compile(r"(\d*|&)(<<<|<<-|<<|>>|>&|<&|>\||<>|>|<)(?![(<>])|;;&|;;|;&|&&|\|\||\|&|[;&|()\n]")
+_OPERATOR = re.compile(
+    r"(\d*|&|\{\w+\})(<<<|<<-|<<|>>|>&|<&|>\||<>|>|<)(?![(<>])|;;&|;;|;&|&&|\|\||\|&|[;&|()\n]"
+)
 _NAME = re.compile(r"[A-Za-z_][A-Za-z_0-9]*|[0-9@*#?$!-]")
 _BRACED = re.compile(r"([#!](?=[\w@*#]))?(\w+|[@*#?$!-])")
-_MODIFIER = re.compile(r":?[-=+?]|##?|%%?|/[/#%]?|\^\^?|,,?|:|")
+_MODIFIER = re.compile(r":?[-=+?]|##?|%%?|/[/#%]?|\^\^?|,,?|@[QUL]|:|")
 _PLAIN = re.compile(r"[\w.,=+@*?~^%!-]+")
 _PLAIN_ARGUMENT = re.compile(r" ([\w.,=+@*?~^%!/:-]++)(?=[ \t\n;])")
 _OPENERS = frozenset(("if", "then", "elif", "else", "while", "until", "do", "{", "!"))
 _CLOSERS = frozenset(("fi", "done", "esac", "}"))
+_AFTER_A_LIST = _CLOSERS | {"then", "do", "else", "elif"}
 _NAMERS = frozenset(("for", "select", "case", "function"))
 _KEYWORDS = _OPENERS | _CLOSERS | _NAMERS
 _WORD_ENDS = " \t\n;&|()<>"
@@ -31,7 +34,7 @@ class ShellSyntaxError(Exception):
 
 
 class Part(NamedTuple):
-    """Of kind text, $ (a parameter), $( (a command) or $(( (arithmetic, as the operand)."""
+    """Of kind text, $ (a parameter), $( or <( (a command), $(( (arithmetic, as the operand) or ?."""
 
     kind: str
     text: str
@@ -63,6 +66,10 @@ def unescaped(text: str) -> str:
     return re.sub(r"\\(.)", lambda match: simple.get(match[1], match[0]), text)
 
 
+def in_quotes(text: str) -> str:
+    return "'" + text.replace("'", "'\\''") + "'"
+
+
 class Lexer:
     def __init__(self, text: str, locate: Callable[[int, str], Place], budget: limits.Budget) -> None:
         self.text, self.locate, self.budget = text, locate, budget
@@ -70,6 +77,7 @@ class Lexer:
         self.words: list[Word] = []
         self.skeleton: list[str] = []
         self._line = 1
+        self._closers: list[str] = []  # what each open `{` will end with
         self._pending: list[Word] = []  # here-documents whose text starts on the next line
 
     def scan(self, skeleton: list[str], nested: bool = False) -> None:
@@ -79,7 +87,8 @@ class Lexer:
             after_for = skeleton[-1:] == ["for"]
             if (starts_command or after_for) and (words := self._arithmetic_command()):
                 skeleton += map(self._number, words[after_for:])
-                starts_command = after_for
+                starts_command = after_for or bool(re.compile(r" *(?:then|do)\s").match(self.text, self.at))
+                skeleton += [";"] * (starts_command and not after_for)
             elif operator := _OPERATOR.match(self.text, self.at):
                 self.at = operator.end()
                 if operator[2]:
@@ -108,20 +117,28 @@ class Lexer:
         while word.raw == "in" and starts_command and skeleton[-1:] == ["\n"]:
             skeleton.pop()  # `in` may stand on a line of its own
         keyword = skeleton[-2] if len(skeleton) > 1 and skeleton[-2] in _NAMERS else ""
+        if word.raw == "{" and (skeleton[-2:-1] == ["for"] or skeleton[-3::2] == ["for", "\n"]):
+            skeleton += [*[";"] * (skeleton[-1] != "\n"), "do"]  # braces may stand for `do` and `done`
+            self._closers.append("done")
+            return True
+        if word.raw == "{" and (keyword or starts_command):
+            self._closers.append("}")
         if keyword and word.raw in ("in", "do", "{"):
             skeleton += [*[";"] * (word.raw == "do"), word.raw]
             return word.raw != "in"
         if starts_command and word.raw in _KEYWORDS:
-            skeleton += [
-                *[";"] * (word.raw in _CLOSERS and skeleton[-1:] in ([")"], ["}"], ["fi"], ["done"])),
-                word.raw,
-            ]
+            follows_compound = skeleton[-1:] in ([")"], ["}"], ["fi"], ["done"], ["esac"])
+            skeleton += [";"] * (follows_compound and word.raw in _AFTER_A_LIST)
+            skeleton.append(self._closers.pop() if word.raw == "}" and self._closers else word.raw)
             return word.raw not in _NAMERS
         if starts_command and word.raw == "time" and self.text[self.at :][:8].lstrip()[:1] != "-":
             return True
         skeleton.append(self._number(word))
         if starts_command and word.raw == "[[":
             skeleton += map(self._number, self._test_words())
+            if re.compile(r" +(?:then|do)\s").match(self.text, self.at):
+                skeleton.append(";")
+                return True
         return False
 
     def _plain_arguments(self, skeleton: list[str]) -> None:
@@ -162,7 +179,8 @@ class Lexer:
             self.at > start and self.text[self.at - 1 : self.at + 1] in ("@(", "!(", "+(", "*(", "?(")
         ):
             self.at = self.text.index("(", self.at) + 1
-            parts += (self._substitution(False)._replace(kind="<("), *self._parts(ends))
+            kind = "<(" if self.text[self.at - 2] == "<" else "?"
+            parts += (self._substitution(False)._replace(kind=kind), *self._parts(ends))
         raw = self.text[start : self.at]
         if not raw:
             raise ShellSyntaxError(f"{self.text[start : start + 1]!r} is not expected here")

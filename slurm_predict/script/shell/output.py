@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from slurm_predict.script import limits
 from slurm_predict.script.files import Document
 from slurm_predict.script.shell.expand import Expander
-from slurm_predict.script.shell.lexer import unescaped
+from slurm_predict.script.shell.lexer import in_quotes, unescaped
 from slurm_predict.script.text import SOMETHING, UNKNOWN, known, one_of
 
 _FORMAT = r"%([-0 +]*\d{0,3}(?:\.\d{1,2})?)([a-zA-Z%])"
@@ -51,7 +51,8 @@ def _seq(args: Sequence[str], words: Expander) -> str:
     *start, last = (round(float(arg) * 10**places, 6) for arg in args)
     first, step = (*start, *[10**places] * (2 - len(start)))
     count = max(0, int((last - first) // step) + 1)
-    limits.check(count, limits.WORDS, "words from one expansion")
+    if count > limits.LOOP_TURNS:  # such as all the ports, to pick a free one
+        return UNKNOWN
     words.budget.spend(count // 8)
     width = max(len(args[0]), len(args[-1])) * padded
     return "".join(f"{(first + at * step) / 10**places:0{width}.{places}f}\n" for at in range(count))
@@ -77,9 +78,37 @@ def _dirname(args: Sequence[str], words: Expander) -> str:
 
 
 def _realpath(args: Sequence[str], words: Expander) -> str:
-    if not known(args[-1]) or any(arg.startswith("--relative") for arg in args):
+    if not known(os.path.basename(args[-1])) or any(arg.startswith("--relative") for arg in args):
         return UNKNOWN
-    return f"{os.path.normpath(os.path.join(words.state.cwd, args[-1]))}\n"
+    return f"{words.shell.files.path(args[-1])}\n"
+
+
+def _mktemp(args: Sequence[str], words: Expander) -> str:
+    """Named after the word that asks, so that two temporary files are told apart."""
+    ending = os.path.splitext("x" + args[-1])[1] if args and not args[-1].endswith("X") else ""
+    word = f"{words.asking.origin.line} {words.asking.written[:40]}".encode(errors="replace").hex()
+    return f"/{SOMETHING}/{word}{ending}\n"
+
+
+def _getopt(args: Sequence[str], words: Expander) -> str:
+    import getopt
+
+    try:
+        own, given = getopt.getopt(list(args), "o:l:n:q", ["options=", "longoptions=", "name="])
+        short = next(text for name, text in own if name in ("-o", "--options"))
+        names = ",".join(text for name, text in own if name in ("-l", "--longoptions"))
+        if "::" in short + names or words.uncounted or not known("".join(args)):
+            return UNKNOWN
+        longs = names.replace(":", "=").split(",")
+        options, operands = getopt.gnu_getopt(given, short, longs)
+    except (getopt.GetoptError, StopIteration):
+        return UNKNOWN
+    valued = {
+        *(f"-{letter}" for letter in re.findall(r"(\w):", short)),
+        *(f"--{n[:-1]}" for n in longs if "=" in n),
+    }
+    texts = [f"{name} {in_quotes(text)}" if name in valued else name for name, text in options]
+    return f" {' '.join([*texts, '--', *map(in_quotes, operands)])}\n"
 
 
 PRINTERS: dict[str, Callable[[Sequence[str], Expander], str]] = {
@@ -91,6 +120,8 @@ PRINTERS: dict[str, Callable[[Sequence[str], Expander], str]] = {
     "dirname": _dirname,
     "realpath": _realpath,
     "readlink": _realpath,
+    "mktemp": _mktemp,
+    "getopt": _getopt,
     "pwd": lambda args, words: f"{words.state.cwd}\n",
 }
 

@@ -1,6 +1,7 @@
-"""Brace expansion, and the patterns of `case`, `[[` and `${name#pattern}`."""
+"""Brace expansion, the patterns of `case`, `[[` and `${name#pattern}`, and regular expressions."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterator
 
@@ -15,7 +16,9 @@ _CLASSES = {
     "space": r"\s",
     "upper": "A-Z",
     "lower": "a-z",
+    "blank": r" \t",
 }
+_LONGEST_FOR_A_REGEX = 1000
 _RANGE = r"(-?\d{1,18}|[a-zA-Z])\.\.(-?\d{1,18}|[a-zA-Z])(?:\.\.(-?\d{1,18}))?"
 
 
@@ -77,6 +80,41 @@ class Pattern:
                 return "".join(done) + text[end:]
             at = max(end, at + 1)
         return "".join(done)
+
+
+class Regex:
+    """POSIX's. Raises ValueError for one that Python reads otherwise, or that might backtrack for ever."""
+
+    def __init__(self, text: str, budget: limits.Budget, is_extended: bool = True) -> None:
+        if not is_extended:  # there a backslash makes these special
+            text = re.sub(r"\[\^?\]?(?:\[:\w+:\]|[^]])*+\]|\\?[(){}+?|]|\\.", _from_basic, text)
+        text = re.sub(r"\[:(\w+):\]", lambda match: _CLASSES.get(match[1], "[["), text)
+        bare = re.sub(r"\\[\WsSwWbt]", "x", text)
+        if (
+            not known(text)
+            or re.search(r"\)[*+{]|\[[\[:]|\(\?|[*+?][?+]|\\|&&|\|\||~~|\[[^]]*--", bare)
+            or ("\\<" in text or "\\>" in text)
+        ):
+            raise ValueError(text)
+        self.budget, self.repeats, self.ways = budget, sum(map(bare.count, "*+{")), sum(map(bare.count, "?|"))
+        try:
+            self.compiled = re.compile(text)
+        except (re.error, OverflowError) as error:
+            raise ValueError(text) from error
+
+    def over(self, line: str) -> re.Pattern[str]:
+        if len(line) > _LONGEST_FOR_A_REGEX or self.repeats + self.ways > 12:
+            raise ValueError(line)
+        tries = math.comb(len(line) + self.repeats + 1, self.repeats + 1) << self.ways
+        if tries > 5_000_000:
+            raise ValueError(line)
+        self.budget.spend(1 + tries // 5000)
+        return self.compiled
+
+
+def _from_basic(match: re.Match[str]) -> str:
+    text = match[0]
+    return text if text[-1] not in "(){}+?|" else text[1:] or "\\" + text
 
 
 def _step(token: str) -> str | re.Pattern[str] | None:

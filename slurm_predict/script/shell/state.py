@@ -9,18 +9,19 @@ from slurm_predict.script import limits
 from slurm_predict.script.files import Document
 from slurm_predict.script.findings import Finding, either
 from slurm_predict.script.shell.syntax import Node
-from slurm_predict.script.text import UNKNOWN, Arg, Place, known, merged_arg, one_of, shared_length
+from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, Place, known, merged_arg, one_of, shared_length
 
 Key = int | str
 NOWHERE = Place(Origin("environment"))
 UNKNOWN_ARG = Arg(UNKNOWN, NOWHERE)
+_CHANGE_BY_THEMSELVES = ("SECONDS", "RANDOM")
 
 
 class Variable(NamedTuple):
     """A scalar is an array with the one key 0. `values` is never changed in place."""
 
     values: Mapping[Key, Arg]
-    flags: str = ""  # those of `declare`: x, i, l, u, r, a and A
+    flags: str = ""  # those of `declare`: x, i, l, u, r, a and A; and ? if its order is not known
     counted: bool = True  # False if its elements are not known one by one
 
 
@@ -48,14 +49,18 @@ class State:
         self.cwd = cwd
         self.folders: tuple[str, ...] = ()  # of pushd
         self.written: dict[str, Document | None] = {}
+        self.stale: frozenset[str] = frozenset()  # patterns for files and folders that have changed
+        self.ran_programs = False  # which may have written any file of data
         self.findings: list[Finding] = []
         self.launch = Launch()
         self.status: bool | None = True
+        self.piped: tuple[bool | None, ...] = ()  # the statuses, if the last command was a pipeline
+        self.jobs_succeed = True  # all those in the background
         self.output = ""
         self.input: Arg | None = None  # what is left of standard input, where it was redirected
         self.flow: tuple[str, int] | None = None  # break, continue, return or exit, and how many levels
-        self.export_all = False
-        self.ignores_case = False  # in patterns, which we then leave undecided
+        self.options: frozenset[str] = frozenset()  # of `set -o` and `shopt`, and zsh if that is the shell
+        self.references: tuple[tuple[int, str, str], ...] = ()  # of `local -n`: depth, name and target
         self.unsure = False  # an unreadable file may have set any variable
 
     def copy(self) -> "State":
@@ -69,6 +74,9 @@ class State:
         """The positional parameters are the array `@`."""
         if name in self.variables:
             return self.variables[name]
+        if name == "PIPESTATUS":
+            codes = (Arg("0" if status else SOMETHING, NOWHERE) for status in self.piped or (self.status,))
+            return Variable(dict(enumerate(codes)), "a", bool(self.piped))
         text = self.cwd if name == "PWD" else self.inherited(name)
         if text is None:
             return UNKNOWABLE if self.unsure and name != "IFS" else UNSET
@@ -87,10 +95,12 @@ class State:
         old = self.get(name)
         if "r" in old.flags:  # an error, after which bash skips an unforeseeable part of the script
             value = value._replace(text=UNKNOWN)
+        elif name in _CHANGE_BY_THEMSELVES:
+            value = value._replace(text=SOMETHING)
         if known(value.text) and ("l" in old.flags or "u" in old.flags):
             value = value._replace(text=value.text.lower() if "l" in old.flags else value.text.upper())
         counted = old.counted or (key == 0 and "a" not in old.flags.lower())
-        flags = old.flags + "x" * (self.export_all and "x" not in old.flags)
+        flags = old.flags + "x" * ("allexport" in self.options and "x" not in old.flags)
         self.variables[name] = Variable({**old.values, key: value}, flags, counted)
 
     def put_list(self, name: str, values: Sequence[Arg], counted: bool = True) -> None:
@@ -100,6 +110,9 @@ class State:
         """Each first folder shows what the second holds. Deeper ones are tried first."""
         mounts = sorted({*self.launch.mounts, *folders}, reverse=True)
         self.launch = self.launch._replace(mounts=tuple(mounts[: limits.FILES]))
+
+    def switch(self, option: str, on: bool) -> None:
+        self.options = self.options | {option} if on else self.options - {option}
 
     def doubt_all(self) -> None:
         """Code that cannot be read has run. Paths are taken to have survived it."""
@@ -124,7 +137,11 @@ class State:
         self.output = self.output if self.output == other.output else UNKNOWN
         self.input = self.input if self.input == other.input else UNKNOWN_ARG
         self.unsure |= other.unsure
-        self.ignores_case |= other.ignores_case
+        self.piped = self.piped if self.piped == other.piped else ()
+        self.jobs_succeed &= other.jobs_succeed
+        self.ran_programs |= other.ran_programs
+        self.stale |= other.stale
+        self.options = (self.options | other.options) - ({"errexit"} - (self.options & other.options))
 
 
 def same(one: Variable, other: Variable) -> bool:

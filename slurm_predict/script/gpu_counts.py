@@ -1,0 +1,117 @@
+"""How many processes and GPUs the launchers around a command give it."""
+
+from collections.abc import Mapping, Sequence
+
+from slurm_predict.records.job import Request
+from slurm_predict.script.environment import node_count
+from slurm_predict.script.knowledge import Lists
+from slurm_predict.script.launchers import COUNTS, Option
+from slurm_predict.script.shell.state import UNKNOWN_ARG, UNSET, State, Variable
+from slurm_predict.script.text import UNKNOWN, Arg, Place, known
+
+Given = tuple[Arg, int | None]  # the word that says how many GPUs, and the count
+_STEP_VARIABLES = {  # which srun sets anew, by the role of the option that gives them
+    "nodes": ("SLURM_NNODES", "SLURM_STEP_NUM_NODES"),
+    "tasks": ("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"),
+}
+_OF_EACH_TASK = ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID")
+_TORCHRUN_VARIABLES = {"per_node": "PET_NPROC_PER_NODE", "nodes": "PET_NNODES"}
+
+
+def counts_of(
+    entry: Lists, options: Sequence[Option], state: State, request: Request, place: Place
+) -> dict[str, Arg]:
+    """By role, inside this launcher."""
+    own = {role: value for role, _, value in options if role in COUNTS}
+    if "tasks" in entry:
+        nodes = _number(own["nodes"].text) if "nodes" in own else request.nodes or 1
+        tasks = request.ntasks or nodes
+        if "tasks_per_node" in own:
+            each = _number(own["tasks_per_node"].text)
+            tasks = each and nodes and each * nodes
+        elif request.ntasks and nodes != (request.nodes or 1):
+            tasks = None
+        roles = ("tasks", "ranks") if "processes" in entry else ("tasks",)
+        return dict.fromkeys(roles, Arg(str(tasks or UNKNOWN), place)) | own
+    counts = dict(state.launch.counts)
+    if "per_node" in entry or "processes" in entry:  # each task around it starts processes of its own
+        has_file = any(name == "config-file" for _, name, _ in options)
+        for role in ("processes", "ranks", "per_task", *["gpus"] * has_file):
+            counts.pop(role, None)
+    if "per_node" in entry and "include" not in entry:  # torchrun: one process on one node unless told
+        is_open = any(role == "unknown" for role, _, _ in options)
+        for role, name in _TORCHRUN_VARIABLES.items():
+            if is_open and (role != "nodes" or node_count(request) != 1):
+                counts[role] = Arg(UNKNOWN, place)
+            else:
+                given = state.get(name)
+                counts[role] = (
+                    given.values[0] if "x" in given.flags and 0 in given.values else Arg("1", place)
+                )
+    return counts | own
+
+
+def enter_step(state: State, options: Sequence[Option]) -> None:
+    """Sets the variables that srun does."""
+    for name in _OF_EACH_TASK:
+        state.variables.pop(name, None)
+    for role, _, value in options:
+        variable = Variable({0: value if value.text.isdigit() else UNKNOWN_ARG}, "x")
+        state.variables |= dict.fromkeys(_STEP_VARIABLES.get(role, ()), variable)
+    if "tasks_per_node" in state.launch.counts:
+        tasks = Variable({0: state.launch.counts["tasks"]}, "x")
+        state.variables |= dict.fromkeys(_STEP_VARIABLES["tasks"], tasks)
+
+
+def gpus_given(state: State, request: Request) -> tuple[Given | None, int | None]:
+    """What the script says, if it does; and how many GPUs a program sees on each node."""
+    counts, per_node = state.launch.counts, request.gpus and request.gpus // (request.nodes or 1)
+    visible = state.variables.get("CUDA_VISIBLE_DEVICES", UNSET).values.get(0)
+    narrowed: Given | None = None
+    if visible and visible.text in ("", "-1"):
+        narrowed = visible, None
+    elif visible and not known(visible.text):
+        narrowed = (visible, None) if "tasks" not in counts and (per_node or 0) > 1 else None
+    elif visible and (count := len(visible.text.split(","))) < (per_node or 0):
+        reached = _number(counts["nodes"].text) if "nodes" in counts else request.nodes or 1 if counts else 1
+        per_node, narrowed = count, (visible, reached and count * reached)
+    return _by_launchers(counts, per_node, node_count(request)) or narrowed, per_node
+
+
+def _number(text: str) -> int | None:
+    low, _, high = text.partition(":")
+    return int(low) if low.isascii() and low.isdigit() and len(low) < 9 and high in ("", low) else None
+
+
+def _by_launchers(counts: Mapping[str, Arg], per_node: int | None, nodes: int | None) -> Given | None:
+    def number(role: str) -> int | None:
+        text = counts.get(role, UNKNOWN_ARG).text
+        text = text.rpartition(":")[2] if role in ("gpus", "per_task") else text
+        return per_node if text in ("gpu", "auto") else _number(text)
+
+    if "include" in counts:
+        hosts = [host.partition(":")[2] for host in counts["include"].text.split("@")]
+        is_listed = all(hosts) and known(counts["include"].text)
+        return counts["include"], sum(len(host.split(",")) for host in hosts) if is_listed else None
+    if "processes" in counts:
+        count = number("processes")
+        # MPI's ranks may share a GPU, and one on each node may drive them all.
+        if "ranks" in counts and count and per_node and nodes:
+            count = None if count > per_node * nodes or (count == nodes > 1 and per_node > 1) else count
+        return counts["processes"], count
+    tasks = number("tasks")
+    if "per_task" in counts:
+        each = number("per_task")
+        return counts["per_task"], each and tasks and each * tasks
+    reaches_all = nodes == 1 or counts.keys() & {"tasks", "hosts"}
+    used = number("nodes") if "nodes" in counts else nodes if reaches_all else None
+    if "per_node" in counts:
+        each = number("per_node")
+        return counts["per_node"], each and used and each * used
+    if "gpus" in counts and (not counts["gpus"].text.startswith("gpu") or used == 1):
+        return counts["gpus"], number("gpus")
+    if "tasks" not in counts or not per_node or not used:
+        return None
+    # One task a node may drive all its GPUs, and one a GPU drives its own. Any other number says nothing.
+    is_usual = tasks in (used, used * per_node) or (per_node == 1 and (tasks or 0) > used)
+    return None if is_usual and used >= (nodes or 1) else (counts["tasks"], None)
