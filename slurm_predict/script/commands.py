@@ -203,7 +203,7 @@ class Commands:
         def child() -> None:
             shell.become_child(args[0].text)
             shell.start(command)
-            shell.run_document(document or self.script, args[1:])
+            shell.run_script(document or self.script, args[1:])
 
         if document:
             shell.apart(child)
@@ -250,8 +250,8 @@ class Commands:
         document = (
             self._document(shell, name) if "/" in name or as_python or name.endswith((".py", ".sh")) else None
         )
-        first_line = document.text.partition("\n")[0] if document else ""
-        runs_in_shell = first_line.startswith("#!") and re.search(r"\b(?:ba|z|da|k)?sh\b", first_line)
+        first_line = document.text.partition("\n")[0] if document and document.text.startswith("#!") else ""
+        runs_in_shell = re.search(r"\b(?:ba|z|da|k)?sh\b", first_line)
         if runs_in_shell or (name.endswith(_SHELL_ENDINGS) and "python" not in first_line):
             self._script(shell, args, document, origin, first_line[2:].split() if runs_in_shell else ["bash"])
         elif as_python or name.endswith(".py") or "python" in first_line:
@@ -268,6 +268,9 @@ class Commands:
         origin: Origin,
         is_python: bool = True,
     ) -> None:
+        if any(arg.text == "--help" for arg in args):
+            shell.print(UNKNOWN)
+            return
         state = shell.state
         given, per_node = gpus_given(state, self.request)
         # Without a launcher, whether it reaches the other nodes is up to the program.
@@ -296,7 +299,6 @@ class Commands:
         if kind and not trainings:
             shell.find(kind, origin)
         if kind != "training":
-            code = source.text if source and not source.path else ""
-            forget_outputs(shell, name, code, [arg.text for arg in args])
+            forget_outputs(shell, name, source, [arg.text for arg in args])
         shell.print(UNKNOWN)
         shell.succeed((shell.trainings_succeed and any(training.certain for training in trainings)) or None)

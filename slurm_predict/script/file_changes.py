@@ -6,7 +6,7 @@ import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
 
-from slurm_predict.script.files import Files, lies_in
+from slurm_predict.script.files import Document, Files, lies_in
 from slurm_predict.script.shell.evaluate import Shell
 from slurm_predict.script.text import UNKNOWN, known, shown
 
@@ -15,6 +15,10 @@ _TEXTS = (".py", ".sh", *_SETTINGS)
 _LISTS = (".txt", ".csv", ".tsv")
 _OUTPUT_FLAG = r"-o|--?(?:out|save|dest|dst|write)[\w-]*"
 _EDITS_SETTINGS = r"(?:make|gen|create|write|update|edit|modify|patch|set)[a-z]*[_-]?(?:conf|cfg|ya?ml)"
+_DUMPERS = {  # how Python source shows that it may write the files that it names
+    (".yaml", ".yml"): ("yaml.dump", "yaml.safe_dump", "OmegaConf.save", ".write_text("),
+    (".json",): ("json.dump(", ".write_text("),
+}
 _HOLDS_CODE = r"(?i)(?<![a-z])(?:code|src|source|repo|conf|cfg)"  # any other archive is taken for data
 # The subcommands of git, Mercurial and Subversion that rewrite the working tree.
 _REWRITES = """
@@ -98,13 +102,15 @@ def _copy(shell: Shell, name: str, texts: Sequence[str]) -> None:
     may_keep = name != "ln" and any(
         re.fullmatch(r"-[a-zA-Z]*[nu][a-zA-Z]*|--(?:no-cl|upd|ignore-ex).*", t) for t in texts
     )
+    is_link = name == "ln" and any(re.fullmatch(r"-[a-qs-z]*s[a-qs-z]*|--symbolic", text) for text in texts)
     for source in sources:
         files = shell.files
         is_named = target.endswith((*_TEXTS, *_LISTS)) or stat.S_ISREG(files.mode(target))
         copy = target if is_named else os.path.join(target, os.path.basename(source.rstrip("/")))
+        start = os.path.dirname(files.path(copy)) if is_link else None
         if source.endswith(_TEXTS) and "*" not in source:
             is_kept = may_keep and files.mode(copy)
-            shell.state.written[files.located(copy)] = None if is_kept else files.read(source)
+            shell.state.written[files.located(copy)] = None if is_kept else files.read(source, start)
         elif source.endswith((".", "*")) or (name == "rsync" and source.endswith("/")):
             _copy_contents(shell, source.removesuffix("*") or ".", target)
         elif files.mode(copy) or "*" in source:
@@ -204,11 +210,14 @@ CHANGERS: dict[str, Callable[[Shell, str, Sequence[str]], None]] = {
 }
 
 
-def forget_outputs(shell: Shell, name: str, code: str, texts: Sequence[str]) -> None:
-    """A program that does not train may write settings, so an older file of that name says nothing.
-
-    `code` is its source, if that is inline.
-    """
+def forget_outputs(shell: Shell, name: str, source: Document | None, texts: Sequence[str]) -> None:
+    """A program that does not train may write settings, so an older file of that name says nothing."""
+    code = source.text if source and not source.path else ""
+    for endings, signs in _DUMPERS.items() if source and source.path else ():
+        if source and any(sign in source.text for sign in signs):
+            for file in re.findall(r"""["']([\w./-]{1,200})["']""", source.text):
+                if file.endswith(endings):
+                    forget(shell, file)
     makes_settings = re.search(_EDITS_SETTINGS, os.path.basename(name))
     edits = makes_settings or re.search(r"dump|write|save", code)
     words = re.split(r"""[\s='"(),]+""", " ".join(["", code, *texts]))

@@ -88,7 +88,7 @@ class Generator:
 
     def word(self, depth):
         lists = ['"${L[@]}"', "${L[@]:1:2}", '"$@"', '"${@:2}"', '"a${L[@]}b"', "${!L[@]}", '"$*"']
-        lists += ["{1..3}", "x{a,b}y", "{08..10}", "$(seq 2 2 7)", "`# comment`"]
+        lists += ["{1..3}", "x{a,b}y", "{08..10}", "$(seq 2 2 7)", "$(seq -s, 0 3)", "`# comment`"]
         return self.fill(*["<<value>>"] * 12, *lists, depth=depth)
 
     def condition(self, depth):

@@ -8,6 +8,9 @@ FILES = {
     "conf/a.yaml": "epochs: 4\n",
     "new/a.yaml": "epochs: 6\n",
     "lib/.git/HEAD": "ref: refs/heads/main\n",
+    "conf/new/a.yaml": "epochs: 2\n",
+    "tweak.py": "with open('conf/a.yaml', 'w') as file:\n    yaml.dump(settings(), file)\n",
+    "prepare.py": "torch.save(tensors(yaml.safe_load(open('conf/a.yaml'))), 'data.pt')\n",
     "a.patch": DIFF.format("a.yaml"),
     "b.patch": DIFF.format("b.yaml"),
 }
@@ -48,6 +51,9 @@ FILES = {
         ("?", "scp login:a.yaml conf"),
         ("?", "tar xzf /backup/configs.tgz"),
         ("4", "tar xf /data/images.tar; cp -r /data/images/* .; rm -rf out *.yaml"),
+        ("2", "ln -sf new/a.yaml conf/a.yaml"),
+        ("?", "python tweak.py"),
+        ("4", "python prepare.py"),
         ("?", "python prepare.py --out-dir conf"),
     ],
 )
@@ -70,7 +76,7 @@ def test_a_program_and_a_sourced_file(expect):
         ("2", "P='*/a.yaml'", "$P"),
         ("2", "L=(*/a.yaml)", '"${L[@]}"'),
         ("2", "", "$(ls */a.yaml | sort)"),
-        ("2", "echo 'epochs: 1' > conf/b.yaml", "conf/*"),
+        ("2", "echo 'epochs: 1' > conf/b.yaml", "conf/*.yaml"),
         ("?", "generate > conf/b.yaml", "conf/*"),
         ("?", "python make_configs.py conf", "conf/*.yaml"),
         ("?", "git pull", "conf/*"),

@@ -135,6 +135,7 @@ SCRIPTS = {
         f"{TRAIN}; sbatch $(scontrol show job $SLURM_JOB_ID | grep Command= | cut -d= -f2)",
         "requeues_itself=True",
     ),
+    "asks for help": (f"{TRAIN} -e 1 --help; {TRAIN} -e 2", "trainings=1 epochs=2"),
     "cancels itself": (f"{TRAIN}; scancel $SLURM_JOB_ID; {TRAIN}", "trainings=1"),
     "alias": (f"shopt -s expand_aliases; alias go='{TRAIN}'\ngo -e 2; go -e 2", "trainings=2 epochs=2"),
     "reference": (f'A=(-b 8); go() {{ local -n a=$1; {TRAIN} "${{a[@]}}"; }}; go A', "batch=8"),
@@ -303,6 +304,12 @@ def test_options_in_the_first_line_hold_only_if_it_starts_the_shell(expect):
     expect("trainings=1", "", {"job.sh": text})
     expect("trainings=1", "./in.sh\n", {"in.sh": text})
     expect("trainings=2", "bash in.sh\n")
+
+
+def test_a_script_knows_whether_it_was_started_or_sourced(expect):
+    text = f'if [[ "${{BASH_SOURCE[0]}}" == "$0" ]]; then {TRAIN}; fi\n'
+    expect("trainings=1", text)
+    expect("trainings=2", ". in.sh; ./in.sh; bash in.sh\n", {"in.sh": text})
 
 
 def test_zsh_counts_from_one_and_splits_no_variable(expect):

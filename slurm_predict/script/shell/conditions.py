@@ -114,6 +114,14 @@ class Test:
             return None if a is None or b is None else bool(_NUMERIC[name](a, b))
         if name in ("=", "==", "!=") and "" in (left, right) and not known(left + right):
             return is_empty(left + right) if name != "!=" else negated(is_empty(left + right))
+        own, other = (left, right) if left == self.words.state.name else (right, left)
+        if name in ("=", "==", "!=") and own == self.words.state.name and not known(own):
+            # Wherever Slurm keeps its copy of the script, that is no file that we know.
+            return (
+                (own == other) == (name != "!=")
+                if own == other or (known(other) and "*" not in other)
+                else None
+            )
         if name == "=~":
             return self._search(left, right)
         if not known(left + right) or name not in _TEXTUAL:

@@ -62,20 +62,20 @@ class Shell(Streams):
     def run_document(self, document: Document, args: Sequence[Arg] | None) -> None:
         """In this shell. Without `args` it keeps the present ones."""
         if self.reading or self.state.name != document.path:
-            self._document(document, args)
+            self.run_script(document, args, is_started=False)
         else:
             self._job(document, args)
 
     def _job(self, script: Document, args: Sequence[Arg] | None) -> None:
         self.start(script.text.partition("\n")[0][2:].split())
         start, since = self.state.copy(), len(self.parked)
-        self._document(script, args)
+        self.run_script(script, args)
         found = [each for state in (self.state, *self.parked[since:]) for each in state.findings]
         if self._may_resubmit and all(each.kind != "requeue" for each in found):
             # Many a training asks to be requeued by its exit status.
             end, self.state, self.trainings_succeed = self.state, start, False
             traps, notes = list(self.traps), len(self.disk.notes)
-            failed = self.apart(partial(self._document, script, args))
+            failed = self.apart(partial(self.run_script, script, args))
             end.findings += [each for each in failed.findings if each.kind == "requeue"]
             self.state, self.trainings_succeed, self.traps = end, True, traps
             del self.disk.notes[notes:]
@@ -88,7 +88,8 @@ class Shell(Streams):
         self.state.switch("expand_aliases", names[at : at + 1] != ["bash"])
         assignments.set_options(command[at + 1 :], self.state)
 
-    def _document(self, document: Document, args: Sequence[Arg] | None) -> None:
+    def run_script(self, document: Document, args: Sequence[Arg] | None, is_started: bool = True) -> None:
+        """Unless the shell `is_started` for it, it is sourced."""
         call = (document.path, tuple(arg.text for arg in args or ()))
         if self.reading.count(call) > 1:  # twice may be a script that launches itself under srun
             raise limits.LimitReached(f"{document.origin.place} runs itself in a cycle")
@@ -96,9 +97,8 @@ class Shell(Streams):
         with_args = partial(
             self._run_text, document.text, lambda line, raw: Place(document.at(line), raw), document
         )
-        self._call(
-            with_args, args, {"BASH_SOURCE": Variable({0: Arg(document.path, Place(document.origin))})}
-        )
+        source = Arg(self.state.name if is_started else document.path, Place(document.origin))
+        self._call(with_args, args, {"BASH_SOURCE": Variable({0: source})})
         self.reading.pop()
 
     def run_text(self, source: Arg) -> None:

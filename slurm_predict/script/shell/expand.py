@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 from slurm_predict.script import limits
-from slurm_predict.script.files import Files
 from slurm_predict.script.shell.arithmetic import Arithmetic
 from slurm_predict.script.shell.lexer import Part, Parts, Word, in_quotes
 from slurm_predict.script.shell.patterns import Pattern, brace_expanded
 from slurm_predict.script.shell.state import NOWHERE, UNKNOWN_ARG, Key, State, Variable, elements
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, Place, choices, is_empty, known, one_of
+
+if TYPE_CHECKING:
+    from slurm_predict.script.shell.flow import Flow
 
 _FOLDER = f"{UNKNOWN}/"  # an unknown folder is taken to have no space in its name
 _INERT = re.compile(r"[\w.,=+/:-]{1,255}")  # no expansion changes such a word
@@ -33,17 +35,8 @@ class Piece(NamedTuple):
     starts_word: bool = False  # as each further element of "$@" does
 
 
-class Evaluator(Protocol):
-    @property
-    def files(self) -> Files: ...
-
-    def substitute(self, source: str, place: Place) -> str: ...
-
-    def as_file(self, source: str, place: Place) -> str: ...
-
-
 class Expander:
-    def __init__(self, state: State, budget: limits.Budget, shell: Evaluator) -> None:
+    def __init__(self, state: State, budget: limits.Budget, shell: "Flow") -> None:
         self.state, self.budget, self.shell = state, budget, shell
         self.arithmetic = Arithmetic(self.text_of, self.assign_to, budget)
         self.place = NOWHERE  # of the word in hand

@@ -46,6 +46,9 @@ def _printf(args: Sequence[str], words: Expander) -> str:
 
 
 def _seq(args: Sequence[str], words: Expander) -> str:
+    separator = "\n"
+    if args[0].startswith("-s"):
+        separator, *args = [args[0][2:], *args[1:]] if args[0][2:] else args[1:]
     padded, args = "-w" in args, [arg for arg in args if arg != "-w"]
     places = max(len(arg.partition(".")[2]) for arg in args[:-1] or ["1"])
     *start, last = (round(float(arg) * 10**places, 6) for arg in args)
@@ -55,7 +58,8 @@ def _seq(args: Sequence[str], words: Expander) -> str:
         return UNKNOWN
     words.budget.spend(count // 8)
     width = max(len(args[0]), len(args[-1])) * padded
-    return "".join(f"{(first + at * step) / 10**places:0{width}.{places}f}\n" for at in range(count))
+    numbers = (f"{(first + at * step) / 10**places:0{width}.{places}f}" for at in range(count))
+    return separator.join(numbers) + "\n" * bool(count) if len(separator) < 10 else UNKNOWN
 
 
 def _expr(args: Sequence[str], words: Expander) -> str:

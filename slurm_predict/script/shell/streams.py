@@ -115,6 +115,8 @@ class Streams(Flow):
         given = self.state.input or UNKNOWN_ARG
         if name == "cat" and list(texts) in ([], ["-"]):
             output, status = given.text, True
+        elif name == "head" and given.text.startswith(SOMETHING):  # most often the first node's name
+            output, status = UNKNOWN, None
         elif not (self.substituting or self.capturing or self.is_tested):
             output, status = UNKNOWN, None
         else:
