@@ -12,8 +12,9 @@ def program(body, *options):
 
 FLAGS = {
     "batch=128": "--batch_size 128 --microbatch -1",
-    "epochs=50": "--epoch 50",
+    "epochs=50": "--epoch 50 --checkpoint_dir out",
     "epochs=?": "--epoch 50 --load_dir old",
+    "epochs=? steps=?": "--epoch 50 --ckpt last.pt",
     "epochs=90": "--epoch 50 --epochs 90 --resume a.pt",
     "steps=?": "--steps 1000 --noise_schedule cosine",
     "steps=600000": "--steps 600000 --noise_schedule cosine",

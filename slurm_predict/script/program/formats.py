@@ -16,7 +16,7 @@ from slurm_predict.script.text import UNKNOWN
 Table = dict[Key, Fact]
 ENDINGS = (".yaml", ".yml", ".json", ".toml")
 PLAIN_ENDINGS = (".txt", ".ini")  # of a configuration only where an option takes the file for one
-_ENTRY = r"-{0,2}([A-Za-z_][\w.-]*)(?:(?:\s*[=:]\s*|\s+)([^{]*))?"
+_ENTRY = r"-{0,2}([A-Za-z_][\w.-]*+)(?:(?:\s*+[=:]\s*+|\s++)([^{]*+))?"
 _IN_PLACE_OF_UNKNOWN = "\ue000"  # no parser takes a NUL
 
 

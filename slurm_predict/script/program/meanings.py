@@ -19,7 +19,7 @@ _PRECISIONS = {
     "fp8": "fp8 amp_fp8 float8 transformer-engine transformer-engine-float16",
 }
 _PRECISION_OF = {spelling: name for name, spellings in _PRECISIONS.items() for spelling in spellings.split()}
-_WEIGHTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".h5", ".pkl", ".tar", ".npz")
+WEIGHTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".h5", ".pkl", ".tar", ".npz")
 # Outside these, a weak name stands for something else.
 _LIKELY = {"seq_len": range(16, 1 << 30), "grad_accum": range(65)}
 _MOST_INNER_STEPS = 4000
@@ -160,7 +160,7 @@ class Vocabulary:
             re.search(r"\d{8}|\d{4}-\d\d-\d\d", name)
         )
         is_path = name.startswith(("/", ".", "~")) or name.count("/") > 1
-        if name.endswith((*_WEIGHTS, ".yaml", ".yml", ".json", ".py", ".sh")) or " " in name or is_run:
+        if name.endswith((*WEIGHTS, ".yaml", ".yml", ".json", ".py", ".sh")) or " " in name or is_run:
             return None if weak else UNKNOWN
         if weak and "/" not in name and not self._is_only_a_model(name):
             return None

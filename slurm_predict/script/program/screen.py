@@ -5,7 +5,7 @@ import re
 from slurm_predict.script.program.doubts import is_per_epoch, only_goes_to
 from slurm_predict.script.program.facts import CONFIG, DEFAULT, FLAG, Fact, tokens
 from slurm_predict.script.program.gather import Gathered
-from slurm_predict.script.program.meanings import Vocabulary
+from slurm_predict.script.program.meanings import WEIGHTS, Vocabulary
 from slurm_predict.script.program.uses import Uses
 from slurm_predict.script.text import UNKNOWN
 
@@ -30,7 +30,11 @@ class Screen:
         if role == "steps" and re.search(_OF_ONE_EPOCH, text):
             return None
         words = tokens(text) if weak and role in ("epochs", "steps", "seq_len") else frozenset()
-        is_elsewhere = words & self.names["elsewhere"] and not words & self.names["training"]
+        is_elsewhere = words & self.names["elsewhere"] and not words & {
+            *self.names["training"],
+            "context",
+            "input",
+        }
         return None if is_elsewhere or (role != "seq_len" and words & self.names["position"]) else fact
 
     def _may_be_a_position(self, fact: Fact) -> bool:
@@ -38,7 +42,11 @@ class Screen:
         if fact.rank != FLAG or fact.key[-1] not in self.names["counters"]:
             return False
         others = [other for other in self.gathered.facts if other.rank >= CONFIG and other.value]
-        loads = any(tokens(other.key[-1]) & self.names["loading"] for other in others if other.rank == FLAG)
+        loads = any(
+            tokens(other.key[-1]) & self.names["loading"] or str(other.value).endswith(WEIGHTS)
+            for other in others
+            if other.rank == FLAG
+        )
         return loads or any(self.vocabulary.role(other) == ("epochs", False) for other in others)
 
     def is_idle(self, fact: Fact, role: str, weak: bool, uses: Uses) -> bool:
