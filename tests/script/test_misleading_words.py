@@ -24,6 +24,7 @@ FLAGS = {
     "precision=?": "--amp --disable_amp",
     "batch=? grad_accum=2": "-batch_size 3000 -accum_count 2 -report_every 50",
     "workload=?": "--model large",
+    "workload=? batch=4": "--architecture 3,3,3 -b 4",
     "workload=bert": "--model large --model_type bert",
     "workload=ournet": "training.experiment.model=OurNet",
     "workload=? epochs=?": "experiment.posenc.model=Linear linear.epochs=30",

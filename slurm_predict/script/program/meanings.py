@@ -151,7 +151,7 @@ class Vocabulary:
                 .startswith(tuple(self.names["families"]))
             )
             return name if is_known_class and not tokens(name) & {"module", "lit", "lightning"} else None
-        if name.lower() in self.names["sizes"]:  # which needs a family beside it
+        if name.lower() in self.names["sizes"] or not any(map(str.isalpha, name)):  # a size or a shape alone
             return None
         last = os.path.basename(name.rstrip("/"))
         if "weights_name_the_model" in self.rules:
