@@ -28,7 +28,7 @@ def features(batch_size): pass
         ("epochs=?", f"export E=3; env -i {INNER}"),
         ("epochs=?", f"export E=3; srun --export=NONE {INNER}"),
         ("epochs=4", f"export APPTAINERENV_E=4; apptainer exec -e a.sif {INNER}"),
-        ("epochs=?", "E=3; f() { local -n r=$1; r=9; }; f E; python train.py --epochs $E"),
+        ("epochs=9", "E=3; f() { local -n r=$1; r=9; }; f E; python train.py --epochs $E"),
         ("epochs=4", "declare -l M=ViT; E=2; [ $M = vit ] && E=4; python train.py --epochs $E"),
         ("epochs=7", "A=(python train.py --tag 'a --epochs 1' --epochs 7); eval $(printf '%q ' \"${A[@]}\")"),
         (
@@ -65,9 +65,9 @@ def test_in_the_script(expect, wanted, script):
 
 
 @pytest.mark.parametrize("picked", ["$(sed -n 2p a.txt)", "$(cat a.txt | head -2 | tail -1)", "$(<a.txt)"])
-def test_a_line_of_a_file_may_set_again_the_flags_that_the_file_names(expect, picked):
+def test_a_line_of_a_file_sets_again_the_flags_that_the_file_names(expect, picked):
     files = {"a.txt": "--lr 1\n--epochs 3\n"}
-    expect("epochs=? batch=8 trainings=1", f"python train.py --epochs 9 -b 8 {picked}\n", files)
+    expect("epochs=3 batch=8 trainings=1", f"python train.py --epochs 9 -b 8 {picked}\n", files)
     expect("epochs=9", f"python train.py {picked} --epochs 9\n", files)
 
 
