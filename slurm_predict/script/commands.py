@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 
 from slurm_predict.records.job import Origin, Request
 from slurm_predict.script.file_changes import forget_outputs
@@ -291,7 +292,8 @@ class Commands:
             gives_value=shell.substituting > 0,
         )
         kind, trainings = self.judge(call)
-        rank = state.launch.counts.get("rank", UNKNOWN_ARG).text
+        own_rank = (value for flag, value in pairwise(args) if flag.text in ("--node_rank", "--node-rank"))
+        rank = (state.launch.counts.get("rank") or next(own_rank, UNKNOWN_ARG)).text
         state.findings += [
             Finding(kind, origin, each, node_rank=rank if known(rank) else None) for each in trainings
         ]

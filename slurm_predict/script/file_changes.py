@@ -6,7 +6,7 @@ import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
 
-from slurm_predict.script.files import Document, Files, lies_in
+from slurm_predict.script.files import Document, Files, is_pattern, lies_in
 from slurm_predict.script.shell.evaluate import Shell
 from slurm_predict.script.text import UNKNOWN, known, shown
 
@@ -40,9 +40,9 @@ _LEAVES_THE_TREE = (
 def forget(shell: Shell, name: str) -> None:
     """A file, a folder or a pattern, whose contents are no longer known."""
     pattern, written = shell.files.located(name), shell.state.written
-    shell.budget.spend(len(written) // 8)
+    shell.budget.spend(len(written) // 2 + len(shell.state.stale) // 64)
     written |= {path: None for path in written if lies_in(path, pattern)}
-    if pattern.endswith(_TEXTS) and not any(char in pattern for char in "*?["):
+    if pattern.endswith(_TEXTS) and not is_pattern(pattern):
         written[pattern] = None
     elif known(pattern):
         shell.state.stale |= {pattern}

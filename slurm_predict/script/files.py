@@ -118,7 +118,7 @@ class Files(NamedTuple):
     def is_on_disk(self, path: str) -> bool:
         """What the disk shows for it, or that it shows nothing, will still hold."""
         if self.stale:
-            self.disk.budget.spend(len(self.stale) // 8)
+            self.disk.budget.spend(len(self.stale) // 2)
             return known(path) and not any(lies_in(path, pattern) for pattern in self.stale)
         return known(path)
 
@@ -147,7 +147,7 @@ class Files(NamedTuple):
             return []
         found = ["/" if pattern.startswith("/") else ""]
         for part in filter(None, pattern.split("/")):
-            if any(char in part for char in "*?["):
+            if is_pattern(part):
                 found = [
                     os.path.join(start, name)
                     for start in found
@@ -171,8 +171,12 @@ def lies_in(path: str, pattern: str) -> bool:
     return len(names) >= len(parts) and all(map(_matches, names, parts))
 
 
+def is_pattern(text: str) -> bool:
+    return "*" in text or "?" in text or "[" in text
+
+
 def _matches(name: str, pattern: str) -> bool:
-    return name == pattern or fnmatch.fnmatchcase(name, pattern)
+    return name == pattern or (is_pattern(pattern) and fnmatch.fnmatchcase(name, pattern))
 
 
 def _may_meet(one: str, other: str) -> bool:

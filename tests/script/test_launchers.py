@@ -143,6 +143,7 @@ def test_a_launcher_started_for_each_node_is_one_training(expect):
     """
     expect("trainings=3 gpus_used=8", script, env={"STEP": "1"})
     expect("trainings=?", script, env={"STEP": "0"})
+    expect("trainings=1", f"for r in 0 1; do srun -N1 python {TRAIN} --node_rank $r & done; wait\n")
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,11 @@ def test_reading_stops_with_a_reason_and_keeps_the_request(read, name):
     assert job.request.time_limit_s == 300
 
 
+def test_a_limit_in_the_search_for_a_requeue_loses_nothing(expect):
+    script = "python train.py --epochs 3 || { f() { f; }; f; }\nsbatch other.sh\n"
+    assert expect("trainings=1 epochs=3", script).notes == ()
+
+
 def test_a_fifo_is_not_opened(expect, tmp_path):
     os.mkfifo(tmp_path / "c.yaml")
     assert "c.yaml was not read: it is not a regular file" in expect("batch=8", f"{CONFIG} -b 8\n").notes

@@ -212,7 +212,7 @@ def mapfile(args: Sequence[str], words: Expander) -> bool:
     name = args[-1] if args and args[-1].isidentifier() else "MAPFILE"
     is_known = known(source.text.replace(SOMETHING, "")) and {*args} <= {"-t", name}
     lines = re.findall(r".*\n|.+", source.text) if is_known else [UNKNOWN]
-    words.budget.spend(len(lines) // 8)
+    words.budget.spend(len(lines) // 4)
     lines = [line.removesuffix("\n") for line in lines] if "-t" in args else lines
     words.state.put_list(name, [Arg(line, source.place) for line in lines], is_known)
     return True

@@ -1,5 +1,6 @@
 """Simple commands: assignments, functions and builtins. The rest go to `external`."""
 
+import contextlib
 import fnmatch
 import os
 import re
@@ -72,13 +73,20 @@ class Shell(Streams):
         self.run_script(script, args)
         found = [each for state in (self.state, *self.parked[since:]) for each in state.findings]
         if self._may_resubmit and all(each.kind != "requeue" for each in found):
-            # Many a training asks to be requeued by its exit status.
-            end, self.state, self.trainings_succeed = self.state, start, False
-            traps, notes = list(self.traps), len(self.disk.notes)
-            failed = self.apart(partial(self.run_script, script, args))
-            end.findings += [each for each in failed.findings if each.kind == "requeue"]
-            self.state, self.trainings_succeed, self.traps = end, True, traps
-            del self.disk.notes[notes:]
+            self.state.findings += self._requeues_on_failure(start, script, args)
+
+    def _requeues_on_failure(
+        self, start: State, script: Document, args: Sequence[Arg] | None
+    ) -> list[Finding]:
+        """Many a training asks to be requeued by its exit status. Nothing else is kept of this reading."""
+        shell = Shell(start, self.disk, self.external, self.harmless, self.parsed)
+        shell.trainings_succeed = False
+        steps, notes = self.budget.steps, len(self.disk.notes)
+        with contextlib.suppress(limits.LimitReached):
+            shell.apart(partial(shell.run_script, script, args))
+        self.budget.steps = steps
+        del self.disk.notes[notes:]
+        return [found for found in shell.state.findings if found.kind == "requeue"]
 
     def start(self, command: Sequence[str]) -> None:
         """Takes the dialect and the options from the command that starts the shell."""

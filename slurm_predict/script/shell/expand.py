@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from slurm_predict.script import limits
+from slurm_predict.script.files import is_pattern
 from slurm_predict.script.shell.arithmetic import Arithmetic
 from slurm_predict.script.shell.lexer import Part, Parts, Word, in_quotes
 from slurm_predict.script.shell.patterns import Pattern, brace_expanded
@@ -61,13 +62,13 @@ class Expander:
         """Its fields, with the files that they match: for where the number of words matters."""
         args = self.fields([word])
         if "noglob" in self.state.options or all(
-            part.quoted or (part.kind == "text" and not _is_pattern(part.text)) for part in word.parts
+            part.quoted or (part.kind == "text" and not is_pattern(part.text)) for part in word.parts
         ):
             return args
         return [Arg(name, arg.place) for arg in args for name in self.matching(arg.text)]
 
     def matching(self, text: str) -> list[str]:
-        if not _is_pattern(text):
+        if not is_pattern(text):
             return [text]
         found = self.shell.files.glob(text)
         self.unordered |= depends_on_locale(found)
@@ -299,10 +300,6 @@ class Expander:
 def depends_on_locale(names: Sequence[str]) -> bool:
     """Their order does: most locales pass over case and punctuation."""
     return sorted(names) != sorted(names, key=lambda name: re.sub(r"[\W_]", "", name.lower()))
-
-
-def _is_pattern(text: str) -> bool:
-    return "*" in text or "?" in text or "[" in text
 
 
 def _joined(pieces: Sequence[Piece]) -> str:

@@ -92,6 +92,7 @@ def sed(script: str, lines: Sequence[str], is_quiet: bool, is_extended: bool, bu
             if command.regex:
                 replace = partial(_replaced, command.replacement)
                 line, count = command.regex.over(line).subn(replace, line, "g" not in command.letters)
+                budget.spend(count * (1 + len(command.replacement) // 64))
                 limits.check(len(line), limits.TEXT_LENGTH, "characters in one word")
             printed += [line + end] * bool(count and "p" in command.letters)
             if (done := command.letters[-1]) in "dq":

@@ -97,18 +97,24 @@ class Regex:
         ):
             raise ValueError(text)
         self.budget, self.repeats, self.ways = budget, sum(map(bare.count, "*+{")), sum(map(bare.count, "?|"))
+        start = re.match(r"\^?((?:[\w :=#-](?![*+?{]))*)", text)
+        self.start = start[1] if start and "|" not in text else ""  # of every match
         try:
             self.compiled = re.compile(text)
         except (re.error, OverflowError) as error:
             raise ValueError(text) from error
 
     def over(self, line: str) -> re.Pattern[str]:
+        """To be used on this line, whose worst case is paid for first."""
+        if self.start not in line:
+            self.budget.spend(len(line) // 1024)
+            return self.compiled
         if len(line) > _LONGEST_FOR_A_REGEX or self.repeats + self.ways > 12:
             raise ValueError(line)
-        tries = math.comb(len(line) + self.repeats + 1, self.repeats + 1) << self.ways
-        if tries > 5_000_000:
+        steps = 1 + (math.comb(len(line) + self.repeats + 1, self.repeats + 1) << self.ways) // 1000
+        if steps > self.budget.steps // 50:
             raise ValueError(line)
-        self.budget.spend(1 + tries // 5000)
+        self.budget.spend(steps)
         return self.compiled
 
 

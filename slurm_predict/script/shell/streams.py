@@ -113,11 +113,10 @@ class Streams(Flow):
     def filter(self, name: str, texts: Sequence[str]) -> None:
         """Runs a command such as sed or head, which prints a part of the files named or else of its input."""
         given = self.state.input or UNKNOWN_ARG
+        is_first_node = name == "head" and given.text.startswith(SOMETHING)  # common, and unknown anyway
         if name == "cat" and list(texts) in ([], ["-"]):
             output, status = given.text, True
-        elif name == "head" and given.text.startswith(SOMETHING):  # most often the first node's name
-            output, status = UNKNOWN, None
-        elif not (self.substituting or self.capturing or self.is_tested):
+        elif is_first_node or not (self.substituting or self.capturing or self.is_tested):
             output, status = UNKNOWN, None
         else:
             output, status = self.filtered(name, texts, given.text)
