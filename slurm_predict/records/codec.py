@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
 from slurm_predict.errors import nearest
+from slurm_predict.records.frozen import required_fields
 
 T = TypeVar("T")
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", Path: "a path"}
@@ -120,13 +121,6 @@ def _scalar(kind: type, value: Any, keys: tuple[str, ...]) -> Any:
     return value
 
 
-@cache
-def _required(kind: Any) -> list[str]:
-    return [
-        name for name, f in fields_of(kind).items() if f.default is f.default_factory is dataclasses.MISSING
-    ]
-
-
 def _record(kind: Any, table: dict[str, Any], keys: tuple[str, ...], by_hand: bool) -> Any:
     fields = fields_of(kind)
     values: dict[str, Any] = {}
@@ -138,7 +132,7 @@ def _record(kind: Any, table: dict[str, Any], keys: tuple[str, ...], by_hand: bo
             values[name] = _decode(fields[name].type, item, (*keys, key), by_hand)
         elif by_hand:
             raise Mismatch(f"unknown name; {nearest(name, fields)}", (*keys, key))
-    for name in _required(kind):
+    for name in required_fields(kind):
         if name not in values:
             raise Mismatch(f"{name} is missing", keys)
     try:

@@ -5,9 +5,17 @@ These classes share one set of methods; `dataclasses.fields` and `replace` work 
 """
 
 import dataclasses
+from functools import cache
+from operator import attrgetter
 from typing import Any, NoReturn, TypeVar, dataclass_transform
 
 T = TypeVar("T")
+
+
+@cache
+def required_fields(kind: Any) -> tuple[str, ...]:
+    fields = dataclasses.fields(kind)
+    return tuple(f.name for f in fields if f.default is f.default_factory is dataclasses.MISSING)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
@@ -16,9 +24,10 @@ def frozen(kind: type[T]) -> type[T]:
     made: Any = dataclasses.dataclass(kind, init=False, repr=False, eq=False)
     fields = dataclasses.fields(made)
     defaults = {field.name: field.default for field in fields}
+    names = defaults.keys()
     makers = {f.name: f.default_factory for f in fields if f.default_factory is not dataclasses.MISSING}
-    required = {name for name, default in defaults.items() if default is dataclasses.MISSING} - makers.keys()
-    hashed = [field.name for field in fields if field.hash is not False]
+    required = set(required_fields(made))
+    all_of, hashed = attrgetter(*names), attrgetter(*(f.name for f in fields if f.hash is not False))
     check = getattr(kind, "__post_init__", None)
 
     def completed(args: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
@@ -35,21 +44,23 @@ def frozen(kind: type[T]) -> type[T]:
         return values
 
     def init(self: Any, /, *args: Any, **named: Any) -> None:
-        is_whole = not named and len(args) == len(defaults)
-        self.__dict__.update(zip(defaults, args) if is_whole else completed(args, named))  # noqa: B905
+        if not named and len(args) == len(defaults):
+            self.__dict__.update(zip(defaults, args))  # noqa: B905
+        else:  # `replace` names every field
+            self.__dict__.update(named if not args and named.keys() == names else completed(args, named))
         if check:
             check(self)
 
     def equals(self: Any, other: Any) -> Any:
         if type(other) is not type(self):
             return NotImplemented
-        return [getattr(self, name) for name in defaults] == [getattr(other, name) for name in defaults]
+        return all_of(self) == all_of(other)
 
     def refuse(self: Any, name: str, *_: Any) -> NoReturn:
         raise dataclasses.FrozenInstanceError(f"cannot change field {name!r}")
 
     made.__init__, made.__eq__, made.__setattr__, made.__delattr__ = init, equals, refuse, refuse
-    made.__hash__ = lambda self: hash(tuple([getattr(self, name) for name in hashed]))
+    made.__hash__ = lambda self: hash(hashed(self))
     made.__repr__ = lambda self: (
         f"{kind.__name__}({', '.join(f'{n}={getattr(self, n)!r}' for n in defaults)})"
     )

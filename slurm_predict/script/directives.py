@@ -10,6 +10,7 @@ from slurm_predict.script.sbatch_options import SBATCH, Option, OptionTable, Wor
 
 _SPACE = " \t\n\v\f\r"
 _SEPARATOR = re.compile(r"\s*(?:hetjob|packjob)(?=\s|$)", re.ASCII | re.IGNORECASE)
+_PLAIN_LINE = re.compile(r"[\w =:,./%@+-]*", re.ASCII)
 _OTHER_LINES_SEARCHED = 100  # for #PBS and #BSUB, which may follow commands
 
 _BSUB = OptionTable(
@@ -91,6 +92,9 @@ def sbatch_directives(text: str, name: str) -> list[list[Option]]:
 
 
 def _words(line: str, origin: Origin) -> Iterator[Word]:
+    if _PLAIN_LINE.fullmatch(line):
+        yield from (Word(word, origin) for word in line.split())
+        return
     word, quote, escaped, started = "", "", False, False
     for char in line + " ":
         if not quote and (char in _SPACE or (char == "#" and not escaped)):

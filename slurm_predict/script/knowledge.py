@@ -1,5 +1,6 @@
 """`frameworks.toml`: what launchers and programs mean by their words."""
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -18,6 +19,8 @@ class Framework(NamedTuple):
     lists: Lists
     roles: Roles
     signs: list[set[str]]  # it is in use if a program has all the keys of one
+    sign_names: frozenset[str]  # without any of these, no sign need be tried
+    programs: tuple[str, ...]
 
 
 class Knowledge(NamedTuple):
@@ -31,22 +34,20 @@ class Knowledge(NamedTuple):
 
 
 def load_knowledge(site_dir: Path | None) -> Knowledge:
-    if site_dir is not None and (path := site_dir / FILE).exists():
-        return _knowledge(read_text(path, MOST_TOML_BYTES), path)
-    return _knowledge("", Path(FILE))
+    if site_dir is not None and os.access(path := f"{site_dir}/{FILE}", os.F_OK):
+        return _knowledge(read_text(Path(path), MOST_TOML_BYTES), path)
+    return _knowledge("", FILE)
 
 
 @lru_cache(maxsize=1)  # the service reads a script for every submission
-def _knowledge(own_text: str, path: Path) -> Knowledge:
+def _knowledge(own_text: str, file: str) -> Knowledge:
+    path = Path(file)
     table = _joined({}, read_toml(shipped("site_config", FILE)), FILE, ())
     if own := parse_toml(own_text, path):
         _check_names(own, table, path)
         table = _joined(table, own, path, ())
     launchers, roles = table["launchers"].items(), _roles(table["words"])
-    frameworks = [
-        Framework(entry, _roles(entry.get("words", {})), [set(s.split("+")) for s in entry.get("keys", ())])
-        for entry in table["frameworks"].values()
-    ]
+    frameworks = list(map(_framework, table["frameworks"].values()))
     return Knowledge(
         roles,
         frozenset(name.rpartition(".")[2] for own in (roles, *(f.roles for f in frameworks)) for name in own),
@@ -56,6 +57,12 @@ def _knowledge(own_text: str, path: Path) -> Knowledge:
         frameworks,
         table["calls"],
     )
+
+
+def _framework(entry: dict[str, Any]) -> Framework:
+    signs = [set(sign.split("+")) for sign in entry.get("keys", ())]
+    names = frozenset(key.partition("=")[0] for sign in signs for key in sign)
+    return Framework(entry, _roles(entry.get("words", {})), signs, names, tuple(entry.get("programs", ())))
 
 
 def _roles(words: Lists) -> Roles:

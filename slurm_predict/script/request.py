@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from slurm_predict.records.job import Request, Submission
@@ -134,6 +135,7 @@ def _cpus(values: Mapping[str, Any], tasks_per_node: int, gpus_per_node: int) ->
     return int(max(values.get("cpus-per-task", 1) * tasks_per_node, values.get("mincpus", 0)))
 
 
+@lru_cache(maxsize=64)  # the service sees the same few values again and again
 def _match(pattern: str, text: str) -> re.Match[str]:
     if match := re.fullmatch(pattern, text, re.ASCII | re.IGNORECASE):
         return match

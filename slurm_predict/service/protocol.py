@@ -12,6 +12,7 @@ from slurm_predict.records.frozen import frozen
 
 MOST_REQUEST_BYTES = 1 << 20
 _MOST_MESSAGE_BYTES = 2000
+_MOST_HEADER_BYTES = 32
 _HEADER = re.compile(rb"spredict/1 (\d{1,8})\n")
 
 Fields = Mapping[str, str]
@@ -53,12 +54,18 @@ def send(connection: socket.socket, fields: Fields) -> None:
 
 def receive(connection: socket.socket) -> Fields:
     """Raises ValueError for anything but a whole message, and OSError."""
-    with connection.makefile("rb") as stream:
-        header = _HEADER.fullmatch(stream.readline(32))
-        if not header or int(header[1]) > MOST_REQUEST_BYTES:
-            raise ValueError("not a message of spredict's plugin")
-        body = stream.read(int(header[1]))
-    if len(body) < int(header[1]):
-        raise ValueError("the message is cut short")
-    pairs = (pair.partition("=") for pair in os.fsdecode(body).split("\0")[:-1])
+    text = _more(connection)
+    while b"\n" not in text and len(text) < _MOST_HEADER_BYTES:
+        text += _more(connection)
+    if not (header := _HEADER.match(text)) or int(header[1]) > MOST_REQUEST_BYTES:
+        raise ValueError("not a message of spredict's plugin")
+    while len(text) < (end := header.end() + int(header[1])):
+        text += _more(connection)
+    pairs = [pair.partition("=") for pair in os.fsdecode(text[header.end() : end]).split("\0")[:-1]]
     return {name: value for name, _, value in pairs}
+
+
+def _more(connection: socket.socket) -> bytes:
+    if text := connection.recv(1 << 16):
+        return text
+    raise ValueError("the message is cut short")

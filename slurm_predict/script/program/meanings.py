@@ -4,6 +4,7 @@ import fnmatch
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from slurm_predict.script.knowledge import Framework, Knowledge
@@ -43,20 +44,31 @@ SWITCHES = (
 def frameworks_in_use(
     knowledge: Knowledge, name: str, keys: set[str], imports: Sequence[str]
 ) -> list[Framework]:
-    def is_used(framework: Framework) -> bool:
-        for pattern in framework.lists.get("programs", ()):
-            if fnmatch.fnmatchcase(name, pattern) if "*" in pattern else name == pattern:
-                return True
-        for signs in framework.signs:
-            for sign in signs - keys:
-                if "=" not in sign or not fnmatch.filter(keys, sign):
-                    break
-            else:
-                return True
-        packages = framework.lists.get("imports", ()) if imports else ()
-        return any(f"{full}.".startswith(f"{package}.") for package in packages for full in imports)
+    return [
+        framework
+        for framework in knowledge.frameworks
+        if _is_one_of(name, framework.programs)
+        or (not framework.sign_names.isdisjoint(keys) and _shows_a_sign(framework, keys))
+        or (imports and _is_imported(framework, imports))
+    ]
 
-    return [framework for framework in knowledge.frameworks if is_used(framework)]
+
+@lru_cache(maxsize=1024)
+def _is_one_of(name: str, programs: tuple[str, ...]) -> bool:
+    return any(fnmatch.fnmatchcase(name, each) if "*" in each else name == each for each in programs)
+
+
+def _shows_a_sign(framework: Framework, keys: set[str]) -> bool:
+    for sign in framework.signs:
+        lacking = sign - keys
+        if all("=" in key for key in lacking) and all(fnmatch.filter(keys, key) for key in lacking):
+            return True
+    return False
+
+
+def _is_imported(framework: Framework, imports: Sequence[str]) -> bool:
+    packages = framework.lists.get("imports", ())
+    return any(f"{full}.".startswith(f"{package}.") for package in packages for full in imports)
 
 
 class Vocabulary:
