@@ -1,7 +1,6 @@
 """Known GPUs, models and data sets, by any of their names. Each table is read when first needed."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from slurm_predict.config.facts import DatasetFacts, GpuFacts, ModelFacts
 from slurm_predict.config.models import ModelEntry
 from slurm_predict.config.names import GpuName, bare_name, parse_gpu, squashed
 from slurm_predict.config.tables import Table
+from slurm_predict.records.frozen import replace
 
 __all__ = ["Catalog", "DatasetFacts", "GpuFacts", "ModelFacts"]
 

@@ -1,12 +1,10 @@
 """An entry of the model table, and the model's cost at a given input size or sequence length."""
 
-from dataclasses import replace
-
 from slurm_predict.config.facts import ModelFacts
 from slurm_predict.config.tables import require_positive
 from slurm_predict.config.transformer import Shape
 from slurm_predict.records.codec import Mismatch
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 
 
 @frozen

@@ -1,7 +1,6 @@
 """The best evidence for each node type that a job may get, and the limit that follows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from importlib import import_module
 
 from slurm_predict.errors import SpredictError
@@ -11,6 +10,7 @@ from slurm_predict.predict.site import Question
 from slurm_predict.predict.targets import eligible
 from slurm_predict.records.cluster import Allowance, Cluster
 from slurm_predict.records.estimate import Estimate, Policy, Prediction, Target
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
 
 # Modules of this package, best evidence first. Each is imported only if those before it leave a gap.

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from slurm_predict.config.settings import Settings
 from slurm_predict.predict.ceiling import Ceiling
 from slurm_predict.records.estimate import Estimate, Limit, Policy
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job
 from slurm_predict.units import format_duration, slurm_duration, whole_minutes
 

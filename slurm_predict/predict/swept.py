@@ -1,12 +1,12 @@
 """The `sweep` source: steps counted from the script's text, times the site's step model."""
 
 import re
-from dataclasses import replace
 
 from slurm_predict.model.steps import StepModel
 from slurm_predict.predict import work
 from slurm_predict.predict.site import Question, Site
 from slurm_predict.records.estimate import Estimate, Target
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Training
 from slurm_predict.records.measurement import NO_GPU, Point, StepEstimate
 from slurm_predict.units import format_duration

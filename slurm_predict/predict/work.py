@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 from slurm_predict.config.catalog import Catalog
 from slurm_predict.predict.site import Question
 from slurm_predict.records.estimate import EnergyScope, Estimate, Source, StepsKind, Target
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.job import Job, Task, Training
 from slurm_predict.records.measurement import StepEstimate

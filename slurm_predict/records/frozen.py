@@ -2,12 +2,13 @@
 
 `dataclass(frozen=True)` compiles six methods for each class, which was a fifth of a whole `predict`.
 These classes share one set of methods; `dataclasses.fields` and `replace` work on them as usual.
+The `replace` here is for what slurmctld waits for: the standard one was a quarter of a prediction.
 """
 
 import dataclasses
 from functools import cache
 from operator import attrgetter
-from typing import Any, NoReturn, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, dataclass_transform
 
 T = TypeVar("T")
 
@@ -18,16 +19,28 @@ def required_fields(kind: Any) -> tuple[str, ...]:
     return tuple(f.name for f in fields if f.default is f.default_factory is dataclasses.MISSING)
 
 
+if TYPE_CHECKING:  # mypy checks the names given to this one
+    from dataclasses import replace as replace
+else:
+
+    def replace(record, /, **changes):
+        kind, values = type(record), getattr(record, "__dict__", {}) | changes
+        if values.keys() != kind.__dataclass_fields__.keys() or hasattr(kind, "__post_init__"):
+            return dataclasses.replace(record, **changes)
+        made = object.__new__(kind)
+        made.__dict__.update(values)
+        return made
+
+
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def frozen(kind: type[T]) -> type[T]:
     kind.__doc__ = kind.__doc__ or kind.__name__  # or dataclass would work one out
     made: Any = dataclasses.dataclass(kind, init=False, repr=False, eq=False)
     fields = dataclasses.fields(made)
     defaults = {field.name: field.default for field in fields}
-    names = defaults.keys()
     makers = {f.name: f.default_factory for f in fields if f.default_factory is not dataclasses.MISSING}
     required = set(required_fields(made))
-    all_of, hashed = attrgetter(*names), attrgetter(*(f.name for f in fields if f.hash is not False))
+    all_of, hashed = attrgetter(*defaults), attrgetter(*(f.name for f in fields if f.hash is not False))
     check = getattr(kind, "__post_init__", None)
 
     def completed(args: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
@@ -44,10 +57,8 @@ def frozen(kind: type[T]) -> type[T]:
         return values
 
     def init(self: Any, /, *args: Any, **named: Any) -> None:
-        if not named and len(args) == len(defaults):
-            self.__dict__.update(zip(defaults, args))  # noqa: B905
-        else:  # `replace` names every field
-            self.__dict__.update(named if not args and named.keys() == names else completed(args, named))
+        is_whole = not named and len(args) == len(defaults)
+        self.__dict__.update(zip(defaults, args) if is_whole else completed(args, named))  # noqa: B905
         if check:
             check(self)
 

@@ -124,7 +124,8 @@ class OptionTable:
                     raise refusal(f"{text} needs a value", origin)
                 found[-1] = (found[-1][0], words[at].text)
                 at += 1
-            yield from (Option(_SAME_AS.get(name, name), value, origin) for name, value in found)
+            for name, value in found:
+                yield Option(_SAME_AS.get(name, name), value, origin)
 
 
 SBATCH = OptionTable(_SLURM_22_05, _UP_TO_26_05, _PYXIS)
@@ -139,6 +140,8 @@ def refusal(cause: str, origin: Origin) -> InputError:
 
 
 def from_variables(env: Mapping[str, str]) -> list[Option]:
+    if VARIABLES.keys().isdisjoint(env):
+        return []
     return [Option(name, env[key], Origin(key)) for key, name in VARIABLES.items() if key in env]
 
 

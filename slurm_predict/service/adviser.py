@@ -4,7 +4,6 @@ import math
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from slurm_predict.config.service import MODES, Mode
 from slurm_predict.errors import InputError
@@ -15,7 +14,7 @@ from slurm_predict.predict.site import Question
 from slurm_predict.predict.targets import eligible
 from slurm_predict.records.cluster import Allowance, Cluster, Reservation
 from slurm_predict.records.estimate import Estimate, Limit, Prediction
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.job import Job
 from slurm_predict.records.service import Decision
 from slurm_predict.service import job_desc

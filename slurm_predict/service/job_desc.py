@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from slurm_predict.records.cluster import Cluster, Partition
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Request, Submission
 from slurm_predict.service.protocol import Fields
 

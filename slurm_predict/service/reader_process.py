@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from slurm_predict.errors import InputError
-from slurm_predict.records.codec import encode, fields_of
+from slurm_predict.records.codec import fields_of
 from slurm_predict.script.reader import read_job
 from slurm_predict.service import protocol
 from slurm_predict.service.job_desc import submission_of
@@ -32,19 +32,15 @@ def describe(fields: protocol.Fields, site_dir: Path) -> dict[str, object]:
         job = read_job(submission_of(fields), site_dir=site_dir, open_files=False)
     except InputError as error:
         return {"refused": str(error)}
-    return {"job": _slim(job)}
+    return {"job": job}
 
 
-def _slim(value: object) -> object:
-    """Plain values without the defaults and what the service has no use for: slurmctld waits for each."""
-    if isinstance(value, tuple):
-        return [_slim(item) for item in value]
-    if not hasattr(value, "__dataclass_fields__"):
-        return encode(value)
-    fields = fields_of(type(value))
+def _slim(record: object) -> dict[str, object]:
+    """Its fields without the defaults and what the service has no use for: slurmctld waits for each."""
+    fields = fields_of(type(record))
     return {
-        name: _slim(item)
-        for name, item in vars(value).items()
+        name: item
+        for name, item in vars(record).items()
         if name not in _UNUSED and item != fields[name].default
     }
 
@@ -59,7 +55,7 @@ def _work(control: socket.socket, site_dir: Path) -> None:
                 answer = describe(fields, site_dir)
             except Exception as error:
                 answer = {"fault": type(error).__name__}  # its message may quote the script
-            connection.sendall(json.dumps(answer).encode() + b"\n")
+            connection.sendall(json.dumps(answer, default=_slim).encode() + b"\n")
         signal.alarm(0)
         gc.collect()
 

@@ -8,11 +8,11 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from slurm_predict.errors import InputError, SpredictError
 from slurm_predict.records.codec import decode
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job
 from slurm_predict.service import protocol
 from slurm_predict.service.job_desc import submission_of, with_terms

@@ -2,10 +2,12 @@
 
 import copy
 from dataclasses import FrozenInstanceError, asdict, dataclass, field, replace
+from functools import cached_property
 
 import pytest
 
 from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import replace as quick_replace
 
 
 @pytest.fixture(params=[frozen, dataclass(frozen=True)])
@@ -51,3 +53,39 @@ def test_checked_and_unchangeable(kind):
         kind("a").count = 2
     with pytest.raises(FrozenInstanceError):
         del kind("a").name
+
+
+@pytest.mark.parametrize("define", [frozen, dataclass(frozen=True), dataclass(frozen=True, slots=True)])
+def test_the_quick_replace_copies_the_fields_and_takes_no_other_name(define):
+    @define
+    class Pair:
+        left: int
+        right: int = 2
+
+    first = Pair(1)
+    assert (quick_replace(first, right=3), first) == (Pair(1, 3), Pair(1, 2))
+    with pytest.raises(TypeError, match="middle"):
+        quick_replace(first, middle=3)
+
+
+def test_the_quick_replace_checks_anew_and_keeps_nothing_cached():
+    @frozen
+    class Square:
+        side: int
+
+        @cached_property
+        def area(self):
+            return self.side**2
+
+    @frozen
+    class Even:
+        number: int
+
+        def __post_init__(self):
+            if self.number % 2:
+                raise ValueError("odd")
+
+    square = Square(2)
+    assert (square.area, quick_replace(square, side=3).area) == (4, 9)
+    with pytest.raises(ValueError, match="odd"):
+        quick_replace(Even(2), number=3)

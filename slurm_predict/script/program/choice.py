@@ -117,6 +117,8 @@ class Chooser:
         if not self.named.get(role):
             return None
         facts = [(fact, weak) for fact, weak in self.named.get(role, ()) if fact.rank >= self.gathered.floor]
+        if len(facts) == 1:
+            return self._choice(role, *facts[0])
         top: dict[str, int] = defaultdict(int)
         for fact, _ in facts:  # `--max_steps -1` unsets what a file set
             top[fact.key[-1]] = max(top[fact.key[-1]], fact.rank)
