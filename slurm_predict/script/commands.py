@@ -98,10 +98,8 @@ class Commands:
             shell.state.findings[first:] = repeated(shell.state.findings[first:])
         else:
             self._run(shell, command, origin, as_python="runs" in entry)
-        if not command and name == "xargs":
-            shell.filter(name, [arg.text for arg in args])
-        elif not command:
-            shell.print(UNKNOWN)
+        if not command:
+            shell.print(shell.picked([]))  # as a bare xargs does
         takes_its_input = name == "parallel" or "image" in entry.get("operands", ())
         if "programs" in roles or (takes_its_input and (not command or command[0].text.startswith(":::"))):
             shell.find("hidden", origin)
@@ -297,7 +295,6 @@ class Commands:
         state.findings += [
             Finding(kind, origin, each, node_rank=rank if known(rank) else None) for each in trainings
         ]
-        state.ran_programs |= bool(kind)
         if kind and not trainings:
             shell.find(kind, origin)
         if kind != "training":

@@ -70,18 +70,13 @@ def edits_in_place(texts: Sequence[str]) -> bool:
 
 
 def _edit(shell: Shell, name: str, texts: Sequence[str]) -> None:
-    rest = [text for text in texts if not re.fullmatch(r"-i\S*|--in-place\S*", text)]
     if not edits_in_place(texts):
         return
     is_program = {at + 1 for at, text in enumerate(texts) if re.fullmatch(r"-\w*e|--expression", text)}
     operands = [text for at, text in enumerate(texts) if at not in is_program and not text.startswith("-")]
     for file in operands[not is_program :] or [UNKNOWN]:  # which xargs adds
         files = shell.files
-        old = files.read(file) if name == "sed" and files.path(file) == files.located(file) else None
-        options = [text for text in rest if text not in operands[not is_program :]]
-        if old and (text := shell.filtered(name, options, old.text)[0]) != UNKNOWN:
-            shell.state.written[files.located(file)] = old._replace(text=text)
-        elif known(file) or files.located(file) in files.written or shown(file).startswith("?/"):
+        if known(file) or files.located(file) in files.written or shown(file).startswith("?/"):
             forget(shell, file)
         else:
             forget(shell, "." if shown(file) == "?" else shown(file).replace("?", "*"))

@@ -43,15 +43,6 @@ class Disk:
         except (OSError, ValueError):
             return 0
 
-    def may_spare(self, path: str) -> bool:
-        """Files of data must leave most of the limits to programs and their settings."""
-        try:
-            is_small = os.stat(path).st_size <= limits.FILE_BYTES // 4
-        except OSError:
-            return False
-        has_room = self._files < limits.FILES // 4 and self._bytes < limits.ALL_BYTES // 4
-        return path in self._read or (is_small and has_room)
-
     def names(self, folder: str) -> list[str]:
         if not stat.S_ISDIR(self.mode(folder)):
             return []

@@ -41,6 +41,10 @@ def known(text: str) -> bool:
     return UNKNOWN not in text
 
 
+def has_choices(text: str) -> bool:
+    return "\0\x01" in text
+
+
 def is_empty(text: str) -> bool | None:
     if known(text):
         return not text
@@ -85,7 +89,7 @@ def _decoded(marked: str) -> list[str]:
 
 def choices(text: str) -> list[str]:
     """All that the text may be."""
-    if "\0\x01" not in text:
+    if not has_choices(text):
         return [text]
     parts = [_decoded(part) if at % 2 else [part] for at, part in enumerate(re.split(_CHOICE, text))]
     found = ["".join(each) for each in itertools.islice(itertools.product(*parts), limits.CHOICES + 1)]
@@ -95,7 +99,7 @@ def choices(text: str) -> list[str]:
 def variants(args: Sequence[Arg]) -> Iterator[list[Arg]]:
     """The command with each choice made in turn, the other choices being left at their first."""
     open_ = {
-        m[0]: _decoded(m[1]) for arg in args if "\0\x01" in arg.text for m in re.finditer(_CHOICE, arg.text)
+        m[0]: _decoded(m[1]) for arg in args if has_choices(arg.text) for m in re.finditer(_CHOICE, arg.text)
     }
     first = {mark: texts[0] for mark, texts in open_.items()}
     for made in [first, *(first | {mark: text} for mark, texts in open_.items() for text in texts[1:])]:
@@ -103,7 +107,7 @@ def variants(args: Sequence[Arg]) -> Iterator[list[Arg]]:
 
 
 def _chosen(arg: Arg, made: dict[str, str]) -> list[Arg]:
-    if "\0\x01" not in arg.text:
+    if not has_choices(arg.text):
         return [arg]
     text = re.sub(_CHOICE, lambda match: made[match[0]], arg.text)
     is_quoted = len(arg.text.split()) > 1

@@ -11,9 +11,9 @@ from slurm_predict.script.files import Document
 from slurm_predict.script.knowledge import Knowledge
 from slurm_predict.script.launchers import is_python
 from slurm_predict.script.shell.evaluate import Shell
-from slurm_predict.script.shell.streams import FILTERS
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg
 
+_FILTERS = ("sed", "awk", "head", "tail", "grep", "tr", "cut")
 _SUCCEED = ("module", "ml", "mkdir", "conda", "sleep")
 _LISTS_THE_NODES = r'scontrol show hostnames?(?: "?\$\{?SLURM_(?:JOB_)?NODELIST\}?"?)?'
 _ENDS_THE_JOB = r'scancel "?\$\{?SLURM_JOB_?ID\}?"?'
@@ -29,8 +29,7 @@ class Tools:
     def __call__(self, shell: Shell, args: list[Arg], origin: Origin) -> bool:
         name, texts = os.path.basename(args[0].text), [arg.text for arg in args[1:]]
         full = f"{name}.{texts[0] if texts else ''}"
-        edits = name in ("sed", "perl") and edits_in_place(texts)
-        is_known = edits or name in FILTERS or (name in CHANGERS and name != "perl")
+        is_known = name in CHANGERS and (name != "perl" or edits_in_place(texts))
         is_listed = not (self.quick.isdisjoint((name, full)) and self.slow.isdisjoint((name, full)))
         if full in ("wandb.agent", "ray.job") or not (
             is_listed or is_known or texts in (["--version"], ["--help"])
@@ -43,11 +42,8 @@ class Tools:
             shell.find("requeue", origin)
         if name in CHANGERS:
             CHANGERS[name](shell, name, texts)
-        if name in FILTERS and not edits:
-            shell.filter(name, texts)
-        else:
-            shell.print(_output(shell, name, texts))
-            shell.succeed(name in _SUCCEED or None)
+        shell.print(_output(shell, name, texts))
+        shell.succeed(name in _SUCCEED or None)
         if name == "scancel" and re.fullmatch(_ENDS_THE_JOB, shell.raw):
             shell.state.flow = ("exit", 1)
         return True
@@ -71,7 +67,7 @@ def _output(shell: Shell, name: str, texts: Sequence[str]) -> str:
         count = shell.state.inherited("SLURM_JOB_NUM_NODES") or ""
         if count.isdigit() and int(count) <= limits.LOOP_TURNS:
             return f"{SOMETHING}\n" * int(count)
-    return UNKNOWN
+    return shell.picked(texts) if name in _FILTERS else UNKNOWN
 
 
 def _may_train(shell: Shell, name: str, texts: Sequence[str]) -> bool:

@@ -247,7 +247,7 @@ def test_folders_wrappers_and_globs(expect, tmp_path):
 @pytest.mark.parametrize(
     ("change", "wanted"),
     [
-        ("sed -i s/4/5/ c.yaml", "epochs=5"),
+        ("sed -i s/4/5/ c.yaml", "epochs=?"),
         ("make_config > c.yaml", "epochs=?"),
         ("cp d.yaml c.yaml", "epochs=6"),
         ("echo 'epochs: 7' | tee c.yaml", "epochs=7"),

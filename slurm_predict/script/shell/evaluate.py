@@ -19,7 +19,7 @@ from slurm_predict.script.shell.output import PRINTERS, printed
 from slurm_predict.script.shell.state import UNSET, State, Variable
 from slurm_predict.script.shell.streams import Streams
 from slurm_predict.script.shell.syntax import Node, Script, parse
-from slurm_predict.script.text import UNKNOWN, Arg, Place, choices, known, shown, variants
+from slurm_predict.script.text import UNKNOWN, Arg, Place, choices, has_choices, known, shown, variants
 
 _SETTERS = {
     "unset": assignments.unset,
@@ -170,7 +170,7 @@ class Shell(Streams):
         if len(words) < len(node.words):
             is_cat = not words and self.substituting and node.words[0].redirect == "<"  # `$(< file)`
             redirections = [word for word in node.words if word.redirect]
-            self.with_redirections(redirections, partial(self.filter, "cat", []) if is_cat else step)
+            self.with_redirections(redirections, partial(self.cat, []) if is_cat else step)
         else:
             step()
         self.state.piped = ()
@@ -252,7 +252,9 @@ class Shell(Streams):
             self._program(args)
 
     def _program(self, args: list[Arg]) -> None:
-        if known("".join([arg.text for arg in args])) or (commands := list(variants(args))) == [args]:
+        if not has_choices("".join([arg.text for arg in args])) or (commands := list(variants(args))) == [
+            args
+        ]:
             self.external(self, args)
         else:
             self.fork(*(partial(self.execute, command) if command else self.succeed for command in commands))
@@ -356,7 +358,7 @@ _BUILTINS: dict[str, Callable[[Shell, list[Arg]], object]] = {
     **dict.fromkeys(("source", "."), Shell._source),
     **dict.fromkeys(("cd", "pushd", "popd"), Shell._cd),
     **dict.fromkeys(("exec", "command", "builtin"), Shell._exec),
-    "cat": lambda shell, args: shell.filter("cat", [arg.text for arg in args[1:]]),
+    "cat": lambda shell, args: shell.cat([arg.text for arg in args[1:]]),
     "tee": Shell.tee,
     _DEFINE_AGAIN: Shell._define_again,
     "alias": Shell._alias,

@@ -124,7 +124,7 @@ class Flow(ABC):
             state.flow = None
         self.land(since, is_guard=not skips)
         inner, self.state, self.is_tested = self.state, outer, is_tested
-        outer.stale, outer.ran_programs, outer.input = inner.stale, inner.ran_programs, inner.input
+        outer.stale, outer.input = inner.stale, inner.input
         outer.written, outer.findings = inner.written, inner.findings
         outer.output, outer.status = inner.output, inner.status
         return inner

@@ -85,9 +85,7 @@ class Pattern:
 class Regex:
     """POSIX's. Raises ValueError for one that Python reads otherwise, or that might backtrack for ever."""
 
-    def __init__(self, text: str, budget: limits.Budget, is_extended: bool = True) -> None:
-        if not is_extended:  # there a backslash makes these special
-            text = re.sub(r"\[\^?\]?(?:\[:\w+:\]|[^]])*+\]|\\?[(){}+?|]|\\.", _from_basic, text)
+    def __init__(self, text: str, budget: limits.Budget) -> None:
         text = re.sub(r"\[:(\w+):\]", lambda match: _CLASSES.get(match[1], "[["), text)
         bare = re.sub(r"\\[\WsSwWbt]", "x", text)
         if (
@@ -116,11 +114,6 @@ class Regex:
             raise ValueError(line)
         self.budget.spend(steps)
         return self.compiled
-
-
-def _from_basic(match: re.Match[str]) -> str:
-    text = match[0]
-    return text if text[-1] not in "(){}+?|" else text[1:] or "\\" + text
 
 
 def _step(token: str) -> str | re.Pattern[str] | None:

@@ -50,7 +50,6 @@ class State:
         self.folders: tuple[str, ...] = ()  # of pushd
         self.written: dict[str, Document | None] = {}
         self.stale: frozenset[str] = frozenset()  # patterns for files and folders that have changed
-        self.ran_programs = False  # which may have written any file of data
         self.findings: list[Finding] = []
         self.launch = Launch()
         self.status: bool | None = True
@@ -139,7 +138,6 @@ class State:
         self.unsure |= other.unsure
         self.piped = self.piped if self.piped == other.piped else ()
         self.jobs_succeed &= other.jobs_succeed
-        self.ran_programs |= other.ran_programs
         self.stale |= other.stale
         self.options = (self.options | other.options) - ({"errexit"} - (self.options & other.options))
 

@@ -16,40 +16,8 @@ from slurm_predict.script.shell.state import UNKNOWABLE, UNKNOWN_ARG, State
 from slurm_predict.script.shell.syntax import Node
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, Place, choices, known
 
-FILTERS = frozenset(
-    (
-        "sed",
-        "awk",
-        "gawk",
-        "head",
-        "tail",
-        "grep",
-        "egrep",
-        "tr",
-        "cut",
-        "wc",
-        "sort",
-        "jq",
-        "bc",
-        "envsubst",
-        "ls",
-    )
-)
 _LISTS = (".txt", ".csv", ".tsv", ".args", ".params", ".list", ".lst", ".cfg", ".conf")  # of options
-_WRITTEN_BY_PEOPLE = (
-    ".py",
-    ".sh",
-    ".yaml",
-    ".yml",
-    ".toml",
-    ".env",
-    ".in",
-    ".tpl",
-    ".tmpl",
-    ".template",
-    ".patch",
-    ".diff",
-)
+_WRITTEN_BY_PEOPLE = (".py", ".sh", ".yaml", ".yml", ".toml", ".env", ".patch", ".diff")
 _PIPE = f"/{SOMETHING}/fd/"
 
 
@@ -58,7 +26,6 @@ class Streams(Flow):
         super().__init__(state, disk)
         self.substituting = self.substitutions = 0  # those running, and all so far
         self.raw = ""  # of the command in hand
-        self._tables: set[str] = set()
 
     @abstractmethod
     def run_text(self, source: Arg) -> None: ...
@@ -92,56 +59,32 @@ class Streams(Flow):
         self.state.output = output if len(output) <= limits.FILE_BYTES else UNKNOWN
 
     def contents(self, name: str) -> Arg:
-        """A file of data is not trusted after a program has run, unless it is a table already in use."""
+        """Of code, settings or a `<(...)`. A file of data may change before it is read."""
         files = self.files
         if name == "/dev/null":
             return Arg("", self.words.place)
-        path = files.located(name)
-        is_trusted = path in self._tables or name.endswith(_WRITTEN_BY_PEOPLE) or name.startswith(_PIPE)
-        if (self.state.ran_programs and not is_trusted) or not stat.S_ISREG(files.mode(name)):
+        is_trusted = name.endswith(_WRITTEN_BY_PEOPLE) or name.startswith(_PIPE)
+        if not is_trusted or not stat.S_ISREG(files.mode(name)) or not (document := files.read(name)):
             return UNKNOWN_ARG
-        if name.startswith(("/proc/", "/sys/", "/etc/")):  # the node has its own
-            return UNKNOWN_ARG
-        document = files.read(name) if path in files.written or self.disk.may_spare(path) else None
-        if document is None:
-            return UNKNOWN_ARG
-        if document.text.strip().count("\n"):
-            self._tables.add(path)
         self.budget.spend(len(document.text) // 1024)
         return Arg(document.text, Place(document.origin, document.text))
 
-    def filter(self, name: str, texts: Sequence[str]) -> None:
-        """Runs a command such as sed or head, which prints a part of the files named or else of its input."""
-        given = self.state.input or UNKNOWN_ARG
-        is_first_node = name == "head" and given.text.startswith(SOMETHING)  # common, and unknown anyway
-        if name == "cat" and list(texts) in ([], ["-"]):
-            output, status = given.text, True
-        elif is_first_node or not (self.substituting or self.capturing or self.is_tested):
-            output, status = UNKNOWN, None
+    def cat(self, names: Sequence[str]) -> None:
+        if list(names) in ([], ["-"]):
+            self.print((self.state.input or UNKNOWN_ARG).text)
+        elif self.substituting or not self.capturing:
+            self.print(self.picked(names))
         else:
-            output, status = self.filtered(name, texts, given.text)
-        if output == UNKNOWN and self.substituting:
-            is_list = texts and texts[-1].endswith(_LISTS)
-            kept = given.text if UNKNOWN in choices(given.text) else UNKNOWN
-            output = excerpt(self.files.read(texts[-1])) if is_list else kept
-        self.print(output)
-        self.succeed(status)
+            self.print("".join(self.contents(name).text for name in names))
 
-    def filtered(self, name: str, texts: Sequence[str], given: str) -> tuple[str, bool | None]:
-        # In a large array, the rest of each task matters more than a search of the table.
-        if self.budget.steps < self.budget.granted // 2 or (name == "ls" and not self.substituting):
-            return UNKNOWN, None
-        if (
-            not known(given.replace(SOMETHING, ""))
-            and name != "ls"
-            and not any(map(self.files.mode, texts[-1:]))
-        ):
-            return UNKNOWN, None
-        from slurm_predict.script.shell.filters import filtered
-
-        return filtered(
-            name, texts, self.words, lambda file: given if file == "-" else self.contents(file).text
-        )
+    def picked(self, names: Sequence[str]) -> str:
+        """The output of a filter, such as sed or head, that is given these files or else its input."""
+        if not self.substituting:
+            return UNKNOWN
+        if names and names[-1].endswith(_LISTS):
+            return excerpt(self.files.read(names[-1]))
+        given = (self.state.input or UNKNOWN_ARG).text
+        return given if UNKNOWN in choices(given) else UNKNOWN
 
     def tee(self, args: list[Arg]) -> None:
         source, texts = self.state.input or UNKNOWN_ARG, [arg.text for arg in args[1:]]
@@ -183,10 +126,9 @@ class Streams(Flow):
             self.state.output = output
 
     def _opened(self, name: str) -> Arg:
-        found = self.contents(name)
-        if found is UNKNOWN_ARG and self.substituting and name.endswith(_LISTS):
-            return Arg(excerpt(self.files.read(name)), self.words.place)
-        return found
+        if self.substituting and not name.startswith(_PIPE):
+            return Arg(self.picked([name]), self.words.place)
+        return self.contents(name)
 
     def write(self, name: str, text: str, origin: Origin, appends: bool = False) -> None:
         """A name with an unknown part is found again by a command that spells it the same way."""
