@@ -6,11 +6,18 @@ import ast
 import re
 
 from .source import Function, Program, blocks, calls, header, last_name
-from .spelling import MODEL, READ_ONLY, is_a_method_of_data, may_optimize, receiver_name
+from .spelling import (
+    MODEL,
+    READ_ONLY,
+    SETTINGS,
+    is_a_method_of_data,
+    keys_updated,
+    may_optimize,
+    receiver_name,
+)
 
 _CHANGE_A_CONTAINER = {"add", "append", "clear", "extend", "insert", "pop", "popleft", "remove", "update"}
 _COMPUTES = re.compile(MODEL.pattern + "|criterion|loss|transform|tokenizer", re.IGNORECASE)
-_SETTINGS = re.compile("^(args|opts?|flags|hparams|params|conf|config|cfg)$", re.IGNORECASE)
 _HOOK = re.compile("^_?(on|before|after)_|hook|callback")
 _ONLY_ERRORS = frozenset({"Exception", "BaseException", "KeyboardInterrupt"})
 # What a call may run: by its name, and as a value that a variable or a field holds.
@@ -26,6 +33,7 @@ class Facts:
         self.reads: set[str] = set()
         self.writes = {node.name} if isinstance(node, (ast.FunctionDef, ast.ClassDef)) else set()
         self.fields: set[str] = set()  # those of the writes that outlive the function
+        self.foreign: set[str] = set()  # those of the fields that are not of `self`
         self.yields = False
         for part in header(node):
             self.yields |= isinstance(part, (ast.Yield, ast.YieldFrom))
@@ -37,6 +45,9 @@ class Facts:
                 self.writes.add(name)
                 if not (isinstance(part, ast.Name) and function.binds(name)):
                     self.fields.add(name)
+                    self.foreign.update(
+                        [name] * (getattr(getattr(part, "value", part), "id", "") in function.aliases)
+                    )
                 if isinstance(part, ast.Subscript):
                     self.writes.add(last_name(part.value))
         for call in self.calls:
@@ -50,6 +61,8 @@ class Facts:
                 self.writes.add("training")
             elif name not in READ_ONLY:
                 self.writes.add(receiver_name(call))
+                self.fields |= keys_updated(call)
+        self.writes |= self.fields
         self.writes -= {"", "self"}
         changed = [call.func for call in self.calls if last_name(call.func) in _CHANGE_A_CONTAINER]
         changed += [
@@ -58,13 +71,13 @@ class Facts:
         # A container that is changed through a parameter or an alias goes by another name elsewhere.
         self.changes_an_alias = any(
             getattr(getattr(each, "value", None), "id", "") in function.aliases for each in changed
-        )
+        ) or any(_sets_any_field(call) for call in self.calls)
 
 
 class CallGraph:
-    """`running` are the statements in progress."""
+    """`roots` are the functions in progress, and those that may be called without being named."""
 
-    def __init__(self, program: Program, running: list[tuple[Function, ast.stmt]]) -> None:
+    def __init__(self, program: Program, roots: list[Function]) -> None:
         self._program = program
         self._facts: dict[ast.stmt, Facts] = {}
         self._of: dict[Function, list[Facts]] = {}
@@ -72,7 +85,7 @@ class CallGraph:
         self._fields: set[str] = set()
         self._indirect: set[Function] = set(program.named.get("__call__", ()))
         self.caught: set[str] = set()  # exceptions that the program raises in order to catch them
-        for function, _ in running:
+        for function in roots:
             self._reach(function)
         self._handlers = [each for name in program.signal_handlers for each in program.named.get(name, ())]
         for function in (*self._indirect, *self._handlers):
@@ -89,13 +102,18 @@ class CallGraph:
     def callees(self, call: ast.Call) -> list[Function]:
         return self._callees.get(call, [])
 
+    def named(self, call: ast.Call) -> list[Function]:
+        return self._named.get(call, [])
+
     def fields_written(self, functions: list[Function]) -> set[str]:
         """Attributes, keys and globals that they or their callees may assign."""
-        seen = [function for function in functions if function.name != "__init__"]
+        seen = list(functions)
         for function in seen:
             for call in (call for facts in self._of[function] for call in facts.calls):
-                seen += [f for f in self.callees(call) if f not in seen and f.name != "__init__"]
-        return {name for function in seen for facts in self._of[function] for name in facts.fields}
+                if function.name != "__init__":
+                    seen += [f for f in self.callees(call) if f not in seen]
+        every = (facts for function in seen for facts in self._of[function])
+        return {name for f in every for name in (f.foreign if f.function.name == "__init__" else f.fields)}
 
     def _reach(self, first: Function) -> None:
         waiting = [first]
@@ -107,12 +125,16 @@ class CallGraph:
             foreign = () if function.parent else self._program.imported
             self._variables |= function.study().difference(self._program.named, foreign)
             self._add(function.body, function, None)
+            decorators = (
+                getattr(each, "func", each) for each in getattr(function.node, "decorator_list", ())
+            )
+            waiting += [f for each in decorators for f in self._program.named.get(last_name(each), ())]
             for facts in self._of[function]:
                 self._fields |= facts.fields
                 waiting += [each for name in facts.reads for each in self._program.named.get(name, ())]
                 indirect = self._called_indirectly(facts)
                 self._indirect.update(indirect)
-                waiting += indirect + [each for call in facts.calls for each in self._picked(call)]
+                waiting += indirect + [each for call in facts.calls for each in self._picked(call, function)]
         for name in ("__iter__", "__len__"):
             for function in self._program.named.get(name, ()):
                 if function not in self._of:
@@ -130,7 +152,7 @@ class CallGraph:
                 continue
             if isinstance(part, ast.Name) and not (facts.function.parent and facts.function.binds(part.id)):
                 names.add(part.id)
-            elif isinstance(part, ast.Attribute) and not _SETTINGS.search(last_name(part.value)):
+            elif isinstance(part, ast.Attribute) and not SETTINGS.search(last_name(part.value)):
                 # `corpus.train` is not the function `train`, but `engine.train` is, if that is a module.
                 is_field = (
                     part.attr in self._program.fields and last_name(part.value) not in self._program.imported
@@ -144,13 +166,14 @@ class CallGraph:
         )
         return [each for each in found if each.name != "__init__"]
 
-    def _picked(self, call: ast.Call) -> list[Function]:
+    def _picked(self, call: ast.Call, caller: Function) -> list[Function]:
         """What `getattr(trainer, args.mode)()` or `globals()[stage]()` may run. A layer is given data."""
         picker = call.func.value if isinstance(call.func, ast.Subscript) else call.func
+        picker = caller.results.get(getattr(picker, "id", ""), picker)
         if not isinstance(picker, ast.Call) or last_name(picker.func) not in ("getattr", "globals"):
             return []
         names = [last_name(part) for part in picker.args]
-        takes_data = not all(_SETTINGS.search(last_name(arg)) for arg in call.args)
+        takes_data = not all(SETTINGS.search(last_name(arg)) for arg in call.args)
         is_foreign = not (self._program.imported - self._variables).isdisjoint(names[:1])
         if takes_data or is_foreign or any(map(_HOOK.search, names)):
             return []
@@ -187,7 +210,7 @@ class CallGraph:
             is_value &= not is_a_method_of_data(name)
         else:
             is_value = name in self._variables or not isinstance(call.func, ast.Name)
-        picked = [function for function in self._picked(call) if function in self._of]
+        picked = [function for function in self._picked(call, caller) if function in self._of]
         return found + picked, [each for each in self._indirect if is_value and _accepts(each, call)]
 
     def _spread(
@@ -205,6 +228,12 @@ class CallGraph:
                 if node not in found and any(not functions.isdisjoint(callees[c]) for c in facts.calls)
             }
         return found
+
+
+def _sets_any_field(call: ast.Call) -> bool:
+    name = last_name(call.func)
+    of_all = receiver_name(call) == "self" or isinstance(getattr(call.func, "value", None), ast.Call)
+    return name == "setattr" or (name == "update" and of_all)
 
 
 def _accepts(function: Function, call: ast.Call) -> bool:

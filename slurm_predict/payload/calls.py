@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 import inspect
+import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +13,7 @@ from .library import Library
 from .passes import Passes
 from .relevance import Relevance
 from .source import Function, Program, last_name
-from .spelling import EXITS, READ_ONLY, may_optimize, may_train_elsewhere
+from .spelling import EXITS, READ_ONLY, keys_updated, may_optimize, may_train_elsewhere
 from .state import OTHER_STEPS, PAUSES, STEPS, NoBound, State, flag
 from .values import ABSENT, PLAIN, UNKNOWN, Fresh, Items, is_a, package_of
 
@@ -105,16 +107,30 @@ class Calls(Library):
             self._optimize(node, owner, args)
         elif own:
             return self.invoke(callee, args, keywords)
+        elif not self.resumed and self._can_make(callee):
+            instance: Any = object.__new__(callee)
+            self.invoke(types.MethodType(callee.__init__, instance), args, keywords)
+            return instance
         elif name in EXITS and (owner is UNKNOWN or inspect.ismodule(owner)):
             raise Exit(failure=any(type(arg) in PLAIN and arg for arg in args))
         elif (result := self.result_of(callee, owner, name, args, keywords)) is not ABSENT:
             return result
         else:
             self._foreign(node, callee, owner, values)
-        if name not in READ_ONLY and _can_change(owner, name) and not _is_held(callee):
+        is_held = _is_held(callee) or (callee is UNKNOWN and self.state.was_set(owner, name))
+        if name not in READ_ONLY and _can_change(owner, name) and not is_held:
             self.state.change(owner)
         is_own_class = type(callee) is type and any(map(self.own, vars(callee).values()))
         return Fresh(callee) if is_own_class and callee.__mro__[1:] == (object,) else UNKNOWN
+
+    def _can_make(self, kind: Any) -> bool:
+        """A trainer of the program's own, which gets an empty instance whose fields are all in the state."""
+        return (
+            type(kind) is type
+            and self.own(kind.__init__) is not None  # type: ignore[misc]
+            and all(each.__name__ in self.relevance.made for each in kind.__mro__[:-1])
+            and not any({"__new__", "__del__", "__setattr__"} & set(vars(each)) for each in kind.__mro__[:-1])
+        )
 
     def _is_call_of(
         self, inner: Function | None, node: ast.Call, own: Function | None, values: list[Any]
@@ -178,7 +194,7 @@ class Calls(Library):
             self.state.forget_field("training")  # its parts follow it
             self.state.set_field(owner, "training", values[0] if values else name == "train")
             return
-        if package_of(callee) == "sklearn":
+        if package_of(callee) == "sklearn" and "skorch" not in sys.modules:
             return
         if self.is_unforeseen(callee):
             self.state.may_stop(f"what {self.place(node)} calls was not foreseen")
@@ -192,11 +208,21 @@ class Calls(Library):
             named = (*callee.__code__.co_names, *callee.__code__.co_freevars)
             candidates += [each for each in self.relevance.callees(node) if each.name in named]
         self._unfollowed(node, candidates)
-        if name == "setattr" and values:
+        if name == "update" and "globals" in map(last_name, ast.walk(node.func)):
+            self.state.change(self.state.scopes[-1].module)
+        for key in keys_updated(node) if owner is UNKNOWN else ():
+            self.state.forget_field(key)
+        if name == "setattr" and len(values) == 3 and type(values[1]) is str:
+            self.state.set_field(*values)
+        elif name == "setattr" and values:
             self.state.change(values[0])
 
     def _unfollowed(self, node: ast.Call, candidates: list[Function]) -> None:
-        if may_train_elsewhere(node) or any(map(self.relevance.trains, candidates)):
+        if (
+            node in self.relevance.suspects
+            or may_train_elsewhere(node)
+            or any(map(self.relevance.trains, candidates))
+        ):
             raise NoBound(f"more training may follow at {self.place(node)}")
         if any(map(self.relevance.exits, candidates)):
             self.state.may_stop(f"{self.place(node)} may end the program")

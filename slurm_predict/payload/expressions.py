@@ -235,8 +235,16 @@ class Expressions:
         )  # an empty one is about to be filled
 
     def _Dict(self, node: ast.Dict) -> Any:
-        keys = [UNKNOWN if key is None else self.value(key) for key in node.keys]
-        values = [self.value(part) for part in node.values]
+        keys: list[Any] = []
+        values: list[Any] = []
+        for key, part in zip(node.keys, node.values):
+            value = self.value(part)
+            if key is None and type(value) is dict and not self.state.changed(value):
+                keys += value
+                values += [self.element(value, each) for each in value]
+            else:
+                keys.append(UNKNOWN if key is None else self.value(key))
+                values.append(value)
         return dict(zip(keys, values)) if keys and all(type(key) in PLAIN for key in keys) else UNKNOWN
 
     def _BinOp(self, node: ast.BinOp) -> Any:

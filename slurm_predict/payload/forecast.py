@@ -10,6 +10,8 @@ from typing import Any
 
 from . import frameworks
 from .calls import LATER_PHASE, Seen
+from .carriers import Carriers
+from .modules import read_own
 from .rehearsal import BREAK, CONTINUE, FAIL, ON, RAISE, Rehearsal
 from .relevance import Relevance
 from .source import (
@@ -18,7 +20,6 @@ from .source import (
     calls,
     header,
     last_name,
-    own_files,
     own_frames,
     path_to,
     stack,
@@ -46,6 +47,7 @@ class _Level:
 class Forecaster:
     def __init__(self) -> None:
         self._program = Program()
+        self._carriers = Carriers(self._program)
         self._relevance: dict[tuple[ast.AST, ...], Relevance] = {}
 
     def forecast(self, frame: FrameType, seen: Seen, budget: int) -> Total:
@@ -61,8 +63,10 @@ class Forecaster:
     def _levels(self, frame: FrameType, stated: Total | None) -> tuple[list[_Level], str]:
         """Innermost first, and why there may be more to the program than these."""
         frames = own_frames(stated.caller if stated and stated.caller else frame)
-        for file in own_files(frames):
-            self._program.read(file)
+        known = len(self._program.modules)
+        read_own(self._program, frames)
+        if len(self._program.modules) > known:
+            self._carriers, self._relevance = Carriers(self._program), {}
         called = {id(each.f_back): each.f_code.co_name for each in stack(frame)}
         levels: list[_Level] = []
         for each in frames:
@@ -92,7 +96,8 @@ class Forecaster:
         site = _site(levels[0], stated is not None, seen)
         key = (site, *(level.nodes[-1] for level in levels))
         if key not in self._relevance:
-            self._relevance[key] = Relevance(self._program, [(v.function, v.nodes[-1]) for v in levels], site)
+            running = [(level.function, level.nodes[-1]) for level in levels]
+            self._relevance[key] = Relevance(self._program, self._carriers, running, site)
         state = State(budget)
         state.store[STEPS] = stated.steps if stated else seen.steps
         rehearsal = Rehearsal(state, self._program, self._relevance[key], seen, site)
@@ -111,6 +116,7 @@ class Forecaster:
             total.steps = state.store[STEPS]
             if state.sure is not None and state.sure < total.steps and total.kind == "exact":
                 total.kind, total.reason = "at_most", state.doubt
+                total.steps += rehearsal.overshoot
         total.pauses += state.store[PAUSES]
         total.validation_batches += state.store[VALIDATED]
         total.other_steps = state.store[OTHER_STEPS]
@@ -171,6 +177,7 @@ class _Resumption:
             end = rehearsal.after_try(node, self._finish(deeper, raised))
         else:
             end = self._finish(deeper, raised)
+            rehearsal.leave_context([f for call in calls(node) for f in rehearsal.relevance.named(call)])
             if isinstance(node, ast.Try) and deeper[0][0] is not node.finalbody:
                 end = max(end, rehearsal.run(node.finalbody))
         return end or rehearsal.run(block[index + 1 :])

@@ -6,26 +6,40 @@ import math
 from types import FrameType
 from typing import Any
 
+from .iterables import items_of, length_of
+from .passes import Passes
 from .source import stack, variables
 from .totals import Total
 from .values import is_a, is_array, package_of
 
-Variables = dict[str, Any]  # of the trainer's method
+Variables = dict[str, Any]  # of the trainer's running methods
+_TRAINER_CLASSES = ("Trainer", "Engine", "NeuralNet", "BaseAlgorithm")
+_NEVER_STOP_LEARNING = frozenset({
+    "CallbackList", "CheckpointCallback", "ConvertCallback", "EvalCallback", "EveryNTimesteps",
+    "LogEveryNTimesteps", "ProgressBarCallback",
+})  # fmt: skip
 _TRIALS = frozenset({"_lr_find", "_scale_batch_size"})
 
 
 def total(frame: FrameType, steps: int) -> Total | None:
     """`steps` includes the one that is just ending, which the trainer has not counted yet."""
-    for each in reversed(list(stack(frame))):
-        package = str(each.f_globals.get("__name__")).split(".")[0]
-        read = _TRAINERS.get((package, each.f_code.co_name))
-        if read and is_a((own := variables(each)).get("self"), "", "Trainer", "Engine"):
-            found = read(own, steps)
+    frames = list(reversed(list(stack(frame))))
+    for at, each in enumerate(frames):
+        read = _TRAINERS.get((_package(each), each.f_code.co_name))
+        if read and is_a(trainer := variables(each).get("self"), "", *_TRAINER_CLASSES):
+            methods = (variables(inner) for inner in frames[at:] if _package(inner) == _package(each))
+            found = read(
+                {k: v for own in methods if own.get("self") is trainer for k, v in own.items()}, steps
+            )
             if any(inner.f_code.co_name in _TRIALS for inner in stack(frame)):
                 found = Total(steps, steps, "Lightning's tuner is running", "at_least")
             found.caller, found.method = each.f_back, each.f_code.co_name
             return found
     return None
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).split(".")[0]
 
 
 def verb(stated: Total | None, callee: str) -> str:
@@ -134,7 +148,62 @@ def _ignite(own: Variables, steps: int) -> Total:
     return found
 
 
+def _skorch(own: Variables, steps: int) -> Total:
+    net, loader = own["self"], own.get("iterator_train")
+    kind = type(net)
+    is_stock = all(package_of(each) == "skorch" for each in (kind.fit_loop, kind.run_single_epoch))
+    batches = items_of(loader, Passes())
+    if not is_stock or batches.loader is None or batches.length is None or batches.ceiling:
+        return Total(steps, steps, "skorch does not know the length of an epoch", "at_least")
+    epochs = own["epochs"] - own["_"]
+    found = Total(steps, steps + epochs * int(batches.length) - own["batch_count"] - 1, "stated by skorch")
+    found.certain_site = package_of(kind.train_step) == "skorch"
+    found.pauses = epochs
+    found.validation_batches = epochs * (length_of(own["iterator_valid"]) or 0)
+    if stopper := _mentions([net, *(each for _, each in net.callbacks_)], "KeyboardInterrupt", "NeuralNet"):
+        found.kind, found.reason = "at_most", f"{stopper} may stop it early"
+    return found
+
+
+def _stable_baselines(own: Variables, steps: int) -> Total:
+    """It alternates between a rollout of `stride` timesteps and a round of `each` steps."""
+    model = own["self"]
+    if not all(package_of(m) == "stable_baselines3" for m in (model.train, model.collect_rollouts)):
+        return Total(steps, steps, "its algorithm is not one of Stable-Baselines3's", "at_least")
+    begun = model._num_timesteps_at_start
+    if is_a(model, "stable_baselines3", "OnPolicyAlgorithm"):
+        stride, idle = model.n_steps * model.n_envs, 0
+        each = model.n_epochs * math.ceil(stride / model.batch_size) if is_a(model, "", "PPO") else 1
+    elif model.train_freq.unit.value == "step":
+        stride, each = model.train_freq.frequency * model.n_envs, own["gradient_steps"]
+        idle = max(0, model.learning_starts - begun) // stride
+    else:
+        return Total(steps, steps, "it trains after episodes, whose number is not known", "at_least")
+    rounds = (model.num_timesteps - begun) // stride - idle
+    left = max(0, math.ceil((model._total_timesteps - model.num_timesteps) / stride))
+    if left and steps <= each:  # rollouts may take most of the time
+        return Total(steps, steps, "no rollout has been timed", "at_least")
+    found = Total(steps, (rounds + left) * each, "stated by Stable-Baselines3")
+    found.pauses = left if each > 1 else 0
+    doubt = "target_kl" if getattr(model, "target_kl", None) is not None else _stopper(own["callback"])
+    if doubt or not (rounds - 1) * each < steps <= rounds * each:
+        found.kind, found.steps = "at_most", steps + (left + 1) * each - 1
+        found.reason = f"{doubt} may stop it early" if doubt else "how far its round has come is not known"
+    return found
+
+
+def _stopper(callback: Any) -> str | None:
+    if type(callback).__name__ not in _NEVER_STOP_LEARNING:
+        return None if callback is None else type(callback).__name__
+    fields = vars(callback)
+    inner = (*fields.get("callbacks", ()), fields.get("callback"), fields.get("callback_on_new_best"))
+    return next(filter(None, map(_stopper, inner)), None)
+
+
 _TRAINERS = {
+    ("skorch", "fit"): _skorch,
+    ("skorch", "partial_fit"): _skorch,
+    ("stable_baselines3", "learn"): _stable_baselines,
     ("ignite", "run"): _ignite,
     ("keras", "fit"): _keras,
     ("transformers", "train"): _hugging_face,

@@ -67,15 +67,17 @@ def _batches(loader: Any, passes: Passes) -> Items:
         return given - 1 - reads_ahead
 
     length, seen = length_of(loader), passes.lengths(inner) if inner is loader else []
-    samplers = (inner.sampler, inner.batch_sampler or inner.sampler)
+    batcher = inner.sampler if inner.batch_sampler is None else inner.batch_sampler
+    is_stock = [package_of(type(each)) in _TRUE_TO_THEIR_LENGTH for each in (inner.sampler, batcher)]
     streams = is_a(inner.dataset, "torch", "IterableDataset")
-    if not streams and all(package_of(type(each)) in _TRUE_TO_THEIR_LENGTH for each in samplers):
+    if not streams and all(is_stock):
         return Items(length, find=find, loader=loader)
     if len({*seen, *([] if length is None else [length])}) == 1 and len(seen) + (length is not None) > 1:
         return Items(seen[0], find=find, loader=loader)
-    if length is not None:  # each worker may add a short batch
-        length = max([length + max(1, inner.num_workers), *seen])
-    return Items(length, find=find, ceiling=True, loader=loader)
+    varies = inner.batch_sampler is not None and not is_stock[1] and "batch_size" not in vars(batcher)
+    if length is None or streams or varies or max(seen, default=0) > length + 1:
+        return Items(None, find=find, loader=loader)  # a length that is stated may be a guess
+    return Items(length + 1, find=find, ceiling=True, loader=loader)
 
 
 def _whole(*values: Any) -> bool:
@@ -136,6 +138,20 @@ def _chain(*parts: Items) -> Items:
     return Items(sum(lengths) if len(lengths) == len(parts) else None, ceiling=any(p.ceiling for p in parts))
 
 
+def _zip_longest(*parts: Items, fillvalue: Any = None) -> Items:
+    lengths = [part.length for part in parts if part.length is not None and not part.ceiling]
+    return Items(max(lengths) if len(lengths) == len(parts) else None, once=True)
+
+
+def folds(count: int, rows: Items) -> Items:
+    """The training and test indices of k-fold splits. The first folds hold the rows that are left over."""
+    if type(rows.length) is not int or rows.ceiling:
+        return Items(count)
+    held = [rows.length // count + (fold < rows.length % count) for fold in range(count)]
+    pairs = [(_permutation(int(rows.length - size)), _permutation(int(size))) for size in held]
+    return Items(count, pairs.__getitem__, steady=False, once=True)
+
+
 def _shuffled(items: Items, **_: Any) -> Items:
     return Items(items.length, ceiling=items.ceiling)
 
@@ -159,8 +175,11 @@ def _split(items: Items, size: Any) -> Items:
 
 def _data_loader(items: Items, batch_size: Any = 1, shuffle: Any = None, **options: Any) -> Items:
     drop_last = options.get("drop_last", False)
-    plain = options.get("sampler") is options.get("batch_sampler") is None and type(drop_last) is bool
-    if not plain or items.length is None or not _whole(batch_size):
+    if (whole := options.get("batch_sampler")) is not None:
+        return _shuffled(whole) if type(whole) is Items else Items(None)
+    if (sampler := options.get("sampler")) is not None:
+        items = sampler if type(sampler) is Items else Items(None)
+    if type(drop_last) is not bool or items.length is None or not _whole(batch_size):
         return Items(None)
     return Items((math.floor if drop_last else math.ceil)(items.length / batch_size), ceiling=items.ceiling)
 
@@ -184,6 +203,7 @@ LIBRARY: dict[tuple[str, str], tuple[int, Callable[..., Any]]] = {
     ("itertools", "islice"): (1, _islice),
     ("itertools", "product"): (99, _product),
     ("itertools", "chain"): (99, _chain),
+    ("itertools", "zip_longest"): (99, _zip_longest),
     ("tqdm", "tqdm"): (1, _first),
     ("tqdm", "tqdm_asyncio"): (1, _first),
     ("tqdm", "tqdm_notebook"): (1, _first),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dis
 import functools
 import inspect
 import math
@@ -10,9 +11,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .functions import UNPACKED, Functions
-from .iterables import LIBRARY, items_of, length_of
+from .iterables import LIBRARY, folds, items_of, length_of
 from .passes import Passes
-from .values import ABSENT, UNKNOWN, Fresh, Items, attempt, is_a, is_array, is_number, package_of
+from .values import ABSENT, PLAIN, UNKNOWN, Fresh, Items, attempt, is_a, is_array, is_number, package_of
 
 _CONVERSIONS: dict[str, Callable[..., Any]] = {
     "int": int, "float": float, "round": round, "ceil": math.ceil, "floor": math.floor,
@@ -20,6 +21,7 @@ _CONVERSIONS: dict[str, Callable[..., Any]] = {
 _GIVE_SETTINGS = ("get_rank", "get_world_size", "is_initialized", "is_available", "device_count")
 _KEEP_THE_LENGTH = ("to", "cuda", "cpu", "tolist", "copy", "clone", "contiguous")
 _READ_A_TEXT = ("lower", "upper", "strip", "startswith", "endswith")
+_DEPTH = 5
 _HOLD_THE_DATA = ("sampler", "batch_sampler", "iterable")
 
 
@@ -37,15 +39,27 @@ class Library(Functions):
                 return generated.take()
         return items_of(value, self.passes)
 
-    def _is_resized(self, value: Any, depth: int = 5) -> bool:
+    def _is_resized(self, value: Any, depth: int = _DEPTH) -> bool:
         """Whether the rehearsal has touched a list, or something that gives a loader its length."""
+        state, sizing = self.state, self.relevance.sizing
         if type(value) in (list, dict, set):
-            return self.state.changed(value)
-        if not depth or is_array(value) or not hasattr(type(value), "__len__"):
+            return state.changed(value) or (
+                depth < _DEPTH and any(state.was_set(value, name) for name in sizing)
+            )
+        length = inspect.getattr_static(type(value), "__len__", None)
+        if not depth or is_array(value) or (length is None and depth == _DEPTH):
             return False
         fields = attempt(object.__getattribute__, value, "__dict__")
-        names = () if fields is UNKNOWN else {*self.relevance.sizing, *_HOLD_THE_DATA}.intersection(fields)
-        return any(self.state.was_set(value, n) or self._is_resized(fields[n], depth - 1) for n in names)
+        if type(fields) is not dict:
+            return False
+        parts = [fields[name] for name in {*sizing, *_HOLD_THE_DATA}.intersection(fields)]
+        if self.own(length) and inspect.isfunction(length):
+            names = _globals_read(length)
+            if any(state.was_set(length.__globals__, name) for name in names):
+                return True
+            parts += [length.__globals__[name] for name in names]
+        was_set = any(state.was_set(value, name) for name in (*sizing, *_HOLD_THE_DATA))
+        return was_set or any(self._is_resized(part, depth - 1) for part in parts)
 
     def result_of(self, callee: Any, owner: Any, name: str, args: list[Any], keywords: dict[str, Any]) -> Any:
         """ABSENT for a call of which nothing is known."""
@@ -62,6 +76,9 @@ class Library(Functions):
             iterated, result = LIBRARY[package, name]
             args = args or [keywords.pop(key) for key in ("dataset", "iterable") if key in keywords]
             return attempt(result, *map(self.items, args[:iterated]), *args[iterated:], **keywords)
+        is_splitter = package == "sklearn" and name.endswith("KFold")  # which only keeps its settings
+        if is_splitter and all(type(each) in PLAIN for each in (*args, *keywords.values())):
+            return attempt(callee, *args, **keywords)
         if (package, name) == ("os", "getenv") or (
             package == "torch" and name in _GIVE_SETTINGS and not args
         ):
@@ -86,6 +103,8 @@ class Library(Functions):
             return owner if name in _KEEP_THE_LENGTH else UNKNOWN
         if type(owner) is str and name in _READ_A_TEXT:
             return attempt(getattr(owner, name), *args)
+        if name == "split" and args and is_a(owner, "sklearn", "KFold", "StratifiedKFold"):
+            return folds(owner.n_splits, self.items(args[0]))
         if name == "split" and is_a(owner, "sklearn", "_BaseKFold", "BaseShuffleSplit"):
             return Items(owner.n_splits)
         if name == "get" and args and owner is not UNKNOWN:
@@ -133,3 +152,9 @@ class Library(Functions):
         changed = (self.state.changed(value) and not is_array(value)) or self._is_resized(value)
         length = None if value is UNKNOWN or changed else length_of(value)
         return UNKNOWN if length is None else length
+
+
+@functools.lru_cache(maxsize=64)
+def _globals_read(function: Any) -> list[str]:
+    names = (each.argval for each in dis.get_instructions(function) if each.opname == "LOAD_GLOBAL")
+    return [name for name in names if name in function.__globals__]

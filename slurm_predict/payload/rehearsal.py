@@ -12,11 +12,11 @@ from collections.abc import Callable
 from typing import Any
 
 from .calls import PAUSED, SYNCING, Calls, Exit
-from .relevance import raised_name
+from .relevance import caught_names, raised_name
 from .skipping import Skipper
 from .source import Function, last_name
-from .state import COUNTERS, STEPS, VALIDATED, YIELDED, NoBound, Scope, Store, flag
-from .values import ENDLESS, UNKNOWN, Items, is_a, same
+from .state import COUNTERS, STEPS, VALIDATED, YIELDED, NoBound, Scope, Store, flag, is_flag
+from .values import ABSENT, ENDLESS, UNKNOWN, Items, is_a, same
 
 # How a block ends, from the mildest to the most final.
 ON, CONTINUE, BREAK, RETURN, RAISE, EXIT, FAIL = range(7)
@@ -31,6 +31,7 @@ class _Construct:
         self.node = node
         self.steps_before = 0  # the present iteration
         self.left_with: Store | None = None  # the variables, had it been left early
+        self.cut_short: list[Store] = []  # the same at its first and last chance, where that saves steps
 
 
 class _Unwinding(Exception):
@@ -41,6 +42,7 @@ class Rehearsal(Calls):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.open: list[_Construct] = []
+        self.overshoot = 0  # steps to add to a ceiling
 
     def run(self, body: list[ast.stmt]) -> int:
         for node in body:
@@ -59,12 +61,30 @@ class Rehearsal(Calls):
 
     def within(self, node: ast.stmt | Function, action: Callable[[], int]) -> int:
         self.open.append(_Construct(node))
+        steps_before = self.state.store[STEPS]
         try:
             return action()
         finally:
-            left_with = self.open.pop().left_with
-            if left_with is not None:
-                self.state.blend(left_with)
+            construct = self.open.pop()
+            if construct.left_with is not None:
+                self.state.blend(construct.left_with)
+            if construct.cut_short:
+                self._allow_for_leaving(construct, self.state.store[STEPS] - steps_before)
+
+    def _allow_for_leaving(self, construct: _Construct, steps: int) -> None:
+        """Leaving early saves steps here, but may cost more afterwards, as when a failed run is repeated.
+
+        A count that keeps pace with the steps is trusted, though an outer loop that checks it may then
+        overshoot by one more pass. Flags, and whatever only the skipped end would set, become unknown.
+        """
+        state, (first, last) = self.state, construct.cut_short
+        keys = (key for key in {*state.store, *last} if not is_flag(key))
+        steady = {key for key in keys if same(first.get(key, ABSENT), last.get(key, ABSENT))}
+        state.blend({**state.store, **{key: last.get(key, ABSENT) for key in steady}})
+        if isinstance(construct.node, ast.For) and isinstance(construct.node.target, ast.Name):
+            self.assign(construct.node.target, UNKNOWN)
+        if any(isinstance(each.node, ast.stmt) for each in self.open):
+            self.overshoot = max(self.overshoot, steps)
 
     def finish_call(self, scope: Scope, action: Callable[[], int]) -> tuple[int, Any]:
         """Run what remains of the innermost function, and leave it."""
@@ -97,6 +117,7 @@ class Rehearsal(Calls):
         may_step = self.relevance.steps(function)
         if may_step and _is_context_manager(function):
             state.leave()
+            self.leave_context([function])
             return UNKNOWN
         before, doubt = dict(state.store), (state.sure, state.doubt)
         state.sure, state.store[YIELDED] = None, 0
@@ -117,6 +138,11 @@ class Rehearsal(Calls):
         own_state = self.relevance.keeps_its_place(function)
         state.blend(before)
         return Items(None if own_state and length != math.inf else length, ceiling=ceiling, once=True)
+
+    def leave_context(self, managers: list[Function]) -> None:
+        for manager in filter(_is_context_manager, managers):
+            if self.relevance.trains(manager):
+                raise NoBound(f"the context manager {manager.name} may take steps")
 
     def _Yield(self, node: ast.Yield) -> Any:
         self.state.store[YIELDED] += 1
@@ -162,6 +188,8 @@ class Rehearsal(Calls):
             raise NoBound(why)  # the step was taken, but may not have been counted
         if end > RETURN or left is None or self.relevance.counts(left.node):
             self.state.may_stop(why)
+            if left and end in (BREAK, RETURN):
+                left.cut_short[1:] = [store] * (1 if left.cut_short else 2)
             return
         self.state.store, here = store, self.state.store
         self.state.blend(left.left_with or store)
@@ -196,7 +224,12 @@ class Rehearsal(Calls):
                 raise _Endless(f"nothing that can be foreseen ends the loop at {self.place(node)}")
             index += 1 + int(skipped)
         state.store[PAUSED] = state.store[STEPS] > steps_before or state.store.get(PAUSED, False)
-        return self.run(node.orelse)
+        if counts and items.source is not None and state.changed(items.source):
+            raise NoBound(f"the list of the loop at {self.place(node)} may grow")
+        end = self.run(node.orelse)
+        if end > CONTINUE and self.open[-1].cut_short:
+            raise NoBound(f"training may start over if the loop at {self.place(node)} is left")
+        return end
 
     def _begin(self, node: ast.For | ast.While, items: Items, index: int) -> bool | None:
         self.state.spend()
@@ -271,14 +304,14 @@ class Rehearsal(Calls):
 
     def before_try(self, node: ast.Try) -> None:
         if any(map(self.relevance.steps, node.body)) and any(
-            "StopIteration" in _caught(h) for h in node.handlers
+            "StopIteration" in caught_names(h) for h in node.handlers
         ):
             self.state.may_stop(f"an iterator may run out at {self.place(node)}")
 
     def after_try(self, node: ast.Try, end: int) -> int:
         """Errors are taken not to happen, unless training is the answer to one. An iterator's end may."""
         for handler in node.handlers:
-            names = _caught(handler)
+            names = caught_names(handler)
             if end == RAISE and not names.isdisjoint(
                 (self.state.store[_RAISED], "Exception", "BaseException")
             ):
@@ -293,6 +326,8 @@ class Rehearsal(Calls):
         return max(end or self.run(node.orelse), self.run(node.finalbody))
 
     def _do_Raise(self, node: ast.Raise) -> int:
+        if self.relevance.is_retried(node):
+            raise NoBound(f"training may start over after {self.place(node)}")
         self.state.store[_RAISED] = raised_name(node)
         return RAISE if self.relevance.ends_on_purpose(node) else FAIL
 
@@ -326,6 +361,12 @@ class Rehearsal(Calls):
         function = self.program.of_node(node)
         self.state.set_variable(node.name, function if self.relevance.knows(function) else UNKNOWN)
 
+    def _do_Import(self, node: ast.stmt) -> None:
+        if node in self.relevance.suspects:
+            raise NoBound(f"the module that {self.place(node)} imports may train")
+
+    _do_ImportFrom = _do_Import
+
     def _do_other(self, node: ast.stmt) -> None:
         """`match`, `del`, a class, and whatever later Pythons bring."""
         if isinstance(node, ast.ClassDef):
@@ -341,10 +382,6 @@ class Rehearsal(Calls):
 
 class _Endless(NoBound):
     pass
-
-
-def _caught(handler: ast.ExceptHandler) -> set[str]:
-    return {last_name(part) for part in ast.walk(handler.type or ast.Name("Exception"))}
 
 
 def _is_context_manager(function: Function) -> bool:

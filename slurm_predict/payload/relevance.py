@@ -7,20 +7,29 @@ import builtins
 import re
 
 from .call_graph import CallGraph, Facts, upward
+from .carriers import Carriers
 from .source import Function, Program, header, last_name, statements
-from .spelling import EXITS, MODEL, may_optimize, may_train_elsewhere
+from .spelling import EXITS, MODEL, is_property, may_optimize, may_train_elsewhere
 
-_SIZING = {"batch_size", "dataset", "datasets", "drop_last", "indices", "num_samples"}
+_SIZING = {"batch_size", "dataset", "datasets", "drop_last", "indices", "num_samples", "tensors"}
 _HELD_OUT = re.compile(r"(val|valid|eval|test|dev)_?(data)?(loader|dl|batches)$", re.IGNORECASE)
 _STOPS = re.compile("Stop|Prune|Finish|Done")
+_IMPORTS = ("import_module", "__import__")
+_LEAVE = (ast.Break, ast.Return)
 
 
 class Relevance(CallGraph):
     """`site` is the call that takes the step."""
 
-    def __init__(self, program: Program, running: list[tuple[Function, ast.stmt]], site: ast.Call) -> None:
-        super().__init__(program, running)
+    def __init__(
+        self, program: Program, carriers: Carriers, running: list[tuple[Function, ast.stmt]], site: ast.Call
+    ) -> None:
+        super().__init__(program, [function for function, _ in running] + carriers.training)
         self._site = site
+        # Elsewhere, a module that is imported by a computed name is taken to hold a model or a data set.
+        near = (self._of[f] for f in self._of if any(f.file == each.file for each, _ in running))
+        made = (call for function in near for facts in function for call in facts.calls)
+        self.suspects = carriers.suspects | {call for call in made if last_name(call.func) in _IMPORTS}
         # Fields that change out of the rehearsal's sight: on a signal, or as a model counts its own calls.
         forwards = statements(node for each in program.named.get("forward", ()) for node in each.body)
         counted = (node.target for node in forwards if isinstance(node, ast.AugAssign))
@@ -31,17 +40,14 @@ class Relevance(CallGraph):
         self._stepping = self._spread(seeds)
         self._training = self._likely_stepping(seeds, {function for function, _ in running})
         self._yielding = {up.node for facts in self._facts.values() if facts.yields for up in upward(facts)}
+        self._retried = {name for facts in self._facts.values() for name in self._retries(facts)}
         leaving = {node for node, facts in self._facts.items() if self._leaves(facts)}
         self._exiting, self._likely_exiting = self._spread(leaving), self._spread(leaving, self._named)
         self.validating = self._validation_loops()
-        lengths = (self._of[function] for function in program.named.get("__len__", ()))
-        # The attributes on which the length of a loader may depend.
-        self.sizing = _SIZING.union(*(facts.reads for function in lengths for facts in function)) - {
-            "self",
-            "len",
-        }
+        self.sizing = self._sizing()
         self.wanted: set[Function] = set()  # whose result is needed
-        self.kept = self._keep()
+        self.made: set[str] = set()  # the trainers' classes, if the rehearsal may have to make one
+        self.kept = self._keep(self._past(running))
 
     def steps(self, node: ast.stmt | Function) -> bool:
         if isinstance(node, Function):
@@ -78,11 +84,33 @@ class Relevance(CallGraph):
         parts = (part for node in statements(loop.body) for part in header(node))
         return {last_name(part) for part in parts if isinstance(getattr(part, "ctx", None), ast.Store)}
 
+    def _sizing(self) -> set[str]:
+        """The names on which the length of a loader may depend."""
+        names, functions = set(_SIZING), list(self._program.named.get("__len__", ()))
+        for function in functions:
+            reads = {name for facts in self._of[function] for name in facts.reads} - names
+            names |= reads
+            functions += [
+                f
+                for name in reads
+                for f in self._program.named.get(name, ())
+                if f.owner and is_property(f.node)
+            ]
+            functions += [
+                f
+                for facts in self._of[function]
+                for c in facts.calls
+                for f in self._named[c]
+                if f.name in reads
+            ]
+        return names - {"self", "len"}
+
     def _optimizing(self) -> set[ast.stmt]:
         return {
             node
             for node, facts in self._facts.items()
-            if any(
+            if not self.suspects.isdisjoint(header(node))
+            or any(
                 call is self._site or may_optimize(call) or may_train_elsewhere(call) for call in facts.calls
             )
         }
@@ -116,8 +144,27 @@ class Relevance(CallGraph):
     def _leaves(self, facts: Facts) -> bool:
         node = facts.node
         if isinstance(node, ast.Raise):
-            return self.ends_on_purpose(node)
+            return self.ends_on_purpose(node) or self.is_retried(node)
         return any(last_name(call.func) in EXITS for call in facts.calls)
+
+    def _retries(self, facts: Facts) -> set[str]:
+        """The exceptions on which a `try` around a training starts it over."""
+        node = facts.node
+        if not isinstance(node, ast.Try) or self._training.isdisjoint(node.body):
+            return set()
+        loop = next((up.node for up in upward(facts) if isinstance(up.node, (ast.For, ast.While))), None)
+        on_success = (*node.body, *node.orelse, *getattr(loop, "body", ()))
+        repeats = isinstance(loop, ast.While) or (loop and any(isinstance(n, _LEAVE) for n in on_success))
+        return {
+            name
+            for handler in node.handlers
+            if (repeats and not isinstance(handler.body[-1], (*_LEAVE, ast.Raise)))
+            or not self._training.isdisjoint(handler.body)
+            for name in caught_names(handler)
+        }
+
+    def is_retried(self, node: ast.Raise) -> bool:
+        return bool(node.exc) and not self._retried.isdisjoint((raised_name(node), "Exception"))
 
     def ends_on_purpose(self, node: ast.Raise) -> bool:
         name = raised_name(node)
@@ -127,10 +174,26 @@ class Relevance(CallGraph):
             name in self.caught and not name.endswith("Error")
         )
 
-    def _keep(self) -> set[ast.stmt]:
-        everything = list(self._facts.values())
+    def _past(self, running: list[tuple[Function, ast.stmt]]) -> set[Facts]:
+        """The set-up, which has run for good, apart from what made the iterator of a running loop."""
+        past: set[Facts] = set()
+        for function, node in reversed(running):
+            callers = sum(function in callees for callees in self._callees.values())
+            if function.parent and (callers > 1 or function in self._indirect):
+                break
+            loops = [up for up in upward(self._facts[node]) if isinstance(up.node, (ast.For, ast.While))]
+            line, iterated = (loops[-1].node if loops else node).lineno, {n for up in loops for n in up.reads}
+            earlier = (f for f in self._of[function] if 0 < (f.node.end_lineno or 0) < line)
+            past.update(facts for facts in earlier if iterated.isdisjoint(facts.writes))
+            if loops:
+                break
+        return past
+
+    def _keep(self, past: set[Facts]) -> set[ast.stmt]:
+        everything = [facts for facts in self._facts.values() if facts not in past]
         seeds = self._stepping | self.validating | self._exiting
         kept: set[ast.stmt] = set()
+        trainers = self._program.family({f.owner for f in self._of if f.owner and self.trains(f)})
         names = {"__iter__", "__len__", *self.sizing}
         while seeds:
             kept |= self._spread(seeds)
@@ -147,6 +210,8 @@ class Relevance(CallGraph):
                     if not isinstance(facts.node, ast.Expr) or facts.yields:
                         self.wanted.update(f for call in facts.calls for f in self._callees[call])
             self.wanted.update(f for f in self._of if f.name in names and _is_read_as_value(f))
+            if any(f.name == "__init__" and f.owner in trainers for f in self.wanted):
+                self.made = trainers
             entered = {self._facts[node].function for node in kept}
             seeds = {
                 f.node for f in everything if f.node not in kept and self._matters(f, names, kept, entered)
@@ -158,8 +223,8 @@ class Relevance(CallGraph):
             return any(up.node in kept for up in upward(facts) if isinstance(up.node, (ast.For, ast.While)))
         if isinstance(facts.node, ast.Return) or facts.yields:
             return facts.function in self.wanted or facts.function in entered
-        if facts.function.name == "__init__":
-            return False
+        if facts.function.name == "__init__" and facts.function.owner not in self.made:
+            return not names.isdisjoint(facts.foreign)
         if facts.changes_an_alias:
             return True
         # A function's own variables matter only if something else in it does.
@@ -169,10 +234,13 @@ class Relevance(CallGraph):
         )
 
 
+def caught_names(handler: ast.ExceptHandler) -> set[str]:
+    return {last_name(part) for part in ast.walk(handler.type or ast.Name("Exception"))}
+
+
 def raised_name(node: ast.Raise) -> str:
     return last_name(getattr(node.exc, "func", node.exc) or ast.Pass())
 
 
 def _is_read_as_value(function: Function) -> bool:
-    decorators = getattr(function.node, "decorator_list", ())
-    return function.name.startswith("__") or any(last_name(each).endswith("property") for each in decorators)
+    return function.name.startswith("__") or is_property(function.node)

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
-MOST_SOURCE_BYTES = 3 << 20
 # Packages whose frames only pass a call on, so that their loops need no reading.
 _PASS_THROUGH = (
     "absl", "accelerate", "apex", "click", "deepspeed", "draccus", "fire", "gin", "hydra", "ignite",
@@ -112,6 +111,7 @@ class Function:
         self._names: frozenset[str] | None = None
         self.is_generator = False
         self.aliases: set[str] = set()  # parameters, and variables that are assigned another variable
+        self.results: dict[str, ast.Call] = {}  # variables that are assigned the result of a call
 
     def binds(self, name: str) -> bool:
         return name in self.study()
@@ -137,27 +137,11 @@ class Function:
                     foreign.update(part.names)
                 elif isinstance(part, ast.Assign) and isinstance(part.value, (ast.Name, ast.Attribute)):
                     self.aliases.update(map(last_name, part.targets))
+                elif isinstance(part, ast.Assign) and isinstance(part.value, ast.Call):
+                    self.results[last_name(part.targets[0])] = part.value
                 self.is_generator |= isinstance(part, (ast.Yield, ast.YieldFrom))
             self._names = frozenset(own - foreign)
         return self._names
-
-
-def own_files(frames: list[FrameType]) -> dict[str, int]:
-    """Sizes of the files on the stack, then of the other modules of the user's and of those packages."""
-    on_stack = [frame.f_code.co_filename for frame in frames]
-    packages = {None, *map(installed_package, on_stack)}
-    loaded = (object.__getattribute__(m, "__dict__").get("__file__") for m in list(sys.modules.values())
-              if issubclass(type(m), type(sys)))  # fmt: skip
-    sources = (file for file in loaded if isinstance(file, str) and not file.startswith(_NOT_THE_USERS[0]))
-    others = [file for file in sources if installed_package(file) in packages and file.endswith(".py")]
-    sizes: dict[str, int] = {}
-    room = MOST_SOURCE_BYTES
-    for file in (*on_stack, *others):
-        if file not in sizes and not passes_through(file) and os.path.isfile(file):
-            size = os.path.getsize(file)
-            if size <= room:
-                sizes[file], room = size, room - size
-    return sizes
 
 
 class Program:
@@ -167,7 +151,11 @@ class Program:
         self._by_node: dict[ast.AST, Function] = {}
         self._files: set[str] = set()
         self.imported: set[str] = set()  # names that may stand for a module
-        self.bases: set[str] = set()  # classes that others inherit from
+        self.modules: list[Function] = []
+        self.imports: list[tuple[ast.Import | ast.ImportFrom, str]] = []  # with their files, until looked up
+        self.loads: dict[ast.AST, list[str]] = {}  # the files that an import has yet to run
+        self.parents: dict[str, list[str]] = {}  # of each class
+        self.bases: set[str] = set()  # classes that others inherit from, or may under another name
         self.fields: set[str] = set()  # attributes that it assigns
         self.signal_handlers: set[str] = set()
 
@@ -181,6 +169,7 @@ class Program:
         except (OSError, SyntaxError, ValueError, RecursionError):
             return
         top = self._by_line[file, 0] = Function(tree, file, None, None)
+        self.modules.append(top)
         self._index(top.body, top, None)
 
     def _index(self, body: list[ast.stmt], parent: Function, owner: str | None) -> None:
@@ -188,9 +177,8 @@ class Program:
             _spell_out(node)
             self.fields.update(t.attr for t in getattr(node, "targets", ()) if isinstance(t, ast.Attribute))
             if isinstance(node, (ast.Import, ast.ImportFrom)):
-                self.bases.update(
-                    each.name for each in node.names if each.asname
-                )  # perhaps, by the other name
+                self.imports.append((node, parent.file))
+                self.bases.update(each.name for each in node.names if each.asname)
                 self.imported.update(
                     part for each in node.names for part in (each.asname or each.name).split(".")
                 )
@@ -198,7 +186,8 @@ class Program:
                 if last_name(call.func) == "signal":
                     self.signal_handlers.update(map(last_name, call.args[1:]))
             elif isinstance(node, ast.ClassDef):
-                self.bases.update(map(last_name, node.bases))
+                self.parents.setdefault(node.name, []).extend(map(last_name, node.bases))
+                self.bases.update(self.parents[node.name])
                 self._index(node.body, parent, node.name)
             elif isinstance(node, _DEFINITIONS):
                 function = self._by_node[node] = Function(node, parent.file, parent, owner)
@@ -208,6 +197,13 @@ class Program:
                 if owner and node.name == "__init__":
                     self.named.setdefault(owner, []).append(function)
                 self._index(node.body, function, None)
+
+    def family(self, classes: set[str]) -> set[str]:
+        """With those of its own that they descend from, and that descend from them."""
+        related = [{name, *bases} & set(self.parents) for name, bases in self.parents.items()]
+        while more := {name for each in related if each & classes for name in each} - classes:
+            classes = classes | more
+        return classes
 
     def of_code(self, code: CodeType) -> Function | None:
         found = self._by_line.get(
@@ -220,7 +216,10 @@ class Program:
 
 
 def _spell_out(node: ast.stmt) -> None:
-    """Rewrites `with suppress(...)` as a `try`, and drops needless `iter`, `vars` and `__dict__`."""
+    """Rewrites `with suppress(...)` as a `try`, and drops needless `iter`, `vars` and `__dict__`.
+
+    A value that is unpacked into three or more is marked, as an environment's step is and no optimizer's.
+    """
     method = getattr(getattr(node, "value", None), "func", None)
     if isinstance(method, ast.Attribute) and method.attr == "update":
         table = method.value
@@ -228,6 +227,8 @@ def _spell_out(node: ast.stmt) -> None:
             method.value = table.value
         elif isinstance(table, ast.Call) and last_name(table.func) == "vars" and table.args:
             method.value = table.args[0]
+    if isinstance(node, ast.Assign) and len(getattr(node.targets[0], "elts", ())) > 2:
+        vars(node.value)["unpacked"] = True
     if isinstance(node, ast.For):
         node.iter = _without_iter(node.iter)
     for call in (item.context_expr for item in node.items) if isinstance(node, ast.With) else ():

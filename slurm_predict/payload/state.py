@@ -19,6 +19,10 @@ def flag(name: str) -> tuple[int, str]:
     return _COUNTERS, name
 
 
+def is_flag(key: tuple[int, Any]) -> bool:
+    return key[0] == _COUNTERS
+
+
 COUNTERS = [flag(name) for name in ("steps", "other steps", "pauses", "validation batches", "items yielded")]
 STEPS, OTHER_STEPS, PAUSES, VALIDATED, YIELDED = COUNTERS
 
@@ -103,8 +107,9 @@ class State:
 
     def change(self, owner: Any) -> None:
         """Something that was not followed may have altered it."""
-        if not self.changed(owner):
-            self.set_field(owner, _CHANGED, True)
+        for key in [key for key in self.store if key[0] == id(owner)]:
+            self.store[key] = UNKNOWN
+        self.set_field(owner, _CHANGED, True)
 
     def was_set(self, owner: Any, name: str) -> bool:
         return (id(owner), name) in self.store

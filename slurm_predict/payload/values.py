@@ -47,6 +47,7 @@ class Items:
         self.steady = steady  # items are unknown, or grow by a constant
         self.ceiling = ceiling  # the length is only an upper bound
         self.loader = loader
+        self.source: Any = None  # the list, which the loop's body may extend
         self.once = once  # an iterator, which a second loop would not find whole
 
     def take(self) -> Items:
@@ -197,7 +198,7 @@ def listed(values: list[Any]) -> Items:
 
     if len(values) > MOST_LISTED:
         return Items(len(values), find=find)
-    return Items(len(values), lambda index: simplified(values[index]), find, steady=False)
+    return Items(len(values), lambda index: simplified(values[index]), find, steady=False).but(source=values)
 
 
 def _matches(item: Any, value: Any) -> bool:

@@ -11,8 +11,9 @@ from contextlib import suppress
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from .modules import own_files
 from .passes import Passes
-from .source import own_files, own_frames
+from .source import own_frames
 from .totals import LEAST_STEPS, Total, believed
 
 if TYPE_CHECKING:
@@ -145,7 +146,7 @@ class Recording(Watch):
         self._next_step, start = self.steps * 4, time.perf_counter()
         allowed_s = self.ALLOWANCE_S + self.SHARE * (self.last_step - self.started) - self._spent_s
         if not self._forecaster:
-            size = sum(own_files(own_frames(frame)).values())
+            size = sum(map(os.path.getsize, own_files(own_frames(frame))))
             allowed_s = allowed_s - self.READ_S_PER_BYTE * size if size <= self.MOST_SOURCE_BYTES else 0
         if allowed_s > 0:
             self.forecast(frame, int(min(allowed_s, 2) * self.SPEND_PER_S))

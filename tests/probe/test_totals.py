@@ -1,17 +1,26 @@
 """Totals found in running programs, against the steps that those programs go on to take."""
 
 import ast
+import os
 import re
 import shutil
 import subprocess
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 from slurm_predict.resources import shipped
+from tests.support.needs import unavailable
 from tests.support.programs import assert_true_and_firm, install_tiny_torch, read_cases, rehearse
 
-LOOPS, LIBRARIES = read_cases("loops.txt"), read_cases("library-loops.txt")
+HERE = Path(__file__).parent
+LOOPS = (
+    read_cases("loops.txt")
+    | read_cases(HERE / "later-trainings.txt")
+    | read_cases(HERE / "changing-lengths.txt")
+)
+LIBRARIES, ESTIMATORS = read_cases("library-loops.txt"), read_cases(HERE / "estimators.txt")
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +39,15 @@ def libraries(tmp_path_factory):
     return rehearse(tmp_path_factory.mktemp("libraries"), LIBRARIES, *preloaded)
 
 
+@pytest.fixture(scope="module")
+def estimators(tmp_path_factory):
+    preloaded = ("skorch", "stable_baselines3")
+    if not all(map(find_spec, preloaded)):
+        unavailable("needs skorch and Stable-Baselines3")
+    folder = tmp_path_factory.mktemp("estimators")
+    return rehearse(folder, ESTIMATORS, "torch._dynamo", *preloaded, path=os.environ.get("PYTHONPATH", ""))
+
+
 @pytest.mark.parametrize("name", LOOPS)
 def test_a_shape_of_loop(loops, name):
     assert_true_and_firm(LOOPS[name], loops[name])
@@ -38,6 +56,11 @@ def test_a_shape_of_loop(loops, name):
 @pytest.mark.parametrize("name", LIBRARIES)
 def test_with_the_real_libraries(libraries, name):
     assert_true_and_firm(LIBRARIES[name], libraries[name])
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_with_estimators_and_agents(estimators, name):
+    assert_true_and_firm(ESTIMATORS[name], estimators[name])
 
 
 def ahead(result):
@@ -53,6 +76,11 @@ def test_validation_that_has_not_run_yet_is_counted(loops):
 def test_a_frameworks_validation_is_counted(libraries):
     assert ahead(libraries["lightning"]) == (4 * 3, 4)
     assert ahead(libraries["hugging_face"]) == (4 * 3, 4)
+
+
+def test_validation_and_rollouts_ahead_are_counted(estimators):
+    assert ahead(estimators["skorch_fit"]) == (2 * 2, 2)
+    assert ahead(estimators["ppo"]) == (0, 2)
 
 
 def test_steps_of_a_later_phase_are_told_apart(loops):
