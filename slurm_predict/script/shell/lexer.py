@@ -20,7 +20,10 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z_0-9]*|[0-9@*#?$!-]")
 _BRACED = re.compile(r"([#!](?=[\w@*#]))?(\w+|[@*#?$!-])")
 _MODIFIER = re.compile(r":?[-=+?]|##?|%%?|/[/#%]?|\^\^?|,,?|@[QUL]|:|")
 _PLAIN = re.compile(r"[\w.,=+@*?~^%!-]+")
-_PLAIN_ARGUMENT = re.compile(r" ([\w.,=+@*?~^%!/:-]++)(?=[ \t\n;])")
+_SIMPLE_WORD = re.compile(
+    r'(?: (?:[ \t]|\\\n)*+)?(([\w.,=+@*?~^%!/:-]++)|("?)\$([A-Za-z_][A-Za-z_0-9]*+)\3)(?=[ \t\n;])'
+)
+_EMPTY_LINES = re.compile(r"(?:[ \t]*+(?:#[^\n]*+)?\n)*+")
 _OPENERS = frozenset(("if", "then", "elif", "else", "while", "until", "do", "{", "!"))
 _CLOSERS = frozenset(("fi", "done", "esac", "}"))
 _AFTER_A_LIST = _CLOSERS | {"then", "do", "else", "elif"}
@@ -103,17 +106,19 @@ class Lexer:
                 starts_command = True
                 if operator[0] == "\n":
                     self._here_documents()
+                    self._skip(_EMPTY_LINES)
             else:
                 starts_command = self._add_word(skeleton, starts_command)
                 open_cases += (skeleton[-1:] == ["case"]) - (skeleton[-1:] == ["esac"])
                 if not starts_command and _NAMERS.isdisjoint(skeleton[-2:]):
-                    self._plain_arguments(skeleton)
+                    while word := self._simple_word():
+                        skeleton.append(self._number(word))
         if nested:
             raise ShellSyntaxError("a $( is never closed")
 
     def _add_word(self, skeleton: list[str], starts_command: bool) -> bool:
         """Returns whether a command may start after it."""
-        word = self._word()
+        word = self._simple_word() or self._word()
         while word.raw == "in" and starts_command and skeleton[-1:] == ["\n"]:
             skeleton.pop()  # `in` may stand on a line of its own
         keyword = skeleton[-2] if len(skeleton) > 1 and skeleton[-2] in _NAMERS else ""
@@ -141,12 +146,14 @@ class Lexer:
                 return True
         return False
 
-    def _plain_arguments(self, skeleton: list[str]) -> None:
-        """Most words are such, so they get a short cut."""
-        while plain := _PLAIN_ARGUMENT.match(self.text, self.at):
-            raw, self.at = plain[1], plain.end()
-            self.budget.spend()
-            skeleton.append(self._number(Word((Part("text", raw, False),), raw, self.locate(self.line, raw))))
+    def _simple_word(self) -> Word | None:
+        """Most words are plain text or one variable, so they get a short cut."""
+        if not (simple := _SIMPLE_WORD.match(self.text, self.at)):
+            return None
+        (raw, text, quote, name), self.at = simple.groups(), simple.end()
+        self.budget.spend()
+        part = Part("text", text, False) if text else Part("$", name, bool(quote))
+        return Word((part,), raw, self.locate(self.line, raw))
 
     def _number(self, word: Word) -> str:
         self.words.append(word)
@@ -154,9 +161,12 @@ class Lexer:
 
     def _skip_blanks(self) -> bool:
         self.budget.spend()
-        blank = _BLANK.match(self.text, self.at)
-        self.at = blank.end() if blank else self.at
+        self._skip(_BLANK)
         return self.at < len(self.text)
+
+    def _skip(self, pattern: re.Pattern[str]) -> None:
+        if found := pattern.match(self.text, self.at):
+            self.at = found.end()
 
     @property
     def line(self) -> int:

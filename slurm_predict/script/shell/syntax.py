@@ -1,5 +1,6 @@
 """A script's structure, by tree-sitter."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
 from importlib import import_module, machinery, util
@@ -11,6 +12,7 @@ from slurm_predict.script import limits
 from slurm_predict.script.shell.lexer import Lexer, ShellSyntaxError, Word
 from slurm_predict.script.text import Place
 
+_WORD = re.compile(rb"(?<!\S)w(\d+)(?!\S)")
 _GRAMMAR = "tree_sitter_bash"
 _STATEMENTS = ("command", "list", "pipeline", "function_definition", "if_statement", "for_statement", ";")
 
@@ -73,8 +75,8 @@ class _Builder:
         self.words, self.depth = words, 0
 
     def words_in(self, *nodes: tree_sitter.Node) -> list[Word]:
-        text = b" ".join(node.text or b"" for node in nodes)
-        return [self.words[int(w[1:])] for w in text.split() if w[:1] == b"w" and w[1:].isdigit()]
+        text = b" ".join([node.text or b"" for node in nodes])
+        return [self.words[int(number)] for number in _WORD.findall(text)]
 
     def sequence(self, nodes: Iterable[tree_sitter.Node]) -> Node:
         children: list[Node] = []
