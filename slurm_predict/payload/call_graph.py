@@ -9,6 +9,7 @@ from .source import Function, Program, blocks, calls, header, last_name
 from .spelling import (
     MODEL,
     READ_ONLY,
+    RESIZES_A_LIST,
     SETTINGS,
     is_a_method_of_data,
     keys_updated,
@@ -55,8 +56,8 @@ class Facts:
             texts = {a.value for a in call.args if isinstance(a, ast.Constant) and isinstance(a.value, str)}
             if name in ("get", "getattr", "hasattr"):
                 self.reads |= texts
-            elif name in ("setattr", "next") and call.args:
-                self.writes |= {last_name(call.args[0]), *texts}
+            elif name in ("setattr", "next", "shuffle", *RESIZES_A_LIST) and call.args:
+                self.writes |= {last_name(call.args[0]), receiver_name(call), *texts}
             elif name in ("train", "eval"):
                 self.writes.add("training")
             elif name not in READ_ONLY:
@@ -131,7 +132,8 @@ class CallGraph:
             waiting += [f for each in decorators for f in self._program.named.get(last_name(each), ())]
             for facts in self._of[function]:
                 self._fields |= facts.fields
-                waiting += [each for name in facts.reads for each in self._program.named.get(name, ())]
+                names = facts.reads.union(*(self._program.parents.get(name, ()) for name in facts.reads))
+                waiting += [each for name in names for each in self._program.named.get(name, ())]
                 indirect = self._called_indirectly(facts)
                 self._indirect.update(indirect)
                 waiting += indirect + [each for call in facts.calls for each in self._picked(call, function)]

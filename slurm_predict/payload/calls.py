@@ -6,6 +6,7 @@ import ast
 import inspect
 import sys
 import types
+from abc import ABCMeta
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +14,8 @@ from .library import Library
 from .passes import Passes
 from .relevance import Relevance
 from .source import Function, Program, last_name
-from .spelling import EXITS, READ_ONLY, keys_updated, may_optimize, may_train_elsewhere
-from .state import OTHER_STEPS, PAUSES, STEPS, NoBound, State, flag
+from .spelling import EXITS, READ_ONLY, RESIZES_A_LIST, keys_updated, may_optimize, may_train_elsewhere
+from .state import OTHER_STEPS, PAUSES, SHUFFLED, STEPS, NoBound, State, flag
 from .values import ABSENT, PLAIN, UNKNOWN, Fresh, Items, is_a, package_of
 
 PAUSED = flag("something came between two steps")
@@ -126,9 +127,9 @@ class Calls(Library):
     def _can_make(self, kind: Any) -> bool:
         """A trainer of the program's own, which gets an empty instance whose fields are all in the state."""
         return (
-            type(kind) is type
-            and self.own(kind.__init__) is not None  # type: ignore[misc]
-            and all(each.__name__ in self.relevance.made for each in kind.__mro__[:-1])
+            type(kind) in (type, ABCMeta)
+            and self.own(kind.__init__) is not None
+            and all(each.__name__ in ("ABC", *self.relevance.made) for each in kind.__mro__[:-1])
             and not any({"__new__", "__del__", "__setattr__"} & set(vars(each)) for each in kind.__mro__[:-1])
         )
 
@@ -214,8 +215,10 @@ class Calls(Library):
             self.state.forget_field(key)
         if name == "setattr" and len(values) == 3 and type(values[1]) is str:
             self.state.set_field(*values)
-        elif name == "setattr" and values:
+        elif name in ("setattr", *RESIZES_A_LIST) and values:
             self.state.change(values[0])
+        elif name == "shuffle" and values and type(values[0]) is list:
+            self.state.set_field(values[0], SHUFFLED, True)
 
     def _unfollowed(self, node: ast.Call, candidates: list[Function]) -> None:
         if (

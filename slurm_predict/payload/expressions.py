@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from .state import State
+from .state import SHUFFLED, State
 from .values import (
     ABSENT,
     PLAIN,
@@ -123,6 +123,8 @@ class Expressions:
     def element(self, owner: Any, key: Any) -> Any:
         if type(owner) in _CONTAINERS:
             self.fixed(key)
+        if type(owner) is list and self.state.was_set(owner, SHUFFLED):
+            return UNKNOWN
         shadow = self.state.field(owner, key) if type(key) in PLAIN and not is_array(owner) else ABSENT
         return element(owner, key) if shadow is ABSENT else shadow
 

@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 from . import frameworks
+from .callbacks import meddling
 from .calls import LATER_PHASE, Seen
 from .carriers import Carriers
 from .modules import read_own
@@ -45,7 +46,8 @@ class _Level:
 
 
 class Forecaster:
-    def __init__(self) -> None:
+    def __init__(self, source_bytes: int) -> None:
+        self._source_bytes = source_bytes
         self._program = Program()
         self._carriers = Carriers(self._program)
         self._relevance: dict[tuple[ast.AST, ...], Relevance] = {}
@@ -58,13 +60,15 @@ class Forecaster:
             total = self._rehearse(levels, seen, budget, stated)
         except NoBound as why:
             return (stated or Total(seen.steps, seen.steps)).lower_bound(str(why))
+        if stated and not rest:
+            rest = meddling(self._program, self._carriers.training)
         return total.lower_bound(rest) if rest else total
 
     def _levels(self, frame: FrameType, stated: Total | None) -> tuple[list[_Level], str]:
         """Innermost first, and why there may be more to the program than these."""
         frames = own_frames(stated.caller if stated and stated.caller else frame)
         known = len(self._program.modules)
-        read_own(self._program, frames)
+        read_own(self._program, frames, self._source_bytes)
         if len(self._program.modules) > known:
             self._carriers, self._relevance = Carriers(self._program), {}
         called = {id(each.f_back): each.f_code.co_name for each in stack(frame)}

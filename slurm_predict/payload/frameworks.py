@@ -6,6 +6,7 @@ import math
 from types import FrameType
 from typing import Any
 
+from .callbacks import ends_epochs, mentions, stops_learning
 from .iterables import items_of, length_of
 from .passes import Passes
 from .source import stack, variables
@@ -14,10 +15,6 @@ from .values import is_a, is_array, package_of
 
 Variables = dict[str, Any]  # of the trainer's running methods
 _TRAINER_CLASSES = ("Trainer", "Engine", "NeuralNet", "BaseAlgorithm")
-_NEVER_STOP_LEARNING = frozenset({
-    "CallbackList", "CheckpointCallback", "ConvertCallback", "EvalCallback", "EveryNTimesteps",
-    "LogEveryNTimesteps", "ProgressBarCallback",
-})  # fmt: skip
 _TRIALS = frozenset({"_lr_find", "_scale_batch_size"})
 
 
@@ -47,24 +44,14 @@ def verb(stated: Total | None, callee: str) -> str:
     return stated.method if stated else "backward" if "backward" in callee else "step"
 
 
-def _mentions(things: list[Any], flag: str, *harmless: str) -> str | None:
-    """The first class among the objects' with a method that names the flag."""
-    for kind in (kind for thing in things for kind in type(thing).__mro__):
-        if kind.__name__ not in harmless and not (
-            package_of(kind).endswith("lightning") and "Module" in kind.__name__
-        ):
-            codes = (getattr(each, "__code__", None) for each in vars(kind).values())
-            if any(code and flag in code.co_names for code in codes):
-                return kind.__name__
-    return None
-
-
 def _hugging_face(own: Variables, steps: int) -> Total:
     trainer = own["self"]
     state, args = trainer.state, trainer.args
+    callbacks = trainer.callback_handler.callbacks
     left = state.max_steps - state.global_step - 1
     found = Total(steps, steps + left, "stated by the Hugging Face Trainer")
-    stopper = _mentions(trainer.callback_handler.callbacks, "should_training_stop", "DefaultFlowCallback")
+    stopper = mentions(callbacks, "should_training_stop", "DefaultFlowCallback")
+    stopper = stopper or mentions(callbacks, "should_epoch_stop")
     if stopper:
         found.kind, found.reason = "at_most", f"{stopper} may stop it early"
     epoch_steps = state.max_steps / max(1, state.num_train_epochs)
@@ -102,7 +89,7 @@ def _lightning(own: Variables, steps: int) -> Total:
         counts = trainer.num_val_batches
         each_time = sum(counts) if isinstance(counts, list) else counts
         found.validation_batches = found.pauses * (int(each_time) if math.isfinite(each_time) else 0)
-    stopper = _mentions([*trainer.callbacks, module], "should_stop", "Callback")
+    stopper = mentions([*trainer.callbacks, module], "should_stop", "Callback") or ends_epochs(module)
     if stopper or (not module.automatic_optimization and trainer.max_steps > 0):
         found.kind, found.reason = "at_most", f"{stopper or 'max_steps'} may stop it early"
     reschedules = any(is_a(each, "", "GradientAccumulationScheduler") for each in trainer.callbacks)
@@ -129,7 +116,7 @@ def _keras(own: Variables, steps: int) -> Total:
         size = own["validation_batch_size"] or own["batch_size"] or 32 if is_array(held_out) else 1
         each_time = own["validation_steps"] or math.ceil(len(held_out) / size)
         found.validation_batches = epochs // own["validation_freq"] * each_time
-    if stopper := _mentions(own["callbacks"].callbacks, "stop_training"):
+    if stopper := mentions(own["callbacks"].callbacks, "stop_training"):
         found.kind, found.reason = "at_most", f"{stopper} may stop it early"
     elif own["steps_per_epoch"]:
         found.kind, found.reason = "at_most", "its data may run out before steps_per_epoch"
@@ -160,7 +147,7 @@ def _skorch(own: Variables, steps: int) -> Total:
     found.certain_site = package_of(kind.train_step) == "skorch"
     found.pauses = epochs
     found.validation_batches = epochs * (length_of(own["iterator_valid"]) or 0)
-    if stopper := _mentions([net, *(each for _, each in net.callbacks_)], "KeyboardInterrupt", "NeuralNet"):
+    if stopper := mentions([net, *(each for _, each in net.callbacks_)], "KeyboardInterrupt", "NeuralNet"):
         found.kind, found.reason = "at_most", f"{stopper} may stop it early"
     return found
 
@@ -185,19 +172,11 @@ def _stable_baselines(own: Variables, steps: int) -> Total:
         return Total(steps, steps, "no rollout has been timed", "at_least")
     found = Total(steps, (rounds + left) * each, "stated by Stable-Baselines3")
     found.pauses = left if each > 1 else 0
-    doubt = "target_kl" if getattr(model, "target_kl", None) is not None else _stopper(own["callback"])
+    doubt = "target_kl" if getattr(model, "target_kl", None) is not None else stops_learning(own["callback"])
     if doubt or not (rounds - 1) * each < steps <= rounds * each:
         found.kind, found.steps = "at_most", steps + (left + 1) * each - 1
         found.reason = f"{doubt} may stop it early" if doubt else "how far its round has come is not known"
     return found
-
-
-def _stopper(callback: Any) -> str | None:
-    if type(callback).__name__ not in _NEVER_STOP_LEARNING:
-        return None if callback is None else type(callback).__name__
-    fields = vars(callback)
-    inner = (*fields.get("callbacks", ()), fields.get("callback"), fields.get("callback_on_new_best"))
-    return next(filter(None, map(_stopper, inner)), None)
 
 
 _TRAINERS = {

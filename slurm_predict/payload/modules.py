@@ -6,34 +6,33 @@ import ast
 import os
 import re
 import sys
-from types import FrameType
+from types import FrameType, ModuleType
 
 from .source import Program, installed_package, passes_through
 
-_MOST_BYTES = 3 << 20
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
 def own_files(frames: list[FrameType]) -> list[str]:
     """The files on the stack, then the other modules of the user's and of those packages."""
-    loaded = (object.__getattribute__(m, "__dict__").get("__file__") for m in list(sys.modules.values())
-              if issubclass(type(m), type(sys)))  # fmt: skip
     on_stack = [frame.f_code.co_filename for frame in frames]
-    files = dict.fromkeys(on_stack + _own([file for file in loaded if isinstance(file, str)], on_stack))
+    files = dict.fromkeys(
+        on_stack + _own([_file_of(module) for module in list(sys.modules.values())], on_stack)
+    )
     return [file for file in files if not passes_through(file) and os.path.isfile(file)]
 
 
-def read_own(program: Program, frames: list[FrameType]) -> None:
+def read_own(program: Program, frames: list[FrameType], most_bytes: int) -> None:
     files, on_stack = own_files(frames), [frame.f_code.co_filename for frame in frames]
-    if sum(map(os.path.getsize, files)) > _MOST_BYTES:
+    if sum(map(os.path.getsize, files)) > most_bytes:
         files.sort(key=lambda file: file not in on_stack and not _mentions_training(file))
     sizes: dict[str, int] = {}
-    for file in _admit(files, sizes):
+    for file in _admit(files, sizes, most_bytes):
         program.read(file)
     while program.imports:
         node, importer = program.imports.pop()
         program.loads[node] = _own(_not_yet_loaded(node, importer), on_stack)
-        for file in _admit(program.loads[node], sizes):
+        for file in _admit(program.loads[node], sizes, most_bytes):
             program.read(file)
 
 
@@ -48,9 +47,9 @@ def _mentions_training(file: str) -> bool:
         return bool(re.search(rb"\.(backward|step|fit|learn)\(", source.read()))
 
 
-def _admit(files: list[str], sizes: dict[str, int]) -> list[str]:
+def _admit(files: list[str], sizes: dict[str, int], most_bytes: int) -> list[str]:
     """Those for which there is room."""
-    room = _MOST_BYTES - sum(sizes.values())
+    room = most_bytes - sum(sizes.values())
     for file in files:
         if file not in sizes and not passes_through(file):
             size = os.path.getsize(file)
@@ -61,24 +60,31 @@ def _admit(files: list[str], sizes: dict[str, int]) -> list[str]:
 
 def _not_yet_loaded(node: ast.Import | ast.ImportFrom, importer: str) -> list[str]:
     """Found by their paths, since asking the import system would run the packages above them."""
-    names, folders = [each.name for each in node.names], [each for each in sys.path if isinstance(each, str)]
-    if isinstance(node, ast.ImportFrom):
-        module = node.module or ""
-        parent = sys.modules.get(module)
-        names = [module, *(f"{module}.{name}" for name in names if not parent or name not in vars(parent))]
-        if node.level:
-            folders = [os.path.normpath(os.path.join(importer, *[".."] * node.level))]
-    stems = (
-        os.path.join(folder, *name.split("."))
-        for name in names
-        if getattr(node, "level", 0) or name not in sys.modules
-        for folder in folders
-    )
-    files = [f for stem in stems for f in (f"{stem}.py", f"{stem}/__init__.py") if os.path.isfile(f)]
-    return [file for file in files if not _is_loaded(file)]
+    names, level = [each.name for each in node.names], getattr(node, "level", 0)
+    modules, members = ([node.module or ""], names) if isinstance(node, ast.ImportFrom) else (names, [])
+    if level:
+        stems = [os.path.normpath(os.path.join(importer, *[".."] * level, *modules[0].split(".")))]
+    else:
+        stems = [stem for module in modules for stem in _stems(module)]
+    stems += [os.path.join(stem, member) for stem in filter(os.path.isdir, stems) for member in members]
+    files = (file for stem in stems for file in (f"{stem}.py", f"{stem}/__init__.py"))
+    return [file for file in files if not _is_loaded(file) and os.path.isfile(file)]
+
+
+def _stems(module: str) -> list[str]:
+    if module in sys.modules:
+        file = _file_of(sys.modules[module])
+        return [os.path.dirname(file)] * file.endswith("__init__.py")
+    return [os.path.join(folder, *module.split(".")) for folder in sys.path if isinstance(folder, str)]
 
 
 def _is_loaded(file: str) -> bool:
     parts = file.removesuffix(".py").removesuffix("/__init__").split(os.sep)
-    modules = (sys.modules.get(".".join(parts[start:])) for start in range(len(parts)))
-    return any(module and vars(module).get("__file__") == file for module in modules)
+    return any(_file_of(sys.modules.get(".".join(parts[start:]))) == file for start in range(len(parts)))
+
+
+def _file_of(module: object) -> str:
+    """Without waking a lazy module."""
+    fields = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+    file = fields.get("__file__")
+    return file if isinstance(file, str) else ""

@@ -210,7 +210,7 @@ class Relevance(CallGraph):
                     if not isinstance(facts.node, ast.Expr) or facts.yields:
                         self.wanted.update(f for call in facts.calls for f in self._callees[call])
             self.wanted.update(f for f in self._of if f.name in names and _is_read_as_value(f))
-            if any(f.name == "__init__" and f.owner in trainers for f in self.wanted):
+            if not names.isdisjoint(trainers):
                 self.made = trainers
             entered = {self._facts[node].function for node in kept}
             seeds = {

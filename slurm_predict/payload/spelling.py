@@ -6,7 +6,7 @@ import ast
 import re
 import sys
 
-from .source import last_name
+from .source import header, last_name
 
 READ_ONLY = frozenset({
     "avg", "cpu", "cuda", "detach", "dim", "endswith", "eval", "exists", "float", "format", "get", "item",
@@ -14,6 +14,7 @@ READ_ONLY = frozenset({
     "set_epoch", "split", "startswith", "state_dict", "sum", "to", "tolist", "train", "values", "view",
     "zero_grad",
 })  # fmt: skip
+RESIZES_A_LIST = frozenset({"heappop", "heappush", "insort", "insort_left", "insort_right"})
 EXITS = frozenset({"exit", "_exit", "quit"})
 _TRAINS = re.compile(
     r"_?(run_|do_|re)?(train|training|(partial_)?fit|learn|fine_?tune|fit_one_cycle)(_(model|loop|epoch))?$"
@@ -73,15 +74,10 @@ def may_train_elsewhere(call: ast.Call) -> bool:
 
 
 def _is_a_chore(call: ast.Call) -> bool:
-    command: object = call.args[:1]
-    while command and not isinstance(command, str):  # to its first word
-        parts = ("value", "values", "elts", "left", "func")
-        command = (
-            command[0]
-            if isinstance(command, list)
-            else next(filter(None, (getattr(command, p, None) for p in parts)), None)
-        )
-    return isinstance(command, str) and bool(_CHORE.match(command))
+    words = (
+        part for arg in call.args[:1] for part in header(arg) if isinstance(part, (ast.Constant, ast.Name))
+    )
+    return bool(_CHORE.match(str(getattr(next(words, None), "value", ""))))
 
 
 def keys_updated(call: ast.Call) -> set[str]:

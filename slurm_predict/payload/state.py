@@ -12,6 +12,7 @@ from .values import ABSENT, UNKNOWN, Fresh, same, simplified
 Store = dict[tuple[int, Any], Any]  # by the owner's id and a name
 _COUNTERS, _ANY_OWNER = 0, 1
 _CHANGED = object()
+SHUFFLED = "<shuffled>"  # a field of a list whose order is not known
 
 
 def flag(name: str) -> tuple[int, str]:

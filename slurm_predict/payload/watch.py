@@ -24,6 +24,7 @@ _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 
 class Watch:
     report_every_s = 1.0
+    source_bytes = 3 << 20  # the most that is read
 
     def __init__(self, folder: str, started: float) -> None:
         self.folder, self.started = folder, started
@@ -79,7 +80,7 @@ class Watch:
         from .calls import Seen
         from .forecast import Forecaster
 
-        self._forecaster = self._forecaster or Forecaster()
+        self._forecaster = self._forecaster or Forecaster(self.source_bytes)
         optimizer = self.optimizer and self.optimizer()
         seen = Seen(self.steps, self.backwards, optimizer, self._companions, self._passes)
         return self._forecaster.forecast(frame, seen, budget).but()
@@ -147,6 +148,7 @@ class Recording(Watch):
         allowed_s = self.ALLOWANCE_S + self.SHARE * (self.last_step - self.started) - self._spent_s
         if not self._forecaster:
             size = sum(map(os.path.getsize, own_files(own_frames(frame))))
+            self.source_bytes = min(self.MOST_SOURCE_BYTES, int(allowed_s / self.READ_S_PER_BYTE))
             allowed_s = allowed_s - self.READ_S_PER_BYTE * size if size <= self.MOST_SOURCE_BYTES else 0
         if allowed_s > 0:
             self.forecast(frame, int(min(allowed_s, 2) * self.SPEND_PER_S))

@@ -20,7 +20,9 @@ LOOPS = (
     | read_cases(HERE / "later-trainings.txt")
     | read_cases(HERE / "changing-lengths.txt")
 )
+LOOPS["fresh_trainer_for_each_seed"] = ("exact", *LOOPS["fresh_trainer_for_each_seed"][1:])
 LIBRARIES, ESTIMATORS = read_cases("library-loops.txt"), read_cases(HERE / "estimators.txt")
+ESTIMATOR_PACKAGES = ("skorch", "stable_baselines3")
 
 
 @pytest.fixture(scope="module")
@@ -35,17 +37,20 @@ def loops(tmp_path_factory, tiny_torch):
 
 @pytest.fixture(scope="module")
 def libraries(tmp_path_factory):
-    preloaded = ("torch._dynamo", "transformers.trainer", "lightning")
-    return rehearse(tmp_path_factory.mktemp("libraries"), LIBRARIES, *preloaded)
+    """One process runs them all, since importing takes longer than the programs do."""
+    cases, preloaded = LIBRARIES, ("torch._dynamo", "transformers.trainer", "lightning")
+    if all(map(find_spec, ESTIMATOR_PACKAGES)):
+        cases, preloaded = cases | ESTIMATORS, preloaded + ESTIMATOR_PACKAGES
+    return rehearse(
+        tmp_path_factory.mktemp("libraries"), cases, *preloaded, path=os.environ.get("PYTHONPATH", "")
+    )
 
 
-@pytest.fixture(scope="module")
-def estimators(tmp_path_factory):
-    preloaded = ("skorch", "stable_baselines3")
-    if not all(map(find_spec, preloaded)):
+@pytest.fixture
+def estimators(libraries):
+    if not ESTIMATORS.keys() <= libraries.keys():
         unavailable("needs skorch and Stable-Baselines3")
-    folder = tmp_path_factory.mktemp("estimators")
-    return rehearse(folder, ESTIMATORS, "torch._dynamo", *preloaded, path=os.environ.get("PYTHONPATH", ""))
+    return libraries
 
 
 @pytest.mark.parametrize("name", LOOPS)
