@@ -11,6 +11,21 @@ MM_BASE = """
     auto_scale_lr = dict(base_batch_size=16)
 """
 RUNS = {
+    "MMEngine's mixed precision takes the type beside it": (
+        "python tools/train.py c.py",
+        {"c.py": "optim_wrapper = dict(type='AmpOptimWrapper', dtype='bfloat16')"},
+        "precision=bf16",
+    ),
+    "two types of mixed precision": (
+        "python train.py --precision amp --amp-dtype bfloat16",
+        {},
+        "precision=?",
+    ),
+    "fairseq's short flag, and its data after a switch": (
+        "fairseq-train --fp16 $TMPDIR/bin -a transformer_wmt_en_de_big --max-update 9",
+        {},
+        "precision=fp16 workload=transformer_wmt_en_de_big steps=9",
+    ),
     "transformers, from a file": (
         "torchrun --nproc_per_node 4 run_clm.py a.json",
         {

@@ -105,7 +105,8 @@ class Chooser:
         self.named[role] = [(fact, weak) for fact, weak in self.named[role] if fact.rank != LIBRARY]
 
     def _choice(self, role: str, fact: Fact, weak: bool = False) -> Choice | None:
-        value = self.vocabulary.meaning(role, fact._replace(value=plain(fact.value)), weak)
+        stated = fact if isinstance(fact.value, str) else fact._replace(value=plain(fact.value))
+        value = self.vocabulary.meaning(role, stated, weak)
         name = fact.key[-1] if fact.key else ""
         return (
             None

@@ -20,6 +20,7 @@ _PRECISIONS = {
     "fp8": "fp8 amp_fp8 float8 transformer-engine transformer-engine-float16",
 }
 _PRECISION_OF = {spelling: name for name, spellings in _PRECISIONS.items() for spelling in spellings.split()}
+_NAME_OF_THE_MODEL = (("model", "name"), ("network", "name"))  # whatever its family
 WEIGHTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".h5", ".pkl", ".tar", ".npz")
 # Outside these, a weak name stands for something else.
 _LIKELY = {"seq_len": range(16, 1 << 30), "grad_accum": range(65)}
@@ -103,8 +104,8 @@ class Vocabulary:
     def meaning(self, role: str, fact: Fact, weak: bool = False) -> Any:
         """None where the value leaves the setting unset, or is no such thing."""
         value = fact.value
-        if not is_known(value):
-            return UNKNOWN
+        if not is_known(value):  # a path after a switch is no "false"
+            return True if role in SWITCHES and isinstance(value, str) and "/" in value else UNKNOWN
         if role in SWITCHES:
             return truth(value) if value != "auto" else UNKNOWN
         if role == "workload":
@@ -174,6 +175,7 @@ class Vocabulary:
         is_path = name.startswith(("/", ".", "~")) or name.count("/") > 1
         if name.endswith((*WEIGHTS, ".yaml", ".yml", ".json", ".py", ".sh")) or " " in name or is_run:
             return None if weak else UNKNOWN
+        weak &= fact.key not in _NAME_OF_THE_MODEL
         if weak and "/" not in name and not self._is_only_a_model(name):
             return None
         if (weak or is_path) and not self.is_of_a_family(last):

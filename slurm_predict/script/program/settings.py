@@ -71,6 +71,9 @@ def _precision_asked_for(choose: Chooser, uses: Uses | None) -> Choice | None:
         stated = None
     if stated and stated.name.startswith("mixed") and stated.value == "fp16" and "bf16" in on:
         stated = None  # `--mixed_precision --bf16`
+    if stated and stated.value == "fp16" and (kind := choose("amp_dtype")) and kind.value != "fp16":
+        # A word such as AmpOptimWrapper only turns mixed precision on, and leaves the type to another.
+        stated = kind if stated.weak else highest([stated, kind])
     found = highest([stated, *on.values()])
     if amp and (found is None or (found.value == "fp32" and found.rank <= amp.rank)):
         kind = choose("amp_dtype") or _autocast(choose, uses, amp)

@@ -1,0 +1,6 @@
+MODEL_NAME = "allenai/scibert_scivocab_uncased"
+MAX_LEN = 256
+TRAIN_BATCH_SIZE = 24
+VALID_BATCH_SIZE = 96
+EPOCHS = 4
+ACCUMULATION = 2

@@ -1,0 +1,5 @@
+# @package _global_
+trainer:
+  max_epochs: 60
+data:
+  batch_size: 48

@@ -1,0 +1,2 @@
+_target_: derm.module.Classifier
+arch: resnet50

@@ -1,0 +1,9 @@
+compute_environment: LOCAL_MACHINE
+distributed_type: MULTI_GPU
+downcast_bf16: 'no'
+gpu_ids: all
+machine_rank: 0
+mixed_precision: fp16
+num_machines: 1
+num_processes: 2
+use_cpu: false

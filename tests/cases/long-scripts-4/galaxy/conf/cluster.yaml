@@ -1,0 +1,4 @@
+trainer:
+  strategy: ddp
+  precision: bf16-mixed
+  accumulate_grad_batches: 4

@@ -1,0 +1,5 @@
+_base_: ../transformer.yaml
+model:
+  name: vit_base_patch16_224
+train:
+  epochs: 50

@@ -1,0 +1,2 @@
+name: gpt2-medium
+context: 768

@@ -1,0 +1,2 @@
+name: gpt2
+context: 1024

@@ -1,0 +1,13 @@
+# Model
+model_name_or_path: Qwen/Qwen2.5-1.5B-Instruct
+torch_dtype: bfloat16
+# Trainer
+bf16: true
+do_train: true
+gradient_accumulation_steps: 4
+hub_model_id: lab/qwen-distill
+max_seq_length: 4096
+max_steps: -1
+per_device_eval_batch_size: 4
+per_device_train_batch_size: 2
+warmup_ratio: 0.05

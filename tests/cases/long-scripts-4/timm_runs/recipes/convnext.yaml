@@ -1,0 +1,13 @@
+aa: rand-m9-mstd0.5-inc1
+amp: true
+amp_dtype: float16
+batch_size: 512
+cooldown_epochs: 0
+decay_epochs: 90
+epochs: 300
+grad_accum_steps: 2
+model: convnext_tiny
+opt: adamw
+sched: cosine
+validation_batch_size: 768
+warmup_epochs: 20

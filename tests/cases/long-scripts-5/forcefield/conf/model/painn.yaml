@@ -1,0 +1,2 @@
+_target_: potentials.Potential
+name: painn

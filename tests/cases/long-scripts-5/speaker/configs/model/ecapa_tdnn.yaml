@@ -1,0 +1,1 @@
+name: ecapa_tdnn
