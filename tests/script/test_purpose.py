@@ -93,3 +93,14 @@ def test_trainings_inside_the_program(expect, trainings, main):
 def test_settings_for_several_trainings(expect, more):
     files = {"a.yaml": "pretrain: {epochs: 9}\nfinetune: {epochs: 9}"}
     expect("trainings=?", f"python train.py -b 8 {more}\n", files)
+
+
+@pytest.mark.parametrize(
+    ("call", "trainings"), [("test", "1"), ("predict", "1"), ("fit", "2"), ("run(); trainer.test", "2")]
+)
+def test_a_trainer_that_only_evaluates_an_imported_module(expect, call, trainings):
+    files = {
+        "net.py": "class Net:\n    def training_step(self, batch):\n        self.manual_backward(batch)\n",
+        "numbers.py": f"from net import Net\ntrainer = Trainer()\ntrainer.{call}(Net())\n",
+    }
+    expect(f"trainings={trainings}", "python train.py --epochs 3\npython numbers.py\n", files)

@@ -30,6 +30,8 @@ def purpose(call: Invocation, choose: Chooser, uses: Uses | None) -> str:
         kind = _without_its_training(choose, reached[0] == SKIPPED) or kind
     if kind:
         return kind
+    if uses and not says_training and uses.only_evaluates():
+        return "work"
     if uses and uses.trains() and (says_training or not says_other or uses.phases):
         return "training"
     if call.source and not call.source.path:

@@ -80,6 +80,15 @@ class Uses:
     def trains(self) -> bool:
         return any(map(self.may_run, self.learning))
 
+    def only_evaluates(self) -> bool:
+        """It puts a trainer to other use, and calls nothing that learns."""
+        made = {spot.target for spot in self.calls("Trainer") if self.reach(spot) != IDLE}
+        if not made or any(self.reach(spot) != IDLE for spot in self.learning):
+            return False
+        calls = (spot.name.rpartition(".") for spot in self.code.program.spots if self.reach(spot) != IDLE)
+        methods = {method for owner, _, method in calls if owner and owner in made}
+        return bool(methods) and methods <= {"test", "validate", "predict", "evaluate"}
+
     def _loop(self, spot: Spot, loop: ast.For) -> None:
         bounds: ast.expr | None = loop.iter
         if isinstance(bounds, ast.Name):  # a progress bar, made beforehand
