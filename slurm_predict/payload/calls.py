@@ -189,6 +189,7 @@ class Calls(Library):
         name = last_name(node.func)
         if (
             name in ("train", "eval")
+            and isinstance(node.func, ast.Attribute)
             and not values[1:]
             and (is_a(owner, "torch", "Module") or not may_train_elsewhere(node))
         ):

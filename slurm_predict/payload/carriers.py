@@ -14,7 +14,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 from .source import Function, Program, last_name
-from .spelling import READ_ONLY, SETTINGS, is_property, may_train_elsewhere, surely_optimizes
+from .spelling import READ_ONLY, SETTINGS, is_property, may_train_elsewhere, receiver_name, surely_optimizes
 
 _STORES = re.compile(
     "(append(left)?|add|extend|insert|put|push|update|setdefault)$|regist|add_.*(handler|hook|callback)"
@@ -29,6 +29,7 @@ _ONLY_LOOKS = frozenset(
     {"callable", "getattr", "hasattr", "id", "info", "isinstance", "len", "print", "save", "str", "type"}
 )
 _TRAINS = "what trains"
+_DEFERRED = "what is called at the end"
 _SPELLED_OUT = "a method whose name is in a string"
 _COMMON_WORDS = ("backward", "fit", "forward", "step", "train")
 _Nodes = list[Hashable]
@@ -53,6 +54,7 @@ class Carriers:
             waiting += fresh
         self._edges.clear()
         self.training = [node for node in waiting if type(node) is Function and node.parent]
+        self.defers = _DEFERRED in found
         # Calls, properties and imports that may train, though no name in them says so.
         self.suspects = {node for node in found if isinstance(node, ast.AST)}
 
@@ -144,6 +146,8 @@ class Carriers:
         elif name not in _PASSES_ON and name not in _ONLY_LOOKS and name not in _FETCHES:
             held = held + given + receiver * (not is_own and name not in READ_ONLY)
         self._suspect(held, node)
+        if name == "callback" or receiver_name(node) == "atexit":
+            self._flow(given, _DEFERRED)
         result: _Nodes = [("gives", place) for place in places] + receiver * (name in _FETCHES)
         if name == "getattr" and node.args:
             result.append(("module", last_name(node.args[0])))

@@ -136,6 +136,9 @@ class Expressions:
             self.state.set_field(vars(owner) if inspect.ismodule(owner) else owner, target.attr, value)
         elif isinstance(target, ast.Subscript):
             owner, key = self.value(target.value), self.value(target.slice)
+            function = self.state.scopes[-1].function
+            if owner is UNKNOWN and getattr(target.value, "id", "") in function.tables - function.aliases:
+                return  # a new table, which is none of those that are known
             if type(key) is str and (owner is UNKNOWN or element(owner, key) is not ABSENT):
                 self.state.set_field(owner, key, value)
             else:

@@ -93,6 +93,10 @@ class Forecaster:
             raise NoBound("no code of the program's own takes the steps")
         if "hydra" in sys.modules and {"-m", "--multirun"} & set(sys.argv):
             return levels, "Hydra runs the program several times"
+        if any(map(_chains_commands, stack(frame))):
+            return levels, "further commands may be chained to this one"
+        if self._carriers.defers:
+            return levels, "it leaves a training to be run at its end"
         on_a_thread = list(stack(frame))[-1].f_code.co_name == "_bootstrap"
         return levels, "a thread takes the steps" if on_a_thread else ""
 
@@ -127,6 +131,11 @@ class Forecaster:
         total.lost = resumption.lost
         total.certain_site &= rehearsal.certain_site
         return total
+
+
+def _chains_commands(frame: FrameType) -> bool:
+    is_clicks = frame.f_globals.get("__name__") == "click.core" and frame.f_code.co_name == "invoke"
+    return is_clicks and getattr(variables(frame).get("self"), "chain", False) is True
 
 
 def _site(level: _Level, whole_training: bool, seen: Seen) -> ast.Call:

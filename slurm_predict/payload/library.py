@@ -19,7 +19,7 @@ _CONVERSIONS: dict[str, Callable[..., Any]] = {
     "int": int, "float": float, "round": round, "ceil": math.ceil, "floor": math.floor,
 }  # fmt: skip
 _GIVE_SETTINGS = ("get_rank", "get_world_size", "is_initialized", "is_available", "device_count")
-_KEEP_THE_LENGTH = ("to", "cuda", "cpu", "tolist", "copy", "clone", "contiguous")
+_KEEP_THE_LENGTH = ("to", "cuda", "cpu", "tolist", "numpy", "copy", "clone", "contiguous")
 _READ_A_TEXT = ("lower", "upper", "strip", "startswith", "endswith")
 _DEPTH = 5
 _HOLD_THE_DATA = ("sampler", "batch_sampler", "iterable")

@@ -14,7 +14,6 @@ from .spelling import EXITS, MODEL, is_property, may_optimize, may_train_elsewhe
 _SIZING = {"batch_size", "dataset", "datasets", "drop_last", "indices", "num_samples", "tensors"}
 _HELD_OUT = re.compile(r"(val|valid|eval|test|dev)_?(data)?(loader|dl|batches)$", re.IGNORECASE)
 _STOPS = re.compile("Stop|Prune|Finish|Done")
-_IMPORTS = ("import_module", "__import__")
 _LEAVE = (ast.Break, ast.Return)
 
 
@@ -26,10 +25,10 @@ class Relevance(CallGraph):
     ) -> None:
         super().__init__(program, [function for function, _ in running] + carriers.training)
         self._site = site
-        # Elsewhere, a module that is imported by a computed name is taken to hold a model or a data set.
+        # Elsewhere, what is loaded by a computed name is taken to be a model or a data set.
         near = (self._of[f] for f in self._of if any(f.file == each.file for each, _ in running))
         made = (call for function in near for facts in function for call in facts.calls)
-        self.suspects = carriers.suspects | {call for call in made if last_name(call.func) in _IMPORTS}
+        self.suspects = carriers.suspects | {call for call in made if self._loads(call)}
         # Fields that change out of the rehearsal's sight: on a signal, or as a model counts its own calls.
         forwards = statements(node for each in program.named.get("forward", ()) for node in each.body)
         counted = (node.target for node in forwards if isinstance(node, ast.AugAssign))
@@ -83,6 +82,10 @@ class Relevance(CallGraph):
         """Names that the loop's body assigns itself."""
         parts = (part for node in statements(loop.body) for part in header(node))
         return {last_name(part) for part in parts if isinstance(getattr(part, "ctx", None), ast.Store)}
+
+    def _loads(self, call: ast.Call) -> bool:
+        evaluates = getattr(call.func, "id", "") == "eval" and not self._named[call]
+        return evaluates or last_name(call.func) in ("import_module", "__import__")
 
     def _sizing(self) -> set[str]:
         """The names on which the length of a loader may depend."""

@@ -111,6 +111,7 @@ class Function:
         self._names: frozenset[str] | None = None
         self.is_generator = False
         self.aliases: set[str] = set()  # parameters, and variables that are assigned another variable
+        self.tables: set[str] = set()  # variables that are assigned `{}`
         self.results: dict[str, ast.Call] = {}  # variables that are assigned the result of a call
 
     def binds(self, name: str) -> bool:
@@ -139,6 +140,8 @@ class Function:
                     self.aliases.update(map(last_name, part.targets))
                 elif isinstance(part, ast.Assign) and isinstance(part.value, ast.Call):
                     self.results[last_name(part.targets[0])] = part.value
+                elif isinstance(part, ast.Assign) and getattr(part.value, "keys", None) == []:
+                    self.tables.update(each.id for each in part.targets if isinstance(each, ast.Name))
                 self.is_generator |= isinstance(part, (ast.Yield, ast.YieldFrom))
             self._names = frozenset(own - foreign)
         return self._names
