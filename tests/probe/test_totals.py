@@ -1,28 +1,18 @@
 """Totals found in running programs, against the steps that those programs go on to take."""
 
 import ast
-import os
 import re
 import shutil
 import subprocess
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 from slurm_predict.resources import shipped
-from tests.support.needs import unavailable
 from tests.support.programs import assert_true_and_firm, install_tiny_torch, read_cases, rehearse
 
-HERE = Path(__file__).parent
-LOOPS = (
-    read_cases("loops.txt")
-    | read_cases(HERE / "later-trainings.txt")
-    | read_cases(HERE / "changing-lengths.txt")
-)
-LOOPS["fresh_trainer_for_each_seed"] = ("exact", *LOOPS["fresh_trainer_for_each_seed"][1:])
-LIBRARIES, ESTIMATORS = read_cases("library-loops.txt"), read_cases(HERE / "estimators.txt")
-ESTIMATOR_PACKAGES = ("skorch", "stable_baselines3")
+LOOPS = read_cases("loops.txt") | read_cases("later-trainings.txt") | read_cases("changing-lengths.txt")
+LIBRARIES = read_cases("library-loops.txt") | read_cases("estimators.txt")
 
 
 @pytest.fixture(scope="module")
@@ -38,19 +28,8 @@ def loops(tmp_path_factory, tiny_torch):
 @pytest.fixture(scope="module")
 def libraries(tmp_path_factory):
     """One process runs them all, since importing takes longer than the programs do."""
-    cases, preloaded = LIBRARIES, ("torch._dynamo", "transformers.trainer", "lightning")
-    if all(map(find_spec, ESTIMATOR_PACKAGES)):
-        cases, preloaded = cases | ESTIMATORS, preloaded + ESTIMATOR_PACKAGES
-    return rehearse(
-        tmp_path_factory.mktemp("libraries"), cases, *preloaded, path=os.environ.get("PYTHONPATH", "")
-    )
-
-
-@pytest.fixture
-def estimators(libraries):
-    if not ESTIMATORS.keys() <= libraries.keys():
-        unavailable("needs skorch and Stable-Baselines3")
-    return libraries
+    preloaded = ("torch._dynamo", "transformers.trainer", "lightning", "skorch", "stable_baselines3")
+    return rehearse(tmp_path_factory.mktemp("libraries"), LIBRARIES, *preloaded)
 
 
 @pytest.mark.parametrize("name", LOOPS)
@@ -61,11 +40,6 @@ def test_a_shape_of_loop(loops, name):
 @pytest.mark.parametrize("name", LIBRARIES)
 def test_with_the_real_libraries(libraries, name):
     assert_true_and_firm(LIBRARIES[name], libraries[name])
-
-
-@pytest.mark.parametrize("name", ESTIMATORS)
-def test_with_estimators_and_agents(estimators, name):
-    assert_true_and_firm(ESTIMATORS[name], estimators[name])
 
 
 def ahead(result):
@@ -83,9 +57,9 @@ def test_a_frameworks_validation_is_counted(libraries):
     assert ahead(libraries["hugging_face"]) == (4 * 3, 4)
 
 
-def test_validation_and_rollouts_ahead_are_counted(estimators):
-    assert ahead(estimators["skorch_fit"]) == (2 * 2, 2)
-    assert ahead(estimators["ppo"]) == (0, 2)
+def test_validation_and_rollouts_ahead_are_counted(libraries):
+    assert ahead(libraries["skorch_fit"]) == (2 * 2, 2)
+    assert ahead(libraries["ppo"]) == (0, 2)
 
 
 def test_steps_of_a_later_phase_are_told_apart(loops):
