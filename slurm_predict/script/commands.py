@@ -297,7 +297,7 @@ class Commands:
         ]
         if kind and not trainings:
             shell.find(kind, origin)
-        if kind != "training":
+        if kind not in ("training", "likely"):
             forget_outputs(shell, name, source, [arg.text for arg in args])
         shell.print(UNKNOWN)
         shell.succeed((shell.trainings_succeed and any(training.certain for training in trainings)) or None)

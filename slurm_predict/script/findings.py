@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from slurm_predict.records.job import SETTINGS, Origin, Task, Training
 
-_LIKELIHOOD = ("training", "hidden", "work")
+_LIKELIHOOD = ("training", "likely", "hidden", "work")
 
 
 class Finding(NamedTuple):
-    """Of kind training, hidden (may hold trainings), work (of unknown length), wait or requeue.
+    """Of kind training, likely, hidden (may hold trainings), work (of unknown length), wait or requeue.
 
+    A likely training is one unless another is surer: `--steps 50 --batch-size 4` also suits a sampler.
     A hidden program, or one that shows no sign of training, has a `training` in case there is no likelier.
     """
 

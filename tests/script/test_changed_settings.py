@@ -139,3 +139,34 @@ def test_words_about_a_part_of_the_work(expect, wanted, config):
 def test_iterations_that_are_steps_times_accumulation(expect):
     source = "max_step = 500\ngrad_accum = 4\nmax_iters = max_step * grad_accum\nfit(max_iters)\n"
     expect("steps=500 grad_accum=4", "python train.py\n", {"train.py": source})
+
+
+PARSED = "p = ArgumentParser()\np.add_argument('--batch', default=4)\np.add_argument('--accum', default=1)\n"
+
+
+@pytest.mark.parametrize(
+    ("wanted", "source"),
+    [
+        ("steps=70", "targs = parse()\ntargs.max_steps = 70\ntrainer.train()"),
+        ("steps=80", "o = dict(max_steps=20)\no.update(max_steps=80)\nTrainer(**o).fit(net)"),
+        ("precision=fp64", "Trainer(precision='64-true').fit(net)\nTrainer(precision='32-true').test(net)"),
+        ("precision=bf16", "with torch.autocast('cuda', torch.bfloat16):\n    loss.backward()"),
+        ("batch=?", f"{PARSED}a = p.parse_args()\nLib(eval_batch_size=a.batch).fit(data)"),
+    ],
+)
+def test_the_source_has_the_last_word(expect, wanted, source):
+    flags = "--max_steps 900" if "targs" in source else "--batch 48"
+    expect(wanted, f"python train.py {flags}\n", {"train.py": source})
+
+
+def test_an_option_that_a_file_gives_in_sections_may_come_from_any(expect):
+    source = (
+        f"{PARSED}p.set_defaults(**chosen(tomllib.load(open('c.toml'))))\np.parse_args()\nloss.backward()"
+    )
+    files = {"train.py": source, "c.toml": "[default]\nbatch = 6\naccum = 3\n[profile.big]\nbatch = 22\n"}
+    expect("batch=? grad_accum=3", "python train.py\n", files)
+
+
+def test_a_decoded_variable(expect):
+    files = {"c.yaml": "batch_size: ${oc.decode:${oc.env:B,16}}\n"}
+    expect("batch=52", "B=52 python train.py --config c.yaml\n", files)

@@ -11,6 +11,35 @@ MM_BASE = """
     auto_scale_lr = dict(base_batch_size=16)
 """
 RUNS = {
+    "open_clip without training data only evaluates": (
+        "python -m open_clip_train.main --model RN50 --imagenet-val v --batch-size 500\n"
+        "python -m open_clip_train.main --model RN101 --train-data t --batch-size 64",
+        {},
+        "trainings=1 batch=64 precision=fp16",
+    ),
+    "MMEngine's variables do not change what the base built of them": (
+        "python tools/train.py c.py",
+        {
+            "c.py": "_base_ = 'b.py'\ntrain_batch_size_per_gpu = 12",
+            "b.py": "train_cfg = dict(max_epochs=3)\ntrain_dataloader = dict(batch_size=32)",
+        },
+        "batch=32",
+    ),
+    "yacs assignments before, between and after the merges": (
+        "python train.py --config-file c.yaml --num-gpus 2 SOLVER.IMS_PER_BATCH 32",
+        {
+            "c.yaml": "SOLVER: {MAX_ITER: 900, AMP: {ENABLED: true}}",
+            "train.py": """
+                import detectron2
+                cfg.SOLVER.AMP.ENABLED = False
+                cfg.merge_from_file(args.config_file)
+                cfg.SOLVER.MAX_ITER = 300
+                cfg.merge_from_list(args.opts)
+                cfg.SOLVER.IMS_PER_BATCH = 10
+            """,
+        },
+        "batch=5 steps=300 precision=fp16",
+    ),
     "MMEngine's mixed precision takes the type beside it": (
         "python tools/train.py c.py",
         {"c.py": "optim_wrapper = dict(type='AmpOptimWrapper', dtype='bfloat16')"},

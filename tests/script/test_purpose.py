@@ -104,3 +104,31 @@ def test_a_trainer_that_only_evaluates_an_imported_module(expect, call, training
         "numbers.py": f"from net import Net\ntrainer = Trainer()\ntrainer.{call}(Net())\n",
     }
     expect(f"trainings={trainings}", "python train.py --epochs 3\npython numbers.py\n", files)
+
+
+@pytest.mark.parametrize(
+    ("source", "trainings"),
+    [
+        ("torch.onnx.export(torch.load('best.pt'), zeros(cfg.batch_size))", "1"),
+        ("net = torch.load('best.pt').eval()", "1"),
+        ("net = torch.load('best.pt').eval()\nlibrary.train(net)", "2"),
+        ("library.run(cfg)", "2"),
+    ],
+)
+def test_a_program_that_shares_the_configuration_and_learns_nothing(expect, source, trainings):
+    files = {"c.yaml": "epochs: 4\nbatch_size: 8\n", "second.py": source}
+    expect(f"trainings={trainings}", "python train.py -c c.yaml\npython second.py -c c.yaml\n", files)
+
+
+@pytest.mark.parametrize(
+    "other",
+    ["python txt2img.py --steps 50 --batch_size 4", "python fit_curve.py a.csv", "./reduce -b 8 -e 2"],
+)
+def test_weak_signs_of_a_training_count_only_if_no_other_is_sure(expect, other):
+    expect("trainings=1", f"{other}\n")
+    expect("trainings=? epochs=3 batch=2", f"python train.py --epochs 3 -b 2\n{other}\n")
+
+
+@pytest.mark.parametrize(("name", "epochs"), [("plot_training_curves", "?"), ("prepare_and_train", "9")])
+def test_a_program_about_a_training(expect, name, epochs):
+    expect(f"epochs={epochs}", f"python {name}.py --epochs 9\n")

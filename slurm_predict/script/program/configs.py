@@ -97,7 +97,7 @@ class Configs:
 
 
 class References:
-    """OmegaConf's `${a.b}`, `${.sibling}` and `${oc.env:NAME,default}`. Other resolvers are unknown."""
+    """OmegaConf's `${a.b}`, `${.sibling}`, `oc.env` and `oc.decode`. Other resolvers are unknown."""
 
     def __init__(
         self, table: Mapping[Key, Fact], variable: Callable[[str], str | None], budget: limits.Budget
@@ -126,6 +126,8 @@ class References:
             variable, comma, default = name.partition(":")[2].partition(",")
             text = self.variable(variable.strip())
             value = typed(text if text is not None else default.strip() if comma else UNKNOWN)
+        elif name.startswith("oc.decode:"):
+            value = typed(name.partition(":")[2].strip())
         elif ":" not in name:
             levels = len(name) - len(name.lstrip("."))
             key = (holder.key[:-levels] if levels else ()) + key_of(name[levels:])

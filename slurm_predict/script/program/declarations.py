@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterator
 from slurm_predict.script.program.config_files import DEEPSPEED
 from slurm_predict.script.program.expressions import is_plain, plain
 from slurm_predict.script.program.facts import (
+    CONFIG,
     CONSTANT,
     DEFAULT,
+    FORCED,
     INSTANCE,
     Fact,
     Key,
@@ -57,6 +59,7 @@ _RECORD_NAMES = {
     "hparams",
     "settings",
 }
+_MERGES = {"merge_from_file": DEFAULT, "merge_from_list": CONFIG}  # the rank of what comes before each
 _OF_SETTINGS = {*_RECORD_NAMES, "parser", "opt", "opts", "flags"}
 
 
@@ -237,6 +240,23 @@ def record_defaults(code: Evaluator, has_config: bool) -> Iterator[Fact]:
         for spot in made:
             for name, node in entries(call_of(spot)).items():
                 yield from _facts((owner, name.lower()), code.of(node, spot.scope), INSTANCE)
+
+
+def assigned_beside_merges(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fact]:
+    """yacs: `cfg.A.B = 1` loses to the files and options that are merged after it, and beats the others."""
+    merges = [spot for name in _MERGES for spot in code.program.calls.get(name, ())]
+    for scope, owner in dict.fromkeys((spot.scope, spot.name.rpartition(".")[0]) for spot in merges):
+        for target, bindings in list(scope.bindings.items()):
+            if not target.startswith(f"{owner}.") or not is_wanted(target.rpartition(".")[2]):
+                continue
+            for binding in [binding for binding in bindings if code.runs(binding) is not False][-1:]:
+                later = (s.name for s in merges if s.scope is scope and s.node.lineno > binding.line)
+                rank = min((_MERGES[name.rpartition(".")[2]] for name in later), default=FORCED)
+                values, key = code.of(binding.value, scope), key_of(target.removeprefix(f"{owner}."))
+                if code.runs(binding):
+                    yield from _facts(key, values, rank)
+                elif values[0].rank < DEFAULT and is_plain(values[0].value):
+                    yield Fact(key, UNKNOWN, values[0].origin, rank)
 
 
 def _facts(key: Key, values: list[Fact], rank: int) -> Iterator[Fact]:

@@ -7,7 +7,7 @@ from slurm_predict.script.program.facts import tokens
 from slurm_predict.script.program.modules import Program
 from slurm_predict.script.program.source import Binding, dotted
 from slurm_predict.script.program.uses import Uses
-from slurm_predict.script.program.values import first_operand
+from slurm_predict.script.program.values import first_operand, is_for_evaluation
 
 _MAKERS = (
     "import_module",
@@ -26,6 +26,15 @@ def only_goes_to(program: Program, name: str, words: frozenset[str]) -> bool:
     reads = program.reads(f".{name}")
     is_used = any(_goes_elsewhere(read.value, name, words) for read in reads)
     return bool(reads) and not is_used and not program.may_use_unseen(name)
+
+
+def only_goes_to_evaluation(program: Program, name: str) -> bool:
+    """The option is read, but only for keywords such as `eval_batch_size=`."""
+    nodes = {node for read in program.reads(f".{name}") if read.value for node in ast.walk(read.value)}
+    taken = {node for node in nodes if isinstance(node, ast.Attribute) and node.attr == name}
+    keywords = (node for node in nodes if isinstance(node, ast.keyword) and is_for_evaluation(node.arg or ""))
+    is_all = taken <= {node for keyword in keywords for node in ast.walk(keyword)}
+    return bool(taken) and is_all and not program.may_use_unseen(name) and "vars" not in program.uses
 
 
 def _goes_elsewhere(root: ast.expr | None, name: str, words: frozenset[str]) -> bool:

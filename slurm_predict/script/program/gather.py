@@ -9,6 +9,7 @@ from slurm_predict.script.knowledge import Knowledge
 from slurm_predict.script.program import config_files
 from slurm_predict.script.program.configs import Configs, References, overlay, under
 from slurm_predict.script.program.declarations import (
+    assigned_beside_merges,
     constants,
     declared_options,
     own_arguments,
@@ -64,6 +65,9 @@ class Gathered:
         if self.code:
             self.facts += record_defaults(self.code, bool(self.table))
             self.facts += constants(self.code, is_wanted)
+            assigned = list(assigned_beside_merges(self.code, is_wanted))
+            replaced = {(fact.key, fact.rank) for fact in assigned}
+            self.facts = [fact for fact in self.facts if (fact.key, fact.rank) not in replaced] + assigned
 
     def _python_table(self, document: Document) -> Table:
         module = parse_module(document, False, self.call.files.disk.budget)
@@ -147,6 +151,8 @@ class Gathered:
         is_file_lost = self.configs.missing and self.joined in ("over", "maybe")
         # It may be joined with a table that is no file, or a file that was not found.
         self.configs.missing |= self.joined not in ("", "under", "by option") and not self.table
+        if self.joined in ("defaults", "over", "maybe"):
+            self.table |= self._from_sections()
         effective = dict(self.table)
         overlay(effective, flags)
         kept = {key: fact for key, fact in effective.items() if key not in flags}
@@ -162,6 +168,19 @@ class Gathered:
         self.floor = FORCED if is_file_lost else FLAG if is_open else CONFIG if self.configs.missing else 0
         if code and (rewritten := config_files.rewritten(code, self.names)) > (CONFIG if self.table else 0):
             self.floor = max(self.floor, rewritten)
+
+    def _from_sections(self) -> Table:
+        """An option that a file gives only within sections may come from any of them."""
+        nested: dict[Key, list[Fact]] = {key_of(option.name): [] for option in self.declared}
+        for key, fact in self.table.items():
+            if key[-1:] in nested and not tokens(" ".join(key[:-1])) & self.names["elsewhere"]:
+                nested[key[-1:]].append(fact)
+        sections = {key[:1] for key in self.table}
+        return {
+            key: facts[0]._replace(key=key, value=facts[0].value if _agree(facts) else UNKNOWN)
+            for key, facts in nested.items()
+            if facts and key not in sections
+        }
 
     def data_classes(self) -> tuple[str, ...]:
         """Those that the configuration names for the data, where the batch size may be divided."""
@@ -188,3 +207,7 @@ class Gathered:
             return [] if source == "config" and self.table and not self.floor else [UNKNOWN]
         best = max(fact.rank for fact in found)
         return [fact for fact in found if fact.rank == best] if best >= self.floor else [UNKNOWN]
+
+
+def _agree(facts: list[Fact]) -> bool:
+    return all(fact.value == facts[0].value for fact in facts)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from slurm_predict.script.program.choice import Chooser
 from slurm_predict.script.program.facts import CONFIG, FLAG, tokens
@@ -15,40 +16,77 @@ _SHORT_INLINE = 400  # characters of `python -c` that are taken to run in no tim
 _LENGTHS = ("epochs", "steps", "passes", "length_samples")
 
 
+class _Signs(NamedTuple):
+    label: str
+    says_training: bool
+    says_other: bool
+    has_length: bool  # in a flag or a file
+    learns: bool  # a flag turns training on, or gives a learning rate
+
+
 def purpose(call: Invocation, choose: Chooser, uses: Uses | None) -> str:
-    """training, hidden (it may be one), unlikely, work (it is none), or nothing for what takes no time."""
+    """A kind of finding; or unlikely, for work that shows no sign; or nothing, for what takes no time."""
     names, label = choose.vocabulary.names, _label(call.name)
     verbs = tokens(" ".join(arg.text for arg in choose.gathered.arguments.operands[:2] if arg.text.isalpha()))
-    says_training = bool((tokens(label) | verbs) & names["training"] or re.search("(?i)train(?!ed)", label))
-    says_other = bool(tokens(label) & names["other_work"])
-    has_length = any((c := choose.by_name(role)) and c.rank >= CONFIG and not c.weak for role in _LENGTHS)
     if verbs & names["other_work"] and not verbs & names["training"]:
         return "work"
+    signs = _Signs(
+        label,
+        bool((tokens(label) | verbs) & names["training"] or re.search("(?i)train(?!ed)", label)),
+        bool(tokens(label) & names["other_work"]),
+        _length_rank(choose) >= CONFIG,
+        any((c := choose.by_name(role)) and c.rank == FLAG for role in ("trains", "learning_rate")),
+    )
     reached = sorted(map(uses.reach, uses.learning)) if uses else []
-    kind = _as_asked(choose, uses, says_training and has_length, SURE in reached)
+    kind = _as_asked(choose, uses, signs.says_training and signs.has_length, SURE in reached)
     if kind != "work" and reached and reached[-1] == SKIPPED:
         kind = _without_its_training(choose, reached[0] == SKIPPED) or kind
-    if kind:
+    if kind or (uses and (kind := _by_its_source(choose, uses, signs))):
         return kind
-    if uses and not says_training and uses.only_evaluates():
-        return "work"
-    if uses and uses.trains() and (says_training or not says_other or uses.phases):
-        return "training"
     if call.source and not call.source.path:
         return _of_inline(call.source.text, uses)
-    learns = any((c := choose.by_name(role)) and c.rank == FLAG for role in ("trains", "learning_rate"))
-    if says_other and not _leads_with_training(label, names):
-        return "training" if says_training and has_length else "hidden" if has_length and learns else "work"
-    if holds_commands(call) and not (has_length or choose("batch")):
-        return "hidden"
-    if call.gives_value and not says_training:
+    return _by_its_name(choose, signs) or _by_its_settings(call, choose, uses, signs)
+
+
+def _length_rank(choose: Chooser) -> int:
+    return max((c.rank for role in _LENGTHS if (c := choose.by_name(role)) and not c.weak), default=0)
+
+
+def _by_its_source(choose: Chooser, uses: Uses, signs: _Signs) -> str:
+    if not (signs.says_training or signs.learns) and uses.only_evaluates():
+        return "hidden" if _length_rank(choose) == FLAG and not signs.says_other else "work"
+    trains = uses.trains() and (signs.says_training or not signs.says_other or uses.phases)
+    return "training" if trains else ""
+
+
+def _by_its_name(choose: Chooser, signs: _Signs) -> str:
+    """Only where that speaks against a training."""
+    names, rules = choose.vocabulary.names, choose.vocabulary.rules
+    evaluates = "evaluates_unless_given_data" in rules and choose.named["only_evaluates"]
+    if evaluates and not (signs.has_length or signs.learns or choose.gathered.floor):
         return "work"
-    if says_training or has_length or learns or choose("epochs") or (choose("steps") and choose("batch")):
+    if not signs.says_other or _leads_with_training(signs.label, names):
+        return ""
+    if signs.says_training and signs.has_length and not _is_about_training(signs.label, names):
         return "training"
+    return "hidden" if signs.has_length and signs.learns else "work"
+
+
+def _by_its_settings(call: Invocation, choose: Chooser, uses: Uses | None, signs: _Signs) -> str:
+    words = choose.vocabulary.names["training"]
+    if holds_commands(call) and not (signs.has_length or choose("batch")):
+        return "hidden"
+    if call.gives_value and not signs.says_training:
+        return "work"
+    is_only_a_fit = tokens(signs.label) & words == {"fit"}  # of a curve, perhaps
+    if (signs.says_training and not is_only_a_fit) or signs.has_length or signs.learns:
+        return "training"
+    if epochs := choose("epochs"):
+        return "likely" if epochs.weak else "training"
+    if signs.says_training or (choose("steps") and choose("batch")):
+        return "likely"
     if uses:
-        return (
-            "hidden" if any(tokens(use) & names["training"] for use in uses.code.program.uses) else "unlikely"
-        )
+        return "hidden" if any(tokens(use) & words for use in uses.code.program.uses) else "unlikely"
     return "hidden" if call.is_python or choose("batch") else "unlikely"
 
 
@@ -76,6 +114,12 @@ def _leads_with_training(label: str, names: Mapping[str, frozenset[str]]) -> boo
         word for word in re.split("[^a-z]+", label.lower()) if word in names["training"] | names["other_work"]
     ]
     return bool(words) and words[0] in names["training"] and not names["preparation"].intersection(words)
+
+
+def _is_about_training(label: str, names: Mapping[str, frozenset[str]]) -> bool:
+    """`plot_training_curves` is; `prepare_and_train` trains."""
+    first, *rest = re.split("[^a-z]+", label.lower())
+    return first in names["preparation"] and "and" not in rest
 
 
 def _label(name: str) -> str:
@@ -109,7 +153,7 @@ def _as_asked(choose: Chooser, uses: Uses | None, looks_like_training: bool, is_
     if not flags:
         return ""
     # `--test` may mean "only" or "afterwards". A length in a file tells nothing: both runs read that file.
-    length = max((c.rank for role in _LENGTHS if (c := choose.by_name(role)) and not c.weak), default=0)
+    length = _length_rank(choose)
     if uses and is_reached and flags[0] in uses.code.program.uses:
         return "" if length >= CONFIG else "hidden"
     if length < CONFIG or (resumes and resumes.rank == FLAG):

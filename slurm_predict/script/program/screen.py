@@ -2,7 +2,7 @@
 
 import re
 
-from slurm_predict.script.program.doubts import is_per_epoch, only_goes_to
+from slurm_predict.script.program.doubts import is_per_epoch, only_goes_to, only_goes_to_evaluation
 from slurm_predict.script.program.facts import CONFIG, DEFAULT, FLAG, Fact, tokens
 from slurm_predict.script.program.gather import Gathered
 from slurm_predict.script.program.meanings import WEIGHTS, Vocabulary
@@ -59,6 +59,8 @@ class Screen:
         is_left_over = role in _LEFT_OVER or (role == "batch" and "DataLoader" in program.calls)
         if is_left_over and fact.rank == DEFAULT and self.is_unused(fact.key[-1]):
             return not program.may_use_unseen(option.name)
+        if role == "batch":
+            return only_goes_to_evaluation(program, option.name)
         if role == "workload":
             is_a_model = self.vocabulary.meaning(role, fact, weak=True) == fact.value
             may_be_a_run = not is_a_model or bool(uses.values.get(role))

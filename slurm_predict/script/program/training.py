@@ -85,7 +85,7 @@ class Judge:
             choose.add_uses(uses := Uses(gathered.code, self.knowledge))
             stated = batches.gpus_used(choose, call)
         kind = purpose(call, choose, uses)
-        if kind not in ("training", "hidden", "unlikely"):
+        if kind not in ("training", "likely", "hidden", "unlikely"):
             del call.files.disk.notes[notes:]
             return kind, None
         found = batches.batches(choose, call, uses, stated.value if stated else allocated)
@@ -97,7 +97,7 @@ class Judge:
         }
         found |= {"gpus": stated, **{name: choose(name) for name in _AS_NAMED}}
         return kind.replace("unlikely", "work"), _record(
-            call, choose, uses, {k: c for k, c in found.items() if c}, kind == "training"
+            call, choose, uses, {k: c for k, c in found.items() if c}, kind in ("training", "likely")
         )
 
     def _chooser(self, call: Invocation, gathered: Gathered) -> Chooser:

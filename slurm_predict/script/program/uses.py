@@ -81,13 +81,30 @@ class Uses:
         return any(map(self.may_run, self.learning))
 
     def only_evaluates(self) -> bool:
-        """It puts a trainer to other use, and calls nothing that learns."""
-        made = {spot.target for spot in self.calls("Trainer") if self.reach(spot) != IDLE}
-        if not made or any(self.reach(spot) != IDLE for spot in self.learning):
+        """It calls nothing that learns, or whose name says so, and it does put a model to other use."""
+        if not self.code.program.is_whole or any(self.reach(spot) != IDLE for spot in self.learning):
             return False
-        calls = (spot.name.rpartition(".") for spot in self.code.program.spots if self.reach(spot) != IDLE)
-        methods = {method for owner, _, method in calls if owner and owner in made}
-        return bool(methods) and methods <= {"test", "validate", "predict", "evaluate"}
+        names, spots = self.knowledge.names, self.code.program.spots
+        calls = [spot for spot in spots if spot.name and self.reach(spot) > SKIPPED]
+        if trainers := [spot for spot in calls if spot.name.endswith("Trainer")]:
+            return all(map(self._is_for_evaluation_alone, trainers))
+        words = {word for spot in calls if spot.name != "eval" for word in tokens(spot.name)}
+        return bool(words & names["inference"]) and not words & {
+            *names["training"],
+            "optim",
+            "optimizer",
+            "epoch",
+        }
+
+    def _is_for_evaluation_alone(self, made: Spot) -> bool:
+        """All that is called on the object that is made here."""
+        methods = [
+            function.attr
+            for spot in self.code.program.spots
+            if isinstance(function := getattr(spot.node, "func", None), ast.Attribute)
+            and (function.value is made.node or dotted(function.value) == made.target != "")
+        ]
+        return bool(methods) and all(map(is_for_evaluation, methods))
 
     def _loop(self, spot: Spot, loop: ast.For) -> None:
         bounds: ast.expr | None = loop.iter
@@ -208,6 +225,8 @@ class Uses:
             return shuffles or "train" in " ".join([*labels, spot.scope.name]).lower()
         if any(use.endswith(":workload") for use in uses):
             return not self._is_a_helper(spot)
+        if spot.name.endswith("Trainer") and self._is_for_evaluation_alone(spot):
+            return False
         return not is_for_evaluation(spot.target, spot.scope.name)
 
     def _is_a_helper(self, made: Spot) -> bool:
@@ -230,20 +249,27 @@ class Uses:
         return any(self._leads_to_learning(caller, depth + 1) for caller in callers)
 
     def _keywords(self, call: ast.Call | ast.Dict, scope: Scope, depth: int = 0) -> Iterator[Fact]:
-        for name, node in entries(call).items():
+        given = entries(call)
+        # The entries of a `**table` may have been set again since it was made.
+        prefix = f"{dotted(given.get(''))}."
+        changed = {target.removeprefix(prefix) for target in scope.bindings if target.startswith(prefix)}
+        for name in changed - {""} if "" in given else ():
+            given[name] = ast.copy_location(ast.Attribute(given[""], name), given[""])
+        for name, node in given.items():
             if name in ("model", "optimizer", "dataset", "config", "args"):  # objects, not their names
                 continue
             for fact in self.code.of(node, scope):
                 if name:
                     yield fact._replace(key=key_of(name), value=plain(fact.value))
                 elif isinstance(fact.value, Made) and depth < 2:
-                    yield from self._keywords(fact.value.node, fact.value.scope, depth + 1)
+                    inner = self._keywords(fact.value.node, fact.value.scope, depth + 1)
+                    yield from (each for each in inner if each.key[-1] not in changed)
                 self.spread |= not name
 
     def _autocast(self, spot: Spot, call: ast.Call) -> None:
         if is_for_evaluation(spot.scope.name) or "accelerator" in spot.name or not self.may_run(spot):
             return
-        dtype, enabled = argument(call, "dtype"), argument(call, "enabled")
+        dtype, enabled = argument(call, "dtype", 1), argument(call, "enabled")
         is_on = self.code.single(enabled, spot.scope) if enabled else True
         if isinstance(first := argument(call, None, 0), ast.Attribute | ast.Name) and "cuda.amp" in spot.name:
             is_on = self.code.single(first, spot.scope)

@@ -67,12 +67,8 @@ def is_for_evaluation(*names: str) -> bool:
 
 def holds_settings(name: str) -> bool:
     last = name.rpartition(".")[2].lower()
-    return last in (*_HOLDERS, "params", "flags", "settings") or last.rpartition("_")[2] in (
-        "args",
-        "cfg",
-        "config",
-        "opts",
-    )
+    is_named_so = last.endswith(("args", "cfg", "config", "opts")) and not last.endswith("kwargs")
+    return is_named_so or last in (*_HOLDERS, "params", "flags", "settings")
 
 
 class Evaluator(Expressions):
@@ -307,7 +303,7 @@ class Evaluator(Expressions):
             return self._applied(getattr(str, last), [node.func.value, *node.args], node, scope)
         if last == "replace" and isinstance(node.func, ast.Attribute) and len(node.args) == 2:
             return self._applied(_replaced, [node.func.value, *node.args], node, scope)
-        if last in _WRAPPERS:
+        if last in _WRAPPERS or (name == "dict" and first and not node.keywords):
             return self.of(first or argument(node, "default"), scope)
         return self._result(node, scope)
 
