@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 import re
 
-from .source import Function, Program, blocks, calls, header, last_name
+from .source import Function, Program, blocks, calls, header, last_name, whole_of
 from .spelling import (
+    CHANGES_A_CONTAINER,
     MODEL,
     READ_ONLY,
     RESIZES_A_LIST,
@@ -17,7 +18,6 @@ from .spelling import (
     receiver_name,
 )
 
-_CHANGE_A_CONTAINER = {"add", "append", "clear", "extend", "insert", "pop", "popleft", "remove", "update"}
 _COMPUTES = re.compile(MODEL.pattern + "|criterion|loss|transform|tokenizer", re.IGNORECASE)
 _HOOK = re.compile("^_?(on|before|after)_|hook|callback")
 _ONLY_ERRORS = frozenset({"Exception", "BaseException", "KeyboardInterrupt"})
@@ -51,6 +51,8 @@ class Facts:
                     )
                 if isinstance(part, ast.Subscript):
                     self.writes.add(last_name(part.value))
+                    if last_name(getattr(part.value, "func", part.value)) in ("__dict__", "vars"):
+                        self.writes.add(last_name(whole_of(part.value) or part))
         for call in self.calls:
             name = last_name(call.func)
             texts = {a.value for a in call.args if isinstance(a, ast.Constant) and isinstance(a.value, str)}
@@ -58,6 +60,8 @@ class Facts:
                 self.reads |= texts
             elif name in ("setattr", "next", "shuffle", *RESIZES_A_LIST) and call.args:
                 self.writes |= {last_name(call.args[0]), receiver_name(call), *texts}
+            elif name == "update" and receiver_name(call) == "OmegaConf" and call.args:
+                self.writes.add(last_name(call.args[0]))
             elif name in ("train", "eval"):
                 self.writes.add("training")
             elif name not in READ_ONLY:
@@ -65,14 +69,18 @@ class Facts:
                 self.fields |= keys_updated(call)
         self.writes |= self.fields
         self.writes -= {"", "self"}
-        changed = [call.func for call in self.calls if last_name(call.func) in _CHANGE_A_CONTAINER]
+        changed = [call.func for call in self.calls if last_name(call.func) in CHANGES_A_CONTAINER]
         changed += [
             p for p in header(node) if isinstance(p, ast.Subscript) and not isinstance(p.ctx, ast.Load)
         ]
+        if isinstance(node, ast.AugAssign) and isinstance(node.value, (ast.List, ast.ListComp)):
+            changed.append(ast.Starred(node.target))
+            self.reads.add(last_name(node.target))
         # A container that is changed through a parameter or an alias goes by another name elsewhere.
-        self.changes_an_alias = any(
-            getattr(getattr(each, "value", None), "id", "") in function.aliases for each in changed
-        ) or any(_sets_any_field(call) for call in self.calls)
+        holders = {getattr(getattr(each, "value", None), "id", "") for each in changed}
+        self.changes_an_alias = not holders.isdisjoint((*function.aliases, *function.origins)) or any(
+            map(_sets_any_field, self.calls)
+        )
 
 
 class CallGraph:

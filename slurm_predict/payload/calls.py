@@ -14,8 +14,16 @@ from .library import Library
 from .passes import Passes
 from .relevance import Relevance
 from .source import Function, Program, last_name
-from .spelling import EXITS, READ_ONLY, RESIZES_A_LIST, keys_updated, may_optimize, may_train_elsewhere
-from .state import OTHER_STEPS, PAUSES, SHUFFLED, STEPS, NoBound, State, flag
+from .spelling import (
+    EXITS,
+    READ_ONLY,
+    RESIZES_A_LIST,
+    keys_updated,
+    may_optimize,
+    may_train_elsewhere,
+    receiver_name,
+)
+from .state import COUNTERS, OTHER_STEPS, PAUSES, SHUFFLED, STEPS, NoBound, State, flag
 from .values import ABSENT, PLAIN, UNKNOWN, Fresh, Items, is_a, package_of
 
 PAUSED = flag("something came between two steps")
@@ -84,6 +92,15 @@ class Calls(Library):
             state.sure, state.doubt = before[STEPS], why
         state.blend(before)
         return result
+
+    def recall(self, node: ast.AST) -> Any:
+        """The value of what the program has evaluated already, so that its steps are not counted twice."""
+        counts = {key: self.state.store[key] for key in COUNTERS}
+        try:
+            value = self.value(node)
+            return value if self.state.store[STEPS] == counts[STEPS] else UNKNOWN
+        finally:
+            self.state.store.update(counts)
 
     def _Call(self, node: ast.Call) -> Any:
         self.state.spend()
@@ -216,8 +233,17 @@ class Calls(Library):
             self.state.forget_field(key)
         if name == "setattr" and len(values) == 3 and type(values[1]) is str:
             self.state.set_field(*values)
-        elif name in ("setattr", *RESIZES_A_LIST) and values:
-            self.state.change(values[0])
+        elif name in ("setattr", *RESIZES_A_LIST) and node.args and values:
+            self.alter(node.args[0], values[0])
+        elif name == "update" and receiver_name(node) == "OmegaConf" and node.args:
+            self.alter(node.args[0], UNKNOWN)
+        elif (
+            name == "update"
+            and owner is UNKNOWN
+            and isinstance(node.func, ast.Attribute)
+            and not keys_updated(node)
+        ):
+            self.alter(node.func.value, owner)
         elif name == "shuffle" and values and type(values[0]) is list:
             self.state.set_field(values[0], SHUFFLED, True)
 

@@ -10,6 +10,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from .source import last_name, whole_of
 from .state import SHUFFLED, State
 from .values import (
     ABSENT,
@@ -23,6 +24,7 @@ from .values import (
     is_a,
     is_array,
     is_number,
+    parts_of,
     same,
 )
 
@@ -44,6 +46,7 @@ _STOP_FLAGS = (
     "stop",
     "stop_training",
 )
+_NAMES = (ast.Name, ast.Attribute, ast.Subscript, ast.Constant, ast.Load)
 _CONTAINERS = (list, tuple, dict, set, frozenset, range, str)
 
 
@@ -103,6 +106,8 @@ class Expressions:
             return UNKNOWN
         if type(owner) is Items:
             return (owner.length, *[UNKNOWN] * 4) if name == "shape" and owner.length is not None else UNKNOWN
+        if name == "__dict__" and (self.state.fields_set(owner) or self.state.changed(owner)):
+            return UNKNOWN
         if type(owner) is super:
             return inherited_method(owner, name)
         if type(owner) is Fresh:
@@ -125,6 +130,8 @@ class Expressions:
             self.fixed(key)
         if type(owner) is list and self.state.was_set(owner, SHUFFLED):
             return UNKNOWN
+        if type(key) is slice and not is_array(owner) and self.state.changed(owner):
+            return UNKNOWN
         shadow = self.state.field(owner, key) if type(key) in PLAIN and not is_array(owner) else ABSENT
         return element(owner, key) if shadow is ABSENT else shadow
 
@@ -137,22 +144,47 @@ class Expressions:
         elif isinstance(target, ast.Subscript):
             owner, key = self.value(target.value), self.value(target.slice)
             function = self.state.scopes[-1].function
+            if last_name(target.value) == "__dict__":
+                owner = UNKNOWN
             if owner is UNKNOWN and getattr(target.value, "id", "") in function.tables - function.aliases:
                 return  # a new table, which is none of those that are known
-            if type(key) is str and (owner is UNKNOWN or element(owner, key) is not ABSENT):
-                self.state.set_field(owner, key, value)
+            if type(key) is str and (type(owner) is dict or element(owner, key) is not ABSENT):
+                self.state.set_element(owner, key, value)
             else:
-                self.state.change(owner)
+                self.alter(target.value, owner)
         elif isinstance(target, (ast.Tuple, ast.List)):
-            fits = (
-                type(value) in (tuple, list)
-                and len(value) == len(target.elts)
-                and not self.state.changed(value)
-            )
-            for index, part in enumerate(target.elts):
-                self.assign(part, value[index] if fits else UNKNOWN)
+            for part, each in zip(target.elts, self.unpacked(value, target.elts)):
+                self.assign(part, each)
         elif isinstance(target, ast.Starred):
             self.assign(target.value, UNKNOWN)
+
+    def alter(self, node: ast.expr, value: Any) -> None:
+        """Something in it is set. If it is unknown, it may be any part of the settings that it came from."""
+        self.state.change(value)
+        origins = self.state.scopes[-1].function.origins
+        sources = [node] if value is UNKNOWN else []
+        for source in sources:
+            is_plain = all(isinstance(each, _NAMES) for each in ast.walk(source))
+            found = self.value(source) if is_plain and last_name(source) != "__dict__" else UNKNOWN
+            self._spoil(found)
+            if isinstance(source, ast.Name):  # a parameter that has since been moved down the tree
+                self._spoil(self.state.scopes[-1].live.get(source.id))
+            further = (whole_of(source), *origins.get(getattr(source, "id", ""), ()))
+            sources += [each for each in further if found is UNKNOWN and each and each not in sources]
+
+    def _spoil(self, settings: Any) -> None:
+        waiting = [settings]
+        seen = set()
+        for each in waiting:
+            if id(each) not in seen and (parts := parts_of(each)) is not None:
+                seen.add(id(each))
+                waiting += [*parts, *(self.state.field(each, name) for name in self.state.fields_set(each))]
+                if each is not settings or type(each) is not list:  # a list of batches keeps its length
+                    self.state.change(each)
+
+    def unpacked(self, value: Any, targets: list[ast.expr]) -> list[Any]:
+        fits = type(value) in (tuple, list) and len(value) == len(targets) and not self.state.changed(value)
+        return list(value) if fits else [UNKNOWN] * len(targets)
 
     def arithmetic(self, op: ast.operator, left: Any, right: Any) -> Any:
         kind = type(op)
@@ -207,7 +239,11 @@ class Expressions:
 
     def _FormattedValue(self, node: ast.FormattedValue) -> Any:
         is_bare = node.conversion < 0 and not node.format_spec and not isinstance(node.value, ast.Call)
-        return self.value(node.value) if is_bare else self.opaque(node)
+        value = self.value(node.value) if is_bare else self.opaque(node)
+        if is_number(value) and self.state.scopes[-1].inner:  # a key; elsewhere it would hinder skipping
+            self.fixed(value)
+            return str(value)
+        return value
 
     def _Name(self, node: ast.Name) -> Any:
         return self.state.variable(node.id)

@@ -12,6 +12,7 @@ from . import frameworks
 from .callbacks import meddling
 from .calls import LATER_PHASE, Seen
 from .carriers import Carriers
+from .comprehensions import FRAME_NAMES, under_way
 from .modules import read_own
 from .rehearsal import BREAK, CONTINUE, FAIL, ON, RAISE, Rehearsal
 from .relevance import Relevance
@@ -19,6 +20,7 @@ from .source import (
     Function,
     Program,
     calls,
+    end_of_call,
     header,
     last_name,
     own_frames,
@@ -37,11 +39,14 @@ Path = list[tuple[list[ast.stmt], int]]
 class _Level:
     """A frame, and the statements around the line that it is at."""
 
-    def __init__(self, frame: FrameType, function: Function, path: Path) -> None:
+    def __init__(self, frame: FrameType, function: Function, path: Path, inside: FrameType | None) -> None:
+        """`inside` is the frame of a comprehension of that line."""
         self.function, self.path = function, path
-        self.scope = Scope(function, variables(frame), frame.f_globals)
         self.nodes = [block[index] for block, index in path]
-        self.line = frame.f_lineno
+        live = variables(frame)
+        self.comprehension = under_way(self.nodes[-1], frame, inside, live)
+        self.scope = Scope(function, live, frame.f_globals)
+        self.line = (inside or frame).f_lineno
         self.calls = [c for c in calls(self.nodes[-1]) if c.lineno <= self.line <= (c.end_lineno or c.lineno)]
 
 
@@ -73,22 +78,20 @@ class Forecaster:
             self._carriers, self._relevance = Carriers(self._program), {}
         called = {id(each.f_back): each.f_code.co_name for each in stack(frame)}
         levels: list[_Level] = []
+        inside: FrameType | None = None
         for each in frames:
-            function = self._program.of_code(each.f_code)
-            callee = called.get(id(each), "")
-            path = (
-                path_to(function.body, each.f_lineno, callee if levels else frameworks.verb(stated, callee))
-                if function
-                else []
-            )
-            if function:
-                function.study()
-            if not function or not path or function.is_generator:
+            if each.f_code.co_name in FRAME_NAMES.values() and not inside and each is not frames[-1]:
+                inside = each
+                continue
+            callee = called.get(id(inside or each), "")
+            level = self._level(each, inside, callee if levels else frameworks.verb(stated, callee))
+            inside = None
+            if level is None:
                 why = f"what repeats {each.f_code.co_name} in {each.f_code.co_filename} cannot be read"
                 if not levels:
                     raise NoBound(why)
                 return levels, why
-            levels.append(_Level(each, function, path))
+            levels.append(level)
         if not levels:
             raise NoBound("no code of the program's own takes the steps")
         if "hydra" in sys.modules and {"-m", "--multirun"} & set(sys.argv):
@@ -99,6 +102,20 @@ class Forecaster:
             return levels, "it leaves a training to be run at its end"
         on_a_thread = list(stack(frame))[-1].f_code.co_name == "_bootstrap"
         return levels, "a thread takes the steps" if on_a_thread else ""
+
+    def _level(self, frame: FrameType, inside: FrameType | None, callee: str) -> _Level | None:
+        function, place = self._program.of_code(frame.f_code), end_of_call(frame)
+        if function is None:
+            return None
+        function.study()
+        path = path_to(function.body, frame.f_lineno, callee, place)
+        if not path or function.is_generator:
+            return None
+        level = _Level(frame, function, path, inside)
+        on_the_line = [node for node in path[-1][0] if node.lineno == frame.f_lineno and calls(node)]
+        is_named = any(last_name(call.func) == callee for call in level.calls)
+        is_ambiguous = len(on_the_line) > 1 and not (place or is_named)
+        return None if is_ambiguous or (inside and not level.comprehension) else level
 
     def _rehearse(self, levels: list[_Level], seen: Seen, budget: int, stated: Total | None) -> Total:
         site = _site(levels[0], stated is not None, seen)
@@ -169,6 +186,7 @@ class _Resumption:
         for level in self._levels:
             rehearsal.in_progress, rehearsal.resumed = set(level.calls), (inner, result)
             raised = end == RAISE
+            rehearsal.running = None if raised else level.comprehension
             end, result = rehearsal.finish_call(level.scope, lambda: self._finish(level.path, raised))  # noqa: B023
             if end == FAIL:  # more likely misread than true
                 raise NoBound("as its source reads, it ends in an error")
@@ -181,6 +199,8 @@ class _Resumption:
         rehearsal, node = self._rehearsal, block[index]
         if not deeper:
             end = RAISE if raised else rehearsal.execute(node)
+            if rehearsal.running:
+                raise NoBound(f"steps are taken inside an expression at {rehearsal.place(node)}")
             rehearsal.in_progress, rehearsal.resumed = set(), None
         elif isinstance(node, (ast.For, ast.While)) and deeper[0][0] is node.body:
             end = rehearsal.within(node, lambda: self._finish_loop(node, deeper, raised))
@@ -209,10 +229,10 @@ class _Resumption:
         rehearsal = self._rehearsal
         rewritten = rehearsal.relevance.rewritten(node)
         source = node.iter
-        items = rehearsal.items(rehearsal.value(source))
+        items = rehearsal.items(rehearsal.recall(source))
         if items.length is None and isinstance(source, ast.Name):  # an iterator, which is partly used up
             source = _made_by(source.id, level.path[: at + 1]) or source
-            items = rehearsal.items(rehearsal.value(source))
+            items = rehearsal.items(rehearsal.recall(source))
         if rewritten & _bounds(source):
             items = Items(None)
         index = items.find(self._current(node.target, rewritten))

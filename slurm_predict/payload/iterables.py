@@ -184,6 +184,20 @@ def _data_loader(items: Items, batch_size: Any = 1, shuffle: Any = None, **optio
     return Items((math.floor if drop_last else math.ceil)(items.length / batch_size), ceiling=items.ceiling)
 
 
+def _random_split(rows: Items, parts: Items, generator: Any = None) -> Any:
+    lengths = [parts.item(index) for index in range(parts.length)]  # type: ignore[call-overload]
+    if not _whole(*lengths):  # shares, whose remainder is dealt out from the first
+        if rows.ceiling:
+            return UNKNOWN
+        floors = [math.floor(rows.length * share) for share in lengths]
+        lengths = [each + (index < rows.length - sum(floors)) for index, each in enumerate(floors)]  # type: ignore[operator]
+    return tuple(map(Items, lengths))
+
+
+def _weighted(weights: Any, num_samples: Any, *_: Any, **__: Any) -> Items:
+    return Items(num_samples if _whole(num_samples) else None)
+
+
 def _batch_sampler(items: Items, batch_size: Any, drop_last: Any) -> Items:
     return _data_loader(items, batch_size, drop_last=drop_last)
 
@@ -222,6 +236,8 @@ LIBRARY: dict[tuple[str, str], tuple[int, Callable[..., Any]]] = {
     ("torch", "BatchSampler"): (1, _batch_sampler),
     ("torch", "SubsetRandomSampler"): (1, _shuffled),
     ("torch", "SequentialSampler"): (1, _shuffled),
+    ("torch", "WeightedRandomSampler"): (0, _weighted),
+    ("torch", "random_split"): (2, _random_split),
     ("torch", "TensorDataset"): (1, lambda rows, *_: _shuffled(rows)),
     ("torch", "Subset"): (2, lambda _, indices: _shuffled(indices)),
 }  # fmt: skip

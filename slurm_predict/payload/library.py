@@ -10,10 +10,24 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from .functions import UNPACKED, Functions
+from .copies import Copies
+from .functions import UNPACKED
 from .iterables import LIBRARY, folds, items_of, length_of
 from .passes import Passes
-from .values import ABSENT, PLAIN, UNKNOWN, Fresh, Items, attempt, is_a, is_array, is_number, package_of
+from .spelling import CHANGES_A_CONTAINER
+from .values import (
+    ABSENT,
+    MOST_LISTED,
+    PLAIN,
+    UNKNOWN,
+    Fresh,
+    Items,
+    attempt,
+    is_a,
+    is_array,
+    is_number,
+    package_of,
+)
 
 _CONVERSIONS: dict[str, Callable[..., Any]] = {
     "int": int, "float": float, "round": round, "ceil": math.ceil, "floor": math.floor,
@@ -25,7 +39,7 @@ _DEPTH = 5
 _HOLD_THE_DATA = ("sampler", "batch_sampler", "iterable")
 
 
-class Library(Functions):
+class Library(Copies):
     passes: Passes
 
     def items(self, value: Any) -> Items:
@@ -37,12 +51,13 @@ class Library(Functions):
             generated = self.invoke(iterate, [], {})
             if type(generated) is Items and generated.length is not None:
                 return generated.take()
-        return items_of(value, self.passes)
+        items = items_of(value, self.passes)
+        return items.but(source=value) if type(value) is Items and items.source is None else items
 
     def _is_resized(self, value: Any, depth: int = _DEPTH) -> bool:
         """Whether the rehearsal has touched a list, or something that gives a loader its length."""
         state, sizing = self.state, self.relevance.sizing
-        if type(value) in (list, dict, set):
+        if type(value) in (list, dict, set, Items):
             return state.changed(value) or (
                 depth < _DEPTH and any(state.was_set(value, name) for name in sizing)
             )
@@ -63,11 +78,15 @@ class Library(Functions):
 
     def result_of(self, callee: Any, owner: Any, name: str, args: list[Any], keywords: dict[str, Any]) -> Any:
         """ABSENT for a call of which nothing is known."""
+        if type(owner) is dict and name == "update" and len(args) < 2 and UNPACKED not in keywords:
+            return self._update(owner, self.table(args[0]) if args else {}, keywords)
         found = self._method(owner, name, [*args, *keywords.values()])
         is_plain = (
             inspect.isroutine(callee) or issubclass(type(callee), type) or is_a(callee, "numpy", "ufunc")
         )
         if found is not ABSENT or UNPACKED in keywords or not is_plain:
+            return found
+        if (found := self.settings_from(callee, args, keywords)) is not ABSENT:
             return found
         # Some compiled functions do not say whose they are.
         package = package_of(callee) if getattr(callee, "__module__", None) else "numpy"
@@ -79,6 +98,9 @@ class Library(Functions):
         is_splitter = package == "sklearn" and name.endswith("KFold")  # which only keeps its settings
         if is_splitter and all(type(each) in PLAIN for each in (*args, *keywords.values())):
             return attempt(callee, *args, **keywords)
+        if (package, name) == ("sklearn", "ParameterGrid") and len(args) == 1:
+            grid = attempt(callee, self.copied(args[0], {}))
+            return list(grid) if 0 < (length_of(grid) or 0) <= MOST_LISTED else UNKNOWN
         if (package, name) == ("os", "getenv") or (
             package == "torch" and name in _GIVE_SETTINGS and not args
         ):
@@ -93,7 +115,20 @@ class Library(Functions):
             else self._builtin(name, args)
         )
 
+    def _update(self, table: dict[Any, Any], given: Any, keywords: dict[str, Any]) -> Any:
+        if given is UNKNOWN or any(type(key) is not str for key in given):
+            return ABSENT
+        for key, value in {**given, **keywords}.items():
+            self.state.set_element(table, key, value)
+        return None
+
     def _method(self, owner: Any, name: str, args: list[Any]) -> Any:
+        if type(owner) is Items and name in CHANGES_A_CONTAINER and name != "update":  # as a bar's is
+            self.state.change(owner)
+        if type(owner) in (dict, list) and name == "copy":
+            return self.copied(owner)
+        if type(owner) is Items and name == "copy":  # which may then grow apart from it
+            return self.items(owner).but(source=None)
         if type(owner) is Items or is_array(owner):
             if name == "size" and all(type(arg) is int for arg in args):
                 shape = self.attribute(owner, "shape")
@@ -148,7 +183,11 @@ class Library(Functions):
 
     def _length(self, value: Any) -> Any:
         if type(value) is Items:
-            return value.length if type(value.length) is int and not value.ceiling else UNKNOWN
+            return (
+                value.length
+                if type(value.length) is int and not (value.ceiling or self.state.changed(value))
+                else UNKNOWN
+            )
         changed = (self.state.changed(value) and not is_array(value)) or self._is_resized(value)
         length = None if value is UNKNOWN or changed else length_of(value)
         return UNKNOWN if length is None else length

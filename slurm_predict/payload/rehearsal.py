@@ -11,7 +11,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from .calls import PAUSED, SYNCING, Calls, Exit
+from .calls import PAUSED, SYNCING, Exit
+from .comprehensions import Comprehensions
 from .relevance import caught_names, raised_name
 from .skipping import Skipper
 from .source import Function, last_name
@@ -38,7 +39,7 @@ class _Unwinding(Exception):
     """An exception of the program's, on its way out of a call."""
 
 
-class Rehearsal(Calls):
+class Rehearsal(Comprehensions):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.open: list[_Construct] = []
@@ -98,7 +99,10 @@ class Rehearsal(Calls):
             self.state.leave()
 
     def enter(self, function: Function, values: dict[str, Any], module: dict[str, Any]) -> Any:
-        if not self.relevance.counts(function) and any(s.function is function for s in self.state.scopes):
+        recurs = not self.relevance.counts(function) and any(
+            s.function is function for s in self.state.scopes
+        )
+        if recurs and not any(type(each) is dict for each in values.values()):  # as a merge of settings has
             return UNKNOWN  # a recursion over the data
         if len(self.state.scopes) > MOST_DEPTH:
             raise NoBound("its calls are nested too deeply")
@@ -355,7 +359,10 @@ class Rehearsal(Calls):
             self.assign(node.target, self.value(node.value))
 
     def _do_AugAssign(self, node: ast.AugAssign) -> None:
-        self.assign(node.target, self.arithmetic(node.op, self.value(node.target), self.value(node.value)))
+        before = self.value(node.target)
+        if type(before) in (list, dict, Items):  # in place, so also under its other names
+            self.state.change(before)
+        self.assign(node.target, self.arithmetic(node.op, before, self.value(node.value)))
 
     def _do_FunctionDef(self, node: ast.FunctionDef) -> None:
         function = self.program.of_node(node)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -56,6 +57,17 @@ def variables(frame: FrameType) -> dict[str, Any]:
     return copy
 
 
+def end_of_call(frame: FrameType) -> tuple[int, int] | None:
+    """The line and column at which the call that a frame is in ends. Python tells it from 3.11."""
+    positions: Iterable[Any] = getattr(frame.f_code, "co_positions", tuple)()
+    _, line, _, column = next(itertools.islice(positions, frame.f_lasti // 2, None), [None] * 4)
+    return None if line is None or column is None else (line, column)
+
+
+def spans(node: Any, place: tuple[int, int]) -> bool:
+    return bool((node.lineno, node.col_offset) < place <= (node.end_lineno, node.end_col_offset))
+
+
 def own_frames(frame: FrameType) -> list[FrameType]:
     """Without `python -c`'s or a console script's line that merely calls another module."""
     frames = [each for each in stack(frame) if not passes_through(each.f_code.co_filename)]
@@ -97,6 +109,17 @@ def last_name(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
 
 
+def whole_of(node: ast.AST) -> ast.expr | None:
+    """`a` of `a.b`, `a[b]`, `a.get(b)`, `a.values()`, `getattr(a, b)` and `vars(a)`."""
+    if isinstance(node, (ast.Attribute, ast.Subscript)):
+        return node.value
+    if not isinstance(node, ast.Call):
+        return None
+    if last_name(node.func) in ("get", "items", "setdefault", "values"):
+        return whole_of(node.func)
+    return node.args[0] if node.args and last_name(node.func) in ("enumerate", "getattr", "vars") else None
+
+
 def calls(node: ast.AST) -> list[ast.Call]:
     return [part for part in header(node) if isinstance(part, ast.Call)]
 
@@ -111,6 +134,7 @@ class Function:
         self._names: frozenset[str] | None = None
         self.is_generator = False
         self.aliases: set[str] = set()  # parameters, and variables that are assigned another variable
+        self.origins: dict[str, list[ast.expr]] = {}  # what a variable may be, or be a part of
         self.tables: set[str] = set()  # variables that are assigned `{}`
         self.results: dict[str, ast.Call] = {}  # variables that are assigned the result of a call
 
@@ -142,9 +166,19 @@ class Function:
                     self.results[last_name(part.targets[0])] = part.value
                 elif isinstance(part, ast.Assign) and getattr(part.value, "keys", None) == []:
                     self.tables.update(each.id for each in part.targets if isinstance(each, ast.Name))
+                if isinstance(part, (ast.Assign, ast.For)):
+                    self._note_origin(part)
                 self.is_generator |= isinstance(part, (ast.Yield, ast.YieldFrom))
             self._names = frozenset(own - foreign)
         return self._names
+
+    def _note_origin(self, node: ast.Assign | ast.For) -> None:
+        target, value = (
+            (node.target, node.iter) if isinstance(node, ast.For) else (node.targets[0], node.value)
+        )
+        if isinstance(value, ast.Name) or whole_of(value):
+            for name in (each.id for each in getattr(target, "elts", [target]) if isinstance(each, ast.Name)):
+                self.origins.setdefault(name, []).append(value)
 
 
 class Program:
@@ -249,15 +283,17 @@ def _without_iter(node: ast.expr) -> ast.expr:
     return node
 
 
-def path_to(body: list[ast.stmt], line: int, callee: str) -> list[tuple[list[ast.stmt], int]]:
+def path_to(
+    body: list[ast.stmt], line: int, callee: str, place: tuple[int, int] | None = None
+) -> list[tuple[list[ast.stmt], int]]:
     """The block and index of each statement around a line, outermost first.
 
-    Of several statements on the line, the one that calls `callee` is meant.
+    Of several statements on the line, the one at `place` is meant, or else the one that calls `callee`.
     """
     paths = []
     for index, node in enumerate(body):
-        if node.lineno <= line <= (node.end_lineno or node.lineno):
-            inner = [path for block in blocks(node) if (path := path_to(block, line, callee))]
+        if node.lineno <= line <= (node.end_lineno or node.lineno) and (not place or spans(node, place)):
+            inner = [path for block in blocks(node) if (path := path_to(block, line, callee, place))]
             paths += [[(body, index), *path] for path in (*inner, [])]
 
     def names_callee(path: list[tuple[list[ast.stmt], int]]) -> bool:

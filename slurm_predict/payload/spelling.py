@@ -15,6 +15,9 @@ READ_ONLY = frozenset({
     "zero_grad",
 })  # fmt: skip
 RESIZES_A_LIST = frozenset({"heappop", "heappush", "insort", "insort_left", "insort_right"})
+CHANGES_A_CONTAINER = frozenset(
+    {"add", "append", "clear", "extend", "insert", "pop", "popleft", "remove", "update"}
+)
 EXITS = frozenset({"exit", "_exit", "quit"})
 _TRAINS = re.compile(
     r"_?(run_|do_|re)?(train|training|(partial_)?fit|learn|fine_?tune|fit_one_cycle)(_(model|loop|epoch))?$"

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from .source import Function
-from .values import ABSENT, UNKNOWN, Fresh, same, simplified
+from .values import ABSENT, UNKNOWN, Fresh, element, same, simplified
 
 Store = dict[tuple[int, Any], Any]  # by the owner's id and a name
 _COUNTERS, _ANY_OWNER = 0, 1
-_CHANGED = object()
+_CHANGED, _GROWN = object(), object()
 SHUFFLED = "<shuffled>"  # a field of a list whose order is not known
 
 
@@ -36,6 +36,7 @@ class Scope:
     def __init__(self, function: Function, live: Mapping[str, Any], module: dict[str, Any]) -> None:
         self.function, self.live, self.module = function, live, module
         self.key = id(module) if function.parent is None else id(self)
+        self.inner: dict[str, Any] = {}  # the variables of the comprehensions under way
 
 
 class State:
@@ -68,6 +69,8 @@ class State:
 
     def variable(self, name: str) -> Any:
         here, home = self.scopes[-1], self._home(name)
+        if name in here.inner:
+            return here.inner[name]
         if home:
             key = (home.key, name)
             return self.store[key] if key in self.store else simplified(home.live.get(name, UNKNOWN))
@@ -86,7 +89,7 @@ class State:
         key = (id(owner), name)
         if key in self.store:
             return self.store[key]
-        return UNKNOWN if (_ANY_OWNER, name) in self.store or self.changed(owner) else ABSENT
+        return UNKNOWN if (_ANY_OWNER, name) in self.store or (id(owner), _CHANGED) in self.store else ABSENT
 
     def set_field(self, owner: Any, name: Any, value: Any) -> None:
         if type(owner) is Fresh:
@@ -112,11 +115,20 @@ class State:
             self.store[key] = UNKNOWN
         self.set_field(owner, _CHANGED, True)
 
+    def set_element(self, table: Any, key: str, value: Any) -> None:
+        """After a new key, the values of the others are still known, but the whole is not."""
+        if table is not UNKNOWN and element(table, key) is ABSENT:
+            self.set_field(table, _GROWN, True)
+        self.set_field(table, key, value)
+
+    def fields_set(self, owner: Any) -> list[str]:
+        return [name for key, name in self.store if key == id(owner) and type(name) is str]
+
     def was_set(self, owner: Any, name: str) -> bool:
         return (id(owner), name) in self.store
 
     def changed(self, owner: Any) -> bool:
-        return (id(owner), _CHANGED) in self.store
+        return (id(owner), _CHANGED) in self.store or (id(owner), _GROWN) in self.store
 
     def leave(self) -> None:
         scope = self.scopes.pop()

@@ -97,6 +97,19 @@ def simplified(value: Any) -> Any:
     return list(value) if is_a(value, "omegaconf", "ListConfig") else value
 
 
+def parts_of(settings: Any) -> list[Any] | None:
+    """None for what is not a tree of settings."""
+    kind = type(settings)
+    if issubclass(kind, dict):
+        return list(dict.values(settings))[:MOST_LISTED]
+    if kind in (list, tuple):
+        return list(settings[:MOST_LISTED])
+    is_record = hasattr(kind, "__dataclass_fields__") or is_a(settings, "", "Namespace", "SimpleNamespace")
+    if is_a(settings, "omegaconf", "Container"):
+        return parts_of(vars(settings)["_content"])
+    return list(getattr(settings, "__dict__", {}).values()) if is_record else None
+
+
 def same(one: Any, other: Any) -> bool:
     if one is other:
         return True

@@ -11,7 +11,11 @@ import pytest
 from slurm_predict.resources import shipped
 from tests.support.programs import assert_true_and_firm, install_tiny_torch, read_cases, rehearse
 
-LOOPS = read_cases("loops.txt") | read_cases("later-trainings.txt") | read_cases("changing-lengths.txt")
+LOOPS = {
+    name: case
+    for file in ("loops.txt", "later-trainings.txt", "changing-lengths.txt", "grids.txt")
+    for name, case in read_cases(file).items()
+}
 LIBRARIES = read_cases("library-loops.txt") | read_cases("estimators.txt")
 
 
