@@ -78,6 +78,14 @@ class Calls(Library):
             self._unfollowed(call, self.relevance.callees(call))
         return UNKNOWN
 
+    def _FormattedValue(self, node: ast.FormattedValue) -> Any:
+        """A message may be where an epoch is trained."""
+        called = self.relevance.callees(node.value) if isinstance(node.value, ast.Call) else []
+        if any(map(self.relevance.trains, called)):
+            self.value(node.value)
+            return UNKNOWN
+        return super()._FormattedValue(node)
+
     def perhaps(self, evaluate: Callable[[ast.AST], Any], node: ast.AST) -> Any:
         state, why = self.state, f"the condition at {self.place(node)} depends on the data"
         before = dict(state.store)

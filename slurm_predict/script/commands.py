@@ -41,8 +41,10 @@ class Commands:
         self.tools = Tools(knowledge, script, SPOOLED)
 
     def __call__(self, shell: Shell, args: list[Arg]) -> None:
-        shell.succeed(None)
-        self._run(shell, args, args[0].place.of(args[0].text))
+        is_stray = re.match("--[a-z]", args[0].text)  # options that a broken continuation has cut off
+        shell.succeed(False if is_stray else None)
+        if not is_stray:
+            self._run(shell, args, args[0].place.of(args[0].text))
 
     def _run(self, shell: Shell, args: list[Arg], origin: Origin, as_python: bool = False) -> None:
         if not args:

@@ -25,6 +25,7 @@ FLAGS = {
     "batch=? grad_accum=2": "-batch_size 3000 -accum_count 2 -report_every 50",
     "workload=?": "--model large",
     "workload=? batch=4": "--architecture 3,3,3 -b 4",
+    "workload=resnext50_32x4d": "--backbone resnext50_32x4d",
     "workload=bert": "--model large --model_type bert",
     "workload=ournet": "training.experiment.model=OurNet",
     "workload=? epochs=?": "experiment.posenc.model=Linear linear.epochs=30",

@@ -132,3 +132,14 @@ def test_weak_signs_of_a_training_count_only_if_no_other_is_sure(expect, other):
 @pytest.mark.parametrize(("name", "epochs"), [("plot_training_curves", "?"), ("prepare_and_train", "9")])
 def test_a_program_about_a_training(expect, name, epochs):
     expect(f"epochs={epochs}", f"python {name}.py --epochs 9\n")
+
+
+@pytest.mark.parametrize("name", ["zero_to_fp32", "voc2coco", "bootstrap_auc", "execution_accuracy"])
+def test_a_conversion_or_a_metric_is_other_work(expect, name):
+    expect("trainings=1 epochs=3", f"python train.py --epochs 3\npython {name}.py out --batch_size 64\n")
+
+
+@pytest.mark.parametrize("gap", ["#   --freeze \\", "", "    --lr 0.1 \\ ", "    --lr 0.1"])
+def test_options_after_a_broken_continuation_are_no_program(expect, gap):
+    script = f"python train.py --epochs 3 \\\n{gap}\n    --batch_size 14 \\\n    --max_steps 70\n"
+    expect("trainings=1 epochs=3 batch=? steps=?", script)

@@ -55,6 +55,7 @@ class Trying(watch.Watch):
 
 def rehearse(program):
     trying = Trying("# long" in program.read_text())
+    sys.argv = [str(program)]
     pytorch.attach(torch, lambda: trying)
     with redirect_stdout(sys.stderr), suppress(SystemExit, Enough):
         runpy.run_path(str(program), run_name="__main__")

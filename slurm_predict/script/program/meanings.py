@@ -147,8 +147,7 @@ class Vocabulary:
         words = re.split(r"[-_.]+", name.lower())
         usual = self.names["variants"] | self.names["sizes"]
         return all(
-            len(w := word.strip("0123456789")) < 3 or w in usual or self.is_of_a_family(word)
-            for word in words
+            len(w := re.sub(r"\d", "", word)) < 3 or w in usual or self.is_of_a_family(word) for word in words
         )
 
     def _workload(self, fact: Fact, weak: bool) -> str | None:

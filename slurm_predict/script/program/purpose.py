@@ -13,6 +13,7 @@ from slurm_predict.script.program.uses import Uses
 from slurm_predict.script.text import known
 
 _SHORT_INLINE = 400  # characters of `python -c` that are taken to run in no time
+_CONVERTS = re.compile(r"(?:_to_|2)(?:fp\d+|hf|gguf|onnx|safetensors|csv|jsonl?|parquet|lmdb|hdf5|h5|coco)$")
 _LENGTHS = ("epochs", "steps", "passes", "length_samples")
 
 
@@ -33,7 +34,7 @@ def purpose(call: Invocation, choose: Chooser, uses: Uses | None) -> str:
     signs = _Signs(
         label,
         bool((tokens(label) | verbs) & names["training"] or re.search("(?i)train(?!ed)", label)),
-        bool(tokens(label) & names["other_work"]),
+        bool(tokens(label) & names["other_work"] or _CONVERTS.search(label)),
         _length_rank(choose) >= CONFIG,
         any((c := choose.by_name(role)) and c.rank == FLAG for role in ("trains", "learning_rate")),
     )
