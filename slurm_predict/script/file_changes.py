@@ -6,6 +6,7 @@ import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
 
+from slurm_predict.script import limits
 from slurm_predict.script.files import Document, Files, is_pattern, lies_in
 from slurm_predict.script.shell.evaluate import Shell
 from slurm_predict.script.text import UNKNOWN, known, shown
@@ -120,8 +121,9 @@ def _copy_contents(shell: Shell, source: str, target: str) -> None:
     if names is not None and not files.mode(target):
         shell.state.mount([(files.path(target), files.located(source))])
     elif names is not None:
-        for name in {*names} & {*files.names(target)}:
-            forget(shell, os.path.join(target, name))
+        replaced = [os.path.join(target, name) for name in {*names} & {*files.names(target)}]
+        for name in replaced if len(replaced) <= limits.FILES else [target]:
+            forget(shell, name)
     elif re.search(_HOLDS_CODE, os.path.basename(source.rstrip("/."))):
         forget(shell, target)
 

@@ -92,3 +92,13 @@ def test_a_staged_copy_is_removed_and_edited_apart_from_its_source(expect):
     turn = "cp -r conf /local/c; python train.py --config /local/c/a.yaml; rm -r /local/c"
     expect("trainings=2 epochs=4", f"{turn}; {turn}\n", FILES)
     expect("epochs=?", "cp -r conf /local/c; sed -i s/4/5/ /local/c/a.yaml; python train.py -c conf/a.yaml\n")
+
+
+def test_a_crowded_folder_is_staged_and_copied_back(expect):
+    files = {"a.yaml": "epochs: 4", **{f"job-{number}.sh": "" for number in range(1500)}}
+    script = """
+        cp -r $SLURM_SUBMIT_DIR/* /local/job; cd /local/job
+        python train.py --config a.yaml
+        cp -r /local/job/* $SLURM_SUBMIT_DIR
+    """
+    assert not expect("trainings=1 epochs=4", script, files).notes

@@ -237,6 +237,7 @@ def test_restoring_an_object_joins_no_options(expect):
         ("--config a.txt", "# a scene\nepochs = 7 ; short\nwhite_background\nbs: 8\nsizes = [1, 2]"),
         ("--config a.txt", "--epochs 7\n--bs=8"),
         ("--config a.ini", "[training]\nepochs = 7\nbs = 8\n[test]\nepochs = 1"),
+        ("--config A.INI", "epochs = 7"),
         ("--flagfile a.txt", "--epochs=7\n--bs=8"),
     ],
 )

@@ -40,7 +40,7 @@ def named_files(options: Sequence[Fact], operands: Sequence[Arg], names: Names) 
             if ending_of(name):
                 yield option, name
             elif name and option in _ALWAYS_A_FILE:
-                yield option, name if re.search(r"\.[a-z]{2,7}$", name) else f"{name}.yaml"
+                yield option, name if re.search(r"\.[a-zA-Z]{2,7}$", name) else f"{name}.yaml"
 
 
 def opened_files(code: Evaluator, names: Names) -> Iterator[tuple[str, str]]:

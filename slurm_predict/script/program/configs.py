@@ -71,7 +71,7 @@ class Configs:
 
     def load(self, name: str, *folders: str) -> Table | None:
         found = (self.files.read(name, folder) for folder in (*folders, self.files.cwd))
-        ending = name[-4:] if name.endswith(PLAIN_ENDINGS) else ending_of(name)
+        ending = name[-4:].lower() if name.lower().endswith(PLAIN_ENDINGS) else ending_of(name)
         if not ending or (document := next(filter(None, found), None)) is None:
             self.note(f"the configuration {name} cannot be read")
             return None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from slurm_predict.records.job import Origin
 from slurm_predict.script.files import Files
 from slurm_predict.script.program.facts import FLAG, Fact, key_of, typed
-from slurm_predict.script.program.formats import ending_of
+from slurm_predict.script.program.formats import ENDINGS, PLAIN_ENDINGS, ending_of
 from slurm_predict.script.text import UNKNOWN, Arg, Place
 
 _OVERRIDE = re.compile(r"(\+{0,2}|~)([A-Za-z_][\w.@/-]*)=(.*)", re.DOTALL)
@@ -176,5 +176,6 @@ def _is_another(first: object, following: str, option: Declared | None) -> bool:
 
 def _starts_overrides(following: str) -> bool:
     """In `--amp a.b=1` and `--amp A.B 1` the flag has no value."""
-    is_pair = following.isupper() and bool(_PAIRED_KEY.fullmatch(following))
+    is_file = following.lower().endswith((*ENDINGS, *PLAIN_ENDINGS))
+    is_pair = following.isupper() and bool(_PAIRED_KEY.fullmatch(following)) and not is_file
     return is_pair or bool(_OVERRIDE.fullmatch(following) and "/" not in following.partition("=")[0])
