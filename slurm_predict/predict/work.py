@@ -124,17 +124,22 @@ def _task(
 
     more = not task.complete or any(training.repeats is None for training in task.trainings)
     fewer = task.may_skip or any(training.stops_early or training.resumes for training in task.trainings)
+    unsure = [training.origin for training in task.trainings if training.overridable]
     kind: StepsKind | None = (
-        None if more and fewer else "at_least" if more else "at_most" if fewer else "exact"
+        None if unsure or (more and fewer) else "at_least" if more else "at_most" if fewer else "exact"
     )
     missing = [
         f"how long the command at {origin} takes: a finished run will tell" for origin in task.other_work[:3]
     ]
     missing += ["how many trainings run: add `#SPREDICT trainings=N`"] * more
+    missing += [
+        f"whether an unknown word at {origin} changes the length: add `#SPREDICT epochs=N` or `steps=N`"
+        for origin in unsure[:1]
+    ]
     memories = [step.gpu_memory_mib for _, _, step in parts if step.gpu_memory_mib]
     return Estimate(
         runtime_s=replace(runtime_s, low=0) if fewer or task.concurrent else runtime_s,
-        lower_bound=more or bool(task.other_work),
+        lower_bound=more or bool(task.other_work or unsure),
         energy_j=None if scope is None else replace(energy_j, low=0) if fewer else energy_j,
         energy_scope=scope,
         total_steps=kind and sum(steps * (training.repeats or 1) for training, steps, _ in parts),

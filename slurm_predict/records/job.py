@@ -75,13 +75,14 @@ class Training:
     repeats: int | None = 1  # how often the command runs in turn; None in a loop of unknown length
     resumes: bool = False
     stops_early: bool = False
+    overridable: bool = False  # an unknown word after its options may change its length
     origins: Mapping[str, Origin] = field(default_factory=dict)  # by field name
     conflicts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # "value (origin)" by field name
     origin: Origin | None = None  # of the command
     cwd: str | None = None
     program: str | None = None  # absolute path if known, else the module or command as written
     arguments: tuple[str | None, ...] = ()  # the program's own; None for an unknown word
-    files: tuple[str, ...] = ()  # absolute paths of the code and configuration files read for it
+    files: tuple[str, ...] = ()  # absolute paths of the code, configuration and lists read for it
     container: str | None = None  # the runtime that it runs under, such as "apptainer"
     certain: bool = True  # False for a program that only may be a training
     workload_written: str | None = None  # in its own letter case, which a path needs

@@ -13,6 +13,7 @@ from slurm_predict.script import limits
 from slurm_predict.script.text import known
 from slurm_predict.textfiles import decode_text
 
+_MOST_CONSULTED = 16
 _origin = lru_cache(maxsize=256)(Origin)  # each word of a line asks for it
 
 
@@ -31,6 +32,7 @@ class Disk:
     def __init__(self, home: str, allowed: bool) -> None:
         self.home, self.allowed = home, allowed
         self.notes: list[str] = []
+        self.consulted: dict[str, None] = {}  # files from which commands have taken values, in order
         self.budget = limits.Budget(limits.STEPS if allowed else limits.STEPS_WITHOUT_FILES)
         self._read: dict[str, Document | None] = {}
         self._files = self._bytes = 0
@@ -124,6 +126,11 @@ class Files(NamedTuple):
         if path in self.written:
             return stat.S_IFREG if self.written[path] else 0
         return self.disk.mode(path) if self.is_on_disk(path) else 0
+
+    def consult(self, name: str) -> None:
+        """A change in it makes another program of the trainings that follow."""
+        if self.disk.allowed and len(self.disk.consulted) < _MOST_CONSULTED and stat.S_ISREG(self.mode(name)):
+            self.disk.consulted[self.located(name)] = None
 
     def names(self, folder: str) -> list[str]:
         path = self.located(folder)

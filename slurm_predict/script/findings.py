@@ -75,6 +75,7 @@ def _agreed(one: Training, other: Training) -> Training:
         model_parallel=max(one.model_parallel, other.model_parallel),
         resumes=one.resumes or other.resumes,
         stops_early=one.stops_early or other.stops_early,
+        overridable=one.overridable or other.overridable,
         origins={k: v for k, v in {**other.origins, **one.origins}.items() if k not in conflicts},
         conflicts=conflicts,
         arguments=_shared_arguments(one, other),
@@ -97,7 +98,8 @@ def _shared_arguments(one: Training, other: Training) -> tuple[str | None, ...]:
 
 def likeness(training: Training) -> tuple[object, ...]:
     """Equal for trainings that do the same amount of work, as far as can be read."""
-    names = (*SETTINGS, "model_parallel", "resumes", "stops_early", "program", "origin", "container", "files")
+    flags = ("resumes", "stops_early", "overridable")
+    names = (*SETTINGS, *flags, "model_parallel", "program", "origin", "container", "files")
     return tuple(getattr(training, name) for name in names)
 
 

@@ -129,6 +129,7 @@ def _with(training: Training, settings: Mapping[str, Hint]) -> Training:
         training,
         **values,
         certain=True,
+        overridable=training.overridable and "steps" not in values,
         workload_written=settings["workload"].text if "workload" in values else training.workload_written,
         origins=origins | {name: hint.origin for name, hint in settings.items()},
         conflicts={name: both for name, both in training.conflicts.items() if name not in values},

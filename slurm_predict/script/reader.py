@@ -91,6 +91,8 @@ class _Reading:
     def _task(self, index: str) -> Task:
         self.environment.index = index
         state = State(self.environment, self.cwd, SPOOLED)
+        if not self.disk.allowed:  # the plugin sends only the variables that the script's text names
+            state.is_unsent = lambda name: name not in self.script.text
         shell = Shell(state, self.disk, self.commands, self.harmless, self.parsed)
         try:
             shell.apart(partial(self._run, shell))

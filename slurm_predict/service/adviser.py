@@ -71,6 +71,9 @@ def advise(
             message=printable(f"job left as it is: {error}") * (mode != "shadow" and not claim)
         ), None
 
+    if job.hints.get("policy") == "off":
+        return Answer(), None
+
     cluster = knowledge.cluster and job_desc.as_it_is_now(knowledge.cluster, fields)
     allowance, request = knowledge.allowances.get(user), job.request
     case = _Case(

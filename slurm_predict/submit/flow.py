@@ -7,7 +7,7 @@ A broken installation counts too, so most imports wait until they are inside `op
 import os
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,16 +37,19 @@ def submit(args: Sequence[str], choices: Choices, voice: Voice) -> Outcome:
             args, cwd=Path.cwd(), env=os.environ, hints=choices.hints, read_stdin=read_stdin
         )
     ready: Prepared | None = None
+    env: Mapping[str, str] = os.environ
     if submission is not None:
         with optional(voice.tell, _UNCHANGED):
+            from slurm_predict.submit.amend import MARK
             from slurm_predict.submit.prepare import prepare
 
-            ready = prepare(submission, choices, voice)
+            if (ready := prepare(submission, choices, voice)) is None:  # it opts out of the service too
+                env = {**env, MARK: "v=1"}
     if ready is not None and choices.probe and not choices.dry_run:
         with optional(voice.tell, "submitting the job without a probe", patience_s=None):
             ready = ready.after_probe(choices, voice)
 
-    final_args, stdin, env = (ready.args, ready.stdin, ready.env) if ready else (args, None, os.environ)
+    final_args, stdin, env = (ready.args, ready.stdin, ready.env) if ready else (args, None, env)
     answer = ready.answer if ready else None
     if choices.dry_run:
         voice.output(os.fsencode(shlex.join(["sbatch", *final_args]) + "\n"))

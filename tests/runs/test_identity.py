@@ -152,3 +152,21 @@ def test_a_fifo_or_a_huge_folder_does_not_hold_it_up(of, box):
 )
 def test_names(name, kind):
     assert kind_of(name) == kind
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "python train.py --epochs 3 $(cat more)",
+        "LIST=more\npython train.py --epochs $(sed -n 1p $LIST | cut -d' ' -f2)",
+        "while read -r line; do python train.py $line; done < more",
+        "python train.py --epochs 3 @more",
+    ],
+)
+def test_a_file_that_the_script_takes_values_from(desk, of, script):
+    found = []
+    for text, accuracy in (("--hidden 8", "0.5"), ("--hidden 8", "0.6"), ("--hidden 800", "0.6")):
+        desk.box.write("more", text)
+        desk.box.write("log.txt", accuracy)
+        found.append(of(f'{script}\necho "$(tail -1 log.txt)"'))
+    assert [relation(found[0], each) for each in found[1:]] == ["same", "other"]

@@ -143,3 +143,8 @@ def test_a_conversion_or_a_metric_is_other_work(expect, name):
 def test_options_after_a_broken_continuation_are_no_program(expect, gap):
     script = f"python train.py --epochs 3 \\\n{gap}\n    --batch_size 14 \\\n    --max_steps 70\n"
     expect("trainings=1 epochs=3 batch=? steps=?", script)
+
+
+@pytest.mark.parametrize(("name", "trainings"), [("stage2.sh", "?"), ("cleanup_env.sh", "1")])
+def test_an_unreadable_file_that_is_sourced_after_a_training(expect, name, trainings):
+    expect(f"trainings={trainings} epochs=3", f"python train.py --epochs 3\nsource {name}\n")

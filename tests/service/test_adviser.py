@@ -280,3 +280,28 @@ def test_no_file_of_the_user_is_touched_and_nothing_of_the_script_is_kept(ask, t
         watching.clear()
     assert touched == []
     assert not any(word in str(encode(decision)) for word in ("secret", "train.", str(tmp_path)))
+
+
+def test_the_script_may_opt_out(ask):
+    assert ask(request(script(100, "#SPREDICT policy=off"), time_limit=120), "tighten") == (Answer(), None)
+
+
+@pytest.mark.parametrize(
+    ("text", "limit_s"),
+    [
+        (script() + "source post.sh", None),
+        (script(100, "source stage1.sh"), None),
+        (script(100, "source scripts/env.sh"), 600),
+        (script("100 $MORE", "source cfg.env"), None),
+        (script("100 $(cat more)"), None),
+        (script("100 @more.txt"), None),
+        (script("100 --flagfile=more"), None),
+        (script("100 $(cat more)", "#SPREDICT steps=100"), 600),
+        (script("${!V:-100}", "V=STEPS_$1"), None),
+        (script("${E:-100}", "eval E=\\$STEPS_$1"), None),
+        (script("${!V:-100}", "V=STEPS"), 600),
+    ],
+)
+def test_what_it_cannot_see_may_be_longer(ask, text, limit_s):
+    answer, _ = ask(request(text, time_limit=120, **{"argv.1": "A"}), "tighten")
+    assert answer.limit_s == limit_s

@@ -126,3 +126,8 @@ def test_a_dry_run_submits_nothing(swept, calls):
 def test_without_sbatch_the_cause_is_named(swept):
     message = swept.refused("submit", "train.sh", env={"PATH": swept.env["PATH"].split(":")[0]})
     assert "cannot run sbatch" in message
+
+
+def test_a_job_that_opts_out_tells_the_service(swept, calls):
+    swept.write("bin/sbatch", '#!/bin/sh\necho "$SPREDICT_SUBMIT"\n')
+    assert swept.run("submit", "--policy", "off", "train.sh").stdout == "v=1\n"

@@ -34,6 +34,7 @@ class Arguments(NamedTuple):
     operands: list[Arg]
     overrides: list[tuple[str, str, Origin]]  # Hydra's, as written, with their + or ~
     open_ended: bool  # an unknown word may hold any flag
+    overridable: bool = False  # it comes after some of the others, and so would win
 
 
 def _is_flag(text: str) -> bool:
@@ -57,6 +58,7 @@ def with_files(args: Sequence[Arg], files: Files) -> Iterator[Arg]:
         if name is None:
             yield arg
         elif document := files.read(name):
+            files.consult(name)
             files.disk.budget.spend(len(document.text) // 8)
             for number, line in enumerate(document.text.split("\n"), 1):
                 for word in line.partition("#")[0].split():
@@ -120,7 +122,7 @@ def read_arguments(args: Sequence[Arg], declared: Sequence[Declared]) -> Argumen
             found.facts.append(Fact(key_of(positional.pop().name), typed(text), place.of(text), FLAG))
             found.operands.append(arg)
         elif text == UNKNOWN:
-            found = found._replace(open_ended=True)
+            found = found._replace(open_ended=True, overridable=bool(found.facts))
         else:
             found.operands.append(arg)
     return found

@@ -152,6 +152,7 @@ def _record(
         values["stops_early"], origins["stops_early"] = True, stoppers[0].scope.origin(stoppers[0].node)
     modules = uses.code.program.modules if uses else []
     paths = [*(module.document.path for module in modules), *choose.gathered.configs.paths]
+    paths += call.files.disk.consulted
     path = call.source.path if call.source else ""
     is_file = not path and not call.source and (call.name.endswith(".py") or "/" in call.name)
     path = call.files.on_host(call.files.path(call.name)) if is_file else path
@@ -159,6 +160,7 @@ def _record(
         **values,
         model_parallel=batches.model_parallel(choose) or 1,
         repeats=1 if _trains_once(call, choose, uses, certain) else None,
+        overridable=choose.gathered.arguments.overridable,
         origins=origins,
         conflicts={name: choice.rivals for name, choice in found.items() if choice.rivals},
         origin=call.origin,

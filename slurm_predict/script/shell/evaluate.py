@@ -30,6 +30,10 @@ _SETTERS = {
     "readarray": assignments.mapfile,
 }
 _STATUS = {":": True, "true": True, "false": False}
+_SETS_UP = (
+    "(?i)env|set_?up|module|conf|cfg|activate|rc$|var|path|common|init|setting|func|util|lib|profile|param"
+    "|secret|token|helper|load|cuda|mpi|conda|spack|site"
+)
 _LOGIN_FILES = (".bash", ".profile", ".zsh")
 _DEFINE_AGAIN = "\x05"  # a builtin of our own
 _LEAVERS = ("break", "continue", "return", "exit")
@@ -252,6 +256,8 @@ class Shell(Streams):
             self._program(args)
 
     def _program(self, args: list[Arg]) -> None:
+        for arg in args[1:] if self.substituting else ():
+            self.files.consult(arg.text)
         if not has_choices("".join([arg.text for arg in args])) or (commands := list(variants(args))) == [
             args
         ]:
@@ -307,6 +313,10 @@ class Shell(Streams):
                 f"{args[0].place.origin}: {shown(args[1].text)} cannot be read, and may set any variable"
             )
             self.state.doubt_all()
+            # Where files are read, one that is missing before any training is most likely set-up.
+            may_train = not self.disk.allowed or any(found.training for found in self.state.findings)
+            if may_train and not re.search(_SETS_UP, "/".join(args[1].text.split("/")[-2:])):
+                self.find("hidden", args[0].place.origin)
 
     def _eval(self, args: list[Arg]) -> None:
         text = " ".join(arg.text for arg in args[1:])

@@ -225,6 +225,8 @@ class Expander:
             return [Piece(UNKNOWN, part.quoted, not part.quoted)]
         every = name if name in ("@", "*") else subscript if subscript in ("@", "*") else ""
         variable = self.state.get("@" if name == "*" else name)
+        if not variable.values and name.isidentifier() and self.state.is_unsent(name):
+            return [Piece(UNKNOWN, part.quoted, not part.quoted)]
         args = elements(variable) if every else self._element(name, subscript)
         if prefix == "#":
             length = len(args) if every else sum(len(arg.text) for arg in args)

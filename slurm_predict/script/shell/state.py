@@ -41,6 +41,7 @@ class Launch(NamedTuple):
 class State:
     def __init__(self, inherited: Callable[[str], str | None], cwd: str, name: str) -> None:
         self.inherited = inherited
+        self.is_unsent: Callable[[str], bool] = lambda name: False  # it may be set, though it seems not to be
         self.variables: dict[str, Variable] = {}
         self.functions: dict[str, Node] = {}
         self.exported_functions: frozenset[str] = frozenset()

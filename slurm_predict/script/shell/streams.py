@@ -81,6 +81,8 @@ class Streams(Flow):
         """The output of a filter, such as sed or head, that is given these files or else its input."""
         if not self.substituting:
             return UNKNOWN
+        for name in names:
+            self.files.consult(name)
         if names and names[-1].endswith(_LISTS):
             return excerpt(self.files.read(names[-1]))
         given = (self.state.input or UNKNOWN_ARG).text
@@ -126,6 +128,7 @@ class Streams(Flow):
             self.state.output = output
 
     def _opened(self, name: str) -> Arg:
+        self.files.consult(name)
         if self.substituting and not name.startswith(_PIPE):
             return Arg(self.picked([name]), self.words.place)
         return self.contents(name)
