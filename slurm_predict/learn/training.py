@@ -10,6 +10,7 @@ from slurm_predict.learn.history import restore_history, train_history
 from slurm_predict.learn.steps import restore_steps, train_steps
 from slurm_predict.predict.site import Site
 from slurm_predict.records.frozen import frozen
+from slurm_predict.store.models import step_model_files
 
 
 @frozen
@@ -26,6 +27,9 @@ def train_site(site: Site, now: float, show: Callable[[float, float | None], Non
         found = train_steps(site.places, site.catalog, show)
         warnings.extend(f"left out {damage}" for damage in found.left_out)
         if not found.path:
+            if files := step_model_files(site.places):
+                remedy = f"the step model stays in force until you remove {files[0].parent}"
+                warnings.append(f"no measurement is left, but {remedy}")
             return None
         devices = ", ".join("CPUs" if gpu == "none" else gpu for gpu in found.gpus)
         workloads = f"{found.workloads} workload" + "s" * (found.workloads > 1)

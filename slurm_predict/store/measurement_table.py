@@ -19,6 +19,7 @@ MOST_GPU_POWER_W = 5000
 _SETTINGS = tuple(field.name for field in fields(Point) if field.name != "options")
 _RESULTS = tuple(field.name for field in fields(Measurement) if field.name != "point")
 _REQUIRED = ("workload", "gpu", "batch_per_gpu")
+_SMALL = ("step_time_s", "data_wait_s")
 _CASELESS = ("precision", "optimizer")
 # The least and the most that can be true. Whole numbers have whole bounds.
 _RANGES: dict[str, tuple[float, float]] = {
@@ -128,7 +129,7 @@ def _foreign(table: Table) -> list[str]:
 def _value(table: Table, row: Row, column: str) -> Any:
     cell = unicodedata.normalize("NFC", row.cells[column])
     if column in _RANGES:
-        number, (least, most) = table.number(row, column), _RANGES[column]
+        number, (least, most) = table.number(row, column, is_small=column in _SMALL), _RANGES[column]
         if not least <= number <= most:
             cause = f"{column} is {cell}, but must be from {least:g} to {most:g}; leave it empty if unknown"
             raise InputError(cause.partition(";")[0] if column in _REQUIRED else cause, table.path, row.line)

@@ -14,6 +14,7 @@ MOST_TABLE_BYTES = 64 << 20
 MOST_TITLE_LINES = 50
 _DELIMITERS = ",;\t|"
 _UNKNOWN = {"", "-", "na", "n/a", "#n/a", "nan", "null"}
+_SHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _DIGIT_GROUPS = re.compile(r"(?<=\d)[ '’\u00a0\u202f\u2009](?=\d{3}(?!\d))")  # noqa: RUF001
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # a fraction, or thousands
@@ -37,10 +38,13 @@ class Table:
     rows: tuple[Row, ...]
     decimal_mark: str | None  # None where the numbers do not show it, or use both
 
-    def number(self, row: Row, column: str) -> float:
+    def number(self, row: Row, column: str, *, is_small: bool = False) -> float:
+        """What `is_small` is never taken for thousands on the strength of other cells."""
         cell = row.cells[column]
         text = _DIGIT_GROUPS.sub("", cell).replace("\u2212", "-")
-        if _EITHER.fullmatch(text) and self.decimal_mark is None:
+        if _EITHER.fullmatch(text) and (
+            not self.decimal_mark or (is_small and self.decimal_mark not in text)
+        ):
             cause = (
                 f"{column} {cell!r} could be a fraction or thousands; use one decimal mark and no grouping"
             )
@@ -60,9 +64,15 @@ def read_table(path: Path, required: Collection[str], numeric: Collection[str]) 
     start, delimiter, columns = _header(lines, required, path)
     if twice := [name for at, name in enumerate(columns) if name and name in columns[:at]]:
         raise InputError(f"the column {twice[0]} is there twice", path, start + 1)
-    rows = []
-    for line, cells in _records(lines, start + 1, delimiter, path):
-        if not any(cells) or cells[0].startswith("#") or _names(cells) == columns:
+    rows, short, keeps_empty_ends = [], [], False
+    for line, cells in _records(lines, start + 1, delimiter, len(columns), path):
+        if not any(cells) or _names(cells) == columns:
+            continue
+        if len(cells) == len(columns) and re.fullmatch(r"#\d+", cells[0]):
+            raise InputError(
+                f"{cells[0]} may be a value or start a comment; remove the # or the row", path, line
+            )
+        if cells[0].startswith("#") and not _SHEET_ERROR.fullmatch(cells[0]):
             continue
         if any(cells[len(columns) :]):
             cause = f"{len(cells)} cells under {len(columns)} columns; quote a value that holds {delimiter!r}"
@@ -70,8 +80,15 @@ def read_table(path: Path, required: Collection[str], numeric: Collection[str]) 
         # Some programs leave out empty cells at the end, but an unfinished last line was cut off.
         if len(cells) < len(columns) and line == len(lines):
             raise InputError(f"the file ends after {len(cells)} of {len(columns)} cells", path, line)
+        if len(cells) < len(columns):
+            short.append((line, len(cells)))
+        keeps_empty_ends |= len(cells) == len(columns) and not cells[-1] and bool(columns[-1])
         pairs = zip(columns, cells, strict=False)
         rows.append(Row(line, {name: cell for name, cell in pairs if name and cell.lower() not in _UNKNOWN}))
+    if short and keeps_empty_ends:
+        raise InputError(
+            f"{short[0][1]} cells under {len(columns)} columns; one is missing", path, short[0][0]
+        )
     numbers = [cell for row in rows for name, cell in row.cells.items() if name in numeric]
     marks = {_decimal_mark(_DIGIT_GROUPS.sub("", cell)) for cell in numbers} - {None}
     if not marks and delimiter != ";" and not any("," in cell for cell in numbers):
@@ -114,7 +131,9 @@ def _header(lines: Sequence[str], required: Collection[str], path: Path) -> tupl
     return at, delimiter, names
 
 
-def _records(lines: Sequence[str], start: int, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+def _records(
+    lines: Sequence[str], start: int, delimiter: str, width: int, path: Path
+) -> Iterator[tuple[int, list[str]]]:
     """Each with the line on which it starts."""
     reader = csv.reader((f"{line}\n" for line in lines[start:]), delimiter=delimiter, skipinitialspace=True)
     line = start + 1
@@ -122,6 +141,11 @@ def _records(lines: Sequence[str], start: int, delimiter: str, path: Path) -> It
         for cells in reader:
             if start + reader.line_num == len(lines) and cells and cells[-1].endswith("\n"):
                 raise InputError("a quotation mark is never closed", path, line)
+            further = (part for cell in cells if "\n" in cell for part in cell.split("\n")[1:])
+            if any(part.count(delimiter) >= width - 1 for part in further):
+                raise InputError(
+                    "a quotation mark here takes in the next row; remove or close it", path, line
+                )
             yield line, [cell.strip() for cell in cells]
             line = start + reader.line_num + 1
     except csv.Error as error:

@@ -77,3 +77,11 @@ def test_answering_needs_only_the_standard_library(box, places):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "slurm_predict.model.steps" in imported
     assert not imported & {"numpy", "scipy", "pandas", "xgboost"}
+
+
+def test_a_model_that_has_outlived_its_measurements_is_named(box, places):
+    box.run("import", "measurements", box.write("good.csv", as_csv(ROWS)))
+    box.run("train")
+    for file in (places.data / "measurements").iterdir():
+        file.unlink()
+    assert "step model stays in force until you remove" in box.run("train", check=False).stderr

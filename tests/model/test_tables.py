@@ -10,6 +10,7 @@ from slurm_predict.records.measurement import Measurement, Point
 from slurm_predict.store import tables
 from slurm_predict.store.measurement_table import read_measurements, read_questions
 
+SHORT = "workload;gpu;batch_per_gpu;step_time_s"
 HEADER = "workload,gpu,batch_per_gpu,precision,step_time_s,power_w,opt_torch\n"
 CLEAN = HEADER + "café,V100,64,fp16,0.25,210.5,1.12\ncafé,V100,2048,,6.125,,\n"
 ROWS = [
@@ -108,6 +109,10 @@ def test_an_impossible_value_is_refused_by_line(read, cells, cause):
         (CLEAN[:-5], "line 3: the file ends after 5 of 7 cells"),
         ("workload;gpu;batch_per_gpu;step_time_s\nw;V100;8;1,250\n", "line 2: .*fraction or thousands"),
         (EUROPEAN.replace("210,5", "210.5"), "line 3: .*fraction or thousands"),
+        (f"{SHORT};power_w\nw;V100;8;1.105;205,5\n", "line 2: .*fraction or thousands"),
+        (f"run;{SHORT}\n#1;w;V100;8;0,5\n", "line 2: #1 may be a value or start a comment"),
+        (f'{SHORT};note\nw;V100;8;0,5;"\nw;V100;9;0,6;"\n', "line 2: a quotation mark here takes in"),
+        (f"{SHORT};power_w\nw;V100;8;0,5;\nw;V100;2;210\n", "line 3: 4 cells under 5 columns"),
         (b"PK\x03\x04\0\0", "not a text file"),
     ],
 )
@@ -144,3 +149,8 @@ def test_written_text_stays_text():
     cells = ["=cmd()", " @x", "-2+3", "+x", "-2.5", 'a,"b"', "\x1b[31m", "a\rb", None, 0.1 + 0.2]
     _, found = csv.reader(io.StringIO(tables.write_table(["h"], [cells])))
     assert found == ["'=cmd()", "' @x", "'-2+3", "'+x", "-2.5", 'a,"b"', r"\x1b[31m", r"a\rb", "", "0.3"]
+
+
+def test_a_spreadsheets_error_in_the_first_cell_is_no_comment(read):
+    rows, _ = read(f"dataset;{SHORT}\n#N/A;w;V100;8;0,5\n#c4;w;V100;9;0,6\n")
+    assert [(row.point.dataset, row.point.batch_per_gpu) for row in rows] == [(None, 8)]
