@@ -28,7 +28,8 @@ def command(files: tuple[Path, ...], since: datetime | None, as_json: bool) -> N
     """Add ended jobs to the site's history, from live accounting or from saved `sacct -P` text.
 
     A FILE needs its header line, and may be gzipped; `-` is standard input. Bad rows are counted,
-    named and skipped. Jobs that the site already has are not added again.
+    named and skipped. Jobs that the site already has are not added again, but gain the columns
+    that they lacked.
     """
     from slurm_predict.learn.history_import import import_dumps, import_live
     from slurm_predict.predict.site import Site
@@ -50,9 +51,13 @@ def command(files: tuple[Path, ...], since: datetime | None, as_json: bool) -> N
         tell("no row is a job's: steps, whose ids are like 7.0 or 7.batch, are passed over")
     counts = {
         "already known": result.read - result.added - result.unfinished,
+        "of them filled in": result.filled_in,
         "not ended yet": result.unfinished,
         f"bad row{'s' * (result.bad_rows > 1)} skipped": result.bad_rows,
     }
     rest = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
     added = f"Added {result.added:,} job{'s' * (result.added != 1)}"
-    say(f"{added}{f' ({rest})' * bool(rest)}." + " Next: spredict train" * bool(result.added))
+    say(
+        f"{added}{f' ({rest})' * bool(rest)}."
+        + " Next: spredict train" * bool(result.added or result.filled_in)
+    )

@@ -43,6 +43,7 @@ class Imported:
 
     read: int = 0
     added: int = 0
+    filled_in: int = 0  # known ones that gained a value
     unfinished: int = 0  # left for a later import
     bad_rows: int = 0
     problems: list[str] = field(default_factory=list)  # the first bad rows, and damaged files of the site
@@ -59,7 +60,7 @@ def import_dumps(places: Places, paths: Sequence[Path], show: Show = lambda done
     for first, rest in dumps:
         result.added += writer.add(_ended([first] if first else [], rest, result=result))
     bad.refuse_if_all(result.read)
-    return _finish(places, result, bad)
+    return _finish(places, result, bad, writer)
 
 
 def import_live(
@@ -89,7 +90,7 @@ def import_live(
         if until is None or first <= until < end:  # a later `since` would leave a gap
             note_imported(places, until := end)
         show((start := end) - first, now - first)
-    return _finish(places, result, bad)
+    return _finish(places, result, bad, writer)
 
 
 def _writer(places: Places, result: Imported) -> HistoryWriter:
@@ -105,8 +106,8 @@ def _ended(*parts: Iterable[AccountedJob], result: Imported) -> Iterator[Account
             result.unfinished += 1
 
 
-def _finish(places: Places, result: Imported, bad: BadRows) -> Imported:
+def _finish(places: Places, result: Imported, bad: BadRows, writer: HistoryWriter) -> Imported:
     merge_small_files(places)
-    result.bad_rows = bad.count
+    result.bad_rows, result.filled_in = bad.count, writer.filled_in
     result.problems += bad.named
     return result

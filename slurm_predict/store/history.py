@@ -2,15 +2,17 @@
 
 A file of `history/` holds ended slices by column and never changes. Its name starts with the first
 and last of their end times, so a reader opens only the period that it needs. Writers that race may
-store a slice twice; readers count it once.
+store a slice twice; readers count it once. A file whose slices gain values gives way to a new one.
 """
 
 import dataclasses
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import compress, islice, repeat
+from itertools import chain, compress, islice, repeat
+from operator import attrgetter, is_not
 from pathlib import Path
 from sys import intern
 from typing import Any, NamedTuple
@@ -27,6 +29,7 @@ _SEGMENT = Format("history", private=True)
 _PROGRESS = Format("history-progress", private=True)
 _NAME = re.compile(r"(-?\d+)_(-?\d+)_(\d+)_[\w-]+\.json")
 _FIELDS = dataclasses.fields(AccountedJob)
+_values = attrgetter(*(field.name for field in _FIELDS))
 _REPEATING = ("state", "user", "account", "name", "partition")
 
 OnDamage = Callable[[InputError], None]
@@ -120,36 +123,95 @@ def load_jobs(
 
 
 class HistoryWriter:
-    """Adds the slices that the site does not have. What `add` has written stays, whatever follows."""
+    """Adds the slices that the site does not have, and fills in what those that it has lack.
+
+    What `add` has written stays, whatever follows.
+    """
 
     def __init__(self, places: Places, on_damage: OnDamage | None = None) -> None:
         self._places, self._on_damage = places, on_damage
-        self._known: set[int] = set()
-        self._seen: set[str] = set()
+        self._files: dict[str, list[AccountedJob]] = {}  # those of the period at hand
+        self._damaged: set[str] = set()
+        self.filled_in = 0
 
     def add(self, slices: Iterable[AccountedJob]) -> int:
         """The number of new ones."""
         added, rest = 0, iter(slices)
+        met: set[int] = set()
+        written: set[str] = set()
         while batch := list(islice(rest, SEGMENT_ROWS)):
-            self._learn(min(map(_end, batch)) - _ZONES_S, max(map(_end, batch)) + _ZONES_S)
-            if new := {key: row for row in batch if (key := _identity(row)) not in self._known}:
-                self._seen.add(_write(self._places, list(new.values())))
-                self._known.update(new)
+            self._read(min(map(_end, batch)) - _ZONES_S, max(map(_end, batch)) + _ZONES_S, written)
+            rows = {key: row for row in batch if (key := _identity(row)) not in met}
+            met.update(rows)
+            if new := self._fill_in(list(rows.values())):
+                written.add(_write(self._places, new))
                 added += len(new)
         return added
 
-    def _learn(self, first: float, last: float) -> None:
+    def _read(self, first: float, last: float, left_out: set[str]) -> None:
         def choose() -> list[Segment]:
             return [s for s in segments(self._places) if s.first <= last and s.last >= first]
 
         def damaged(error: InputError) -> None:
-            self._seen.add(Path(str(error.file)).name)
+            self._damaged.add(Path(str(error.file)).name)
             if self._on_damage:
                 self._on_damage(error)
 
-        for name, rows in read_segments(choose, self._seen, on_damage=damaged):
-            self._seen.add(name)
-            self._known.update(map(_identity, rows))
+        self._files = {name: self._files[name] for s in choose() if (name := s.path.name) in self._files}
+        self._files |= read_segments(choose, {*self._files, *self._damaged, *left_out}, on_damage=damaged)
+
+    def _fill_in(self, batch: list[AccountedJob]) -> list[AccountedJob]:
+        """Returns the rows that are of no stored slice."""
+        if not self._files:
+            return batch
+        pairs = _pairs(list(chain(*self._files.values())), batch)
+        for name, rows in list(self._files.items()):
+            fuller = [_fuller(row, pairs[id(row)]) if id(row) in pairs else row for row in rows]
+            if count := sum(map(is_not, fuller, rows)):
+                self._files[_write(self._places, fuller)] = fuller
+                del self._files[name]
+                (history_folder(self._places) / name).unlink(missing_ok=True)
+                self.filled_in += count
+        known = set(map(id, pairs.values()))
+        return [row for row in batch if id(row) not in known]
+
+
+def _pairs(stored: Sequence[AccountedJob], batch: Sequence[AccountedJob]) -> dict[int, AccountedJob]:
+    """By the `id` of a stored row, the batch's row of the same slice. Either may lack columns.
+
+    JobIDRaw gives a task or component a plain number that says nothing of its JobID, so such
+    rows are paired one to one by how they ran.
+    """
+    stored_ids = {row.job_id for row in stored}
+    by_id, by_run = defaultdict(list), defaultdict(list)
+    for row in batch:
+        if row.job_id in stored_ids:
+            by_id[row.job_id].append(row)
+        else:
+            by_run[row.job_id.isdecimal(), row.state, row.elapsed_s, _end(row)].append(row)
+    pairs: dict[int, AccountedJob] = {}
+    for old in stored:
+        if old.job_id in by_id:
+            pairs |= {id(old): row for row in by_id[old.job_id] if _same_slice(old, row)}
+        elif rows := by_run.get((not old.job_id.isdecimal(), old.state, old.elapsed_s, _end(old))):
+            for at, row in enumerate(rows):
+                if all(a == b for a, b in ((old.user, row.user), (old.name, row.name)) if a and b):
+                    pairs[id(old)] = rows.pop(at)
+                    break
+    return pairs
+
+
+def _same_slice(old: AccountedJob, row: AccountedJob) -> bool:
+    """Of one job id. In a dump without Submit or End, one of the two times is a stand-in."""
+    shifts_s = ((old.submit or 0) - (row.submit or 0), _end(old) - _end(row))
+    at_one_time = 0 in shifts_s or all(abs(s) < _ZONES_S and not s % 900 for s in shifts_s)
+    return at_one_time and (old.state, old.elapsed_s) == (row.state, row.elapsed_s)
+
+
+def _fuller(old: AccountedJob, row: AccountedJob) -> AccountedJob:
+    """`old` itself if `row` adds nothing to it."""
+    values = [b if a in (None, "") else a for a, b in zip(_values(old), _values(row), strict=True)]
+    return old if tuple(values) == _values(old) else AccountedJob(*values)
 
 
 def _end(row: AccountedJob) -> float:

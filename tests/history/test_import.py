@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,43 @@ def test_importing_twice_adds_nothing_in_any_time_zone(places, dump, zone):
     zone("IST-5:30")
     assert import_dumps(places, [dump]).added == 0
     assert segments(places) == files
+
+
+def without(column, text):
+    rows = [line.split("|") for line in text.splitlines()]
+    at = rows[0].index(column)
+    return "".join("|".join(row[:at] + row[at + 1 :]) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize("column", ["Timelimit", "User", "JobName", "ReqTRES"])
+def test_a_fuller_dump_fills_in_known_jobs_and_a_thinner_one_takes_nothing(box, places, dump, column):
+    thin = box.write("thin", without(column, sacct_text(JOBS[:60])))
+    import_dumps(places, [thin])
+    assert box.run("import", "sacct", dump).stdout.startswith(
+        "Added 40 jobs (60 already known, 60 of them filled in)."
+    )
+    again = import_dumps(places, [thin])
+    assert (again.added, again.filled_in, load_jobs(places)) == (0, 0, JOBS)
+
+
+@pytest.mark.parametrize("column", ["Submit", "Start", "End"])
+def test_a_dump_without_one_of_the_times_doubles_no_job(box, places, dump, column):
+    assert import_dumps(places, [box.write("thin", without(column, sacct_text(JOBS))), dump]).added == 100
+    assert [found.elapsed_s for found in load_jobs(places)] == [found.elapsed_s for found in JOBS]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_raw_ids_double_no_task_and_hide_no_job_that_ran_alike(box, places, order):
+    jobs = [job("7_0"), job("7_1"), job(9), job("10+0", EPOCH + 5), job("10+1", EPOCH + 5)]
+    raw = [replace(found, job_id=str(number)) for found, number in zip(jobs, (8, 7, 9, 10, 11), strict=True)]
+    texts = [sacct_text(jobs), sacct_text([*raw, job(12)]).replace("JobID", "JobIDRaw")]
+    dumps = [box.write(f"{at}.sacct", text) for at, text in enumerate(texts)][::order]
+    assert import_dumps(places, dumps * 2).added == len(load_jobs(places)) == 6
+
+
+def test_another_users_job_is_not_taken_for_a_task(places):
+    HistoryWriter(places).add([job("7_0")])
+    assert HistoryWriter(places).add([job(8, user="bob")]) == 1
 
 
 def test_history_is_private(places, dump):
