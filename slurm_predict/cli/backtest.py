@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from slurm_predict.cli.checks import FiniteRange, refuse_overwriting
 from slurm_predict.cli.output import json_option, print_json, print_table, progress, say, tell
 from slurm_predict.errors import InputError
 from slurm_predict.records.estimate import Policy
@@ -28,7 +29,7 @@ Examples:
     help="tighten shortens the users' requests; fill hides them.",
 )
 @click.option("--guard", is_flag=True, help="Also show the limits under the guard, and their extensions.")
-@click.option("--risk", type=click.FloatRange(1e-6, 0.25), help="Try another risk than 0.01.")
+@click.option("--risk", type=FiniteRange(1e-6, 0.25), help="Try another risk than 0.01.")
 @click.option(
     "--predictions",
     type=click.Path(path_type=Path, dir_okay=False),
@@ -57,6 +58,8 @@ def command(
     settings = Settings(risk=risk) if risk else Settings()
     if predictions and not predictions.absolute().parent.is_dir():
         raise InputError("its folder does not exist", predictions)
+    if file:
+        refuse_overwriting(predictions, ["/dev/stdin" if str(file) == "-" else file])
     with progress("Reading") as show:
         jobs, bad = read_log(file, show)
     for problem in bad.named:
@@ -99,7 +102,11 @@ def _print(result: "Report") -> None:
             f"The guard extended {percent(guarded.jobs_extended)} of the jobs, {guarded.extensions:,} times "
             f"in all; {percent(guarded.removed_once_extended)} of the over-request stayed removed."
         )
-    if result.interval_coverage is None:
+    if not result.with_limit:
+        say(
+            "No job of the later half has a finite time limit to score against: does the dump lack Timelimit?"
+        )
+    elif result.interval_coverage is None:
         say("spredict gave no estimate: the log has too few completed jobs that follow a similar one.")
     else:
         say(f"spredict's 90% interval held {result.interval_coverage:.1%} of the runtimes.")

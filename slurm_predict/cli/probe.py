@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from slurm_predict.cli.checks import FiniteRange
 from slurm_predict.cli.job_command import JobCommand, explain_option, job_argument, set_option
 from slurm_predict.cli.output import json_option, local_option, print_json, progress, say, tell
 from slurm_predict.errors import SpredictError
@@ -23,11 +24,9 @@ _DAY_S = 86400
     "  spredict probe --no-wait --set 'progress=step (\\d+)/(\\d+)' train.sh",
 )
 @local_option
+@click.option("--seconds", type=FiniteRange(0.1, _DAY_S), default=60, show_default=True, help="Of training.")
 @click.option(
-    "--seconds", type=click.FloatRange(0.1, _DAY_S), default=60, show_default=True, help="Of training."
-)
-@click.option(
-    "--patience", type=click.FloatRange(1, _DAY_S), default=600, show_default=True,
+    "--patience", type=FiniteRange(1, _DAY_S), default=600, show_default=True,
     help="Seconds to wait for the first step.",
 )  # fmt: skip
 @click.option("--no-wait", is_flag=True, help="Queue the probe, print its job id and return.")
@@ -52,8 +51,6 @@ def command(
 
     if local and no_wait:
         raise click.UsageError("--no-wait needs Slurm; with --local, put the command in the background")
-    if not seconds + patience > 0:
-        raise click.UsageError("--seconds and --patience must be numbers")
     question, wishes = ask(job, Site.open(), hints=hints), Wishes(seconds, patience, yes)
     if no_wait:
         job_id = queue(question, wishes, awaited=False).job_id

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from slurm_predict.cli.checks import refuse_overwriting
 from slurm_predict.cli.output import tell
 
 
@@ -34,6 +35,7 @@ def command(argv: tuple[str, ...], as_json: bool, output: Path | None) -> None:
     from slurm_predict.runs.metering import run_metered
     from slurm_predict.runs.wording import metered_lines, metered_values
 
+    refuse_overwriting(output, argv)
     ran = run_metered(argv, os.environ)
     lines = [ran.remark] if ran.remark else []
     summary = None

@@ -1,6 +1,5 @@
 """`spredict sweep plan | run | status | collect`."""
 
-import math
 import os
 from collections import Counter
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from slurm_predict.cli.checks import FiniteRange
 from slurm_predict.cli.output import json_option, local_option, print_json, print_table, progress, say, tell
 from slurm_predict.errors import InputError, SpredictError, nearest
 from slurm_predict.store.places import Places, locate
@@ -109,12 +109,6 @@ def plan_command(plan: str, local: bool, points: bool, as_json: bool) -> None:
         print_table(("workload", "node type", "settings"), listed)
 
 
-def _finite(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
-    if value is not None and not 0 < value < math.inf:
-        raise click.BadParameter("must be a number above 0")
-    return value
-
-
 @command.command(
     "run", epilog=_examples("run standard", "run --budget 2 --target-error 3 standard", "run --local demo")
 )
@@ -123,11 +117,11 @@ def _finite(context: click.Context, option: click.Parameter, value: float | None
 @click.option("--no-wait", is_flag=True, help="Return once the jobs are queued.")
 @click.option("--retry", is_flag=True, help="Also repeat the points that failed or were skipped.")
 @click.option(
-    "--budget", type=float, callback=_finite, metavar="GPU_HOURS",
+    "--budget", type=FiniteRange(0, min_open=True), metavar="GPU_HOURS",
     help="Measure only the most useful points, until the sweep has cost this much in all.",
 )  # fmt: skip
 @click.option(
-    "--target-error", type=float, callback=_finite, metavar="PERCENT",
+    "--target-error", type=FiniteRange(0, min_open=True), metavar="PERCENT",
     help="Measure only the most useful points, until the others are predicted this well.",
 )  # fmt: skip
 @json_option

@@ -39,6 +39,7 @@ class Report:
     risk: float
     jobs: int
     bad_rows: int
+    with_limit: int  # of the later half; no other job can be scored
     scored: int
     interval_coverage: float | None
     methods: tuple[Score, ...]
@@ -74,7 +75,10 @@ def report(
     scored = [(job, answers[at].runtime_s) for at, job, _ in _later_half(jobs) if job.state == "COMPLETED"]
     inside = [runtime.low <= _elapsed_s(job) <= runtime.high for job, runtime in scored if runtime]
     coverage = _share(sum(inside), len(inside))
-    return Report(policy, settings.risk, len(jobs), bad_rows, len(scored), coverage, tuple(scores))
+    with_limit = sum(1 for _ in _later_half(jobs))
+    return Report(
+        policy, settings.risk, len(jobs), bad_rows, with_limit, len(scored), coverage, tuple(scores)
+    )
 
 
 def _simple_rules(jobs: Sequence[AccountedJob], least_s: int) -> tuple[list[_Guess], list[_Guess]]:

@@ -84,3 +84,8 @@ def test_the_imported_history_is_the_default_and_may_be_too_short(box, places):
     printed = box.run("backtest", "--policy", "fill").stdout
     assert "last-two average" in printed
     assert "too few completed jobs" in printed
+
+
+def test_missing_limits_are_named_as_the_cause(box):
+    box.write("log", sacct_text(JOBS[:8]).replace("Timelimit", "Other"))
+    assert "does the dump lack Timelimit?" in box.run("backtest", "log").stdout

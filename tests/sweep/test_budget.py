@@ -95,7 +95,7 @@ def test_layers_are_timed_before_the_error_is_judged(box):
 
 def test_from_the_command_line(box):
     box.write("plan.toml", own_plan(grid=f"batch_per_gpu = {BATCHES}"))
-    assert "above 0" in box.refused("sweep", "run", "--local", "--budget=nan", "plan.toml")
+    assert "not a finite" in box.refused("sweep", "run", "--local", "--budget=nan", "plan.toml")
     done = box.json("sweep", "run", "--local", "--json", "--budget=1", "--target-error=500", "plan.toml")
     assert (done["stopped_by"], done["expected_error"] <= 5) == ("target", True)
     assert done["states"]["not_started"] > 0
