@@ -101,11 +101,13 @@ def _run(task: Task, env: Mapping[str, str], result: Result) -> Result:
     killed = status in (-signal.SIGKILL, 128 + signal.SIGKILL) or "kill" in watcher.last_words().lower()
     ending: Ending = "failed"
     reason = None
-    if not status and (task.node or watcher.layer_times_s or steady) and (stop != "peer" or task.node):
+    # A pipeline has its last command's status. Only the first node prints the steps that show a recovery.
+    crashed = status or (stop == "exit" and watcher.ran_out and not task.node)
+    if not crashed and (task.node or watcher.layer_times_s or steady) and (stop != "peer" or task.node):
         ending = "measured"
-    elif status and (reason := watcher.memory_error()):
+    elif crashed and (reason := watcher.memory_error()):
         ending = "measured" if watcher.layer_times_s else "out_of_memory"
-    elif status and killed and conditions.oom_kills() > kills_before:
+    elif status is not None and killed and conditions.oom_kills() > kills_before:
         ending, reason = "out_of_memory", "the kernel killed it for want of host memory"
     else:
         reason = _failure(stop, status, watcher, timing.timeout_s)

@@ -40,6 +40,7 @@ class Watcher:
         self._last_lines: deque[str] = deque(maxlen=60)
         self._marks: list[Mark] = []
         self._warm: int | None = None  # the mark at which the warm-up ends
+        self.ran_out = False  # memory ran out, and no step followed
         self.about: dict[str, str] = {}
         self.layer_times_s: list[float] = []
 
@@ -65,12 +66,14 @@ class Watcher:
                         self.about[name] = value[:200]
         elif line.strip():
             self._last_lines.append(line.strip())
+            self.ran_out |= bool(OUT_OF_MEMORY.search(line))
 
     def _mark(self, mark: Mark) -> None:
         """Several ranks may report the same step, and lines may arrive together."""
         if not mark.step or (self._marks and mark.step <= self._marks[-1].step):
             return
         self._marks.append(mark)
+        self.ran_out = False
         warmed_s = mark.time - self._marks[0].time
         if self._warm is None and mark.step >= self._warmup_steps and warmed_s >= self._timing.warmup_s:
             self._warm = len(self._marks) - 1

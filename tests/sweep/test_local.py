@@ -10,12 +10,14 @@ import pytest
 from slurm_predict.errors import SpredictError
 from slurm_predict.records.sweep import Array
 from slurm_predict.slurm.local import LocalScheduler
+from slurm_predict.store.measurements import load_measurements
+from slurm_predict.store.sweeps import sweep_folders
 from slurm_predict.sweep import conditions, node, rows, summary
 from slurm_predict.sweep.conditions import check_frequency
 from slurm_predict.sweep.scripts import write_scripts
 from slurm_predict.sweep.state import process_identity
 from tests.support.cluster import wait_for
-from tests.sweep.plans import BRIEF, STEPPING, own_plan, run, runner_of
+from tests.sweep.plans import BRIEF, STEPPING, own_plan, places_of, run, runner_of
 
 V100 = "Tesla V100-SXM2-32GB"
 HALF_A_SECOND = BRIEF.replace("measure_s = 0", "measure_s = 0.5")
@@ -51,6 +53,29 @@ sleep 600 & echo $! >child
     run(box, plan)
     run(box, plan, retry=True)
     assert (box.work / "ran").read_text().split() == list("12345134")
+
+
+def test_a_pipe_hides_no_memory_error_but_one_that_steps_follow_is_none(box):
+    command = """steps() { for n; do echo SPREDICT_PROGRESS step=$n; sleep 0.05; done; }
+oom() { echo 'RuntimeError: CUDA out of memory.'; }
+case $SPREDICT_BATCH_PER_GPU in
+1) oom; exit 1;;
+2) steps 1 2 3; oom; exit 1;;
+3) oom; steps 1 2 3;;
+esac | tee /dev/null"""
+    found = run(box, own_plan(command, "batch_per_gpu = [1, 2, 3]", top=""))
+    assert [standing.state for standing in found] == ["out_of_memory", "out_of_memory", "measured"]
+
+
+def test_measuring_anew_leaves_only_the_new_rows(box):
+    """As docs/admins.md describes it."""
+    places = places_of(box)
+    for step in ("old", "new"):
+        (found,) = run(box, own_plan())
+        rows.collect(places, sweep_folders(places))
+        assert load_measurements(places) == [rows.measurement(found.result)]
+        (places.data / "sweeps" / "plan").rename(box.work / f"{step}-sweep")
+        (places.data / "measurements").rename(box.work / f"{step}-rows")
 
 
 def test_a_workload_that_hangs_is_stopped(box):
