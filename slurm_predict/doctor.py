@@ -12,11 +12,11 @@ from slurm_predict.measure.rapl import rapl_problem
 from slurm_predict.predict.ask import current_user
 from slurm_predict.predict.site import Site
 from slurm_predict.records.finding import Finding
-from slurm_predict.service.checkup import check_service
+from slurm_predict.service.checkup import check_names, check_service
 from slurm_predict.slurm import pyslurm_backend
 from slurm_predict.slurm.accounting import ended_slices
 from slurm_predict.slurm.client import SlurmClient
-from slurm_predict.store.measurements import load_measurements
+from slurm_predict.store.measurements import last_measured, load_measurements
 
 _PATIENCE_S = 15
 _STALE_DAYS = 180  # drivers and frameworks change about this often
@@ -27,9 +27,12 @@ def examine(now: float) -> Iterator[Finding]:
         site = Site.open()
     except SpredictError as error:
         site = None
-        yield Finding("settings", str(error), "mend that line; until then jobs are submitted unchanged")
+        meanwhile = "`spredict submit` changes no job, and a running service keeps its earlier settings"
+        yield Finding("settings", str(error), f"mend that line; until then {meanwhile}")
     config: dict[str, str] = {}
-    yield from _guarded("slurm", "check `scontrol ping`; without Slurm, use --local", lambda: _slurm(config))
+    yield from _guarded(
+        "slurm", "check `scontrol ping`; without Slurm, use --local", lambda: _slurm(config, site)
+    )
     if config:
         remedy = "check `sacct` and `sacctmgr` on this host; until then nothing is learnt from runs"
         yield from _guarded("accounting", remedy, lambda: _accounting(config, now))
@@ -51,7 +54,7 @@ def _guarded(subject: str, remedy: str, check: Callable[[], Iterator[Finding]]) 
         yield Finding(subject, str(error), remedy)
 
 
-def _slurm(config: dict[str, str]) -> Iterator[Finding]:
+def _slurm(config: dict[str, str], site: Site | None) -> Iterator[Finding]:
     """Fills `config` for the checks that follow."""
     if not shutil.which("sbatch"):
         raise SlurmError("sbatch is not on PATH")
@@ -64,6 +67,12 @@ def _slurm(config: dict[str, str]) -> Iterator[Finding]:
         "slurm", f"{config.get('SLURM_VERSION')} on cluster {cluster.name}, through {through}: {counts}"
     )
     client.allowance(current_user(), cluster)
+    if site:
+        with_accounts = site.settings.service.accounts and "slurmdbd" in config.get(
+            "AccountingStorageType", ""
+        )
+        accounts = client.accounts() if with_accounts else None
+        yield from check_names(site.settings.service, [p.name for p in cluster.partitions], accounts)
 
 
 def _accounting(config: dict[str, str], now: float) -> Iterator[Finding]:
@@ -118,9 +127,13 @@ def _model(site: Site, now: float) -> Iterator[Finding]:
         remedy = "run `spredict sweep run quick`, `spredict sweep collect` and `spredict train`"
         yield Finding("model", "none is published, so only probes and runs set limits", remedy, serious=False)
         return
-    days = (now - model.trained_at) / 86400
-    remedy = "sweep again and run `spredict train`" * (days > _STALE_DAYS)
-    yield Finding("model", f"trained {days:.0f} days ago, for {', '.join(model.gpus())}", remedy)
+    measured = last_measured(site.places) or model.trained_at
+    days = (now - min(measured, model.trained_at)) / 86400  # training again makes no measurement younger
+    remedy = "run `spredict train`" * (days > _STALE_DAYS)
+    if (now - measured) / 86400 > _STALE_DAYS:
+        remedy = f'sweep again, as "Measuring anew" in docs/admins.md says, and {remedy}'
+    text = f"its newest measurements are {days:.0f} days old; it is for {', '.join(model.gpus())}"
+    yield Finding("model", text, remedy)
 
 
 def _measurements(site: Site) -> Iterator[Finding]:

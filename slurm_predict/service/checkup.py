@@ -1,13 +1,14 @@
 """What `spredict doctor` finds out about the plugin and the service."""
 
+import pwd
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from slurm_predict import __version__
 from slurm_predict.config.service import ServiceSettings
-from slurm_predict.errors import InputError
+from slurm_predict.errors import InputError, nearest
 from slurm_predict.predict.site import Site
 from slurm_predict.records.finding import Finding
 from slurm_predict.records.service import ServiceStatus
@@ -31,6 +32,26 @@ def check_service(site: Site, config: Mapping[str, str], now: float) -> list[Fin
     if status is None and settings == ServiceSettings() and "spredict/1" not in (script or ""):
         return [Finding("service", "site-wide auto-fill is not set up; `spredict init` says how")]
     return [_plugin(loaded, script, settings, status), *_service(status, settings, now)]
+
+
+def check_names(
+    settings: ServiceSettings, partitions: Collection[str], accounts: Collection[str] | None
+) -> Iterator[Finding]:
+    """Modes that apply to no job. Accounts and users may be hidden from the caller, so those are notes."""
+    for name in settings.partitions:
+        if name not in partitions:
+            fault = f"[service.partitions] names {name!r}, which is no partition"
+            yield Finding("settings", fault, nearest(name, partitions))
+    for name in settings.accounts:
+        if accounts and name.lower() not in accounts:
+            fault = f"[service.accounts] names {name!r}, which sacctmgr does not show"
+            yield Finding("settings", fault, nearest(name, accounts), serious=False)
+    for name in settings.users:
+        try:
+            pwd.getpwnam(name)
+        except (KeyError, ValueError):
+            fault = f"[service.users] names {name!r}, whom this host does not know"
+            yield Finding("settings", fault, "check the spelling", serious=False)
 
 
 def _script(config: Mapping[str, str]) -> str | None:

@@ -75,6 +75,10 @@ class SlurmClient:
         except (ValueError, KeyError) as error:
             raise SlurmError(f"cannot read Slurm's description of the cluster: {error!r}") from error
 
+    def accounts(self) -> list[str]:
+        """Those that the caller may see."""
+        return self._ask("sacctmgr", "-nP", "show", "account", "format=Account").splitlines()
+
     def allowance(self, user: str, cluster: Cluster) -> Allowance:
         if not cluster.enforces_limits:
             return Allowance()

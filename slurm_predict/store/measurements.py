@@ -81,6 +81,13 @@ def load_measurements(places: Places, on_damage: OnDamage = None) -> list[Measur
     return list(_MEASUREMENTS.load(places, on_damage).values())
 
 
+def last_measured(places: Places) -> float | None:
+    """When the newest rows were stored. Rows that come again write no file."""
+    return max(
+        (path.stat().st_mtime for path in _MEASUREMENTS.folder(places).glob("[!.]*.json")), default=None
+    )
+
+
 def add_layer_curves(places: Places, curves: Iterable[LayerCurve]) -> int:
     return _LAYER_CURVES.add(places, curves)
 

@@ -1,4 +1,6 @@
 import json
+import os
+import time
 
 from slurm_predict.doctor import examine
 
@@ -32,7 +34,31 @@ def test_bad_settings_do_not_end_the_examination(box):
     box.write(box.site / "site.toml", "rsik = 0.1")
     text = box.run("doctor", check=False).stdout
     assert "did you mean 'risk'" in text
+    assert "a running service keeps its earlier settings" in text
     assert "nvml" in text
+
+
+def test_names_that_the_cluster_lacks(box, cluster):
+    tables = "partitions = {alls = 'fill', ALL = 'fill', all = 'fill'}\n"
+    tables += "accounts = {rooot = 'fill', ROOT = 'fill'}\nusers = {no-such-user = 'fill', root = 'fill'}"
+    box.write(box.site / "site.toml", f"[service]\n{tables}")
+    found = json.loads(box.run("doctor", "--json", check=False).stdout)
+    assert [
+        (f["text"].split("'")[1], f["state"], f["remedy"]) for f in found if f["subject"] == "settings"
+    ] == [
+        ("alls", "fault", "did you mean 'all'?"),
+        ("ALL", "fault", "did you mean 'all'?"),
+        ("rooot", "note", "did you mean 'root'?"),
+        ("no-such-user", "note", "check the spelling"),
+    ]
+
+
+def test_a_new_model_of_old_measurements_is_old(swept):
+    for path in (swept.site / "measurements").iterdir():
+        os.utime(path, (time.time() - 200 * 86400,) * 2)
+    model = findings(swept)["model"]
+    assert "200 days old" in model["text"]
+    assert "sweep again" in model["remedy"]
 
 
 def test_an_old_model(swept, monkeypatch):
