@@ -51,9 +51,8 @@ def _lines(status: "Status", more: int) -> list[str]:
     lines, bound = [], _BOUNDS.get(status.total_steps_kind or "", "")
     if status.steps is not None:
         total = status.total_steps
-        lines.append(
-            f"step {status.steps:,}" + (f" of {bound}{total:,} ({status.steps / total:.0%})" if total else "")
-        )
+        share = f" ({status.steps / total:.0%})" if total and status.total_steps_kind != "at_least" else ""
+        lines.append(f"step {status.steps:,}" + (f" of {bound}{total:,}{share}" if total else ""))
     if status.left_s is not None and status.left_source == "steps":
         lines.append(f"{bound or 'about '}{format_duration(status.left_s)} left, at the pace so far")
     elif status.left_s is not None:

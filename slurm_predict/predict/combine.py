@@ -16,6 +16,7 @@ from slurm_predict.records.interval import Interval
 # Modules of this package, best evidence first. Each is imported only if those before it leave a gap.
 _PERSONAL_SOURCES = ("runs", "probed")
 _SITE_SOURCES = ("swept", "history", "datasheet")
+_SHARPER = 2
 _BORROWED_POWER_SPREAD = 1.3  # the power is that of a reference program or a short trial
 
 
@@ -96,7 +97,13 @@ def _overrules(found: Estimate, found_s: Interval, runs: Estimate, runs_s: Inter
     longer, probed = found_s.low > runs_s.high, found.source == "probe"
     if runs.safe_s == UNBOUNDED:
         return longer or (probed and _is_proof(found))
-    return longer and probed and found_s.high / found_s.value < runs_s.high / runs_s.value
+    if not probed:
+        return False
+    # Runs that were carried far say less than a probe of the job as it is, if that agrees with them.
+    is_sharper = _SHARPER * found_s.high * runs_s.low < runs_s.high * found_s.low
+    if is_sharper and _is_proof(found) and found_s.high >= runs_s.value:
+        return True
+    return longer and found_s.high / found_s.value < runs_s.high / runs_s.value
 
 
 def _is_proof(estimate: Estimate) -> bool:

@@ -12,21 +12,26 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 
+from slurm_predict.predict.checkpoints import checkpoints, resumes_unasked
 from slurm_predict.predict.fingerprints import data_bytes, digest, file_text
 from slurm_predict.predict.setting_names import DATA, OUTPUT, kind_of
 from slurm_predict.predict.words import as_number, in_any_order, script_commands, settings_in
 from slurm_predict.records.job import Job, Training
 from slurm_predict.records.runs import Identity
+from slurm_predict.script.environment import ARRAY_INDEX
 
 MOST_PATHS = 64  # looked up for one job, of each kind
 _MOST_SETTINGS_CHARACTERS = 1 << 16  # a longer configuration is compared as it stands
 _SCALED = ("epochs", "steps", "batch_per_gpu", "grad_accum", "loader_workers")
 _CODE = (".py", ".sh", ".bash", ".R", ".r", ".jl", ".m", ".pl", ".lua", ".ipynb")
 _CONFIGURATION = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".gin")
+_MOST_OUTPUTS = 8
+_RESUMES_FROM = re.compile("resume|ckpt|restore|load|continue")
 _UNKNOWN, _BLANK = "\0", "_scaled_"
 _PAIR = re.compile(r"""(?<![\w.+-])([\w.+-]+)["']?[ \t]*[=:][ \t]*("[^"\n]*"|'[^'\n]*'|[^\s,{}()\[\]]+)""")
 _READS_VARIABLE = re.compile(r"""(?:environ(?:\.get)?[\[(]|getenv\()\s*["'](\w+)""")
 _NAMES_DATA = re.compile(r"""["']([\w./-]{0,200}(?:[Dd]ata|\.(?:csv|npy|npz|h5|txt))[\w./-]{0,200})["']""")
+_LISTS_A_FOLDER = re.compile(r"""(?:listdir|scandir|walk|glob|ImageFolder)\(["']([\w./-]{1,200})["'*]""")
 _SETS_UP = ("module", "ml", "conda", "mamba", "micromamba", "source", ".", "spack", "export")
 _AMBIENT = re.compile(r"SLURM_\w*|SPREDICT_\w*|\w*PATH|HOME|USER|PWD|OLDPWD|TMPDIR|HOSTNAME|CUDA_\w*")
 
@@ -51,7 +56,8 @@ class _Reading:
         self._maybe_data: set[Path] = set()
         self._texts: dict[str, str] = {}
         self._read_variables: set[str] = set()
-        self._unknown_words = False
+        self._unknown_words = self._resumes_unasked = False
+        self._outputs: set[str] = set()
 
     def identity(self) -> Identity:
         job = self._job
@@ -59,26 +65,37 @@ class _Reading:
         exported = self._reduced(job.request.options.get("export", "ALL").split(","), self._trainings)
         code = [text for path, text in sorted(self._texts.items()) if path.endswith(_CODE)]
         commands = self._commands()
-        indexed = (
-            "SLURM_ARRAY_TASK_ID" in str(commands) and job.request.options.get("array", "").split("%")[0]
-        )
         variables = self._variables_read(commands, exported)
         recognised = all(training.program and training.certain for training in self._trainings)
         if not recognised or not all(task.trainings for task in job.tasks):
             named, settings = self._named_files(commands)
             given = self._inputs(commands), exported, variables
             key = digest(tasks, os.fspath(self._cwd), commands, given, settings)
-            code += [named, str(indexed)]
+            code.append(named)
         elif self._unknown_words or any(task.other_work or not task.complete for task in job.tasks):
             # The script decides things that were not understood, and so may what it is given.
             key = digest(tasks, variables, self._inputs(commands) if self._unknown_words else None)
-            code.append(digest(commands, self._inputs(commands), exported, indexed))
+            code.append(digest(commands, self._inputs(commands), exported))
         else:
             key = digest(tasks, variables, None)
             code.append(digest([words for words in commands if words[0] in _SETS_UP]))
         data = {digest(name): data_bytes(path) for name, path in islice(self._data.items(), MOST_PATHS)}
         sizes = {digest(str(path)): data_bytes(path) for path in sorted(self._maybe_data)[:MOST_PATHS]}
-        return Identity(key, digest(code), data, {name: n for name, n in sizes.items() if n is not None})
+        files = {name: n for name, n in sizes.items() if n is not None}
+        is_indexed = ARRAY_INDEX in str(commands) or ARRAY_INDEX in self._read_variables
+        array = job.request.options.get("array", "").split("%")[0] * is_indexed
+        return Identity(key, digest(code), data, files, self._checkpoints(), array)
+
+    def _checkpoints(self) -> str:
+        asked = [training for training in self._trainings if training.resumes]
+        if not asked and (not self._resumes_unasked or "resumes" in self._job.hints):
+            return ""
+        given = (pair for training in asked for pair in settings_in([w or "" for w in training.arguments]))
+        named = self._outputs | {value for name, value in given if value and _RESUMES_FROM.search(name)}
+        cwd = self._cwd / next((training.cwd for training in self._trainings if training.cwd), "")
+        found = checkpoints(cwd, sorted(named)[:_MOST_OUTPUTS])
+        after = self._job.request.options.get("dependency")  # an earlier job may yet leave one
+        return digest(found, after) if found or after else ""
 
     def _training(self, training: Training) -> tuple[object, ...]:
         cwd = self._cwd / (training.cwd or "")
@@ -121,18 +138,34 @@ class _Reading:
             if is_code and kind_of(pair[1]) == DATA:
                 self._maybe_data.add(cwd / value)
                 return pair[0]
+            if kind_of(pair[1]) in overridden:
+                return ""
             return "" if self._is_spare(pair[1], value, self._trainings, cwd) else pair[0]
 
         text = self._blanked(file_text(path), path)
+        overridden = () if is_code else self._overridden(text[:_MOST_SETTINGS_CHARACTERS])
         if is_code:
             self._read_variables.update(_READS_VARIABLE.findall(text))
-            self._maybe_data.update(cwd / name for name in _NAMES_DATA.findall(text))
+            folders = [name for name in _LISTS_A_FOLDER.findall(text) if name.strip("./")]
+            self._maybe_data.update(cwd / name for name in (*_NAMES_DATA.findall(text), *folders))
+            self._resumes_unasked |= resumes_unasked(text)
         elif len(text) > _MOST_SETTINGS_CHARACTERS:
             return digest(text)
         lines = (line.rstrip() for line in text.split("\n") if not line.lstrip().startswith("#"))
         # A program's settings are its unindented assignments.
         kept = (line if is_code and line[:1].isspace() else _PAIR.sub(masked, line) for line in lines)
         return digest([line for line in kept if line.strip(" \t,\"'")])
+
+    def _overridden(self, text: str) -> list[str]:
+        """The settings that a configuration states once, and the script or its arguments state again."""
+        kinds = [kind_of(pair[1]) for pair in _PAIR.finditer(text)]
+        stated = {
+            name
+            for training in self._trainings
+            for name, origin in training.origins.items()
+            if not origin.place.endswith((".py", *_CONFIGURATION))
+        }
+        return [name for name in _SCALED if name in stated and kinds.count(name) == 1]
 
     def _is_spare(self, name: str, value: str, trainings: Sequence[Training], cwd: Path) -> bool:
         """Whether a setting is left out of the key. One that names data is noted as that."""
@@ -149,6 +182,8 @@ class _Reading:
                 return False
             self._data[value] = cwd / value
         elif kind == OUTPUT:  # `--out 512` is a size
+            if as_number(value) is None and "$" not in value:
+                self._outputs.add(value)
             return as_number(value) is None
         elif kind == "gpus":
             nodes, gpus = request.nodes or 1, request.gpus or 0

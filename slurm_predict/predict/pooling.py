@@ -29,6 +29,10 @@ class _Lesson(NamedTuple):
     ending: Ending
 
     @property
+    def may_have_resumed(self) -> bool:
+        return bool(self.run.seen.identity.checkpoints)
+
+    @property
     def width(self) -> float:
         """How far it is carried. Most uncertainty about start-up shows as a change of length."""
         ratio = self.carried.training_time * self.carried.doubt
@@ -56,6 +60,9 @@ def pooled(runs: Sequence[Run], question: Question, target: Target) -> Estimate:
     whole = [lesson for lesson in lessons if lesson.ending != "cut short"]
     best = min((lesson.width for lesson in whole), default=float("inf")) * _AS_GOOD
     chosen = [lesson for lesson in whole if lesson.width <= best]
+    # Beside a run from the start, a shorter one that may have resumed says nothing.
+    fresh_s = [_runtime(lesson, None, question).value for lesson in chosen if not lesson.may_have_resumed]
+    chosen = [x for x in chosen if _runtime(x, None, question).value >= min(fresh_s, default=0)]
     found = _from_whole(chosen, whole, question, target) if chosen else Estimate()
 
     # A run that was cut short counts if it is as near as those that ended, or later than they.
@@ -181,7 +188,7 @@ def _runtime(lesson: _Lesson, fitted_s: float | None, question: Question) -> Int
 
 def _fitted_startup_s(whole: list[_Lesson]) -> float | None:
     """Two runs that differ only in length show what does not grow with it."""
-    sure = [x for x in whole if x.carried.step_time == x.carried.doubt == SAME]
+    sure = [x for x in whole if x.carried.step_time == x.carried.doubt == SAME and not x.may_have_resumed]
     points = sorted((1 / lesson.carried.steps.value, lesson.elapsed_s) for lesson in sure)
     if not points or points[-1][0] < 1.5 * points[0][0]:
         return None

@@ -12,6 +12,7 @@ from slurm_predict.records.estimate import Target
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.job import Job, Training
 from slurm_predict.records.runs import Identity, Observation, Stage
+from slurm_predict.script.request import array_ids
 
 SAME = Interval(1, 1, 1)
 # Half-widths of the 90% interval, as factors. They are judgement, on the side of caution.
@@ -63,15 +64,29 @@ def carry(seen: Observation, question: Question, target: Target) -> Carried | No
         **_nodes(seen, target, _cpus(job, target)),
     }
     powers = [part.power for part in known if part.power]
+    steps = _spanning([part.steps for part in known])
     return Carried(
-        _spanning([part.steps for part in known]),
+        steps,
         _spanning([part.step_time for part in known]),
         _spanning(powers) if len(powers) == len(known) else None,
         reduce(mul, doubts.values(), SAME),
         all(part.same_memory for part in known) and identity.code == seen.identity.code,
         (*dict.fromkeys(note for part in known for note in part.notes), *doubts),
-        _unbounded(doubts, [new for _, new in pairs or ()]),
+        _only_a_part(seen.identity, identity, steps, job)
+        or _unbounded(doubts, [new for _, new in pairs or ()]),
     )
+
+
+def _only_a_part(old: Identity, new: Identity, steps: Interval, job: Job) -> str:
+    """Why what was seen may have been less than the whole job."""
+    never_resumes = "resumes" in job.hints and not any(
+        t.resumes for task in job.tasks for t in task.trainings
+    )
+    if old.checkpoints and not never_resumes and (old.checkpoints != new.checkpoints or steps != SAME):
+        return "the last may have resumed from a checkpoint; if it never does, add `#SPREDICT resumes=no`"
+    if new.array != old.array and not {*array_ids(new.array)} <= {*array_ids(old.array)}:
+        return "its array has tasks that were not seen"
+    return ""
 
 
 def _unbounded(doubts: dict[str, Interval], trainings: list[Training]) -> str:
@@ -163,7 +178,8 @@ def _steps(old: Training, then: Target, new: Training, now: Target, site: Site) 
         return None
     if old.steps and new.steps and old.epochs and new.epochs:  # some programs stop at whichever comes first
         by_epochs = new.epochs / old.epochs / batch / replicas
-        return _between(ratio, by_epochs)
+        is_by_epochs = old.steps == new.steps and old.epochs != new.epochs
+        return _between(by_epochs if is_by_epochs else ratio, ratio, by_epochs)
     # Unless its launcher says so, a program may leave more GPUs idle.
     return _between(ratio, ratio * replicas if new.gpus is None and new.steps is None else ratio)
 

@@ -13,6 +13,8 @@ class Identity:
     code: str  # differs if its code was edited
     data: Mapping[str, int | None] = field(default_factory=dict)  # bytes by digest of the name, if known
     files: Mapping[str, int] = field(default_factory=dict)  # likewise, for files that may be input
+    checkpoints: str = ""  # a digest of those that it may resume from, if there are any
+    array: str = ""  # its tasks, as in --array, if their work may depend on their index
 
 
 @frozen

@@ -117,7 +117,8 @@ def _total(count: StepCount, run: Run | None) -> tuple[int | None, StepsKind | N
         return count.total, count.kind
     several = any(len(task) > 1 or task[0].repeats != 1 for task in run.seen.tasks)
     planned = run.predicted.total_steps if len(run.seen.tasks) == 1 else None
-    if planned and (count.total is None or (several and planned >= count.total)):
+    is_partial = several or count.kind == "at_least"
+    if planned and (count.total is None or (is_partial and planned >= count.total)):
         return planned, run.predicted.total_steps_kind
     return count.total, "at_least" if several and count.kind == "exact" else count.kind
 

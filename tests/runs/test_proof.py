@@ -85,7 +85,7 @@ def test_a_probe_of_the_edited_program_overrules_runs_from_before(desk, box, mon
 
 def test_epochs_may_end_a_training_before_its_steps_do(desk):
     desk.ran("python train.py --max_steps 900000 --max_epochs 1", 1000)
-    assert desk.estimate("python train.py --max_steps 900000 --max_epochs 50").runtime_s.high > 50_000
+    assert desk.estimate("python train.py --max_steps 900000 --max_epochs 50").runtime_s.value > 40_000
 
 
 def test_a_whole_node_counts_its_cpus_but_not_gpus_that_were_not_asked_for(desk):
@@ -98,3 +98,84 @@ def test_a_whole_node_counts_its_cpus_but_not_gpus_that_were_not_asked_for(desk)
 def test_a_job_on_another_cluster_is_not_noted(desk):
     desk.submit(JOB, "--clusters=other")
     assert entries(desk.site.places, "pending") == []
+
+
+RESUMING = {
+    "its own": "if os.path.exists(last):\n    start = torch.load(last)['epoch']\n",
+    "Hugging Face's": "trainer.train(resume_from_checkpoint=get_last_checkpoint(args.output_dir))\n",
+}
+
+
+@pytest.mark.parametrize("source", RESUMING)
+@pytest.mark.parametrize("left", ["old/last.pt", "runs/old/checkpoint-500/a", "checkpoints/last.ckpt"])
+def test_a_run_that_began_beside_a_checkpoint(desk, box, source, left):
+    box.write("train.py", RESUMING[source])
+    box.write(left, "").touch()
+    desk.ran(f"{JOB} --output-dir old", 20)
+    (box.work / left).rename(box.work / "moved")
+    fresh = f"{JOB} --output-dir new"
+    assert desk.estimate(fresh).safe_s == UNBOUNDED
+    assert "may have resumed" in desk.estimate(fresh).missing[0]
+    desk.ran(fresh, 2000)
+    assert (desk.estimate(fresh).runtime_s.value, desk.estimate(fresh).safe_s) == (2000, None)
+
+
+def test_a_run_after_another_job_may_have_resumed(desk, box):
+    box.write("train.py", RESUMING["its own"])
+    desk.ran(JOB, 20, "COMPLETED", "--dependency=singleton")
+    assert desk.estimate(JOB).safe_s == UNBOUNDED
+
+
+@pytest.mark.parametrize(
+    ("source", "hint"),
+    [
+        ("net.load_state_dict(torch.load('best.pt'))\n", ""),
+        (f"if args.resume:\n    {RESUMING['its own'].replace('    ', '        ')}", ""),
+        (RESUMING["its own"], "#SPREDICT resumes=no\n"),
+    ],
+)
+def test_checkpoints_mean_nothing_to_a_program_that_does_not_resume(desk, box, source, hint):
+    box.write("train.py", source)
+    box.write("old/last.pt", "")
+    desk.ran(f"{JOB} --output-dir old", 20)
+    assert desk.estimate(f"{hint}{JOB} --output-dir new").safe_s is None
+
+
+@pytest.mark.parametrize(
+    ("body", "source", "is_proof"),
+    [
+        (JOB, "cfg = GRID[int(os.environ['SLURM_ARRAY_TASK_ID'])]", False),
+        (f'{JOB} --width $(sed -n "${{SLURM_ARRAY_TASK_ID}}p" widths.txt)', "", False),
+        (f"W=(8 80 800)\n{JOB} --width ${{W[$SLURM_ARRAY_TASK_ID]}}", "", False),
+        ("./simulate $SLURM_ARRAY_TASK_ID", "", False),
+        (f"{JOB} --seed $SLURM_ARRAY_TASK_ID --output-dir runs/$SLURM_ARRAY_TASK_ID", "", True),
+    ],
+)
+def test_one_task_of_an_array_says_nothing_of_those_that_differ(desk, box, body, source, is_proof):
+    box.write("train.py", source)
+    desk.account(f"{desk.submit(body, '--array=0')}_0", 20)
+    desk.later()
+    assert desk.estimate(body, "--array=0").safe_s is None
+    assert (desk.estimate(body, "--array=0-2%1").safe_s is None) == is_proof
+
+
+def test_a_folder_that_the_program_lists_has_grown(desk, box):
+    box.write("prep.py", "for name in os.listdir('raw'): convert(name)")
+    box.write("raw/0", "x")
+    desk.ran("python prep.py", 20)
+    for number in range(1, 100):
+        box.write(f"raw/{number}", "x")
+    assert desk.estimate("python prep.py").runtime_s.high > 2000
+
+
+def test_a_flag_may_override_the_length_in_a_configuration(desk, box):
+    box.write("a.yaml", "train:\n  epochs: 3\n")
+    desk.ran("python train.py --config a.yaml", 330)
+    assert desk.estimate("python train.py --config a.yaml --epochs 30").runtime_s.value == 3030
+
+
+def test_a_probe_of_the_job_overrules_a_run_that_was_carried_far(desk, monkeypatch):
+    desk.ran(JOB, 8)
+    monkeypatch.setattr(probed, "estimate", lambda *_: Estimate("probe", Interval.around(5000, 1.2)))
+    assert best_estimate(desk.ask(JOB.replace("10", "9000")), Target("v100", 1)).source == "probe"
+    assert best_estimate(desk.ask(JOB.replace("10", "90000")), Target("v100", 1)).source == "runs"

@@ -1,0 +1,56 @@
+"""Whether a training would start from a checkpoint. If so, what it takes says little of a fresh start."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+MOST_ENTRIES, MOST_DEPTH = 3000, 4  # looked at below one folder
+_CHECKPOINT = re.compile(r".*\.(pt|pth|ckpt|tar|h5|keras|pkl|index)|(checkpoint|ckpt|step|iter)[-_]?\d+")
+_USUAL_FOLDER = re.compile(r"(checkpoints?|ckpts?|weights|saved?(_models)?)?")
+_FINDS_ITS_LAST = re.compile(
+    r"(last|latest)_(checkpoint|ckpt)\(|BackupAndRestore|ckpt_path *= *.last|resume_from_checkpoint *= *True"
+)
+_LOADS = re.compile(r"torch\.load\(|load_(checkpoint|ckpt|state)\(|\.restore\(")
+_TAKES_A_POSITION = re.compile(r"""(\[|\.get\()["']\w*(epoch|step|iter)\w*["']|start_?(epoch|step|iter)""")
+_LOOKS_FIRST = re.compile(r"exists\(|is_?file\(|glob\(|listdir\(|FileNotFoundError")
+_ASKS_FIRST = re.compile(r"\bif\b.*\.resume")
+
+
+def resumes_unasked(source: str) -> bool:
+    """By the words in a program's source, since the reader follows only what its settings ask for."""
+    restores = all(sign.search(source) for sign in (_LOADS, _TAKES_A_POSITION, _LOOKS_FIRST))
+    return bool(_FINDS_ITS_LAST.search(source) or (restores and not _ASKS_FIRST.search(source)))
+
+
+def checkpoints(cwd: Path, named: Collection[str]) -> list[tuple[str, int]]:
+    """Each with its time. `named` are the places or run names that the job gives, perhaps unknown in part."""
+    found = {path for name in named for path in _below(os.fspath(cwd / name))}
+    labels = {os.path.basename(name.rstrip("/")) for name in named}
+    for path in _below(os.fspath(cwd)):
+        folder = os.path.dirname(os.path.relpath(path, cwd))
+        if not named or _USUAL_FOLDER.fullmatch(folder) or labels.intersection(folder.split("/")):
+            found.add(path)
+    stamps = []
+    for path in sorted(found):
+        with suppress(OSError):
+            stamps.append((path, os.stat(path).st_mtime_ns))
+    return stamps
+
+
+def _below(top: str) -> Iterator[str]:
+    if _CHECKPOINT.fullmatch(os.path.basename(top)):
+        yield top
+    folders, left = [(top, 1)], MOST_ENTRIES
+    for folder, depth in folders:
+        with suppress(OSError, ValueError), os.scandir(folder) as entries:
+            for entry in islice(entries, min(left, MOST_ENTRIES // 3)):
+                left -= 1
+                if _CHECKPOINT.fullmatch(entry.name):
+                    yield entry.path
+                elif depth < MOST_DEPTH and not entry.name.startswith((".", "__")) and entry.is_dir():
+                    folders.append((entry.path, depth + 1))
+        if left <= 0:
+            return
