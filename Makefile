@@ -9,7 +9,7 @@ demo: $(VENV)/.demo
 	python examples/demo.py
 
 test: $(VENV)/.test
-	python -m pytest -n 2 --dist loadfile $(TESTS)
+	python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(TESTS)
 
 test-gpu: $(VENV)/.test
 	python -m pytest -m gpu $(TESTS)

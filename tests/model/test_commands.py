@@ -1,5 +1,6 @@
 import csv
 import io
+import shutil
 import sys
 
 import pytest
@@ -39,6 +40,8 @@ def test_import_train_query_and_restore(box):
     assert "restored the step model" in box.run("train", "--restore").stdout
     assert box.run("query", asked).stdout == done.stdout
     assert "no earlier model" in box.refused("train", "--restore")
+    shutil.rmtree(box.site / "measurements")
+    assert "step model stays in force until you remove" in box.run("train", check=False).stderr
 
 
 def test_one_bad_row_in_any_file_stores_nothing(box, places):
@@ -77,11 +80,3 @@ def test_answering_needs_only_the_standard_library(box, places):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "slurm_predict.model.steps" in imported
     assert not imported & {"numpy", "scipy", "pandas", "xgboost"}
-
-
-def test_a_model_that_has_outlived_its_measurements_is_named(box, places):
-    box.run("import", "measurements", box.write("good.csv", as_csv(ROWS)))
-    box.run("train")
-    for file in (places.data / "measurements").iterdir():
-        file.unlink()
-    assert "step model stays in force until you remove" in box.run("train", check=False).stderr
