@@ -9,7 +9,7 @@ from pathlib import Path
 
 MOST_ENTRIES, MOST_DEPTH = 3000, 4  # looked at below one folder
 _CHECKPOINT = re.compile(r".*\.(pt|pth|ckpt|tar|h5|keras|pkl|index)|(checkpoint|ckpt|step|iter)[-_]?\d+")
-_USUAL_FOLDER = re.compile(r"(checkpoints?|ckpts?|weights|saved?(_models)?)?")
+_USUAL_FOLDER = re.compile(r"(checkpoints?|ckpts?|weights|backup|saved?(_models)?)?")
 _FINDS_ITS_LAST = re.compile(
     r"(last|latest)_(checkpoint|ckpt)\(|BackupAndRestore|ckpt_path *= *.last|resume_from_checkpoint *= *True"
 )

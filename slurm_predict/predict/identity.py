@@ -29,7 +29,33 @@ _MOST_OUTPUTS = 8
 _RESUMES_FROM = re.compile("resume|ckpt|restore|load|continue")
 _UNKNOWN, _BLANK = "\0", "_scaled_"
 _PAIR = re.compile(r"""(?<![\w.+-])([\w.+-]+)["']?[ \t]*[=:][ \t]*("[^"\n]*"|'[^'\n]*'|[^\s,{}()\[\]]+)""")
-_READS_VARIABLE = re.compile(r"""(?:environ(?:\.get)?[\[(]|getenv\()\s*["'](\w+)""")
+_READS_VARIABLE = re.compile(
+    r"""(?:(?:environ(?:\.get)?[\[(]|getenv\()\s*["']|oc\.env:"""
+    r"""|["'](?=[A-Z][A-Z\d_]+["'])|^(?=\w+ *\?=))(\w+)""",
+    re.MULTILINE,
+)
+_MAY_CUT_SHORT = re.compile(
+    r"(?i)(?<!\.)debug|fast_dev_run|limit_\w+_batches|overfit|smoke|dry_?run|subset|\[ *: *\d{2,} *\]"
+    r"|\bbreak\b|\.(?:head|take|select)\(|nrows"
+)
+_DATA = (
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".lst",
+    ".jsonl",
+    ".parquet",
+    ".npy",
+    ".npz",
+    ".h5",
+    ".tar",
+    ".gz",
+    ".tgz",
+    ".zip",
+)
+_WRITTEN = re.compile("(?i)log|result|metric|out|score|loss|hist|pred")  # by the job, so no data
+_MADE = (".pt", ".pkl", ".bin", ".json")  # often a cache or a state, of which only the presence counts
+_NAMES_MADE = re.compile(r"""["']([\w./-]{1,200}\.(?:pt|pkl|bin|json))["']""")
 _NAMES_DATA = re.compile(r"""["']([\w./-]{0,200}(?:[Dd]ata|\.(?:csv|npy|npz|h5|txt))[\w./-]{0,200})["']""")
 _LISTS_A_FOLDER = re.compile(r"""(?:listdir|scandir|walk|glob|ImageFolder)\(["']([\w./-]{1,200})["'*]""")
 _SETS_UP = ("module", "ml", "conda", "mamba", "micromamba", "source", ".", "spack", "export")
@@ -58,6 +84,8 @@ class _Reading:
         self._read_variables: set[str] = set()
         self._unknown_words = self._resumes_unasked = False
         self._outputs: set[str] = set()
+        self._made: set[Path] = set()
+        self._cuts: set[str] = set()
 
     def identity(self) -> Identity:
         job = self._job
@@ -65,6 +93,8 @@ class _Reading:
         exported = self._reduced(job.request.options.get("export", "ALL").split(","), self._trainings)
         code = [text for path, text in sorted(self._texts.items()) if path.endswith(_CODE)]
         commands = self._commands()
+        if any("make" in words for words in commands):
+            code.append(self._file(self._cwd / "Makefile", self._cwd))
         variables = self._variables_read(commands, exported)
         recognised = all(training.program and training.certain for training in self._trainings)
         if not recognised or not all(task.trainings for task in job.tasks):
@@ -80,11 +110,15 @@ class _Reading:
             key = digest(tasks, variables, None)
             code.append(digest([words for words in commands if words[0] in _SETS_UP]))
         data = {digest(name): data_bytes(path) for name, path in islice(self._data.items(), MOST_PATHS)}
-        sizes = {digest(str(path)): data_bytes(path) for path in sorted(self._maybe_data)[:MOST_PATHS]}
+        inputs = sorted(path for path in self._maybe_data if not _WRITTEN.match(path.name))
+        sizes = {digest(str(path)): data_bytes(path) for path in inputs[:MOST_PATHS]}
         files = {name: n for name, n in sizes.items() if n is not None}
+        files |= {digest(str(path)): 1 for path in sorted(self._made)[:MOST_PATHS] if os.path.exists(path)}
         is_indexed = ARRAY_INDEX in str(commands) or ARRAY_INDEX in self._read_variables
         array = job.request.options.get("array", "").split("%")[0] * is_indexed
-        return Identity(key, digest(code), data, files, self._checkpoints(), array)
+        return Identity(
+            key, digest(code), data, files, self._checkpoints(), digest(sorted(self._cuts)), array
+        )
 
     def _checkpoints(self) -> str:
         asked = [training for training in self._trainings if training.resumes]
@@ -144,14 +178,17 @@ class _Reading:
 
         text = self._blanked(file_text(path), path)
         overridden = () if is_code else self._overridden(text[:_MOST_SETTINGS_CHARACTERS])
+        self._read_variables.update(_READS_VARIABLE.findall(text))
         if is_code:
-            self._read_variables.update(_READS_VARIABLE.findall(text))
+            self._made.update(cwd / name for name in _NAMES_MADE.findall(text))
             folders = [name for name in _LISTS_A_FOLDER.findall(text) if name.strip("./")]
             self._maybe_data.update(cwd / name for name in (*_NAMES_DATA.findall(text), *folders))
             self._resumes_unasked |= resumes_unasked(text)
         elif len(text) > _MOST_SETTINGS_CHARACTERS:
             return digest(text)
-        lines = (line.rstrip() for line in text.split("\n") if not line.lstrip().startswith("#"))
+        lines = [line.rstrip() for line in text.split("\n") if not line.lstrip().startswith("#")]
+        if is_code:
+            self._cuts.update(line.strip() for line in lines if _MAY_CUT_SHORT.search(line))
         # A program's settings are its unindented assignments.
         kept = (line if is_code and line[:1].isspace() else _PAIR.sub(masked, line) for line in lines)
         return digest([line for line in kept if line.strip(" \t,\"'")])
@@ -209,6 +246,8 @@ class _Reading:
         for name, value in settings_in(words):
             if name and value and self._is_spare(name, value.strip("\"'"), trainings, cwd or self._cwd):
                 continue
+            if value.endswith((*_DATA, *_MADE)):
+                (self._maybe_data if value.endswith(_DATA) else self._made).add((cwd or self._cwd) / value)
             field = _sole_source(value, words, trainings) if guess else None
             kept.append(f"{name}={field or value}" if name else field or value)
         return kept

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from slurm_predict.predict import work
+from slurm_predict.predict import trials, work
 from slurm_predict.predict.endings import Ending, endings
 from slurm_predict.predict.limit import UNBOUNDED
 from slurm_predict.predict.scaling import SAME, Carried, carry
@@ -18,6 +18,7 @@ from slurm_predict.units import format_duration
 _RUN_TO_RUN = (1.2, 1.15, 1.1)  # after one run, two, and more
 _STOPS_EARLY, _BEYOND_TIMEOUT, _POWER = 2.0, 1.5, 1.1
 _AS_GOOD = 1.15  # a run whose interval is this much wider than the narrowest still counts
+_NEAR_LENGTH, _UNSEEN_EXPONENT, _MOST_UNSEEN = 3, 0.15, 2
 _LIKELY_STARTUP_S, _MOST_STARTUP_S = 30, 600
 
 
@@ -111,7 +112,7 @@ def _from_whole(chosen: list[_Lesson], whole: list[_Lesson], question: Question,
     steps, kind = _steps(chosen[-1], question, target)
     memory = [x.outcome.gpu_memory_mib for x in chosen if x.carried.same_memory and x.outcome.gpu_memory_mib]
     missing = ["a run from the start: earlier ones may have resumed; `--record` would show"] * resumed
-    gaps = [_gap(lesson) for lesson in chosen]
+    gaps = [_gap(lesson, question) for lesson in chosen]
     found = Estimate(
         "runs",
         runtime_s,
@@ -126,10 +127,13 @@ def _from_whole(chosen: list[_Lesson], whole: list[_Lesson], question: Question,
     return _with_energy(found, runtime_s, chosen, whole)
 
 
-def _gap(lesson: _Lesson) -> str:
+def _gap(lesson: _Lesson, question: Question) -> str:
     """What is missing, if the run is no proof of how long the job takes."""
-    if lesson.carried.unbounded:
-        return f"a run of the job as it is now: {lesson.carried.unbounded}"
+    carried, submitted = lesson.carried, lesson.run.submitted
+    if why := carried.unbounded or trials.doubt(
+        question.job, lesson.elapsed_s, submitted, changed=carried.is_edited
+    ):
+        return f"a run of the job as it is now: {why}"
     if lesson.ending == "doubtful":
         return (
             f"a sign that job {lesson.run.job_id} did its work: with `set -e` the script would report a crash"
@@ -183,7 +187,9 @@ def _runtime(lesson: _Lesson, fitted_s: float | None, question: Question) -> Int
         min(s + (elapsed_s - s) * ratio.low for s in bounds_s),
         max(s + (elapsed_s - s) * ratio.high for s in bounds_s),
     )
-    return scaled * lesson.carried.doubt
+    # A much longer run may reach evaluations and checkpoints that this one never did.
+    unseen = min(max(lesson.carried.steps.value / _NEAR_LENGTH, 1) ** _UNSEEN_EXPONENT, _MOST_UNSEEN)
+    return scaled * lesson.carried.doubt * Interval(1, 1, unseen)
 
 
 def _fitted_startup_s(whole: list[_Lesson]) -> float | None:

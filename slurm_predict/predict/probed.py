@@ -32,6 +32,7 @@ def estimate(question: Question, target: Target) -> Estimate:
     if not probes:
         return Estimate(warnings=tuple(warnings))
     from slurm_predict.predict.scaling import carry
+    from slurm_predict.predict.trials import doubt
 
     if probes[0].problem:
         warnings.append(f"the last probe failed: {probes[0].problem}")
@@ -39,7 +40,9 @@ def estimate(question: Question, target: Target) -> Estimate:
     if not usable:
         elsewhere = ["a probe of these settings on this hardware: run `spredict probe` again"]
         return Estimate(missing=tuple(elsewhere * any(p.pace for p in probes)), warnings=tuple(warnings))
-    found = from_probe(*min(usable, key=lambda each: _distance(each[2])))  # of equals, the newest
+    probe, pace, carried = min(usable, key=lambda each: _distance(each[2]))  # of equals, the newest
+    why = doubt(question.job, pace.training_s.value * probe.trainings, probe.time, changed=carried.is_edited)
+    found = from_probe(probe, pace, carried._replace(unbounded=carried.unbounded or why))
     return replace(found, warnings=(*warnings, *found.warnings))
 
 

@@ -20,6 +20,7 @@ _EDITED_CODE, _CHANGED_DATA, _OTHER_DATA = 1.6, 1.3, Interval.around(1, 4.0)
 _OTHER_NODE_TYPE, _UNKNOWN_GPU, _UNSURE_NODE_TYPE = 2.0, 2.5, 1.25
 _MORE_GPUS = Interval(1.1, 1, 2)  # what communication adds to a step, where no sweep tells
 _CODE_NOTE, _DATA_NOTE = "the code has changed", "the data has changed"
+_FAR_MORE_DATA = 10
 _USUAL_BATCH = 32  # stands in for one that is not known, and so has not changed
 _BATCH_EXPONENT = 0.85  # likewise: a step grows with its batch, but no faster
 
@@ -34,6 +35,10 @@ class Carried(NamedTuple):
     same_memory: bool = True  # whether the GPU memory that was seen still holds
     notes: tuple[str, ...] = ()
     unbounded: str = ""  # a change that could multiply the work unseen, if there is one
+
+    @property
+    def is_edited(self) -> bool:
+        return _CODE_NOTE in self.notes
 
     @property
     def training_time(self) -> Interval:
@@ -59,8 +64,9 @@ def carry(seen: Observation, question: Question, target: Target) -> Carried | No
     if not known or len(known) < len(parts):
         return None
     counted = any(old.samples and old.samples != new.samples for old, new in pairs or ())
+    by_epochs = all(new.epochs and not new.steps for _, new in pairs or ())
     doubts = {
-        **_edits(seen.identity, identity, counted=counted),
+        **_edits(seen.identity, identity, counted=counted, by_epochs=by_epochs),
         **_nodes(seen, target, _cpus(job, target)),
     }
     powers = [part.power for part in known if part.power]
@@ -84,6 +90,10 @@ def _only_a_part(old: Identity, new: Identity, steps: Interval, job: Job) -> str
     )
     if old.checkpoints and not never_resumes and (old.checkpoints != new.checkpoints or steps != SAME):
         return "the last may have resumed from a checkpoint; if it never does, add `#SPREDICT resumes=no`"
+    if old.cuts and old.cuts != new.cuts:
+        return "a line of its code that may cut it short has changed"
+    if old.files.keys() - new.files.keys():
+        return "a file that it may have reused is gone"
     if new.array != old.array and not {*array_ids(new.array)} <= {*array_ids(old.array)}:
         return "its array has tasks that were not seen"
     return ""
@@ -93,6 +103,8 @@ def _unbounded(doubts: dict[str, Interval], trainings: list[Training]) -> str:
     """A short trial on small data, then the real thing, is how most programs are first run."""
     if doubts.get(_DATA_NOTE) == _OTHER_DATA:
         return "its data has changed, to a size that is not known"
+    if (data := doubts.get(_DATA_NOTE)) and data.high > _FAR_MORE_DATA * data.value:
+        return "its data has grown many times over"
     if _CODE_NOTE in doubts and not all(training.epochs or training.steps for training in trainings):
         return "its code has changed, and may set its length"
     return ""
@@ -218,7 +230,7 @@ def _speed(
     return step_time, Interval.around(gpus, 1.3)
 
 
-def _edits(old: Identity, new: Identity, *, counted: bool) -> dict[str, Interval]:
+def _edits(old: Identity, new: Identity, *, counted: bool, by_epochs: bool) -> dict[str, Interval]:
     """`counted`: the change in the number of samples is in the steps already."""
     doubts = {_CODE_NOTE: Interval.around(1, _EDITED_CODE)} if old.code != new.code else {}
     sizes = [(old.files[name], size) for name, size in new.files.items() if name in old.files]
@@ -235,7 +247,12 @@ def _edits(old: Identity, new: Identity, *, counted: bool) -> dict[str, Interval
     elif all(before > 0 and after > 0 for before, after in changed):
         grown = sum(abs(after) for _, after in sizes) / sum(abs(before) for before, _ in sizes)
         wide = _between(1, grown)  # time follows the size only in a program that counts in epochs
-        ratio = Interval(1, wide.low / _CHANGED_DATA, wide.high * _CHANGED_DATA)
+        is_named = any(size != new.data.get(name) for name, size in old.data.items())
+        ratio = Interval(
+            grown if by_epochs and is_named and grown > 2 else 1,
+            wide.low / _CHANGED_DATA,
+            wide.high * _CHANGED_DATA,
+        )
     else:
         ratio = _OTHER_DATA
     return doubts | {_DATA_NOTE: ratio}

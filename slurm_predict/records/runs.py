@@ -14,6 +14,7 @@ class Identity:
     data: Mapping[str, int | None] = field(default_factory=dict)  # bytes by digest of the name, if known
     files: Mapping[str, int] = field(default_factory=dict)  # likewise, for files that may be input
     checkpoints: str = ""  # a digest of those that it may resume from, if there are any
+    cuts: str = ""  # a digest of the lines of its code that may cut it short, as for debugging
     array: str = ""  # its tasks, as in --array, if their work may depend on their index
 
 

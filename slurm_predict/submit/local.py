@@ -13,7 +13,7 @@ from slurm_predict.predict.site import Site
 from slurm_predict.runs.noting import note_local_run
 from slurm_predict.script.request import array_ids
 from slurm_predict.slurm.commands import signals_passed_to
-from slurm_predict.slurm.local import interpreter, job_variables, local_job_id
+from slurm_predict.slurm.local import exported, interpreter, job_variables, local_job_id
 from slurm_predict.submit.choices import Choices, Outcome, Voice
 from slurm_predict.submit.foresee import foresee
 from slurm_predict.submit.optional import optional
@@ -56,7 +56,11 @@ def run_locally(args: Sequence[str], choices: Choices, voice: Voice) -> Outcome:
                 [*interpreter(script), os.fspath(copy), *submission.script_args],
                 stdin=subprocess.DEVNULL,
                 cwd=submission.cwd / options.get("chdir", ""),
-                env={**env, **job_variables(job_id, submission.cwd, task)},
+                env={
+                    **env,
+                    **exported(options.get("export", "")),
+                    **job_variables(job_id, submission.cwd, task),
+                },
             )
             with child, signals_passed_to(child):
                 status = child.wait() or status

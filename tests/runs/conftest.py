@@ -21,7 +21,7 @@ class Desk:
     """A user who submits jobs in-process, on a clock and an accounting that the test controls."""
 
     def __init__(self, box):
-        self.box, self.now, self.accounted, self.queries = box, time.time(), [], 0
+        self.box, self.now, self.accounted, self.queries = box, time.time() + 30, [], 0
         self._ids = iter(range(100, 10**6))
         box.write("train.py", TRAIN)
 

@@ -1,9 +1,12 @@
 """When a finished run is no proof of how long the next one takes."""
 
+import os
+
 import pytest
 
 from slurm_predict.predict import probed
 from slurm_predict.predict.combine import best_estimate
+from slurm_predict.predict.identity import identify
 from slurm_predict.predict.limit import UNBOUNDED
 from slurm_predict.records.cluster import NodeType
 from slurm_predict.records.estimate import Estimate, Target
@@ -179,3 +182,59 @@ def test_a_probe_of_the_job_overrules_a_run_that_was_carried_far(desk, monkeypat
     monkeypatch.setattr(probed, "estimate", lambda *_: Estimate("probe", Interval.around(5000, 1.2)))
     assert best_estimate(desk.ask(JOB.replace("10", "9000")), Target("v100", 1)).source == "probe"
     assert best_estimate(desk.ask(JOB.replace("10", "90000")), Target("v100", 1)).source == "runs"
+
+
+def edit(box, name, text, at):
+    if text is None:
+        (box.work / name).unlink()
+    else:
+        os.utime(box.write(name, text), (at, at))
+
+
+@pytest.mark.parametrize(
+    ("elapsed_s", "body", "name", "before", "after", "is_proof"),
+    [
+        (30, JOB, "train.py", "rounds = 20", "rounds = 4000", False),
+        (900, JOB, "train.py", "net = Net(8)", "net = Net(9)", True),
+        (900, JOB, "train.py", "DEBUG = True", "DEBUG = False", False),
+        (900, JOB, "train.py", "Trainer(limit_train_batches=10)", "Trainer()", False),
+        (900, JOB, "train.py", "rows = rows[:100]\nfit()", "fit()", False),
+        (30, JOB, "configs/exp/a.yaml", "rounds: 2", "rounds: 2000", False),
+        (30, "make train", "Makefile", "train:\n\t./t 2", "train:\n\t./t 2000", False),
+        (30, f"source v.sh\n{JOB}", "v.sh", "export N=2", "export N=2000", False),
+        (30, JOB, "results.json", "1", "2", True),
+        (30, f"set -o pipefail\n{JOB} | tee log.txt", "log.txt", "x", "x" * 1000, True),
+        (30, JOB, "other_job.sh", "a", "b", True),
+        (900, f"{JOB} --train_csv a.csv", "a.csv", "x", "x" * 1000, False),
+        (900, f"tar xf a.tar\n{JOB}", "a.tar", "x", "x" * 1000, False),
+        (900, f"[ -f tok.bin ] || ./prepare\n{JOB}", "tok.bin", "x", None, False),
+    ],
+)
+def test_a_trial_and_then_the_real_thing(desk, box, elapsed_s, body, name, before, after, is_proof):
+    edit(box, name, before, desk.now - 9)
+    desk.ran(body, elapsed_s)
+    assert desk.estimate(body).safe_s is None
+    edit(box, name, after, desk.now)
+    assert (desk.estimate(body).safe_s is None) == is_proof
+
+
+@pytest.mark.parametrize(
+    ("body", "name", "text"),
+    [
+        (JOB, "train.py", "if 'QUICK' in os.environ: n = 2"),
+        (JOB, "train.py", 'n = env_int("QUICK", 4000)'),
+        (f"{JOB} --config a.yaml", "a.yaml", "rounds: ${oc.env:QUICK,4000}"),
+        ("make train", "Makefile", "QUICK ?= 4000"),
+    ],
+)
+def test_a_variable_that_is_read_in_another_way(desk, box, body, name, text):
+    box.write(name, text)
+    keys = [identify(desk.ask(body, env=env).job).key for env in ({}, {"OTHER": "2"}, {"QUICK": "2"})]
+    assert keys[0] == keys[1] != keys[2]
+
+
+def test_more_data_takes_longer_where_epochs_are_counted(desk, box):
+    box.write("a.csv", "x" * 10)
+    desk.ran(f"{JOB} --data a.csv", 1000)
+    box.write("a.csv", "x" * 200)
+    assert desk.estimate(f"{JOB} --data a.csv").runtime_s.value == 20_000

@@ -146,3 +146,7 @@ def test_a_local_job_runs_and_teaches(box):
     assert (failed.returncode, failed.stdout) == (3, "got --time\n")
     box.run("submit", "--local", "job.sh", "x", "0")
     assert box.json("predict", "--local", "--json", "job.sh", "x", "0")["source"] == "runs"
+
+
+def test_a_local_job_gets_what_is_exported(box):
+    assert box.run("submit", "--local", "--export=ALL,A=b=c", "--wrap", "echo $A").stdout == "b=c\n"

@@ -307,6 +307,7 @@ class Shell(Streams):
                 self.run_document(document, None)
             self.harmless, self.state.findings = harmless, findings
         elif document:
+            self.files.consult(args[1].text)
             self.run_document(document, args[2:] or None)
         else:
             self.note(
