@@ -19,6 +19,7 @@ _RUN_TO_RUN = (1.2, 1.15, 1.1)  # after one run, two, and more
 _STOPS_EARLY, _BEYOND_TIMEOUT, _POWER = 2.0, 1.5, 1.1
 _AS_GOOD = 1.15  # a run whose interval is this much wider than the narrowest still counts
 _NEAR_LENGTH, _UNSEEN_EXPONENT, _MOST_UNSEEN = 3, 0.15, 2
+_FAR_LENGTH = 20
 _LIKELY_STARTUP_S, _MOST_STARTUP_S = 30, 600
 
 
@@ -134,6 +135,8 @@ def _gap(lesson: _Lesson, question: Question) -> str:
         question.job, lesson.elapsed_s, submitted, changed=carried.is_edited
     ):
         return f"a run of the job as it is now: {why}"
+    if lesson.elapsed_s < trials.SHORT_S and carried.steps.value > _FAR_LENGTH:
+        return f"a longer run, or `spredict probe`: job {lesson.run.job_id} was a small part of this one"
     if lesson.ending == "doubtful":
         return (
             f"a sign that job {lesson.run.job_id} did its work: with `set -e` the script would report a crash"

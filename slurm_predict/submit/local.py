@@ -9,6 +9,7 @@ from pathlib import Path
 
 from slurm_predict.predict.answer import answer
 from slurm_predict.predict.ask import ask
+from slurm_predict.predict.identity import identify
 from slurm_predict.predict.site import Site
 from slurm_predict.runs.noting import note_local_run
 from slurm_predict.script.request import array_ids
@@ -33,6 +34,7 @@ def run_locally(args: Sequence[str], choices: Choices, voice: Voice) -> Outcome:
     with optional(voice.tell, "running the job without an estimate"):
         prediction = foresee(question, local=True)
         voice.show(shown := answer(question, prediction))
+        identify(question.job)  # which is remembered, so that its files are noted as they were before it ran
     if choices.dry_run:
         return Outcome(0, None, shown)
 

@@ -179,9 +179,18 @@ def test_a_flag_may_override_the_length_in_a_configuration(desk, box):
 
 def test_a_probe_of_the_job_overrules_a_run_that_was_carried_far(desk, monkeypatch):
     desk.ran(JOB, 8)
-    monkeypatch.setattr(probed, "estimate", lambda *_: Estimate("probe", Interval.around(5000, 1.2)))
-    assert best_estimate(desk.ask(JOB.replace("10", "9000")), Target("v100", 1)).source == "probe"
-    assert best_estimate(desk.ask(JOB.replace("10", "90000")), Target("v100", 1)).source == "runs"
+    monkeypatch.setattr(probed, "estimate", lambda *_: Estimate("probe", Interval.around(60, 1.2)))
+    assert best_estimate(desk.ask(JOB.replace("10", "100")), Target("v100", 1)).source == "probe"
+    monkeypatch.setattr(probed, "estimate", lambda *_: Estimate("probe", Interval.around(5, 1.2)))
+    assert best_estimate(desk.ask(JOB.replace("10", "100")), Target("v100", 1)).source == "runs"
+
+
+@pytest.mark.parametrize(
+    ("elapsed_s", "epochs", "is_proof"), [(60, 100, True), (60, 500, False), (900, 500, True)]
+)
+def test_a_run_that_was_a_small_part_of_the_job(desk, elapsed_s, epochs, is_proof):
+    desk.ran(JOB, elapsed_s)
+    assert (desk.estimate(JOB.replace("10", str(epochs))).safe_s is None) == is_proof
 
 
 def edit(box, name, text, at):

@@ -150,3 +150,10 @@ def test_a_local_job_runs_and_teaches(box):
 
 def test_a_local_job_gets_what_is_exported(box):
     assert box.run("submit", "--local", "--export=ALL,A=b=c", "--wrap", "echo $A").stdout == "b=c\n"
+
+
+def test_a_local_run_is_noted_with_the_files_that_it_found(box):
+    box.write("job.sh", "#!/bin/bash\nset -e\ntest -f cache.bin\nrm cache.bin\n")
+    box.write("cache.bin", "")
+    box.run("submit", "--local", "job.sh")
+    assert "is gone" in box.json("predict", "--local", "--json", "job.sh")["missing"][0]
