@@ -53,7 +53,9 @@ _DATA = (
     ".tgz",
     ".zip",
 )
-_WRITTEN = re.compile("(?i)log|result|metric|out|score|loss|hist|pred")  # by the job, so no data
+_WRITTEN = re.compile(  # by the job, so no data
+    "(?i)(log|result|metric|out|output|score|loss|losses|hist|history|pred|prediction)s?(?![a-z])"
+)
 _MADE = (".pt", ".pkl", ".bin", ".json")  # often a cache or a state, of which only the presence counts
 _NAMES_MADE = re.compile(r"""["']([\w./-]{1,200}\.(?:pt|pkl|bin|json))["']""")
 _NAMES_DATA = re.compile(r"""["']([\w./-]{0,200}(?:[Dd]ata|\.(?:csv|npy|npz|h5|txt))[\w./-]{0,200})["']""")
@@ -112,8 +114,8 @@ class _Reading:
         data = {digest(name): data_bytes(path) for name, path in islice(self._data.items(), MOST_PATHS)}
         inputs = sorted(path for path in self._maybe_data if not _WRITTEN.match(path.name))
         sizes = {digest(str(path)): data_bytes(path) for path in inputs[:MOST_PATHS]}
-        files = {name: n for name, n in sizes.items() if n is not None}
-        files |= {digest(str(path)): 1 for path in sorted(self._made)[:MOST_PATHS] if os.path.exists(path)}
+        files = {digest(str(path)): 1 for path in sorted(self._made)[:MOST_PATHS] if os.path.exists(path)}
+        files |= {name: n for name, n in sizes.items() if n is not None}
         is_indexed = ARRAY_INDEX in str(commands) or ARRAY_INDEX in self._read_variables
         array = job.request.options.get("array", "").split("%")[0] * is_indexed
         return Identity(

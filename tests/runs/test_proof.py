@@ -247,3 +247,12 @@ def test_more_data_takes_longer_where_epochs_are_counted(desk, box):
     desk.ran(f"{JOB} --data a.csv", 1000)
     box.write("a.csv", "x" * 200)
     assert desk.estimate(f"{JOB} --data a.csv").runtime_s.value == 20_000
+
+
+@pytest.mark.parametrize("name", ["data/train.pt", "histology.csv", "outcomes.npy"])
+def test_data_that_is_named_like_a_cache_or_an_output_has_grown(desk, box, name):
+    box.write("train.py", f"rows = load('{name}')")
+    box.write(name, "x" * 10)
+    desk.ran(JOB, 1000)
+    box.write(name, "x" * 50)
+    assert desk.estimate(JOB).runtime_s.high > 5000
