@@ -16,7 +16,7 @@ from slurm_predict.records.interval import Interval
 # Modules of this package, best evidence first. Each is imported only if those before it leave a gap.
 _PERSONAL_SOURCES = ("runs", "probed")
 _SITE_SOURCES = ("swept", "history", "datasheet")
-_SHARPER = 2
+_SHARPER = 2  # how much narrower a probe's interval must be than that of runs, to replace them
 _BORROWED_POWER_SPREAD = 1.3  # the power is that of a reference program or a short trial
 
 

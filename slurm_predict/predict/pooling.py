@@ -113,16 +113,17 @@ def _from_whole(chosen: list[_Lesson], whole: list[_Lesson], question: Question,
     steps, kind = _steps(chosen[-1], question, target)
     memory = [x.outcome.gpu_memory_mib for x in chosen if x.carried.same_memory and x.outcome.gpu_memory_mib]
     missing = ["a run from the start: earlier ones may have resumed; `--record` would show"] * resumed
-    gaps = [_gap(lesson, question) for lesson in chosen]
+    gap = _gap(chosen[-1], question)
+    is_unproven = bool(gap) and all(_gap(lesson, question) for lesson in chosen[:-1])
     found = Estimate(
         "runs",
         runtime_s,
         lower_bound=resumed,
-        safe_s=UNBOUNDED if all(gaps) else None,
+        safe_s=UNBOUNDED if is_unproven else None,
         total_steps=steps,
         total_steps_kind=kind,
         gpu_memory_mib=Interval.around(max(memory), 1.05) if memory else None,
-        missing=(*missing, *gaps[-1:] * all(gaps)),
+        missing=(*missing, *[gap] * is_unproven),
         working=tuple(working),
     )
     return _with_energy(found, runtime_s, chosen, whole)

@@ -8,8 +8,9 @@ from pathlib import Path
 from slurm_predict.payload.trackers import SETTINGS as TRACKERS_OFF
 from slurm_predict.records.job import Job
 from slurm_predict.resources import shipped
+from slurm_predict.script.environment import set_by_export
 from slurm_predict.script.request import array_ids
-from slurm_predict.slurm.local import exported, interpreter, job_variables, local_job_id
+from slurm_predict.slurm.local import interpreter, job_variables, local_job_id
 
 _GOES_ON = re.compile(rb"(\\|(?<!\|)\|&?)[ \t]*$")
 
@@ -33,7 +34,7 @@ def script_env(job: Job, *, local: bool) -> dict[str, str]:
     job_id = local_job_id() if local else env["SLURM_JOB_ID"]
     tasks = array_ids(options["array"]) if options.get("array") else []
     task = next(iter(job.tasks[0].array_ids or tasks), None)
-    env |= exported(options.get("export", "") * local)
+    env |= set_by_export(options.get("export", "") * local)
     env |= job_variables(job_id, submission.cwd, task)
     if tasks:
         facts = {"COUNT": len(tasks), "MIN": min(tasks), "MAX": max(tasks)}

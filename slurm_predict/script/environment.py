@@ -78,12 +78,16 @@ class Environment:
         return UNKNOWN if name in _FROM_A_LOGIN else None
 
 
+def set_by_export(option: str) -> dict[str, str]:
+    return dict(entry.split("=", 1) for entry in option.split(",") if "=" in entry)
+
+
 def _exported(submission: Submission, option: str) -> tuple[dict[str, str], bool]:
     entries = option.split(",")
     passes_all = any(entry.upper() == "ALL" for entry in entries)
     named = (*entries, "HOME", "USER", "LOGNAME")
     kept = {name: text for name, text in submission.env.items() if passes_all or name in named}
-    return kept | dict(entry.split("=", 1) for entry in entries if "=" in entry), passes_all
+    return kept | set_by_export(option), passes_all
 
 
 def _array_variables(ids: Sequence[int]) -> dict[str, str | None]:

@@ -89,11 +89,6 @@ def job_variables(job_id: str, submit_dir: Path, task: int | None = None) -> dic
     return variables
 
 
-def exported(option: str) -> dict[str, str]:
-    """What an `--export` sets. All else is inherited, whatever it says."""
-    return dict(entry.split("=", 1) for entry in option.split(",") if "=" in entry)
-
-
 def _tasks(array: str) -> list[int]:
     tasks: list[int] = []
     for part in array.partition("%")[0].split(","):

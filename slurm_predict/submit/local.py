@@ -12,9 +12,10 @@ from slurm_predict.predict.ask import ask
 from slurm_predict.predict.identity import identify
 from slurm_predict.predict.site import Site
 from slurm_predict.runs.noting import note_local_run
+from slurm_predict.script.environment import set_by_export
 from slurm_predict.script.request import array_ids
 from slurm_predict.slurm.commands import signals_passed_to
-from slurm_predict.slurm.local import exported, interpreter, job_variables, local_job_id
+from slurm_predict.slurm.local import interpreter, job_variables, local_job_id
 from slurm_predict.submit.choices import Choices, Outcome, Voice
 from slurm_predict.submit.foresee import foresee
 from slurm_predict.submit.optional import optional
@@ -60,7 +61,7 @@ def run_locally(args: Sequence[str], choices: Choices, voice: Voice) -> Outcome:
                 cwd=submission.cwd / options.get("chdir", ""),
                 env={
                     **env,
-                    **exported(options.get("export", "")),
+                    **set_by_export(options.get("export", "")),
                     **job_variables(job_id, submission.cwd, task),
                 },
             )
