@@ -130,3 +130,8 @@ class Job:
     requeues_itself: bool = False
     hints: Mapping[str, str] = field(default_factory=dict)  # #SPREDICT lines, and --set over them
     notes: tuple[str, ...] = ()  # why reading stopped short, if it did
+    shell: str | None = None  # the interpreter that the `#!` line names, such as "bash" or "python3"
+    runs_once: str = ""  # why it would fail if it were interrupted and started again, as a clause
+    resumes_itself: bool = False  # started again, it goes on from its own latest checkpoint
+    reads_its_limit: bool = False  # it looks up its time limit or its end, and so may stop by itself
+    asks_its_path: bool = False  # it asks Slurm for the path of its script

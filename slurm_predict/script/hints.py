@@ -68,6 +68,7 @@ _HINTS: dict[str, Callable[[str], Any]] = {
     "progress": _pattern,
     "writes": str,
     "policy": _choice("fill", "advise", "tighten", "off"),
+    "rescue": _choice("filled", "always", "off"),
 }
 
 
@@ -102,7 +103,7 @@ def _hint(word: str, origin: Origin) -> tuple[str, Hint]:
         value = _HINTS[name](text)
     except ValueError as error:
         raise InputError(f"{word[:80]}: {error}", origin.place, origin.line) from None
-    return name, Hint(value if name == "policy" else text, value, origin)
+    return name, Hint(value if name in ("policy", "rescue") else text, value, origin)
 
 
 def hinted(task: Task, hints: Mapping[str, Hint]) -> Task:
