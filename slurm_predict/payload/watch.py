@@ -11,6 +11,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from .gaps import Pauses
 from .modules import own_files
 from .passes import Passes
 from .source import own_frames
@@ -33,6 +34,7 @@ class Watch:
         self.first_step = self.last_step = self._reported = 0.0
         self.totals: list[Total] = []
         self.data_wait_s = 0.0
+        self._pauses = Pauses()
         self._batch_size = 0
         self._rank_and_size = (0, 1)
         self._passes = Passes()
@@ -66,7 +68,9 @@ class Watch:
 
     def step(self, frame: FrameType) -> None:
         self.steps += 1
-        self.last_step = time.time()
+        before, self.last_step = self.last_step, time.time()
+        if self.steps > 1:
+            self._pauses.note(self.last_step - before)
         if self.steps == 1:
             self.first_step, self._rank_and_size = self.last_step, _rank_and_size()
         self.consider(frame)
@@ -106,6 +110,8 @@ class Watch:
             "first_step": self.first_step or None,
             "last_step": self.last_step or None,
             "data_wait_s": self.data_wait_s or None,
+            "paused_s": self._pauses.total_s if self.steps > 1 else None,
+            "pauses": self._pauses.count,
             "forecast": total and total.report(),
         }
 

@@ -34,6 +34,8 @@ class HookReport:
     first_step: float | None = None
     last_step: float | None = None
     data_wait_s: float | None = None  # since the first step
+    paused_s: float | None = None  # since the first step: what gaps far longer than the usual step had extra
+    pauses: int = 0  # the number of such gaps, which are validations, checkpoints and the like
     forecast: Forecast | None = None  # the best so far
     # The rest is filled in only in a probe.
     forecasts: tuple[Forecast, ...] = ()  # each, as it was made
