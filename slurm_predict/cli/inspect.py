@@ -75,6 +75,8 @@ def _show(job: Job) -> None:
         len(job.tasks) > _MOST_SHOWN
     )
     remarks += ["the job requeues or resubmits itself, so its limit is one slice"] * job.requeues_itself
+    if job.runs_once:
+        remarks.append(f"the job cannot be restarted with a longer limit: {job.runs_once}")
     for text in (*remarks, *job.notes):
         say(f"Note: {text}")
 

@@ -86,6 +86,9 @@ class Training:
     container: str | None = None  # the runtime that it runs under, such as "apptainer"
     certain: bool = True  # False for a program that only may be a training
     workload_written: str | None = None  # in its own letter case, which a path needs
+    resumes_unasked: bool = False  # its source looks for a checkpoint, whatever its settings say
+    resumes_itself: bool = False  # started again, it goes on from its own latest checkpoint
+    makes_folder: Origin | None = None  # where its source makes a folder that must not be there yet
 
 
 # The fields of a Training that are read from its program, and are None where unknown.

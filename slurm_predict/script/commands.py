@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 
@@ -27,6 +27,7 @@ from slurm_predict.script.shell.evaluate import Shell
 from slurm_predict.script.shell.state import UNKNOWN_ARG, UNSET, Variable
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, known
 from slurm_predict.script.tools import Tools
+from slurm_predict.script.trace import Call
 
 SPOOLED = f"/{SOMETHING}/slurm_script"  # $0: Slurm runs its own copy of the script
 _SHELL_ENDINGS = (".sh", ".bash", ".slurm", ".sbatch", "/slurm_script")
@@ -38,7 +39,7 @@ class Commands:
     def __init__(self, knowledge: Knowledge, request: Request, script: Document) -> None:
         self.knowledge, self.request, self.script = knowledge, request, script
         self.judge = Judge(knowledge)
-        self.tools = Tools(knowledge, script, SPOOLED)
+        self.tools: Callable[[Shell, list[Arg], Origin], bool] = Tools(knowledge, script, SPOOLED)
 
     def __call__(self, shell: Shell, args: list[Arg]) -> None:
         is_stray = re.match("--[a-z]", args[0].text)  # options that a broken continuation has cut off
@@ -292,6 +293,8 @@ class Commands:
             gives_value=shell.substituting > 0,
         )
         kind, trainings = self.judge(call)
+        words = (name, *(arg.text for arg in args))
+        shell.trace.append(Call(words, origin, state.cwd, kind, True, next(iter(trainings), None)))
         own_rank = (value for flag, value in pairwise(args) if flag.text in ("--node_rank", "--node-rank"))
         rank = (state.launch.counts.get("rank") or next(own_rank, UNKNOWN_ARG)).text
         state.findings += [

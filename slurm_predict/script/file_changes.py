@@ -14,7 +14,7 @@ from slurm_predict.script.text import UNKNOWN, known, shown
 _SETTINGS = (".yaml", ".yml", ".json", ".toml", ".env")
 _TEXTS = (".py", ".sh", *_SETTINGS)
 _LISTS = (".txt", ".csv", ".tsv")
-_OUTPUT_FLAG = r"-o|--?(?:out|save|dest|dst|write)[\w-]*"
+OUTPUT_FLAG = r"-o|--?(?:out|save|dest|dst|write)[\w-]*"
 _EDITS_SETTINGS = r"(?:make|gen|create|write|update|edit|modify|patch|set)[a-z]*[_-]?(?:conf|cfg|ya?ml)"
 _DUMPERS = {  # how Python source shows that it may write the files that it names
     (".yaml", ".yml"): ("yaml.dump", "yaml.safe_dump", "OmegaConf.save", ".write_text("),
@@ -49,17 +49,17 @@ def forget(shell: Shell, name: str) -> None:
         shell.state.stale |= {pattern}
 
 
-def _operands(texts: Sequence[str]) -> list[str]:
+def operands_in(texts: Sequence[str]) -> list[str]:
     return [text for text in texts if text[:1] not in ("-", "")]
 
 
-def _value(texts: Sequence[str], *options: str) -> str | None:
+def value_in(texts: Sequence[str], *options: str) -> str | None:
     words = [word for text in texts for word in (text.split("=", 1) if text.startswith("--") else [text])]
     return next((value for option, value in itertools.pairwise(words) if option in options), None)
 
 
 def _remove(shell: Shell, name: str, texts: Sequence[str]) -> None:
-    for operand in _operands(texts):
+    for operand in operands_in(texts):
         launch, path = shell.state.launch, shell.files.path(operand)
         kept = tuple(mount for mount in launch.mounts if not lies_in(mount[0], path))
         shell.state.launch = launch._replace(mounts=kept)  # only the copy goes
@@ -89,11 +89,11 @@ def _find(shell: Shell, name: str, texts: Sequence[str]) -> None:
 
 
 def _copy(shell: Shell, name: str, texts: Sequence[str]) -> None:
-    folder = _value(texts, "-t", "--target-directory") if name != "rsync" else None
+    folder = value_in(texts, "-t", "--target-directory") if name != "rsync" else None
     values = {
         value for option, value in itertools.pairwise(texts) if option in ("--exclude", "--include", "-e")
     }
-    operands = [text for text in _operands(texts) if text != folder and text not in values]
+    operands = [text for text in operands_in(texts) if text != folder and text not in values]
     *sources, target = [*operands, folder] if folder else operands or [""]
     may_keep = name != "ln" and any(
         re.fullmatch(r"-[a-zA-Z]*[nu][a-zA-Z]*|--(?:no-cl|upd|ignore-ex).*", t) for t in texts
@@ -138,7 +138,7 @@ def _copied_folder(files: Files, source: str, target: str, command: str) -> Iter
 
 
 def _download(shell: Shell, name: str, texts: Sequence[str]) -> None:
-    named = _value(texts, "-O" if name == "wget" else "-o", "--output", "--output-document")
+    named = value_in(texts, "-O" if name == "wget" else "-o", "--output", "--output-document")
     remote = [re.split("[:/]", text)[-1] for text in texts if ":" in text]
     last = texts[-1] if texts and ":" not in texts[-1] and remote else "."
     for file in [named] if named else [last, *(os.path.join(last, each) for each in remote)]:
@@ -150,12 +150,12 @@ def _unpack(shell: Shell, name: str, texts: Sequence[str]) -> None:
     extracts = name == "unzip" or any(re.fullmatch(r"-?[a-z]*x[a-z]*|--extract", text) for text in texts[:2])
     archives = (os.path.basename(text) for text in texts if re.search(r"\.(?:tar|tgz|zip)\b", text))
     if extracts and any(re.search(_HOLDS_CODE, archive) for archive in archives):
-        forget(shell, _value(texts, "-C", "--directory", "-d") or ".")
+        forget(shell, value_in(texts, "-C", "--directory", "-d") or ".")
 
 
 def _patch(shell: Shell, name: str, texts: Sequence[str], folder: str = "") -> None:
     """Only the files that it names, if it can be read."""
-    folder = folder or _value(texts, "-d", "--directory") or "."
+    folder = folder or value_in(texts, "-d", "--directory") or "."
     diffs = [shell.contents(text).text for text in texts if text.endswith((".patch", ".diff"))]
     diffs = diffs or [shell.state.input.text if shell.state.input else UNKNOWN]
     paths = re.findall(r"(?m)^(?:\+\+\+|---) (\S+)", "\n".join(diffs)) if all(map(known, diffs)) else []
@@ -169,7 +169,7 @@ def _version_control(shell: Shell, name: str, texts: Sequence[str]) -> None:
     while at < len(texts) and texts[at].startswith("-"):
         at += 1 + (texts[at] in ("-C", "-c", "--git-dir", "--work-tree"))
     command, *rest = texts[at:] or [""]
-    folder, operands = shell.files.path(_value(texts[:at], "-C", "--work-tree") or "."), _operands(rest)
+    folder, operands = shell.files.path(value_in(texts[:at], "-C", "--work-tree") or "."), operands_in(rest)
     only_names_a_branch = {"-b", "-B", "-c", "-C"} & {*rest} and len(operands) == 1
     if (
         (known(command) and command not in _REWRITES.split())
@@ -219,7 +219,7 @@ def forget_outputs(shell: Shell, name: str, source: Document | None, texts: Sequ
     edits = makes_settings or re.search(r"dump|write|save", code)
     words = re.split(r"""[\s='"(),]+""", " ".join(["", code, *texts]))
     for before, word in itertools.pairwise(words):
-        is_output = re.fullmatch(_OUTPUT_FLAG, before)
+        is_output = re.fullmatch(OUTPUT_FLAG, before)
         if word.endswith((".sh", *_SETTINGS, *_LISTS)) and (edits or is_output):
             forget(shell, word)
         elif word and (is_output or makes_settings) and stat.S_ISDIR(shell.files.mode(word)):

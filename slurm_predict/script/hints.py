@@ -125,6 +125,8 @@ def _with(training: Training, settings: Mapping[str, Hint]) -> Training:
     values = {name: hint.value for name, hint in settings.items()}
     if "epochs" in values:  # steps that were read would otherwise decide the length
         values.setdefault("steps", None)
+    if "resumes" in values:
+        values["resumes_itself"] = values["resumes"]
     origins = {name: origin for name, origin in training.origins.items() if name not in values}
     return replace(
         training,

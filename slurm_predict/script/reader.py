@@ -1,13 +1,14 @@
 """A submission, understood: what it requests and what it trains. Nothing of it is run."""
 
+import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from slurm_predict.records.job import Job, Origin, Request, Submission, Task
-from slurm_predict.script import limits
+from slurm_predict.script import limits, mentions
 from slurm_predict.script.command_line import COMMAND_LINE
 from slurm_predict.script.commands import SPOOLED, Commands
 from slurm_predict.script.directives import script_text
@@ -18,10 +19,12 @@ from slurm_predict.script.hints import hinted, read_hints
 from slurm_predict.script.knowledge import load_knowledge
 from slurm_predict.script.launchers import SHELLS, is_python
 from slurm_predict.script.request import array_ids, read_requests
+from slurm_predict.script.second_start import FRESH, FRESH_VARIABLES, SecondStart, may_run_once
 from slurm_predict.script.shell.evaluate import Shell
 from slurm_predict.script.shell.state import State
 from slurm_predict.script.shell.syntax import Script
 from slurm_predict.script.text import SOMETHING, Arg, Place
+from slurm_predict.script.trace import Call
 
 FAULT = "a fault in spredict"
 _FEW_TASKS = 16  # are evaluated one by one without first asking whether their index matters
@@ -37,14 +40,22 @@ def read_job(submission: Submission, *, site_dir: Path | None, open_files: bool 
     script = Document(text, os.path.normpath(submission.cwd / name), Origin(name, 1))
     reading = _Reading(submission, requests, script, site_dir, open_files)
     tasks = tuple(hinted(task, hints) for task in reading.tasks())
+    trainings = [training for task in tasks for training in task.trainings]
+    code = mentions.without_comments(text)
+    may_requeue_unseen = reading.has_unfollowed_code and bool(mentions.REQUEUES.search(code))
     return Job(
         submission,
         requests[0],
         tuple(requests[1:]),
         tasks,
-        requeues_itself=reading.requeues,
+        requeues_itself=reading.requeues or may_requeue_unseen,
         hints={key: hint.text for key, hint in hints.items()},
         notes=tuple(dict.fromkeys((*notes, *reading.stops, *reading.disk.notes)))[:_MOST_NOTES],
+        shell=mentions.interpreter_name(text),
+        runs_once=reading.runs_once,
+        resumes_itself=bool(trainings) and all(training.resumes_itself for training in trainings),
+        reads_its_limit=bool(mentions.READS_ITS_LIMIT.search(code)),
+        asks_its_path=bool(mentions.ASKS_ITS_PATH.search(code)),
     )
 
 
@@ -67,6 +78,9 @@ class _Reading:
         self.args = [Arg(text, Place(COMMAND_LINE)) for text in submission.script_args]
         self.parsed: dict[object, Script] = {}
         self.requeues = False
+        self.has_unfollowed_code = False  # a handler, or a part that could not be read
+        self.runs_once = ""
+        self._is_first_task = True  # it stands for the others on a second start
         self.stops: list[str] = []
 
     def tasks(self) -> list[Task]:
@@ -88,21 +102,47 @@ class _Reading:
             groups.setdefault(_alike(task), (task, []))[1].append(index)
         return [replace(task, array_ids=tuple(ids)) for task, ids in groups.values()]
 
-    def _task(self, index: str) -> Task:
-        self.environment.index = index
-        state = State(self.environment, self.cwd, SPOOLED)
+    def _shell(self, variables: Callable[[str], str | None], commands: Commands) -> Shell:
+        state = State(variables, self.cwd, SPOOLED)
         if not self.disk.allowed:  # the plugin sends only the variables that the script's text names
             state.is_unsent = lambda name: name not in self.script.text
-        shell = Shell(state, self.disk, self.commands, self.harmless, self.parsed)
+        return Shell(state, self.disk, commands, self.harmless, self.parsed)
+
+    def _task(self, index: str) -> Task:
+        self.environment.index = index
+        shell = self._shell(self.environment, self.commands)
         try:
             shell.apart(partial(self._run, shell))
             findings = shell.state.findings
         except Exception as error:  # whatever it was, the request still stands and is worth having
             self.stops.append(f"reading stopped at {shell.words.place.origin}: {_reason(error)}")
+            self.has_unfollowed_code = True
             # Only one of the paths in hand is known, so nothing found on it can be vouched for.
             return Task(complete=False)
         self.requeues |= any(found.kind == "requeue" for found in findings)
+        self.has_unfollowed_code |= bool(shell.traps) or any(fault for _, fault in self.parsed.values())
+        if self._is_first_task and may_run_once(shell.trace):
+            self.runs_once = self._second_start(shell.trace)
+        self._is_first_task = False
         return as_task(findings, complete=True)
+
+    def _second_start(self, first: Sequence[Call]) -> str:
+        """Why the script would fail if it were started again. Nothing else is kept of this evaluation."""
+        commands = copy.copy(self.commands)
+        commands.tools = second = SecondStart(commands.tools)
+        shell = self._shell(
+            lambda name: FRESH if name in FRESH_VARIABLES else self.environment(name), commands
+        )
+        disk = self.disk
+        before = disk.budget.steps, list(disk.notes), dict(disk.consulted)
+        disk.budget.steps = disk.budget.granted
+        try:
+            shell.apart(partial(self._run, shell))
+            return second.why_not(first, shell.trace, disk)
+        except Exception as error:  # the first evaluation still stands
+            return f"what it does on a second start is not known: {_reason(error)}"
+        finally:
+            disk.budget.steps, disk.notes, disk.consulted = before
 
     def _run(self, shell: Shell) -> None:
         interpreter = [os.path.basename(word) for word in self.script.text.partition("\n")[0][2:].split()]
@@ -121,10 +161,11 @@ class _Reading:
         """A handler does not run in the ordinary course of things, but it may requeue the job."""
         for handler in dict.fromkeys(shell.traps):
             state, shell.state = shell.state, shell.copy_of_state()
+            trace, shell.trace = shell.trace, []
             shell.state.flow, shell.state.findings = None, []
             shell.apart(partial(shell.run_text, handler))
             self.requeues |= any(found.kind == "requeue" for found in shell.state.findings)
-            shell.state = state
+            shell.state, shell.trace = state, trace
 
 
 def _reason(error: Exception) -> str:

@@ -12,6 +12,7 @@ from slurm_predict.script.knowledge import Knowledge
 from slurm_predict.script.launchers import is_python
 from slurm_predict.script.shell.evaluate import Shell
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg
+from slurm_predict.script.trace import Call
 
 _FILTERS = ("sed", "awk", "head", "tail", "grep", "tr", "cut")
 _SUCCEED = ("module", "ml", "mkdir", "conda", "sleep")
@@ -36,8 +37,11 @@ class Tools:
         ):
             return False
         is_slow = full not in self.quick and (full in self.slow or name in self.slow)
+        kind = ""
         if is_slow and not _is_short_sleep(name, texts):
-            shell.find("hidden" if _may_train(shell, name, texts) else "work", origin)
+            kind = "hidden" if _may_train(shell, name, texts) else "work"
+            shell.find(kind, origin)
+        shell.trace.append(Call((args[0].text, *texts), origin, shell.state.cwd, kind))
         if self._requeues(name, texts):
             shell.find("requeue", origin)
         if name in CHANGERS:

@@ -7,7 +7,7 @@ from typing import Any
 from slurm_predict.records.job import Origin, Training
 from slurm_predict.script.files import Document
 from slurm_predict.script.knowledge import Knowledge
-from slurm_predict.script.program import batches, settings
+from slurm_predict.script.program import batches, restarts, settings
 from slurm_predict.script.program.choice import Choice, Chooser
 from slurm_predict.script.program.facts import CONFIG, FLAG, LIBRARY, Fact, key_of, tokens, typed
 from slurm_predict.script.program.formats import Table
@@ -137,6 +137,7 @@ def _record(
     origins = {name: found[name].origin for name in values}
     written = values.get("workload")
     values |= {"workload": written.lower()} if written else {}
+    words = [arg.text for arg in call.args]
     for name in ("resumes", "stops_early"):
         facts = [fact for fact, _ in choose.named[name]]
         top = [
@@ -148,9 +149,15 @@ def _record(
             if choose.vocabulary.meaning(name, fact) and _counts(fact)
         ]:
             values[name], origins[name] = True, signs[0].origin
+            if name == "resumes":
+                values["resumes_itself"] = any(restarts.names_its_latest(f.value, words) for f in signs)
     if uses and (stoppers := uses.calls("EarlyStopping", "EarlyStoppingCallback", "EarlyStopper")):
         values["stops_early"], origins["stops_early"] = True, stoppers[0].scope.origin(stoppers[0].node)
     modules = uses.code.program.modules if uses else []
+    if any(restarts.resumes_unasked(module.document.text) for module in modules):
+        values["resumes_unasked"] = True
+        # The examples of Transformers look for their last checkpoint unless they are told to overwrite it.
+        values.setdefault("resumes_itself", "--overwrite_output_dir" not in words)
     paths = [*(module.document.path for module in modules), *choose.gathered.configs.paths]
     paths += call.files.disk.consulted
     path = call.source.path if call.source else ""
@@ -173,6 +180,7 @@ def _record(
         container=call.container,
         certain=certain,
         workload_written=written,
+        makes_folder=restarts.unguarded_mkdir(uses.code.program) if uses else None,
     )
 
 

@@ -15,6 +15,7 @@ from slurm_predict.script.shell.output import excerpt
 from slurm_predict.script.shell.state import UNKNOWABLE, UNKNOWN_ARG, State
 from slurm_predict.script.shell.syntax import Node
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, Place, choices, known
+from slurm_predict.script.trace import WRITES, Call
 
 _LISTS = (".txt", ".csv", ".tsv", ".args", ".params", ".list", ".lst", ".cfg", ".conf")  # of options
 _WRITTEN_BY_PEOPLE = (".py", ".sh", ".yaml", ".yml", ".toml", ".env", ".patch", ".diff")
@@ -26,6 +27,7 @@ class Streams(Flow):
         super().__init__(state, disk)
         self.substituting = self.substitutions = 0  # those running, and all so far
         self.raw = ""  # of the command in hand
+        self.trace: list[Call] = []
 
     @abstractmethod
     def run_text(self, source: Arg) -> None: ...
@@ -139,6 +141,7 @@ class Streams(Flow):
         path = files.located(name)
         if path.startswith("/dev/") or name.isdigit():
             return
+        self.trace.append(Call((WRITES, name), origin, self.state.cwd))
         old = self.state.written.get(path) if appends else Document("", path, origin)
         if appends and path not in self.state.written and self.disk.allowed and files.is_on_disk(path):
             is_settings = name.endswith(_WRITTEN_BY_PEOPLE)

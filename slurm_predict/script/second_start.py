@@ -1,0 +1,183 @@
+"""Whether a script could be started again after it was interrupted during its work.
+
+The script is evaluated a second time, with those commands failing that would meet what the first start left.
+The shell's own rules then decide whether `set -e`, `&&` or `|| exit` keeps the work from running.
+"""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+from slurm_predict.records.job import Origin
+from slurm_predict.script.file_changes import OUTPUT_FLAG, operands_in, value_in
+from slurm_predict.script.files import Disk, lies_in
+from slurm_predict.script.shell.evaluate import Shell
+from slurm_predict.script.text import SOMETHING, Arg, known, shown
+from slurm_predict.script.trace import WRITES, Call
+
+Tool = Callable[[Shell, list[Arg], Origin], bool]
+
+FRESH = SOMETHING + "\x06"  # an unknown text that differs in each start, unlike the job's id
+FRESH_VARIABLES = ("TMPDIR", "SLURM_TMPDIR", "RANDOM", "EPOCHSECONDS", "BASHPID", "SLURM_RESTART_COUNT")
+_IS_FRESH = re.compile(f"{FRESH}|/{SOMETHING}/[0-9a-f]{{6}}")  # the second is what mktemp prints
+_SHOWS_THE_TIME = r"%[-_]?[MSsNTRXcr]"
+_DECOMPRESSORS = ("gunzip", "bunzip2", "unxz")
+_COMPRESSORS = ("gzip", "bzip2", "xz", "pigz")
+_COPIERS = ("cp", "mv", "rsync", "scp", "ln")
+_DOWNLOADERS = ("wget", "curl")
+
+
+def may_run_once(trace: Sequence[Call]) -> bool:
+    """A quick test that spares most scripts the second evaluation."""
+    return any(
+        _in_the_way(call) or _taken_away(call) or (call.training and call.training.makes_folder)
+        for call in _until_the_work_ends(trace)
+    )
+
+
+class SecondStart:
+    """Stands in for the common tools in the second evaluation, and notes which of them fail."""
+
+    def __init__(self, tools: Tool) -> None:
+        self.tools = tools
+        self.failed: list[Call] = []
+        self.removed: list[str] = []
+
+    def __call__(self, shell: Shell, args: list[Arg], origin: Origin) -> bool:
+        call = Call(tuple(arg.text for arg in args), origin, shell.state.cwd)
+        if _prints_something_new(call):
+            shell.print(FRESH + "\n")
+            shell.succeed()
+            return True
+        if not self.tools(shell, args, origin):
+            return False
+        left = [path for path in _in_the_way(call) if not _IS_FRESH.search(path)]
+        if any(not _lies_in_any(path, self.removed) for path in left):
+            self.failed.append(call)
+            shell.succeed(False)
+        if call.name in ("rm", "rmdir"):
+            self.removed += _paths(call, operands_in(call.words[1:]))
+        return True
+
+    def why_not(self, first: Sequence[Call], second: Sequence[Call], disk: Disk) -> str:
+        """Compares the commands of both evaluations. The answer is empty if the script can run twice."""
+        reached = {call.origin for call in second if call.is_long}
+        failed, culprit = {call.origin: call for call in self.failed}, None
+        for call in first:
+            if call.origin in failed:
+                culprit = failed[call.origin]
+            if culprit and call.is_long and call.origin not in reached:
+                command = "git clone" if culprit.name == "git" else culprit.name
+                return f"its {command} at {culprit.origin} would fail the second time"
+        for call in second:
+            place = call.training and call.training.makes_folder
+            if place and not self.removed and not _IS_FRESH.search("".join((call.cwd, *call.words))):
+                return f"its mkdir at {place} would fail the second time"
+        return _lost_input(_until_the_work_ends(second), disk)
+
+
+def _until_the_work_ends(trace: Sequence[Call]) -> Sequence[Call]:
+    last = max((at for at, call in enumerate(trace) if call.is_long), default=-1)
+    return trace[: last + 1]
+
+
+def _prints_something_new(call: Call) -> bool:
+    if call.name == "date":  # the day alone is likely to be the same after a restart
+        formats = [word for word in call.words if word.startswith("+")]
+        return not formats or bool(re.search(_SHOWS_THE_TIME, formats[0]))
+    return call.name == "uuidgen"
+
+
+def _has_option(call: Call, letters: str, *long_names: str) -> bool:
+    return any(word in long_names or re.match(f"-[a-zA-Z]*[{letters}]", word) for word in call.words[1:])
+
+
+def _paths(call: Call, names: Sequence[str]) -> list[str]:
+    """A name that starts with an unknown part is taken to be absolute."""
+    return [os.path.normpath(os.path.join(call.cwd if known(name[:1]) else "/", name)) for name in names]
+
+
+def _lies_in_any(path: str, patterns: Sequence[str]) -> bool:
+    return any(lies_in(path, pattern) for pattern in patterns)
+
+
+def _in_the_way(call: Call) -> list[str]:
+    """The paths at which the command fails if it has run before."""
+    name, texts = call.name, call.words[1:]
+    operands, names = operands_in(texts), []
+    if name in ("mkdir", "mkfifo") and not _has_option(call, "p", "--parents"):
+        names = [text for text in operands if text != value_in(texts, "-m")]
+    elif name == "ln" and operands and not _has_option(call, "fb", "--force"):
+        names = operands[-1:] if operands[1:] else [os.path.basename(operands[0])]
+    elif name == "git" and operands[1:] and operands[0] == "clone":
+        is_address = ":" in operands[-1] or not operands[2:]
+        names = [os.path.basename(operands[-1]).removesuffix(".git") if is_address else operands[-1]]
+    elif name == "unzip" and not _has_option(call, "onultp"):
+        names = [value_in(texts, "-d") or "."]
+    elif name in (*_DECOMPRESSORS, *_COMPRESSORS) and not _has_option(call, "clt", "--stdout"):
+        overwrites = _has_option(call, "f", "--force") and _has_option(call, "k", "--keep")
+        names = [] if overwrites else operands
+    return _paths(call, names)
+
+
+def _taken_away(call: Call) -> list[str]:
+    operands = operands_in(call.words[1:])
+    if call.name == "rm":
+        return _paths(call, operands)
+    if call.name == "mv" or (call.name == "rsync" and "--remove-source-files" in call.words):
+        return _paths(call, _sources_and_target(call)[0])
+    return []
+
+
+def _sources_and_target(call: Call) -> tuple[list[str], str]:
+    operands = operands_in(call.words[1:]) or ["."]
+    folder = None if call.name == "rsync" else value_in(call.words, "-t", "--target-directory")
+    if folder:
+        return [text for text in operands if text != folder], folder
+    return operands[:-1], operands[-1]
+
+
+def _made(call: Call) -> list[str]:
+    """The paths that the command is seen to make."""
+    operands = operands_in(call.words[1:])
+    names = [value for flag, value in pairwise(_split(call)) if re.fullmatch(f"{OUTPUT_FLAG}|-O", flag)]
+    if call.name in ("mkdir", "touch", WRITES):
+        names = operands
+    elif call.name in _COPIERS:
+        sources, target = _sources_and_target(call)
+        names = [target, *(os.path.join(target, os.path.basename(source.rstrip("/"))) for source in sources)]
+    elif call.name in _DOWNLOADERS:
+        names += [os.path.basename(text) for text in operands if "://" in text]
+    return _paths(call, names)
+
+
+def _split(call: Call) -> list[str]:
+    """The arguments, with `--name=value` as two words."""
+    return [part for word in call.words[1:] for part in word.split("=", 1)]
+
+
+def _lost_input(calls: Sequence[Call], disk: Disk) -> str:
+    """Finds a command that moves or deletes something which a second start needs and does not make again."""
+    own: set[str] = set()  # paths that the script makes or clears
+    inputs: list[str] = []
+    may_have_made = False  # a command has run whose outputs are not known
+    for call in calls:
+        disk.budget.spend(len(call.words) * (len(own) + len(inputs)) // 64)
+        for path in _taken_away(call):
+            if _IS_FRESH.search(path) or any(
+                lies_in(mine, path) for mine in own if known(path) or mine == path
+            ):
+                continue
+            was_read = any(lies_in(read, path) or lies_in(path, read) for read in inputs)
+            if was_read or (call.name != "rm" and not may_have_made):
+                verb = "deletes" if call.name == "rm" else "moves"
+                return f"its {call.name} at {call.origin} {verb} its input {shown(os.path.basename(path))}"
+        own.update(_made(call), _taken_away(call))
+        if call.kind:
+            for path in _paths(call, operands_in(_split(call))):
+                is_own = path in own or lies_in(call.cwd, path)
+                if not is_own and (not may_have_made or (known(path) and disk.mode(path))):
+                    inputs.append(path)
+            may_have_made |= call.name not in (*_COPIERS, *_DOWNLOADERS, "sleep")
+    return ""
