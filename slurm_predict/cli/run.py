@@ -32,8 +32,8 @@ def command(argv: tuple[str, ...], as_json: bool, output: Path | None) -> None:
     Its output, exit status and signals pass through. The summary goes to stderr.
     """
     from slurm_predict.measure.child import exit_like
-    from slurm_predict.runs.metering import run_metered
-    from slurm_predict.runs.wording import metered_lines, metered_values
+    from slurm_predict.watch.metering import run_metered
+    from slurm_predict.watch.wording import metered_lines, metered_values
 
     refuse_overwriting(output, argv)
     ran = run_metered(argv, os.environ)

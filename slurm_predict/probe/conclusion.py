@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from slurm_predict.probe.printed import as_report
 from slurm_predict.probe.scope import probed_training, whole_job
 from slurm_predict.probe.timing import pace
 from slurm_predict.probe.trial import ENDED, Seen
@@ -11,6 +10,7 @@ from slurm_predict.records.job import Job, Training
 from slurm_predict.records.metering import Usage, combined, peak
 from slurm_predict.records.probe import Probe
 from slurm_predict.records.probe_work import NodeReport
+from slurm_predict.watch.printed import as_report
 
 _BLOCKED_WRITES = ("Read-only file system", "Value too large for defined data type")
 _DENIED = ("Permission denied", "Invalid cross-device link")

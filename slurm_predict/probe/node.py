@@ -18,9 +18,9 @@ from slurm_predict.probe.entry import command
 from slurm_predict.probe.processes import Members
 from slurm_predict.records.hook import HookReport
 from slurm_predict.records.probe_work import Entrance, Layout, NodeReport, Window
-from slurm_predict.runs.other_nodes import READY
 from slurm_predict.store.hook import read_reports
 from slurm_predict.store.probe_work import Work
+from slurm_predict.watch.other_nodes import READY
 
 POLL_S = 0.25
 

@@ -26,9 +26,9 @@ from slurm_predict.records.estimate import Target
 from slurm_predict.records.job import Job, Submission
 from slurm_predict.records.probe import Probe
 from slurm_predict.records.probe_work import Layout, NodeReport, Plan, Status, Window
-from slurm_predict.runs.other_nodes import OtherNodes
 from slurm_predict.store.probe_work import Work
 from slurm_predict.store.probes import save_probe
+from slurm_predict.watch.other_nodes import OtherNodes
 
 WINDING_UP_S = 45  # of the probe's limit, kept for stopping and storing
 

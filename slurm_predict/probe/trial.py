@@ -7,15 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from slurm_predict.probe.bars import Bars, Series
 from slurm_predict.probe.node import POLL_S, Node, trainers
-from slurm_predict.probe.output import Output
 from slurm_predict.probe.processes import only_shells
 from slurm_predict.records.hook import HookReport
 from slurm_predict.records.probe_work import Plan, Status
 from slurm_predict.store.hook import read_reports
 from slurm_predict.store.probe_work import Work
 from slurm_predict.units import format_duration
+from slurm_predict.watch.counters import Bars, Series
+from slurm_predict.watch.output import Output
 
 ENDED = "the training ended"
 _LOOK_AROUND_S = 1.0

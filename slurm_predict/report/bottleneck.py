@@ -2,7 +2,7 @@
 
 from slurm_predict.predict.bound import waiting
 from slurm_predict.records.metering import NO_GPUS, mean
-from slurm_predict.runs.metered import Metered
+from slurm_predict.watch.metered import Metered
 
 _BUSY, _MEMORY_BUSY, _OFTEN, _LONG_STARTUP = 0.8, 0.7, 0.25, 0.3  # shares of the time
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 from slurm_predict.measure.series import usage_of
 from slurm_predict.records.metering import Usage
 from slurm_predict.report.page import Plot, Series, Style
-from slurm_predict.runs.metered import Metered
+from slurm_predict.watch.metered import Metered
 
 _MOST_POINTS, _MOST_GPUS = 240, 8
 _THROTTLED = 0.25  # of a window, for it to be shaded

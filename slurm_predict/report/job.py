@@ -14,11 +14,11 @@ from slurm_predict.report.bottleneck import bottleneck
 from slurm_predict.report.course import Course
 from slurm_predict.report.page import Bar, Bars, Figure, Page, Section, Table
 from slurm_predict.runs.learning import settle
-from slurm_predict.runs.metered import Metered, load_metered
-from slurm_predict.runs.wording import metered_lines
 from slurm_predict.slurm.client import base_id
 from slurm_predict.store.runs import entries, find_run, meterings_folder
 from slurm_predict.units import JOULES_PER_KWH, format_duration, format_energy, significant
+from slurm_predict.watch.metered import Metered, load_metered
+from slurm_predict.watch.wording import metered_lines
 
 _ACCOUNTING_WAIT_S = 10
 _CLOCKS_AGREE_S = 60

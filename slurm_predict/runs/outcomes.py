@@ -69,7 +69,7 @@ def _placed(run: Run, task: AccountedJob, gpu: str | None, site: Site) -> Observ
 
 
 def _with_metering(outcome: Outcome, run: Run, run_id: str, site: Site) -> tuple[Outcome, str | None]:
-    from slurm_predict.runs.metered import load_metered
+    from slurm_predict.watch.metered import load_metered
 
     metered = load_metered(site.places, run_id, since=run.submitted - 60)
     if metered is None:

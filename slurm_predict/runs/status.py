@@ -10,12 +10,12 @@ from slurm_predict.records.estimate import EnergyScope, StepsKind
 from slurm_predict.records.frozen import frozen
 from slurm_predict.records.runs import Run
 from slurm_predict.runs.listing import catch_up
-from slurm_predict.runs.metered import Metered, load_metered
-from slurm_predict.runs.step_count import StepCount
 from slurm_predict.slurm.client import base_id
 from slurm_predict.slurm.scheduler import Scheduler
 from slurm_predict.store.runs import entries, find_run, metered_ids
 from slurm_predict.units import format_duration, slurm_duration, whole_minutes
+from slurm_predict.watch.metered import Metered, load_metered
+from slurm_predict.watch.step_count import StepCount
 
 _LOCAL_ID = re.compile(r"\d{11,}")  # no Slurm job's is that long
 _SILENT_S = 180  # a meter that has saved nothing for this long has been killed

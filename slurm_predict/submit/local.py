@@ -42,7 +42,7 @@ def run_locally(args: Sequence[str], choices: Choices, voice: Voice) -> Outcome:
     script, env, is_recorded = submission.script, submission.env, False
     if wants_record(question, choices):
         with optional(voice.tell, "the job will not be recorded"):
-            from slurm_predict.runs.recording import recorded
+            from slurm_predict.watch.launch import recorded
 
             metered = recorded(question.job)
             script, env, is_recorded = metered.script, metered.env, True

@@ -90,7 +90,7 @@ def _calling(
     plain = Prepared(question, prediction, answer(question, prediction), arguments(call), None, call.env)
     if not wants_record(question, choices):
         return plain
-    from slurm_predict.runs.recording import recorded
+    from slurm_predict.watch.launch import recorded
 
     try:
         metered = recorded(replace(question.job, submission=call))

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurm_predict.probe.bars import Bars
-from slurm_predict.probe.output import Output
-from slurm_predict.probe.printed import as_report
 from slurm_predict.probe.timing import pace
 from slurm_predict.records.job import Training
+from slurm_predict.watch.counters import Bars
+from slurm_predict.watch.output import Output
+from slurm_predict.watch.printed import as_report
 
 FIT = "scaler.fit(x)\nmodel.fit(x, y, epochs=10)"
 ONE_BAR = "for step in tqdm(range(500)):\n    pass\nfor batch in tqdm(val_batches):\n    pass"

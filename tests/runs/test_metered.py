@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from slurm_predict.measure.series import thinned
 from slurm_predict.records.metering import NO_GPUS, Gpu, Metering, Progress, Span, Track
-from slurm_predict.runs.metered import summarise
-from slurm_predict.runs.other_nodes import OtherNodes
-from slurm_predict.runs.wording import metered_lines
+from slurm_predict.watch.metered import summarise
+from slurm_predict.watch.other_nodes import OtherNodes
+from slurm_predict.watch.wording import metered_lines
 
 
 def saw(start, end, *uuids, node="n1", invocation="a", pieces=4, **more):

@@ -7,11 +7,11 @@ import pytest
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.predict.ask import question_for
-from slurm_predict.runs.metered import load_metered
-from slurm_predict.runs.recording import recorded
 from slurm_predict.script.command_line import load_submission
 from slurm_predict.store.meterings import load_meterings
 from slurm_predict.store.places import locate
+from slurm_predict.watch.launch import recorded
+from slurm_predict.watch.metered import load_metered
 from tests.support.cluster import wait_for
 
 BEHAVIOUR = """#!{shell}

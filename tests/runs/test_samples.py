@@ -3,12 +3,12 @@
 import shutil
 from pathlib import Path
 
-from slurm_predict.runs.metered import summarise
 from slurm_predict.store.job_energy import load_job_energy
 from slurm_predict.store.meterings import load_meterings
 from slurm_predict.store.node_notes import CounterNote, LimitNote, noted_limit, take_counters
 from slurm_predict.store.places import Places
 from slurm_predict.store.runs import find_run
+from slurm_predict.watch.metered import summarise
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 

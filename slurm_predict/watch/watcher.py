@@ -1,7 +1,7 @@
 """A process that only meters: beside a recorded job's script, or on another of a job's nodes.
 
-    python -m slurm_predict.runs.watcher job METERINGS_FOLDER SHELL_PID 3>&1
-    python -m slurm_predict.runs.watcher node RUN_FOLDER INVOCATION
+    python -m slurm_predict.watch.watcher job METERINGS_FOLDER SHELL_PID 3>&1
+    python -m slurm_predict.watch.watcher node RUN_FOLDER INVOCATION
 
 Jobs wait in the queue while spredict is upgraded, so the first form must keep working.
 """
@@ -19,14 +19,13 @@ from pathlib import Path
 from slurm_predict.measure.child import hold_signals
 from slurm_predict.measure.progress import ProgressScanner
 from slurm_predict.records.metering import Progress
-from slurm_predict.runs import allocation
-from slurm_predict.runs.other_nodes import READY
-from slurm_predict.runs.recorder import Recorder
-from slurm_predict.runs.step_count import hooked_steps
 from slurm_predict.store.files import make_folder, unique_name
 from slurm_predict.store.hook import hook_env
 from slurm_predict.store.meterings import steps_folder
-from slurm_predict.sweep.state import process_identity
+from slurm_predict.watch import allocation
+from slurm_predict.watch.other_nodes import READY
+from slurm_predict.watch.recorder import Recorder
+from slurm_predict.watch.step_count import hooked_steps
 
 _TO_THE_SHELL = 3
 _JOB_ENDS = {signal.SIGCONT, signal.SIGTERM}  # Slurm sends both; `--signal=TERM` comes alone
@@ -86,7 +85,7 @@ def watch_job(meterings: Path, shell: int) -> None:
     with Recorder(os.environ, folder, unique_name(), "batch", all_nodes=True, before_save=progress):
         signal.alarm(0)
         os.close(_TO_THE_SHELL)
-        while process_identity(shell):
+        while os.path.exists(f"/proc/{shell}/exe"):
             time.sleep(0.25)
 
 

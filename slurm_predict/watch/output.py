@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 
-from slurm_predict.probe.bars import MOST_LINE_CHARACTERS, Bars
+from slurm_predict.watch.counters import MOST_LINE_CHARACTERS, Bars
 
 _LINE_END = re.compile(rb"[\r\n]|\x08+")
 _CHUNK, _MOST_FILES, _LINES_KEPT = 1 << 16, 16, 20

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from slurm_predict.errors import SpredictError
 from slurm_predict.measure.child import Child, hold_signals
 from slurm_predict.records.frozen import frozen
-from slurm_predict.runs import allocation
-from slurm_predict.runs.metered import Metered, summarise
-from slurm_predict.runs.recorder import Recorder
 from slurm_predict.slurm.local import local_job_id
 from slurm_predict.store import meterings as store
 from slurm_predict.store.files import unique_name
 from slurm_predict.store.places import locate
 from slurm_predict.store.runs import meterings_folder
+from slurm_predict.watch import allocation
+from slurm_predict.watch.metered import Metered, summarise
+from slurm_predict.watch.recorder import Recorder
 
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126  # as shells have it
 

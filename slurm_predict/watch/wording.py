@@ -5,8 +5,8 @@ from typing import Any
 
 from slurm_predict.records.codec import encode
 from slurm_predict.records.metering import Usage
-from slurm_predict.runs.metered import Metered
 from slurm_predict.units import format_duration, format_energy, significant
+from slurm_predict.watch.metered import Metered
 
 _RATES = {"samples": "samples", "tokens": "tokens", "step": "steps"}
 

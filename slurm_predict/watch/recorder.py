@@ -12,11 +12,11 @@ from slurm_predict.errors import SpredictError
 from slurm_predict.measure.meter import Meter
 from slurm_predict.measure.progress import ProgressLog
 from slurm_predict.records.metering import NO_GPUS, Metering, Progress
-from slurm_predict.runs import allocation
-from slurm_predict.runs.other_nodes import OtherNodes
-from slurm_predict.runs.recording import WATCHER
 from slurm_predict.store.files import make_folder
 from slurm_predict.store.meterings import save_metering
+from slurm_predict.watch import allocation
+from slurm_predict.watch.launch import WATCHER
+from slurm_predict.watch.other_nodes import OtherNodes
 
 MOST_STORED_SPANS = 400  # for each device
 _INTERVAL_S = 0.5

@@ -11,10 +11,10 @@ from itertools import pairwise
 from pathlib import Path
 
 from slurm_predict.errors import InputError
-from slurm_predict.probe.bars import Series
 from slurm_predict.records.hook import Forecast, HookReport
 from slurm_predict.records.job import Training
 from slurm_predict.textfiles import read_text
+from slurm_predict.watch.counters import Series
 
 MOST_GAPS, MOST_SOURCE_BYTES = 100_000, 1 << 20
 _NOT_TRAINING = re.compile(r"(?i)(?<![a-z])(val|eval|test)|scaler|tokenizer|encoder|pca|vectorizer")

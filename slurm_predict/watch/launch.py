@@ -18,7 +18,7 @@ from slurm_predict.records.job import Job
 from slurm_predict.store.places import locate
 from slurm_predict.store.runs import meterings_folder
 
-WATCHER = (sys.executable, "-P", "-m", "slurm_predict.runs.watcher")
+WATCHER = (sys.executable, "-P", "-m", "slurm_predict.watch.watcher")
 _SHELLS = re.compile(rb"#![^\n]*[/ \t](ba|da|k|z)?sh([ \t][^\n]*)?\n")
 _HEADER = re.compile(rb"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]*")
 _ASKS_ITS_PATH = re.compile(rb"scontrol[^\n]*Command|squeue[^\n]*(%o|[Cc]ommand)")

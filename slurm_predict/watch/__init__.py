@@ -1,0 +1,1 @@
+"""All that happens inside a live job: following its progress, forecasting, metering and rescue."""
