@@ -90,6 +90,7 @@ class CallGraph:
         self._program = program
         self._facts: dict[ast.stmt, Facts] = {}
         self._of: dict[Function, list[Facts]] = {}
+        self._written: dict[frozenset[Function], set[str]] = {}
         self._variables: set[str] = set()
         self._fields: set[str] = set()
         self._indirect: set[Function] = set(program.named.get("__call__", ()))
@@ -116,6 +117,12 @@ class CallGraph:
 
     def fields_written(self, functions: list[Function]) -> set[str]:
         """Attributes, keys and globals that they or their callees may assign."""
+        key = frozenset(functions)
+        if key not in self._written:
+            self._written[key] = self._find_written(functions)
+        return self._written[key]
+
+    def _find_written(self, functions: list[Function]) -> set[str]:
         seen = list(functions)
         for function in seen:
             for call in (call for facts in self._of[function] for call in facts.calls):
@@ -130,6 +137,7 @@ class CallGraph:
             function = waiting.pop()
             if function in self._of:
                 continue
+            self._program.deadline.check()
             self._of[function] = []
             foreign = () if function.parent else self._program.imported
             self._variables |= function.study().difference(self._program.named, foreign)
@@ -202,6 +210,7 @@ class CallGraph:
                 self._add(block, function, facts)
 
     def _find(self, call: ast.Call, caller: Function) -> _Callees:
+        self._program.deadline.check()
         name, imported = last_name(call.func), self._program.imported
         found = [function for function in self._program.named.get(name, ()) if function in self._of]
         if receiver_name(call) in imported - self._variables:
@@ -230,6 +239,7 @@ class CallGraph:
         found: set[ast.stmt] = set()
         callees = callees or self._callees
         while seeds:
+            self._program.deadline.check()
             found |= {up.node for node in seeds for up in upward(self._facts[node])}
             functions = {self._facts[node].function for node in seeds}
             seeds = {

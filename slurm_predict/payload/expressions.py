@@ -50,6 +50,10 @@ _NAMES = (ast.Name, ast.Attribute, ast.Subscript, ast.Constant, ast.Load)
 _CONTAINERS = (list, tuple, dict, set, frozenset, range, str)
 
 
+def _is_method(owner: Any, name: str) -> bool:
+    return type(inspect.getattr_static(type(owner), name, None)) is types.FunctionType
+
+
 class Expressions:
     """A subclass supplies calls and the hidden work of what cannot be evaluated."""
 
@@ -114,6 +118,8 @@ class Expressions:
             method = inspect.getattr_static(owner.kind, name, None)
             return types.MethodType(method, owner) if type(method) is types.FunctionType else UNKNOWN
         shadow = self.state.field(vars(owner) if inspect.ismodule(owner) else owner, name)
+        if shadow is UNKNOWN and not self.state.was_set(owner, name) and _is_method(owner, name):
+            shadow = ABSENT  # a write to some `state["step"]` leaves a scheduler's `step` as it is
         if shadow is not ABSENT and not (shadow is UNKNOWN and self.state.changed(owner)):
             return shadow
         found = attribute(owner, name)

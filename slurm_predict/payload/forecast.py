@@ -13,6 +13,7 @@ from .callbacks import meddling
 from .calls import LATER_PHASE, Seen
 from .carriers import Carriers
 from .comprehensions import FRAME_NAMES, under_way
+from .deadline import OutOfTime
 from .modules import read_own
 from .rehearsal import BREAK, CONTINUE, FAIL, ON, RAISE, Rehearsal
 from .relevance import Relevance
@@ -34,6 +35,7 @@ from .totals import Total
 from .values import ENDLESS, UNKNOWN, Items
 
 Path = list[tuple[list[ast.stmt], int]]
+_MOST_SOURCE_BYTES = 1 << 20  # reading it takes time, and its syntax trees take memory
 
 
 class _Level:
@@ -51,31 +53,39 @@ class _Level:
 
 
 class Forecaster:
-    def __init__(self, source_bytes: int) -> None:
-        self._source_bytes = source_bytes
+    def __init__(self) -> None:
         self._program = Program()
         self._carriers = Carriers(self._program)
+        self._read_for: tuple[set[str], int] | None = None  # the files on the stack; how many modules
+        self._traced = 0  # how many of the modules `_carriers` covers
         self._relevance: dict[tuple[ast.AST, ...], Relevance] = {}
 
-    def forecast(self, frame: FrameType, seen: Seen, budget: int) -> Total:
+    def forecast(self, frame: FrameType, seen: Seen, budget: int, seconds: float) -> Total:
         """`frame` is inside the call that has just taken a step."""
+        self._program.deadline.allow(seconds)
         stated = frameworks.total(frame, seen.steps)
         try:
             levels, rest = self._levels(frame, stated)
             total = self._rehearse(levels, seen, budget, stated)
-        except NoBound as why:
-            return (stated or Total(seen.steps, seen.steps)).lower_bound(str(why))
+        except (NoBound, OutOfTime) as why:
+            return _cut_short(stated or Total(seen.steps, seen.steps), why)
         if stated and not rest:
             rest = meddling(self._program, self._carriers.training)
         return total.lower_bound(rest) if rest else total
 
+    def _read(self, frames: list[FrameType]) -> None:
+        loaded = ({each.f_code.co_filename for each in frames}, len(sys.modules))
+        if loaded != self._read_for:
+            read_own(self._program, frames, _MOST_SOURCE_BYTES)
+            self._read_for = loaded
+        if len(self._program.modules) > self._traced:
+            self._carriers, self._relevance = Carriers(self._program), {}
+            self._traced = len(self._program.modules)
+
     def _levels(self, frame: FrameType, stated: Total | None) -> tuple[list[_Level], str]:
         """Innermost first, and why there may be more to the program than these."""
         frames = own_frames(stated.caller if stated and stated.caller else frame)
-        known = len(self._program.modules)
-        read_own(self._program, frames, self._source_bytes)
-        if len(self._program.modules) > known:
-            self._carriers, self._relevance = Carriers(self._program), {}
+        self._read(frames)
         called = {id(each.f_back): each.f_code.co_name for each in stack(frame)}
         levels: list[_Level] = []
         inside: FrameType | None = None
@@ -123,7 +133,7 @@ class Forecaster:
         if key not in self._relevance:
             running = [(level.function, level.nodes[-1]) for level in levels]
             self._relevance[key] = Relevance(self._program, self._carriers, running, site)
-        state = State(budget)
+        state = State(budget, self._program.deadline)
         state.store[STEPS] = stated.steps if stated else seen.steps
         rehearsal = Rehearsal(state, self._program, self._relevance[key], seen, site)
         for name in rehearsal.relevance.volatile:
@@ -133,10 +143,11 @@ class Forecaster:
         total = stated or Total(seen.steps, seen.steps, "counted from the program's loops")
         try:
             resumption.run()
-        except (NoBound, RecursionError) as why:
+        except (NoBound, OutOfTime, RecursionError) as why:
             if not stated:
                 total.steps = state.store[STEPS] if state.sure is None else state.sure
-            total = total.lower_bound(str(why))
+            total = _cut_short(total, why)
+            total.timed_out |= state.budget < 0
         else:
             total.steps = state.store[STEPS]
             if state.sure is not None and state.sure < total.steps and total.kind == "exact":
@@ -148,6 +159,10 @@ class Forecaster:
         total.lost = resumption.lost
         total.certain_site &= rehearsal.certain_site
         return total
+
+
+def _cut_short(total: Total, why: Exception) -> Total:
+    return total.lower_bound(str(why)).but(timed_out=isinstance(why, OutOfTime))
 
 
 def _chains_commands(frame: FrameType) -> bool:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+import weakref
+from collections.abc import Callable
+from operator import attrgetter
 from types import FrameType
 from typing import Any
 
@@ -15,6 +18,12 @@ from .values import is_a, is_array, package_of
 
 Variables = dict[str, Any]  # of the trainer's running methods
 _TRAINER_CLASSES = ("Trainer", "Engine", "NeuralNet", "BaseAlgorithm")
+# By the package and name of a trainer's running method: where it counts its steps.
+_OWN_COUNTS = {
+    ("transformers", "train"): attrgetter("state.global_step"),
+    ("lightning", "fit"): attrgetter("global_step"),
+    ("pytorch_lightning", "fit"): attrgetter("global_step"),
+}
 _TRIALS = frozenset({"_lr_find", "_scale_batch_size"})
 
 
@@ -32,6 +41,36 @@ def total(frame: FrameType, steps: int) -> Total | None:
                 found = Total(steps, steps, "Lightning's tuner is running", "at_least")
             found.caller, found.method = each.f_back, each.f_code.co_name
             return found
+    return None
+
+
+def follow_count(frame: FrameType) -> Callable[[FrameType], bool] | None:
+    """If a trainer on the stack counts steps: a test of whether its count is as at the last step."""
+    found = _counting_trainer(frame)
+    if found is None:
+        return None
+    trainer, read = weakref.ref(found[0]), found[1]
+    count = read(found[0])
+
+    def is_still(frame: FrameType) -> bool:
+        nonlocal count
+        alive = trainer()
+        if alive is None:
+            return False
+        before, count = count, read(alive)
+        if count != before:
+            return False
+        running = _counting_trainer(frame)  # its training may be over
+        return running is not None and running[0] is alive
+
+    return is_still
+
+
+def _counting_trainer(frame: FrameType) -> tuple[Any, Callable[[Any], int]] | None:
+    for each in stack(frame):
+        read = _OWN_COUNTS.get((_package(each), each.f_code.co_name))
+        if read and is_a(trainer := variables(each).get("self"), "", "Trainer"):
+            return trainer, read
     return None
 
 

@@ -17,9 +17,9 @@ class Pauses:
         self._recent_s: deque[float] = deque(maxlen=_RECENT)
         self._in_a_row: list[float] = []  # the excess of each of the latest gaps, if all were long
 
-    def note(self, gap_s: float, steps: int = 1) -> None:
-        """`steps` steps were taken in `gap_s`."""
-        excess_s = self._excess_s(gap_s, steps)
+    def note(self, gap_s: float, steps: int = 1, waited_s: float = 0.0) -> None:
+        """`steps` steps were taken in `gap_s`. A wait for the last batch, `waited_s`, is part of a step."""
+        excess_s = self._excess_s(gap_s - waited_s, steps)
         self._recent_s.append(gap_s / steps)
         if not excess_s:
             self._in_a_row.clear()

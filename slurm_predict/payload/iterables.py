@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .passes import Passes
+from .unnoticed import random_state_kept
 from .values import (
     ENDLESS,
     MOST_LISTED,
@@ -28,7 +29,10 @@ _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.ite
 def length_of(value: Any) -> int | None:
     """The one place where the program's own code may run: a data set's `__len__`."""
     try:
-        return len(value)
+        if is_array(value) or package_of(type(value)) == "builtins":
+            return len(value)
+        with random_state_kept():  # a sampler may shuffle in order to count its batches
+            return len(value)
     except Exception:
         return None
 

@@ -8,12 +8,13 @@ import re
 import sys
 from types import FrameType, ModuleType
 
-from .source import Program, installed_package, passes_through
+from .source import Program, installed_package, passes_through, variables
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_TRAINS = re.compile(rb"\.(backward|step|fit|learn)\(")
 
 
-def own_files(frames: list[FrameType]) -> list[str]:
+def _own_files(frames: list[FrameType]) -> list[str]:
     """The files on the stack, then the other modules of the user's and of those packages."""
     on_stack = [frame.f_code.co_filename for frame in frames]
     files = dict.fromkeys(
@@ -23,9 +24,9 @@ def own_files(frames: list[FrameType]) -> list[str]:
 
 
 def read_own(program: Program, frames: list[FrameType], most_bytes: int) -> None:
-    files, on_stack = own_files(frames), [frame.f_code.co_filename for frame in frames]
+    files, on_stack = _own_files(frames), [frame.f_code.co_filename for frame in frames]
     if sum(map(os.path.getsize, files)) > most_bytes:
-        files.sort(key=lambda file: file not in on_stack and not _mentions_training(file))
+        files, most_bytes = _most_telling(files, {*on_stack, *_files_in_use(frames)}), most_bytes // 2
     sizes: dict[str, int] = {}
     for file in _admit(files, sizes, most_bytes):
         program.read(file)
@@ -42,9 +43,24 @@ def _own(files: list[str], on_stack: list[str]) -> list[str]:
     return [file for file in sources if installed_package(file) in packages]
 
 
-def _mentions_training(file: str) -> bool:
-    with open(file, "rb") as source:
-        return bool(re.search(rb"\.(backward|step|fit|learn)\(", source.read()))
+def _files_in_use(frames: list[FrameType]) -> set[str]:
+    """Those that define the classes of the running functions' variables."""
+    kinds = {kind for frame in frames for value in variables(frame).values() for kind in type(value).__mro__}
+    return {_file_of(sys.modules.get(str(kind.__module__))) for kind in kinds if not hasattr(kind, "forward")}
+
+
+def _most_telling(files: list[str], in_use: set[str]) -> list[str]:
+    """Of a program too large to read whole: what is in use or may train, then small files, no models."""
+    first: list[str] = []
+    rest: list[str] = []
+    for file in files:
+        with open(file, "rb") as source:
+            text = source.read()
+        if file in in_use or _TRAINS.search(text):
+            first.append(file)
+        elif b"def forward(" not in text:
+            rest.append(file)
+    return first + sorted(rest, key=os.path.getsize)
 
 
 def _admit(files: list[str], sizes: dict[str, int], most_bytes: int) -> list[str]:

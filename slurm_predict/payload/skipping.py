@@ -12,6 +12,7 @@ from .state import State, Store
 from .values import UNKNOWN, is_number, same
 
 MOST_PERIOD = 256  # `step % 4` is taken as a rhythm, and `step % 2000` as an event to stop at
+_ROUNDS_TO_SKIP = 6  # four to see the rhythm, one to skip, and the last
 Decisions = list[tuple["int | None", float]]
 
 
@@ -37,7 +38,7 @@ class Skipper:
             return 0
         stores, ends = zip(*self._marks)
         rounds = [state.decisions[start:end] for start, end in zip(ends, ends[1:])]
-        period = self._rhythm(rounds)
+        period = self._rhythm(rounds, left)
         if period != self._period:
             self._period = period
             self._restart()
@@ -55,16 +56,18 @@ class Skipper:
         self._restart()
         return times * period
 
-    def _rhythm(self, rounds: list[Decisions]) -> int:
+    def _rhythm(self, rounds: list[Decisions], left: float) -> int:
         """The period after which every short remainder comes round again."""
+        # Between events that are only a few rounds apart, nothing would be left to skip.
+        longest = max(MOST_PERIOD, 8 * min(self._period, MOST_PERIOD))
         period = self._period
         earlier, later = ([each for each in decisions if each[0]] for decisions in rounds[1:])
         for (modulus, before), (other, after) in zip(earlier, later):
             if modulus and modulus == other and len(earlier) == len(later):
                 needed = self._period * modulus // math.gcd(int(after - before), modulus)
-                # Between events that are only a few rounds apart, nothing would be left to skip.
-                if math.lcm(period, needed) <= max(MOST_PERIOD, 8 * min(self._period, MOST_PERIOD)):
-                    period = math.lcm(period, needed)
+                common = math.lcm(period, needed)
+                if common <= longest and common * _ROUNDS_TO_SKIP <= left:
+                    period = common
         return period
 
 
@@ -76,10 +79,16 @@ def _even(first: float, second: float, third: float) -> bool:
 def _growth(stores: tuple[Store, ...]) -> Store | None:
     """What each number gains in a round; None unless that is all that happens."""
     _, first, second, third = stores
-    if not first.keys() == second.keys() == third.keys():
+    if not first.keys() <= second.keys() <= third.keys():
+        return None
+    # A round may fill in objects that it has just made, such as a checkpoint. They are no change.
+    if len(second) - len(first) != len(third) - len(second):
+        return None
+    if any(type(third[key]) in (int, float) for key in third.keys() - first.keys()):
         return None
     growth = {}
-    for key, value in third.items():
+    for key in first:
+        value = third[key]
         if same(first[key], value) and same(second[key], value):
             continue
         values = (first[key], second[key], value)

@@ -5,10 +5,13 @@ from __future__ import annotations
 import ast
 import itertools
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any
+
+from .deadline import Deadline
 
 # Packages whose frames only pass a call on, so that their loops need no reading.
 _PASS_THROUGH = (
@@ -17,8 +20,11 @@ _PASS_THROUGH = (
     "torch", "torch_xla", "transformers", "typer", "tyro", "wrapt",
 )  # fmt: skip
 _NOT_THE_USERS = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<frozen")
+# After a graph break, `torch.compile` calls the rest of a function as a new one with such a name.
+_RESUMED = re.compile(r"(?:torch_dynamo_resume_in_|<resume in )+(\w+?)(?:_at_\d+|>)+$")
 _OPTIMIZED = 1  # inspect.CO_OPTIMIZED
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_NOT_PARTS = (ast.stmt, ast.expr_context)
 
 
 def installed_package(file: str) -> str | None:
@@ -73,7 +79,8 @@ def own_frames(frame: FrameType) -> list[FrameType]:
     frames = [each for each in stack(frame) if not passes_through(each.f_code.co_filename)]
     if len(frames) > 1 and "multiprocessing.spawn" in sys.modules and "spawn_main" in frames[-1].f_globals:
         frames.pop()
-    return frames
+    superseded = {id(each.f_back) for each in frames if _RESUMED.match(each.f_code.co_name)}
+    return [each for each in frames if id(each) not in superseded]
 
 
 def blocks(node: ast.AST) -> list[list[ast.stmt]]:
@@ -92,13 +99,19 @@ def statements(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
             yield from statements(block)
 
 
-def header(node: ast.AST) -> Iterator[ast.AST]:
+def header(node: ast.AST) -> list[ast.AST]:
     """A statement's own nodes, without the statements under it."""
-    yield node
-    if not isinstance(node, (*_DEFINITIONS, ast.ClassDef)):
-        for child in ast.iter_child_nodes(node):
-            if not isinstance(child, ast.stmt):
-                yield from header(child)
+    found: list[ast.AST] | None = getattr(node, "header", None)
+    if found is None:
+        found, waiting = [], [node]
+        while waiting:
+            part = waiting.pop()
+            found.append(part)
+            if not isinstance(part, (*_DEFINITIONS, ast.ClassDef)):
+                children = [each for each in ast.iter_child_nodes(part) if not isinstance(each, _NOT_PARTS)]
+                waiting += reversed(children)
+        vars(node)["header"] = found
+    return found
 
 
 def last_name(node: ast.AST) -> str:
@@ -183,6 +196,7 @@ class Function:
 
 class Program:
     def __init__(self) -> None:
+        self.deadline = Deadline()  # for all work on it
         self.named: dict[str, list[Function]] = {}  # a constructor is also under its class's name
         self._by_line: dict[tuple[str, int], Function] = {}
         self._by_node: dict[ast.AST, Function] = {}
@@ -243,9 +257,11 @@ class Program:
         return classes
 
     def of_code(self, code: CodeType) -> Function | None:
-        found = self._by_line.get(
-            (code.co_filename, 0 if code.co_name == "<module>" else code.co_firstlineno)
-        )
+        if resumed := _RESUMED.match(code.co_name):
+            named = [each for each in self.named.get(resumed[1], ()) if each.file == code.co_filename]
+            return named[0] if len(named) == 1 else None
+        first_line = 0 if code.co_name == "<module>" else code.co_firstlineno
+        found = self._by_line.get((code.co_filename, first_line))
         return found if found and found.name == code.co_name else None
 
     def of_node(self, node: ast.AST) -> Function:

@@ -6,6 +6,7 @@ import builtins
 from collections.abc import Mapping
 from typing import Any
 
+from .deadline import Deadline
 from .source import Function
 from .values import ABSENT, UNKNOWN, Fresh, element, same, simplified
 
@@ -40,13 +41,13 @@ class Scope:
 
 
 class State:
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: int, deadline: Deadline) -> None:
         self.store: Store = dict.fromkeys(COUNTERS, 0)
         self.scopes: list[Scope] = []
         # What each decision depended on, for skipping.py: (modulus, number), where modulus 0
         # means that the number's sign was used, and None its very value.
         self.decisions: list[tuple[int | None, float]] = []
-        self.budget = budget
+        self.budget, self._deadline = budget, deadline
         self.sure: int | None = None  # the steps that had been counted when training might first have ended
         self.doubt = ""
         self._alive: dict[int, Any] = {}  # so that no id is used twice
@@ -55,6 +56,8 @@ class State:
         self.budget -= 1
         if self.budget < 0:
             raise NoBound("its loops are too irregular to count to their end")
+        if self.budget % 32 == 0:
+            self._deadline.check()
 
     def may_stop(self, why: str) -> None:
         if self.sure is None:

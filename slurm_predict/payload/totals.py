@@ -15,6 +15,7 @@ class Total:
         self.at_step, self.steps, self.reason, self.kind = at_step, steps, reason, kind
         self.pauses = self.validation_batches = self.other_steps = 0
         self.lost = False  # how far a loop had come could not be told
+        self.timed_out = False  # or ran out of budget, so that it says nothing against an earlier total
         self.certain_site = True  # each call of the stepping line is known to be one step
         self.caller: FrameType | None = None  # the frame that called a framework's trainer
         self.method = ""  # and what it called
@@ -36,7 +37,8 @@ class Total:
 
 def believed(totals: list[Total], steps: int) -> Total:
     """`totals` are in the order in which they were made, and `steps` have been taken by now."""
-    informed = [total for total in totals if not total.lost] or totals
+    complete = [total for total in totals if not total.timed_out]
+    informed = [total for total in complete if not total.lost] or complete or totals
     last = informed[-1]
     first = next((total for total in informed if total.kind == last.kind), last)
     nothing = last.but(kind="at_least", steps=steps, reason="its loops did not advance as they were read")

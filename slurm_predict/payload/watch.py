@@ -3,44 +3,49 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import sys
 import time
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from .gaps import Pauses
-from .modules import own_files
+from .pace import Pace
 from .passes import Passes
 from .source import own_frames
 from .totals import LEAST_STEPS, Total, believed
+from .unnoticed import Writer, is_the_programs, reading_source
 
 if TYPE_CHECKING:
     from .forecast import Forecaster
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+_WRITE_PATIENCE_S, _LAST_WRITE_PATIENCE_S = 0.02, 5.0
 
 
 class Watch:
-    report_every_s = 1.0
-    source_bytes = 3 << 20  # the most that is read
+    keeps_gaps = False
+    event_every_s = 0.0  # on a GPU
 
     def __init__(self, folder: str, started: float) -> None:
         self.folder, self.started = folder, started
-        self.steps = self.backwards = 0
+        self.steps = self.backwards = 0  # that the host has taken; `pace` has those that are finished
         self.optimizer: weakref.ref[Any] | None = None
-        self.first_step = self.last_step = self._reported = 0.0
+        self.device: Any = None  # of the latest loss
+        self.pace = Pace(None, self.event_every_s, self.keeps_gaps)
         self.totals: list[Total] = []
-        self.data_wait_s = 0.0
-        self._pauses = Pauses()
+        self.data_wait_s = self._last_wait_s = self._next_report = 0.0
         self._batch_size = 0
-        self._rank_and_size = (0, 1)
+        self._rank, self._ranks = 0, 1
         self._passes = Passes()
         self._companions: set[tuple[str, int]] = set()
         self._companion_steps = 0
         self._forecaster: Forecaster | None = None
+        self._trainer_is_still: Callable[[FrameType], bool] | None = None
+        self._writer = Writer()
 
     def begin(self) -> None:
         """PyTorch has been imported."""
@@ -62,36 +67,57 @@ class Watch:
 
     def batch(self, iterator: Any, waited_s: float, ended: bool) -> None:
         self._passes.note(iterator, ended)
-        self.data_wait_s += waited_s * bool(self.steps)
-        if not self.steps:
+        if self.steps:
+            self.data_wait_s += waited_s
+            self._last_wait_s = waited_s
+        else:
             self._batch_size = getattr(iterator._index_sampler, "batch_size", None) or 0
 
     def step(self, frame: FrameType) -> None:
+        if self.steps and self._trainer_is_still and self._trainer_is_still(frame):
+            return  # by the trainer's own count this is more of the last step
         self.steps += 1
-        before, self.last_step = self.last_step, time.time()
-        if self.steps > 1:
-            self._pauses.note(self.last_step - before)
-        if self.steps == 1:
-            self.first_step, self._rank_and_size = self.last_step, _rank_and_size()
+        if self.steps == 1 or not self.pace.steps:
+            self.start()
+        now = time.time()
+        self.pace.step(self.steps, now, self._last_wait_s)
+        self._last_wait_s = 0.0
         self.consider(frame)
-        if self.steps in (1, LEAST_STEPS) or self.last_step - self._reported > self.report_every_s:
+        if now >= self._next_report or self.steps == LEAST_STEPS:
+            self._next_report = now + self.report_every_s(now)
             self.report("training")
+
+    def start(self) -> None:
+        """At the first step that is counted."""
+        self._rank, self._ranks = _rank_and_size()
+        self.pace = Pace(self.device, self.event_every_s, self.keeps_gaps)
+
+    def report_every_s(self, now: float) -> float:
+        return 1.0
 
     def consider(self, frame: FrameType) -> None:
         raise NotImplementedError
 
-    def look_ahead(self, frame: FrameType, budget: int) -> Total:
+    def look_ahead(self, frame: FrameType, budget: int, seconds: float) -> Total:
+        """It may rehearse `budget` statements and calls, and use about `seconds` of CPU time."""
         from .calls import Seen
         from .forecast import Forecaster
+        from .frameworks import follow_count
 
-        self._forecaster = self._forecaster or Forecaster(self.source_bytes)
+        self._trainer_is_still = follow_count(frame)
+        self._forecaster = self._forecaster or Forecaster()
         optimizer = self.optimizer and self.optimizer()
         seen = Seen(self.steps, self.backwards, optimizer, self._companions, self._passes)
-        return self._forecaster.forecast(frame, seen, budget).but()
+        return self._forecaster.forecast(frame, seen, budget, seconds).but()
 
-    def forecast(self, frame: FrameType, budget: int) -> None:
-        with suppress(Exception):  # the steps are still worth counting
-            self.totals.append(self.look_ahead(frame, budget))
+    def forecast(self, frame: FrameType, budget: int, seconds: float) -> None:
+        try:
+            with reading_source():
+                self.totals.append(self.look_ahead(frame, budget, seconds))
+        except Exception as error:  # the steps are still worth counting
+            if is_the_programs(error):
+                raise
+        self.pace.resume(self.steps)
 
     def total(self) -> Total | None:
         return believed(self.totals, self.steps) if self.totals else None
@@ -101,30 +127,32 @@ class Watch:
             self.report("failed" if hasattr(sys, "last_value") else "finished")
 
     def details(self, state: str) -> dict[str, Any]:
-        total, (rank, ranks) = self.total(), self._rank_and_size
+        total, pace = self.total(), self.pace
+        steps = pace.steps
+        last_step = pace.last_step
+        if state != "training" and steps < self.steps:  # the GPU's last steps were not waited for
+            steps, last_step = self.steps, max(last_step, pace.host_step)
         passes_per_step = max(1, round(self.backwards / max(1, self.steps + self._companion_steps)))
         return {
-            "rank": rank,
-            "steps": self.steps,
-            "samples": self.steps * passes_per_step * self._batch_size * ranks or None,
-            "first_step": self.first_step or None,
-            "last_step": self.last_step or None,
+            "rank": self._rank,
+            "steps": steps,
+            "samples": steps * passes_per_step * self._batch_size * self._ranks or None,
+            "first_step": pace.first_step or None,
+            "last_step": last_step or None,
             "data_wait_s": self.data_wait_s or None,
-            "paused_s": self._pauses.total_s if self.steps > 1 else None,
-            "pauses": self._pauses.count,
+            "paused_s": pace.pauses.total_s if steps > 1 else None,
+            "pauses": pace.pauses.count,
             "forecast": total and total.report(),
         }
 
     def report(self, state: str) -> None:
-        self._reported = time.time()
         host, pid = os.uname().nodename, os.getpid()
-        data = {"host": host, "pid": pid, "state": state, "started": self.started, "written": self._reported}
+        data = {"host": host, "pid": pid, "state": state, "started": self.started, "written": time.time()}
         document = {"format": "hook-report", "version": 1, "data": {**data, **self.details(state)}}
-        name = f"process-{host}-{pid}.json"
-        with suppress(OSError):  # a full disk may have room again by the next report
-            with open(os.path.join(self.folder, f".{name}.tmp"), "w", encoding="ascii") as file:
-                json.dump(document, file)
-            os.replace(file.name, os.path.join(self.folder, name))
+        path = os.path.join(self.folder, f"process-{host}-{pid}.json")
+        is_last = state != "training"
+        patience_s = _LAST_WRITE_PATIENCE_S if is_last else _WRITE_PATIENCE_S
+        self._writer.write(path, json.dumps(document), patience_s, is_last=is_last)
 
 
 def _rank_and_size() -> tuple[int, int]:
@@ -136,63 +164,95 @@ def _rank_and_size() -> tuple[int, int]:
 
 
 class Recording(Watch):
-    """In a real run. Forecasts get a fixed share of the time that has passed."""
+    """In a real run. Only rank 0 looks ahead and reports as it goes; a few others report their end."""
 
-    report_every_s = 10.0
-    SHARE, ALLOWANCE_S = 0.003, 0.03
-    READ_S_PER_BYTE, SPEND_PER_S = 5e-6, 30_000
-    MOST_SOURCE_BYTES = 1 << 20  # its syntax trees take memory that the job may need
+    event_every_s = 0.05
+    # Looking ahead gets an allowance of CPU time at once, and a share of the time that passes.
+    ALLOWANCE_S, SHARE = 5.0, 0.001
+    LEAST_LOOK_S, EARLY_LOOK_S, MOST_LOOK_S = 0.1, 4.0, 30.0
+    BUDGET_PER_S = 20_000
+    EARLY_STEPS = (1, LEAST_STEPS, 8)
+    REPORTING_RANKS = 8
 
     def __init__(self, folder: str, started: float) -> None:
         super().__init__(folder, started)
-        self._next_step, self._spent_s = 1, 0.0
+        self._next_look: float = 1  # a step
+        self._spent_s = self._dearest_s = 0.0
+        self._needed_s = self.LEAST_LOOK_S
+
+    def report_every_s(self, now: float) -> float:
+        return min(30.0, max(1.0, (now - self.pace.first_step) / 20))
+
+    def report(self, state: str) -> None:
+        if self._rank == 0 or (state != "training" and self._rank < self.REPORTING_RANKS):
+            super().report(state)
+
+    def count_from(self, optimizer: Any, steps: int) -> None:
+        super().count_from(optimizer, steps)
+        self._next_look = min(self._next_look, steps + 1)
 
     def consider(self, frame: FrameType) -> None:
-        if self.steps < self._next_step or self._rank_and_size[0]:
+        if self.steps < self._next_look or self._rank:
             return
-        self._next_step, start = self.steps * 4, time.perf_counter()
-        allowed_s = self.ALLOWANCE_S + self.SHARE * (self.last_step - self.started) - self._spent_s
-        if not self._forecaster:
-            size = sum(map(os.path.getsize, own_files(own_frames(frame))))
-            self.source_bytes = min(self.MOST_SOURCE_BYTES, int(allowed_s / self.READ_S_PER_BYTE))
-            allowed_s = allowed_s - self.READ_S_PER_BYTE * size if size <= self.MOST_SOURCE_BYTES else 0
-        if allowed_s > 0:
-            self.forecast(frame, int(min(allowed_s, 2) * self.SPEND_PER_S))
-            if len(self.totals) > 1 and (total := self.total()) and total.kind == "exact":
-                self._next_step, self._forecaster = total.steps + 1, None
-        self._spent_s += time.perf_counter() - start
+        allowed_s = self.ALLOWANCE_S + self.SHARE * (time.time() - self.started) - self._spent_s
+        if allowed_s < self._needed_s:
+            return
+        is_early = self.steps < self.EARLY_STEPS[-1]
+        seconds = min(allowed_s, self.EARLY_LOOK_S if is_early else self.MOST_LOOK_S)
+        start = time.thread_time()
+        self.forecast(frame, int(seconds * self.BUDGET_PER_S), seconds)
+        cost_s = time.thread_time() - start
+        self._spent_s += cost_s
+        self._dearest_s = max(self._dearest_s, cost_s)
+        self._next_look, self._next_report = self._step_of_next_look(), 0.0
+        if self.totals and self.totals[-1].timed_out:
+            self._needed_s, self._forecaster = 2 * max(seconds, self._dearest_s), None
+            if seconds == self.MOST_LOOK_S:
+                self._next_look = math.inf
+        elif not is_early:  # the syntax trees take memory that the job may need, so they are read anew
+            self._needed_s, self._forecaster = self.LEAST_LOOK_S + 2 * self._dearest_s, None
+            total = self.total()
+            if total and total.kind == "exact":  # further checks are paid for by the share alone
+                self._spent_s = max(self._spent_s, self.ALLOWANCE_S)
+
+    def _step_of_next_look(self) -> int:
+        """Each look checks the one before it. A total that is passed needs a new one at once."""
+        step = next((each for each in self.EARLY_STEPS if each > self.steps), self.steps * 4)
+        total = self.total()
+        if total and total.kind != "at_least":
+            return min(step, total.steps + 1)
+        return step
 
 
 class Probing(Watch):
     """In a probe. Once it has seen enough, the program is held until the supervisor ends it."""
 
+    keeps_gaps = True
     EARLY_BUDGET, FINAL_BUDGET, MOST_STEPS = 60_000, 400_000, 100_000
+    EARLY_LOOK_S, FINAL_LOOK_S = 4.0, 6.0
 
     def __init__(self, folder: str, started: float) -> None:
         super().__init__(folder, started)
         self._seconds = float(os.environ["SPREDICT_PROBE_SECONDS"])
-        self._gaps_s: list[float] = []
-        self._resumed = self._trained_s = 0.0
         self._repeated = ""
 
     def begin(self) -> None:
         self.report("loaded")
 
-    def consider(self, frame: FrameType) -> None:
-        if self.steps == 1:
-            from .launches import repeated
+    def start(self) -> None:
+        from .launches import repeated
 
-            self._gaps_s, self._trained_s, self._repeated = [], 0.0, repeated(self.folder)
-        else:
-            self._gaps_s.append(round(self.last_step - self._resumed, 6))
-            self._trained_s += self._gaps_s[-1]
-        self._resumed = self.last_step
-        if self.steps > LEAST_STEPS and (self._trained_s >= self._seconds or self.steps > self.MOST_STEPS):
-            self.forecast(frame, self.FINAL_BUDGET)
+        super().start()
+        self._repeated = repeated(self.folder)
+
+    def consider(self, frame: FrameType) -> None:
+        has_enough = self.pace.trained_s >= self._seconds or self.steps > self.MOST_STEPS
+        if self.steps > LEAST_STEPS and has_enough:
+            self.pace.wait()
+            self.forecast(frame, self.FINAL_BUDGET, self.FINAL_LOOK_S)
             self._hold("enough")
-        if self.steps in (1, 8):
-            self.forecast(frame, self.EARLY_BUDGET)
-            self._resumed = time.time()
+        if self.steps in (self.pace.first_counted, 8):
+            self.forecast(frame, self.EARLY_BUDGET, self.EARLY_LOOK_S)
 
     def total(self) -> Total | None:
         total = super().total()
@@ -200,6 +260,7 @@ class Probing(Watch):
 
     def end(self) -> None:
         if self.steps >= LEAST_STEPS:
+            self.pace.wait()
             self._hold("failed" if hasattr(sys, "last_value") else "finished")
 
     def details(self, state: str) -> dict[str, Any]:
@@ -210,7 +271,7 @@ class Probing(Watch):
         return {
             **details,
             "forecasts": [total.report() for total in self.totals],
-            "gaps_s": self._gaps_s if state != "training" or self.steps < 200 else [],
+            "gaps_s": self.pace.gaps_s if state != "training" or self.steps < 200 else [],
             "program": sys.argv[0] if sys.argv and os.path.isfile(sys.argv[0]) else None,
             "backwards": self.backwards,
             "error": error and f"{type(error).__name__}: {error}"[:500],

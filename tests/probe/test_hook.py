@@ -130,3 +130,129 @@ def test_a_pytorch_without_optimizer_hooks_is_counted_too(tmp_path, run):
     run("python train.py")
     [report] = read_reports(tmp_path / "reports")
     assert (report.steps, report.forecast.total_steps) == (4, 4)
+
+
+# Time passes only by steps, which take a second each.
+SLOW_CLOCK = """
+now = [time.time()]
+time.time = lambda: now[0]
+time.sleep = lambda _: now.__setitem__(0, now[0] + 1)
+written, replace = [], os.replace
+os.replace = lambda *paths: (written.append(now[0]), replace(*paths))
+sys.modules["_spredict_payload.watch"]._WRITE_PATIENCE_S = 60
+"""
+
+
+def test_pauses_are_reported(tmp_path, run):
+    program = trainer(steps=50, before=SLOW_CLOCK, during="if step % 20 == 19: now[0] += 30")
+    (tmp_path / "train.py").write_text(program)
+    run("python train.py")
+    [report] = read_reports(tmp_path / "reports")
+    assert (report.pauses, report.paused_s) == (2, pytest.approx(60))
+    assert report.last_step - report.first_step == pytest.approx(49 + 60)
+
+
+def test_reports_grow_rarer(tmp_path, run):
+    after = "print(*(round(later - each) for each, later in zip(written, written[1:])))"
+    (tmp_path / "train.py").write_text(trainer(steps=2000, before=SLOW_CLOCK, after=after))
+    gaps_s = [int(each) for each in run("python train.py")[1].split()]
+    assert (gaps_s[:5], gaps_s[-5:], max(gaps_s)) == ([1] * 5, [30] * 5, 30)
+
+
+@pytest.mark.parametrize(("rank", "while_training", "at_the_end"), [(0, 1, 1), (3, 0, 1), (200, 0, 0)])
+def test_only_the_first_rank_reports_as_it_goes(tmp_path, run, rank, while_training, at_the_end):
+    program = trainer(steps=9, before=SLOW_CLOCK, after="print(len(os.listdir('reports')))")
+    (tmp_path / "train.py").write_text(program)
+    assert run("python train.py", RANK=str(rank))[1] == f"{while_training}\n"
+    assert len(read_reports(tmp_path / "reports")) == at_the_end
+
+
+def test_a_hung_file_system_holds_up_neither_the_steps_nor_the_exit(tmp_path, run):
+    before = """
+os.mkfifo(f"reports/.process-{os.uname().nodename}-{os.getpid()}.json.tmp")
+sys.modules["_spredict_payload.watch"]._LAST_WRITE_PATIENCE_S = 0.01
+"""
+    after = "import threading; print(threading.active_count())"
+    (tmp_path / "train.py").write_text(trainer(steps=9, before=before, after=after))
+    assert run("timeout 60 python train.py") == (0, "1\n", "")
+
+
+def test_the_total_of_a_large_program_is_known_at_the_first_step(tmp_path, run):
+    layers = "".join(f"class Layer{n}:\n    def forward(self, x):\n        return x\n" for n in range(2000))
+    for number in range(12):
+        (tmp_path / f"model{number}.py").write_text(layers)
+    before = "".join(f"import model{number}\n" for number in range(12)) + SLOW_CLOCK
+    (tmp_path / "train.py").write_text(trainer(before=before, during="os.kill(os.getpid(), 9)"))
+    run("python train.py")
+    [report] = read_reports(tmp_path / "reports")
+    assert (report.steps, report.forecast.total_steps, report.forecast.kind) == (1, 100_000, "exact")
+
+
+def test_looking_ahead_stops_when_its_time_is_up(tmp_path, run):
+    before = """
+import itertools
+readings = itertools.count()
+time.thread_time = lambda: next(readings) / 10
+draw = 1
+"""
+    during = """draw = draw * 7919 % 1000003
+    if draw == 0: break
+    if step == 20: print(next(readings), flush=True); os.kill(os.getpid(), 9)"""
+    (tmp_path / "train.py").write_text(trainer(steps=10**9, before=before + SLOW_CLOCK, during=during))
+    assert int(run("python train.py")[1]) / 10 < 5
+    [report] = read_reports(tmp_path / "reports")
+    assert report.forecast.kind == "at_least"
+    assert "in the time allowed" in report.forecast.reason
+
+
+def test_warnings_and_random_numbers_are_as_without_it(tmp_path, run):
+    (tmp_path / "train.py").write_text(r"""
+import random, warnings
+import torch
+random.seed(0)
+pattern = "\d"
+class Shuffling(torch.DataLoader):
+    def __len__(self):
+        random.random()
+        return 9
+optimizer, loader = torch.Optimizer(), Shuffling(range(9))
+for batch in loader:
+    warnings.warn("once")
+    optimizer.step()
+print(random.random(), warnings.filters)
+""")
+    assert run("python -Wd train.py") == run("python -Wd train.py", hooked=False)
+    assert read_reports(tmp_path / "reports")[0].forecast.total_steps == 9
+
+
+def test_an_error_from_a_signal_handler_reaches_the_program_through_the_hook(tmp_path, run):
+    before = """
+import signal
+def preempt(*_):
+    raise TimeoutError
+signal.signal(signal.SIGUSR1, preempt)
+time.thread_time = lambda: signal.raise_signal(signal.SIGUSR1)
+"""
+    (tmp_path / "train.py").write_text(trainer(steps=5, before=before))
+    status, _, errors = run("python train.py")
+    assert (status, errors.splitlines()[-1]) == (1, "TimeoutError")
+
+
+def test_it_keeps_no_batch_alive(tmp_path, run):
+    (tmp_path / "train.py").write_text("""
+import gc, weakref
+import torch
+gc.disable()
+optimizer, batches = torch.Optimizer(), weakref.WeakSet()
+def train(loader):
+    for x, y in loader:
+        batches.add(x)
+        x.backward()
+        optimizer.step()
+        if x.item() > 2:
+            break
+for epoch in range(3):
+    train(torch.DataLoader(range(20)))
+print(len(batches), gc.isenabled())
+""")
+    assert run("python train.py")[1] == "0 False\n"

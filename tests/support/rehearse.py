@@ -6,6 +6,7 @@ Any Python from 3.9 runs this, with PyTorch or with its stand-in.
 
 import importlib
 import json
+import math
 import os
 import runpy
 import sys
@@ -46,9 +47,9 @@ class Trying(watch.Watch):
             if self.is_long:
                 raise Enough
 
-    def look_ahead(self, frame, budget):
+    def look_ahead(self, frame, budget, seconds=math.inf):
         try:
-            return super().look_ahead(frame, budget)
+            return super().look_ahead(frame, budget, seconds)
         except Exception as error:  # which the hook would swallow
             raise GeneratorExit from error
 

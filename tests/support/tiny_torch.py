@@ -1,6 +1,6 @@
 """Just enough of PyTorch's shape for the hook to attach to, so that loops can be tried in milliseconds.
 
-tests/probe/test_pytorch.py covers the same events with the real one.
+tests/probe/test_totals.py covers the same events with the real one.
 """
 
 import math
@@ -64,6 +64,9 @@ class Optimizer:
         for hook in (*_before, *_after):
             hook(self, (), {})
 
+    # The hook tells a library's steps from the program's by the first caller outside `torch.optim`.
+    step = types.FunctionType(step.__code__, {**globals(), "__name__": "torch.optim.optimizer"})
+
 
 class GradScaler:
     overflows = 2
@@ -72,6 +75,9 @@ class GradScaler:
         return loss
 
     def step(self, optimizer):
+        self._maybe_opt_step(optimizer)
+
+    def _maybe_opt_step(self, optimizer):
         self.overflows -= 1
         if self.overflows < 0:
             optimizer.step()
@@ -143,10 +149,11 @@ _module(
 class Engine:
     """Like DeepSpeed's, it decides for itself when the optimizer steps."""
 
-    def __init__(self, optimizer, every):
-        self.optimizer, self.every, self.calls = optimizer, every, 0
+    def __init__(self, optimizer, every, groups=1):
+        self.optimizer, self.every, self.groups, self.calls = optimizer, every, groups, 0
 
     def step(self):
         self.calls += 1
         if self.calls % self.every == 0:
-            self.optimizer.step()
+            for _ in range(self.groups):
+                self.optimizer.step()
