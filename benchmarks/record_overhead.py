@@ -1,10 +1,11 @@
-"""What `submit --record` costs a training with 20 ms steps.
+"""What the watcher and its hook cost a training, with steps of 20 ms and of 2 ms.
 
-usage: python benchmarks/record_overhead.py [PAIRS]
+usage: python benchmarks/record_overhead.py [RUNS]
 
-The same job runs with and without recording, in turns. Each step keeps the CPU busy for a fixed time,
-so whatever a step takes beyond that is overhead. CPU time shows it even on a busy machine. The meter is
-another process, which would compete with a job that uses every core.
+A busy machine changes a job's speed by far more than the hook does, so each job is its own control. Its
+steps take turns: one goes through PyTorch as it finds it, and the next around whatever is hooked. The
+difference in CPU time is the hook's cost, with its reports. A job with `--no-record` shows what the
+method gives for no cost at all. The first steps, in which the hook finds the total, are timed apart.
 """
 
 import json
@@ -15,63 +16,85 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-STEP_S, STEPS = 0.02, 500
-TRAIN = f"""
-import json, os, time
+STEPS = {0.02: 400, 0.002: 3000}  # by the length of a step
+EARLY_STEPS = 8
+TRAIN = """
+import inspect, json, os, sys, time
 from pathlib import Path
 import torch
 
-def meter_cpu_s():
+step_s, steps, early_steps = float(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
+hooks = sys.modules["torch.optim.optimizer"]
+pre_hooks, post_hooks = hooks._global_optimizer_pre_hooks, hooks._global_optimizer_post_hooks
+model = torch.nn.Linear(8, 8)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
+batches = iter(torch.utils.data.DataLoader(torch.ones(2 * steps + 1, 8)))
+as_found = (type(batches).__next__, torch.autograd.backward, pre_hooks, post_hooks)
+bare = (inspect.unwrap(as_found[0]), inspect.unwrap(as_found[1]), type(pre_hooks)(), type(post_hooks)())
+
+def watcher_cpu_s():
+    spent_s = 0
     for process in Path("/proc").glob("[0-9]*"):
         try:
             if os.environ["XDG_STATE_HOME"].encode() in (process / "cmdline").read_bytes():
-                return sum(int(p.read_text().split()[0]) for p in process.glob("task/*/schedstat")) / 1e9
+                spent_s += sum(int(p.read_text().split()[0]) for p in process.glob("task/*/schedstat")) / 1e9
         except OSError:
             pass
-    return 0
+    return spent_s
 
-model = torch.nn.Linear(8, 8)
-optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-meter_s, cpu_s, start = meter_cpu_s(), time.process_time(), time.perf_counter()
-for step in range({STEPS}):
-    busy_until = time.process_time() + {STEP_S}
+def timed_step(way):
+    next_batch, backward, hooks._global_optimizer_pre_hooks, hooks._global_optimizer_post_hooks = way
+    busy_until = time.process_time() + step_s
     while time.process_time() < busy_until:
         pass
-    model(torch.ones(8)).sum().backward()
+    start = time.process_time()
+    backward(model(next_batch(batches)).sum())
     optimizer.step()
-print(json.dumps([time.perf_counter() - start, time.process_time() - cpu_s, meter_cpu_s() - meter_s]))
+    return time.process_time() - start
+
+timed_step(bare)
+extra_s = []
+for step in range(steps):
+    if step == early_steps:
+        watcher_s, start = watcher_cpu_s(), time.perf_counter()
+    extra_s.append(timed_step(as_found) - timed_step(bare))
+print(json.dumps({
+    "early_s": sum(extra_s[:early_steps]),
+    "step_s": sum(extra_s[early_steps:]) / (steps - early_steps),
+    "watcher": (watcher_cpu_s() - watcher_s) / (time.perf_counter() - start),
+}))
 """
 
 
-def main(pairs: int) -> None:
+def run(folder: str, flag: str) -> dict[str, float]:
+    env = os.environ | {"XDG_STATE_HOME": f"{folder}/state", "SPREDICT_SITE": folder, "OMP_NUM_THREADS": "1"}
+    argv = [sys.executable, "-m", "slurm_predict", "submit", "--local", flag, "job.sh"]
+    done = subprocess.run(argv, cwd=folder, env=env, capture_output=True, check=True)
+    result: dict[str, float] = json.loads(done.stdout)
+    return result
+
+
+def measure(step_s: float, steps: int, runs: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "train.py").write_text(TRAIN)
-        Path(folder, "job.sh").write_text(f"#!/bin/bash\n{sys.executable} train.py\n")
-        env = os.environ | {
-            "XDG_STATE_HOME": f"{folder}/state",
-            "SPREDICT_SITE": folder,
-            "OMP_NUM_THREADS": "1",
-        }
-
-        def run(*flags: str) -> list[float]:
-            argv = [sys.executable, "-m", "slurm_predict", "submit", "--local", *flags, "job.sh"]
-            return json.loads(
-                subprocess.run(argv, cwd=folder, env=env, capture_output=True, check=True).stdout
-            )
-
-        results = [(run(), run("--record")) for _ in range(pairs)]
-        counted = [
-            json.loads(p.read_text())["data"]["outcome"]["steps"]
-            for p in Path(folder).glob("state/*/runs/ended/*")
-        ]
-    assert counted.count(STEPS) == pairs, f"the hook did not count every step: {counted}"
-    print(f"{STEPS} steps of {STEP_S * 1000:g} ms, {pairs} pairs")
-    for column, name in enumerate(("wall time", "CPU time")):
-        slower = sorted(recorded[column] / plain[column] - 1 for plain, recorded in results)
-        print(f"{name}: {median(slower):+.2%} (from {slower[0]:+.2%} to {slower[-1]:+.2%})")
-    share = median(meter_s / wall_s for _, (wall_s, _, meter_s) in results)
-    print(f"the meter's CPU time: {share:.2%} of one core")
+        command = f"{sys.executable} train.py {step_s} {steps} {EARLY_STEPS}"
+        Path(folder, "job.sh").write_text(f"#!/bin/bash\n{command}\n")
+        plain = [run(folder, "--no-record") for _ in range(runs)]
+        watched = [run(folder, "--record") for _ in range(runs)]
+        records = [json.loads(path.read_text()) for path in Path(folder).glob("state/*/runs/ended/*")]
+    counted = [record["data"]["outcome"]["steps"] for record in records]
+    assert counted.count(steps) == runs, f"the hook did not count every step: {counted}"
+    print(f"{steps} steps of {step_s * 1000:g} ms, {runs} runs")
+    for name, results in (("--no-record", plain), ("--record", watched)):
+        shares = sorted(each["step_s"] / step_s for each in results)
+        print(
+            f"  {name}: {median(shares) * step_s * 1e6:+.0f} us a step, {median(shares):+.2%}"
+            f" (from {shares[0]:+.2%} to {shares[-1]:+.2%})"
+        )
+    print(f"  finding the total, once: {median(each['early_s'] for each in watched):.2f} s")
+    print(f"  the watcher's process: {median(each['watcher'] for each in watched):.2%} of one core")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 5)
+    for step_s, steps in STEPS.items():
+        measure(step_s, steps, int(sys.argv[1]) if sys.argv[1:] else 3)
