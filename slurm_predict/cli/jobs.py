@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _HEADER = "Job", "Name", "Submitted", "State", "Limit", "Source", "Predicted", "Actual", "Error"
 _ENERGY_HEADER = "Predicted energy", "Actual energy"
+_RESCUES = "Rescues"
 
 
 @click.command(epilog="\b\nExamples:\n  spredict jobs\n  spredict jobs --last 100 --json")
@@ -29,8 +30,13 @@ def command(last: int, as_json: bool) -> None:
     if as_json:
         print_json(jobs)
     elif jobs:
-        header = _HEADER + _ENERGY_HEADER * any(job.energy_j or job.actual_energy_j for job in jobs)
-        print_table(header, (_row(job)[: len(header)] for job in jobs))
+        columns = list(_HEADER)
+        if any(job.energy_j or job.actual_energy_j for job in jobs):
+            columns += _ENERGY_HEADER
+        if any(job.rescues for job in jobs):
+            columns.append(_RESCUES)
+        rows = [dict(zip((*_HEADER, *_ENERGY_HEADER, _RESCUES), _row(job), strict=True)) for job in jobs]
+        print_table(columns, ([row[column] for column in columns] for row in rows))
     else:
         say("no jobs yet: `spredict submit` notes each job that it submits")
 
@@ -48,4 +54,5 @@ def _row(job: "Listed") -> list[str | None]:
         *(None if seconds is None else format_duration(seconds) for seconds in times_s),
         None if job.error is None else f"{job.error:+.0%}",
         *(None if joules is None else f"{format_energy(joules)} ({scope})" for joules, scope in energies),
+        f"{job.rescues}, losing {format_duration(job.lost_s)}" if job.rescues else None,
     ]

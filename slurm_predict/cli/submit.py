@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 )
 @click.option("--probe", is_flag=True, help="Queue a short trial first, which then sets the limit.")
 @click.option("--yes", is_flag=True, help="Probe even where the kernel cannot protect your files.")
-@click.option("--record/--no-record", default=None, help="Meter the job and count its steps.")
+@click.option(
+    "--record/--no-record", default=None, help="Also meter the job's other nodes; or do not watch it."
+)
 @click.option("--dry-run", is_flag=True, help="Print the sbatch command and submit nothing.")
 @local_option
 @explain_option
@@ -56,13 +58,15 @@ def command(
     def show(answer: "Answer") -> None:
         from slurm_predict.cli.summary import summary
 
-        for line in summary(answer, explain=explain):
+        for line in summary(answer, explain=explain, submitting=True):
             remark(line)
 
     def output(data: bytes) -> None:
         os.write(1, data)
 
-    choices = Choices((*hints, *[f"policy={policy}"] * bool(policy)), dry_run, record, probe, yes)
+    if policy:
+        hints = (*hints, f"policy={policy}")
+    choices = Choices(hints, dry_run, record, probe, yes)
     if local:
         from slurm_predict.submit.local import run_locally as start
     else:

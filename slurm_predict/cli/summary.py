@@ -13,21 +13,37 @@ _SOURCES = {
 }
 
 
-def summary(answer: Answer, *, explain: bool = False) -> list[str]:
-    rows = [("runtime", _runtime(answer)), ("limit", _limit(answer))]
+def summary(answer: Answer, *, explain: bool = False, submitting: bool = False) -> list[str]:
+    """A job that is being submitted with a watcher will supply what is missing, so that is not listed."""
+    will_be_timed = submitting and answer.is_watched and answer.runtime_s is None
+    if will_be_timed and not explain:
+        rows = [
+            (
+                "runtime",
+                "not known yet: the job will be timed as it runs, and `spredict status` shows its end",
+            )
+        ]
+    else:
+        rows = [("runtime", _runtime(answer)), ("limit", _limit(answer))]
+    if answer.if_too_short:
+        rows.append(("overrun", answer.if_too_short))
     if answer.runtime_s is not None and answer.source:
-        where = answer.node_type or (answer.gpu != NO_GPU and answer.gpu)
-        rows.append(("energy", _energy(answer)))
-        rows.append(
-            ("source", f"{answer.source}: {_SOURCES[answer.source]}" + f", for {where}" * bool(where))
-        )
+        rows += [("energy", _energy(answer)), ("source", _source(answer, answer.source))]
     rows += [("warning", text) for text in answer.warnings]
-    rows += [("missing", text) for text in answer.missing]
-    if answer.runtime_s is None and not any("spredict probe" in text for text in answer.missing):
-        rows.append(("tip", "`spredict probe` measures the job itself, and needs no hints"))
+    if explain or not will_be_timed:
+        rows += [("missing", text) for text in answer.missing]
+        if answer.runtime_s is None and not any("spredict probe" in text for text in answer.missing):
+            rows.append(("tip", "`spredict probe` measures the job itself, and needs no hints"))
     if explain:
         rows += [("" if index else "working", text) for index, text in enumerate(answer.working)]
     return [f"{label:8} {text}" for label, text in rows]
+
+
+def _source(answer: Answer, source: str) -> str:
+    text = f"{source}: {_SOURCES[source]}"
+    if answer.node_type:
+        return f"{text}, for {answer.node_type}"
+    return f"{text}, for {answer.gpu}" if answer.gpu and answer.gpu != NO_GPU else text
 
 
 def _runtime(answer: Answer) -> str:
@@ -49,8 +65,10 @@ def _open_ended(value: str, answer: Answer) -> str:
 def _limit(answer: Answer) -> str:
     if answer.limit_s is None:
         return f"not set: {answer.limit_reason}"
+    if answer.limit_applies and answer.limit_reason:
+        return f"{slurm_duration(answer.limit_s)}, {answer.limit_reason}"
     if answer.limit_applies:
-        return slurm_duration(answer.limit_s) + f", {answer.limit_reason}" * bool(answer.limit_reason)
+        return slurm_duration(answer.limit_s)
     return f"{slurm_duration(answer.limit_s)} advised, not set: {answer.limit_reason}"
 
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import field
 from pathlib import Path
+from typing import Literal
 
 from slurm_predict.config.service import ServiceSettings
 from slurm_predict.config.typed import read_checked, read_record
@@ -19,7 +20,8 @@ class UserSettings:
     policy: Policy = "fill"
     risk: float = 0.01
     learn: bool = True
-    record: bool = False
+    record: bool = True
+    rescue: Literal["filled", "always", "off"] = "filled"
     price_per_kwh: float | None = None
     currency: str = ""
     co2_g_per_kwh: float | None = None

@@ -18,7 +18,7 @@ from slurm_predict.predict.history import estimate_from
 from slurm_predict.predict.limit import decide
 from slurm_predict.predict.site import Site
 from slurm_predict.records.accounting import AccountedJob, join_slices
-from slurm_predict.records.estimate import Policy
+from slurm_predict.records.estimate import Cover, Policy
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.job import Job, Request, Submission
 from slurm_predict.slurm.sacct_dump import Show, read_dump
@@ -70,7 +70,7 @@ def replay(
             job = Job(_NO_SCRIPT, Request(time_limit_s=int(case.request_s) if case.request_s else None))
             for guarded, found in answers.items():
                 estimate = estimate_from(case, outlook.answer(settings.risk, guarded=guarded))
-                limit = decide(job, [estimate], _CEILING, settings, policy=policy, guarded=guarded)
+                limit = decide(job, [estimate], _CEILING, settings, policy=policy, cover=Cover(guard=guarded))
                 for at, _ in tasks:
                     found[at] = Replayed(estimate.runtime_s, limit.limit_s if limit.apply else None)
         show(waiting[-1][0], len(jobs))

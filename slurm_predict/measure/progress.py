@@ -39,6 +39,11 @@ def parse_progress(line: str) -> Progress | None:
     return Progress(**values) if values else None  # type: ignore[arg-type]
 
 
+def is_unix_time(stated: float, now: float) -> bool:
+    """A line may state some other time, such as the seconds since the start."""
+    return -_MOST_DELAY_S < stated - now < 60
+
+
 class ProgressScanner:
     """Finds progress lines in a stream that arrives in arbitrary pieces."""
 
@@ -69,8 +74,7 @@ class ProgressLog:
 
     def add(self, progress: Progress, now: float) -> None:
         given = {name: value for name in _IS_COUNT if (value := getattr(progress, name)) is not None}
-        # A time that is no Unix time, such as seconds since the start, is not believed.
-        stamp = progress.time if progress.time and -_MOST_DELAY_S < progress.time - now < 60 else now
+        stamp = progress.time if progress.time and is_unix_time(progress.time, now) else now
         with self._lock:
             before = self._stated
             # A small step back is another rank's line, which came late.

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from slurm_predict.predict.site import Question
-from slurm_predict.records.estimate import EnergyScope, Prediction, Source, StepsKind
+from slurm_predict.records.estimate import EnergyScope, Prediction, Protection, Source, StepsKind
 from slurm_predict.records.interval import Interval
-from slurm_predict.units import JOULES_PER_KWH
+from slurm_predict.units import JOULES_PER_KWH, slurm_duration
+from slurm_predict.watch.launch import obstacle
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +21,9 @@ class Answer:
     limit_s: int | None
     limit_applies: bool
     limit_reason: str | None
+    protection: Protection | None
+    if_too_short: str | None  # what happens if the job outgrows the limit that it gets
+    is_watched: bool
     energy_j: float | None
     energy_low_j: float | None
     energy_high_j: float | None
@@ -59,6 +63,9 @@ def answer(question: Question, prediction: Prediction) -> Answer:
         limit_s=limit.limit_s,
         limit_applies=limit.apply,
         limit_reason=limit.reason or None,
+        protection=limit.protection,
+        if_too_short=_if_too_short(question, prediction),
+        is_watched=_is_watched(question),
         energy_j=energy[0],
         energy_low_j=energy[1],
         energy_high_j=energy[2],
@@ -76,6 +83,32 @@ def answer(question: Question, prediction: Prediction) -> Answer:
         warnings=(*estimate.warnings, *limit.warnings),
         working=(*estimate.working, *limit.working),
     )
+
+
+def _is_watched(question: Question) -> bool:
+    return question.is_watched and not obstacle(question.job)
+
+
+def _if_too_short(question: Question, prediction: Prediction) -> str | None:
+    """None for a job that has no limit to outgrow, or that means to reach it."""
+    limit, cover, request = prediction.limit, prediction.cover, question.job.request
+    limit_s = limit.limit_s if limit.apply else limit.otherwise_s
+    if limit_s is None or question.job.requeues_itself:
+        return None
+    condition = f"if it needs more than {slurm_duration(limit_s)}"
+    full = slurm_duration(limit.otherwise_s) if limit.otherwise_s else "no limit"
+    if limit.protection == "guard":
+        return f"{condition}, the site's guard extends it as it runs, up to {full}"
+    if limit.protection == "rescue" and limit.shortens:
+        return (
+            f"{condition}, it is restarted with a longer limit: early if its progress shows that, else then"
+        )
+    if limit.protection == "rescue":
+        return f"{condition} and its progress shows that early, it is restarted with a longer limit"
+    warning = "; its output warns of that early" if _is_watched(question) else ""
+    if request.time_limit_s and not limit.shortens:
+        return f"{condition}, Slurm stops it{warning}"
+    return f"{condition}, Slurm stops it, since {cover.no_rescue or cover.no_way_back}{warning}"
 
 
 def _ends(interval: Interval | None) -> tuple[float, float, float] | tuple[None, None, None]:

@@ -21,6 +21,8 @@ class Ceiling:
     default_s: int | None = None  # the partition's DefaultTime
     otherwise_s: int | None = None  # what a job without --time gets
     unknown: str = ""  # why no limit is safe to set, if so
+    most_update_s: int | None = None  # the most that the owner may give the job while it waits
+    end_by: float | None = None  # the Unix time of its deadline, or of its reservation's end
 
 
 class _Uncounted(Exception):
@@ -52,12 +54,16 @@ def ceiling(request: Request, cluster: Cluster | None, allowance: Allowance | No
         return Ceiling(unknown=str(error))
     # With several partitions Slurm may refuse a limit that passes the maximum of any one.
     every = [cap for of_partition in caps.values() for cap in of_partition]
+    # A QOS may lift the partition's maximum for sbatch, but it does not for a later update.
+    updatable = [seconds for seconds, _ in every] + [p.max_time_s for p in partitions if p.max_time_s]
+    ends = [reservation.end for reservation in reserved]
     begin = max(parse_moment(request.options.get("begin", ""), now) or now, now)
     every += [
         (r.end - max(r.start, begin) - _START_MARGIN_S, f"the end of reservation {r.name}") for r in reserved
     ]
     if deadline := parse_moment(request.options.get("deadline", ""), now):
         every.append((deadline - begin - _START_MARGIN_S, "the job's --deadline"))
+        ends.append(deadline)
     most_s, set_by = min(every, default=(None, ""))
 
     defaults = [p.default_time_s for p in partitions]
@@ -67,6 +73,8 @@ def ceiling(request: Request, cluster: Cluster | None, allowance: Allowance | No
         set_by,
         None if None in defaults else max(filter(None, defaults), default=None),
         None if None in without_us else int(max(filter(None, without_us), default=0)),
+        most_update_s=int(min(updatable) // 60 * 60) if updatable else None,
+        end_by=min(ends, default=None),
     )
 
 

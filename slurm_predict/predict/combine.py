@@ -6,6 +6,7 @@ from importlib import import_module
 from slurm_predict.errors import SpredictError
 from slurm_predict.predict.ceiling import ceiling
 from slurm_predict.predict.limit import UNBOUNDED, decide
+from slurm_predict.predict.protection import cover_for
 from slurm_predict.predict.site import Question
 from slurm_predict.predict.targets import eligible
 from slurm_predict.records.cluster import Allowance, Cluster
@@ -34,18 +35,14 @@ def predict(
         (target, best_estimate(question, target)) for target in eligible(job.request, cluster, site.catalog)
     )
     estimates = [estimate for _, estimate in by_target]
+    allowed = ceiling(job.request, cluster, allowance, question.now)
+    cover = cover_for(question, cluster, allowed)
     limit = decide(
-        job,
-        estimates,
-        ceiling(job.request, cluster, allowance, question.now),
-        site.settings,
-        policy=policy,
-        guarded=question.guarded,
-        sweep_factor=site.sweep_factor,
+        job, estimates, allowed, site.settings, policy=policy, cover=cover, sweep_factor=site.sweep_factor
     )
     target, estimate = _slowest(by_target)
     warnings = (*estimate.warnings, *_memory_warnings(question, by_target))
-    return Prediction(replace(estimate, warnings=warnings), limit, target, by_target)
+    return Prediction(replace(estimate, warnings=warnings), limit, target, by_target, cover)
 
 
 def best_estimate(question: Question, target: Target) -> Estimate:

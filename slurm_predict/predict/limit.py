@@ -1,11 +1,11 @@
-"""The policy that turns estimates into a time limit. Shortening needs proof; lengthening does not."""
+"""The policy that turns estimates into a time limit. No protection, no shortening."""
 
 import math
 from collections.abc import Sequence
 
 from slurm_predict.config.settings import Settings
 from slurm_predict.predict.ceiling import Ceiling
-from slurm_predict.records.estimate import Estimate, Limit, Policy
+from slurm_predict.records.estimate import Cover, Estimate, Limit, Policy, Protection
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job
 from slurm_predict.units import format_duration, slurm_duration, whole_minutes
@@ -23,10 +23,38 @@ def decide(
     settings: Settings,
     *,
     policy: Policy,
-    guarded: bool = False,
+    cover: Cover,
     sweep_factor: float = DEFAULT_SWEEP_FACTOR,
 ) -> Limit:
     """`estimates` has one entry for each node type that the job may get."""
+    limit = _wished(job, estimates, ceiling, settings, policy, cover.guard, sweep_factor)
+    if limit.shortens and cover.protection is None and policy != "tighten":
+        why = (
+            f"nothing would save the job if it proved too short, since {cover.no_rescue or cover.no_way_back}"
+        )
+        limit = replace(limit, apply=False, time_min_s=None, reason=why)
+    protection = cover.protection if limit.shortens else _unshortened_protection(job, cover)
+    return replace(limit, protection=protection)
+
+
+def _unshortened_protection(job: Job, cover: Cover) -> Protection | None:
+    """The guard gives back only what was taken, but a rescue may give a job more than it would have had."""
+    has_own_limit = job.request.time_limit_s or job.request.time_unlimited
+    if cover.no_rescue or (has_own_limit and not cover.covers_own):
+        return None
+    return "rescue"
+
+
+def _wished(
+    job: Job,
+    estimates: Sequence[Estimate],
+    ceiling: Ceiling,
+    settings: Settings,
+    policy: Policy,
+    guarded: bool,
+    sweep_factor: float,
+) -> Limit:
+    """The limit that the evidence and the policy call for, whatever would protect it."""
     request = job.request
     own_s = math.inf if request.time_unlimited else request.time_limit_s
     otherwise_s = request.time_limit_s if own_s else ceiling.otherwise_s

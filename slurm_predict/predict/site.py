@@ -55,3 +55,9 @@ class Question:
     now: float
     guarded: bool = False  # the service's guard would extend a limit that proves too short
     history: "SiteHistory | None" = None  # the whole site's, which only the service has
+    record: bool | None = None  # `--record` or `--no-record`; None leaves it to the settings
+    is_late: bool = False  # the job is in the queue already, so the site's service will not see its limit
+
+    @property
+    def is_watched(self) -> bool:
+        return self.site.settings.record if self.record is None else self.record

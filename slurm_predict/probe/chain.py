@@ -17,7 +17,8 @@ from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.estimate import Policy
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.store.probe_work import Work
-from slurm_predict.store.runs import find_run, save_run
+from slurm_predict.store.runs import find_run, meterings_folder, save_run
+from slurm_predict.watch.slices import save_late_limit
 
 _LINK_PATIENCE_S = 60  # the real job is submitted a moment after its probe
 
@@ -72,17 +73,22 @@ def amend_real_job(work: Work, question: Question, policy: Policy) -> None:
     job_id, site, client = linked[0], question.site, SlurmClient()
     cluster = cached_cluster(site, client)
     allowance = known_allowance(site, client, cluster, question.user)
-    prediction = predict(replace(question, now=time.time()), cluster, allowance, policy=policy)
+    run = find_run(site.places, job_id)
+    # Only a job that was submitted with a watcher can be rescued from a limit that is set now.
+    question = replace(question, now=time.time(), record=bool(run and run.recorded), is_late=True)
+    prediction = predict(question, cluster, allowance, policy=policy)
     limit, tasks = prediction.limit, client.queued([job_id])
     # Whoever has changed the limit meanwhile meant it. A running job's limit could only be lowered.
     untouched = all(task.state == "PENDING" and task.time_limit_s == limit.otherwise_s for task in tasks)
     applied = bool(tasks) and untouched and limit.apply and limit.limit_s is not None
     if applied and limit.limit_s:
+        if run and run.recorded:
+            save_late_limit(meterings_folder(site.places), job_id, limit.limit_s, run.submitted)
         client.set_time_limit(job_id, limit.limit_s, limit.time_min_s)
     comment = appended(question.job.request.options.get("comment"), annotation(prediction.estimate))
     if tasks and comment and site.settings.annotate:
         client.set_comment(job_id, comment)
-    if run := find_run(site.places, job_id):
+    if run:
         predicted = replace(prediction.estimate, missing=(), warnings=(), working=())
         save_run(
             site.places,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from slurm_predict.probe.printed_report import as_report
 from slurm_predict.probe.scope import probed_training, whole_job
 from slurm_predict.probe.timing import pace
 from slurm_predict.probe.trial import ENDED, Seen
@@ -10,7 +11,7 @@ from slurm_predict.records.job import Job, Training
 from slurm_predict.records.metering import Usage, combined, peak
 from slurm_predict.records.probe import Probe
 from slurm_predict.records.probe_work import NodeReport
-from slurm_predict.watch.printed import as_report
+from slurm_predict.watch.plan import outline_of
 
 _BLOCKED_WRITES = ("Read-only file system", "Value too large for defined data type")
 _DENIED = ("Permission denied", "Invalid cross-device link")
@@ -25,7 +26,7 @@ def concluded(probe: Probe, job: Job, seen: Seen, nodes: Sequence[NodeReport]) -
         notes.append(f"the hook did not load in the {training.container} container, or no PyTorch ran there")
     if training.resumes:
         notes.append("the job may resume from a checkpoint: the steps are those that are left today")
-    report = seen.report or (as_report(seen.series, training) if seen.series else None)
+    report = seen.report or (as_report(seen.series, outline_of(job, training)) if seen.series else None)
     probe = replace(probe, notes=tuple(dict.fromkeys(notes)))
     if report is None or seen.failed:
         return replace(probe, problem=_problem(probe, seen, stepped=report is not None))

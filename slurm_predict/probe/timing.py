@@ -2,16 +2,17 @@
 
 import math
 from dataclasses import replace
-from statistics import fmean, stdev
+from itertools import accumulate, count
 
 from slurm_predict.records.hook import Forecast, HookReport
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.probe import Pace
 from slurm_predict.units import format_duration
+from slurm_predict.watch.pace import pace_of
 
 _WARM_UP = 0.1  # of the steps that were seen
 _COMPILING_STEPS = 4
-_BLOCKS, _T_95 = 5, 2.13  # Student's t for five blocks
+_FASTEST_STEP_S = 1e-6
 # The rest is judgement, on the side of caution.
 _DRIFT = 0.15  # of the logarithm of step time, between a minute and the hours that follow
 _VALIDATION_BATCH = Interval(0.35, 0.1, 1)  # in training passes: it has no backward pass, but may be larger
@@ -31,14 +32,16 @@ def pace(report: HookReport) -> Pace:
     warm_up = math.ceil(_WARM_UP * len(gaps))
     longest = sorted(range(min(warm_up, _COMPILING_STEPS), len(gaps)), key=gaps.__getitem__, reverse=True)
     paused = set(longest[: min(pauses_seen, len(gaps) // 2)])
-    steady = [gap for at, gap in enumerate(gaps) if at >= warm_up and at not in paused]
-    steady = steady or gaps
-    step_s = fmean(steady)
+    steady = [gap for at, gap in enumerate(gaps) if at >= warm_up and at not in paused] or gaps
+    points = list(zip(accumulate(steady, initial=0.0), count()))
+    # A clock that is too coarse for the steps shows no pace.
+    now = pace_of(points, is_warm=True)
+    step_s, noise = (now.step_s, now.noise) if now else (_FASTEST_STEP_S, _DRIFT)
     paused_s = max(0.0, sum(gaps[at] - step_s for at in paused))
 
     left = total.total_steps - report.steps
     other = min(left, total.other_steps)
-    step = Interval.around(step_s, math.exp(math.hypot(_DRIFT, _noise(steady))))
+    step = Interval.around(step_s, math.exp(math.hypot(_DRIFT, noise)))
     stepping_s = step * (left - other) + step * _OTHER_STEP * other
     pass_s = step_s * report.steps / max(report.backwards, report.steps)
     if validated and paused:
@@ -55,12 +58,13 @@ def pace(report: HookReport) -> Pace:
         between_s = validating_s.value + restarting_s.value
         working.append(f"+ {format_duration(between_s)} between epochs, judging by {pauses_seen} seen")
     elif left:
-        guess = (
-            f"{format_duration(validating_s.value)} for {ahead.validation_batches:,} validation batches, and "
-        )
-        working.append(
-            f"no epoch's end was seen: + {guess * bool(ahead.validation_batches)}up to {unseen:.0%}"
-        )
+        allowance = f"up to {unseen:.0%}"
+        if ahead.validation_batches:
+            validating = (
+                f"{format_duration(validating_s.value)} for {ahead.validation_batches:,} validation batches"
+            )
+            allowance = f"{validating}, and {allowance}"
+        working.append(f"no epoch's end was seen: + {allowance}")
     return Pace(
         steps_seen=report.steps,
         step_s=step_s,
@@ -99,12 +103,3 @@ def _pauses(report: HookReport, total: Forecast) -> tuple[int, int, Forecast]:
         max(0, first.validation_batches - ahead.validation_batches),
         ahead,
     )
-
-
-def _noise(gaps: list[float]) -> float:
-    """Half the 90% interval of the mean's logarithm. Neighbouring steps are alike, so blocks are compared."""
-    size = len(gaps) // _BLOCKS
-    if not size:
-        return _DRIFT
-    means = (fmean(gaps[at * size : (at + 1) * size]) for at in range(_BLOCKS))
-    return _T_95 * stdev(math.log(max(mean, 1e-9)) for mean in means) / math.sqrt(_BLOCKS)

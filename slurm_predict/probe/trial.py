@@ -14,7 +14,7 @@ from slurm_predict.records.probe_work import Plan, Status
 from slurm_predict.store.hook import read_reports
 from slurm_predict.store.probe_work import Work
 from slurm_predict.units import format_duration
-from slurm_predict.watch.counters import Bars, Series
+from slurm_predict.watch.counters import Counters, Series
 from slurm_predict.watch.output import Output
 
 ENDED = "the training ended"
@@ -42,7 +42,7 @@ class Trial:
 
     def __init__(self, work: Work, plan: Plan, node: Node, pattern: str | None, *, gated: bool) -> None:
         self._work, self._plan, self._node, self._gated = work, plan, node, gated
-        self._bars = Bars(pattern)
+        self._counters = Counters(pattern)
         self._reports: list[HookReport] = []
         self._began: float | None = None  # by this node's clock
         self._deserted = self._reached = False
@@ -51,7 +51,7 @@ class Trial:
         self, argv: Sequence[str], env: Mapping[str, str], until: float, cancelled: Callable[[], bool]
     ) -> Seen:
         read, write = os.pipe()
-        output, start, looked = Output(read, self._bars), time.time(), 0.0
+        output, start, looked = Output(self._counters.read, read), time.time(), 0.0
         script = subprocess.Popen(
             argv, env=env, stdin=subprocess.DEVNULL, stdout=write, stderr=write, start_new_session=True
         )
@@ -63,7 +63,7 @@ class Trial:
                 self._reports, now = read_reports(self._work.reports), time.time()
                 if not self._reached and (self._work.reports / "reached").exists():
                     self._reached = True
-                    self._bars.forget_bars(before=now - 2 * POLL_S)
+                    self._counters.forget_bars(before=now - 2 * POLL_S)
                 if now - looked > _LOOK_AROUND_S:
                     looked = now
                     self._look_around(output, now)
@@ -96,12 +96,14 @@ class Trial:
 
     def _series(self, *, last_resort: bool = False) -> Series | None:
         """A bar counts only if it may be the training's, and not that of something that prepares it."""
-        series = self._bars.best()
+        series = self._counters.best()
         if series is None or series.style in ("stated", "pattern", "keras"):
             return series
         if self._gated and not self._reached:
             return None
         uses_torch = any(map(_is_alive, self._reports))
+        if series.length is None and series.style in ("steps", "epochs") and not last_resort:
+            return None  # many a line names a step or an epoch, and a bar with a total may yet come
         if series.style == "bar" and (uses_torch or not self._gated):
             return series if last_resort else None
         return series

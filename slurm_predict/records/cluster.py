@@ -45,6 +45,8 @@ class Cluster:
     reservations: tuple[Reservation, ...] = ()
     name: str = ""
     enforces_limits: bool = False  # those of associations and QOS
+    requeues: bool = False  # JobRequeue: a job may be requeued unless it says otherwise
+    appends_output: bool = False  # JobFileAppend
 
 
 @frozen

@@ -10,6 +10,7 @@ Source = Literal["runs", "probe", "sweep", "history", "datasheet"]
 StepsKind = Literal["exact", "at_most", "at_least"]
 EnergyScope = Literal["gpu", "cpu", "gpu+cpu", "node"]
 Policy = Literal["fill", "advise", "tighten"]
+Protection = Literal["slurm", "guard", "rescue"]
 
 
 @frozen
@@ -46,6 +47,26 @@ class Estimate:
 
 
 @frozen
+class Cover:
+    """What could save a job whose limit proves too short."""
+
+    guard: bool = False  # the site's service would extend it as it runs
+    no_rescue: str = "nothing watches it"  # why its watcher could not restart it; empty if it could
+    no_way_back: str = ""  # why a restart might not get it the limit that it would have had
+    covers_own: bool = False  # the user wants a rescue from their own limit too
+    most_s: int | None = None  # the longest limit that a restart may have
+    end_by: float | None = None  # the Unix time by which the job must have ended
+    appends_output: bool = False  # the cluster keeps a restarted job's output by default
+
+    @property
+    def protection(self) -> Protection | None:
+        """The best that stands behind a shortened limit."""
+        if self.guard:
+            return "guard"
+        return None if self.no_rescue or self.no_way_back else "rescue"
+
+
+@frozen
 class Limit:
     """What the policy made of the estimates."""
 
@@ -53,9 +74,15 @@ class Limit:
     apply: bool = False  # whether a submission gets it
     otherwise_s: int | None = None  # what the job has without spredict; None if unlimited or unknown
     time_min_s: int | None = None  # must be set with the limit; see predict/limit.py
+    protection: Protection | None = None  # of the limit that the job gets
     reason: str = ""
     warnings: tuple[str, ...] = ()
     working: tuple[str, ...] = ()
+
+    @property
+    def shortens(self) -> bool:
+        """Whether the job gets less than it would have had."""
+        return self.apply and (self.otherwise_s is None or (self.limit_s or 0) < self.otherwise_s)
 
 
 @frozen
@@ -64,3 +91,4 @@ class Prediction:
     limit: Limit
     target: Target | None = None
     by_target: tuple[tuple[Target, Estimate], ...] = ()
+    cover: Cover = Cover()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import field
 
-from slurm_predict.records.estimate import EnergyScope, Estimate, StepsKind
+from slurm_predict.records.estimate import EnergyScope, Estimate, Protection, StepsKind
 from slurm_predict.records.frozen import frozen
 
 
@@ -51,7 +51,7 @@ class Outcome:
     """How a job ended; for an array, its longest task."""
 
     state: str
-    elapsed_s: float | None = None  # over all slices
+    elapsed_s: float | None = None  # over all slices, but for those that a restart from the top repeated
     teaches: bool = False
     lower_bound: bool = False
     slices: int = 1
@@ -65,6 +65,10 @@ class Outcome:
     total_steps: int | None = None  # what the program meant to take
     total_steps_kind: StepsKind | None = None
     gpu_memory_mib: float | None = None
+    paused_s: float | None = None  # of `stepping_s`: validations, checkpoints and the like
+    tail_s: float | None = None  # from the last step to the job's end
+    rescues: int = 0
+    lost_s: float = 0  # the time of the slices that a restart from the top repeated
 
 
 @frozen
@@ -79,3 +83,5 @@ class Run:
     recorded: bool = False
     node_type_gpus: Mapping[str, str | None] = field(default_factory=dict)  # of those that it might get
     outcome: Outcome | None = None  # None until it has ended
+    protection: Protection | None = None  # of its limit
+    is_shortened: bool = False  # spredict gave it less than it would have had

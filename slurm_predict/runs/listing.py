@@ -9,7 +9,8 @@ from slurm_predict.records.estimate import EnergyScope, Source
 from slurm_predict.records.frozen import frozen
 from slurm_predict.records.runs import Run
 from slurm_predict.runs.learning import join
-from slurm_predict.store.runs import entries, load_runs
+from slurm_predict.store.runs import entries, load_runs, meterings_folder
+from slurm_predict.watch.slices import load_slices, lost_s
 
 PATIENCE_S = 20
 
@@ -31,6 +32,8 @@ class Listed:
     error: float | None = None  # predicted over actual, minus one; only for a job that completed
     actual_energy_j: float | None = None
     actual_energy_scope: EnergyScope | None = None
+    rescues: int = 0  # over all tasks of an array
+    lost_s: float = 0  # to restarts from the top; it is not part of `elapsed_s`
 
 
 def catch_up(site: Site, now: float) -> tuple[dict[str, list[AccountedJob]], str | None]:
@@ -49,10 +52,10 @@ def latest_jobs(site: Site, count: int, now: float) -> tuple[list[Listed], str |
         entry.name: entry for entry in (*entries(site.places, "pending"), *entries(site.places, "ended"))
     }
     runs = load_runs(sorted(by_name.values())[-count:])
-    return [_listed(run, unfinished.get(run.job_id, [])) for run in runs], remark
+    return [_listed(run, unfinished.get(run.job_id, []), site) for run in runs], remark
 
 
-def _listed(run: Run, tasks: list[AccountedJob]) -> Listed:
+def _listed(run: Run, tasks: list[AccountedJob], site: Site) -> Listed:
     predicted, outcome = run.predicted, run.outcome
     row = Listed(run.job_id, run.name, run.submitted, run.limit_s, predicted.source)
     if runtime := predicted.runtime_s:
@@ -62,7 +65,17 @@ def _listed(run: Run, tasks: list[AccountedJob]) -> Listed:
     if outcome is None:
         live = [task for task in tasks if not task.finished] or tasks
         longest = max(live, key=lambda task: task.elapsed_s or 0, default=None)
-        return replace(row, state=longest.state, elapsed_s=longest.elapsed_s or None) if longest else row
+        if longest is None:
+            return row
+        folder = meterings_folder(site.places)
+        watched = {task.job_id: load_slices(folder / task.job_id, run.submitted) for task in tasks}
+        return replace(
+            row,
+            state=longest.state,
+            elapsed_s=max((longest.elapsed_s or 0) - lost_s(watched.get(longest.job_id, [])), 0) or None,
+            rescues=sum(each.rescue is not None for slices in watched.values() for each in slices),
+            lost_s=sum(map(lost_s, watched.values())),
+        )
     comparable = outcome.state == "COMPLETED" and not outcome.lower_bound
     return replace(
         row,
@@ -71,4 +84,6 @@ def _listed(run: Run, tasks: list[AccountedJob]) -> Listed:
         error=runtime.value / outcome.elapsed_s - 1 if comparable and runtime and outcome.elapsed_s else None,
         actual_energy_j=outcome.energy_j,
         actual_energy_scope=outcome.energy_scope,
+        rescues=outcome.rescues,
+        lost_s=outcome.lost_s,
     )

@@ -64,6 +64,9 @@ def _run(question: Question, prediction: Prediction | None, job_id: str, recorde
     script = job.submission.script_path
     name = request.options.get("job-name") or (script and os.path.basename(script))
     name = name or ("wrap" if "wrap" in request.options else "sbatch")
-    return Run(
+    run = Run(
         job_id, name, question.now, seen, predicted, limit_s, request.array_tasks, recorded, node_type_gpus
     )
+    if prediction is None:
+        return run
+    return replace(run, protection=prediction.limit.protection, is_shortened=prediction.limit.shortens)

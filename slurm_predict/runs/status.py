@@ -1,6 +1,7 @@
 """`spredict status`: how far a job has come, and whether it will end within its limit."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from slurm_predict.errors import InputError, SlurmError, SpredictError
@@ -8,18 +9,22 @@ from slurm_predict.predict.site import Site
 from slurm_predict.records.cluster import QueuedJob
 from slurm_predict.records.estimate import EnergyScope, StepsKind
 from slurm_predict.records.frozen import frozen
+from slurm_predict.records.interval import Interval
 from slurm_predict.records.runs import Run
 from slurm_predict.runs.listing import catch_up
 from slurm_predict.slurm.client import base_id
 from slurm_predict.slurm.scheduler import Scheduler
-from slurm_predict.store.runs import entries, find_run, metered_ids
+from slurm_predict.store.runs import entries, find_run, metered_ids, meterings_folder
 from slurm_predict.units import format_duration, slurm_duration, whole_minutes
+from slurm_predict.watch.counters import Series
+from slurm_predict.watch.follower import Course, Unit, printed_course
 from slurm_predict.watch.metered import Metered, load_metered
-from slurm_predict.watch.step_count import StepCount
+from slurm_predict.watch.plan import Outline
+from slurm_predict.watch.slices import CLOCKS_AGREE_S, Slice, load_slices, lost_s
 
 _LOCAL_ID = re.compile(r"\d{11,}")  # no Slurm job's is that long
 _SILENT_S = 180  # a meter that has saved nothing for this long has been killed
-_STALLED = 600, 20  # seconds, and steps' worth of time, without a step
+_STALLED_S, _STALLED_STEPS = 600, 20  # a job is stalled after that long, and that many steps' worth of time
 
 
 @frozen
@@ -30,14 +35,19 @@ class Status:
     reason: str | None = None  # why it waits
     elapsed_s: float | None = None
     limit_s: int | None = None
+    unit: Unit | None = None  # of `steps`: a job may show only epochs, or a bar's own count
     steps: int | None = None
     total_steps: int | None = None
     total_steps_kind: StepsKind | None = None
     left_s: float | None = None
+    left_low_s: float | None = None  # with `left_high_s`, a 90% interval; only of a forecast from progress
+    left_high_s: float | None = None
     left_source: str | None = None  # "steps", or the source of the prediction
     energy_j: float | None = None
     energy_scope: EnergyScope | None = None
     not_measured: str | None = None  # why there is no energy
+    rescues: int = 0
+    lost_s: float = 0  # to restarts from the top
     warnings: tuple[str, ...] = ()
 
 
@@ -66,17 +76,24 @@ def statuses(
 
 
 def _of(site: Site, job: QueuedJob, run: Run | None, now: float) -> Status:
-    metered = load_metered(site.places, job.job_id, since=run.submitted - 60 if run else 0)
-    return judge(job, run, metered, now)
+    return judge(job, run, *_seen(site, job.job_id, run), now)
+
+
+def _seen(site: Site, job_id: str, run: Run | None) -> tuple[Metered | None, list[Slice]]:
+    submitted = run.submitted if run else 0
+    metered = load_metered(site.places, job_id, since=submitted - CLOCKS_AGREE_S)
+    return metered, load_slices(meterings_folder(site.places) / job_id, submitted)
 
 
 def _unqueued(site: Site, job_id: str, now: float) -> Status | None:
     run = find_run(site.places, base_id(job_id))
-    metered = load_metered(site.places, job_id, since=run.submitted - 60 if run else 0)
+    metered, slices = _seen(site, job_id, run)
     if run and run.outcome and (run.job_id == job_id or not metered):
         outcome = run.outcome
         job = QueuedJob(run.job_id, outcome.state, elapsed_s=outcome.elapsed_s or 0, time_limit_s=run.limit_s)
-        status = judge(job, run, metered, now)
+        status = replace(
+            judge(job, run, metered, slices, now), rescues=outcome.rescues, lost_s=outcome.lost_s
+        )
         if outcome.energy_j is None:
             return status
         return replace(
@@ -86,56 +103,89 @@ def _unqueued(site: Site, job_id: str, now: float) -> Status | None:
         return Status(job_id, "UNKNOWN", run.name) if run else None
     running = not metered.finished and now - metered.end < _SILENT_S and bool(_LOCAL_ID.match(job_id))
     elapsed_s = now - metered.start if running else metered.usage.elapsed_s
-    return judge(QueuedJob(job_id, "RUNNING" if running else "ENDED", elapsed_s=elapsed_s), run, metered, now)
+    job = QueuedJob(job_id, "RUNNING" if running else "ENDED", elapsed_s=elapsed_s)
+    return judge(job, run, metered, slices, now)
 
 
-def judge(job: QueuedJob, run: Run | None, metered: Metered | None, now: float) -> Status:
-    status = Status(job.job_id, job.state, run.name if run else None, limit_s=job.time_limit_s)
+def judge(
+    job: QueuedJob, run: Run | None, metered: Metered | None, slices: Sequence[Slice], now: float
+) -> Status:
+    status = Status(
+        job.job_id,
+        job.state,
+        run.name if run else None,
+        limit_s=job.time_limit_s,
+        rescues=sum(each.rescue is not None for each in slices),
+        lost_s=lost_s(slices),
+    )
     if job.state == "PENDING":
-        return _by_prediction(replace(status, reason=job.reason if job.reason != "None" else None), run)
-    status = replace(status, elapsed_s=job.elapsed_s, not_measured="submit with --record to measure it")
+        status = replace(status, reason=job.reason if job.reason != "None" else None)
+        return status if status.rescues else _by_prediction(status, run)
+    status = replace(status, elapsed_s=job.elapsed_s, not_measured="the job has no watcher")
     if metered:
         usage = metered.usage
         why = usage.not_measured.get("gpu", "too few readings") if usage.energy_j is None else None
         status = replace(status, energy_j=usage.energy_j, energy_scope=usage.energy_scope, not_measured=why)
     elif run and run.recorded:
         status = replace(status, not_measured="its meter has not reported")
-    count = metered.steps if metered else None
-    if count:
-        total, kind = _total(count, run)
-        status = replace(status, steps=count.done, total_steps=total, total_steps_kind=kind)
+
+    course = slices[-1].course if slices else None
+    if course is None and metered and not status.rescues:
+        course = _stated_course(metered, run)
+    if course:
+        status = replace(status, unit=course.unit, steps=course.done)
+        status = replace(status, total_steps=course.total, total_steps_kind=course.kind)
     if job.state != "RUNNING":
         return status
-    if count and count.step_time_s and (status.total_steps or 0) > count.done:
-        return _by_steps(status, count, count.step_time_s, now)
-    return _by_prediction(status, run)
+    if course and course.left_s and course.left_s.value:
+        told = slices[-1].warning if slices else None
+        return _by_progress(status, course, course.left_s, told, run, now)
+    return status if status.rescues else _by_prediction(status, run)
 
 
-def _total(count: StepCount, run: Run | None) -> tuple[int | None, StepsKind | None]:
-    """The program knows only the training that it is in."""
-    if run is None:
-        return count.total, count.kind
-    several = any(len(task) > 1 or task[0].repeats != 1 for task in run.seen.tasks)
-    planned = run.predicted.total_steps if len(run.seen.tasks) == 1 else None
-    is_partial = several or count.kind == "at_least"
-    if planned and (count.total is None or (is_partial and planned >= count.total)):
-        return planned, run.predicted.total_steps_kind
-    return count.total, "at_least" if several and count.kind == "exact" else count.kind
+def _stated_course(metered: Metered, run: Run | None) -> Course | None:
+    """A command under `spredict run` has no watcher, but its progress lines are stored."""
+    points = [(line.time, line.step) for line in metered.progress if line.time and line.step]
+    if not points:
+        return None
+    series = Series("stated", metered.progress[-1].total_steps, points[-1][1], points=points)
+    return printed_course(series, Outline(steps=run.predicted.total_steps if run else None))
 
 
-def _by_steps(status: Status, count: StepCount, step_time_s: float, now: float) -> Status:
-    ahead = (status.total_steps or 0) - count.done
-    silent_s, warnings = max(now - count.last, 0), []
-    if silent_s > max(_STALLED[0], _STALLED[1] * step_time_s):
+def _by_progress(
+    status: Status, course: Course, ahead_s: Interval, told: str | None, run: Run | None, now: float
+) -> Status:
+    """`told` is the warning that the watcher has put in the job's output."""
+    silent_s, warnings = max(now - course.last, 0), []
+    if silent_s > max(_STALLED_S, _STALLED_STEPS * (course.step_s or 0)):
         warnings.append(f"no step was seen for {format_duration(silent_s)}")
         silent_s = 0
-    left_s = max(ahead * step_time_s - silent_s, 0)
+    left_s, low_s, high_s = (max(each - silent_s, 0) for each in (ahead_s.value, ahead_s.low, ahead_s.high))
     needed_s = (status.elapsed_s or 0) + left_s
-    if status.limit_s and needed_s > status.limit_s:
-        reached = (status.total_steps or 0) - min(int((needed_s - status.limit_s) / step_time_s), ahead)
-        verb = "may" if status.total_steps_kind == "at_most" else "will"
-        warnings.append(f"at this pace it {verb} hit its limit near step {reached:,}; {_advice(needed_s)}")
-    return replace(status, left_s=left_s, left_source="steps", warnings=tuple(warnings))
+    if told:
+        warnings.append(told)
+    elif status.limit_s and needed_s > status.limit_s and course.step_s and course.total:
+        reached = max(course.total - int((needed_s - status.limit_s) / course.step_s), course.done)
+        verb = "may" if course.may_stop_early else "will"
+        outlook = (
+            "it is protected, and will get more time" if _is_protected(run, status) else _advice(needed_s)
+        )
+        warnings.append(f"at this pace it {verb} hit its limit near step {reached:,}; {outlook}")
+    return replace(
+        status,
+        left_s=left_s,
+        left_low_s=low_s,
+        left_high_s=high_s,
+        left_source="steps",
+        warnings=tuple(warnings),
+    )
+
+
+def _is_protected(run: Run | None, status: Status) -> bool:
+    """Only a limit that spredict shortened is sure to be lengthened."""
+    return (
+        run is not None and run.protection is not None and run.is_shortened and status.limit_s == run.limit_s
+    )
 
 
 def _by_prediction(status: Status, run: Run | None) -> Status:

@@ -15,6 +15,7 @@ from slurm_predict.slurm.commands import PATIENCE_S, run
 from slurm_predict.units import slurm_duration
 
 T = TypeVar("T")
+_YES = ("1", "yes")
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?\s*$", re.MULTILINE)
 
 
@@ -71,6 +72,8 @@ class SlurmClient:
                 reservations=facts.parse_reservations(self._ask("scontrol", "-o", "show", "reservations")),
                 name=config["ClusterName"],
                 enforces_limits=bool(enforced & {"limits", "safe", "all"}),
+                requeues=config.get("JobRequeue", "").strip().lower() in _YES,
+                appends_output=config.get("JobFileAppend", "").strip().lower() in _YES,
             )
         except (ValueError, KeyError) as error:
             raise SlurmError(f"cannot read Slurm's description of the cluster: {error!r}") from error

@@ -11,6 +11,7 @@ from slurm_predict.predict.answer import answer
 from slurm_predict.predict.ask import ask
 from slurm_predict.predict.identity import identify
 from slurm_predict.predict.site import Site
+from slurm_predict.records.frozen import replace
 from slurm_predict.runs.noting import note_local_run
 from slurm_predict.script.environment import set_by_export
 from slurm_predict.script.request import array_ids
@@ -19,12 +20,13 @@ from slurm_predict.slurm.local import interpreter, job_variables, local_job_id
 from slurm_predict.submit.choices import Choices, Outcome, Voice
 from slurm_predict.submit.foresee import foresee
 from slurm_predict.submit.optional import optional
-from slurm_predict.submit.prepare import wants_record
+from slurm_predict.submit.watching import with_watcher
 from slurm_predict.units import format_duration
+from slurm_predict.watch.launch import obstacle
 
 
 def run_locally(args: Sequence[str], choices: Choices, voice: Voice) -> Outcome:
-    question = ask(args, Site.open(), hints=choices.hints)
+    question = replace(ask(args, Site.open(), hints=choices.hints), record=choices.record)
     submission, options = question.job.submission, question.job.request.options
     if choices.probe and not choices.dry_run:
         with optional(voice.tell, "running the job without a probe", patience_s=None):
@@ -40,12 +42,10 @@ def run_locally(args: Sequence[str], choices: Choices, voice: Voice) -> Outcome:
         return Outcome(0, None, shown)
 
     script, env, is_recorded = submission.script, submission.env, False
-    if wants_record(question, choices):
-        with optional(voice.tell, "the job will not be recorded"):
-            from slurm_predict.watch.launch import recorded
-
-            metered = recorded(question.job)
-            script, env, is_recorded = metered.script, metered.env, True
+    if choices.record or (question.is_watched and not obstacle(question.job)):
+        with optional(voice.tell, "the job will not be watched"):
+            watched = with_watcher(question, None, submission, all_nodes=False).submission
+            script, env, is_recorded = watched.script, watched.env, True
 
     job_id, status, longest_s = local_job_id(), 0, 0.0
     with tempfile.TemporaryDirectory(prefix="spredict-") as folder:

@@ -17,6 +17,7 @@ from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.submit.amend import MARK, amended, arguments, with_options
 from slurm_predict.submit.choices import Choices, Voice
 from slurm_predict.submit.foresee import foresee, policy_for
+from slurm_predict.submit.watching import with_watcher
 
 if TYPE_CHECKING:
     from slurm_predict.probe.chain import QueuedProbe
@@ -47,17 +48,20 @@ class Prepared:
                 voice.tell(note)
             typed = question.job.submission
             waiting = with_options(replace(typed, env={**typed.env, MARK: "v=1"}), probe.options)
-            return replace(_calling(question, self.prediction, waiting, choices, voice), probe=probe)
+            unset = replace(self.prediction, limit=replace(self.prediction.limit, apply=False))
+            return replace(_calling(question, unset, waiting, choices, voice), probe=probe)
         except BaseException:
             link_probe(probe, None)
             raise
 
     def submitted(self, job_id: str) -> None:
-        if self.probe is not None:
-            from slurm_predict.probe.chain import link_probe
+        try:  # the probe looks for the note as soon as it is linked
+            note_submission(self.question, self.prediction, job_id, self.recorded)
+        finally:
+            if self.probe is not None:
+                from slurm_predict.probe.chain import link_probe
 
-            link_probe(self.probe, job_id)
-        note_submission(self.question, self.prediction, job_id, self.recorded)
+                link_probe(self.probe, job_id)
 
     def not_submitted(self) -> None:
         if self.probe is not None:
@@ -68,7 +72,7 @@ class Prepared:
 
 def prepare(submission: Submission, choices: Choices, voice: Voice) -> Prepared | None:
     """None if the job opts out."""
-    question = question_for(submission, Site.open())
+    question = replace(question_for(submission, Site.open()), record=choices.record)
     if question.job.hints.get("policy") == "off":
         return None
     prediction = foresee(question, local=False)
@@ -78,23 +82,20 @@ def prepare(submission: Submission, choices: Choices, voice: Voice) -> Prepared 
     return ready
 
 
-def wants_record(question: Question, choices: Choices) -> bool:
-    return (
-        question.site.settings.record if choices.record is None else choices.record
-    ) and not choices.dry_run
-
-
 def _calling(
     question: Question, prediction: Prediction, call: Submission, choices: Choices, voice: Voice
 ) -> Prepared:
-    plain = Prepared(question, prediction, answer(question, prediction), arguments(call), None, call.env)
-    if not wants_record(question, choices):
+    """If the watcher cannot be added, a limit that rests on it must not be set either."""
+    shown = answer(question, prediction)
+    plain = Prepared(question, prediction, shown, arguments(call), None, call.env)
+    if choices.dry_run or not (shown.is_watched or choices.record):
         return plain
-    from slurm_predict.watch.launch import recorded
-
     try:
-        metered = recorded(replace(question.job, submission=call))
+        watched = with_watcher(question, prediction, call, all_nodes=bool(choices.record))
     except SpredictError as error:
-        voice.tell(f"{error}; the job will not be recorded")
-        return plain
-    return replace(plain, args=metered.args, stdin=metered.stdin, env=metered.env, recorded=True)
+        voice.tell(f"{error}; the job will not be watched")
+        question = replace(question, record=False)
+        prediction = foresee(question, local=False)
+        call = amended(question, prediction) if shown.limit_applies else call
+        return Prepared(question, prediction, answer(question, prediction), arguments(call), None, call.env)
+    return replace(plain, args=watched.args, stdin=watched.stdin, env=watched.submission.env, recorded=True)

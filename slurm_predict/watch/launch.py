@@ -1,8 +1,8 @@
-"""`submit --record`: the same job, with a meter beside it and a step counter inside its Pythons.
+"""Submitting a job so that it starts its own watcher.
 
-Nothing is wrapped around the script. A few words go in front of its first command, on the same
-line, and the shell that Slurm starts is still the user's. So its output, exit status, signals,
-`$0`, line numbers and requeueing are its own. If those words fail, the script just goes on.
+Nothing is wrapped around the script, and no step is added. Bash reads `BASH_ENV` before a script, so a bash
+script goes to Slurm as it is. Any other shell gets a few words in front of its first command, on the same
+line. Either way the shell that Slurm starts is the user's own, and if the watcher fails, the script goes on.
 """
 
 import os
@@ -10,61 +10,105 @@ import re
 import shlex
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
-from slurm_predict.errors import SpredictError
-from slurm_predict.records.job import Job
-from slurm_predict.store.places import locate
-from slurm_predict.store.runs import meterings_folder
+from slurm_predict.records.frozen import replace
+from slurm_predict.records.job import Job, Submission
+from slurm_predict.resources import shipped
+from slurm_predict.watch.plan import PLAN, PLAN_VARIABLE, Plan
 
-WATCHER = (sys.executable, "-P", "-m", "slurm_predict.watch.watcher")
-_SHELLS = re.compile(rb"#![^\n]*[/ \t](ba|da|k|z)?sh([ \t][^\n]*)?\n")
+_SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 _HEADER = re.compile(rb"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]*")
-_ASKS_ITS_PATH = re.compile(rb"scontrol[^\n]*Command|squeue[^\n]*(%o|[Cc]ommand)")
+_SKIPS_BASH_ENV = re.compile(rb"#![^\n]*[ \t](--posix|-[a-z]*[ip][a-z]*)\s")
+_LOGS_IN = re.compile(rb"#![^\n]*[ \t](--login|-[a-z]*l[a-z]*)\s")
+_TESTS_PYTHONPATH = re.compile(rb'\$\{PYTHONPATH:?[-=]|-[zn] "?\$\{?PYTHONPATH')
 
 
-class Recorded(NamedTuple):
-    args: tuple[str, ...]  # all of sbatch's
-    stdin: bytes | None
+class Watched(NamedTuple):
+    options: tuple[str, ...]  # to follow the submission's own
     env: Mapping[str, str]
-    script: bytes
+    script: bytes  # as it will run
+    replaces_file: bool = False  # sbatch must be given `script` on its standard input
 
 
-def recorded(job: Job) -> Recorded:
-    """Raises SpredictError for a job that would not behave the same."""
+def obstacle(job: Job) -> str:
+    """Why the job cannot be watched without its noticing, if it cannot."""
+    options = job.request.options
+    if job.shell not in _SHELLS:
+        return "only a script for sh, bash, ksh or zsh can be watched"
+    if "export-file" in options or options.get("export", "").upper() == "NIL":
+        return "the job's environment cannot be added to"
+    if options.keys() & {"container", "container-image"}:
+        return "the script itself runs in a container"
+    if job.asks_its_path and job.submission.script_path and not _reads_bash_env(job):
+        return "the script asks Slurm for its own path, and only bash can be watched without hiding that"
+    return ""
+
+
+def passes_all_variables(job: Job) -> bool:
+    return "ALL" in job.request.options.get("export", "ALL").upper().split(",")
+
+
+def watched(job: Job, plan: Plan, *, keeps_output: bool) -> Watched:
+    """`keeps_output`: the job may be restarted, and Slurm would then empty its output files."""
+    from slurm_predict.watch.shell_setup import BACKSTOP_VARIABLE, backstop  # `predict` needs none of it
+
+    submission, export = job.submission, job.request.options.get("export", "ALL")
+    passes_all = passes_all_variables(job)
+    # Only bash can be made to hide the hook's folder from a script that looks whether PYTHONPATH is set.
+    would_notice = job.shell != "bash" and _TESTS_PYTHONPATH.search(submission.script)
+    plan = replace(plan, hooked=not would_notice, export=None if passes_all else export)
+    added = {
+        PLAN_VARIABLE: PLAN.dump(plan).decode(),
+        "SPREDICT_WATCH_PYTHON": sys.executable,
+        "SPREDICT_WATCH_BOOT": str(shipped("payload", "boot")),
+        BACKSTOP_VARIABLE: backstop(plan.terms),
+    }
+    options = []
+    if keeps_output:
+        options.append("--open-mode=append")
+        added["SPREDICT_WATCH_EMPTIES"] = "1"
+    if _reads_bash_env(job):
+        added |= _bash_env(submission.env)
+    if not passes_all:
+        own = [] if export.upper() == "NONE" else [export]
+        options.append(f"--export={','.join([*own, *added])}")
+    call = Watched(tuple(options), {**submission.env, **added}, submission.script)
+    return call if _reads_bash_env(job) else _with_words(call, job, submission)
+
+
+def _reads_bash_env(job: Job) -> bool:
     submission = job.submission
-    if not _SHELLS.match(submission.script):
-        raise SpredictError(
-            "only a script for sh, bash, ksh or zsh can be recorded; use `spredict run` in it"
-        )
-    if submission.script_path and _ASKS_ITS_PATH.search(submission.script):
-        raise SpredictError(
-            "the script asks Slurm for its own path, which recording hides; use `spredict run`"
-        )
-    if job.more_components:
-        raise SpredictError("a heterogeneous job cannot be recorded; use `spredict run` in it")
-    try:
-        script = _with_watcher(submission.script, meterings_folder(locate(submission.env)[0], create=True))
-    except OSError as error:
-        raise SpredictError(f"cannot create {error.filename}: {error.strerror}") from error
-
-    options = submission.options[: len(submission.options) - (submission.options[-1:] == ("--",))]
-    if submission.script_path is None and "wrap" in job.request.options:
-        command = os.fsdecode(script.split(b"\n", 3)[3].removesuffix(b"\n"))  # after sbatch's own three lines
-        return Recorded((*options, f"--wrap={command}"), None, submission.env, script)
-    if submission.script_path is not None and "job-name" not in job.request.options:
-        options += (f"--job-name={os.path.basename(submission.script_path)}",)
-    arguments = ("/dev/stdin", *submission.script_args) if submission.script_args else ()
-    return Recorded((*options, *arguments), script, submission.env, script)
+    if job.shell != "bash" or _SKIPS_BASH_ENV.match(submission.script):
+        return False
+    if "BASH_ENV" in job.request.options.get("export", ""):
+        return False
+    # A site whose profile sets the variable, as Lmod's does, would replace ours in a login shell.
+    return not (_LOGS_IN.match(submission.script) and submission.env.get("BASH_ENV"))
 
 
-def _with_watcher(script: bytes, meterings: Path) -> bytes:
+def _bash_env(env: Mapping[str, str]) -> dict[str, str]:
+    """Our start-up file reads the one that it replaces."""
+    startup = str(shipped("payload", "boot/startup.sh"))
+    own: str | None = env.get("BASH_ENV", startup)
+    own = env.get("SPREDICT_BASH_ENV") if own == startup else own
+    return {"BASH_ENV": startup, "SPREDICT_BASH_ENV": own} if own else {"BASH_ENV": startup}
+
+
+def _with_words(call: Watched, job: Job, submission: Submission) -> Watched:
+    file = shlex.quote(str(shipped("payload", "boot/watch.sh")))
+    words = os.fsencode(f"{{ [ ! -r {file} ] || . {file}; }} 8>&1 9>&2 2>/dev/null; ")
+    script = submission.script
     header = _HEADER.match(script)
     at = header.end() if header else 0
-    watcher = shlex.join([*WATCHER, "job", os.fspath(meterings)])
-    start = os.fsencode(f'{{ eval "$({watcher} $$ 3>&1 >/dev/null </dev/null)" || :; }} 2>/dev/null; ')
-    # A script that submits itself again already has it. One of comments alone has nothing to record.
-    if script.startswith((start, b"#"), at) or at == len(script):
-        return script
-    return script[:at] + start + script[at:]
+    # A script that submits itself again has the words already. One of comments alone has nothing to watch.
+    if script.startswith((words, b"#"), at) or at == len(script):
+        return call
+    script = script[:at] + words + script[at:]
+    if submission.script_path is None and "wrap" in job.request.options:
+        command = os.fsdecode(script.split(b"\n", 3)[3].removesuffix(b"\n"))  # after sbatch's own three lines
+        return call._replace(options=(*call.options, f"--wrap={command}"), script=script)
+    options = call.options
+    if submission.script_path is not None and "job-name" not in job.request.options:
+        options += (f"--job-name={os.path.basename(submission.script_path)}",)
+    return Watched(options, call.env, script, replaces_file=True)

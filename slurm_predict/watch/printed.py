@@ -7,77 +7,88 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import pairwise
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from slurm_predict.errors import InputError
-from slurm_predict.records.hook import Forecast, HookReport
-from slurm_predict.records.job import Training
 from slurm_predict.textfiles import read_text
 from slurm_predict.watch.counters import Series
+from slurm_predict.watch.plan import Outline
 
-MOST_GAPS, MOST_SOURCE_BYTES = 100_000, 1 << 20
+MOST_SOURCE_BYTES = 1 << 20
 _NOT_TRAINING = re.compile(r"(?i)(?<![a-z])(val|eval|test)|scaler|tokenizer|encoder|pca|vectorizer")
 _REPEATS = (ast.For, ast.While, ast.ListComp, ast.DictComp, ast.GeneratorExp)
 
 
-def as_report(series: Series, training: Training) -> HookReport:
-    """As the hook would have put it."""
-    (first_s, first), (last_s, steps) = series.points[0], series.points[-1]
-    spans = ((later[0] - earlier[0], later[1] - earlier[1]) for earlier, later in pairwise(series.points))
-    gaps = (
-        [elapsed_s / count for elapsed_s, count in spans for _ in range(count)] if steps < MOST_GAPS else []
-    )
-    first_s -= (last_s - first_s) / (steps - first) * (first - 1) * (not gaps)
-    forecast = _forecast(series, training, steps)
-    return HookReport(
-        "", 0, "training", first_s, last_s, steps=steps, first_step=first_s, last_step=last_s,
-        forecast=forecast, gaps_s=tuple(gaps),
-    )  # fmt: skip
+class PrintedTotal(NamedTuple):
+    """The count at which a counter ends, unless the training stops early."""
+
+    likely: int
+    least: int  # it is less than `likely` while a counter may run either through each epoch or through all
+    more_may_follow: str = ""  # why the program may go on after that
 
 
-def _forecast(series: Series, training: Training, steps: int) -> Forecast:
-    def at_least(reason: str) -> Forecast:
-        return Forecast(steps, steps, "at_least", reason)
-
-    if series.length is None and series.style in ("stated", "pattern") and (training.steps or 0) >= steps:
-        return Forecast(steps, training.steps or steps, "at_most", "the steps that the job asks for")
+def printed_total(series: Series, outline: Outline) -> PrintedTotal | None:
+    """None if neither the output nor the script shows an end."""
+    done = series.before + series.count
     if series.length is None:
-        return at_least("its output shows no total")
+        return _asked_total(series, outline, done)
+    this_pass = series.before + series.length
     if series.style == "stated":
-        return Forecast(
-            steps, series.length, "at_most" if training.stops_early else "exact", "stated in its output"
-        )
-    epochs, expected = series.epochs, 0
-    depths = list(_depths(training.files))
-    if series.style.endswith("bar"):
-        if not depths:
-            return at_least("what repeats its progress bar could not be read")
-        if epochs is None and depths[0] and training.epochs and training.epochs % 1 == 0:
-            epochs = int(training.epochs)
-        expected = epochs is not None
-    total = series.length * (epochs or 1)
-    if len(depths) > 1 or any(depth > expected for depth in depths) or steps > total:
-        return at_least("the program may train again after what its output counts")
-    return Forecast(steps, total, "at_most", "read from its output, which cannot show whether it stops early")
+        return PrintedTotal(this_pass, this_pass)
+
+    depths, is_bar = _depths(outline.files), series.style.endswith("bar")
+    restarts = bool(series.restarts_each_epoch) or (is_bar and depths == [1])
+    epochs = series.epochs
+    if epochs is None and restarts and outline.epochs and outline.epochs % 1 == 0:
+        epochs = int(outline.epochs) - max(1, series.first_epoch or 1) + 1
+    likely = max(series.length * (epochs or 1), this_pass)
+    total = PrintedTotal(likely, likely if restarts else this_pass)
+
+    if is_bar and not depths:
+        return total._replace(more_may_follow="what repeats its progress bar could not be read")
+    loops_around = 1 if is_bar and epochs else 0
+    trains_again = len(depths) > 1 or any(depth > loops_around for depth in depths)
+    if trains_again or this_pass > series.length * (epochs or 1) or (restarts and not epochs):
+        return total._replace(more_may_follow="the program may train again after what its output counts")
+    return total
 
 
-def _depths(files: Iterable[str]) -> Iterator[int]:
+def _asked_total(series: Series, outline: Outline, done: int) -> PrintedTotal | None:
+    """For a counter that shows no total, the length that the script or its settings ask for."""
+    if series.style == "epochs":
+        asked = int(outline.epochs or 0)
+    elif series.style in ("stated", "pattern", "steps") and not series.before:
+        asked = outline.steps or 0
+    else:
+        return None
+    return PrintedTotal(asked, asked) if asked >= done else None
+
+
+@cache
+def _depths(files: tuple[str, ...]) -> list[int]:
+    return list(_loop_depths(files))
+
+
+def _loop_depths(files: Iterable[str]) -> Iterator[int]:
     """For each `fit` and innermost training bar, and each way to it, how many loops are around it."""
     trees = []
     for file in files:
         with suppress(InputError, SyntaxError, RecursionError):
-            trees += [ast.parse(read_text(Path(file), MOST_SOURCE_BYTES))] if file.endswith(".py") else []
+            if file.endswith(".py"):
+                trees.append(ast.parse(read_text(Path(file), MOST_SOURCE_BYTES)))
     parents = {
         child: node for tree in trees for node in ast.walk(tree) for child in ast.iter_child_nodes(node)
     }
     calls = [node for node in parents if isinstance(node, ast.Call)]
 
     def around(node: ast.AST, seen: tuple[ast.AST, ...]) -> list[list[ast.AST]]:
-        loops = []
+        loops: list[ast.AST] = []
         while node in parents and not isinstance(node, ast.FunctionDef):
             node, child = parents[node], node
-            loops += [node] * (isinstance(node, _REPEATS) and child is not getattr(node, "iter", None))
+            if isinstance(node, _REPEATS) and child is not getattr(node, "iter", None):
+                loops.append(node)
         callers = [
             c for c in calls if _name(c) == getattr(node, "name", None) and c not in seen and len(seen) < 6
         ]

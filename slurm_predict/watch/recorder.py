@@ -1,8 +1,9 @@
 """One process's metering of a command, saved as it goes, since Slurm may end it without notice."""
 
+import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -15,19 +16,25 @@ from slurm_predict.records.metering import NO_GPUS, Metering, Progress
 from slurm_predict.store.files import make_folder
 from slurm_predict.store.meterings import save_metering
 from slurm_predict.watch import allocation
-from slurm_predict.watch.launch import WATCHER
 from slurm_predict.watch.other_nodes import OtherNodes
 
+BATCH = "batch"  # the rank of the watcher beside a job's script
 MOST_STORED_SPANS = 400  # for each device
 _INTERVAL_S = 0.5
 _SAVE_EVERY = 0.02  # of the time so far, within these bounds:
 _LEAST_SAVE_S, _MOST_SAVE_S = 1.0, 60.0
+_NODE_METER = (sys.executable, "-P", "-m", "slurm_predict.watch.node_meter")
+
+
+def save_interval_s(elapsed_s: float) -> float:
+    """A short job is saved often, and a long one spares the file system."""
+    return min(max(elapsed_s * _SAVE_EVERY, _LEAST_SAVE_S), _MOST_SAVE_S)
 
 
 class Recorder:
     """A context manager. With `all_nodes` it has the job's other nodes metered too.
 
-    `run_folder` is None where nothing can be stored. `before_save` may add progress.
+    `run_folder` is None where nothing can be stored.
     """
 
     def __init__(
@@ -39,9 +46,8 @@ class Recorder:
         *,
         all_nodes: bool = False,
         ran_command: bool = True,
-        before_save: Callable[["Recorder"], None] = lambda recorder: None,
     ) -> None:
-        self._env, self._folder, self._all_nodes, self._before_save = env, run_folder, all_nodes, before_save
+        self._env, self._folder, self._all_nodes = env, run_folder, all_nodes
         self._meter, self._log = Meter(env, _INTERVAL_S), ProgressLog()
         self._own_node = allocation.on_own_node(env)
         self._blank = Metering(invocation, self._meter.node, rank, 0, 0, ran_command=ran_command)
@@ -57,12 +63,15 @@ class Recorder:
             make_folder(folder, private=True)
         except OSError as error:
             return str(error)
-        others = OtherNodes(self._env, [*WATCHER, "node", str(folder), self._blank.invocation])
+        others = OtherNodes(self._env, [*_NODE_METER, str(folder), self._blank.invocation])
         self._open.callback(others.stop)
         return others.problem
 
     def __enter__(self) -> Self:
-        if self._all_nodes and (not self._own_node or sum(allocation.node_counts(self._env)) > 1):
+        has_other_nodes = not self._own_node or sum(allocation.node_counts(self._env)) > 1
+        if has_other_nodes and not self._all_nodes and self._blank.rank == BATCH:
+            self._unreached = "only `submit --record` meters the job's other nodes"
+        elif has_other_nodes and self._all_nodes:
             self._unreached = "the job's other nodes have no folder to report to"
             if self._folder:
                 problem = self._watch_other_nodes(self._folder)
@@ -93,12 +102,9 @@ class Recorder:
         wait_s = 0.0
         while not self._stopped.wait(wait_s):
             self._save(finished=False)
-            wait_s = min(
-                max((self._meter.end - self._meter.start) * _SAVE_EVERY, _LEAST_SAVE_S), _MOST_SAVE_S
-            )
+            wait_s = save_interval_s(self._meter.end - self._meter.start)
 
     def _save(self, *, finished: bool) -> None:
-        self._before_save(self)
         self._meter.sample()
         frame = replace(self._blank, start=self._meter.start, end=self._meter.end, finished=finished)
         tracks = self._meter.tracks(MOST_STORED_SPANS)

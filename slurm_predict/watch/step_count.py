@@ -5,6 +5,7 @@ from pathlib import Path
 
 from slurm_predict.records.estimate import StepsKind
 from slurm_predict.records.frozen import frozen
+from slurm_predict.records.hook import HookReport
 from slurm_predict.records.metering import Progress, total
 from slurm_predict.store.hook import read_reports
 from slurm_predict.store.meterings import steps_folder
@@ -24,11 +25,16 @@ class StepCount:
 
 
 def hooked_steps(run_folder: Path, start: float, end: float) -> StepCount | None:
-    """Of the processes that started in that window. A job that this one submits inherits the folder."""
+    """The steps of the processes that started in that window."""
+    reports = read_reports(steps_folder(run_folder))
+    return count_steps([report for report in reports if start <= report.started <= end])
+
+
+def count_steps(all_ranks: Sequence[HookReport]) -> StepCount | None:
     reports = [
         (report, report.first_step, report.last_step)
-        for report in read_reports(steps_folder(run_folder))
-        if report.rank == 0 and report.first_step and report.last_step and start <= report.started <= end
+        for report in all_ranks
+        if report.rank == 0 and report.first_step and report.last_step
     ]
     if not reports:
         return None

@@ -1,80 +1,165 @@
-"""A process that only meters: beside a recorded job's script, or on another of a job's nodes.
+"""The process beside a job's script that follows it, meters its node, and rescues it.
 
-    python -m slurm_predict.watch.watcher job METERINGS_FOLDER SHELL_PID 3>&1
-    python -m slurm_predict.watch.watcher node RUN_FOLDER INVOCATION
+    python -m slurm_predict.watch.watcher SHELL_PID
 
-Jobs wait in the queue while spredict is upgraded, so the first form must keep working.
+payload/boot/watch.sh starts it, evaluates what it writes to descriptor 3, and waits until that is closed.
+Descriptors 8 and 9 are the job's standard output and standard error.
 """
 
 import os
-import select
-import shlex
 import signal
-import stat
 import sys
+import threading
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+from slurm_predict.errors import SpredictError
 from slurm_predict.measure.child import hold_signals
-from slurm_predict.measure.progress import ProgressScanner
+from slurm_predict.measure.progress import parse_progress
+from slurm_predict.records.codec import decode
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.metering import Progress
+from slurm_predict.slurm.own_job import OwnJob
 from slurm_predict.store.files import make_folder, unique_name
-from slurm_predict.store.hook import hook_env
+from slurm_predict.store.hook import read_reports
 from slurm_predict.store.meterings import steps_folder
 from slurm_predict.watch import allocation
-from slurm_predict.watch.other_nodes import READY
-from slurm_predict.watch.recorder import Recorder
-from slurm_predict.watch.step_count import hooked_steps
+from slurm_predict.watch.follower import Course, Follower
+from slurm_predict.watch.keeper import Keeper, tell_job
+from slurm_predict.watch.output import Output
+from slurm_predict.watch.plan import PLAN, PLAN_VARIABLE, Plan
+from slurm_predict.watch.recorder import BATCH, Recorder, save_interval_s
+from slurm_predict.watch.shell_setup import shell_setup
+from slurm_predict.watch.slices import Slice, load_late_limit, load_slices, save_slice
+from slurm_predict.watch.step_count import count_steps
 
-_TO_THE_SHELL = 3
-_JOB_ENDS = {signal.SIGCONT, signal.SIGTERM}  # Slurm sends both; `--signal=TERM` comes alone
-_MOST_DELAY_S = 30
-_MOST_READ_BYTES = 1 << 20  # of a job's output, each time
+_TO_THE_SHELL, _STDOUT, _STDERR = 3, 8, 9
+_SHELL_LEAVES = signal.SIGURG  # the shell's EXIT trap sends it, and then waits for us
+_MOST_DELAY_S = 30  # that the script waits for us at its start
+_LAST_SAVE_S = 2  # and for the meter at its end
+_POLL_S = 0.5
+_MOST_PROCESSES = 256
 
 
-class _JobProgress:
-    """Progress lines in the job's output files or, until one appears, the hook's counts."""
+class Watcher:
+    def __init__(self, plan: Plan, run_id: str, shell: int) -> None:
+        self._plan, self._shell, self._folder = plan, shell, plan.meterings / run_id
+        self._follower = Follower(plan.outline)
+        self._output = Output(self._read_line)
+        for descriptor in (_STDOUT, _STDERR):
+            self._output.follow_file(f"/proc/self/fd/{descriptor}")
+        self._states_progress = False
+        self._course: Course | None = None
+        self._stopped = threading.Event()
 
-    def __init__(self, run_folder: Path, shell: int) -> None:
-        self._folder, self._start, self._printed, self._done = run_folder, time.time(), False, 0
-        files = {}
-        for descriptor in (1, 2):
-            with suppress(OSError):
-                status = os.stat(path := f"/proc/{shell}/fd/{descriptor}")
-                if stat.S_ISREG(status.st_mode) and status.st_ino not in files:
-                    files[status.st_ino] = os.open(path, os.O_RDONLY)
-                    os.lseek(files[status.st_ino], 0, os.SEEK_END)
-        self._outputs = [(descriptor, ProgressScanner()) for descriptor in files.values()]
+        now, terms = time.time(), plan.terms
+        if late_s := load_late_limit(plan.meterings, run_id.partition("_")[0], plan.submitted):
+            terms = replace(terms, limit_s=late_s)
+        is_restart = "SLURM_RESTART_COUNT" in os.environ
+        earlier = load_slices(self._folder, plan.submitted) if is_restart else []
+        record, tell = Slice(unique_name(), now, now), partial(tell_job, (_STDERR, _STDOUT))
+        self.keeper = Keeper(OwnJob(run_id), terms, record, earlier, self._save, tell)
+        self.stores = self._make_folder()
+        self._recorder = Recorder(
+            os.environ, self._folder if self.stores else None, record.name, BATCH, all_nodes=plan.all_nodes
+        )
+        self.is_metering = threading.Event()
+        self._meter = threading.Thread(target=self._keep_metering, daemon=True)
 
-    def __call__(self, recorder: Recorder) -> None:
+    def _make_folder(self) -> bool:
+        """False on a node that does not share the user's state folder. The output is then still followed."""
         with suppress(OSError):
-            for descriptor, scanner in self._outputs:
-                newest = max(
-                    os.fstat(descriptor).st_size - _MOST_READ_BYTES, os.lseek(descriptor, 0, os.SEEK_CUR)
-                )
-                os.lseek(descriptor, newest, os.SEEK_SET)
-                for progress in scanner.feed(os.read(descriptor, _MOST_READ_BYTES)):
-                    self._printed = True
-                    recorder.add_progress(progress)
-            count = None if self._printed else hooked_steps(self._folder, self._start, time.time())
-            if count and count.done > self._done:
-                self._done = count.done
-                recorder.add_progress(
-                    Progress(count.done, count.total, count.samples, None, count.data_wait_s, count.last)
-                )
+            if self._plan.meterings.is_dir():
+                make_folder(self._folder, private=True)
+                make_folder(steps_folder(self._folder), private=True)
+                return True
+        return False
+
+    def start_metering(self) -> None:
+        """It has a thread of its own, since a call to a GPU's driver may never return."""
+        self._meter.start()
+
+    def _keep_metering(self) -> None:
+        try:
+            with self._recorder:
+                self.is_metering.set()
+                self._stopped.wait()
+        finally:
+            self.is_metering.set()
+
+    def run(self) -> None:
+        """Watch until the batch shell ends."""
+        start, next_look, next_save = time.time(), 0.0, 0.0
+        while not self._shell_has_left():
+            now = time.time()
+            with suppress(Exception):  # whatever goes wrong in following, the last resort must still come
+                self._output.read_files()
+                if now >= next_look:
+                    next_look = now + min(max((now - start) / 100, 1), 10)
+                    self._follow()
+            if "SLURM_JOB_ID" in os.environ and "SPREDICT_JOB_ID" not in os.environ:
+                self.keeper.look(self._course, time.time())
+            if now >= next_save:
+                next_save = now + save_interval_s(now - start)
+                self._save(self.keeper.record)
+        with suppress(Exception):
+            self._output.read_files()
+            self._follow()
+        self._save(replace(self.keeper.record, finished=True))
+        self._stopped.set()
+        self._meter.join(_LAST_SAVE_S)
+
+    def _shell_has_left(self) -> bool:
+        received = signal.sigtimedwait({_SHELL_LEAVES}, _POLL_S)
+        if received and received.si_pid == self._shell:
+            return True
+        return not os.path.exists(f"/proc/{self._shell}/exe")
+
+    def _read_line(self, line: str, now: float) -> None:
+        self._follower.counters.read(line, now)
+        if progress := parse_progress(line):
+            self._states_progress = True
+            self._recorder.add_progress(progress)
+
+    def _follow(self) -> None:
+        self._output.follow(_descendants(self._shell))
+        start = self.keeper.record.start
+        reports = [each for each in read_reports(steps_folder(self._folder)) if each.started >= start - 5]
+        self._follower.note_reports(reports)
+        before, self._course = self._course, self._follower.course()
+        if self._course is None or self._course == before:
+            return
+        first = min(self.keeper.record.first_progress or self._course.first, self._course.first)
+        self.keeper.record = replace(self.keeper.record, first_progress=first, course=self._course)
+        if self._course.done == self._course.total:  # Slurm may end us without notice soon after
+            self._save(self.keeper.record)
+        if not self._states_progress and (count := count_steps(reports)):
+            self._recorder.add_progress(
+                Progress(count.done, count.total, count.samples, None, count.data_wait_s, count.last)
+            )
+
+    def _save(self, record: Slice) -> None:
+        with suppress(SpredictError):
+            if self.stores:
+                save_slice(self._folder, replace(record, seen=time.time()))
 
 
-def watch_job(meterings: Path, shell: int) -> None:
-    """Tell the shell how to load the hook, and go on in the background until it has ended."""
+def _descendants(root: int) -> list[int]:
+    found = [root]
+    for pid in found:
+        with suppress(OSError):
+            children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+            found += map(int, children[: _MOST_PROCESSES - len(found)])
+    return found[1:]
+
+
+def main(shell: int) -> None:
     signal.alarm(_MOST_DELAY_S)  # the script is waiting for us, perhaps on a file system that hangs
-    run_id = allocation.run_id(os.environ)
-    if run_id is None or not meterings.is_dir():  # not on a file system that this node shares
+    plan = decode(Plan, PLAN.parse(os.fsencode(os.environ[PLAN_VARIABLE]), Path(PLAN_VARIABLE)))
+    if (run_id := allocation.run_id(os.environ)) is None:
         return
-    folder = meterings / run_id
-    make_folder(steps_folder(folder), private=True)
-    progress = _JobProgress(folder, shell)
-    os.write(_TO_THE_SHELL, os.fsencode(_loading_the_hook(steps_folder(folder))))
     if os.fork():
         os._exit(0)
     os.setsid()
@@ -82,37 +167,21 @@ def watch_job(meterings: Path, shell: int) -> None:
     hold_signals()
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGALRM})
     signal.alarm(_MOST_DELAY_S)
-    with Recorder(os.environ, folder, unique_name(), "batch", all_nodes=True, before_save=progress):
-        signal.alarm(0)
-        os.close(_TO_THE_SHELL)
-        while os.path.exists(f"/proc/{shell}/exe"):
-            time.sleep(0.25)
-
-
-def _loading_the_hook(folder: Path) -> str:
-    added = hook_env(os.environ, folder)
-    exports = [f"export {name}={shlex.quote(value)}\n" for name, value in added.items()]
-    # This shell has read the user's own BASH_ENV already, and must not do so twice.
-    startup = f'[ -z "${{BASH_VERSION-}}" ] || SPREDICT_BASH_ENV= . {shlex.quote(added["BASH_ENV"])}\n'
-    return "".join([*exports, startup])
-
-
-def watch_node(run_folder: Path, invocation: str) -> None:
-    """Until the end of standard input or of the job. Other signals are meant for the job's own steps."""
-    hold_signals()
-    signal.pthread_sigmask(signal.SIG_BLOCK, _JOB_ENDS)
-    if not run_folder.is_dir():
-        sys.exit(f"{os.uname().nodename} does not share {run_folder}")
-    rank = f"node-{os.environ['SLURM_JOB_ID']}.{os.environ['SLURM_PROCID']}"
-    with Recorder(os.environ, run_folder, invocation, rank, ran_command=False):
-        os.write(1, READY)
-        while not (select.select([0], [], [], 0.2)[0] or signal.sigpending() >= _JOB_ENDS):
-            pass
+    watcher = Watcher(plan, run_id, shell)
+    watcher.keeper.mend_lost_update(time.time())
+    if watcher.keeper.record.rescue:
+        time.sleep(_MOST_DELAY_S)  # the script must not start, and Slurm is about to end it
+    signal.alarm(0)
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGALRM})
+    watcher.start_metering()
+    # The other nodes' step must exist before the script starts its own.
+    watcher.is_metering.wait(_MOST_DELAY_S if plan.all_nodes else 1)
+    hook_folder = steps_folder(plan.meterings / run_id) if watcher.stores and plan.hooked else None
+    os.write(_TO_THE_SHELL, os.fsencode(shell_setup(plan, watcher.keeper.terms, hook_folder, _STDOUT)))
+    os.close(_TO_THE_SHELL)
+    watcher.run()
+    os._exit(0)  # a thread may be stuck in a driver
 
 
 if __name__ == "__main__":
-    role, place, which = sys.argv[1:]
-    if role == "job":
-        watch_job(Path(place), int(which))
-    else:
-        watch_node(Path(place), which)
+    main(int(sys.argv[1]))

@@ -11,7 +11,7 @@ from slurm_predict.config.settings import Settings
 from slurm_predict.predict.annotation import annotation, appended
 from slurm_predict.predict.ceiling import Ceiling
 from slurm_predict.predict.limit import UNBOUNDED, decide
-from slurm_predict.records.estimate import Estimate
+from slurm_predict.records.estimate import Cover, Estimate
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.job import Job, Request, Submission
 
@@ -24,9 +24,9 @@ def takes(hours, source="runs", spread=1.0, **fields):
     return Estimate(source, Interval.around(hours * HOUR, spread), **fields)
 
 
-def limit(*estimates, ceiling=GPU, policy="fill", guarded=False, job=(), **request):
+def limit(*estimates, ceiling=GPU, policy="fill", guarded=False, cover=None, job=(), **request):
     asked = Job(Submission((), None, (), b"", Path(), {}), Request(**request), **dict(job))
-    return decide(asked, estimates, ceiling, Settings(), policy=policy, guarded=guarded)
+    return decide(asked, estimates, ceiling, Settings(), policy=policy, cover=cover or Cover(guarded, ""))
 
 
 def hours_set(*estimates, **how):

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from slurm_predict.probe.printed_report import as_report
 from slurm_predict.probe.timing import pace
-from slurm_predict.records.job import Training
-from slurm_predict.watch.counters import Bars
+from slurm_predict.watch.counters import Counters
 from slurm_predict.watch.output import Output
-from slurm_predict.watch.printed import as_report
+from slurm_predict.watch.plan import Outline
 
 FIT = "scaler.fit(x)\nmodel.fit(x, y, epochs=10)"
 ONE_BAR = "for step in tqdm(range(500)):\n    pass\nfor batch in tqdm(val_batches):\n    pass"
@@ -33,12 +33,12 @@ def bar(n, label="", total=500):
 
 def followed(tmp_path, lines, source="", pattern=None, **training):
     """One line a second."""
-    bars = Bars(pattern)
+    bars = Counters(pattern)
     for now, line in enumerate(lines):
         bars.read(line, now)
     (tmp_path / "train.py").write_text(source)
     series = bars.best()
-    return series and pace(as_report(series, Training(files=(str(tmp_path / "train.py"),), **training)))
+    return series and pace(as_report(series, Outline(files=(str(tmp_path / "train.py"),), **training)))
 
 
 STEPS = range(10, 60, 10)
@@ -109,16 +109,16 @@ def test_a_keras_bar_outside_fit_is_not_training(tmp_path):
 
 @given(st.lists(st.one_of(st.text(), st.builds(bar, st.integers(0, 900), st.text(), st.integers(1, 900)))))
 def test_any_output_gives_a_pace_or_nothing(lines):
-    bars = Bars(r"(\S*)/(\S*)" if len(lines) % 2 else None)
+    bars = Counters(r"(\S*)/(\S*)" if len(lines) % 2 else None)
     for now, line in enumerate(lines):
         bars.read(line, now)
     if series := bars.best():
-        assert pace(as_report(series, Training())).total_steps >= 2
+        assert pace(as_report(series, Outline())).total_steps >= 2
 
 
 def test_a_line_without_end_takes_bounded_memory():
     read, write = os.pipe()
-    output = Output(read, Bars())
+    output = Output(Counters().read, read)
     for piece in (b"x" * 60_000, b"\xff" * 60_000, b"end\nlast\n"):
         os.write(write, piece)
         output.read_for(0.01)

@@ -60,7 +60,9 @@ def test_a_heterogeneous_job_is_left_alone(swept, cluster):
 
 
 def test_a_job_with_a_deadline_is_not_cancelled_for_waiting(swept, cluster):
-    job_id = swept.run("submit", "--parsable", "-H", "--deadline=now+9hours", "train.sh").stdout.strip()
+    job_id = swept.run(
+        "submit", "--parsable", "-H", "--policy=tighten", "--deadline=now+9hours", "train.sh"
+    ).stdout.strip()
     assert "TimeMin=00:01:00" in cluster.run("scontrol", "show", "job", job_id)
 
 

@@ -68,7 +68,7 @@ class Cluster:
 
 @contextmanager
 def start_cluster(**variables):
-    """`variables` are those of cluster.sh: CLUSTER_CONF, CLUSTER_ETC, CLUSTER_SPEEDUP."""
+    """`variables` are those of cluster.sh: CLUSTER_CONF, CLUSTER_ETC, CLUSTER_SPEEDUP, CLUSTER_REQUEUE_S."""
     need("munged", "mariadbd", "slurmdbd", "slurmctld", "slurmd", "sbatch")
     folder = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp"))
     env = os.environ | {name: str(value) for name, value in variables.items()}

@@ -1,0 +1,75 @@
+"""The call of sbatch that gives a job its watcher, and the terms on which that may rescue it."""
+
+import math
+from typing import NamedTuple
+
+from slurm_predict.errors import SpredictError
+from slurm_predict.predict.limit import SIGNAL_EARLY_S
+from slurm_predict.predict.site import Question
+from slurm_predict.records.estimate import Prediction
+from slurm_predict.records.frozen import replace
+from slurm_predict.records.job import Submission
+from slurm_predict.store.runs import meterings_folder
+from slurm_predict.submit.amend import arguments, with_options
+from slurm_predict.submit.foresee import policy_for
+from slurm_predict.watch.launch import obstacle, watched
+from slurm_predict.watch.plan import Plan, Terms, outline_of
+
+
+class Call(NamedTuple):
+    args: list[str]
+    submission: Submission  # with the script and the environment that the job gets
+    stdin: bytes | None = None  # a script to give sbatch in place of the user's
+
+
+def with_watcher(
+    question: Question, prediction: Prediction | None, call: Submission, *, all_nodes: bool
+) -> Call:
+    """`call` is the submission as amended. Raises SpredictError if the job cannot be watched."""
+    job = replace(question.job, submission=call)
+    if why := obstacle(job):
+        raise SpredictError(why)
+    try:
+        meterings = meterings_folder(question.site.places, create=True)
+    except OSError as error:
+        raise SpredictError(f"cannot create {error.filename}: {error.strerror}") from error
+    terms = _terms(question, prediction) if prediction else Terms()
+    plan = Plan(meterings, question.now, outline_of(job), terms, all_nodes)
+
+    found = watched(job, plan, keeps_output=prediction is not None and _must_append(question, prediction))
+    call = with_options(replace(call, env=found.env, script=found.script), found.options)
+    if not found.replaces_file:
+        return Call(arguments(call), call)
+    options = call.options[:-1] if call.options[-1:] == ("--",) else call.options
+    script_args = ("/dev/stdin", *call.script_args) if call.script_args else ()
+    return Call([*options, *script_args], call, found.script)
+
+
+def _must_append(question: Question, prediction: Prediction) -> bool:
+    """Whether the job may be restarted, and Slurm would then empty its output."""
+    request, cover = question.job.request, prediction.cover
+    has_own_limit = bool(request.time_limit_s or request.time_unlimited)
+    if cover.no_rescue or (has_own_limit and not cover.covers_own and policy_for(question) != "tighten"):
+        return False
+    if open_mode := request.options.get("open-mode"):
+        return not open_mode.lower().startswith("a")
+    return not cover.appends_output
+
+
+def _terms(question: Question, prediction: Prediction) -> Terms:
+    request, limit, cover = question.job.request, prediction.limit, prediction.cover
+    full_s = limit.otherwise_s or math.inf
+    return Terms(
+        limit_s=limit.limit_s if limit.apply and limit.limit_s else full_s,
+        full_s=full_s,
+        is_own=bool(request.time_limit_s or request.time_unlimited),
+        may_restart=not cover.no_rescue,
+        covers_own=cover.covers_own,
+        resumes=question.job.resumes_itself,
+        most_s=cover.most_s or math.inf,
+        end_by=cover.end_by or math.inf,
+        may_be_trimmed=bool(request.time_min_s) or "deadline" in request.options,
+        signal_lead_s=request.signal_lead_s + SIGNAL_EARLY_S if request.signal_lead_s else 0,
+        risk=question.site.settings.risk,
+        warns=not question.job.requeues_itself,
+    )
