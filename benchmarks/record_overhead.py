@@ -6,6 +6,7 @@ A busy machine changes a job's speed by far more than the hook does, so each job
 steps take turns: one goes through PyTorch as it finds it, and the next around whatever is hooked. The
 difference in CPU time is the hook's cost, with its reports. A job with `--no-record` shows what the
 method gives for no cost at all. The first steps, in which the hook finds the total, are timed apart.
+Reports are written by the clock and all fall on the hooked half of the steps, so they count double.
 """
 
 import json
@@ -27,37 +28,49 @@ step_s, steps, early_steps = float(sys.argv[1]), int(sys.argv[2]), int(sys.argv[
 hooks = sys.modules["torch.optim.optimizer"]
 pre_hooks, post_hooks = hooks._global_optimizer_pre_hooks, hooks._global_optimizer_post_hooks
 model = torch.nn.Linear(8, 8)
-optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
+optimizer, control = (torch.optim.SGD(model.parameters(), lr=0.001) for _ in range(2))
 batches = iter(torch.utils.data.DataLoader(torch.ones(2 * steps + 1, 8)))
-as_found = (type(batches).__next__, torch.autograd.backward, pre_hooks, post_hooks)
-bare = (inspect.unwrap(as_found[0]), inspect.unwrap(as_found[1]), type(pre_hooks)(), type(post_hooks)())
+next_batch, backward = type(batches).__next__, torch.autograd.backward
+bare_next_batch, bare_pass = inspect.unwrap(next_batch), inspect.unwrap(backward)
+no_hooks = type(pre_hooks)()
 
 def watcher_cpu_s():
     spent_s = 0
     for process in Path("/proc").glob("[0-9]*"):
         try:
-            if os.environ["XDG_STATE_HOME"].encode() in (process / "cmdline").read_bytes():
+            is_ours = os.environ["XDG_STATE_HOME"].encode() in (process / "environ").read_bytes()
+            if is_ours and b"slurm_predict" in (process / "cmdline").read_bytes():
                 spent_s += sum(int(p.read_text().split()[0]) for p in process.glob("task/*/schedstat")) / 1e9
         except OSError:
             pass
     return spent_s
 
-def timed_step(way):
-    next_batch, backward, hooks._global_optimizer_pre_hooks, hooks._global_optimizer_post_hooks = way
+def begin(*these_hooks):
+    hooks._global_optimizer_pre_hooks, hooks._global_optimizer_post_hooks = these_hooks
     busy_until = time.process_time() + step_s
     while time.process_time() < busy_until:
         pass
-    start = time.process_time()
+    return time.process_time()
+
+def step_as_found():
+    start = begin(pre_hooks, post_hooks)
     backward(model(next_batch(batches)).sum())
     optimizer.step()
     return time.process_time() - start
 
-timed_step(bare)
+def bare_step():
+    start = begin(no_hooks, no_hooks)
+    bare_pass(model(bare_next_batch(batches)).sum())
+    control.step()
+    return time.process_time() - start
+
+bare_step()
 extra_s = []
 for step in range(steps):
     if step == early_steps:
         watcher_s, start = watcher_cpu_s(), time.perf_counter()
-    extra_s.append(timed_step(as_found) - timed_step(bare))
+    spent_s = step_as_found()
+    extra_s.append(spent_s - bare_step())
 print(json.dumps({
     "early_s": sum(extra_s[:early_steps]),
     "step_s": sum(extra_s[early_steps:]) / (steps - early_steps),

@@ -19,7 +19,7 @@ class Pauses:
 
     def note(self, gap_s: float, steps: int = 1, waited_s: float = 0.0) -> None:
         """`steps` steps were taken in `gap_s`. A wait for the last batch, `waited_s`, is part of a step."""
-        excess_s = self._excess_s(gap_s - waited_s, steps)
+        excess_s = self._excess_s(gap_s - waited_s, steps) if gap_s >= _LEAST_PAUSE_S else 0.0
         self._recent_s.append(gap_s / steps)
         if not excess_s:
             self._in_a_row.clear()
@@ -35,7 +35,7 @@ class Pauses:
 
     def _excess_s(self, gap_s: float, steps: int) -> float:
         """How much of the gap was a pause."""
-        if gap_s < _LEAST_PAUSE_S or len(self._recent_s) < _WARM_UP:
+        if len(self._recent_s) < _WARM_UP:
             return 0.0
         usual_s = sorted(self._recent_s)[len(self._recent_s) // 2]
         excess_s = gap_s - steps * usual_s

@@ -13,6 +13,8 @@ from typing import Any
 
 from .gaps import Pauses
 
+_MOST_UNJUDGED = 200
+
 
 class Pace:
     """`device` is the `torch.device` that trains, if known. A GPU gets an event at most every `every_s`."""
@@ -22,7 +24,8 @@ class Pace:
         self.first_counted = 0  # the number of the step at `first_step`
         self.first_step = self.last_step = self.trained_s = 0.0
         self.host_step = 0.0  # when the host took its last
-        self.pauses = Pauses()
+        self._pauses = Pauses()
+        self._unjudged: list[tuple[float, int, float]] = []  # gaps, which cost far less to judge in bulk
         self.gaps_s: list[float] = []
         self._every_s, self._keeps_gaps = every_s, keeps_gaps
         self._gpu = device if getattr(device, "type", None) == "cuda" else None
@@ -48,6 +51,12 @@ class Pace:
             self.first_step = self.last_step = self._resumed
         if self._gpu is not None:
             self._ask_gpu(0, self._resumed, 0.0)
+
+    def pauses(self) -> Pauses:
+        for gap in self._unjudged:
+            self._pauses.note(*gap)
+        self._unjudged.clear()
+        return self._pauses
 
     def wait(self) -> None:
         """Synchronises, so it is only for the end of a probe."""
@@ -85,6 +94,8 @@ class Pace:
             return
         self.steps, self.last_step = steps, at
         self.trained_s += gap_s
-        self.pauses.note(gap_s, taken, waited_s)
+        self._unjudged.append((gap_s, taken, waited_s))
+        if len(self._unjudged) > _MOST_UNJUDGED:
+            self.pauses()
         if self._keeps_gaps:
             self.gaps_s += [round(gap_s / taken, 6)] * taken

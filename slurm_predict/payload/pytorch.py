@@ -17,6 +17,7 @@ from .source import passes_through, stack
 from .unnoticed import is_the_programs
 from .watch import Watch
 
+Function = Callable[..., Any]
 _TAKES_OVER_AFTER = 3  # steps in a row, by an optimizer that has never alternated with the counted one
 # Between whoever decides on a step and the hook, these only pass the call on.
 _FORWARDERS = (__package__, "torch.optim", "torch.amp", "torch.cuda.amp", "torch._dynamo", "torch.utils",
@@ -28,17 +29,33 @@ class _Dynamo:
 
     def __init__(self, torch: Any) -> None:
         self._frames: Any = getattr(getattr(getattr(torch, "_C", None), "_dynamo", None), "eval_frame", None)
-        self.is_tracing = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
-        # Sets the callback that compiles frames, and returns the one before.
-        self.set_callback = getattr(self._frames, "set_eval_frame", lambda _: None)
+        compiler = getattr(torch, "compiler", None)
+        self.is_tracing = getattr(compiler, "is_dynamo_compiling", getattr(compiler, "is_compiling", bool))
 
-    def skip(self, function: Callable[..., Any]) -> None:
+    def skip(self, function: Function, *, with_callees: bool = False) -> Function:
         frames = self._frames
         if hasattr(frames, "_FrameExecStrategy"):  # since PyTorch 2.7
-            only_this = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
-            frames.set_code_exec_strategy(function.__code__, only_this)
+            actions = frames._FrameAction
+            strategy = frames._FrameExecStrategy(
+                actions.SKIP, actions.SKIP if with_callees else actions.DEFAULT
+            )
+            frames.set_code_exec_strategy(function.__code__, strategy)
         elif hasattr(frames, "skip_code"):
             frames.skip_code(function.__code__)
+            if with_callees:
+
+                def uncompiled(*args: Any) -> None:
+                    callback = frames.set_eval_frame(None)
+                    try:
+                        function(*args)
+                    finally:
+                        frames.set_eval_frame(callback)
+
+                return self.skip(uncompiled)
+        return function
+
+    def replace(self, owner: Any, name: str, wrapper: Function) -> None:
+        setattr(owner, name, functools.wraps(getattr(owner, name))(self.skip(wrapper)))
 
 
 class _Events:
@@ -52,39 +69,30 @@ class _Events:
         self.watch, self.broken = self._make_watch(), False
         self.depth = self.optimizer_steps = 0
         self.has_compiled_step = False
-        self._is_fed = False  # a backward pass or a batch has come since the last step
         self._in_a_row: dict[int, int] = {}
         self._companions: set[int] = set()
 
     def guarded(self, action: Callable[..., None]) -> Callable[..., None]:
         """A fault of ours ends the watching, and never reaches the program."""
 
-        is_tracing, set_callback = self.dynamo.is_tracing, self.dynamo.set_callback
-
         def call(*args: Any) -> None:
-            if is_tracing() or self.broken:
+            if self.broken:
                 return
-            callback = set_callback(None)
             try:
                 action(*args)
             except Exception as error:
                 if is_the_programs(error):
                     raise
                 self.broken = True
-            finally:
-                set_callback(callback)
 
-        self.dynamo.skip(call)
-        return call
+        return self.dynamo.skip(call, with_callees=True)
 
-    def before_step(self, *_: Any) -> None:
-        self.depth += 1
-
-    def after_step(self, optimizer: Any, *_: Any) -> None:
+    def after_step(self, optimizer: Any) -> None:
         """Of an optimizer that wraps another, only the outer one counts."""
-        self.depth = max(0, self.depth - 1)
-        if self.depth:
+        if self.depth > 1:
+            self.depth -= 1
             return
+        self.depth = 0
         self.optimizer_steps += 1
         watch, key, credit = self.watch, id(optimizer), 0
         if watch.optimizer is None:
@@ -96,20 +104,20 @@ class _Events:
                 return
             watch.count_from(optimizer, watch.steps + credit - 1)
             self._in_a_row.clear()
-        elif not self._is_fed and watch.backwards and _is_a_librarys(sys._getframe()):
+        elif not watch.is_fed and watch.backwards and _is_a_librarys(sys._getframe()):
             return  # DeepSpeed's ZeRO steps once for each parameter group
-        self._is_fed = False
-        self._companions.update(self._in_a_row)
-        self._in_a_row.clear()
+        watch.is_fed = False
+        if self._in_a_row:
+            self._companions.update(self._in_a_row)
+            self._in_a_row.clear()
         watch.step(sys._getframe())
 
-    def after_backward(self, loss: Any) -> None:
+    def after_backward(self, losses: Any) -> None:
+        """Called only while no optimizer's steps are counted."""
         if not self.watch.steps:
-            self.watch.device = _device_of(loss)
-        self._is_fed = True
-        self.watch.backwards += 1
-        self.depth = 0  # in case a step ended in an exception
-        if self.has_compiled_step and self.watch.optimizer is None:
+            loss = losses[0] if type(losses) in (list, tuple) and losses else losses
+            self.watch.device = getattr(loss, "device", None)
+        if self.has_compiled_step:
             if not self.watch.steps:
                 self.watch.steps = self.watch.backwards - 1
             self.watch.step(sys._getframe())
@@ -120,7 +128,6 @@ class _Events:
         self.watch.end()
 
     def after_batch(self, iterator: Any, waited_s: float, ended: bool) -> None:
-        self._is_fed = True
         self.watch.batch(iterator, waited_s, ended)
 
 
@@ -132,15 +139,12 @@ def _is_a_librarys(frame: FrameType) -> bool:
     return False
 
 
-def _device_of(loss: Any) -> Any:
-    first = loss[0] if type(loss) in (list, tuple) and loss else loss
-    return getattr(first, "device", None)
-
-
 def attach(torch: Any, make_watch: Callable[[], Watch]) -> None:
     events = _Events(torch, make_watch)
     _watch_optimizers(torch, events)
     _watch_backward(torch, events)
+    with suppress(AttributeError):
+        _watch_scaler(torch, events)
     with suppress(AttributeError):
         _watch_batches(torch.utils.data.dataloader._BaseDataLoaderIter, events)
     os.register_at_fork(after_in_child=events.guarded(events.restart))
@@ -148,26 +152,16 @@ def attach(torch: Any, make_watch: Callable[[], Watch]) -> None:
     events.watch.begin()
 
 
-def _replace(owner: Any, name: str, around: Callable[..., Any], dynamo: _Dynamo) -> None:
-    """`around` is called with the original function, then its arguments."""
-    original, is_tracing = getattr(owner, name), dynamo.is_tracing
-
-    @functools.wraps(original)
-    def call(*args: Any, **keywords: Any) -> Any:
-        if is_tracing():
-            return original(*args, **keywords)
-        return around(original, *args, **keywords)
-
-    dynamo.skip(call)
-    dynamo.skip(around)
-    setattr(owner, name, call)
-
-
 def _watch_optimizers(torch: Any, events: _Events) -> None:
-    module = sys.modules["torch.optim.optimizer"]
-    before, after = events.guarded(events.before_step), events.guarded(events.after_step)
-    is_tracing = events.dynamo.is_tracing
+    module, dynamo = sys.modules["torch.optim.optimizer"], events.dynamo
+    after, is_tracing = events.guarded(events.after_step), dynamo.is_tracing
 
+    @dynamo.skip
+    def pre_hook(*_: Any) -> None:
+        if not is_tracing():
+            events.depth += 1
+
+    @dynamo.skip
     def post_hook(optimizer: Any, *_: Any) -> None:
         """Of a compiled step, only an assignment is repeated. Backward passes are then counted instead."""
         if is_tracing():
@@ -175,69 +169,86 @@ def _watch_optimizers(torch: Any, events: _Events) -> None:
         else:
             after(optimizer)
 
-    events.dynamo.skip(post_hook)
     has_hooks = hasattr(module, "register_optimizer_step_post_hook")  # since PyTorch 2.0
     if has_hooks:
-        module.register_optimizer_step_pre_hook(before)
+        module.register_optimizer_step_pre_hook(pre_hook)
         module.register_optimizer_step_post_hook(post_hook)
     wrapped: weakref.WeakSet[type] = weakref.WeakSet()
+    initialize = module.Optimizer.__init__
 
-    def step(original: Callable[..., Any], optimizer: Any, /, *args: Any, **keywords: Any) -> Any:
-        before()
-        result = original(optimizer, *args, **keywords)
-        after(optimizer)
-        return result
-
-    def construct(original: Callable[..., None], optimizer: Any, /, *args: Any, **keywords: Any) -> None:
-        original(optimizer, *args, **keywords)
+    def construct(optimizer: Any, /, *args: Any, **keywords: Any) -> None:
+        initialize(optimizer, *args, **keywords)
         events.has_optimizer = True
         if not has_hooks and type(optimizer) not in wrapped:
             wrapped.add(type(optimizer))
-            _replace(type(optimizer), "step", step, events.dynamo)
+            original = type(optimizer).step
 
-    def scaled_step(
-        original: Callable[..., Any], scaler: Any, /, optimizer: Any, *args: Any, **keywords: Any
-    ) -> Any:
-        """A step that is skipped because a gradient overflowed costs as much as any other."""
+            def step(optimizer: Any, /, *args: Any, **keywords: Any) -> Any:
+                pre_hook()
+                result = original(optimizer, *args, **keywords)
+                post_hook(optimizer)
+                return result
+
+            dynamo.replace(type(optimizer), "step", step)
+
+    dynamo.replace(module.Optimizer, "__init__", construct)
+
+
+def _watch_scaler(torch: Any, events: _Events) -> None:
+    """A step that is skipped because a gradient overflowed costs as much as any other."""
+    scaler_class = getattr(getattr(torch, "amp", None), "GradScaler", None) or torch.cuda.amp.GradScaler
+    # A wrapper of `step` itself would add a graph break.
+    original, after = scaler_class._maybe_opt_step, events.guarded(events.after_step)
+
+    def scaled_step(scaler: Any, /, optimizer: Any, *args: Any, **keywords: Any) -> Any:
         steps, depth = events.optimizer_steps, events.depth
         result = original(scaler, optimizer, *args, **keywords)
-        if steps == events.optimizer_steps and not depth and not hasattr(optimizer, "gradient_state"):
+        was_skipped = steps == events.optimizer_steps and not depth and not events.has_compiled_step
+        if was_skipped and not hasattr(optimizer, "gradient_state") and not events.dynamo.is_tracing():
             after(optimizer)
         return result
 
-    _replace(module.Optimizer, "__init__", construct, events.dynamo)
-    scaler_class = getattr(getattr(torch, "amp", None), "GradScaler", None) or torch.cuda.amp.GradScaler
-    with suppress(AttributeError):  # `torch.compile` traces a wrapper of `step` itself, but never of this
-        _replace(scaler_class, "_maybe_opt_step", scaled_step, events.dynamo)
+    events.dynamo.replace(scaler_class, "_maybe_opt_step", scaled_step)
 
 
 def _watch_backward(torch: Any, events: _Events) -> None:
-    after, running = events.guarded(events.after_backward), [False]
+    original, after = torch.autograd.backward, events.guarded(events.after_backward)
+    is_tracing, running = events.dynamo.is_tracing, False
 
-    def backward(original: Callable[..., None], /, *args: Any, **keywords: Any) -> None:
-        if running[0]:  # activation checkpointing
+    def backward(*args: Any, **keywords: Any) -> Any:
+        nonlocal running
+        if is_tracing() or running:  # activation checkpointing starts one inside another
             return original(*args, **keywords)
-        running[0] = True
+        running = True
         try:
             original(*args, **keywords)
         finally:
-            running[0] = False
-        return after(args[0] if args else None)
+            running = False
+        watch = events.watch
+        watch.backwards += 1
+        watch.is_fed = True
+        events.depth = 0  # in case a step ended in an exception
+        if watch.optimizer is None:
+            after(args[0] if args else None)
+        return None
 
-    _replace(torch.autograd, "backward", backward, events.dynamo)
+    events.dynamo.replace(torch.autograd, "backward", backward)
 
 
-def _watch_batches(iterator_class: type, events: _Events) -> None:
-    after = events.guarded(events.after_batch)
+def _watch_batches(iterator_class: Any, events: _Events) -> None:
+    original, after = iterator_class.__next__, events.guarded(events.after_batch)
+    is_tracing, clock = events.dynamo.is_tracing, time.perf_counter
 
-    def next_batch(original: Callable[[Any], Any], iterator: Any) -> Any:
-        start = time.perf_counter()
+    def next_batch(iterator: Any) -> Any:
+        if is_tracing():
+            return original(iterator)
+        start = clock()
         try:
             batch = original(iterator)
         except StopIteration:
-            after(iterator, time.perf_counter() - start, True)
+            after(iterator, clock() - start, True)
             raise
-        after(iterator, time.perf_counter() - start, False)
+        after(iterator, clock() - start, False)
         return batch
 
-    _replace(iterator_class, "__next__", next_batch, events.dynamo)
+    events.dynamo.replace(iterator_class, "__next__", next_batch)

@@ -38,6 +38,8 @@ class Watch:
         self.pace = Pace(None, self.event_every_s, self.keeps_gaps)
         self.totals: list[Total] = []
         self.data_wait_s = self._last_wait_s = self._next_report = 0.0
+        self.is_fed = False  # a backward pass or a batch has come since the last step
+        self._next_look: float = 1  # the first step at which `consider` is called
         self._batch_size = 0
         self._rank, self._ranks = 0, 1
         self._passes = Passes()
@@ -66,6 +68,7 @@ class Watch:
             )
 
     def batch(self, iterator: Any, waited_s: float, ended: bool) -> None:
+        self.is_fed = True
         self._passes.note(iterator, ended)
         if self.steps:
             self.data_wait_s += waited_s
@@ -82,7 +85,8 @@ class Watch:
         now = time.time()
         self.pace.step(self.steps, now, self._last_wait_s)
         self._last_wait_s = 0.0
-        self.consider(frame)
+        if self.steps >= self._next_look:
+            self.consider(frame)
         if now >= self._next_report or self.steps == LEAST_STEPS:
             self._next_report = now + self.report_every_s(now)
             self.report("training")
@@ -140,8 +144,8 @@ class Watch:
             "first_step": pace.first_step or None,
             "last_step": last_step or None,
             "data_wait_s": self.data_wait_s or None,
-            "paused_s": pace.pauses.total_s if steps > 1 else None,
-            "pauses": pace.pauses.count,
+            "paused_s": pace.pauses().total_s if steps > 1 else None,
+            "pauses": pace.pauses().count,
             "forecast": total and total.report(),
         }
 
@@ -176,12 +180,11 @@ class Recording(Watch):
 
     def __init__(self, folder: str, started: float) -> None:
         super().__init__(folder, started)
-        self._next_look: float = 1  # a step
         self._spent_s = self._dearest_s = 0.0
         self._needed_s = self.LEAST_LOOK_S
 
     def report_every_s(self, now: float) -> float:
-        return min(30.0, max(1.0, (now - self.pace.first_step) / 20))
+        return min(30.0, max(1.0, (now - self.pace.first_step) / 10))
 
     def report(self, state: str) -> None:
         if self._rank == 0 or (state != "training" and self._rank < self.REPORTING_RANKS):
@@ -192,7 +195,7 @@ class Recording(Watch):
         self._next_look = min(self._next_look, steps + 1)
 
     def consider(self, frame: FrameType) -> None:
-        if self.steps < self._next_look or self._rank:
+        if self._rank:
             return
         allowed_s = self.ALLOWANCE_S + self.SHARE * (time.time() - self.started) - self._spent_s
         if allowed_s < self._needed_s:

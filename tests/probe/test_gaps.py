@@ -94,7 +94,7 @@ def test_the_pace_is_the_gpus_though_the_host_runs_ahead(gpu, host_steps):
     gpu.train(timed, range(1, host_steps + 1))
     assert 1 < timed.steps <= host_steps - 27
     assert (timed.last_step - timed.first_step) / (timed.steps - 1) == pytest.approx(0.1)
-    assert (gpu.waits, timed.pauses.count) == (0, 0)
+    assert (gpu.waits, timed.pauses().count) == (0, 0)
 
 
 def test_a_probe_gets_each_of_the_gpus_gaps_without_the_hooks_own_time(gpu):
@@ -112,7 +112,7 @@ def test_a_pause_is_told_by_the_gpus_clock(gpu):
     gpu.train(timed, range(1, 101))
     gpu.now = gpu.busy_until + 7
     gpu.train(timed, range(101, 201))
-    assert (timed.pauses.count, timed.pauses.total_s) == (1, pytest.approx(7))
+    assert (timed.pauses().count, timed.pauses().total_s) == (1, pytest.approx(7))
 
 
 def test_nothing_is_asked_of_a_gpu_that_captures_a_graph_or_does_not_train(gpu):
