@@ -46,13 +46,11 @@ class Facts:
                 self.writes.add(name)
                 if not (isinstance(part, ast.Name) and function.binds(name)):
                     self.fields.add(name)
-                    self.foreign.update(
-                        [name] * (getattr(getattr(part, "value", part), "id", "") in function.aliases)
-                    )
+                    holder = getattr(part, "value", part)
+                    if getattr(holder, "id", "") in function.aliases:
+                        self.foreign.add(name)
                 if isinstance(part, ast.Subscript):
-                    self.writes.add(last_name(part.value))
-                    if last_name(getattr(part.value, "func", part.value)) in ("__dict__", "vars"):
-                        self.writes.add(last_name(whole_of(part.value) or part))
+                    self.writes |= _tables_written(part)
         for call in self.calls:
             name = last_name(call.func)
             texts = {a.value for a in call.args if isinstance(a, ast.Constant) and isinstance(a.value, str)}
@@ -90,7 +88,6 @@ class CallGraph:
         self._program = program
         self._facts: dict[ast.stmt, Facts] = {}
         self._of: dict[Function, list[Facts]] = {}
-        self._written: dict[frozenset[Function], set[str]] = {}
         self._variables: set[str] = set()
         self._fields: set[str] = set()
         self._indirect: set[Function] = set(program.named.get("__call__", ()))
@@ -116,13 +113,7 @@ class CallGraph:
         return self._named.get(call, [])
 
     def fields_written(self, functions: list[Function]) -> set[str]:
-        """Attributes, keys and globals that they or their callees may assign."""
-        key = frozenset(functions)
-        if key not in self._written:
-            self._written[key] = self._find_written(functions)
-        return self._written[key]
-
-    def _find_written(self, functions: list[Function]) -> set[str]:
+        """The attributes, keys and globals that these functions, or any that they call, may assign."""
         seen = list(functions)
         for function in seen:
             for call in (call for facts in self._of[function] for call in facts.calls):
@@ -185,7 +176,7 @@ class CallGraph:
         return [each for each in found if each.name != "__init__"]
 
     def _picked(self, call: ast.Call, caller: Function) -> list[Function]:
-        """What `getattr(trainer, args.mode)()` or `globals()[stage]()` may run. A layer is given data."""
+        """What `getattr(trainer, args.mode)()` or `globals()[stage]()` may run, unless it is given data."""
         picker = call.func.value if isinstance(call.func, ast.Subscript) else call.func
         picker = caller.results.get(getattr(picker, "id", ""), picker)
         if not isinstance(picker, ast.Call) or last_name(picker.func) not in ("getattr", "globals"):
@@ -235,7 +226,7 @@ class CallGraph:
     def _spread(
         self, seeds: set[ast.stmt], callees: dict[ast.Call, list[Function]] | None = None
     ) -> set[ast.stmt]:
-        """With the statements around them, and those that call their functions."""
+        """The `seeds`, the statements around them, and all statements that lead to them through calls."""
         found: set[ast.stmt] = set()
         callees = callees or self._callees
         while seeds:
@@ -250,6 +241,14 @@ class CallGraph:
         return found
 
 
+def _tables_written(target: ast.Subscript) -> set[str]:
+    """`a[key] = ...` changes `a`, and so does `vars(a)[key] = ...`."""
+    table = target.value
+    if last_name(getattr(table, "func", table)) in ("__dict__", "vars"):
+        return {last_name(table), last_name(whole_of(table) or target)}
+    return {last_name(table)}
+
+
 def _sets_any_field(call: ast.Call) -> bool:
     name = last_name(call.func)
     of_all = receiver_name(call) == "self" or isinstance(getattr(call.func, "value", None), ast.Call)
@@ -262,11 +261,11 @@ def _accepts(function: Function, call: ast.Call) -> bool:
     if getattr(function.node, "decorator_list", ()):
         return True
     names = [each.arg for each in (*signature.posonlyargs, *signature.args)]
-    given = sum(not isinstance(arg, ast.Starred) for arg in call.args)
+    given = [arg for arg in call.args if not isinstance(arg, ast.Starred)]
     keywords = {keyword.arg for keyword in call.keywords} - {None, *names}
-    return bool(given <= len(names) or signature.vararg) and bool(
-        signature.kwarg or keywords <= {each.arg for each in signature.kwonlyargs}
-    )
+    takes_the_rest = len(given) <= len(names) or signature.vararg
+    takes_the_keywords = signature.kwarg or keywords <= {each.arg for each in signature.kwonlyargs}
+    return bool(takes_the_rest and takes_the_keywords)
 
 
 def upward(facts: Facts | None) -> list[Facts]:

@@ -25,9 +25,8 @@ def meddling(program: Program, training: list[Function]) -> str:
             return f"{hook.name} may train too"
         for node in statements(hook.body):
             for target in getattr(node, "targets", None) or [getattr(node, "target", node)]:
-                if _LENGTH.search(
-                    f"{last_name(getattr(target, 'value', None) or target)}.{last_name(target)}"
-                ):
+                holder = getattr(target, "value", None) or target
+                if _LENGTH.search(f"{last_name(holder)}.{last_name(target)}"):
                     return f"{hook.name} may change the length of the training"
     return ""
 
@@ -35,9 +34,8 @@ def meddling(program: Program, training: list[Function]) -> str:
 def mentions(things: list[Any], flag: str, *harmless: str) -> str | None:
     """The first class among the objects' with a method that names the flag."""
     for kind in (kind for thing in things for kind in type(thing).__mro__):
-        if kind.__name__ not in harmless and not (
-            package_of(kind).endswith("lightning") and "Module" in kind.__name__
-        ):
+        is_lightnings_base = package_of(kind).endswith("lightning") and "Module" in kind.__name__
+        if kind.__name__ not in harmless and not is_lightnings_base:
             codes = (getattr(each, "__code__", None) for each in vars(kind).values())
             if any(code and flag in code.co_names for code in codes):
                 return kind.__name__
@@ -51,7 +49,7 @@ def ends_epochs(module: Any) -> str | None:
 
 
 def stops_learning(callback: Any) -> str | None:
-    """The first of Stable-Baselines3's nested callbacks that may."""
+    """The name of the first of Stable-Baselines3's nested callbacks that may end the training."""
     if type(callback).__name__ not in _NEVER_STOP_LEARNING:
         return None if callback is None else type(callback).__name__
     fields = vars(callback)

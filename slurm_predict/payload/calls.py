@@ -63,7 +63,7 @@ class Calls(Library):
         super().__init__(state, program, relevance)
         self.seen, self.site, self.passes = seen, site, seen.passes
         self.in_progress: set[ast.Call] = set()  # calls of the statement being resumed that may have begun
-        self.resumed: tuple[Function | None, Any] | None = None  # the one that had, and its result
+        self.resumed: tuple[Function | None, Any] | None = None  # the function that was running; its result
         self.whole_training = False  # the site is a framework's `fit`
         self.optimized = 0  # calls that may take a step or a backward pass
         self.certain_site = True  # every call of the site is known to be one step
@@ -79,7 +79,7 @@ class Calls(Library):
         return UNKNOWN
 
     def _FormattedValue(self, node: ast.FormattedValue) -> Any:
-        """A message may be where an epoch is trained."""
+        """An epoch may be trained inside a message, as in `print(f"loss {train_epoch()}")`."""
         called = self.relevance.callees(node.value) if isinstance(node.value, ast.Call) else []
         if any(map(self.relevance.trains, called)):
             self.value(node.value)
@@ -150,7 +150,7 @@ class Calls(Library):
         return Fresh(callee) if is_own_class and callee.__mro__[1:] == (object,) else UNKNOWN
 
     def _can_make(self, kind: Any) -> bool:
-        """A trainer of the program's own, which gets an empty instance whose fields are all in the state."""
+        """Whether the class is a trainer of the program's own whose constructor can be rehearsed."""
         return (
             type(kind) in (type, ABCMeta)
             and self.own(kind.__init__) is not None
@@ -182,7 +182,8 @@ class Calls(Library):
                 return vars(value)["optimizer"] is optimizer and self.state.store.get(SYNCING, True) is True
             if is_a(value, "torch", "Optimizer") and (value is optimizer or not has_taken_over):
                 return value is optimizer
-        self.certain_site &= not at_site or (owner is UNKNOWN and node not in self.in_progress)
+        if at_site and (owner is not UNKNOWN or node in self.in_progress):
+            self.certain_site = False  # it is no optimizer's `step`, but an engine's that may skip some
         return at_site
 
     def _optimize(self, node: ast.Call, owner: Any, args: list[Any]) -> None:
@@ -192,8 +193,10 @@ class Calls(Library):
             raise NoBound(f"{self.place(node)} trains again")
         if self._is_counted(node, owner, args):
             store[STEPS] += 1
-            store[OTHER_STEPS] += node is not self.site or LATER_PHASE in store
-            store[PAUSES] += store.get(PAUSED) is True
+            if node is not self.site or LATER_PHASE in store:
+                store[OTHER_STEPS] += 1
+            if store.get(PAUSED) is True:
+                store[PAUSES] += 1
             store.update({PAUSED: False, _BACKWARDS: 0, _STRAYS: 0})
             return
         is_optimizer = owner is UNKNOWN or any(
@@ -269,7 +272,7 @@ class Calls(Library):
 
 
 def _is_held(callee: Any) -> bool:
-    """Unlike a method, `self.model` or `self.criterion` is not told whose attribute it is."""
+    """Whether it is only kept in a field, as `self.model` is, so that a call cannot change its holder."""
     return is_a(callee, "torch", "Module") or (
         inspect.isfunction(callee) and "__wrapped__" not in vars(callee)
     )
@@ -278,6 +281,5 @@ def _is_held(callee: Any) -> bool:
 def _can_change(owner: Any, method: str) -> bool:
     if owner is UNKNOWN or type(owner) in (*PLAIN, tuple, range, super, Items) or inspect.ismodule(owner):
         return False
-    return method.startswith(("merge", "update")) or not str(type(owner).__module__).startswith(
-        _HOLD_SETTINGS
-    )
+    holds_settings = str(type(owner).__module__).startswith(_HOLD_SETTINGS)
+    return method.startswith(("merge", "update")) or not holds_settings

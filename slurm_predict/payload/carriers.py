@@ -87,15 +87,16 @@ class Carriers:
         return [] if isinstance(node, (ast.stmt, ast.Compare, ast.JoinedStr, ast.UnaryOp)) else sources
 
     def _places(self, node: ast.AST) -> _Nodes:
-        """Those that hold it, or that it is a part of."""
+        """The variables and fields that an expression names, or takes an element of."""
         if isinstance(node, ast.Name):
-            return [f".{node.id}"] * bool(self._class) + [self._variable(node.id)]
+            variable = self._variable(node.id)
+            return [f".{node.id}", variable] if self._class else [variable]
         if isinstance(node, ast.Attribute):
-            return [f".{node.attr}", *[node.attr] * (last_name(node.value) in self._program.imported)]
-        parts = getattr(node, "elts", None) or (
-            [node.value] if isinstance(node, (ast.Subscript, ast.Starred)) else []
-        )
-        return [place for part in parts for place in self._places(part)]
+            is_of_a_module = last_name(node.value) in self._program.imported
+            return [f".{node.attr}", node.attr] if is_of_a_module else [f".{node.attr}"]
+        if isinstance(node, (ast.Subscript, ast.Starred)):
+            return self._places(node.value)
+        return [place for part in getattr(node, "elts", ()) for place in self._places(part)]
 
     def _Constant(self, node: ast.Constant) -> None:
         if node.value in self._names and node.value not in _COMMON_WORDS:
@@ -112,7 +113,8 @@ class Carriers:
         places = self._places(node)
         if node.attr in self._program.fields:  # `corpus.train` is data
             return places
-        self._suspect([("property", node.attr)] * (node.attr in self._names), node)
+        if node.attr in self._names:
+            self._suspect([("property", node.attr)], node)
         if _TRAINS_WHEN_CALLED.search(f"{last_name(node.value)}.{node.attr}"):
             return [_TRAINS]
         return places if SETTINGS.search(last_name(node.value)) else places + [("def", p) for p in places]
@@ -140,18 +142,26 @@ class Carriers:
         if last_name(getattr(picker, "func", node)) == "getattr":
             held = [*held, _SPELLED_OUT]
         given = self._pass(node, self._callee_names(node))
-        self._flow([*(("def", place) for place in places), *[_TRAINS] * _trains(node)], self._runner)
+        self._flow([("def", place) for place in places], self._runner)
+        if surely_optimizes(node) or may_train_elsewhere(node):
+            self._flow([_TRAINS], self._runner)
         if is_method and _STORES.match(name):
             self._flow(given, *self._places(node.func.value))  # type: ignore[attr-defined]
         elif name not in _PASSES_ON and name not in _ONLY_LOOKS and name not in _FETCHES:
-            held = held + given + receiver * (not is_own and name not in READ_ONLY)
+            held = held + given
+            if not is_own and name not in READ_ONLY:
+                held += receiver
         self._suspect(held, node)
         if name == "callback" or receiver_name(node) == "atexit":
             self._flow(given, _DEFERRED)
-        result: _Nodes = [("gives", place) for place in places] + receiver * (name in _FETCHES)
+        result: _Nodes = [("gives", place) for place in places]
+        if name in _FETCHES:
+            result += receiver
         if name == "getattr" and node.args:
             result.append(("module", last_name(node.args[0])))
-        return result + given * (name in _PASSES_ON or (not is_own and bool(_WRAPS.search(name))))
+        if name in _PASSES_ON or (not is_own and _WRAPS.search(name)):
+            result += given
+        return result
 
     def _callee_names(self, node: ast.Call) -> list[str]:
         name, owner = last_name(node.func), self._function.owner
@@ -228,10 +238,10 @@ class Carriers:
         function, owner, signature = self._program.of_node(node), self._class, node.args
         name = owner.name if owner and node.name == "__init__" else node.name
         places = [self._variable(name)] if name != node.name else self._places(ast.Name(name))[:1]
-        if owner:  # by which a table in the class's body refers to it
-            self._flow([function], *[("property", name)] * is_property(node))
-        else:
+        if not owner:
             self._flow([function], ("module", os.path.basename(function.file)[:-3]))
+        elif is_property(node):
+            self._flow([function], ("property", name))
         if owner and name in ("__call__", "forward"):
             self._flow([function], ("gives", self._variable(owner.name)))
         self._flow([function], ("def", places[0]))
@@ -242,7 +252,8 @@ class Carriers:
         defaults = [*zip(reversed(ordered), reversed(signature.defaults)), *zip(keyed, signature.kw_defaults)]
         for parameter, default in defaults:
             self._flow(self._bind(None, default), (function, parameter))
-        for index, parameter in enumerate(ordered + keyed, -(ordered[:1] in (["self"], ["cls"]))):
+        first_slot = -1 if ordered[:1] in (["self"], ["cls"]) else 0  # a caller does not write `self`
+        for index, parameter in enumerate(ordered + keyed, first_slot):
             self._flow([("argument", name, slot) for slot in (index, parameter, None)], (function, parameter))
         for rest in filter(None, (signature.vararg, signature.kwarg)):
             self._flow([("argument", name, "*")], (function, rest.arg))
@@ -259,10 +270,7 @@ class Carriers:
             for maker in self._program.named.get(last_name(func), ()):
                 inner = (each for each in maker.body if isinstance(each, ast.FunctionDef) and each.args.args)
                 takers = ((self._program.of_node(each), each.args.args[0].arg) for each in inner)
-                self._flow(sources, *takers if func is not decorator else ())
+                if func is not decorator:  # `@register("name")` returns the function that takes it
+                    self._flow(sources, *takers)
             if isinstance(func, ast.Attribute) and _STORES.match(func.attr):
                 self._flow(sources, *self._places(func.value))
-
-
-def _trains(call: ast.Call) -> bool:
-    return surely_optimizes(call) or may_train_elsewhere(call)

@@ -24,7 +24,7 @@ class Copies(Functions):
         raise NotImplementedError
 
     def settings_from(self, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
-        """ABSENT for any other call."""
+        """The result of a call that copies or builds settings, or ABSENT for any other call."""
         if callee is dict:
             table = self.table(args[0]) if args else {}
             return UNKNOWN if table is UNKNOWN else {**table, **keywords} or UNKNOWN
@@ -41,7 +41,7 @@ class Copies(Functions):
         return _filled(callee, keywords) if any(callee is k for k in _NAMESPACES) and not args else ABSENT
 
     def table(self, source: Any) -> Any:
-        """As `dict(source)`."""
+        """What `dict(source)` would give, or UNKNOWN."""
         if type(source) is dict:
             return self.copied(source)
         pairs = self.items(source) if type(source) in (Items, list, tuple) else Items(None)

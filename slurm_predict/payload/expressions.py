@@ -101,11 +101,11 @@ class Expressions:
         return None if asks and not is_a(value, "torch", "DataLoader") else True
 
     def fixed(self, *values: Any) -> None:
-        """The outcome depends on these numbers in no simple way."""
+        """Notes that a result depends on these very numbers, so no iteration that changes them is skipped."""
         self.state.decisions += [(None, value) for value in values if is_number(value)]
 
     def attribute(self, owner: Any, name: str) -> Any:
-        """ABSENT if there is none."""
+        """An attribute as the rehearsal has left it, or ABSENT if the object has none of that name."""
         if owner is UNKNOWN or name == "param_groups":  # a scheduler changes them from outside
             return UNKNOWN
         if type(owner) is Items:
@@ -127,9 +127,8 @@ class Expressions:
             return UNKNOWN
         if type(found) is property:
             return self.invoke(types.MethodType(found.fget or print, owner), [], {})
-        return (
-            found if shadow is ABSENT or inspect.isroutine(found) or name in ("shape", "dataset") else UNKNOWN
-        )
+        survives_a_change = inspect.isroutine(found) or name in ("shape", "dataset")
+        return found if shadow is ABSENT or survives_a_change else UNKNOWN
 
     def element(self, owner: Any, key: Any) -> Any:
         if type(owner) in _CONTAINERS:
@@ -165,7 +164,7 @@ class Expressions:
             self.assign(target.value, UNKNOWN)
 
     def alter(self, node: ast.expr, value: Any) -> None:
-        """Something in it is set. If it is unknown, it may be any part of the settings that it came from."""
+        """Marks a container as changed. If it is unknown, so are the settings that it may be a part of."""
         self.state.change(value)
         origins = self.state.scopes[-1].function.origins
         sources = [node] if value is UNKNOWN else []
@@ -204,11 +203,8 @@ class Expressions:
             result = UNKNOWN if kind is ast.Pow and abs(right) > 64 else _ARITHMETIC[kind](left, right)
         except (ArithmeticError, TypeError):
             return UNKNOWN
-        return (
-            result
-            if is_number(result) and not (type(result) is int and result.bit_length() > 256)
-            else UNKNOWN
-        )
+        is_huge = type(result) is int and result.bit_length() > 256
+        return result if is_number(result) and not is_huge else UNKNOWN
 
     def compare(self, op: ast.cmpop, left: Any, right: Any) -> bool | None:
         if left is UNKNOWN or right is UNKNOWN:
@@ -234,7 +230,9 @@ class Expressions:
             found = element(container, item) if is_a(container, "os", "_Environ") else UNKNOWN
             return None if found is UNKNOWN else found is not ABSENT
         matches = [self.compare(ast.Eq(), item, each) for each in container]
-        return True if True in matches else None if None in matches else False
+        if True in matches:
+            return True
+        return None if None in matches else False
 
     def _Constant(self, node: ast.Constant) -> Any:
         return node.value
@@ -277,9 +275,8 @@ class Expressions:
 
     def _List(self, node: ast.List) -> Any:
         values = self._Tuple(node)
-        return (
-            list(values) if values and values is not UNKNOWN else UNKNOWN
-        )  # an empty one is about to be filled
+        # An empty list is about to be filled.
+        return list(values) if values and values is not UNKNOWN else UNKNOWN
 
     def _Dict(self, node: ast.Dict) -> Any:
         keys: list[Any] = []
@@ -317,7 +314,9 @@ class Expressions:
     def _Compare(self, node: ast.Compare) -> Any:
         values = [self.value(part) for part in (node.left, *node.comparators)]
         truths = [self.compare(*each) for each in zip(node.ops, values, values[1:])]
-        return False if False in truths else UNKNOWN if None in truths else True
+        if False in truths:
+            return False
+        return UNKNOWN if None in truths else True
 
     def _IfExp(self, node: ast.IfExp) -> Any:
         truth = self.test(node.test)

@@ -83,7 +83,7 @@ class Forecaster:
             self._traced = len(self._program.modules)
 
     def _levels(self, frame: FrameType, stated: Total | None) -> tuple[list[_Level], str]:
-        """Innermost first, and why there may be more to the program than these."""
+        """The running functions, innermost first, and why more training may lie outside them, if it may."""
         frames = own_frames(stated.caller if stated and stated.caller else frame)
         self._read(frames)
         called = {id(each.f_back): each.f_code.co_name for each in stack(frame)}
@@ -203,7 +203,7 @@ class _Resumption:
             raised = end == RAISE
             rehearsal.running = None if raised else level.comprehension
             end, result = rehearsal.finish_call(level.scope, lambda: self._finish(level.path, raised))  # noqa: B023
-            if end == FAIL:  # more likely misread than true
+            if end == FAIL:  # it is likelier that we misread the program than that it will fail
                 raise NoBound("as its source reads, it ends in an error")
             if end > RAISE:
                 break
@@ -306,8 +306,9 @@ def _made_by(name: str, path: Path) -> ast.expr | None:
 def _bounds(node: ast.AST) -> set[str]:
     """The names on which the end of an iteration depends. Where a range starts is not among them."""
     if isinstance(node, ast.Call):
-        is_range = last_name(node.func) in ("range", "trange") and len(node.args) == 2
+        has_a_start = last_name(node.func) in ("range", "trange") and len(node.args) == 2
+        args = node.args[1:] if has_a_start else node.args
         receiver = [node.func.value] if isinstance(node.func, ast.Attribute) else []
         keywords = [] if last_name(node.func) in ("tqdm", "trange") else node.keywords
-        return {name for part in (*receiver, *node.args[is_range:], *keywords) for name in _bounds(part)}
+        return {name for part in (*receiver, *args, *keywords) for name in _bounds(part)}
     return {last_name(node)}.union(*map(_bounds, ast.iter_child_nodes(node))) - {""}

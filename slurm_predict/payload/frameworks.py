@@ -95,18 +95,15 @@ def _hugging_face(own: Variables, steps: int) -> Total:
         found.kind, found.reason = "at_most", f"{stopper} may stop it early"
     epoch_steps = state.max_steps / max(1, state.num_train_epochs)
     strategy = getattr(args, "eval_strategy", None) or getattr(args, "evaluation_strategy", None)
-    every = {"epoch": epoch_steps, "steps": getattr(state, "eval_steps", None)}.get(
-        getattr(strategy, "value", "")
-    )
+    intervals = {"epoch": epoch_steps, "steps": getattr(state, "eval_steps", None)}
+    every = intervals.get(getattr(strategy, "value", ""))
     if every:
         found.pauses = int(state.max_steps // every - state.global_step // every)
-        sets = trainer.eval_dataset
-        samples = sum(
-            len(s) for s in (sets.values() if isinstance(sets, dict) else [sets]) if hasattr(s, "__len__")
-        )
-        found.validation_batches = found.pauses * math.ceil(
-            samples / (args.eval_batch_size * args.world_size)
-        )
+        held_out = trainer.eval_dataset
+        sets = held_out.values() if isinstance(held_out, dict) else [held_out]
+        samples = sum(len(each) for each in sets if hasattr(each, "__len__"))
+        each_time = math.ceil(samples / (args.eval_batch_size * args.world_size))
+        found.validation_batches = found.pauses * each_time
     return found
 
 
@@ -139,11 +136,8 @@ def _lightning(own: Variables, steps: int) -> Total:
 
 def _keras(own: Variables, steps: int) -> Total:
     """Keras 3 on PyTorch. Its optimizers are its own, so a step is a backward pass."""
-    model, batches, at = (
-        own["self"],
-        own["epoch_iterator"].num_batches,
-        own.get("begin_step", own.get("step")),
-    )
+    model, batches = own["self"], own["epoch_iterator"].num_batches
+    at = own.get("begin_step", own.get("step"))
     if batches is None or at is None or model.steps_per_execution != 1:
         return Total(steps, steps, "Keras does not know the length of an epoch", "at_least")
     epochs = own["epochs"] - own["epoch"]
@@ -152,7 +146,8 @@ def _keras(own: Variables, steps: int) -> Total:
     found.pauses = epochs
     held_out: Any = own.get("val_x")
     if hasattr(held_out, "__len__") and type(own["validation_freq"]) is int:
-        size = own["validation_batch_size"] or own["batch_size"] or 32 if is_array(held_out) else 1
+        batch_size = own["validation_batch_size"] or own["batch_size"] or 32
+        size = batch_size if is_array(held_out) else 1  # anything but an array holds whole batches
         each_time = own["validation_steps"] or math.ceil(len(held_out) / size)
         found.validation_batches = epochs // own["validation_freq"] * each_time
     if stopper := mentions(own["callbacks"].callbacks, "stop_training"):

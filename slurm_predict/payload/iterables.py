@@ -68,7 +68,7 @@ def _batches(loader: Any, passes: Passes) -> Items:
         if given is None or is_a(loader, "accelerate", "DataLoaderDispatcher"):
             return None
         reads_ahead = inner is not loader and not loader.end_of_dataloader
-        return given - 1 - reads_ahead
+        return given - 2 if reads_ahead else given - 1
 
     length, seen = length_of(loader), passes.lengths(inner) if inner is loader else []
     batcher = inner.sampler if inner.batch_sampler is None else inner.batch_sampler
@@ -76,7 +76,8 @@ def _batches(loader: Any, passes: Passes) -> Items:
     streams = is_a(inner.dataset, "torch", "IterableDataset")
     if not streams and all(is_stock):
         return Items(length, find=find, loader=loader)
-    if len({*seen, *([] if length is None else [length])}) == 1 and len(seen) + (length is not None) > 1:
+    evidence = seen if length is None else [*seen, length]
+    if len(evidence) > 1 and len(set(evidence)) == 1:  # a whole pass has confirmed the length
         return Items(seen[0], find=find, loader=loader)
     varies = inner.batch_sampler is not None and not is_stock[1] and "batch_size" not in vars(batcher)
     if length is None or streams or varies or max(seen, default=0) > length + 1:
@@ -151,7 +152,8 @@ def folds(count: int, rows: Items) -> Items:
     """The training and test indices of k-fold splits. The first folds hold the rows that are left over."""
     if type(rows.length) is not int or rows.ceiling:
         return Items(count)
-    held = [rows.length // count + (fold < rows.length % count) for fold in range(count)]
+    least, left_over = divmod(rows.length, count)
+    held = [least + 1 if fold < left_over else least for fold in range(count)]
     pairs = [(_permutation(int(rows.length - size)), _permutation(int(size))) for size in held]
     return Items(count, pairs.__getitem__, steady=False, once=True)
 
@@ -194,7 +196,8 @@ def _random_split(rows: Items, parts: Items, generator: Any = None) -> Any:
         if rows.ceiling:
             return UNKNOWN
         floors = [math.floor(rows.length * share) for share in lengths]
-        lengths = [each + (index < rows.length - sum(floors)) for index, each in enumerate(floors)]  # type: ignore[operator]
+        left_over = rows.length - sum(floors)  # type: ignore[operator]
+        lengths = [each + 1 if index < left_over else each for index, each in enumerate(floors)]
     return tuple(map(Items, lengths))
 
 

@@ -109,11 +109,9 @@ class Library(Copies):
             return ABSENT
         if name in ("min", "max") and len(args) == 1 and type(args[0]) in (list, tuple):
             args = [UNKNOWN] if self.state.changed(args[0]) else list(args[0])
-        return (
-            self._arithmetic(name, args)
-            if args and type(args[0]) in (bool, int, float, str)
-            else self._builtin(name, args)
-        )
+        if args and type(args[0]) in (bool, int, float, str):
+            return self._arithmetic(name, args)
+        return self._builtin(name, args)
 
     def _update(self, table: dict[Any, Any], given: Any, keywords: dict[str, Any]) -> Any:
         if given is UNKNOWN or any(type(key) is not str for key in given):
@@ -123,7 +121,7 @@ class Library(Copies):
         return None
 
     def _method(self, owner: Any, name: str, args: list[Any]) -> Any:
-        if type(owner) is Items and name in CHANGES_A_CONTAINER and name != "update":  # as a bar's is
+        if type(owner) is Items and name in CHANGES_A_CONTAINER and name != "update":  # a bar has one too
             self.state.change(owner)
         if type(owner) in (dict, list) and name == "copy":
             return self.copied(owner)
@@ -183,11 +181,8 @@ class Library(Copies):
 
     def _length(self, value: Any) -> Any:
         if type(value) is Items:
-            return (
-                value.length
-                if type(value.length) is int and not (value.ceiling or self.state.changed(value))
-                else UNKNOWN
-            )
+            is_firm = type(value.length) is int and not value.ceiling and not self.state.changed(value)
+            return value.length if is_firm else UNKNOWN
         changed = (self.state.changed(value) and not is_array(value)) or self._is_resized(value)
         length = None if value is UNKNOWN or changed else length_of(value)
         return UNKNOWN if length is None else length

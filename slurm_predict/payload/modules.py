@@ -8,9 +8,8 @@ import re
 import sys
 from types import FrameType, ModuleType
 
-from .source import Program, installed_package, passes_through, variables
+from .source import STANDARD_LIBRARY, Program, installed_package, passes_through, variables
 
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _TRAINS = re.compile(rb"\.(backward|step|fit|learn)\(")
 
 
@@ -39,7 +38,7 @@ def read_own(program: Program, frames: list[FrameType], most_bytes: int) -> None
 
 def _own(files: list[str], on_stack: list[str]) -> list[str]:
     packages = {None, *map(installed_package, on_stack)}
-    sources = (file for file in files if file.endswith(".py") and not file.startswith(_STANDARD_LIBRARY))
+    sources = (file for file in files if file.endswith(".py") and not file.startswith(STANDARD_LIBRARY))
     return [file for file in sources if installed_package(file) in packages]
 
 
@@ -64,7 +63,7 @@ def _most_telling(files: list[str], in_use: set[str]) -> list[str]:
 
 
 def _admit(files: list[str], sizes: dict[str, int], most_bytes: int) -> list[str]:
-    """Those for which there is room."""
+    """The files that fit within `most_bytes`, in their order. `sizes` keeps those admitted so far."""
     room = most_bytes - sum(sizes.values())
     for file in files:
         if file not in sizes and not passes_through(file):
@@ -75,7 +74,7 @@ def _admit(files: list[str], sizes: dict[str, int], most_bytes: int) -> list[str
 
 
 def _not_yet_loaded(node: ast.Import | ast.ImportFrom, importer: str) -> list[str]:
-    """Found by their paths, since asking the import system would run the packages above them."""
+    """The files that an import would still run. Asking the import system would run their packages."""
     names, level = [each.name for each in node.names], getattr(node, "level", 0)
     modules, members = ([node.module or ""], names) if isinstance(node, ast.ImportFrom) else (names, [])
     if level:
@@ -90,7 +89,7 @@ def _not_yet_loaded(node: ast.Import | ast.ImportFrom, importer: str) -> list[st
 def _stems(module: str) -> list[str]:
     if module in sys.modules:
         file = _file_of(sys.modules[module])
-        return [os.path.dirname(file)] * file.endswith("__init__.py")
+        return [os.path.dirname(file)] if file.endswith("__init__.py") else []
     return [os.path.join(folder, *module.split(".")) for folder in sys.path if isinstance(folder, str)]
 
 
@@ -100,7 +99,7 @@ def _is_loaded(file: str) -> bool:
 
 
 def _file_of(module: object) -> str:
-    """Without waking a lazy module."""
+    """A module's `__file__`, read in a way that does not make a lazy module load."""
     fields = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
     file = fields.get("__file__")
     return file if isinstance(file, str) else ""

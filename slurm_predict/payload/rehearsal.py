@@ -30,7 +30,7 @@ class _Construct:
 
     def __init__(self, node: ast.stmt | Function) -> None:
         self.node = node
-        self.steps_before = 0  # the present iteration
+        self.steps_before = 0  # the count of steps when the present iteration began
         self.left_with: Store | None = None  # the variables, had it been left early
         self.cut_short: list[Store] = []  # the same at its first and last chance, where that saves steps
 
@@ -92,9 +92,8 @@ class Rehearsal(Comprehensions):
         self.state.store[scope.key, _RESULT] = None
         try:
             end = self.within(scope.function, action)
-            return end, self.state.store[
-                scope.key, _RESULT
-            ] if scope.function in self.relevance.wanted else UNKNOWN
+            is_wanted = scope.function in self.relevance.wanted
+            return end, self.state.store[scope.key, _RESULT] if is_wanted else UNKNOWN
         finally:
             self.state.leave()
 
@@ -136,7 +135,7 @@ class Rehearsal(Comprehensions):
         ceiling = state.sure is not None
         state.sure, state.doubt = doubt
         state.store.update({key: before[key] for key in COUNTERS})
-        # Names alone suspect many a loader's wrapper. One that was followed to its end is cleared.
+        # `may_step` goes by names only. A generator that ran to its end without a step is harmless.
         if may_step and (self.optimized > optimized or not followed):
             raise NoBound(f"the generator {function.name} may take steps")
         own_state = self.relevance.keeps_its_place(function)
@@ -193,14 +192,15 @@ class Rehearsal(Comprehensions):
         if end > RETURN or left is None or self.relevance.counts(left.node):
             self.state.may_stop(why)
             if left and end in (BREAK, RETURN):
-                left.cut_short[1:] = [store] * (1 if left.cut_short else 2)
+                first_chance = left.cut_short[0] if left.cut_short else store
+                left.cut_short = [first_chance, store]
             return
         self.state.store, here = store, self.state.store
         self.state.blend(left.left_with or store)
         left.left_with, self.state.store = store, here
 
     def loop(self, node: ast.For | ast.While, items: Items, index: int = 0) -> int:
-        """From the iteration `index` on. The loop is already in `self.open`."""
+        """Rehearses a loop from the iteration `index` on. The caller has put it in `self.open`."""
         state, counts = self.state, self.relevance.counts(node)
         if items.length is None and not counts:
             return self._settle(node)
@@ -313,7 +313,7 @@ class Rehearsal(Comprehensions):
             self.state.may_stop(f"an iterator may run out at {self.place(node)}")
 
     def after_try(self, node: ast.Try, end: int) -> int:
-        """Errors are taken not to happen, unless training is the answer to one. An iterator's end may."""
+        """A handler is rehearsed if the body raised, if it trains, or if it catches an iterator's end."""
         for handler in node.handlers:
             names = caught_names(handler)
             if end == RAISE and not names.isdisjoint(

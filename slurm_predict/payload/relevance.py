@@ -54,7 +54,7 @@ class Relevance(CallGraph):
         return node in self._stepping
 
     def trains(self, function: Function) -> bool:
-        """Like `steps`, but without the far-fetched ways. It decides for calls that cannot be followed."""
+        """Whether it is likely to take steps, where `steps` also admits far-fetched chains of calls."""
         return any(statement in self._training for statement in function.body)
 
     def exits(self, function: Function) -> bool:
@@ -70,7 +70,7 @@ class Relevance(CallGraph):
         return function in self.wanted or any(node in self.kept for node in function.body)
 
     def keeps_its_place(self, generator: Function) -> bool:
-        """Whether it steers by something that outlives it, so that its passes may differ."""
+        """Whether a generator's conditions read fields that it writes, so that its passes may differ."""
         steering = (
             facts for facts in self._of[generator] if isinstance(facts.node, (ast.For, ast.While, ast.If))
         )
@@ -140,7 +140,7 @@ class Relevance(CallGraph):
         return loops
 
     def _samples_text(self, loop: ast.stmt) -> bool:
-        """Token by token, so that a turn costs far less than a batch."""
+        """Whether the loop generates text token by token, which costs far less than validating."""
         made = (call for node in statements([loop]) for call in self._facts[node].calls)
         return any(last_name(call.func) == "multinomial" for call in made)
 
@@ -178,11 +178,11 @@ class Relevance(CallGraph):
         )
 
     def _past(self, running: list[tuple[Function, ast.stmt]]) -> set[Facts]:
-        """The set-up, which has run for good, apart from what made the iterator of a running loop."""
+        """The statements that will not run again, except those that made a running loop's iterator."""
         past: set[Facts] = set()
         for function, node in reversed(running):
-            callers = sum(function in callees for callees in self._callees.values())
-            if function.parent and (callers > 1 or function in self._indirect):
+            callers = [call for call, callees in self._callees.items() if function in callees]
+            if function.parent and (len(callers) > 1 or function in self._indirect):
                 break
             loops = [up for up in upward(self._facts[node]) if isinstance(up.node, (ast.For, ast.While))]
             line, iterated = (loops[-1].node if loops else node).lineno, {n for up in loops for n in up.reads}

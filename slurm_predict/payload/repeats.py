@@ -15,14 +15,12 @@ _WAITS = frozenset(
 
 
 def launches_again(frame: FrameType) -> str:
-    """The reason to think so, or nothing."""
+    """Why the caller at `frame` may start another training after this one; empty if it will not."""
     names = [each.f_code.co_name for each in stack(frame)]
     if "_get_iterator" in names or "_find_and_load" in names:  # a DataLoader's workers, or an import's helper
         return ""
-    if any(
-        "concurrent/futures" in e.f_code.co_filename or "/pool.py" in e.f_code.co_filename
-        for e in stack(frame)
-    ):
+    files = [each.f_code.co_filename for each in stack(frame)]
+    if any("concurrent/futures" in file or "/pool.py" in file for file in files):
         return "a pool of processes runs it"
     program = Program()
     for depth, each in enumerate(own_frames(frame)):
@@ -52,8 +50,7 @@ def _trains(body: list[ast.stmt], program: Program, running: set[str], followed:
             return True
         if name not in followed:
             followed.add(name)
-            if any(
-                _trains(function.body, program, running, followed) for function in program.named.get(name, ())
-            ):
+            callees = program.named.get(name, ())
+            if any(_trains(function.body, program, running, followed) for function in callees):
                 return True
     return False

@@ -19,7 +19,8 @@ _PASS_THROUGH = (
     "jsonargparse", "keras", "lightning", "lightning_fabric", "pyrallis", "pytorch_lightning", "sacred",
     "torch", "torch_xla", "transformers", "typer", "tyro", "wrapt",
 )  # fmt: skip
-_NOT_THE_USERS = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<frozen")
+STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_OUR_FOLDER = os.path.dirname(__file__) + os.sep
 # After a graph break, `torch.compile` calls the rest of a function as a new one with such a name.
 _RESUMED = re.compile(r"(?:torch_dynamo_resume_in_|<resume in )+(\w+?)(?:_at_\d+|>)+$")
 _OPTIMIZED = 1  # inspect.CO_OPTIMIZED
@@ -34,11 +35,13 @@ def installed_package(file: str) -> str | None:
 
 
 def passes_through(file: str) -> bool:
-    """A package is known by where it was loaded from, since it may be installed from a checkout."""
+    """Whether the file is not the program's own. A library may be a checkout, so its folder decides."""
     folders = (folder for name in _PASS_THROUGH for folder in getattr(sys.modules.get(name), "__path__", ()))
     if file.startswith(tuple(folder + os.sep for folder in folders)):
         return True
-    return file.startswith(_NOT_THE_USERS[bool(installed_package(file)) :])
+    # site-packages may lie inside the standard library's folder.
+    is_standard = file.startswith(STANDARD_LIBRARY) and not installed_package(file)
+    return is_standard or file.startswith((_OUR_FOLDER, "<frozen"))
 
 
 def stack(frame: FrameType | None) -> Iterator[FrameType]:
@@ -75,7 +78,7 @@ def spans(node: Any, place: tuple[int, int]) -> bool:
 
 
 def own_frames(frame: FrameType) -> list[FrameType]:
-    """Without `python -c`'s or a console script's line that merely calls another module."""
+    """The frames of the program's own code, innermost first, without those that only pass a call on."""
     frames = [each for each in stack(frame) if not passes_through(each.f_code.co_filename)]
     if len(frames) > 1 and "multiprocessing.spawn" in sys.modules and "spawn_main" in frames[-1].f_globals:
         frames.pop()
@@ -119,7 +122,9 @@ def last_name(node: ast.AST) -> str:
     if isinstance(node, ast.Subscript):
         key = getattr(node.slice, "value", None)
         return key if isinstance(key, str) else last_name(node.value)
-    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+    if isinstance(node, ast.Name):
+        return node.id
+    return node.attr if isinstance(node, ast.Attribute) else ""
 
 
 def whole_of(node: ast.AST) -> ast.expr | None:
@@ -155,7 +160,7 @@ class Function:
         return name in self.study()
 
     def study(self) -> frozenset[str]:
-        """Its local names."""
+        """Returns the function's local names. The first call also notes how its variables are assigned."""
         if self._names is None:
             own = {
                 part.arg
@@ -250,7 +255,7 @@ class Program:
                 self._index(node.body, function, None)
 
     def family(self, classes: set[str]) -> set[str]:
-        """With those of its own that they descend from, and that descend from them."""
+        """The `classes`, with all their ancestors and descendants among the program's own."""
         related = [{name, *bases} & set(self.parents) for name, bases in self.parents.items()]
         while more := {name for each in related if each & classes for name in each} - classes:
             classes = classes | more

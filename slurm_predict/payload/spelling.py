@@ -84,7 +84,7 @@ def _is_a_chore(call: ast.Call) -> bool:
 
 
 def keys_updated(call: ast.Call) -> set[str]:
-    """Of what may be a table of settings."""
+    """The keys that a call of `update` sets, unless it is made on a log, a meter or the like."""
     if last_name(call.func) != "update" or _RECORD.search(receiver_name(call)):
         return set()
     written = (getattr(key, "value", None) for arg in call.args for key in getattr(arg, "keys", ()))

@@ -104,7 +104,7 @@ class State:
             self.forget_field(name)
 
     def forget_field(self, name: str) -> None:
-        """Of whichever object."""
+        """Makes the field of that name unknown in every object."""
         running = {scope.key for scope in self.scopes if scope.function.parent}
         for key in [
             key for key in self.store if key[1] == name and key[0] not in running and key[0] > _ANY_OWNER
@@ -113,7 +113,7 @@ class State:
         self.store[_ANY_OWNER, name] = True
 
     def change(self, owner: Any) -> None:
-        """Something that was not followed may have altered it."""
+        """Makes all of an object's fields unknown, since code that was not followed may have set them."""
         for key in [key for key in self.store if key[0] == id(owner)]:
             self.store[key] = UNKNOWN
         self.set_field(owner, _CHANGED, True)

@@ -44,13 +44,12 @@ def believed(totals: list[Total], steps: int) -> Total:
     nothing = last.but(kind="at_least", steps=steps, reason="its loops did not advance as they were read")
     if last.steps < steps:
         return last.but(steps=steps) if last.kind == "at_least" else nothing
-    if last.kind == "at_least" or (
-        last.certain_site and (last.kind == "at_most" or first.steps == last.steps)
-    ):
+    agree = first.steps == last.steps
+    if last.kind == "at_least" or (last.certain_site and (last.kind == "at_most" or agree)):
         return last
     if last.certain_site or first is last:
         return nothing
-    if first.steps == last.steps:
+    if agree:
         return last
     # The stepping line only sometimes steps, as DeepSpeed's does while it accumulates.
     calls_per_step = 1 + (first.steps - last.steps) / (last.at_step - first.at_step)

@@ -98,7 +98,7 @@ def simplified(value: Any) -> Any:
 
 
 def parts_of(settings: Any) -> list[Any] | None:
-    """None for what is not a tree of settings."""
+    """The values directly inside a tree of settings, or None for any other object."""
     kind = type(settings)
     if issubclass(kind, dict):
         return list(dict.values(settings))[:MOST_LISTED]
@@ -146,7 +146,7 @@ def attribute(owner: Any, name: str) -> Any:
 
 
 def inherited_method(parent: Any, name: str) -> Any:
-    """Of the result of `super()`."""
+    """The method of that name on `parent`, which is a result of `super()`."""
     kinds = type(parent.__self__).__mro__
     later = (
         vars(kind)[name] for kind in kinds[kinds.index(parent.__thisclass__) + 1 :] if name in vars(kind)
