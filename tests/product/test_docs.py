@@ -57,6 +57,7 @@ def test_the_users_page(swept, cluster):
     swept.write("train.sh", JOB + "#SPREDICT samples=1280\n")
     swept.write("train.py", PROGRAM)
     run_page(swept, "users.md")
+    run_page(swept, "watching.md")
     assert list(swept.work.glob("spredict-job-*.html"))
 
 
