@@ -10,19 +10,6 @@ from pathlib import Path
 MOST_ENTRIES, MOST_DEPTH = 3000, 4  # looked at below one folder
 _CHECKPOINT = re.compile(r".*\.(pt|pth|ckpt|tar|h5|keras|pkl|index)|(checkpoint|ckpt|step|iter)[-_]?\d+")
 _USUAL_FOLDER = re.compile(r"(checkpoints?|ckpts?|weights|backup|saved?(_models)?)?")
-_FINDS_ITS_LAST = re.compile(
-    r"(last|latest)_(checkpoint|ckpt)\(|BackupAndRestore|ckpt_path *= *.last|resume_from_checkpoint *= *True"
-)
-_LOADS = re.compile(r"torch\.load\(|load_(checkpoint|ckpt|state)\(|\.restore\(")
-_TAKES_A_POSITION = re.compile(r"""(\[|\.get\()["']\w*(epoch|step|iter)\w*["']|start_?(epoch|step|iter)""")
-_LOOKS_FIRST = re.compile(r"exists\(|is_?file\(|glob\(|listdir\(|FileNotFoundError")
-_ASKS_FIRST = re.compile(r"\bif\b.*\.resume")
-
-
-def resumes_unasked(source: str) -> bool:
-    """By the words in a program's source, since the reader follows only what its settings ask for."""
-    restores = all(sign.search(source) for sign in (_LOADS, _TAKES_A_POSITION, _LOOKS_FIRST))
-    return bool(_FINDS_ITS_LAST.search(source) or (restores and not _ASKS_FIRST.search(source)))
 
 
 def checkpoints(cwd: Path, named: Collection[str]) -> list[tuple[str, int]]:

@@ -24,40 +24,23 @@ _CRASH = re.compile(
     rb"|line \d+: .*(No such file|denied)",
     re.MULTILINE,
 )
-_STOPS_AT_ERRORS = re.compile(r"(\A#!|^\s*set\b).* -(\w*e|o errexit)", re.MULTILINE)
-_DROPS_STATUS = re.compile(r"\|\| *(true|:|echo)|^\s*(wait\s*$|set \+e)", re.MULTILINE)
-_PIPED = re.compile(r"\|&? *(tee|grep|ts|tail)\b")
-_ERRORS_ELSEWHERE = re.compile(r"(&>|>&(?!\d)|2>(?!&))(?! */dev/null)|>.*2>&1")
-_TIDYING = re.compile(
-    r"(echo|printf|date|cat|ls|cd|cp|mv|rm|rsync|tar|touch|sleep|true|mail|deactivate|conda deactivate|module"
-    r"|sacct|sstat|seff|scontrol|nvidia-smi|kill|done|fi|esac|exit 0)(\s|$)|\w+=\S*$|\w+=\$\("
-)
 
 
 def endings(runs: Sequence[Run], job: Job, user: str) -> list[Ending]:
     """For runs of the job's program, oldest first. Its script stands for theirs, which are not kept."""
-    script = re.sub(r"(?m)(^|\s)#(?!!).*", "", job.submission.script.decode(errors="replace"))
-    script = script.replace("\\\n", " ")
-    hidden, found = _hides_failure(script), list[Ending]()
+    found: list[Ending] = []
     for run in runs:
         outcome = run.outcome
         if outcome is None or outcome.lower_bound or _ended_at_signal(run, job):
             found.append("cut short")
-        elif not hidden or (outcome.total_steps and (outcome.steps or 0) >= outcome.total_steps):
+        elif not job.hides_failure or (outcome.total_steps and (outcome.steps or 0) >= outcome.total_steps):
             found.append("whole")
         elif (tail := _output_tail(run, job, user, latest=run is runs[-1])) and _CRASH.search(tail):
             found.append("crashed")
         else:
-            unseen = tail is None or _ERRORS_ELSEWHERE.search(script)
+            unseen = tail is None or job.redirects_errors
             found.append("doubtful" if unseen and (outcome.elapsed_s or 0) < _CRASHES_WITHIN_S else "whole")
     return found
-
-
-def _hides_failure(script: str) -> bool:
-    if _DROPS_STATUS.search(script) or (_PIPED.search(script) and "pipefail" not in script):
-        return True
-    last = re.split(r"[;\n]", script.strip(" \t\n;"))[-1].strip()
-    return bool(_TIDYING.match(last)) and not _STOPS_AT_ERRORS.search(script)
 
 
 def _ended_at_signal(run: Run, job: Job) -> bool:

@@ -9,16 +9,18 @@ change the runtime without bound.
 import os
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
-from slurm_predict.predict.checkpoints import checkpoints, resumes_unasked
+from slurm_predict.predict.checkpoints import checkpoints
 from slurm_predict.predict.fingerprints import data_bytes, digest, file_text
-from slurm_predict.predict.setting_names import DATA, OUTPUT, kind_of
-from slurm_predict.predict.words import as_number, in_any_order, script_commands, settings_in
+from slurm_predict.predict.words import as_number, in_any_order, settings_in
 from slurm_predict.records.job import Job, Training
 from slurm_predict.records.runs import Identity
 from slurm_predict.script.environment import ARRAY_INDEX
+from slurm_predict.script.knowledge import DATA, OUTPUT, load_knowledge
+from slurm_predict.script.written import written_commands
 
 MOST_PATHS = 64  # looked up for one job, of each kind
 _MOST_SETTINGS_CHARACTERS = 1 << 16  # a longer configuration is compared as it stands
@@ -84,7 +86,8 @@ class _Reading:
         self._maybe_data: set[Path] = set()
         self._texts: dict[str, str] = {}
         self._read_variables: set[str] = set()
-        self._unknown_words = self._resumes_unasked = False
+        self._kind_of = cache(load_knowledge(job.site_dir).kind_of)
+        self._unknown_words = False
         self._outputs: set[str] = set()
         self._made: set[Path] = set()
         self._cuts: set[str] = set()
@@ -124,7 +127,8 @@ class _Reading:
 
     def _checkpoints(self) -> str:
         asked = [training for training in self._trainings if training.resumes]
-        if not asked and (not self._resumes_unasked or "resumes" in self._job.hints):
+        unasked = any(training.resumes_unasked for training in self._trainings)
+        if not asked and (not unasked or "resumes" in self._job.hints):
             return ""
         given = (pair for training in asked for pair in settings_in([w or "" for w in training.arguments]))
         named = self._outputs | {value for name, value in given if value and _RESUMES_FROM.search(name)}
@@ -171,10 +175,10 @@ class _Reading:
             value = pair[2].strip("\"'")
             if is_code and value == pair[2] != _BLANK and as_number(value) is None:
                 return pair[0]
-            if is_code and kind_of(pair[1]) == DATA:
+            if is_code and self._kind_of(pair[1]) == DATA:
                 self._maybe_data.add(cwd / value)
                 return pair[0]
-            if kind_of(pair[1]) in overridden:
+            if self._kind_of(pair[1]) in overridden:
                 return ""
             return "" if self._is_spare(pair[1], value, self._trainings, cwd) else pair[0]
 
@@ -185,7 +189,6 @@ class _Reading:
             self._made.update(cwd / name for name in _NAMES_MADE.findall(text))
             folders = [name for name in _LISTS_A_FOLDER.findall(text) if name.strip("./")]
             self._maybe_data.update(cwd / name for name in (*_NAMES_DATA.findall(text), *folders))
-            self._resumes_unasked |= resumes_unasked(text)
         elif len(text) > _MOST_SETTINGS_CHARACTERS:
             return digest(text)
         lines = [line.rstrip() for line in text.split("\n") if not line.lstrip().startswith("#")]
@@ -197,7 +200,7 @@ class _Reading:
 
     def _overridden(self, text: str) -> list[str]:
         """The settings that a configuration states once, and the script or its arguments state again."""
-        kinds = [kind_of(pair[1]) for pair in _PAIR.finditer(text)]
+        kinds = [self._kind_of(pair[1]) for pair in _PAIR.finditer(text)]
         stated = {
             name
             for training in self._trainings
@@ -208,7 +211,7 @@ class _Reading:
 
     def _is_spare(self, name: str, value: str, trainings: Sequence[Training], cwd: Path) -> bool:
         """Whether a setting is left out of the key. One that names data is noted as that."""
-        kind, request = kind_of(name), self._job.request
+        kind, request = self._kind_of(name), self._job.request
         if value == _BLANK and kind in _SCALED:
             return True
         if kind == DATA:
@@ -256,10 +259,11 @@ class _Reading:
 
     def _commands(self) -> list[list[str]]:
         submission = self._job.submission
-        text = submission.script.decode(errors="replace")
-        if submission.script_path:
-            text = self._blanked(text, submission.cwd / submission.script_path)
-        lines = (self._reduced(words, self._trainings, guess=False) for words in script_commands(text))
+        path = submission.cwd / (submission.script_path or "")
+        commands = written_commands(
+            submission, lambda text: self._blanked(text, path) if submission.script_path else text
+        )
+        lines = (self._reduced(words, self._trainings, guess=False) for words in commands)
         return [words for words in lines if words]
 
     def _blanked(self, text: str, path: Path) -> str:

@@ -1,7 +1,5 @@
 """The `sweep` source: steps counted from the script's text, times the site's step model."""
 
-import re
-
 from slurm_predict.model.steps import StepModel
 from slurm_predict.predict import work
 from slurm_predict.predict.site import Question, Site
@@ -10,11 +8,6 @@ from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Training
 from slurm_predict.records.measurement import NO_GPU, Point, StepEstimate
 from slurm_predict.units import format_duration
-
-_LAUNCHER = re.compile(
-    rb"^[^#\n]*\b(torchrun|torch\.distributed|accelerate launch|deepspeed|horovodrun|mpirun|mpiexec)\s",
-    re.MULTILINE,
-)
 
 
 def estimate(question: Question, target: Target) -> Estimate:
@@ -61,10 +54,8 @@ def _on(question: Question, target: Target, model: StepModel) -> Estimate:
 
 
 def _may_use_one_gpu(job: Job) -> bool:
-    script = job.submission.script
-    in_tasks = max(job.request.ntasks or 1, job.request.nodes or 1) > 1 and b"srun" in script
-    unstated = any(training.gpus is None for task in job.tasks for training in task.trainings)
-    return unstated and not in_tasks and not _LAUNCHER.search(script)
+    trainings = (training for task in job.tasks for training in task.trainings)
+    return any(training.gpus is None and not training.in_parallel for training in trainings)
 
 
 def _using_all(question: Question, target: Target, model: StepModel) -> Estimate:

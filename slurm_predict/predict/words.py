@@ -3,24 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 
-_WORD = re.compile(r"""\n|(?:[^\s"';|&<>#]|(?<=\S)#|"[^"]*"|'[^']*')+|#.*|\d?[<>]+&?|\S""")
-_CHATTER = ("echo", "printf", "mkdir", "date", "hostname", "pwd")
-
-
-def script_commands(script: str) -> list[list[str]]:
-    """Without comments, messages and the names of output files."""
-    text = script.replace("\\\n", " ")
-    commands: list[list[str]] = [[]]
-    words = iter(_WORD.findall(text))
-    for word in words:
-        if word in ("\n", ";", "|", "&"):
-            commands.append([])
-        elif word.strip("12&") in (">", ">>"):
-            next(words, None)
-        elif not word.startswith("#"):
-            commands[-1].append(word)
-    return [words for words in commands if words and not _is_chatter(words, text)]
-
 
 def as_number(word: str) -> float | None:
     try:
@@ -57,12 +39,3 @@ def in_any_order(words: list[str]) -> list[str]:
     return [word for word in words if not word.startswith("-")] + sorted(
         w for w in words if w.startswith("-")
     )
-
-
-def _is_chatter(words: list[str], script: str) -> bool:
-    """What is echoed into a pipe or a file may be a command's input, as may a here-document's lines."""
-    if words[0] not in _CHATTER or "<<" in script:
-        return False
-    if re.search(r"(\$\(|`)(?!date|hostname|pwd|whoami|which)", " ".join(words)):
-        return False
-    return words[0] not in ("echo", "printf") or not re.search(re.escape(words[-1]) + r"[ \t]*[|>]", script)

@@ -6,20 +6,20 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from string import Template
 
 from slurm_predict.records.job import Job
+from slurm_predict.script.written import absolute_paths
 
 MOST_PLACES, MOST_FILE_BYTES = 256, 1 << 20
-_ABSOLUTE = re.compile(r"(?<![\w./}$*-])(?:/[\w.@+-]+)+")
 _SYSTEM = re.compile(r"/(s?bin|boot|dev|etc|lib\w*|proc|run|sys|usr)(/|$)")
 
 
 def places(job: Job, cwd: Path, env: Mapping[str, str]) -> tuple[str, ...]:
     home = Path(env.get("HOME", "/"))
     usual = [str(cwd), str(home), "/tmp", "/var/tmp", "/dev/shm", f"/run/user/{os.getuid()}"]
-    texts = (Template(text).safe_substitute(env) for text in _texts(job, env))
-    named = [found for text in texts for found in _ABSOLUTE.findall(text) if not _SYSTEM.match(found)]
+    named = [
+        path for text in _texts(job, env) for path in absolute_paths(text, env) if not _SYSTEM.match(path)
+    ]
     linked = [
         os.path.realpath(link) for link in (*_links(cwd, 2), *_links(home, 1), *_links(home / ".cache", 1))
     ]
@@ -28,8 +28,7 @@ def places(job: Job, cwd: Path, env: Mapping[str, str]) -> tuple[str, ...]:
 
 
 def _texts(job: Job, env: Mapping[str, str]) -> Iterator[str]:
-    submission = job.submission
-    yield from (*job.hints.values(), *submission.script_args, submission.script.decode(errors="replace"))
+    yield from (*job.hints.values(), *job.submission.script_args, *job.request.options.values(), *job.paths)
     trainings = [training for task in job.tasks[:1] for training in task.trainings]
     for training in trainings:
         yield from filter(None, (training.cwd, *training.arguments))

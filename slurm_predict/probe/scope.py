@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from slurm_predict.predict.identity import identify
-from slurm_predict.predict.setting_names import IRRELEVANT, OUTPUT, kind_of
 from slurm_predict.records.job import SETTINGS, Job, Origin, Task, Training
 from slurm_predict.records.probe import Pace
+from slurm_predict.script.knowledge import IRRELEVANT, OUTPUT, load_knowledge
 from slurm_predict.script.reader import read_job
 
 _MOST_TASKS_READ = 16
@@ -53,7 +53,7 @@ def whole_job(job: Job, pace: Pace, program: str | None, *, reached: bool) -> Sc
         pace = _at_least(pace, f"{other.origin} {'trains' if other.certain else 'may train'} too")
     elif None in counts or (not task.complete and (after or not task.other_work)):
         pace = _at_least(pace, "the script may run more trainings than could be counted")
-    elif count > 1 and (setting := _varied(timed)):
+    elif count > 1 and (setting := _varied(job, timed)):
         pace, count = _at_least(pace, f"its later runs may differ in {setting}"), 1
     elif (job.request.array_tasks or 1) > 1 and _tasks_differ(job):
         pace = _at_least(pace, "the array's other tasks may train differently")
@@ -67,14 +67,14 @@ def _launches(job: Job, training: Training, *, hooked: bool) -> int | None:
     if training.repeats is not None or not hooked:
         return training.repeats
     # The hook has counted what the program repeats, so the script is read again without it.
-    alone = read_job(job.submission, site_dir=None, open_files=False).tasks[0].trainings
+    alone = read_job(job.submission, site_dir=job.site_dir, open_files=False).tasks[0].trainings
     counts = [each.repeats for each in alone if each.origin == training.origin]
     return counts[0] if len(counts) == 1 else None
 
 
-def _varied(training: Training) -> str | None:
+def _varied(job: Job, training: Training) -> str | None:
     """The first argument that is not the same in all runs of the command, and may matter."""
-    words = training.arguments
+    words, kind_of = training.arguments, load_knowledge(job.site_dir).kind_of
     for name, word in zip(("", *words), words, strict=False):
         if word is None and kind_of(name or "") not in (IRRELEVANT, OUTPUT):
             return name if name and name.startswith("-") else "an argument"
@@ -97,7 +97,7 @@ def _precedes(one: Origin, other: Origin | None) -> bool:
 
 def _alike(job: Job, one: Training, other: Training) -> bool:
     """They differ at most in seeds, output folders and the like."""
-    if any(getattr(one, name) != getattr(other, name) for name in SETTINGS) or _varied(other):
+    if any(getattr(one, name) != getattr(other, name) for name in SETTINGS) or _varied(job, other):
         return False
     first, second = (identify(replace(job, tasks=(Task((each,)),))) for each in (one, other))
     return (first.key, first.data) == (second.key, second.data)
@@ -105,7 +105,7 @@ def _alike(job: Job, one: Training, other: Training) -> bool:
 
 def _tasks_differ(job: Job) -> bool:
     first = job.tasks[0].trainings
-    if any(map(_varied, first)):
+    if any(_varied(job, training) for training in first):
         return True
     for file in (file for training in first for file in training.files if file.endswith(".py")):
         with suppress(OSError):
@@ -114,7 +114,9 @@ def _tasks_differ(job: Job) -> bool:
     # Tasks count as one while their known settings agree, so their other arguments need reading one by one.
     ids, options = job.tasks[0].array_ids[1:], [word for word in job.submission.options if word != "--"]
     singly = (
-        read_job(replace(job.submission, options=(*options, f"--array={index}")), site_dir=None).tasks[0]
+        read_job(
+            replace(job.submission, options=(*options, f"--array={index}")), site_dir=job.site_dir
+        ).tasks[0]
         for index in ids[:: len(ids) // _MOST_TASKS_READ + 1]
     )
     return not all(

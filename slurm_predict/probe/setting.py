@@ -1,7 +1,6 @@
 """How the user's script is started in a probe: its command line, and the variables that differ."""
 
 import os
-import re
 import shutil
 from pathlib import Path
 
@@ -10,9 +9,8 @@ from slurm_predict.records.job import Job
 from slurm_predict.resources import shipped
 from slurm_predict.script.environment import set_by_export
 from slurm_predict.script.request import array_ids
-from slurm_predict.slurm.local import interpreter, job_variables, local_job_id
-
-_GOES_ON = re.compile(rb"(\\|(?<!\|)\|&?)[ \t]*$")
+from slurm_predict.script.written import lines_of_command
+from slurm_predict.slurm.local import job_variables, local_job_id
 
 
 def script_name(script_path: str | None) -> str:
@@ -21,7 +19,7 @@ def script_name(script_path: str | None) -> str:
 
 def script_command(job: Job, script: Path) -> list[str]:
     """Bash stands in for sh, since only bash can be made to keep the hook and to stop after the training."""
-    words = interpreter(job.submission.script)
+    words = list(job.shebang)
     if "sh" in map(os.path.basename, words) and (bash := shutil.which("bash")):
         words = [bash, *(word for word in words[1:] if word.startswith("-"))]
     return [*words, str(script), *job.submission.script_args]
@@ -67,15 +65,9 @@ def _gate(job: Job) -> dict[str, str]:
     if origin is None or origin.line is None:
         return {}
     file = submission.cwd / origin.place
-    if origin.place == submission.script_path or not file.is_file():
-        name, lines = script_name(submission.script_path), submission.script.split(b"\n")
-    else:
-        name, lines = file.name, file.read_bytes().split(b"\n")
-    first = last = origin.line
-    while 1 < first <= len(lines) and _GOES_ON.search(lines[first - 2]):
-        first -= 1
-    while last < len(lines) and _GOES_ON.search(lines[last - 1]):
-        last += 1
+    is_the_script = origin.place == submission.script_path or not file.is_file()
+    name = script_name(submission.script_path) if is_the_script else file.name
+    first, last = lines_of_command(submission, origin)
     return {
         "SPREDICT_TRAINING_FILE": name,
         "SPREDICT_TRAINING_LINE": str(first),

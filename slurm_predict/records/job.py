@@ -89,6 +89,7 @@ class Training:
     resumes_unasked: bool = False  # its source looks for a checkpoint, whatever its settings say
     resumes_itself: bool = False  # started again, it goes on from its own latest checkpoint
     makes_folder: Origin | None = None  # where its source makes a folder that must not be there yet
+    in_parallel: bool = False  # a launcher such as torchrun, or srun with several tasks, starts it
 
 
 # The fields of a Training that are read from its program, and are None where unknown.
@@ -138,3 +139,10 @@ class Job:
     resumes_itself: bool = False  # started again, it goes on from its own latest checkpoint
     reads_its_limit: bool = False  # it looks up its time limit or its end, and so may stop by itself
     asks_its_path: bool = False  # it asks Slurm for the path of its script
+    shebang: tuple[str, ...] = ()  # the program of the `#!` line and, as one word, the rest of that line
+    # The rest is worked out only where the user's files may be opened, so not for the site's service.
+    hides_failure: bool = False  # its exit status may be 0 although a training failed
+    redirects_errors: bool = False  # some errors go to a file other than the job's output
+    commands: tuple[tuple[str | None, ...], ...] = ()  # evaluated, each once; None is an unknown word
+    paths: tuple[str, ...] = ()  # the absolute paths that it names
+    site_dir: Path | None = None  # the site whose vocabulary it was read with

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Origin, Request
 from slurm_predict.script.file_changes import forget_outputs
 from slurm_predict.script.files import Document
@@ -87,7 +88,9 @@ class Commands:
             )
             state.variables |= passed
         counts = counts_of(entry, options, state, self.request, (args[0] if args else UNKNOWN_ARG).place)
-        state.launch = state.launch._replace(counts=counts)
+        has_tasks = "tasks" in entry and counts["tasks"].text != "1"
+        in_parallel = state.launch.in_parallel or has_tasks or "per_node" in entry or "processes" in entry
+        state.launch = state.launch._replace(counts=counts, in_parallel=in_parallel)
         for role, option, value in options:
             self._apply(shell, role, option, value)
         if name == "srun":
@@ -293,6 +296,8 @@ class Commands:
             gives_value=shell.substituting > 0,
         )
         kind, trainings = self.judge(call)
+        if state.launch.in_parallel:
+            trainings = [replace(training, in_parallel=True) for training in trainings]
         words = (name, *(arg.text for arg in args))
         shell.trace.append(Call(words, origin, state.cwd, kind, True, next(iter(trainings), None)))
         own_rank = (value for flag, value in pairwise(args) if flag.text in ("--node_rank", "--node-rank"))

@@ -76,6 +76,7 @@ def _agreed(one: Training, other: Training) -> Training:
         resumes=one.resumes or other.resumes,
         resumes_unasked=one.resumes_unasked or other.resumes_unasked,
         resumes_itself=one.resumes_itself and other.resumes_itself,
+        in_parallel=one.in_parallel and other.in_parallel,
         stops_early=one.stops_early or other.stops_early,
         overridable=one.overridable or other.overridable,
         origins={k: v for k, v in {**other.origins, **one.origins}.items() if k not in conflicts},

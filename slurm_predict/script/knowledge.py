@@ -1,6 +1,7 @@
 """`frameworks.toml`: what launchers and programs mean by their words."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -12,6 +13,11 @@ from slurm_predict.textfiles import MOST_TOML_BYTES, parse_toml, read_text, read
 
 FILE = "frameworks.toml"
 Lists = Mapping[str, list[str]]
+IRRELEVANT, OUTPUT, DATA = "irrelevant", "output", "data"
+_FIELD_OF_ROLE = {
+    **{name: name for name in ("epochs", "steps", "batch_per_gpu", "grad_accum", "loader_workers")},
+    **dict.fromkeys(("batch", "total_batch", "global_batch"), "batch_per_gpu"),
+}
 Roles = Mapping[str, tuple[str, bool]]  # by name: the role, and whether the name is a weak one
 
 
@@ -31,6 +37,17 @@ class Knowledge(NamedTuple):
     launchers: Mapping[str, Lists]  # under each of their names
     frameworks: Sequence[Framework]
     calls: Lists
+    pattern: str  # with a named group for each kind under `[patterns]`
+
+    def kind_of(self, name: str) -> str | None:
+        """What a flag, variable or key sets: a field of `Training`, IRRELEVANT, OUTPUT or DATA."""
+        parts = name.strip("-+\"'").lower().replace("-", "_").split(".")
+        for spelling in (".".join(parts[-2:]), parts[-1], "_".join(parts[-2:])):
+            role, _ = self.roles.get(spelling, ("", False))
+            if role in _FIELD_OF_ROLE and len(spelling) > 1:  # a letter means too many things
+                return _FIELD_OF_ROLE[role]
+        match = re.fullmatch(self.pattern, parts[-1]) or re.fullmatch(self.pattern, "_".join(parts[-2:]))
+        return match.lastgroup if match else None
 
 
 def load_knowledge(site_dir: Path | None) -> Knowledge:
@@ -46,6 +63,10 @@ def _knowledge(own_text: str, file: str) -> Knowledge:
     if own := parse_toml(own_text, path):
         _check_names(own, table, path)
         table = _joined(table, own, path, ())
+        try:
+            re.compile(_pattern(table["patterns"]))
+        except re.error as error:
+            raise InputError(f"patterns: not a regular expression: {error.msg}", path) from None
     launchers, roles = table["launchers"].items(), _roles(table["words"])
     frameworks = list(map(_framework, table["frameworks"].values()))
     return Knowledge(
@@ -56,7 +77,13 @@ def _knowledge(own_text: str, file: str) -> Knowledge:
         {name: entry for first, entry in launchers for name in (first, *entry.get("also", ()))},
         frameworks,
         table["calls"],
+        _pattern(table["patterns"]),
     )
+
+
+def _pattern(patterns: Lists) -> str:
+    groups = [f"(?P<{kind}>{'|'.join(names)})" for kind, names in patterns.items() if kind != "place"]
+    return "|".join(groups).replace("<place>", f"({'|'.join(patterns['place'])})")
 
 
 def _framework(entry: dict[str, Any]) -> Framework:
@@ -72,15 +99,12 @@ def _roles(words: Lists) -> Roles:
 def _joined(
     base: dict[str, Any], over: dict[str, Any], file: str | Path, keys: tuple[str, ...]
 ) -> dict[str, Any]:
-    """Text becomes a list of words, which go before those of `base`."""
+    """Merges two tables. Each text in `over` is split into words, which go before those of `base`."""
     result = dict(base)
     for key, value in over.items():
         way = (*keys, key)
-        is_table = (
-            not keys
-            or way[:-1] in (("launchers",), ("frameworks",))
-            or (way[::2], len(way)) == (("frameworks", "words"), 3)
-        )
+        is_own_words = len(way) == 3 and way[0] == "frameworks" and key == "words"
+        is_table = keys in ((), ("launchers",), ("frameworks",)) or is_own_words
         words = value.split() if isinstance(value, str) else value
         if is_table and isinstance(value, dict):
             result[key] = _joined(base.get(key, {}), value, file, way)
@@ -94,7 +118,8 @@ def _joined(
 def _check_names(own: dict[str, Any], table: dict[str, Any], file: Path) -> None:
     own = _joined({}, own, file, ())
     frameworks = own.get("frameworks", {}).values()
-    checks = [(own, table), *((own.get(part, {}), table[part]) for part in ("words", "names", "commands"))]
+    checks = [(own, table)]
+    checks += [(own.get(part, {}), table[part]) for part in ("words", "names", "commands", "patterns")]
     for part in ("launchers", "frameworks"):
         valid = {key for entry in table[part].values() for key in entry}
         checks += [(entry, valid) for entry in own.get(part, {}).values()]

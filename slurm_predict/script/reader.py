@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from slurm_predict.records.job import Job, Origin, Request, Submission, Task
-from slurm_predict.script import limits, mentions
+from slurm_predict.script import limits, written
 from slurm_predict.script.command_line import COMMAND_LINE
 from slurm_predict.script.commands import SPOOLED, Commands
 from slurm_predict.script.directives import script_text
@@ -23,12 +23,13 @@ from slurm_predict.script.second_start import FRESH, FRESH_VARIABLES, SecondStar
 from slurm_predict.script.shell.evaluate import Shell
 from slurm_predict.script.shell.state import State
 from slurm_predict.script.shell.syntax import Script
-from slurm_predict.script.text import SOMETHING, Arg, Place
+from slurm_predict.script.text import SOMETHING, Arg, Place, known, shown
 from slurm_predict.script.trace import Call
 
 FAULT = "a fault in spredict"
-_FEW_TASKS = 16  # are evaluated one by one without first asking whether their index matters
+_FEW_TASKS = 16  # an array up to this size is evaluated task by task, whether or not its index matters
 _MOST_NOTES = 20
+_MOST_COMMANDS = 1000
 
 
 def read_job(submission: Submission, *, site_dir: Path | None, open_files: bool = True) -> Job:
@@ -41,9 +42,10 @@ def read_job(submission: Submission, *, site_dir: Path | None, open_files: bool 
     reading = _Reading(submission, requests, script, site_dir, open_files)
     tasks = tuple(hinted(task, hints) for task in reading.tasks())
     trainings = [training for task in tasks for training in task.trainings]
-    code = mentions.without_comments(text)
-    may_requeue_unseen = reading.has_unfollowed_code and bool(mentions.REQUEUES.search(code))
-    return Job(
+    code = written.without_comments(text)
+    may_requeue_unseen = reading.has_unfollowed_code and bool(written.REQUEUES.search(code))
+    shebang = text.partition("\n")[0].removeprefix("#!").strip()
+    job = Job(
         submission,
         requests[0],
         tuple(requests[1:]),
@@ -51,11 +53,24 @@ def read_job(submission: Submission, *, site_dir: Path | None, open_files: bool 
         requeues_itself=reading.requeues or may_requeue_unseen,
         hints={key: hint.text for key, hint in hints.items()},
         notes=tuple(dict.fromkeys((*notes, *reading.stops, *reading.disk.notes)))[:_MOST_NOTES],
-        shell=mentions.interpreter_name(text),
+        shell=written.interpreter_name(shebang.split()),
         runs_once=reading.runs_once,
         resumes_itself=bool(trainings) and all(training.resumes_itself for training in trainings),
-        reads_its_limit=bool(mentions.READS_ITS_LIMIT.search(code)),
-        asks_its_path=bool(mentions.ASKS_ITS_PATH.search(code)),
+        reads_its_limit=bool(written.READS_ITS_LIMIT.search(code)),
+        asks_its_path=bool(written.ASKS_ITS_PATH.search(code)),
+        shebang=tuple(shebang.split(maxsplit=1)),
+    )
+    if not open_files:
+        return job
+    commands = list(dict.fromkeys(call.words for call in reading.trace or ()))[:_MOST_COMMANDS]
+    evaluated = "\n".join(shown(" ".join(words)) for words in commands)
+    return replace(
+        job,
+        hides_failure=written.hides_failure(code),
+        redirects_errors=bool(written.REDIRECTS_ERRORS.search(code)),
+        commands=tuple(tuple(word if known(word) else None for word in words) for words in commands),
+        paths=tuple(dict.fromkeys(written.absolute_paths(f"{code}\n{evaluated}", submission.env))),
+        site_dir=site_dir,
     )
 
 
@@ -80,19 +95,17 @@ class _Reading:
         self.requeues = False
         self.has_unfollowed_code = False  # a handler, or a part that could not be read
         self.runs_once = ""
-        self._is_first_task = True  # it stands for the others on a second start
+        self.trace: list[Call] | None = None  # of the first array task, which stands for the others
         self.stops: list[str] = []
 
     def tasks(self) -> list[Task]:
         first = self._task(str(self.ids[0]) if self.ids else SOMETHING)
         if self.stops or not self.environment.index_was_read:
             return [replace(first, array_ids=tuple(self.ids))]
-        if (
-            len(self.ids) > _FEW_TASKS
-            and first.complete
-            and _alike(whichever := self._task(SOMETHING)) == _alike(first)
-        ):
-            return [replace(whichever, array_ids=tuple(self.ids))]
+        if len(self.ids) > _FEW_TASKS and first.complete:
+            whichever = self._task(SOMETHING)
+            if _alike(whichever) == _alike(first):
+                return [replace(whichever, array_ids=tuple(self.ids))]
         groups = {_alike(first): (first, [self.ids[0]])}
         for at, index in enumerate(self.ids[1:], 1):
             if self.stops:
@@ -119,11 +132,14 @@ class _Reading:
             self.has_unfollowed_code = True
             # Only one of the paths in hand is known, so nothing found on it can be vouched for.
             return Task(complete=False)
-        self.requeues |= any(found.kind == "requeue" for found in findings)
-        self.has_unfollowed_code |= bool(shell.traps) or any(fault for _, fault in self.parsed.values())
-        if self._is_first_task and may_run_once(shell.trace):
-            self.runs_once = self._second_start(shell.trace)
-        self._is_first_task = False
+        if any(found.kind == "requeue" for found in findings):
+            self.requeues = True
+        if shell.traps or any(fault for _, fault in self.parsed.values()):
+            self.has_unfollowed_code = True
+        if self.trace is None:
+            self.trace = shell.trace
+            if may_run_once(shell.trace):
+                self.runs_once = self._second_start(shell.trace)
         return as_task(findings, complete=True)
 
     def _second_start(self, first: Sequence[Call]) -> str:
@@ -164,18 +180,17 @@ class _Reading:
             trace, shell.trace = shell.trace, []
             shell.state.flow, shell.state.findings = None, []
             shell.apart(partial(shell.run_text, handler))
-            self.requeues |= any(found.kind == "requeue" for found in shell.state.findings)
+            if any(found.kind == "requeue" for found in shell.state.findings):
+                self.requeues = True
             shell.state, shell.trace = state, trace
 
 
 def _reason(error: Exception) -> str:
     if isinstance(error, limits.LimitReached):
         return str(error)
-    return (
-        "too many levels of nesting"
-        if isinstance(error, RecursionError)
-        else f"{FAULT} ({type(error).__name__})"
-    )
+    if isinstance(error, RecursionError):
+        return "too many levels of nesting"
+    return f"{FAULT} ({type(error).__name__})"
 
 
 def _alike(task: Task) -> tuple[object, ...]:

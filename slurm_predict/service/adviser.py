@@ -28,10 +28,6 @@ from slurm_predict.units import format_duration, format_energy, slurm_duration
 _CLAIM = re.compile(r"v=1(?:,limit_s=(\d{1,9}),otherwise_s=(\d{0,9}))?(?:,.*)?", re.ASCII)
 _ANNOTATED = re.compile(r"(?:^| )spredict:v=")
 _OPTED_OUT = re.compile(r"(?:^|\s)spredict:off(?:\s|$)", re.IGNORECASE)
-# Such a job stops by itself before the limit that it saw at its start, so no extension reaches it.
-_READS_ITS_LIMIT = re.compile(
-    rb"SLURM_JOB_END_TIME|TimeLimit\b|EndTime\b|squeue\b.*(%\.?\d*[Lle]\b|(?i:time))"
-)
 
 
 @frozen
@@ -170,7 +166,7 @@ def _obstacle(case: _Case, guard: GuardState, full_s: float) -> str:
         return "the service could not extend it at present"
     if full_s > (case.ceiling.most_s or math.inf):
         return f"{case.ceiling.set_by} might keep it from being extended"
-    if _READS_ITS_LIMIT.search(case.question.job.submission.script):
+    if case.question.job.reads_its_limit:  # it stops by itself, so no extension would reach it
         return "the script reads its own time limit"
     return _reserved(case, full_s)
 

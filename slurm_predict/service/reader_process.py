@@ -22,7 +22,7 @@ from slurm_predict.service import protocol
 from slurm_predict.service.job_desc import submission_of
 
 _WORKERS = 2  # one slow script does not hold up the next
-_UNUSED = ("submission", "origins", "arguments", "files")
+_UNUSED = ("submission", "origins", "arguments", "files", "shell", "shebang")
 _MOST_S = 5
 _MOST_BYTES = 2 << 30  # it shares the machine with slurmctld
 

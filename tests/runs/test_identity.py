@@ -3,7 +3,7 @@ import os
 import pytest
 
 from slurm_predict.predict.identity import identify
-from slurm_predict.predict.setting_names import kind_of
+from slurm_predict.script.knowledge import load_knowledge
 
 BASE = "python train.py --epochs 3 --batch-size 32 --hidden 256 --seed 1 --output-dir runs/a"
 
@@ -151,7 +151,7 @@ def test_a_fifo_or_a_huge_folder_does_not_hold_it_up(of, box):
     ],
 )
 def test_names(name, kind):
-    assert kind_of(name) == kind
+    assert load_knowledge(None).kind_of(name) == kind
 
 
 @pytest.mark.parametrize(

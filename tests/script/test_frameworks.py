@@ -251,6 +251,7 @@ def test_a_site_adds_words_frameworks_and_launchers(expect, tmp_path):
     ("table", "cause"),
     [
         ("[words]\nepoch = 'x'", "epoch: unknown name; did you mean 'epochs'"),
+        ("[patterns]\noutput = 'a('", "patterns: not a regular expression"),
         ("[words]\nepochs = 3", "words.epochs: expected words"),
         ("[frameworks.a]\nrules = 'own_bach'", "did you mean 'own_batch'"),
         ("launchers = 'x'", "launchers: expected a table"),

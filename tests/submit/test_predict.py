@@ -157,3 +157,10 @@ def test_a_local_run_is_noted_with_the_files_that_it_found(box):
     box.write("cache.bin", "")
     box.run("submit", "--local", "job.sh")
     assert "is gone" in box.json("predict", "--local", "--json", "job.sh")["missing"][0]
+
+
+def test_only_a_real_launcher_shortens_the_limit_of_a_job_with_several_gpus(predict):
+    def limit_s(body):
+        return predict(body, "--gres=gpu:a100:4", "--ntasks=4").limit_s
+
+    assert limit_s(f"# we do not use srun here\n{COMMAND}") == limit_s(COMMAND) > limit_s(f"srun {COMMAND}")

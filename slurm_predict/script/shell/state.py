@@ -36,6 +36,7 @@ class Launch(NamedTuple):
     mounts: tuple[tuple[str, str], ...] = ()
     counts: Mapping[str, Arg] = {}  # by the roles in the table of launchers
     settings: tuple[tuple[str, Arg], ...] = ()
+    in_parallel: bool = False
 
 
 class State:

@@ -1,0 +1,93 @@
+"""What a script says anywhere in its text, including the handlers and branches that are not evaluated."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+
+from slurm_predict.records.job import Origin, Submission
+
+READS_ITS_LIMIT = re.compile(r"SLURM_JOB_END_TIME|TimeLimit\b|EndTime\b|squeue\b.*(%\.?\d*[Lle]\b|(?i:time))")
+ASKS_ITS_PATH = re.compile(r"scontrol.*Command|squeue.*(%o|[Cc]ommand)")
+REQUEUES = re.compile(r"scontrol +requeue")
+REDIRECTS_ERRORS = re.compile(r"(&>|>&(?!\d)|2>(?!&))(?! */dev/null)|>.*2>&1")
+_QUOTED_OR_COMMENT = re.compile(r"""('[^'\n]*'|"(?:\\.|[^"\\\n])*"|\\.|\A#!.*)|(?<![^\s;])#.*""")
+_STOPS_AT_ERRORS = r"(?m)(\A#!|^\s*set\b).* -(\w*e|o errexit)"
+_DROPS_STATUS = r"(?m)\|\| *(true|:|echo)|^\s*(wait\s*$|set \+e)"
+_PIPED = r"\|&? *(tee|grep|ts|tail)\b"
+_TIDYING = (
+    r"(echo|printf|date|cat|ls|cd|cp|mv|rm|rsync|tar|touch|sleep|true|mail|deactivate|conda deactivate|module"
+    r"|sacct|sstat|seff|scontrol|nvidia-smi|kill|done|fi|esac|exit 0)(\s|$)|\w+=\S*$|\w+=\$\("
+)
+_ABSOLUTE = r"(?<![\w./}$*-])(?:/[\w.@+-]+)+"
+_GOES_ON = rb"(\\|(?<!\|)\|&?)[ \t]*$"
+_WORD = r"""\n|(?:[^\s"';|&<>#]|(?<=\S)#|"[^"]*"|'[^']*')+|#.*|\d?[<>]+&?|\S"""
+_CHATTER = ("echo", "printf", "mkdir", "date", "hostname", "pwd")
+
+
+def without_comments(text: str) -> str:
+    """The `#!` line stays. Continued lines are joined, and so are the lines of one pipeline."""
+    code = _QUOTED_OR_COMMENT.sub(r"\1", text)
+    return re.sub(r"\\\n|(?<=\|)[ \t]*\n", " ", code)
+
+
+def interpreter_name(shebang: Iterable[str]) -> str | None:
+    """The program that the `#!` line starts. For `#!/usr/bin/env -S bash -l` that is "bash"."""
+    for word in shebang:
+        name = os.path.basename(word)
+        if name != "env" and not word.startswith("-") and "=" not in word:
+            return name
+    return None
+
+
+def hides_failure(code: str) -> bool:
+    """After `python train.py; echo done` the script's exit status is 0 even if Python crashed."""
+    if re.search(_DROPS_STATUS, code) or (re.search(_PIPED, code) and "pipefail" not in code):
+        return True
+    last = re.split(r"[;\n]", code.strip(" \t\n;"))[-1].strip()
+    return bool(re.match(_TIDYING, last)) and not re.search(_STOPS_AT_ERRORS, code)
+
+
+def absolute_paths(text: str, env: Mapping[str, str]) -> list[str]:
+    """The absolute paths in any text, after the variables of `env` have been put in."""
+    expanded = re.sub(r"\$(\w+)|\$\{(\w+)\}", lambda found: env.get(found[1] or found[2], found[0]), text)
+    return re.findall(_ABSOLUTE, expanded)
+
+
+def lines_of_command(submission: Submission, origin: Origin) -> tuple[int, int]:
+    """The first and the last line of the command or pipeline at `origin`, which may be in another file."""
+    file = submission.cwd / origin.place
+    is_the_script = origin.place == submission.script_path or not file.is_file()
+    lines = (submission.script if is_the_script else file.read_bytes()).split(b"\n")
+    first = last = origin.line or 1
+    while 1 < first <= len(lines) and re.search(_GOES_ON, lines[first - 2]):
+        first -= 1
+    while last < len(lines) and re.search(_GOES_ON, lines[last - 1]):
+        last += 1
+    return first, last
+
+
+def written_commands(submission: Submission, edit: Callable[[str], str]) -> list[list[str]]:
+    """Each command's words with variables unexpanded, without comments, messages and output files.
+
+    `edit` may first change the script, for example to blank the numbers that should not count.
+    """
+    text = edit(submission.script.decode(errors="replace")).replace("\\\n", " ")
+    commands: list[list[str]] = [[]]
+    words = iter(re.findall(_WORD, text))
+    for word in words:
+        if word in ("\n", ";", "|", "&"):
+            commands.append([])
+        elif word.strip("12&") in (">", ">>"):
+            next(words, None)
+        elif not word.startswith("#"):
+            commands[-1].append(word)
+    return [words for words in commands if words and not _is_chatter(words, text)]
+
+
+def _is_chatter(words: list[str], script: str) -> bool:
+    """What is echoed into a pipe or a file may be a command's input, as may a here-document's lines."""
+    if words[0] not in _CHATTER or "<<" in script:
+        return False
+    if re.search(r"(\$\(|`)(?!date|hostname|pwd|whoami|which)", " ".join(words)):
+        return False
+    return words[0] not in ("echo", "printf") or not re.search(re.escape(words[-1]) + r"[ \t]*[|>]", script)
