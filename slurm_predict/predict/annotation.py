@@ -15,7 +15,9 @@ def annotation(estimate: Estimate) -> str | None:
     text = f"spredict:v=1,source={estimate.source},runtime_s={estimate.runtime_s.value:.0f}"
     if estimate.energy_j is not None:
         text += f",energy_j={estimate.energy_j.value:.0f},energy_scope={estimate.energy_scope}"
-    return text + ",bound=lower" * estimate.lower_bound
+    if estimate.lower_bound:
+        text += ",bound=lower"
+    return text
 
 
 def appended(comment: str | None, text: str | None) -> str | None:

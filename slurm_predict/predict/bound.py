@@ -7,8 +7,8 @@ from typing import Any
 from slurm_predict.predict.site import Site
 from slurm_predict.records.measurement import Measurement, Point
 
-WAITING_SHARE = 0.15  # of the training time, from which input counts as the bottleneck
-_WORTH_SAYING = 0.1  # of the step time
+WAITING_SHARE = 0.15  # input is the bottleneck once it takes this share of the training time
+_WORTH_SAYING = 0.1  # a remedy is named only if it saves this share of the step time
 _HOST_SETTINGS = {
     "cpus": "CPUs bound it: {} CPUs",
     "loader_workers": "CPUs bound it: {} loader workers",
@@ -29,16 +29,17 @@ def remedies(point: Point, site: Site, measurements: Sequence[Measurement]) -> l
     if model is None or now is None or not now.measured_here:
         return []
     key = catalog.workload_key(point.workload)
-    names = {
-        name for name in {row.point.workload for row in measurements} if catalog.workload_key(name) == key
-    }
+    measured = {row.point.workload for row in measurements}
+    names = {name for name in measured if catalog.workload_key(name) == key}
     rows = [row.point for row in measurements if row.point.workload in names]
     gpus = catalog.matching_gpus(point.gpu, {row.gpu for row in rows})
     found = []
     for setting, words in _HOST_SETTINGS.items():
         values: list[Any] = sorted({getattr(row, setting) for row in rows if row.gpu in gpus} - {None})
-        answers = {value: model.estimate(replace(point, **{setting: value})) for value in values}
-        gains = {v: 1 - a.step_time_s.value / now.step_time_s.value for v, a in answers.items() if a}
+        gains = {}
+        for value in values:
+            if changed := model.estimate(replace(point, **{setting: value})):
+                gains[value] = 1 - changed.step_time_s.value / now.step_time_s.value
         most = max(gains.values(), default=0)
         if len(values) > 1 and most >= _WORTH_SAYING:
             least = next(value for value, gain in gains.items() if gain >= 0.9 * most)

@@ -110,7 +110,7 @@ def _same(target: Target, own: Target, question: Question) -> bool:
 def _changed(
     job: Job, target: Target, settings: dict[str, Any], own_job: Job, own_target: Target
 ) -> tuple[Job, tuple[str, ...]]:
-    """The job with the settings, and what its script must then say."""
+    """Applies the settings to the job, and lists the changes that its script would need."""
     changes: dict[str, None] = {}
 
     def changed(training: Training, own: Training) -> Training:
@@ -121,8 +121,8 @@ def _changed(
         before, after = _samples_per_step(own, own_target), _samples_per_step(result, target)
         if own.steps and training.steps == own.steps and before != after:
             new["steps"] = math.ceil(own.steps * before / after)
-        changes.update(dict.fromkeys(f"{name}={value:g}" if type(value) is float else f"{name}={value}"
-                                     for name, value in new.items()))  # fmt: skip
+        for name, value in new.items():
+            changes[f"{name}={value:g}" if type(value) is float else f"{name}={value}"] = None
         return replace(training, **new)
 
     tasks = []
@@ -143,7 +143,7 @@ def _estimate(question: Question, in_own_precision: Question, target: Target) ->
         if seen.source in ("runs", "probe"):
             return _carried(seen, question, in_own_precision, target)
     estimate = best_estimate(question, target)
-    if estimate.source == "history":  # it knows the job as it was, and nothing of a change
+    if estimate.source == "history":  # history knows only the job as it was, and nothing of a change
         return replace(datasheet.estimate(question, target), missing=estimate.missing)
     return estimate
 
@@ -156,9 +156,9 @@ def _carried(seen: Estimate, question: Question, in_own_precision: Question, tar
             scaled: dict[str, Any] = {}
             for name in ("runtime_s", "energy_j", "gpu_memory_mib"):
                 own, after, before = (getattr(one, name) for one in (seen, new, old))
-                scaled[name] = (
-                    own and after and before and own * Interval.around(after.value / before.value, doubt)
-                )
+                scaled[name] = None
+                if own and after and before:
+                    scaled[name] = own * Interval.around(after.value / before.value, doubt)
             return replace(seen, **scaled)
     return Estimate(
         missing=("the effect of another precision: change it in the script, and run `spredict probe`",)
@@ -183,7 +183,8 @@ def _row(
     shared: dict[str, Any] = {
         name: found.pop() if len(found) == 1 else None for name, found in values.items()
     }
-    pace = [text] if (text := bound.waiting(estimate.data_wait_share)) and target.gpus else []
+    waiting = bound.waiting(estimate.data_wait_share)
+    pace = [waiting] if waiting and target.gpus else []
     if estimate.source == "sweep" and target.gpus:
         point = swept.point_for(trainings[0], target, question.site, question.job.request.cpus)
         pace = bound.remedies(point, question.site, measurements) or pace
@@ -205,6 +206,7 @@ def _row(
 def _fit(
     question: Question, target: Target, offer: Offer, estimate: Estimate
 ) -> tuple[bool | None, str | None]:
+    """Whether the job fits the offer, or None if that is unknown, and what speaks against it."""
     request, node = question.job.request, offer.node_type
     if offer.obstacle:
         return False, offer.obstacle
@@ -215,16 +217,13 @@ def _fit(
     cards = question.site.catalog.gpu_variants(target.gpu or "")
     sizes = [card.memory_mib for card in cards]
     needed, runtime = estimate.gpu_memory_mib, estimate.runtime_s
-    longest_s = offer.partition and not question.job.requeues_itself and offer.partition.max_time_s
+    longest_s = offer.partition.max_time_s if offer.partition and not question.job.requeues_itself else None
     used = {training.precision for training in _trainings(question)}
-    doubts = [
-        (
-            name == "fp8",
-            f"the GPU has no {name} units",
-        )  # PyTorch emulates bf16, though not every trainer lets it
-        for name in ("bf16", "fp8")
-        if name in used and cards and not getattr(cards[0], name)
-    ]
+    doubts = []  # each says whether it is certain, and why
+    for name in ("bf16", "fp8"):
+        if name in used and cards and not getattr(cards[0], name):
+            # PyTorch emulates bf16, though not every trainer lets it, so only fp8 is sure to fail.
+            doubts.append((name == "fp8", f"the GPU has no {name} units"))
     if needed and sizes and needed.value > min(sizes):
         sizes_gib = " or ".join(f"{size / 1024:.0f}" for size in sorted(set(sizes)))
         doubts.append((needed.low > max(sizes), f"the GPU has {sizes_gib} GiB"))
@@ -232,5 +231,6 @@ def _fit(
         doubts.append((runtime.low > longest_s, f"the partition allows {format_duration(longest_s)}"))
     if doubts:
         certain, reason = max(doubts)
-        return False if certain else None, reason
-    return True if not target.gpus or (needed and sizes) else None, None
+        return (False, reason) if certain else (None, reason)
+    memory_is_known = not target.gpus or (needed and sizes)
+    return (True, None) if memory_is_known else (None, None)

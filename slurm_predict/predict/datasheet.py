@@ -1,6 +1,7 @@
 """The `datasheet` source: a rough figure from a model's FLOPs and a GPU's peak rates. Never a limit."""
 
 from dataclasses import replace
+from itertools import product
 
 from slurm_predict.config.catalog import Catalog
 from slurm_predict.predict import roofline, work
@@ -24,14 +25,12 @@ def estimate(question: Question, target: Target) -> Estimate:
 
 
 def step(training: Training, target: Target, catalog: Catalog) -> StepEstimate | str:
-    """One step, or what is missing. The interval takes in every reading of what the script leaves open."""
+    """Estimates one step, or says what is missing. The interval spans all that the script leaves open."""
     cards = catalog.gpu_variants(target.gpu or "")
     if not cards:
         return f"a datasheet for {target.gpu}: an admin adds it to `gpu_names` or to gpus.toml"
-    name, dataset = (
-        training.workload_written or training.workload or "",
-        catalog.dataset(training.dataset or ""),
-    )
+    name = training.workload_written or training.workload or ""
+    dataset = catalog.dataset(training.dataset or "")
     # Small images are enlarged by some programs and not by others.
     sizes = [training.input_size]
     if dataset and dataset.image_size and not training.input_size:
@@ -51,13 +50,9 @@ def step(training: Training, target: Target, catalog: Catalog) -> StepEstimate |
         training.model_parallel,
         training.power_limit_w,
     )
+    cases = product(models, cards, precisions)
     answer = roofline.spanning(
-        [
-            roofline.step(m, card, precision, load)
-            for m in models
-            for card in cards
-            for precision in precisions
-        ]
+        [roofline.step(model, card, precision, load) for model, card, precision in cases]
     )
     if answer is None:
         return f"the {training.precision} rate of {target.gpu}: an admin adds it to gpus.toml"

@@ -32,7 +32,7 @@ def refresh(question: Question, timeout_s: float) -> None:
 
 
 def estimate(question: Question, target: Target) -> Estimate:
-    """The same on every target: the user's earlier jobs were free to land on the same nodes."""
+    """The answer is the same on every target: the user's earlier jobs were free to land on the same nodes."""
     history = question.history
     if history is None and _personal(question):
         from slurm_predict.predict.own_history import own_history
@@ -58,7 +58,7 @@ def estimate_from(case: "Case", answer: "Answer") -> Estimate:
         verdict = f"no limit from history: {case.hands_off or 'none would be worth its risk'}"
     else:
         verdict = f"the chance that it outlasts {format_duration(answer.bound_s)} is {answer.chance:.1%}"
-    jobs = f"{case.similar} similar job{'s' * (case.similar > 1)}"
+    jobs = f"{case.similar} similar jobs" if case.similar > 1 else f"{case.similar} similar job"
     energy_j = None
     if case.powers_w:
         middle = case.powers_w[len(case.powers_w) // 2]
@@ -84,12 +84,15 @@ def _ask(job: Job) -> "Ask":
     """The job as accounting will show it."""
     from slurm_predict.model.history_features import Ask, request_of
 
-    request, path = job.request, job.submission.script_path
-    unnamed = PurePath(path).name if path else "wrap" if "wrap" in request.options else "sbatch"
+    request = job.request
+    unnamed = "wrap" if "wrap" in request.options else "sbatch"
+    if job.submission.script_path:
+        unnamed = PurePath(job.submission.script_path).name
     nodes = request.nodes or 1
     cpus = (request.cpus or 1) * nodes
-    if request.ntasks and (each := request.options.get("cpus-per-task", "1")).isdecimal():
-        cpus = cpus if "cpus-per-gpu" in request.options else request.ntasks * int(each)
+    per_task = request.options.get("cpus-per-task", "1")
+    if request.ntasks and per_task.isdecimal() and "cpus-per-gpu" not in request.options:
+        cpus = request.ntasks * int(per_task)
     return Ask(
         request.options.get("job-name", unnamed).strip(),
         cpus,

@@ -20,7 +20,7 @@ class Offer(NamedTuple):
 
 
 def on_cluster(request: Request, cluster: Cluster, counts: Sequence[int]) -> Iterator[Offer]:
-    """Every node type with GPUs, or for a job without any, every one that has none or is open to it."""
+    """A GPU job is offered each GPU node type; any other, the CPU nodes and those of its own partitions."""
     own = _own_partitions(request, cluster)
     for node in cluster.node_types:
         partitions = [partition for partition in cluster.partitions if partition.name in node.partitions]
@@ -31,8 +31,8 @@ def on_cluster(request: Request, cluster: Cluster, counts: Sequence[int]) -> Ite
         where = _place_options(request, node, partition, cluster)
         for gpus in counts if request.gpus else [0]:
             nodes = _node_count(request, gpus, node.gpus)
-            # An empty list does not undo the job's own: Slurm 22.05 then finds no node at all.
-            hosts = [f"--nodelist={','.join(node.nodes[:nodes])}"] * ("nodelist" in request.options)
+            # The job's own --nodelist must be replaced: with an empty one, Slurm 22.05 finds no node at all.
+            hosts = [f"--nodelist={','.join(node.nodes[:nodes])}"] if "nodelist" in request.options else []
             options = (*where, *hosts, *_gpu_options(request, node.gpu, gpus, nodes))
             short = f"there are only {len(node.nodes)} such nodes" if nodes > len(node.nodes) else None
             if gpus % nodes:
@@ -41,7 +41,7 @@ def on_cluster(request: Request, cluster: Cluster, counts: Sequence[int]) -> Ite
 
 
 def by_name(request: Request, names: Sequence[str], counts: Sequence[int]) -> Iterator[Offer]:
-    """GPU types that no cluster describes."""
+    """Offers GPU types by their names alone, where no cluster describes them."""
     for name in names:
         word = re.sub(r"[^a-z0-9.]+", "_", name.lower())
         for gpus in counts:
@@ -56,7 +56,7 @@ def _own_partitions(request: Request, cluster: Cluster) -> set[str]:
 
 
 def _node_count(request: Request, gpus: int, per_node: int) -> int:
-    """The job's own if that still works, else the fewest that share the GPUs evenly."""
+    """The job's own number of nodes if that still works, or else the fewest that share the GPUs evenly."""
     if not gpus:
         return request.nodes or 1
     fewest = math.ceil(gpus / per_node)
@@ -66,6 +66,7 @@ def _node_count(request: Request, gpus: int, per_node: int) -> int:
 
 
 def _place_options(request: Request, node: NodeType, partition: Partition, cluster: Cluster) -> list[str]:
+    """The partition, and the fewest features that tell this node type from the others in it."""
     rivals = [
         other
         for other in cluster.node_types
@@ -85,14 +86,16 @@ def _place_options(request: Request, node: NodeType, partition: Partition, clust
 
 
 def _gpu_options(request: Request, gpu_type: str | None, gpus: int, nodes: int) -> tuple[str, ...]:
-    """In the job's own way of asking, since a second way would add to it and not replace it."""
+    """Asks for GPUs with the options that the job uses, since another option would add to its request."""
     if not gpus:
         return ()
     asked, per_node = request.options, math.ceil(gpus / nodes)
     own_nodes, own_gpus, own_tasks = request.nodes or 1, request.gpus or 1, request.ntasks or 1
     kind = f"{gpu_type}:" if gpu_type else ""
-    options = [f"--nodes={nodes}"] * (nodes > 1 or "nodes" in asked or gpus > 1)
-    # A task for each GPU stays so, and so does a number of tasks for each node.
+    options = []
+    if nodes > 1 or gpus > 1 or "nodes" in asked:
+        options.append(f"--nodes={nodes}")
+    # A job with one task for each GPU keeps that. Any other keeps its number of tasks on each node.
     per_gpu = own_tasks == own_gpus and (own_tasks > 1 or "gpus-per-task" in asked)
     tasks = gpus if per_gpu else max(own_tasks // own_nodes, 1) * nodes
     counts = {
@@ -106,8 +109,9 @@ def _gpu_options(request: Request, gpu_type: str | None, gpus: int, nodes: int) 
     others = [entry for entry in gres if not re.match(r"(gres[:/])?gpu\b", entry)]
     if others != gres or not counts.keys() & asked.keys():
         options.append(f"--gres={','.join([f'gpu:{kind}{per_node}', *others])}")
-    if tasks != own_tasks and ("ntasks" in asked or "ntasks-per-node" not in asked):
-        options += [f"--ntasks={tasks}"] * ("ntasks" in asked or "gpus-per-task" in asked)
+    needs_total = "ntasks" in asked or ("gpus-per-task" in asked and "ntasks-per-node" not in asked)
+    if tasks != own_tasks and needs_total:
+        options.append(f"--ntasks={tasks}")
     if "ntasks-per-node" in asked and tasks // nodes != own_tasks // own_nodes:
         options.append(f"--ntasks-per-node={math.ceil(tasks / nodes)}")
     return tuple(options)

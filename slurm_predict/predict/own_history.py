@@ -15,17 +15,16 @@ _LEAST_SPAN_S = 86400
 
 
 def ask_accounting(places: Places, user: str, now: float, keep_s: float, timeout_s: float) -> None:
-    """At most one sacct in `keep_s`, for what is new. After a failure it is asked for a shorter period."""
+    """Asks sacct for new jobs, at most once in `keep_s`. After a failure it asks for a shorter period."""
     own = load_own_jobs(places, user)
     if 0 <= now - own.asked < keep_s:
         return
     from slurm_predict.slurm.accounting import ended_slices
 
     span_s = max(WINDOW_S / 4 ** min(own.failures, 3), _LEAST_SPAN_S)
+    since = max(min(own.until, now) - _LAG_S, now - span_s)
     try:
-        rows = ended_slices(
-            max(min(own.until, now) - _LAG_S, now - span_s), now, user=user, timeout_s=timeout_s
-        )
+        rows = ended_slices(since, now, user=user, timeout_s=timeout_s)
         own = own._replace(slices=latest([*own.slices, *rows]), until=now, failures=0)
     except SlurmError:
         own = own._replace(failures=own.failures + 1)
@@ -48,9 +47,9 @@ class _OwnHistory(SiteHistory):
 
 @lru_cache(maxsize=1)
 def own_history(places: Places, user: str, now: float) -> SiteHistory | None:
-    """None for a user without jobs. Raises InputError for a model that cannot be used."""
+    """Returns None for a user without jobs, and raises InputError for a model that cannot be used."""
     own = load_own_jobs(places, user)
-    with suppress(InputError):  # as for anyone but the admin
+    with suppress(InputError):  # usually only the admin may read the imported history
         if found := dict(read_segments(lambda: recent_segments(places, now), own.imported, user=user)):
             rows = [row for rows in found.values() for row in rows]
             present = {segment.path.name for segment in recent_segments(places, now)}

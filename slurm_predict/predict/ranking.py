@@ -68,8 +68,9 @@ def ranked(rows: list[Row]) -> list[Row]:
 
     def missing(row: Row) -> tuple[str, ...]:
         twins = [other for other in alike[_all_but(row, "precision")] if other.runtime_s == row.runtime_s]
-        untold = row.source == "sweep" and len(twins) > 1
-        return row.missing + ("a sweep of these precisions: without one they get the same figures",) * untold
+        if row.source == "sweep" and len(twins) > 1:
+            return (*row.missing, "a sweep of these precisions: without one they get the same figures")
+        return row.missing
 
     return [
         replace(
@@ -84,5 +85,6 @@ def ranked(rows: list[Row]) -> list[Row]:
 
 
 def _all_but(row: Row, name: str) -> tuple[object, ...]:
+    """A key that is equal for rows which differ only in the named setting."""
     fixed = (getattr(row, other) for other in ("gpus", *SETTINGS) if other != name)
     return (name, row.node_type, row.gpu, row.source, *fixed)

@@ -12,22 +12,23 @@ from slurm_predict.config.catalog import GpuFacts, ModelFacts
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.measurement import StepEstimate
 
-USUAL_PRECISIONS = ("fp32", "fp16")  # where none is stated
-_BYTES = {"fp64": 8, "fp32": 4, "tf32": 4}  # of an activation; 2 in the other precisions
+USUAL_PRECISIONS = ("fp32", "fp16")  # both are tried where a script states none
+_BYTES = {"fp64": 8, "fp32": 4, "tf32": 4}  # the size of an activation; the other precisions take 2
 _PASSES = 3  # the backward pass costs twice the forward one
-_OPTIMIZER_BYTES = 40  # that Adam reads and writes for a parameter
+_OPTIMIZER_BYTES = 40  # Adam reads and writes this much for each parameter
 _CAP_EXPONENT = 0.4  # half the power takes 2 ** 0.4 times as long
-_PARALLEL_LOSS = 0.03  # for each doubling of the GPUs
+_PARALLEL_LOSS = 0.03  # a step grows by this share for each doubling of the GPUs
 _FASTER, _SLOWER = 1.8, 2.5
-_BUSY_POWER, _IDLE_POWER = 0.87, 0.25  # shares of the limit
-_LEAST_POWER = 0.6  # of the estimate
+_BUSY_POWER, _IDLE_POWER = 0.87, 0.25  # as shares of the card's power limit
+_LEAST_POWER = 0.6  # the interval's low end, as a share of the estimated power
 _CONTEXT_MIB = 1024
-_STATE_BYTES = Interval(16, 2, 20)  # a parameter's: from frozen in half precision to Adam with a master copy
-_KEPT_COPIES = Interval(2.3, 0.3, 4.5)  # of an activation: fewer with checkpointing
+# A parameter takes 2 bytes if it is frozen in half precision, and 20 under Adam with a master copy.
+_STATE_BYTES = Interval(16, 2, 20)
+_KEPT_COPIES = Interval(2.3, 0.3, 4.5)  # copies kept of an activation; checkpointing keeps fewer
 
 
 class Constants(NamedTuple):
-    peak_share: float = 0.6  # of the peak rate, in matrix products
+    peak_share: float = 0.6  # matrix products reach this share of the peak rate
     image_trips: float = 38  # times that an activation crosses the memory bus in a training pass
     text_trips: float = 20
     launch_s: float = 0.04  # the least that Python needs for a pass
@@ -47,12 +48,12 @@ class Load(NamedTuple):
 def step(
     model: ModelFacts, card: GpuFacts, precision: str, load: Load, constants: Constants = FITTED
 ) -> StepEstimate | None:
-    """None if the card has no rate for the precision."""
+    """Estimates one optimizer step. The answer is None if the card has no rate for the precision."""
     tflops = card.tflops("tf32" if precision == "fp32" and model.convolutional else precision)
     if not tflops or not model.gflops_per_sample:
         return None
     samples = load.batch_per_gpu / load.model_parallel
-    # Where no count is known, the rule that holds from ShuffleNet to ResNet-152.
+    # Without a count of activations, use a rule of thumb that holds from ShuffleNet to ResNet-152.
     activations_m = model.activations_m or 4 * math.sqrt(model.gflops_per_sample)
     emulated = precision == "bf16" and card.bf16 is None
     bytes_per_m = samples * 1e6 * _BYTES.get("fp32" if emulated else precision, 2)
@@ -62,7 +63,7 @@ def step(
     if params * _STATE_BYTES.value > card.memory_mib * 2**20 / 2:
         params = model.params_m * 1e6 / load.gpus
 
-    limit_w = card.power_w and min(load.power_limit_w or card.power_w, card.power_w)
+    limit_w = min(load.power_limit_w or card.power_w, card.power_w) if card.power_w else None
     slowdown = (card.power_w / limit_w) ** _CAP_EXPONENT if card.power_w and limit_w else 1
     bytes_per_s = card.bandwidth_gb_s * 1e9
     arithmetic_s = _PASSES * samples * model.gflops_per_sample / (tflops * 1e3 * constants.peak_share)
@@ -89,7 +90,7 @@ def step(
 
 
 def spanning(answers: Sequence[StepEstimate | None]) -> StepEstimate | None:
-    """One answer for cases that are equally likely."""
+    """Merges the estimates of equally likely cases into one whose intervals span them all."""
     known = [answer for answer in answers if answer]
     step_time_s = _spanning([answer.step_time_s for answer in known])
     if step_time_s is None:

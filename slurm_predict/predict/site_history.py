@@ -83,22 +83,23 @@ class SiteHistory:
         model, track = self._models.get(bool(ask.request_s)), self.track(user, bool(ask.request_s))
         if model is None or track is None:
             return None
-        question, (asked, found) = (model, track, ask, now, tasks, risk, guarded), self._last
+        question = (model, track, ask, now, tasks, risk, guarded)
+        asked, found = self._last
         if asked != question:
             case = track.case(ask, now, tasks)
-            found = case and (case, model.answer(case, risk, guarded=guarded))
+            found = (case, model.answer(case, risk, guarded=guarded)) if case else None
             self._last = question, found
         return found
 
 
 def recent_segments(places: Places, now: float) -> list[Segment]:
-    """Where imports have stopped, the last period that there is."""
+    """The files of the last `WINDOW_S`, counted back from the newest import if imports have stopped."""
     every = segments(places)
     return [segment for segment in every if segment.last >= min(now, every[-1].last) - WINDOW_S]
 
 
 def latest(slices: Iterable[AccountedJob]) -> list[AccountedJob]:
-    """As many of one user's slices as a track uses, each once. Those that never ran say nothing."""
+    """One user's newest slices, as many as a track uses, without duplicates and those that never ran."""
     distinct = {(row.job_id, row.submit): row for row in slices if row.elapsed_s or row.state == "COMPLETED"}
     return sorted(distinct.values(), key=known_at)[-MOST_JOBS:]
 

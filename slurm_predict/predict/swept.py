@@ -18,7 +18,10 @@ def estimate(question: Question, target: Target) -> Estimate:
         return Estimate(
             missing=("a model of this site: an admin runs `spredict sweep run`, then `spredict train`",)
         )
-    if gpu := target.gpu or (target.node_type and model.gpu_of(target.node_type.name)):
+    gpu = target.gpu
+    if not gpu and target.node_type:
+        gpu = model.gpu_of(target.node_type.name)
+    if gpu:
         return _on(question, replace(target, gpu=gpu), model)
     # The GPU type is open, so the slowest measured one stands for it, and a slower one may exist.
     answers = [(_on(question, replace(target, gpu=gpu), model), gpu) for gpu in model.gpus() if gpu != NO_GPU]
@@ -61,10 +64,10 @@ def _may_use_one_gpu(job: Job) -> bool:
 def _using_all(question: Question, target: Target, model: StepModel) -> Estimate:
     def step(training: Training) -> StepEstimate | str:
         point = point_for(training, target, question.site, cpus=question.job.request.cpus)
+        if measured := model.estimate(point):
+            return measured
         where = "CPUs" if target.gpu == NO_GPU else target.gpu
-        return (
-            model.estimate(point) or f"a measurement of {training.workload} on {where}: run `spredict probe`"
-        )
+        return f"a measurement of {training.workload} on {where}: run `spredict probe`"
 
     return work.add_up(question, target, step, source="sweep", energy_method="measured in sweeps")
 

@@ -17,13 +17,12 @@ _GPU_TOTALS = {"gpus", "gpus-per-task", "tres-per-task", "gpus-per-socket", "nta
 
 
 def partitions_of(request: Request, cluster: Cluster) -> tuple[Partition, ...]:
-    """Empty if the request names one that the cluster does not show."""
+    """The partitions that the job may run in; none if it names one that the cluster does not show."""
     if not request.partition or cluster.name == LOCAL:
         # A reservation may bring a partition of its own: any that holds its nodes.
         reserved = {node for reservation in reservations_of(request, cluster) for node in reservation.nodes}
-        brought = {
-            p for node in cluster.node_types if not reserved.isdisjoint(node.nodes) for p in node.partitions
-        }
+        reserved_types = [node for node in cluster.node_types if reserved.intersection(node.nodes)]
+        brought = {name for node in reserved_types for name in node.partitions}
         return tuple(p for p in cluster.partitions if p.is_default or p.name in brought)
     names = set(request.partition.split(","))
     found = tuple(partition for partition in cluster.partitions if partition.name in names)
@@ -36,7 +35,7 @@ def reservations_of(request: Request, cluster: Cluster) -> list[Reservation]:
 
 
 def eligible(request: Request, cluster: Cluster | None, catalog: Catalog | None = None) -> tuple[Target, ...]:
-    """At least one. Where the cluster offers none, the hardware as the request describes it."""
+    """The hardware that the job may get. If the cluster has none, the request's own words describe it."""
     if cluster is not None and cluster.name == LOCAL:
         node = cluster.node_types[0]
         gpus = min(request.gpus or 1, node.gpus)
@@ -92,9 +91,8 @@ def _least_per_node(request: Request, cluster: Cluster) -> tuple[int, int, float
         gpus = max(gpus - (nodes - 1) * largest, min(gpus, 1))
     else:
         gpus = min(gpus, 1)
-    whole = nodes == 1 or not (
-        divisible or request.nodes_vary or (request.ntasks or 1) > (request.nodes or 1)
-    )
+    may_spread = divisible or request.nodes_vary or (request.ntasks or 1) > (request.nodes or 1)
+    whole = nodes == 1 or not may_spread
     cpus = request.cpus if whole and "overcommit" not in options else None
     memory_mib = request.memory_mib if whole or "mem" in options else None
     return gpus, cpus or 0, memory_mib or 0
@@ -122,8 +120,9 @@ def satisfies(constraint: str, lacking: Container[str]) -> bool:
             result, operator = True, "&"
             continue
         if token in ")]":
-            value, (result, operator) = result, stack.pop() if stack else (True, "&")
+            value = result
+            result, operator = stack.pop() if stack else (True, "&")
         else:
             value = token not in lacking
-        result = result or value if operator == "|" else result and value
+        result = (result or value) if operator == "|" else (result and value)
     return result

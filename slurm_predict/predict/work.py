@@ -34,7 +34,7 @@ def samples_per_epoch(training: Training, catalog: Catalog) -> int | None:
 
 
 def total_steps(training: Training, target: Target, catalog: Catalog) -> int | None:
-    """Of one run of the command."""
+    """The optimizer steps in one run of the training command."""
     if training.steps is not None:
         return training.steps
     samples = samples_per_epoch(training, catalog)
@@ -61,9 +61,8 @@ def lacking(job: Job, catalog: Catalog) -> tuple[str, ...]:
         for name, (value, what, example) in needs.items():
             if value is None:
                 candidates = " or ".join(training.conflicts.get(name, ()))
-                lines.append(
-                    f"{what}{f' ({candidates})' * bool(candidates)}: add `#SPREDICT {name}={example}`"
-                )
+                subject = f"{what} ({candidates})" if candidates else what
+                lines.append(f"{subject}: add `#SPREDICT {name}={example}`")
     return tuple(dict.fromkeys(lines))
 
 
@@ -75,7 +74,7 @@ def add_up(
     source: Source,
     energy_method: str,
 ) -> Estimate:
-    """The longest task of a job that lacks nothing. `step_of` gives a step's cost, or what is missing."""
+    """Estimates the job's longest task. `step_of` gives the cost of a step, or says what is missing."""
     answers = [_task(task, target, question.site.catalog, step_of) for task in question.job.tasks]
     known = [answer for answer in answers if answer.runtime_s]
     missing = tuple(dict.fromkeys(line for answer in answers for line in answer.missing))
@@ -108,30 +107,30 @@ def _task(
     runtime_s, energy_j, waiting_s, working = _NOTHING, _NOTHING, 0.0, []
     scope = _scope([step for _, _, step in parts])
     for training, steps, step in parts:
-        startup_s = (
-            _UNMEASURED_STARTUP
-            if step.startup_s is None
-            else Interval.around(step.startup_s, _STARTUP_SPREAD)
-        )
+        startup_s = _UNMEASURED_STARTUP
+        if step.startup_s is not None:
+            startup_s = Interval.around(step.startup_s, _STARTUP_SPREAD)
         stepping_s, times = step.step_time_s * steps, training.repeats or 1
         runtime_s += (startup_s + stepping_s) * times
         # Power during start-up is not in the table: it lies between nothing and that of a step.
-        energy_j += (
-            stepping_s * _power_w(step, scope) + Interval(0, 0, startup_s.high * _power_w(step, scope).high)
-        ) * times
+        power_w = _power_w(step, scope)
+        startup_j = Interval(0, 0, startup_s.high * power_w.high)
+        energy_j += (stepping_s * power_w + startup_j) * times
         waiting_s += (step.data_wait_s or 0) * steps * times
         working += _explain(training, target, steps, step, catalog)
 
     more = not task.complete or any(training.repeats is None for training in task.trainings)
     fewer = task.may_skip or any(training.stops_early or training.resumes for training in task.trainings)
     unsure = [training.origin for training in task.trainings if training.overridable]
-    kind: StepsKind | None = (
-        None if unsure or (more and fewer) else "at_least" if more else "at_most" if fewer else "exact"
-    )
+    kind = None if unsure else _steps_kind(more, fewer)
+    all_steps = sum(steps * (training.repeats or 1) for training, steps, _ in parts)
+    if fewer:
+        energy_j = replace(energy_j, low=0)
     missing = [
         f"how long the command at {origin} takes: a finished run will tell" for origin in task.other_work[:3]
     ]
-    missing += ["how many trainings run: add `#SPREDICT trainings=N`"] * more
+    if more:
+        missing.append("how many trainings run: add `#SPREDICT trainings=N`")
     missing += [
         f"whether an unknown word at {origin} changes the length: add `#SPREDICT epochs=N` or `steps=N`"
         for origin in unsure[:1]
@@ -140,9 +139,9 @@ def _task(
     return Estimate(
         runtime_s=replace(runtime_s, low=0) if fewer or task.concurrent else runtime_s,
         lower_bound=more or bool(task.other_work or unsure),
-        energy_j=None if scope is None else replace(energy_j, low=0) if fewer else energy_j,
+        energy_j=energy_j if scope else None,
         energy_scope=scope,
-        total_steps=kind and sum(steps * (training.repeats or 1) for training, steps, _ in parts),
+        total_steps=all_steps if kind else None,
         total_steps_kind=kind,
         gpu_memory_mib=max(memories, key=lambda memory: memory.value, default=None),
         data_wait_share=waiting_s / runtime_s.value if waiting_s else None,
@@ -151,9 +150,17 @@ def _task(
     )
 
 
+def _steps_kind(may_be_more: bool, may_be_fewer: bool) -> StepsKind | None:
+    if may_be_more:
+        return None if may_be_fewer else "at_least"
+    return "at_most" if may_be_fewer else "exact"
+
+
 def _scope(steps: list[StepEstimate]) -> EnergyScope | None:
     gpu, cpu = all(step.power_w for step in steps), all(step.cpu_power_w for step in steps)
-    return "gpu+cpu" if gpu and cpu else "gpu" if gpu else "cpu" if cpu else None
+    if gpu:
+        return "gpu+cpu" if cpu else "gpu"
+    return "cpu" if cpu else None
 
 
 def _power_w(step: StepEstimate, scope: EnergyScope | None) -> Interval:
@@ -174,7 +181,8 @@ def _explain(
         lines.append(
             f"{training.epochs:g} epochs x {samples:,} samples / ({per_step} a step) = {steps:,} steps"
         )
-    lines.append(f"one step takes {step.step_time_s.value:.4g} s{f': {step.basis}' * bool(step.basis)}")
+    basis = f": {step.basis}" if step.basis else ""
+    lines.append(f"one step takes {step.step_time_s.value:.4g} s{basis}")
     startup = (
         "unmeasured start-up" if step.startup_s is None else f"{format_duration(step.startup_s)} start-up"
     )

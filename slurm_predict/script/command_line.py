@@ -27,9 +27,10 @@ def option_words(args: Sequence[str], at: int, cwd: Path = Path()) -> int:
     takes_next = SBATCH.split(args[at])[1]
     if takes_next is None:  # a plugin's option: what follows is its value, unless that is the script
         following = args[at + 1]
+        if at + 2 == len(args) and following.endswith((".sh", ".sbatch", ".slurm")):
+            return 1
         takes_next = not (following.startswith("-") or following == ":" or _is_script(cwd / following))
-        takes_next &= at + 2 < len(args) or not following.endswith((".sh", ".sbatch", ".slurm"))
-    return 1 + takes_next
+    return 2 if takes_next else 1
 
 
 def _is_script(path: Path) -> bool:

@@ -54,13 +54,12 @@ class Commands:
         name, launchers = os.path.basename(args[0].text), self.knowledge.launchers
         if launcher := find_launcher(args, launchers):
             name, rest = launcher
-            parts, first = (
-                components(rest) if "tasks" in launchers[name] else [rest],
-                len(shell.state.findings),
-            )
+            parts = components(rest) if "tasks" in launchers[name] else [rest]
+            first = len(shell.state.findings)
             for part in parts:
                 shell.apart(partial(self._launch, shell, name, part, origin))
-            if parts[1:] and sum(bool(found.training) for found in shell.state.findings[first:]) > 1:
+            trainings = [found for found in shell.state.findings[first:] if found.training]
+            if len(parts) > 1 and len(trainings) > 1:
                 shell.state.findings[first:] = repeated(shell.state.findings[first:])
             if "tasks" in launchers[name] and shell.state.input:  # it passes all its input on to the tasks
                 shell.state.input = UNKNOWN_ARG
@@ -83,9 +82,8 @@ class Commands:
         if "clean" in roles or "always" in entry.get("clean", ()):
             state.doubt_all()
         if "container" in entry or "image" in roles:
-            state.launch = state.launch._replace(
-                container="pyxis" if "image" in roles else name.partition(".")[0]
-            )
+            runtime = "pyxis" if "image" in roles else name.partition(".")[0]
+            state.launch = state.launch._replace(container=runtime)
             state.variables |= passed
         counts = counts_of(entry, options, state, self.request, (args[0] if args else UNKNOWN_ARG).place)
         has_tasks = "tasks" in entry and counts["tasks"].text != "1"
@@ -105,7 +103,7 @@ class Commands:
         else:
             self._run(shell, command, origin, as_python="runs" in entry)
         if not command:
-            shell.print(shell.picked([]))  # as a bare xargs does
+            shell.print(shell.picked([]))  # without a command, xargs prints its input
         takes_its_input = name == "parallel" or "image" in entry.get("operands", ())
         if "programs" in roles or (takes_its_input and (not command or command[0].text.startswith(":::"))):
             shell.find("hidden", origin)
@@ -130,10 +128,7 @@ class Commands:
             state.variables[value.text] = UNSET
         elif role == "mounts":
             pairs = [entry.split(":") for entry in value.text.split(",") if ":" in entry]
-            mounts = (
-                (inside.rstrip("/"), shell.files.path(outside)) for outside, inside, *_ in pairs if inside
-            )
-            state.mount(mounts)
+            state.mount((inside.rstrip("/"), shell.files.path(host)) for host, inside, *_ in pairs if inside)
         elif role == "settings":
             state.launch = launch._replace(settings=(*launch.settings, (option, value)))
 
@@ -144,13 +139,14 @@ class Commands:
             if text in ("-V", "--version"):
                 shell.print(UNKNOWN)
                 return
-            if match := re.match(
-                r"-[a-zA-Z]*?([mc])(.*)" if text[1] not in "WX" else "(?!)", text, re.DOTALL
-            ):
-                rest = [*[Arg(match[2], args[at].place)] * bool(match[2]), *args[at + 1 :]]
-                (self._module if match[1] == "m" else self._inline)(shell, rest, origin)
+            if match := re.match(r"-(?![WX])[a-zA-Z]*?([mc])(.*)", text, re.DOTALL):
+                rest = args[at + 1 :]
+                if match[2]:  # the value is joined to its option, as in `-mtrain`
+                    rest.insert(0, Arg(match[2], args[at].place))
+                run = self._module if match[1] == "m" else self._inline
+                run(shell, rest, origin)
                 return
-            at += 1 + (text in ("-W", "-X"))
+            at += 2 if text in ("-W", "-X") else 1
         if at >= len(args) or args[at].text == "-":
             self._inline(shell, [shell.state.input or UNKNOWN_ARG, *args[at + 1 :]], origin)
         else:
@@ -183,7 +179,8 @@ class Commands:
         takes_input = is_text and not any(
             "c" in text for text in command[1:at] if re.fullmatch(r"-\w+", text)
         )
-        at += command[at : at + 1] == ["--"]
+        if command[at : at + 1] == ["--"]:
+            at += 1
         if at < len(args) and not is_text:
             self._script(shell, args[at:], self._document(shell, args[at].text), origin, command[:at])
             return
@@ -219,23 +216,20 @@ class Commands:
         """An unknown command with a Python command among its words is taken to run that."""
         for at, arg in enumerate(args[1:-1], 1):
             is_value = args[at - 1].text.startswith("-") and not args[at + 1].text.endswith(".py")
-            is_command = is_program(arg.text, self.knowledge.launchers) and not arg.text.endswith(
-                (".py", ".sh")
-            )
-            if is_command and not is_value:
+            is_file = arg.text.endswith((".py", ".sh"))
+            if is_program(arg.text, self.knowledge.launchers) and not is_file and not is_value:
                 with shell.deeper():
                     self._run(shell, args[at:], origin)
                 return True
-        if held := next(
-            (arg for arg in args[1:] if " " in arg.text and re.search(_HOLDS_A_COMMAND, arg.text)), None
-        ):
-            shell.apart(
-                partial(self._elsewhere, shell, held, is_remote=args[0].text in ("ssh", "pdsh", "clush"))
-            )
-        return bool(held)
+        for arg in args[1:]:
+            if " " in arg.text and re.search(_HOLDS_A_COMMAND, arg.text):
+                is_remote = args[0].text in ("ssh", "pdsh", "clush")
+                shell.apart(partial(self._elsewhere, shell, arg, is_remote))
+                return True
+        return False
 
     def _elsewhere(self, shell: Shell, command: Arg, is_remote: bool) -> None:
-        """A command line that is handed to ssh, to `sg`, or to a site's wrapper."""
+        """Evaluates a command line that is handed to ssh, to `sg`, or to a site's wrapper."""
         shell.become_child("bash")
         shell.state.doubt_all()
         if is_remote:
@@ -244,17 +238,13 @@ class Commands:
 
     def _executable(self, shell: Shell, args: list[Arg], origin: Origin, as_python: bool) -> None:
         name = args[0].text
-        if not known(os.path.basename(name)) and len(args) > 1:
-            at = next(
-                (at for at, arg in enumerate(args) if at and is_program(arg.text, self.knowledge.launchers)),
-                0,
-            )
-            if at:  # an interpreter or a launcher that is not known
-                shell.apart(partial(self._run, shell, args[at:], origin, as_python=True))
-                return
-        document = (
-            self._document(shell, name) if "/" in name or as_python or name.endswith((".py", ".sh")) else None
-        )
+        if not known(os.path.basename(name)):  # it may be an interpreter or a launcher
+            for at, arg in enumerate(args[1:], 1):
+                if is_program(arg.text, self.knowledge.launchers):
+                    shell.apart(partial(self._run, shell, args[at:], origin, as_python=True))
+                    return
+        is_file = "/" in name or as_python or name.endswith((".py", ".sh"))
+        document = self._document(shell, name) if is_file else None
         first_line = document.text.partition("\n")[0] if document and document.text.startswith("#!") else ""
         runs_in_shell = re.search(r"\b(?:ba|z|da|k)?sh\b", first_line)
         if runs_in_shell or (name.endswith(_SHELL_ENDINGS) and "python" not in first_line):
@@ -310,4 +300,5 @@ class Commands:
         if kind not in ("training", "likely"):
             forget_outputs(shell, name, source, [arg.text for arg in args])
         shell.print(UNKNOWN)
-        shell.succeed((shell.trainings_succeed and any(training.certain for training in trainings)) or None)
+        is_training = any(training.certain for training in trainings)
+        shell.succeed(True if is_training and shell.trainings_succeed else None)

@@ -11,7 +11,7 @@ from slurm_predict.script.sbatch_options import SBATCH, Option, OptionTable, Wor
 _SPACE = " \t\n\v\f\r"
 _SEPARATOR = re.compile(r"\s*(?:hetjob|packjob)(?=\s|$)", re.ASCII | re.IGNORECASE)
 _PLAIN_LINE = re.compile(r"[\w =:,./%@+-]*", re.ASCII)
-_OTHER_LINES_SEARCHED = 100  # for #PBS and #BSUB, which may follow commands
+_OTHER_LINES_SEARCHED = 100  # sbatch looks for #PBS and #BSUB lines past this many commands
 
 _BSUB = OptionTable(
     "cwd/c= error_file/e= job_name/J= hostname/m= memory_limit/M= ntasks/n= output_file/o= queue_name/q= "
@@ -60,14 +60,14 @@ _PBS_RESOURCES = {
 
 
 def script_text(script: bytes, name: str) -> str:
-    """The script, if sbatch takes it for one."""
+    """Decodes the script, or raises InputError for one that sbatch would refuse."""
     if len(script) > limits.SCRIPT_BYTES:
         raise InputError(f"larger than the limit of {limits.SCRIPT_BYTES >> 20} MiB", name)
     if not script.strip():
         raise refusal("the script is empty", Origin(name))
     if not script.startswith(b"#!"):
         marked = script.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff"))
-        remedy = "; save it as UTF-8 without a byte order mark" * marked
+        remedy = "; save it as UTF-8 without a byte order mark" if marked else ""
         raise refusal(f"the first line must start with #!, as in #!/bin/bash{remedy}", Origin(name, 1))
     for mark, cause in ((b"\0", "a NUL character"), (b"\r\n", "DOS line breaks; convert it with dos2unix")):
         if mark in script:
@@ -137,7 +137,8 @@ def _marked_lines(text: str, mark: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(text.split("\n"), 1):
         if line.startswith(mark):
             yield number, line[len(mark) :]
-        others += not line.startswith("#")
+        if not line.startswith("#"):
+            others += 1
         if others > _OTHER_LINES_SEARCHED:
             return
 
@@ -151,7 +152,7 @@ def _translated(option: Option) -> Iterator[tuple[str, str]]:
     elif name == "hostname":
         yield "nodelist", value.replace(" ", ",")
     elif name == "memory_limit":
-        yield "mem-per-cpu", value + "K" * value[-1:].isdigit()
+        yield "mem-per-cpu", f"{value}K" if value[-1:].isdigit() else value
     elif name == "ntasks":
         yield "ntasks", value.rpartition(",")[2]
     elif name == "attributes" and value.lower().startswith("depend="):
@@ -175,8 +176,10 @@ def _pbs_resources(text: str) -> Iterator[tuple[str, str]]:
     cpus, ranks = (_count(found.get(name, "")) for name in ("ncpus", "mpiprocs"))
     if "select" in found and cpus > ranks > 0:
         yield "cpus-per-task", str(cpus // ranks)
-    if gpus := _count(found.get("naccelerators", "")) or int(found.get("accelerator", "").lower() == "true"):
+    if gpus := _count(found.get("naccelerators", "")):
         yield "gres", f"gpu:{gpus}"
+    elif found.get("accelerator", "").lower() == "true":
+        yield "gres", "gpu:1"
 
 
 def _pbs_nodes(text: str) -> Iterator[tuple[str, str]]:

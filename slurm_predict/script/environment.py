@@ -25,7 +25,7 @@ SLURMD_NODENAME SLURM_CPUS_ON_NODE SLURM_NNODES SLURM_JOB_NUM_NODES SLURM_JOB_PA
 SECONDS UID EUID PPID BASHPID BASH_VERSION LINENO OSTYPE SLURM_TMPDIR TMPDIR EPOCHSECONDS
 """
 _SET_ON_THE_NODE = ("FUNCNAME", "CONDA_PREFIX", "VIRTUAL_ENV")
-_FROM_A_LOGIN = ("PATH", "SCRATCH", "WORK", "PROJECT", "DATA")  # which Slurm makes, without --export=ALL
+_FROM_A_LOGIN = ("PATH", "SCRATCH", "WORK", "PROJECT", "DATA")  # without --export=ALL, a login sets these
 _FROM_OPTIONS = {
     "SLURM_CPUS_PER_TASK": "cpus-per-task",
     "SLURM_CPUS_PER_GPU": "cpus-per-gpu",
@@ -37,7 +37,7 @@ _FROM_OPTIONS = {
 
 
 def node_count(request: Request) -> int | None:
-    """None where Slurm is free to choose."""
+    """The job's number of nodes, or None where Slurm is free to choose it."""
     if request.nodes_vary:
         return None
     spreads = (request.ntasks or 1) > 1 or ("gpus" in request.options and (request.gpus or 1) > 1)
@@ -51,12 +51,12 @@ class Environment:
         self.index = UNKNOWN
         self.index_was_read = False
         self.exported, self.passes_all = _exported(submission, requests[0].options.get("export", "ALL"))
-        self.passes_all &= "export-file" not in requests[0].options
+        if "export-file" in requests[0].options:
+            self.passes_all = False
         self.own = _array_variables(array_ids) | dict.fromkeys(_NEVER_EMPTY.split(), SOMETHING)
         self.own |= dict.fromkeys(_SET_ON_THE_NODE, UNKNOWN) | {"IFS": " \t\n", "OPTIND": "1"}
-        name = os.path.basename(submission.script_path or "") or (
-            "wrap" if "wrap" in requests[0].options else "sbatch"
-        )
+        unnamed = "wrap" if "wrap" in requests[0].options else "sbatch"
+        name = os.path.basename(submission.script_path or "") or unnamed
         self.own |= {
             "SLURM_SUBMIT_DIR": str(submission.cwd),
             "SLURM_JOB_NAME": requests[0].options.get("job-name", name),

@@ -25,21 +25,11 @@ _HOLDS_CODE = r"(?i)(?<![a-z])(?:code|src|source|repo|conf|cfg)"  # any other ar
 _REWRITES = """
 checkout switch pull apply am merge rebase reset restore revert cherry-pick stash clean submodule update up
 """
-_LEAVES_THE_TREE = (
-    "--soft",
-    "--mixed",
-    "--cached",
-    "--check",
-    "--stat",
-    "--dry-run",
-    "list",
-    "show",
-    "status",
-)
+_LEAVES_THE_TREE = "--soft --mixed --cached --check --stat --dry-run list show status"
 
 
 def forget(shell: Shell, name: str) -> None:
-    """A file, a folder or a pattern, whose contents are no longer known."""
+    """Notes that the contents of a file, a folder or the files of a pattern are no longer known."""
     pattern, written = shell.files.located(name), shell.state.written
     shell.budget.spend(len(written) // 2 + len(shell.state.stale) // 64)
     written |= {path: None for path in written if lies_in(path, pattern)}
@@ -62,7 +52,7 @@ def _remove(shell: Shell, name: str, texts: Sequence[str]) -> None:
     for operand in operands_in(texts):
         launch, path = shell.state.launch, shell.files.path(operand)
         kept = tuple(mount for mount in launch.mounts if not lies_in(mount[0], path))
-        shell.state.launch = launch._replace(mounts=kept)  # only the copy goes
+        shell.state.launch = launch._replace(mounts=kept)  # removing a staged copy leaves its source as it is
         forget(shell, operand)
 
 
@@ -75,7 +65,9 @@ def _edit(shell: Shell, name: str, texts: Sequence[str]) -> None:
         return
     is_program = {at + 1 for at, text in enumerate(texts) if re.fullmatch(r"-\w*e|--expression", text)}
     operands = [text for at, text in enumerate(texts) if at not in is_program and not text.startswith("-")]
-    for file in operands[not is_program :] or [UNKNOWN]:  # which xargs adds
+    if not is_program:  # without -e, the first operand is the program
+        operands = operands[1:]
+    for file in operands or [UNKNOWN]:  # without a file, xargs is taken to supply one
         files = shell.files
         if known(file) or files.located(file) in files.written or shown(file).startswith("?/"):
             forget(shell, file)
@@ -154,7 +146,7 @@ def _unpack(shell: Shell, name: str, texts: Sequence[str]) -> None:
 
 
 def _patch(shell: Shell, name: str, texts: Sequence[str], folder: str = "") -> None:
-    """Only the files that it names, if it can be read."""
+    """Forgets the files that a patch names, or the whole folder if the patch cannot be read."""
     folder = folder or value_in(texts, "-d", "--directory") or "."
     diffs = [shell.contents(text).text for text in texts if text.endswith((".patch", ".diff"))]
     diffs = diffs or [shell.state.input.text if shell.state.input else UNKNOWN]
@@ -167,15 +159,12 @@ def _patch(shell: Shell, name: str, texts: Sequence[str], folder: str = "") -> N
 def _version_control(shell: Shell, name: str, texts: Sequence[str]) -> None:
     at = 0
     while at < len(texts) and texts[at].startswith("-"):
-        at += 1 + (texts[at] in ("-C", "-c", "--git-dir", "--work-tree"))
+        at += 2 if texts[at] in ("-C", "-c", "--git-dir", "--work-tree") else 1
     command, *rest = texts[at:] or [""]
     folder, operands = shell.files.path(value_in(texts[:at], "-C", "--work-tree") or "."), operands_in(rest)
     only_names_a_branch = {"-b", "-B", "-c", "-C"} & {*rest} and len(operands) == 1
-    if (
-        (known(command) and command not in _REWRITES.split())
-        or only_names_a_branch
-        or {*rest} & {*_LEAVES_THE_TREE}
-    ):
+    may_rewrite = not known(command) or command in _REWRITES.split()
+    if not may_rewrite or only_names_a_branch or {*rest} & {*_LEAVES_THE_TREE.split()}:
         return
     if command == "reset" and not {"--hard", "--merge", "--keep"} & {*rest}:
         return
@@ -210,8 +199,8 @@ CHANGERS: dict[str, Callable[[Shell, str, Sequence[str]], None]] = {
 def forget_outputs(shell: Shell, name: str, source: Document | None, texts: Sequence[str]) -> None:
     """A program that does not train may write settings, so an older file of that name says nothing."""
     code = source.text if source and not source.path else ""
-    for endings, signs in _DUMPERS.items() if source and source.path else ():
-        if source and any(sign in source.text for sign in signs):
+    for endings, signs in _DUMPERS.items():
+        if source and source.path and any(sign in source.text for sign in signs):
             for file in re.findall(r"""["']([\w./-]{1,200})["']""", source.text):
                 if file.endswith(endings):
                     forget(shell, file)
@@ -223,5 +212,7 @@ def forget_outputs(shell: Shell, name: str, source: Document | None, texts: Sequ
         if word.endswith((".sh", *_SETTINGS, *_LISTS)) and (edits or is_output):
             forget(shell, word)
         elif word and (is_output or makes_settings) and stat.S_ISDIR(shell.files.mode(word)):
-            for ending in _SETTINGS if makes_settings or shell.files.path(word) != shell.state.cwd else ():
-                forget(shell, f"{word}/*{ending}")
+            is_working_folder = shell.files.path(word) == shell.state.cwd
+            if makes_settings or not is_working_folder:
+                for ending in _SETTINGS:
+                    forget(shell, f"{word}/*{ending}")

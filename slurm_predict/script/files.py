@@ -38,7 +38,7 @@ class Disk:
         self._files = self._bytes = 0
 
     def mode(self, path: str) -> int:
-        """0 if it is not there."""
+        """The file's type and permissions, or 0 if it is not there."""
         self.budget.spend()
         try:
             return os.stat(path).st_mode if self.allowed else 0
@@ -109,7 +109,7 @@ class Files(NamedTuple):
         return self.on_host(self.path(name, folder))
 
     def is_on_disk(self, path: str) -> bool:
-        """What the disk shows for it, or that it shows nothing, will still hold."""
+        """Whether the path will be as the disk shows it now, present or absent, when the command runs."""
         if self.stale:
             self.disk.budget.spend(len(self.stale) // 2)
             return known(path) and not any(lies_in(path, pattern) for pattern in self.stale)
@@ -128,7 +128,7 @@ class Files(NamedTuple):
         return self.disk.mode(path) if self.is_on_disk(path) else 0
 
     def consult(self, name: str) -> None:
-        """A change in it makes another program of the trainings that follow."""
+        """Notes a file that the script takes values from, so that later trainings count it as their input."""
         if self.disk.allowed and len(self.disk.consulted) < _MOST_CONSULTED and stat.S_ISREG(self.mode(name)):
             self.disk.consulted[self.located(name)] = None
 
@@ -139,7 +139,7 @@ class Files(NamedTuple):
         return sorted({*(self.disk.names(path) if known(path) else ()), *own})
 
     def glob(self, pattern: str) -> list[str]:
-        """Nothing, too, if it is not known what will match."""
+        """The names that match the pattern. The list is also empty if it is not known what will match."""
         whole = self.located(pattern)
         if not self.disk.allowed or not known(whole) or any(_may_meet(whole, old) for old in self.stale):
             return []
@@ -157,14 +157,13 @@ class Files(NamedTuple):
             limits.check(len(found), limits.WORDS, "matching files")
         if any(not self.written.get(self.located(name), True) for name in found):
             return []
-        return [name + end for end in ["/" * pattern.endswith("/")] for name in found if self._is(name, end)]
-
-    def _is(self, name: str, end: str) -> bool:
-        return stat.S_ISDIR(self.mode(name)) if end else bool(self.mode(name))
+        if pattern.endswith("/"):
+            return [f"{name}/" for name in found if stat.S_ISDIR(self.mode(name))]
+        return [name for name in found if self.mode(name)]
 
 
 def lies_in(path: str, pattern: str) -> bool:
-    """The pattern matches the path, or a folder above it."""
+    """Whether the pattern matches the path, or a folder above it."""
     names, parts = path.split("/"), pattern.rstrip("/").split("/")
     return len(names) >= len(parts) and all(map(_matches, names, parts))
 

@@ -11,7 +11,7 @@ _LIKELIHOOD = ("training", "likely", "hidden", "work")
 
 
 class Finding(NamedTuple):
-    """Of kind training, likely, hidden (may hold trainings), work (of unknown length), wait or requeue.
+    """Its kind is training, likely, hidden (may hold trainings), work (of unknown length), wait or requeue.
 
     A likely training is one unless another is surer: `--steps 50 --batch-size 4` also suits a sampler.
     A hidden program, or one that shows no sign of training, has a `training` in case there is no likelier.
@@ -31,7 +31,7 @@ def _likeliest(findings: Sequence[Finding]) -> str | None:
 
 
 def either(one: Sequence[Finding], other: Sequence[Finding], is_guard: bool) -> list[Finding]:
-    """One of the two happens. Their trainings are paired in order, and keep what they agree on.
+    """Merges the findings of two branches. Trainings are paired in order, and keep what they agree on.
 
     A guard only stops a job that has gone wrong, so it makes no training optional.
     """
@@ -56,7 +56,7 @@ def either(one: Sequence[Finding], other: Sequence[Finding], is_guard: bool) -> 
 
 
 def repeated(findings: Sequence[Finding]) -> list[Finding]:
-    """They happen an unknown number of times."""
+    """The same findings, with each training marked as running an unknown number of times."""
     return [f._replace(training=replace(f.training, repeats=None)) if f.training else f for f in findings]
 
 
@@ -87,7 +87,9 @@ def _agreed(one: Training, other: Training) -> Training:
 
 
 def candidate(value: object, origin: Origin | None) -> str:
-    return f"{'unknown' if value is None else f'{value:g}' if isinstance(value, float) else value} ({origin})"
+    if value is None:
+        return f"unknown ({origin})"
+    return f"{value:g} ({origin})" if isinstance(value, float) else f"{value} ({origin})"
 
 
 def _candidates(training: Training, name: str) -> tuple[str, ...]:
@@ -100,7 +102,7 @@ def _shared_arguments(one: Training, other: Training) -> tuple[str | None, ...]:
 
 
 def likeness(training: Training) -> tuple[object, ...]:
-    """Equal for trainings that do the same amount of work, as far as can be read."""
+    """A key that is equal for trainings that do the same amount of work, as far as can be read."""
     flags = ("resumes", "stops_early", "overridable")
     names = (*SETTINGS, *flags, "model_parallel", "program", "origin", "container", "files")
     return tuple(getattr(training, name) for name in names)
@@ -118,22 +120,24 @@ def as_task(findings: Sequence[Finding], complete: bool) -> Task:
     running, concurrent = False, False
     ranks: set[str] = set()  # of the nodes on which the last training was started
     for kind, origin, training, background, _, rank in findings:
-        running &= kind != "wait"
-        if training and kind == best:
+        if kind == "wait":
+            running = False
+        elif training and kind == best:
             if running and rank and ranks and rank not in ranks and _same_settings(trainings[-1], training):
                 ranks.add(rank)
                 running = background
                 continue
             ranks = {rank} if rank else set()
-            concurrent |= running or (background and training.repeats is None)
-            running |= background
+            if running or (background and training.repeats is None):
+                concurrent = True
+            running = running or background
             if trainings and likeness(last := trainings[-1]) == likeness(training):
-                repeats = last.repeats and training.repeats and last.repeats + training.repeats
+                repeats = last.repeats + training.repeats if last.repeats and training.repeats else None
                 trainings[-1] = replace(last, repeats=repeats, arguments=_shared_arguments(last, training))
             else:
                 trainings.append(training)
         elif kind in _LIKELIHOOD:
             others.append(origin)
-            complete &= kind == "work"
+            complete = complete and kind == "work"
     may_skip = any(found.optional and found.training and found.kind == best for found in findings)
     return Task(tuple(trainings), (), tuple(dict.fromkeys(others)), complete, concurrent, may_skip)

@@ -21,23 +21,24 @@ _TORCHRUN_VARIABLES = {"per_node": "PET_NPROC_PER_NODE", "nodes": "PET_NNODES"}
 def counts_of(
     entry: Lists, options: Sequence[Option], state: State, request: Request, place: Place
 ) -> dict[str, Arg]:
-    """By role, inside this launcher."""
+    """The numbers of tasks, processes, nodes and GPUs that hold inside this launcher, by their roles."""
     own = {role: value for role, _, value in options if role in COUNTS}
     if "tasks" in entry:
         nodes = _number(own["nodes"].text) if "nodes" in own else request.nodes or 1
         tasks = request.ntasks or nodes
         if "tasks_per_node" in own:
             each = _number(own["tasks_per_node"].text)
-            tasks = each and nodes and each * nodes
+            tasks = _product(each, nodes)
         elif request.ntasks and nodes != (request.nodes or 1):
             tasks = None
         roles = ("tasks", "ranks") if "processes" in entry else ("tasks",)
         return dict.fromkeys(roles, Arg(str(tasks or UNKNOWN), place)) | own
     counts = dict(state.launch.counts)
     if "per_node" in entry or "processes" in entry:  # each task around it starts processes of its own
-        has_file = any(name == "config-file" for _, name, _ in options)
-        for role in ("processes", "ranks", "per_task", *["gpus"] * has_file):
+        for role in ("processes", "ranks", "per_task"):
             counts.pop(role, None)
+        if any(name == "config-file" for _, name, _ in options):
+            counts.pop("gpus", None)
     if "per_node" in entry and "include" not in entry:  # torchrun: one process on one node unless told
         is_open = any(role == "unknown" for role, _, _ in options)
         for role, name in _TORCHRUN_VARIABLES.items():
@@ -45,14 +46,13 @@ def counts_of(
                 counts[role] = Arg(UNKNOWN, place)
             else:
                 given = state.get(name)
-                counts[role] = (
-                    given.values[0] if "x" in given.flags and 0 in given.values else Arg("1", place)
-                )
+                is_exported = "x" in given.flags and 0 in given.values
+                counts[role] = given.values[0] if is_exported else Arg("1", place)
     return counts | own
 
 
 def enter_step(state: State, options: Sequence[Option]) -> None:
-    """Sets the variables that srun does."""
+    """Sets the variables that srun sets for its tasks."""
     for name in _OF_EACH_TASK:
         state.variables.pop(name, None)
     for role, _, value in options:
@@ -64,7 +64,7 @@ def enter_step(state: State, options: Sequence[Option]) -> None:
 
 
 def gpus_given(state: State, request: Request) -> tuple[Given | None, int | None]:
-    """What the script says, if it does; and how many GPUs a program sees on each node."""
+    """How many GPUs the script gives the command, if it says so, and how many it sees on each node."""
     counts, per_node = state.launch.counts, request.gpus and request.gpus // (request.nodes or 1)
     visible = state.variables.get("CUDA_VISIBLE_DEVICES", UNSET).values.get(0)
     narrowed: Given | None = None
@@ -73,9 +73,15 @@ def gpus_given(state: State, request: Request) -> tuple[Given | None, int | None
     elif visible and not known(visible.text):
         narrowed = (visible, None) if "tasks" not in counts and (per_node or 0) > 1 else None
     elif visible and (count := len(visible.text.split(","))) < (per_node or 0):
-        reached = _number(counts["nodes"].text) if "nodes" in counts else request.nodes or 1 if counts else 1
-        per_node, narrowed = count, (visible, reached and count * reached)
+        reached: int | None = 1  # without a launcher, the command runs on one node
+        if counts:
+            reached = _number(counts["nodes"].text) if "nodes" in counts else request.nodes or 1
+        per_node, narrowed = count, (visible, _product(count, reached))
     return _by_launchers(counts, per_node, node_count(request)) or narrowed, per_node
+
+
+def _product(one: int | None, other: int | None) -> int | None:
+    return None if one is None or other is None else one * other
 
 
 def _number(text: str) -> int | None:
@@ -102,12 +108,14 @@ def _by_launchers(counts: Mapping[str, Arg], per_node: int | None, nodes: int | 
     tasks = number("tasks")
     if "per_task" in counts:
         each = number("per_task")
-        return counts["per_task"], each and tasks and each * tasks
+        return counts["per_task"], _product(each, tasks)
     reaches_all = nodes == 1 or counts.keys() & {"tasks", "hosts"}
-    used = number("nodes") if "nodes" in counts else nodes if reaches_all else None
+    used = nodes if reaches_all else None
+    if "nodes" in counts:
+        used = number("nodes")
     if "per_node" in counts:
         each = number("per_node")
-        return counts["per_node"], each and used and each * used
+        return counts["per_node"], _product(each, used)
     if "gpus" in counts and (not counts["gpus"].text.startswith("gpu") or used == 1):
         return counts["gpus"], number("gpus")
     if "tasks" not in counts or not per_node or not used:

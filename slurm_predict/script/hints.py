@@ -140,10 +140,14 @@ def _with(training: Training, settings: Mapping[str, Hint]) -> Training:
 
 
 def _counted(task: Task, hint: Hint) -> Task:
-    """Known counts stand while the total allows; the rest goes to a loop of unknown length, or the last."""
+    """Makes the task run as many trainings as the hint says.
+
+    Those beyond the known counts go to a loop of unknown length or, without one, to the last training.
+    """
     repeats = [training.repeats or 1 for training in task.trainings]
     open_ended = [at for at, training in enumerate(task.trainings) if training.repeats is None]
-    repeats[open_ended[0] if open_ended else -1] += max(0, hint.value - sum(repeats))
+    takes_the_rest = open_ended[0] if open_ended else -1
+    repeats[takes_the_rest] += max(0, hint.value - sum(repeats))
     trainings, left = [], hint.value
     for training, count in zip(task.trainings, repeats, strict=True):
         if left > 0:

@@ -118,7 +118,7 @@ def _joined(
 def _check_names(own: dict[str, Any], table: dict[str, Any], file: Path) -> None:
     own = _joined({}, own, file, ())
     frameworks = own.get("frameworks", {}).values()
-    checks = [(own, table)]
+    checks: list[tuple[Any, Any]] = [(own, table)]
     checks += [(own.get(part, {}), table[part]) for part in ("words", "names", "commands", "patterns")]
     for part in ("launchers", "frameworks"):
         valid = {key for entry in table[part].values() for key in entry}

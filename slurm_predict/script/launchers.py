@@ -23,15 +23,7 @@ COUNTS = (
     "include",
     "rank",
 )
-_OPTION_ROLES = (
-    *COUNTS,
-    "chdir",
-    "mounts",
-    "env",
-    "image",
-    "unset",
-    "valued",
-)
+_OPTION_ROLES = (*COUNTS, "chdir", "mounts", "env", "image", "unset", "valued")
 
 # Options that mean the same to every launcher that has them.
 _COMMON_ROLES = {
@@ -57,7 +49,7 @@ def is_python(text: str) -> bool:
 
 
 def is_program(text: str, launchers: Mapping[str, Lists]) -> bool:
-    """By its looks alone."""
+    """Whether a word looks like an interpreter, a launcher or a script. No file is opened."""
     name = os.path.basename(text)
     is_launcher = name in launchers or f"{name}.launch" in launchers or f"{name}.exec" in launchers
     return "=" not in text and (
@@ -66,7 +58,7 @@ def is_program(text: str, launchers: Mapping[str, Lists]) -> bool:
 
 
 def find_launcher(args: Sequence[Arg], launchers: Mapping[str, Lists]) -> tuple[str, list[Arg]] | None:
-    """Its name in the table, and the words after that. Options may stand before a subcommand."""
+    """The launcher's name in the table, and the words after it. Options may stand before a subcommand."""
     name = os.path.basename(args[0].text)
     at = next((at for at, arg in enumerate(args) if at and not arg.text.startswith("-")), 0)
     if at and f"{name}.{args[at].text}" in launchers:
@@ -96,7 +88,8 @@ def launched(entry: Lists, args: Sequence[Arg], launchers: Mapping[str, Lists]) 
             if name not in roles and re.match(r"-[a-zA-Z][0-9{%@]", text) and name not in switches:
                 name, equals, value = name[0], "=", text[2:]
             if name and not equals and name not in switches:
-                for _ in range(1 + (name in entry.get("pairs", ()))):
+                value_count = 2 if name in entry.get("pairs", ()) else 1
+                for _ in range(value_count):
                     if rest and (name in roles or _is_value(rest[-1].text, launchers, operands > 0)):
                         value, place = rest.pop()
             options.append((roles.get(name, ""), name, Arg(value, place)))

@@ -66,16 +66,17 @@ def _request(options: list[Option]) -> Request:
     gpus_per_node = math.ceil((gpus or 0) / (nodes or 1))
     cpus = _cpus(values, math.ceil((ntasks or 1) / (nodes or 1)), gpus_per_node)
     per_node = {"mem": 1, "mem-per-cpu": cpus or 1, "mem-per-gpu": gpus_per_node}
+    memory_mib = next((values[name] * per_node[name] for name in _MEMORY if name in values), None)
     limit = values.get("time")
     return Request(
         options={name: option.value for name, option in in_force.items()},
         origins={name: option.origin for name, option in in_force.items()},
-        partition=in_force["partition"].value or None if "partition" in in_force else None,
+        partition=(in_force["partition"].value or None) if "partition" in in_force else None,
         nodes=nodes,
         nodes_vary=most_nodes != nodes,
         ntasks=ntasks,
         cpus=cpus,
-        memory_mib=next((values[n] * per_node[n] or None for n in _MEMORY if n in values), None),
+        memory_mib=memory_mib or None,
         gpus=gpus,
         gpu_type=gpu_type,
         gpu_feature=values.get("constraint"),
@@ -91,15 +92,15 @@ def _parsed(option: Option, parsers: Mapping[str, Callable[[str], Any]]) -> Any:
     try:
         return parsers[option.name](option.value)
     except (ValueError, OverflowError):
-        why = "; directives are not shell, so variables are not expanded" * ("$" in option.value)
+        why = "; directives are not shell, so variables are not expanded" if "$" in option.value else ""
         raise refusal(f"{option.value[:80]!r} is not valid for --{option.name}{why}", option.origin) from None
 
 
 def _nodes_and_tasks(values: Mapping[str, Any]) -> tuple[int | None, int | None, int | None]:
     least, most = values.get("nodes", (None, None))
     ntasks, per_node = values.get("ntasks"), values.get("ntasks-per-node")
-    if listed := values.get("nodelist"):
-        least, most = (least, most) if least else (listed, listed)
+    if not least and values.get("nodelist"):
+        least = most = values["nodelist"]
     if least is None and ntasks and per_node:
         least = most = math.ceil(ntasks / per_node)
     if least and ntasks:
@@ -148,7 +149,7 @@ def _count(text: str) -> int:
 
 
 def _limit_s(text: str) -> int:
-    """0 is no limit. sbatch lets through days with nothing after the dash."""
+    """Seconds, where 0 means no limit. Like sbatch, this takes `2-` for two days."""
     text = re.sub(r"^(\d+)-$", r"\1-0", text)
     seconds = parse_duration(text)
     return 0 if math.isinf(seconds) else whole_minutes(seconds)
@@ -159,7 +160,7 @@ def _node_range(text: str) -> tuple[int, int]:
     sizes = [_count(size or "1") for size in re.split("[-,]", re.sub(r":\d+", "", text))]
     if not text or ("," not in text and sizes[0] > sizes[-1] > 0):
         raise ValueError(text)
-    return min(size for size in sizes if size) if any(sizes) else 0, max(sizes)
+    return min((size for size in sizes if size), default=0), max(sizes)
 
 
 def _host_count(text: str) -> int | None:
@@ -169,7 +170,7 @@ def _host_count(text: str) -> int | None:
 
 
 def _gpu_list(text: str) -> Gpus:
-    """[TYPE:]COUNT, several with commas."""
+    """Reads a comma-separated list of [TYPE:]COUNT."""
     found: Gpus = []
     for entry in filter(None, text.split(",")):
         kind, _, count = entry.rpartition(":")

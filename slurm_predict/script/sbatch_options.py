@@ -107,7 +107,7 @@ class OptionTable:
         return found, False
 
     def read(self, words: Sequence[Word]) -> Iterator[Option]:
-        """Words that must all be options or their values. An option not in the table keeps its spelling."""
+        """Every word must be an option or its value. One that is not in the table keeps its spelling."""
         at = 0
         while at < len(words):
             text, origin = words[at]
@@ -158,6 +158,7 @@ def check_spelling(option: Option) -> None:
 
 
 def _one_slip_apart(a: str, b: str) -> bool:
+    """Whether one letter was added, changed or left out, or two neighbours were swapped."""
     same = shared_length(a, b)
     a, b = a[same:], b[same:]
     return a[1:] in (b, b[1:]) or a == b[1:] or a == b[1::-1] + b[2:]

@@ -179,5 +179,6 @@ def _lost_input(calls: Sequence[Call], disk: Disk) -> str:
                 is_own = path in own or lies_in(call.cwd, path)
                 if not is_own and (not may_have_made or (known(path) and disk.mode(path))):
                     inputs.append(path)
-            may_have_made |= call.name not in (*_COPIERS, *_DOWNLOADERS, "sleep")
+            if call.name not in (*_COPIERS, *_DOWNLOADERS, "sleep"):
+                may_have_made = True
     return ""

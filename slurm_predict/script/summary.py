@@ -15,6 +15,10 @@ def summary(job: Job) -> dict[str, Any]:
     trainings = [training for task in job.tasks for training in task.trainings]
     # A task that could not be read may train something else.
     is_whole = all(task.trainings or task.complete for task in job.tasks)
+    settings = {}
+    for name in SETTINGS:
+        value = _shared([getattr(training, name) for training in trainings]) if is_whole else None
+        settings["gpus_used" if name == "gpus" else name] = _whole(value)
     nodes = [request.nodes for request in requests]
     return {
         "partition": job.request.partition,
@@ -24,12 +28,7 @@ def summary(job: Job) -> dict[str, Any]:
         "array_tasks": job.request.array_tasks,
         "time_limit_s": limited.time_limit_s,
         "time_unlimited": limited.time_unlimited,
-        **{
-            "gpus_used" if name == "gpus" else name: _whole(
-                _shared([getattr(t, name) for t in trainings if is_whole])
-            )
-            for name in SETTINGS
-        },
+        **settings,
         "trainings": _shared([_count(task) for task in job.tasks]),
         "resumes": any(training.resumes for training in trainings),
         "stops_early": any(training.stops_early for training in trainings),
@@ -47,7 +46,7 @@ def _whole(value: Any) -> Any:
 
 
 def _count(task: Task) -> int | None:
-    """A task in which none was found may still train, in a program that was taken for other work."""
+    """How many trainings the task runs. It is never 0: what was taken for other work may train."""
     repeats = [training.repeats if training.certain else None for training in task.trainings]
     is_known = repeats and None not in repeats and task.complete and not task.concurrent and not task.may_skip
     return sum(filter(None, repeats)) if is_known else None

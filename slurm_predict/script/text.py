@@ -56,13 +56,13 @@ def shown(text: str) -> str:
 
 
 def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
-    """Of the start that the two have in common."""
+    """The length of the start that the two have in common."""
     pairs = enumerate(zip(one, other, strict=False))
     return next((at for at, (a, b) in pairs if a is not b and a != b), min(len(one), len(other)))
 
 
 def one_of(texts: Iterable[str]) -> str:
-    """The words that all start with stay known."""
+    """A text that stands for any of these. The words that they all start with stay known."""
     distinct = list(dict.fromkeys(texts))
     if len(distinct) == 1:
         return distinct[0]

@@ -21,7 +21,7 @@ _ENDS_THE_JOB = r'scancel "?\$\{?SLURM_JOB_?ID\}?"?'
 
 
 class Tools:
-    """Called with a command, it runs it if it is such a one, and says whether it was."""
+    """Called with a command, it evaluates a common tool and returns True, or else returns False."""
 
     def __init__(self, knowledge: Knowledge, script: Document, spooled: str) -> None:
         self.quick, self.slow = knowledge.commands["quick"], knowledge.commands["slow"]
@@ -32,9 +32,8 @@ class Tools:
         full = f"{name}.{texts[0] if texts else ''}"
         is_known = name in CHANGERS and (name != "perl" or edits_in_place(texts))
         is_listed = not (self.quick.isdisjoint((name, full)) and self.slow.isdisjoint((name, full)))
-        if full in ("wandb.agent", "ray.job") or not (
-            is_listed or is_known or texts in (["--version"], ["--help"])
-        ):
+        only_informs = texts in (["--version"], ["--help"])
+        if full in ("wandb.agent", "ray.job") or not (is_listed or is_known or only_informs):
             return False
         is_slow = full not in self.quick and (full in self.slow or name in self.slow)
         kind = ""
@@ -47,7 +46,7 @@ class Tools:
         if name in CHANGERS:
             CHANGERS[name](shell, name, texts)
         shell.print(_output(shell, name, texts))
-        shell.succeed(name in _SUCCEED or None)
+        shell.succeed(True if name in _SUCCEED else None)
         if name == "scancel" and re.fullmatch(_ENDS_THE_JOB, shell.raw):
             shell.state.flow = ("exit", 1)
         return True

@@ -11,8 +11,8 @@ ASKS_ITS_PATH = re.compile(r"scontrol.*Command|squeue.*(%o|[Cc]ommand)")
 REQUEUES = re.compile(r"scontrol +requeue")
 REDIRECTS_ERRORS = re.compile(r"(&>|>&(?!\d)|2>(?!&))(?! */dev/null)|>.*2>&1")
 _QUOTED_OR_COMMENT = re.compile(r"""('[^'\n]*'|"(?:\\.|[^"\\\n])*"|\\.|\A#!.*)|(?<![^\s;])#.*""")
-_STOPS_AT_ERRORS = r"(?m)(\A#!|^\s*set\b).* -(\w*e|o errexit)"
-_DROPS_STATUS = r"(?m)\|\| *(true|:|echo)|^\s*(wait\s*$|set \+e)"
+_STOPS_AT_ERRORS = r"(?m)(\A#!|^[ \t]*set\b).* -(\w*e|o errexit)"
+_DROPS_STATUS = r"(?m)\|\| *(true|:|echo)|^[ \t]*(wait[ \t]*$|set \+e)"
 _PIPED = r"\|&? *(tee|grep|ts|tail)\b"
 _TIDYING = (
     r"(echo|printf|date|cat|ls|cd|cp|mv|rm|rsync|tar|touch|sleep|true|mail|deactivate|conda deactivate|module"
