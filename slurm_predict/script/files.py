@@ -4,7 +4,7 @@ import fnmatch
 import itertools
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -34,15 +34,20 @@ class Disk:
         self.notes: list[str] = []
         self.consulted: dict[str, None] = {}  # files from which commands have taken values, in order
         self.budget = limits.Budget(limits.STEPS if allowed else limits.STEPS_WITHOUT_FILES)
+        self.absent: set[str] = set()  # paths that were looked for and not found
+        self.assumed_folders: Container[str] = ()  # those that an earlier start of the job has made
         self._read: dict[str, Document | None] = {}
         self._files = self._bytes = 0
 
     def mode(self, path: str) -> int:
         """The file's type and permissions, or 0 if it is not there."""
         self.budget.spend()
+        if path in self.assumed_folders:
+            return stat.S_IFDIR
         try:
             return os.stat(path).st_mode if self.allowed else 0
         except (OSError, ValueError):
+            self.absent.add(path)
             return 0
 
     def names(self, folder: str) -> list[str]:

@@ -19,7 +19,7 @@ from slurm_predict.script.hints import hinted, read_hints
 from slurm_predict.script.knowledge import load_knowledge
 from slurm_predict.script.launchers import SHELLS, is_python
 from slurm_predict.script.request import array_ids, read_requests
-from slurm_predict.script.second_start import FRESH, FRESH_VARIABLES, SecondStart, may_run_once
+from slurm_predict.script.second_start import FRESH, FRESH_VARIABLES, SecondStart, folders_made, may_run_once
 from slurm_predict.script.shell.evaluate import Shell
 from slurm_predict.script.shell.state import State
 from slurm_predict.script.shell.syntax import Script
@@ -138,7 +138,7 @@ class _Reading:
             self.has_unfollowed_code = True
         if self.trace is None:
             self.trace = shell.trace
-            if may_run_once(shell.trace):
+            if may_run_once(shell.trace, self.disk):
                 self.runs_once = self._second_start(shell.trace)
         return as_task(findings, complete=True)
 
@@ -151,7 +151,7 @@ class _Reading:
         )
         disk = self.disk
         before = disk.budget.steps, list(disk.notes), dict(disk.consulted)
-        disk.budget.steps = disk.budget.granted
+        disk.budget.steps, disk.assumed_folders = disk.budget.granted, folders_made(first)
         try:
             shell.apart(partial(self._run, shell))
             return second.why_not(first, shell.trace, disk)
@@ -159,6 +159,7 @@ class _Reading:
             return f"what it does on a second start is not known: {_reason(error)}"
         finally:
             disk.budget.steps, disk.notes, disk.consulted = before
+            disk.assumed_folders = ()
 
     def _run(self, shell: Shell) -> None:
         interpreter = [os.path.basename(word) for word in self.script.text.partition("\n")[0][2:].split()]

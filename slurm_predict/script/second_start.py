@@ -28,12 +28,19 @@ _COPIERS = ("cp", "mv", "rsync", "scp", "ln")
 _DOWNLOADERS = ("wget", "curl")
 
 
-def may_run_once(trace: Sequence[Call]) -> bool:
+def may_run_once(trace: Sequence[Call], disk: Disk) -> bool:
     """A quick test that spares most scripts the second evaluation."""
+    if not disk.absent.isdisjoint(folders_made(trace)):
+        return True
     return any(
         _in_the_way(call) or _taken_away(call) or (call.training and call.training.makes_folder)
         for call in _until_the_work_ends(trace)
     )
+
+
+def folders_made(trace: Sequence[Call]) -> dict[str, Origin]:
+    calls = (call for call in _until_the_work_ends(trace) if call.name == "mkdir")
+    return {path: call.origin for call in calls for path in _made(call)}
 
 
 class SecondStart:
@@ -70,6 +77,9 @@ class SecondStart:
             if culprit and call.is_long and call.origin not in reached:
                 command = "git clone" if culprit.name == "git" else culprit.name
                 return f"its {command} at {culprit.origin} would fail the second time"
+        for folder, origin in folders_made(first).items():
+            if folder in disk.absent and not reached:
+                return f"it stops if it finds the folder that its mkdir at {origin} makes"
         for call in second:
             place = call.training and call.training.makes_folder
             if place and not self.removed and not _IS_FRESH.search("".join((call.cwd, *call.words))):

@@ -34,6 +34,8 @@ LOSES_INPUT = {
 RUNS_TWICE = [
     "[ -f result ] || sleep 250; touch result",
     f"mkdir out\n{TRAIN}",
+    f"if [ -d out ]; then\n{TRAIN} --resume\nelse mkdir out\n{TRAIN}\nfi",
+    f"if [ ! -d data ]; then mkdir data; tar xf a.tar -C data; fi\n{TRAIN}",
     f"set -e\nmkdir -p out\n{TRAIN}",
     f"set -e\nmkdir out || true\n{TRAIN}",
     f"set -e\n[ -d out ] || mkdir out\n{TRAIN}",
@@ -69,6 +71,11 @@ def test_an_input_that_is_gone_the_second_time(read, body):
 @pytest.mark.parametrize("body", RUNS_TWICE)
 def test_scripts_that_can_run_twice(read, body):
     assert read(body).runs_once == ""
+
+
+def test_a_script_that_refuses_to_overwrite_its_folder(read):
+    job = read(f"if [ -d out ]; then echo 'out exists'; exit 1; fi\nmkdir -p out\n{TRAIN}")
+    assert job.runs_once == "it stops if it finds the folder that its mkdir at job.sh:3 makes"
 
 
 def test_an_inner_script_is_followed(read):

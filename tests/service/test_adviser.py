@@ -153,7 +153,7 @@ def test_a_guarded_job_is_marked_with_the_limit_that_it_would_have_had(ask):
         (request(begin_time=int(NOW + 86400)), GuardState("", [Reservation("r", NOW + 88000, NOW + 1e6)])),
         (request(partition="short,gpu", time_limit=600), HEALTHY),
         (request(script(100, "end=$SLURM_JOB_END_TIME")), HEALTHY),
-        (request(script(100, "# as long as: squeue -h -j 1 -o %L")), HEALTHY),
+        (request(script(100, "left=$(squeue -h -j 1 -o %L)")), HEALTHY),
     ],
 )
 def test_nothing_is_shortened_that_might_not_be_given_back(ask, fields, guard):
