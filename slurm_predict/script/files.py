@@ -4,7 +4,7 @@ import fnmatch
 import itertools
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -34,15 +34,20 @@ class Disk:
         self.notes: list[str] = []
         self.consulted: dict[str, None] = {}  # files from which commands have taken values, in order
         self.budget = limits.Budget(limits.STEPS if allowed else limits.STEPS_WITHOUT_FILES)
+        self.absent: set[str] = set()  # paths that were looked for and not found
+        self.assumed_folders: Container[str] = ()  # those that an earlier start of the job has made
         self._read: dict[str, Document | None] = {}
         self._files = self._bytes = 0
 
     def mode(self, path: str) -> int:
-        """0 if it is not there."""
+        """The file's type and permissions, or 0 if it is not there."""
         self.budget.spend()
+        if path in self.assumed_folders:
+            return stat.S_IFDIR
         try:
             return os.stat(path).st_mode if self.allowed else 0
         except (OSError, ValueError):
+            self.absent.add(path)
             return 0
 
     def names(self, folder: str) -> list[str]:
@@ -109,7 +114,7 @@ class Files(NamedTuple):
         return self.on_host(self.path(name, folder))
 
     def is_on_disk(self, path: str) -> bool:
-        """What the disk shows for it, or that it shows nothing, will still hold."""
+        """Whether the path will be as the disk shows it now, present or absent, when the command runs."""
         if self.stale:
             self.disk.budget.spend(len(self.stale) // 2)
             return known(path) and not any(lies_in(path, pattern) for pattern in self.stale)
@@ -128,7 +133,7 @@ class Files(NamedTuple):
         return self.disk.mode(path) if self.is_on_disk(path) else 0
 
     def consult(self, name: str) -> None:
-        """A change in it makes another program of the trainings that follow."""
+        """Notes a file that the script takes values from, so that later trainings count it as their input."""
         if self.disk.allowed and len(self.disk.consulted) < _MOST_CONSULTED and stat.S_ISREG(self.mode(name)):
             self.disk.consulted[self.located(name)] = None
 
@@ -139,7 +144,7 @@ class Files(NamedTuple):
         return sorted({*(self.disk.names(path) if known(path) else ()), *own})
 
     def glob(self, pattern: str) -> list[str]:
-        """Nothing, too, if it is not known what will match."""
+        """The names that match the pattern. The list is also empty if it is not known what will match."""
         whole = self.located(pattern)
         if not self.disk.allowed or not known(whole) or any(_may_meet(whole, old) for old in self.stale):
             return []
@@ -157,14 +162,13 @@ class Files(NamedTuple):
             limits.check(len(found), limits.WORDS, "matching files")
         if any(not self.written.get(self.located(name), True) for name in found):
             return []
-        return [name + end for end in ["/" * pattern.endswith("/")] for name in found if self._is(name, end)]
-
-    def _is(self, name: str, end: str) -> bool:
-        return stat.S_ISDIR(self.mode(name)) if end else bool(self.mode(name))
+        if pattern.endswith("/"):
+            return [f"{name}/" for name in found if stat.S_ISDIR(self.mode(name))]
+        return [name for name in found if self.mode(name)]
 
 
 def lies_in(path: str, pattern: str) -> bool:
-    """The pattern matches the path, or a folder above it."""
+    """Whether the pattern matches the path, or a folder above it."""
     names, parts = path.split("/"), pattern.rstrip("/").split("/")
     return len(names) >= len(parts) and all(map(_matches, names, parts))
 
