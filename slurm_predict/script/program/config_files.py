@@ -15,23 +15,24 @@ from slurm_predict.script.text import UNKNOWN, Arg
 Names = Mapping[str, frozenset[str]]
 DEEPSPEED = frozenset(("deepspeed", "ds"))
 _ALWAYS_A_FILE = ("config", "cfg", "conf", "config_file", "config_path", "cfg_file", "cfg_path")
-_OTHER_FORMATS = (".gin", ".jsonnet", ".ini", ".cfg", ".conf")  # which hide the defaults, and cannot be read
+_OTHER_FORMATS = (".gin", ".jsonnet", ".ini", ".cfg", ".conf")  # these may override defaults unseen
 _LOADERS = ("open", "OmegaConf.load", "Config.fromfile", "merge_from_file")
 _HYDRA_FLAGS = {"config_path": "path", "cp": "path", "config_name": "name", "cn": "name", "config_dir": "dir"}
 
 
 def named_files(options: Sequence[Fact], operands: Sequence[Arg], names: Names) -> Iterator[tuple[str, str]]:
-    """Each with the name of the option that gives it."""
-    for arg in operands:  # a JSON file beside other arguments is more often data
-        if (
-            ending_of(arg.text) and not (arg.text.endswith(".json") and (options or operands[1:]))
-        ) or arg.text.endswith(_OTHER_FORMATS):
+    """The configuration files that the arguments name, as pairs of an option's name and a path."""
+    has_other_arguments = bool(options) or len(operands) > 1
+    for arg in operands:
+        is_likely_data = arg.text.endswith(".json") and has_other_arguments
+        if (ending_of(arg.text) and not is_likely_data) or arg.text.endswith(_OTHER_FORMATS):
             yield "config", arg.text
     for fact in options:
-        if str(fact.value).endswith(_OTHER_FORMATS[:2]):
+        if str(fact.value).endswith((".gin", ".jsonnet")):
             yield "config", str(fact.value)
         option, labels = fact.key[-1], tokens(fact.key[-1])
-        is_of_a_part = fact.key[:-1] not in ((), ("job",))  # as `--model.config`; `job` is torchtitan's whole
+        # `--model.config` configures only a part, but torchtitan's `--job.config_file` configures the whole.
+        is_of_a_part = fact.key[:-1] not in ((), ("job",))
         if is_of_a_part or not labels & names["config"] or labels & names["elsewhere"]:
             continue
         for name in fact.value if isinstance(fact.value, list) else [fact.value]:
@@ -44,7 +45,7 @@ def named_files(options: Sequence[Fact], operands: Sequence[Arg], names: Names) 
 
 
 def opened_files(code: Evaluator, names: Names) -> Iterator[tuple[str, str]]:
-    """Those that the source names itself."""
+    """The configuration files that the source opens itself, in the same form as `named_files`."""
     for spot in code.program.spots:
         if not spot.name.endswith(_LOADERS) or spot.loops:
             continue
@@ -57,33 +58,39 @@ def opened_files(code: Evaluator, names: Names) -> Iterator[tuple[str, str]]:
 
 
 def hydra_start(call: Invocation, code: Evaluator | None, flags: Table) -> tuple[list[str], str] | None:
-    """For a Hydra program, its configuration folders and the name of its first file."""
-    spot = next(
-        (s for s in (code.program.calls.get("main", ()) if code else ()) if s.name == "hydra.main"), None
-    )
+    """For a Hydra program, return its configuration folders and the name of its first file."""
+    mains = code.program.calls.get("main", ()) if code else ()
+    spot = next((spot for spot in mains if spot.name == "hydra.main"), None)
     given = {what: str(flags[flag,].value) for flag, what in _HYDRA_FLAGS.items() if (flag,) in flags}
     if spot is None and not ("name" in given and len(given) > 1):
         return None
-    below_root = ""  # as in `config_path=str(ROOT / "conf")`
+    below_root = ""  # "conf" in `config_path=str(ROOT / "conf")`
     for at, what in enumerate(("path", "name")):
         if spot and code and (node := argument(call_of(spot), f"config_{what}", at)):
             given.setdefault(what, str(code.single(node, spot.scope) or ""))
             texts = [part.value for part in ast.walk(node) if isinstance(part, ast.Constant)]
-            below_root = below_root or (str(texts[0]) if what == "path" and len(texts) == 1 else "")
+            if what == "path" and len(texts) == 1:
+                below_root = str(texts[0])
     home = os.path.dirname(spot.scope.document.path if spot else call.files.path(call.name))
     folders = [call.files.path(given.get("path", "."), home)]
     if below_root and UNKNOWN in given["path"]:
         roots = dict.fromkeys((call.files.cwd, home, os.path.dirname(home)))
         found = [call.files.path(below_root, root) for root in roots if call.files.mode(below_root, root)]
-        folders = found if len(found) == 1 else folders
-    return folders + ([call.files.path(given["dir"])] if "dir" in given else []), given.get("name", "")
+        if len(found) == 1:
+            folders = found
+    if "dir" in given:
+        folders.append(call.files.path(given["dir"]))
+    return folders, given.get("name", "")
 
 
 def how_joined(spot: Spot) -> str:
-    """If this is where the source joins its file and its options: how.
+    """How this call or loop joins a configuration file with the options, or "" if it does not.
 
-    The file may give their `defaults`, go `over` them, `maybe` over them, or `under` all that have a value.
-    It gives the defaults `by option` if only a file that an option names can.
+    "defaults"   the file gives the options' defaults
+    "by option"  the same, but only a file that an option names can do so
+    "over"       the file overrides the options
+    "maybe"      the file overrides them under a condition that is not understood
+    "under"      every option that has a value overrides the file
     """
     if isinstance(spot.node, ast.For):
         items = spot.node.iter
@@ -111,7 +118,7 @@ def how_joined(spot: Spot) -> str:
 
 
 def how_merged(node: ast.expr | None) -> str:
-    """Likewise for `{**vars(args), **table}` and `vars(args) | table`, in either order."""
+    """Like `how_joined`, for `{**vars(args), **table}` and `vars(args) | table` in either order."""
     parts: list[ast.expr] = []
     if isinstance(node, ast.Dict):
         parts = [value for key, value in zip(node.keys, node.values, strict=True) if key is None]
@@ -119,37 +126,42 @@ def how_merged(node: ast.expr | None) -> str:
         parts = [node.left, node.right]
     if len(parts) < 2:
         return ""
-    return "under" if _is_options(parts[-1]) else "over" if _is_options(parts[-2]) else ""
+    if _is_options(parts[-1]):
+        return "under"
+    return "over" if _is_options(parts[-2]) else ""
 
 
 def rewritten(code: Evaluator, names: Names) -> int:
-    """The least rank that stands, where the source changes its options in a way that cannot be followed."""
+    """The lowest rank that can be believed, given how the source changes its parsed options."""
     floor, program = 0, code.program
     for spot in (*program.calls.get("parse_args", ()), *program.calls.get("parse_known_args", ())):
-        floor = max(floor, CONFIG * bool(argument(call_of(spot), "namespace", 1)))
+        if argument(call_of(spot), "namespace", 1):
+            floor = max(floor, CONFIG)
         for later in spot.scope.bindings.get(spot.target, ()):
+            if later.line <= spot.node.lineno or code.runs(later) is False:
+                continue
             called = getattr(later.value, "func", None)
-            if later.line > spot.node.lineno and code.runs(later) is not False:
-                if isinstance(later.value, ast.Subscript) or dotted(called) in ("torch.load", "pickle.load"):
-                    floor = max(floor, FORCED * (dotted(later.value) != f"{spot.target}."))
-                elif (
-                    tokens(dotted(called)) & names["rewrites"] and code.single(called, later.scope) == UNKNOWN
-                ):
-                    floor = max(floor, CONFIG)
-    by_any_key = (binding for target, binding in program.stores.get("", ()) if target in ("args.", "opt."))
-    is_open = any(b.scope.module is program.main and code.runs(b) is not False for b in by_any_key)
-    return max(floor, CONFIG * is_open)
+            if isinstance(later.value, ast.Subscript) or dotted(called) in ("torch.load", "pickle.load"):
+                if dotted(later.value) != f"{spot.target}.":  # `args = args[0]` replaces nothing
+                    floor = FORCED
+            elif tokens(dotted(called)) & names["rewrites"] and code.single(called, later.scope) == UNKNOWN:
+                floor = max(floor, CONFIG)
+    for target, binding in program.stores.get("", ()):  # as in `vars(args)[key] = value`
+        in_main = binding.scope.module is program.main
+        if target in ("args.", "opt.") and in_main and code.runs(binding) is not False:
+            return max(floor, CONFIG)
+    return floor
 
 
 def takes_a_table(spot: Spot) -> bool:
-    """`config.update(other)`, where the other is neither written out nor the options."""
+    """Whether this is `config.update(other)`, where `other` is neither a literal nor the options."""
     first = argument(call_of(spot), None, 0)
     is_other = first is not None and not isinstance(first, ast.Dict) and not _is_options(first)
     return is_other and spot.name.lower() in ("config.update", "cfg.update", "hparams.update")
 
 
 def _is_options(node: ast.AST | None) -> bool:
-    """`vars(args)` or `args.__dict__`."""
+    """Whether this is the parsed options as a dict: `vars(args)` or `args.__dict__`."""
     if isinstance(node, ast.Call) and dotted(node.func) == "vars":
         return dotted(argument(node, None, 0)) != "self"
     return dotted(node).endswith(".__dict__") and dotted(node) != "self.__dict__"

@@ -16,12 +16,11 @@ _REPLACES = ("_delete_", "_overwrite_")
 
 
 def overlay(base: Table, over: Mapping[Key, Fact]) -> None:
-    """A value replaces a whole table of the same name, as does a table marked `_delete_`."""
+    """Lay `over` on `base`. A plain value, or a table marked `_delete_`, replaces a table of its name."""
     replaced = {key[:-1] for key, fact in over.items() if key[-1] in _REPLACES and truth(fact.value)}
-    for key in [
-        key for key in base if any(key[:n] in replaced or key[:n] in over for n in range(1, len(key)))
-    ]:
-        del base[key]
+    for key in list(base):
+        if any(key[:n] in replaced or key[:n] in over for n in range(1, len(key))):
+            del base[key]
     for key in over:
         for length in range(1, len(key)):
             base.pop(key[:length], None)
@@ -33,7 +32,7 @@ def under(prefix: Key, table: Mapping[Key, Fact]) -> Table:
 
 
 class Configs:
-    """`missing` becomes true once a file that the program will read cannot be read here."""
+    """Loads one program's configuration files, and keeps track of those that cannot be read."""
 
     def __init__(
         self,
@@ -44,8 +43,8 @@ class Configs:
     ) -> None:
         self.files, self.inherits, self.python_table, self.parsed = files, inherits, python_table, parsed
         self.paths: list[str] = []
-        self.missing = False
-        self.overridden = False  # such a file goes over those that were read
+        self.missing = False  # the program will read a file that cannot be read here
+        self.overridden = False  # a missing file overrides those that were read
         self._open: list[str] = []
 
     def note(self, text: str) -> None:
@@ -54,7 +53,7 @@ class Configs:
             self.files.disk.notes.append(shown(text))
 
     def table(self, document: Document, ending: str) -> Table | None:
-        """The file's own keys."""
+        """Parse one file, without what it inherits. The result is None if it cannot be parsed."""
         self.paths.append(document.path)
         if document not in self.parsed:
             try:
@@ -70,6 +69,7 @@ class Configs:
         return self.parsed[document]
 
     def load(self, name: str, *folders: str) -> Table | None:
+        """Find a file in `folders` or the working folder, and merge it over the files that it inherits."""
         found = (self.files.read(name, folder) for folder in (*folders, self.files.cwd))
         ending = name[-4:].lower() if name.lower().endswith(PLAIN_ENDINGS) else ending_of(name)
         if not ending or (document := next(filter(None, found), None)) is None:
@@ -85,19 +85,21 @@ class Configs:
         for parent in self._parents(own):
             overlay(merged, self.load(parent, os.path.dirname(document.path)) or {})
         self._open.pop()
-        overlay(merged, {key: fact for key, fact in own.items() if key[0] not in self.inherits or key[1:]})
+        settings = {key: fact for key, fact in own.items() if len(key) > 1 or key[0] not in self.inherits}
+        overlay(merged, settings)
         return merged
 
     def _parents(self, table: Table) -> list[str]:
-        values = [table[name,].value for name in sorted({*self.inherits, "defaults"}) if (name,) in table]
-        names = [name for value in values for name in (value if isinstance(value, list) else [value])]
-        return [
-            name for name in names if isinstance(name, str) and (ending_of(name) or name.endswith(UNKNOWN))
-        ]
+        names: list[Any] = []
+        for key in sorted({*self.inherits, "defaults"}):
+            if fact := table.get((key,)):
+                names += fact.value if isinstance(fact.value, list) else [fact.value]
+        texts = [name for name in names if isinstance(name, str)]
+        return [name for name in texts if ending_of(name) or name.endswith(UNKNOWN)]
 
 
 class References:
-    """OmegaConf's `${a.b}`, `${.sibling}`, `oc.env` and `oc.decode`. Other resolvers are unknown."""
+    """Resolves OmegaConf's `${a.b}`, `${.sibling}`, `oc.env` and `oc.decode`. Other resolvers are unknown."""
 
     def __init__(
         self, table: Mapping[Key, Fact], variable: Callable[[str], str | None], budget: limits.Budget
@@ -125,12 +127,16 @@ class References:
         if name.startswith(("oc.env:", "env:")):
             variable, comma, default = name.partition(":")[2].partition(",")
             text = self.variable(variable.strip())
-            value = typed(text if text is not None else default.strip() if comma else UNKNOWN)
+            if text is not None:
+                value = typed(text)
+            elif comma:
+                value = typed(default.strip())
         elif name.startswith("oc.decode:"):
             value = typed(name.partition(":")[2].strip())
         elif ":" not in name:
             levels = len(name) - len(name.lstrip("."))
-            key = (holder.key[:-levels] if levels else ()) + key_of(name[levels:])
+            parent = holder.key[:-levels] if levels else ()
+            key = parent + key_of(name[levels:])
             if key in self.table:
                 return self.resolved(self.table[key], depth)
         return holder._replace(value=value)

@@ -39,31 +39,20 @@ from slurm_predict.script.text import UNKNOWN, Arg, Place
 
 _STORES = {"store_true": True, "store_false": False}
 _RUNNERS = (
-    "fire.Fire",
-    "Fire",
-    "typer.run",
-    "CLI",
-    "jsonargparse.CLI",
-    "auto_cli",
-    "tyro.cli",
+    "fire.Fire", "Fire", "typer.run", "CLI", "jsonargparse.CLI", "auto_cli", "tyro.cli",
     "argh.dispatch_command",
-)
+)  # fmt: skip
 _RECORD_NAMES = {
-    "config",
-    "cfg",
-    "args",
-    "arguments",
-    "options",
-    "params",
-    "hyperparameters",
-    "hparams",
-    "settings",
-}
-_MERGES = {"merge_from_file": DEFAULT, "merge_from_list": CONFIG}  # the rank of what comes before each
+    "config", "cfg", "args", "arguments", "options", "params", "hyperparameters", "hparams", "settings",
+}  # fmt: skip
+_MERGES = {"merge_from_file": DEFAULT, "merge_from_list": CONFIG}  # the rank of an assignment before the call
 _OF_SETTINGS = {*_RECORD_NAMES, "parser", "opt", "opts", "flags"}
+# A variable with one of these names usually holds an object, and is a setting only if it holds text.
+_OBJECT_NAMES = ("model", "net", "network", "optimizer", "dataset", "batch", "epoch")
 
 
 def declared_options(code: Evaluator) -> list[Declared]:
+    """The options that the source declares with argparse, click, absl, Fire and their like."""
     found: list[Declared] = []
     changed: dict[str, Declared] = {}
     strangers = _strangers(code.program)
@@ -71,54 +60,49 @@ def declared_options(code: Evaluator) -> list[Declared]:
     for spot in sorted(spots, key=lambda spot: spot.node.lineno):
         last = spot.name.rpartition(".")[2]
         if last in ("add_argument", "add_option") or spot.name in ("click.option", "click.argument"):
-            found += _option(spot, code) if _is_chosen(spot, code) else ()
+            if _is_chosen(spot, code):
+                found += _option(spot, code)
         elif last.startswith("DEFINE_"):
-            name, default = (
-                code.single(argument(call_of(spot), k, at), spot.scope)
-                for at, k in enumerate(("name", "default"))
-            )
+            name = code.single(argument(call_of(spot), "name", 0), spot.scope)
+            default = code.single(argument(call_of(spot), "default", 1), spot.scope)
             option = Declared(str(name), (f"--{name}",), plain(default), spot.scope.origin(spot.node))
             found += [option, option._replace(flags=(f"--no{name}",), const=(False,))]
         elif last == "set_defaults" and _is_chosen(spot, code) and (runs := code.runs(spot)) is not False:
             for name, node in entries(call_of(spot)).items():
                 value = plain(code.single(node, spot.scope)) if runs else UNKNOWN
                 changed[name] = Declared(name, (), value, spot.scope.origin(node))
-        elif spot.name in _RUNNERS or (last == "command" and _is_chosen(spot, code)):
-            function = (
-                spot.scope if last == "command" else code.single(argument(call_of(spot), None, 0), spot.scope)
-            )
-            found += _signature(function, code) if isinstance(function, Scope) else ()
-    return [
-        option._replace(default=new.default, origin=new.origin)
-        if (new := changed.get(option.name))
-        else option
-        for option in found
-    ]
+        elif last == "command" and _is_chosen(spot, code):
+            found += _signature(spot.scope, code)
+        elif spot.name in _RUNNERS:
+            function = code.single(argument(call_of(spot), None, 0), spot.scope)
+            if isinstance(function, Scope):
+                found += _signature(function, code)
+    for at, option in enumerate(found):
+        if new := changed.get(option.name):
+            found[at] = option._replace(default=new.default, origin=new.origin)
+    return found
 
 
 def _strangers(program: Program) -> set[Scope]:
-    """Beside a main module with options of its own, modules that it takes no settings from.
+    """The modules whose options are ignored, since the main module has its own and imports none of theirs.
 
-    What they declare came along with borrowed code, and was meant for another program.
+    Such options came along with borrowed code, and were meant for another program.
     """
     if not any(spot.scope.module is program.main for spot in program.calls.get("add_argument", ())):
         return set()
-    sources = [
-        module
-        for (importer, name), (module, member) in program.links.items()
-        if importer is program.main
-        and (member in ("", "*") or tokens(f"{name} {member}") & _OF_SETTINGS or member.isupper())
-    ]
-    passed_on = [
-        module
-        for (importer, _), (module, _) in program.links.items()
-        if importer in sources and importer.document.path.endswith("__init__.py")
-    ]
+    sources, passed_on = [], []
+    for (importer, name), (module, member) in program.links.items():
+        may_be_settings = member in ("", "*") or member.isupper() or tokens(f"{name} {member}") & _OF_SETTINGS
+        if importer is program.main and may_be_settings:
+            sources.append(module)
+    for (importer, _), (module, _) in program.links.items():
+        if importer in sources and importer.document.path.endswith("__init__.py"):
+            passed_on.append(module)
     return set(program.modules) - {program.main, *sources, *passed_on}
 
 
 def own_arguments(code: Evaluator) -> list[Arg] | None:
-    """A program made from a notebook may set `sys.argv`, or hand its parser a list in its place."""
+    """The arguments that a program gives itself through `sys.argv` or its parser, as notebooks do."""
     args: list[Arg] | None = None
 
     def words(given: ast.List, scope: Scope) -> list[Arg]:
@@ -142,17 +126,15 @@ def own_arguments(code: Evaluator) -> list[Arg] | None:
 
 
 def _is_a_split_text(call: ast.Call) -> bool:
-    return (
-        isinstance(call.func, ast.Attribute)
-        and call.func.attr == "split"
-        and dotted(call.func) != "shlex.split"
-    )
+    is_split = isinstance(call.func, ast.Attribute) and call.func.attr == "split"
+    return is_split and dotted(call.func) != "shlex.split"
 
 
 def _is_chosen(spot: Spot, code: Evaluator) -> bool:
-    """False for the parser or the function of a subcommand that is not on the command line."""
+    """Whether a declaration applies to this run. One for a subcommand that was not asked for does not."""
     commands = code.program.calls.get("command", ())
-    if own := [s for s in commands if s.scope is spot.scope and s.name != "click.command" and commands[1:]]:
+    own = [command for command in commands if command.scope is spot.scope and command.name != "click.command"]
+    if own and len(commands) > 1:
         given = argument(call_of(own[0]), "name", 0)
         name = (label(given) if given else spot.scope.name).replace("_", "-")
         names = (name, re.sub("-(command|cmd)$", "", name), UNKNOWN)
@@ -165,6 +147,7 @@ def _is_chosen(spot: Spot, code: Evaluator) -> bool:
 
 
 def _option(spot: Spot, code: Evaluator) -> Iterator[Declared]:
+    """Read one call of `add_argument` or `click.option`. A switch that has a `--no-` form yields both."""
     call, scope = call_of(spot), spot.scope
     words = [
         node.value for node in call.args if isinstance(node, ast.Constant) and isinstance(node.value, str)
@@ -180,46 +163,42 @@ def _option(spot: Spot, code: Evaluator) -> Iterator[Declared]:
     if spot.name.startswith("click."):
         code.entry_points.add(scope)
     flags = tuple(word.partition("/")[0] for word in words if word.startswith("-"))
-    names = [word for word in words if not word.startswith("-")] + [
-        flag for flag in flags if flag.startswith("--")
-    ]
-    name = (text("dest") or [*names, *flags][0]).lstrip("-").replace("-", "_")
-    action, default = (
-        text("action"),
-        plain(code.single(given["default"], scope)) if "default" in given else None,
-    )
+    bare_names = [word for word in words if not word.startswith("-")]
+    long_flags = [flag for flag in flags if flag.startswith("--")]
+    written = text("dest") or [*bare_names, *long_flags, *flags][0]
+    name, action = written.lstrip("-").replace("-", "_"), text("action")
+    default = plain(code.single(given["default"], scope)) if "default" in given else None
     is_pair = action.endswith("BooleanOptionalAction") or any("/" in word for word in words)
     const: tuple[object, ...] = ()
     if action in _STORES or is_pair or text("is_flag") == "True":
         const = (_STORES.get(action, True),)
-        default = default if "default" in given else not const[0]
+        if "default" not in given:
+            default = not const[0]
     elif action == "store_const":
         const = (plain(code.single(given.get("const"), scope)),)
     if "envvar" in given:
         default = code.call.variable(text("envvar")) or default
     default = typed(default) if isinstance(default, str) else default
     origin = scope.origin(given.get("default", call))
-    option = Declared(
-        name, flags, default, origin, const, text("help"), text("type") == "bool" and "click" not in spot.name
-    )
+    is_bool = text("type") == "bool" and "click" not in spot.name
+    option = Declared(name, flags, default, origin, const, text("help"), is_bool)
     yield option._replace(takes_many=text("nargs") in ("+", "*"))
     if is_pair and flags:
-        opposites = tuple(
-            word.partition("/")[2].strip() or f"--no-{word[2:]}" for word in words if word[:2] == "--"
-        )
+        long_words = [word for word in words if word.startswith("--")]
+        opposites = tuple(word.partition("/")[2].strip() or f"--no-{word[2:]}" for word in long_words)
         yield option._replace(flags=opposites or flags, const=(False,))
 
 
 def _signature(scope: Scope, code: Evaluator) -> Iterator[Declared]:
+    """Read a function's parameters as options, as Fire and Typer do."""
     if not isinstance(scope.node, Function):
         return
     code.entry_points.add(scope)
     for name, node in defaults(scope.node).items():
         wrapped = argument(node, "default", 0) if isinstance(node, ast.Call) else node  # typer.Option(8)
         value = plain(code.single(wrapped, scope.module)) if node else None
-        yield Declared(
-            name, (f"--{name}", f"--{name.replace('_', '-')}"), value, scope.origin(node or scope.node)
-        )
+        flags = (f"--{name}", f"--{name.replace('_', '-')}")
+        yield Declared(name, flags, value, scope.origin(node or scope.node))
 
 
 def record_defaults(code: Evaluator, has_config: bool) -> Iterator[Fact]:
@@ -243,20 +222,23 @@ def record_defaults(code: Evaluator, has_config: bool) -> Iterator[Fact]:
 
 
 def assigned_beside_merges(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fact]:
-    """yacs: `cfg.A.B = 1` loses to the files and options that are merged after it, and beats the others."""
+    """Assignments such as yacs's `cfg.A.B = 1`, which lose only to files and options merged after them."""
     merges = [spot for name in _MERGES for spot in code.program.calls.get(name, ())]
     for scope, owner in dict.fromkeys((spot.scope, spot.name.rpartition(".")[0]) for spot in merges):
         for target, bindings in list(scope.bindings.items()):
             if not target.startswith(f"{owner}.") or not is_wanted(target.rpartition(".")[2]):
                 continue
-            for binding in [binding for binding in bindings if code.runs(binding) is not False][-1:]:
-                later = (s.name for s in merges if s.scope is scope and s.node.lineno > binding.line)
-                rank = min((_MERGES[name.rpartition(".")[2]] for name in later), default=FORCED)
-                values, key = code.of(binding.value, scope), key_of(target.removeprefix(f"{owner}."))
-                if code.runs(binding):
-                    yield from _facts(key, values, rank)
-                elif values[0].rank < DEFAULT and is_plain(values[0].value):
-                    yield Fact(key, UNKNOWN, values[0].origin, rank)
+            may_run = [binding for binding in bindings if code.runs(binding) is not False]
+            if not may_run:
+                continue
+            last = may_run[-1]
+            later = (spot.name for spot in merges if spot.scope is scope and spot.node.lineno > last.line)
+            rank = min((_MERGES[name.rpartition(".")[2]] for name in later), default=FORCED)
+            values, key = code.of(last.value, scope), key_of(target.removeprefix(f"{owner}."))
+            if code.runs(last):
+                yield from _facts(key, values, rank)
+            elif values[0].rank < DEFAULT and is_plain(values[0].value):
+                yield Fact(key, UNKNOWN, values[0].origin, rank)
 
 
 def _facts(key: Key, values: list[Fact], rank: int) -> Iterator[Fact]:
@@ -264,7 +246,7 @@ def _facts(key: Key, values: list[Fact], rank: int) -> Iterator[Fact]:
 
 
 def constants(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fact]:
-    """Names at the top of the main module, or of a module of settings, that the program uses."""
+    """The constants that the program uses from the top of its main module, or of a module of settings."""
     program = code.program
     yield from _nearby_constants(code, is_wanted)
     strangers = _strangers(program)
@@ -278,15 +260,7 @@ def constants(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fac
         for name in [name for name in module.bindings if name in program.uses]:
             if is_wanted(name) and not holds_settings(name) and not _is_a_working_value(name, module):
                 values = [fact for fact in code.named(name, module) if is_plain(fact.value)]
-                is_object = name.lower() in (
-                    "model",
-                    "net",
-                    "network",
-                    "optimizer",
-                    "dataset",
-                    "batch",
-                    "epoch",
-                )
+                is_object = name.lower() in _OBJECT_NAMES
                 if values and (not is_object or all(isinstance(fact.value, str) for fact in values)):
                     yield from _facts(key_of(name), code.named(name, module), CONSTANT)
             elif holds_settings(name) or tokens(name) & _RECORD_NAMES:
@@ -298,20 +272,22 @@ def constants(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fac
 
 
 def _is_a_working_value(name: str, scope: Scope) -> bool:
-    """It is counted up in a loop, or set only there."""
+    """Whether a variable is counted up in a loop, or set only in loops, and so is no constant."""
     looped = [binding for binding in scope.bindings[name] if LOOPED in binding.guards]
     counts = any(isinstance(b.value, ast.BinOp) and dotted(b.value.left) == name for b in looped)
     return counts or len(looped) == len(scope.bindings[name])
 
 
 def _nearby_constants(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fact]:
-    """Those that the main module imports by name, and numbers at the top of its `main`."""
+    """The constants that the main module imports by name, and the numbers set in its function `main`."""
     program = code.program
     main = program.main.children.get("main", program.main)
     for (module, name), (_, member) in program.links.items():
         if module is program.main and member.isupper() and name in program.uses and is_wanted(name):
             yield from _facts(key_of(name), code.named(name, module), CONSTANT)
-    for name in list(main.bindings) if main.parent else ():
+    if main is program.main:
+        return
+    for name in list(main.bindings):
         is_constant = is_wanted(name) and name in main.uses and not _is_a_working_value(name, main)
         values = code.named(name, main) if is_constant else []
         if values and all(type(fact.value) is int and fact.rank == CONSTANT for fact in values):

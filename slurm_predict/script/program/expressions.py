@@ -1,4 +1,4 @@
-"""What a Python expression may come to, as far as its operators and conditions decide."""
+"""Works out the values that a Python expression may have, from its operators and conditions."""
 
 import ast
 import itertools
@@ -9,15 +9,10 @@ from typing import Any, NamedTuple
 
 from slurm_predict.script import limits
 from slurm_predict.script.program.facts import LITERAL, Fact, Key, is_known
-from slurm_predict.script.program.source import (
-    UNKNOWN_LETTER,
-    Binding,
-    Scope,
-    Spot,
-)
+from slurm_predict.script.program.source import UNKNOWN_LETTER, Binding, Scope, Spot
 from slurm_predict.script.text import UNKNOWN
 
-Values = list[Fact]  # the candidates; a fact's rank is the highest among what it was made of
+Values = list[Fact]  # all that an expression may be; each has the highest rank of what it was made from
 DEPTH = 40
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -42,7 +37,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 
 
 class Holder(NamedTuple):
-    """An object that holds settings: `source` is args, config or either."""
+    """An object that holds settings. `source` is "args", "config", or "either" if that is not known."""
 
     source: str
     path: Key = ()
@@ -56,6 +51,7 @@ class Made(NamedTuple):
 
 
 def is_plain(value: object) -> bool:
+    """Whether a value is known data, such as a number, a text or a list, and not one of the objects above."""
     return is_known(value) and not isinstance(value, Holder | Made | Scope)
 
 
@@ -68,7 +64,7 @@ def _unknown(*operands: object) -> str:
 
 
 class Expressions:
-    """An expression of the class `ast.Name` is worked out by the method `_name`, and so on."""
+    """Evaluates expressions. A node of the class `ast.Name` goes to the method `_name`, and so on."""
 
     def __init__(self, budget: limits.Budget) -> None:
         self.budget = budget
@@ -76,7 +72,7 @@ class Expressions:
         self._work = 0
 
     def of(self, node: ast.expr | None, scope: Scope) -> Values:
-        """Each question gets a share of work of its own, so that a tangled one spoils no other."""
+        """All the values that `node` may have. Each outermost call has its own limit on work."""
         self._work = self._work + 1 if self._open else 0
         self.budget.spend(self._work % 2)
         method = getattr(self, f"_{type(node).__name__.lower()}", None)
@@ -90,35 +86,37 @@ class Expressions:
         return values if 0 < len(values) <= limits.CHOICES else self._just(UNKNOWN, node, scope)
 
     def single(self, node: ast.expr | None, scope: Scope) -> Any:
+        """The value of `node`, or UNKNOWN if it may have several."""
         values = [fact.value for fact in self.of(node, scope)]
         return values[0] if all(value == values[0] for value in values) else UNKNOWN
 
     def runs(self, spot: Spot | Binding) -> bool | None:
+        """Whether the conditions around a place hold, or None if that cannot be decided."""
         result: bool | None = True
         for test, wanted in spot.guards:
             values = [] if test in self._open else self.of(test, spot.scope)
             outcomes = {bool(fact.value) if is_plain(fact.value) else None for fact in values}
             if outcomes == {not wanted}:
                 return False
-            result = result if outcomes == {wanted} else None
+            if outcomes != {wanted}:
+                result = None
         return result
 
     def _just(self, value: Any, node: ast.AST | None, scope: Scope, rank: int = LITERAL) -> Values:
         return [Fact((), value, scope.origin(node or scope.node), rank)]
 
     def _constant(self, node: ast.Constant, scope: Scope) -> Values:
-        is_unknown = (
-            UNKNOWN_LETTER in node.value if isinstance(node.value, str) else isinstance(node.value, bytes)
-        )
+        has_unknown_part = isinstance(node.value, str) and UNKNOWN_LETTER in node.value
+        is_unknown = has_unknown_part or isinstance(node.value, bytes)
         return self._just(UNKNOWN if is_unknown else node.value, node, scope)
 
     def _dict(self, node: ast.Dict, scope: Scope) -> Values:
         return self._just(Made(node, scope), node, scope)
 
     def _list(self, node: ast.List | ast.Tuple, scope: Scope) -> Values:
-        return (
-            self._applied(lambda *items: list(items), node.elts, node, scope) if len(node.elts) < 40 else []
-        )
+        if len(node.elts) >= 40:
+            return []
+        return self._applied(lambda *items: list(items), node.elts, node, scope)
 
     _tuple = _list
 
@@ -129,7 +127,8 @@ class Expressions:
     def _binop(self, node: ast.BinOp, scope: Scope) -> Values:
         def apply(a: Any, b: Any) -> Any:
             if isinstance(a, str) and isinstance(b, str) and isinstance(node.op, ast.Add | ast.Div):
-                return (a + b if isinstance(node.op, ast.Add) else os.path.join(a, b))[:4096]
+                joined = a + b if isinstance(node.op, ast.Add) else os.path.join(a, b)
+                return joined[:4096]
             return _OPERATORS[type(node.op)](a, b) if abs(a) < 1e18 and abs(b) < 1e18 else UNKNOWN
 
         return self._applied(apply, [node.left, node.right], node, scope)
@@ -144,13 +143,13 @@ class Expressions:
     def _applied(
         self, function: Callable[..., Any], nodes: Sequence[ast.expr], node: ast.AST, scope: Scope
     ) -> Values:
+        """Apply `function` to every combination of the values that `nodes` may have."""
         results = []
         operands = [self.of(operand, scope) for operand in nodes]
         for facts in itertools.islice(itertools.product(*operands), limits.CHOICES + 1):
+            values = [fact.value for fact in facts]
             try:
-                value = (
-                    function(*(f.value for f in facts)) if all(is_plain(f.value) for f in facts) else UNKNOWN
-                )
+                value = function(*values) if all(map(is_plain, values)) else UNKNOWN
             except (TypeError, ValueError, LookupError, ArithmeticError):
                 value = UNKNOWN
             lead = max(facts, key=lambda fact: fact.rank, default=self._just(None, node, scope)[0])
@@ -159,23 +158,25 @@ class Expressions:
 
     def _boolop(self, node: ast.BoolOp, scope: Scope) -> Values:
         results: Values = []
-        decides = isinstance(node.op, ast.Or)
+        decides = isinstance(node.op, ast.Or)  # the truth value that ends the evaluation early
         for operand in node.values[:-1]:
             values = self.of(operand, scope)
             if all(is_plain(fact.value) and bool(fact.value) == decides for fact in values):
                 return [fact for fact in results if is_plain(fact.value)] + values
             results += [fact for fact in values if not is_plain(fact.value) or bool(fact.value) == decides]
         last = self.of(node.values[-1], scope)
-        # `unknown and False` is false, whatever its value.
-        return last if not decides and not any(fact.value for fact in last) else results + last
+        if not decides and not any(fact.value for fact in last):
+            return last  # `unknown and False` is false, whatever the unknown value is
+        return results + last
 
     def _ifexp(self, node: ast.IfExp, scope: Scope) -> Values:
         outcome = self.runs(Binding(None, scope, ((node.test, True),), node.lineno))
-        parts = [part for part, when in ((node.body, True), (node.orelse, False)) if outcome in (None, when)]
-        return [fact for part in parts for fact in self.of(part, scope)]
+        if outcome is None:
+            return self.of(node.body, scope) + self.of(node.orelse, scope)
+        return self.of(node.body if outcome else node.orelse, scope)
 
     def assigned(self, bindings: Iterable[Binding], before: Callable[[], Values]) -> Values:
-        """The last of the bindings that is sure to run, and those after it that may."""
+        """The values that `bindings`, given last first, may leave. `before` counts if none is sure to run."""
         results: Values = []
         for binding in bindings:
             if any(binding is other for other in self._open):

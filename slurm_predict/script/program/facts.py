@@ -9,7 +9,7 @@ from slurm_predict.script.text import known
 
 Key = tuple[str, ...]
 
-# Ranks: the higher overrides the lower.
+# A fact's rank tells where its value comes from. A higher rank overrides a lower one.
 LITERAL, LIBRARY, CONSTANT, DEFAULT, INSTANCE, CONFIG, FLAG, FORCED = range(8)
 
 _SPELLINGS = {"true": True, "false": False, "none": None, "null": None, "~": None}
@@ -18,7 +18,7 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 class Fact(NamedTuple):
-    """A value that is not known is a text with an unknown part."""
+    """A named value from a flag, a file or the source. An unknown value is text that contains UNKNOWN."""
 
     key: Key
     value: Any
@@ -38,12 +38,12 @@ def key_of(name: str) -> Key:
 
 @lru_cache(maxsize=4096)
 def tokens(name: str) -> frozenset[str]:
-    """`valLoader_v2` is val, loader and v."""
+    """Split a name into lower-case words: `valLoader_v2` gives val, loader and v."""
     return frozenset(word.lower() for word in _WORD.findall(name[:500]))
 
 
 def typed(text: str) -> Any:
-    """Text as a program would take it: a number, a truth value, nothing, a flat list, or text."""
+    """Convert text as a program would: to a number, a bool, None or a flat list, or else leave it text."""
     if _NUMBER.fullmatch(text):
         plain = text.replace("_", "")
         return int(plain) if plain.lstrip("+-").isdigit() else float(plain)

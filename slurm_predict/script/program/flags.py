@@ -1,4 +1,4 @@
-"""A program's arguments, read by its own declarations where they are known and by custom where not."""
+"""Reads a program's arguments by its own declarations, or by common conventions if there are none."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -33,8 +33,8 @@ class Arguments(NamedTuple):
     facts: list[Fact]
     operands: list[Arg]
     overrides: list[tuple[str, str, Origin]]  # Hydra's, as written, with their + or ~
-    open_ended: bool  # an unknown word may hold any flag
-    overridable: bool = False  # it comes after some of the others, and so would win
+    open_ended: bool  # one word is unknown, and may hold any flag
+    overridable: bool = False  # that word follows some settings, and would override them
 
 
 def _is_flag(text: str) -> bool:
@@ -42,14 +42,17 @@ def _is_flag(text: str) -> bool:
 
 
 def _declaration(flag: str, declared: Sequence[Declared]) -> Declared | None:
+    """Find the option that a flag stands for. A long flag may be abbreviated, as argparse allows."""
     if exact := [option for option in declared if flag in option.flags]:
         return exact[0]
-    longer = {o.name: o for o in declared if flag[:2] == "--" and any(f.startswith(flag) for f in o.flags)}
+    if not flag.startswith("--"):
+        return None
+    longer = {option.name: option for option in declared if any(f.startswith(flag) for f in option.flags)}
     return longer.popitem()[1] if len(longer) == 1 else None
 
 
 def with_files(args: Sequence[Arg], files: Files) -> Iterator[Arg]:
-    """argparse reads more arguments from `@FILE`, and absl from `--flagfile FILE`."""
+    """Replace argparse's `@FILE` and absl's `--flagfile FILE` with the arguments in that file."""
     rest = iter(args)
     for arg in rest:
         name = arg.text[1:] if arg.text.startswith("@") else None
@@ -62,17 +65,21 @@ def with_files(args: Sequence[Arg], files: Files) -> Iterator[Arg]:
             files.disk.budget.spend(len(document.text) // 8)
             for number, line in enumerate(document.text.split("\n"), 1):
                 for word in line.partition("#")[0].split():
-                    is_nested = word.startswith(("@", "--flagfile"))
-                    yield from (
-                        Arg(w, Place(document.at(number)))
-                        for w in (("--", UNKNOWN) if is_nested else (word,))
-                    )
+                    if word.startswith(("@", "--flagfile")):
+                        yield from _any_arguments(Place(document.at(number)))
+                    else:
+                        yield Arg(word, Place(document.at(number)))
         else:
-            yield from (Arg("--", arg.place), Arg(UNKNOWN, arg.place))
+            yield from _any_arguments(arg.place)
+
+
+def _any_arguments(place: Place) -> list[Arg]:
+    """Stands for arguments that cannot be read. The `--` keeps a flag before it from taking a value."""
+    return [Arg("--", place), Arg(UNKNOWN, place)]
 
 
 def _unpacked(args: Sequence[Arg]) -> Iterator[Arg]:
-    """What follows `--opts` and its like, as one NAME=VALUE to a word."""
+    """Rewrite the settings that follow `--opts` and similar flags as one NAME=VALUE word each."""
     rest = list(reversed(args))
     while rest:
         arg = rest.pop()
@@ -80,8 +87,10 @@ def _unpacked(args: Sequence[Arg]) -> Iterator[Arg]:
         if flag.replace("_", "-") not in _INTRODUCERS:
             yield arg
             continue
-        rest += [Arg(text, arg.place)] * bool(equals)
-        if rest and re.fullmatch(r"[\w./~-]*", rest[-1].text) and not (rest[1:] and _is_entry(*rest[:-3:-1])):
+        if equals:
+            rest.append(Arg(text, arg.place))
+        starts_a_pair = len(rest) > 1 and _is_entry(rest[-1], rest[-2])
+        if rest and re.fullmatch(r"[\w./~-]*", rest[-1].text) and not starts_a_pair:
             yield Arg(flag, arg.place)  # an ordinary flag after all, which may name a file
             continue
         while rest and not _is_flag(rest[-1].text):
@@ -89,7 +98,7 @@ def _unpacked(args: Sequence[Arg]) -> Iterator[Arg]:
             if rest and _is_entry(word, rest[-1]):
                 yield Arg(f"{text}={rest.pop().text}", place)
             elif text.count("{") > 1 and "=" not in text:  # nested JSON may set anything
-                yield from (Arg("--", place), Arg(UNKNOWN, place))
+                yield from _any_arguments(place)
             else:
                 pairs = [Arg(f"{name}={value}", place) for name, value in re.findall(_PACKED, text[:10_000])]
                 yield from pairs if len(pairs) > 1 or text[:1] == "{" else [word]
@@ -107,13 +116,13 @@ def read_arguments(args: Sequence[Arg], declared: Sequence[Declared]) -> Argumen
     while rest:
         text, place = arg = rest.pop()
         if _is_flag(text):
-            found.facts.extend(_flag(arg, rest, declared) if text != "--" else ())
+            if text != "--":
+                found.facts.extend(_flag(arg, rest, declared))
         elif (match := _OVERRIDE.fullmatch(text)) or text.startswith("~"):
             sign, name, value = match.groups() if match else ("~", text[1:], "")
-            found.overrides.append((sign + name, value, place.of(text)))
-            found.facts.append(
-                Fact(key_of(name), None if sign == "~" else typed(value), place.of(text), FLAG)
-            )
+            origin = place.of(text)
+            found.overrides.append((sign + name, value, origin))
+            found.facts.append(Fact(key_of(name), None if sign == "~" else typed(value), origin, FLAG))
         elif rest and _is_paired(text, rest[-1].text):
             found.facts.append(Fact(key_of(text), typed(rest.pop().text), place.of(text), FLAG))
         elif text == "resume":  # Ultralytics takes a bare word for a switch
@@ -129,29 +138,26 @@ def read_arguments(args: Sequence[Arg], declared: Sequence[Declared]) -> Argumen
 
 
 def _is_paired(text: str, following: str) -> bool:
-    """yacs takes `SOLVER.MAX_ITER 900`, which must be told from a file and a count."""
+    """Tell a pair of yacs, such as `SOLVER.MAX_ITER 900`, from a file's name followed by a number."""
     if not _PAIRED_KEY.fullmatch(text) or _is_flag(following):
         return False
-    return text.isupper() or len(text.rpartition(".")[2]) > 5 or "_" in text.rpartition(".")[2]
+    last = text.rpartition(".")[2]
+    return text.isupper() or len(last) > 5 or "_" in last
 
 
 def _flag(arg: Arg, rest: list[Arg], declared: Sequence[Declared]) -> list[Fact]:
+    """Read one flag, and pop its values from `rest`, which holds the remaining words last first."""
     flag, equals, text = arg.text.partition("=")
     option = _declaration(flag, declared)
-    if (
-        option is None
-        and flag[1:2] not in ("-", "")
-        and (flag[2:].isdigit() or _declaration(flag[:2], declared))
-    ):
-        flag, equals, text = flag[:2], "=", arg.text[2:]
+    is_short = flag[1:2] not in ("-", "")
+    if option is None and is_short and (flag[2:].isdigit() or _declaration(flag[:2], declared)):
+        flag, equals, text = flag[:2], "=", arg.text[2:]  # as in `-b32`
         option = _declaration(flag, declared)
     name, place = flag.lstrip("-"), arg.place
     value: Any = typed(text)
     if option and option.const and not equals:
         value = option.const[0]
-    elif (
-        not equals and rest and not _is_flag(following := rest[-1].text) and not _starts_overrides(following)
-    ):
+    elif not equals and rest and not _is_flag(rest[-1].text) and not _starts_overrides(rest[-1].text):
         text, place = rest.pop()
         values = [typed(text)]
         while rest and _is_another(values[0], rest[-1].text, option):
@@ -171,13 +177,14 @@ def _flag(arg: Arg, rest: list[Arg], declared: Sequence[Declared]) -> list[Fact]
 
 
 def _is_another(first: object, following: str, option: Declared | None) -> bool:
+    """Whether the next word is one more value of a flag whose first value is `first`."""
     if option and option.takes_many:
         return not _is_flag(following) and not _starts_overrides(following) and following != UNKNOWN
     return type(first) in (int, float) and type(typed(following)) in (int, float)
 
 
 def _starts_overrides(following: str) -> bool:
-    """In `--amp a.b=1` and `--amp A.B 1` the flag has no value."""
+    """Whether a word begins an override. In `--amp a.b=1` and `--amp A.B 1` the flag has no value."""
     is_file = following.lower().endswith((*ENDINGS, *PLAIN_ENDINGS))
     is_pair = following.isupper() and bool(_PAIRED_KEY.fullmatch(following)) and not is_file
     return is_pair or bool(_OVERRIDE.fullmatch(following) and "/" not in following.partition("=")[0])

@@ -15,13 +15,13 @@ from slurm_predict.script.text import UNKNOWN
 
 Table = dict[Key, Fact]
 ENDINGS = (".yaml", ".yml", ".json", ".toml")
-PLAIN_ENDINGS = (".txt", ".ini")  # of a configuration only where an option takes the file for one
+PLAIN_ENDINGS = (".txt", ".ini")  # such a file is a configuration only if an option takes it as one
 _ENTRY = r"-{0,2}([A-Za-z_][\w.-]*+)(?:(?:\s*+[=:]\s*+|\s++)([^{]*+))?"
 _IN_PLACE_OF_UNKNOWN = "\ue000"  # no parser takes a NUL
 
 
 def ending_of(name: str) -> str:
-    """Empty unless it is that of a configuration that can be read."""
+    """The file's ending if it is a format of configuration that can be read, or else ""."""
     ending = os.path.splitext(name)[1].lower()
     return ending if ending in (*ENDINGS, ".py") else ""
 
@@ -36,7 +36,7 @@ class Located:
 
 
 def parse_table(document: Document, ending: str, budget: limits.Budget) -> Table:
-    """Raises ValueError if it is not of that format."""
+    """Parse a configuration. Raises ValueError if it is not in the format that `ending` names."""
     text = re.sub("\0(?:\x01[0-9a-f.]*\x02|\x03)?", _IN_PLACE_OF_UNKNOWN, document.text)
     budget.spend(len(text) // 32)
     tree = _from_json(text) if ending == ".json" else None
@@ -50,7 +50,7 @@ def parse_table(document: Document, ending: str, budget: limits.Budget) -> Table
 
 
 def _from_lines(text: str) -> Located:
-    """`name = value` or `--name value`, under `[section]` or not, as configargparse and configparser take."""
+    """Parse lines of `name = value` or `--name value`, with any `[section]`, as configargparse does."""
     entries: dict[str, Located] = {}
     section = ""
     for number, written in enumerate(text.split("\n"), 1):
@@ -67,7 +67,7 @@ def _from_lines(text: str) -> Located:
 
 
 def _from_json(text: str) -> Located | None:
-    """None if only YAML's more lenient parser can read it. DeepSpeed allows comments and a last comma."""
+    """Parse JSON with DeepSpeed's comments and trailing commas. After None, YAML's parser may succeed."""
     text = re.sub(r"(?<![^\s,{])//.*|,(?=\s{0,99}[]}])", "", text)
     try:
         return _with_lines(json.loads(text), text, 0, 0)
@@ -76,7 +76,7 @@ def _from_json(text: str) -> Located | None:
 
 
 def _with_lines(value: Any, text: str, at: int, depth: int) -> Located:
-    """These parsers keep no lines, so each key is looked for after the one that holds it."""
+    """Add the line numbers that JSON and TOML parsers drop, by searching for each key after its parent."""
     limits.check(depth, limits.NESTING, "levels in a configuration")
     line = text.count("\n", 0, at) + 1
     if isinstance(value, dict):
@@ -89,7 +89,7 @@ def _with_lines(value: Any, text: str, at: int, depth: int) -> Located:
 
 
 def _key_position(key: str, text: str, start: int) -> int:
-    at = text.find(key, start + bool(start))
+    at = text.find(key, start + 1 if start else 0)
     for _ in range(50):
         before, after = text[max(0, at - 1) : at], text[at + len(key) : at + len(key) + 1]
         if at < 0 or (before in "\"'\n\t [.{" and after in "\"' =].\t"):
@@ -99,11 +99,11 @@ def _key_position(key: str, text: str, start: int) -> int:
 
 
 def _from_yaml(text: str) -> Located:
-    """From events, so that nothing is constructed and depth is ours to limit."""
+    """Parse YAML from its events, so that it constructs no objects and its depth can be limited."""
     import yaml
 
     anchors: dict[str, Located] = {}
-    open_: list[tuple[Located, list[Located]]] = [(Located([], 1), [])]
+    open_: list[tuple[Located, list[Located]]] = [(Located([], 1), [])]  # collections, and their items so far
     try:
         for event in yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
             node = Located(None, getattr(event.start_mark, "line", 0) + 1)
@@ -113,12 +113,7 @@ def _from_yaml(text: str) -> Located:
                 anchors[event.anchor or ""] = node
                 open_[-1][1].append(node)
             if isinstance(event, yaml.ScalarEvent):
-                is_plain = not event.style and not event.tag
-                is_text = not event.tag or event.tag.startswith("tag:yaml.org,2002:")
-                value = typed(event.value or "~") if is_plain else event.value if is_text else UNKNOWN
-                node.value = (
-                    [Located(item, node.line) for item in value] if isinstance(value, list) else value
-                )
+                node.value = _scalar(event.value, event.style, event.tag, node.line)
             elif isinstance(event, yaml.CollectionStartEvent):
                 open_.append((node, []))
                 limits.check(len(open_), limits.NESTING, "levels in a configuration")
@@ -131,11 +126,22 @@ def _from_yaml(text: str) -> Located:
     return next(iter(open_[0][1]), Located({}, 1))
 
 
+def _scalar(text: str, style: str | None, tag: str | None, line: int) -> Any:
+    if tag:
+        return text if tag.startswith("tag:yaml.org,2002:") else UNKNOWN
+    if style:  # it is quoted, or a block of text
+        return text
+    value = typed(text or "~")
+    return [Located(item, line) for item in value] if isinstance(value, list) else value
+
+
 def _pairs(items: list[Located]) -> Iterator[tuple[str, Located]]:
+    """A YAML mapping's entries. Those merged in with `<<` come first, so that its own override them."""
     pairs = list(zip(items[::2], items[1::2], strict=False))
     for merged in (value for key, value in pairs if key.value == "<<"):
         for source in reversed(merged.value) if isinstance(merged.value, list) else [merged]:
-            yield from source.value.items() if isinstance(source.value, dict) else ()
+            if isinstance(source.value, dict):
+                yield from source.value.items()
     for key, value in pairs:
         if key.value != "<<" and not isinstance(key.value, dict | list):
             yield str(key.value), value
@@ -161,8 +167,5 @@ def _flatten(node: Located, key: Key, document: Document, table: Table, budget: 
 def _plain(value: Any) -> Any:
     if isinstance(value, str):
         return value.replace(_IN_PLACE_OF_UNKNOWN, UNKNOWN)
-    return (
-        value
-        if value is None or (isinstance(value, int | float) and not math.isnan(min(abs(value), 1)))
-        else UNKNOWN
-    )
+    is_number = isinstance(value, int | float) and not (isinstance(value, float) and math.isnan(value))
+    return value if is_number or value is None else UNKNOWN

@@ -1,4 +1,4 @@
-"""All that one run of a program is told, in the program's own order of precedence."""
+"""Gathers the settings that one run of a program is given, in the program's own order of precedence."""
 
 import os
 from collections.abc import Callable
@@ -32,7 +32,7 @@ _FROM_A_LAUNCHERS_FILE = ("mixed_precision", "num_processes", "gradient_accumula
 
 
 class Gathered:
-    """`facts` are all that was found; `floor` is the least rank that nothing unread can have overridden."""
+    """The facts of one run. Those ranked below `floor` may be overridden by something that was not read."""
 
     def __init__(
         self,
@@ -46,8 +46,9 @@ class Gathered:
         self.configs = Configs(call.files, self.names["inherits"], self._python_table, parsed)
         self.facts: list[Fact] = []
         self.table: Table = {}
-        self.groups: list[Fact] = []  # Hydra's choices
-        self.floor, self.joined = 0, ""
+        self.groups: list[Fact] = []  # the option chosen in each of Hydra's groups
+        self.floor = 0
+        self.joined = ""  # one of the answers of `config_files.how_joined`
         self.options: Table = {}
         self._loaded: set[str] = set()  # the options that have named a file
         self.code = Evaluator(program, call, self.setting) if program else None
@@ -75,7 +76,7 @@ class Gathered:
         return config_table(Evaluator(alone, self.call, lambda source, key: [UNKNOWN]))
 
     def _launcher_settings(self) -> None:
-        """They reach the program as defaults would."""
+        """Add the settings given to a launcher such as accelerate. They reach the program as defaults."""
         given = {key_of(name): arg for name, arg in self.call.launcher_settings}
         for key, arg in given.items():
             if key == ("config_file",):
@@ -92,11 +93,13 @@ class Gathered:
                 self.facts.append(Fact(key, typed(arg.text), arg.place.of(arg.text), DEFAULT))
 
     def _configuration(self, flags: Table, defaults: list[Fact]) -> None:
+        """Load the configuration into `table`, and remove from `flags` those that it uses up or overrides."""
         if start := config_files.hydra_start(self.call, self.code, flags):
+            folders, name = start
             composition = Composition(
-                self.configs, start[0], self.arguments.overrides, self.names["elsewhere"]
+                self.configs, folders, self.arguments.overrides, self.names["elsewhere"]
             )
-            self.table = composition.compose(start[1])
+            self.table = composition.compose(name)
             for group, entry in composition.chosen.items():
                 flags.pop(key_of(group), None)
                 self.groups.append(Fact(key_of(group.replace("/", ".")), entry.option, entry.origin, CONFIG))
@@ -123,34 +126,38 @@ class Gathered:
         files, missing = self.call.files, self.configs.missing
         folders = [os.path.dirname(self.call.source.path)] if self.call.source else []
         folders += map(files.path, sorted(self.names["config_folders"]))
-        table = self.configs.load(name, *([] if files.mode(name) else folders)) or {}
+        if files.mode(name):
+            folders = []
+        table = self.configs.load(name, *folders) or {}
         if tokens(option) & config_files.DEEPSPEED or any(key[0] in _DEEPSPEED_KEYS for key in table):
-            # DeepSpeed's file binds as a flag does, and says nothing of the model or the length.
+            # DeepSpeed's file is as binding as a flag. If it is missing, it hides neither model nor length.
             own = under(("deepspeed",), table).values()
             self.facts += [fact._replace(rank=FLAG) for fact in own if fact.value != "auto"]
             self.configs.missing = missing
         else:
-            self.configs.overridden |= (
-                bool(self.table)
-                and not table
-                and bool({option, "c", "config"} & self._loaded)
-                and not tokens(option) & self.names["not_settings"]
-            )
+            is_a_further_file = bool(self.table) and not self._loaded.isdisjoint((option, "c", "config"))
+            if not table and is_a_further_file and not tokens(option) & self.names["not_settings"]:
+                self.configs.overridden = True
             self._loaded.add(option)
             overlay(self.table, table)
 
-    def _join(self, flags: Table, defaults: list[Fact]) -> None:
-        if code := self.code:
-            ways = ((config_files.how_joined(spot), spot) for spot in code.program.spots)
-            self.joined = next((way for way, spot in ways if way and code.runs(spot) is not False), "")
-            merges = (merge for scope in code.program.scopes for merge in scope.operations)
-            if self.table and not self.joined:
-                self.joined = next(filter(None, (config_files.how_merged(m.value) for m in merges)), "")
+    def _find_how_joined(self, code: Evaluator) -> None:
+        ways = ((config_files.how_joined(spot), spot) for spot in code.program.spots)
+        self.joined = next((way for way, spot in ways if way and code.runs(spot) is not False), "")
+        if not self.table:
             updates = filter(config_files.takes_a_table, code.program.calls.get("update", ()))
-            self.configs.missing |= not self.table and any(code.runs(spot) is not False for spot in updates)
+            self.configs.missing |= any(code.runs(spot) is not False for spot in updates)
+        elif not self.joined:
+            operations = (place.value for scope in code.program.scopes for place in scope.operations)
+            self.joined = next(filter(None, map(config_files.how_merged, operations)), "")
+
+    def _join(self, flags: Table, defaults: list[Fact]) -> None:
+        """Rank the configuration, the flags and the defaults as the source does, and set the floor."""
+        if self.code:
+            self._find_how_joined(self.code)
         is_file_lost = self.configs.missing and self.joined in ("over", "maybe")
-        # It may be joined with a table that is no file, or a file that was not found.
-        self.configs.missing |= self.joined not in ("", "under", "by option") and not self.table
+        if self.joined in ("defaults", "over", "maybe") and not self.table:
+            self.configs.missing = True  # the options are joined with a table that was not found
         if self.joined in ("defaults", "over", "maybe"):
             self.table |= self._from_sections()
         effective = dict(self.table)
@@ -164,13 +171,18 @@ class Gathered:
         references = References(effective, self.call.variable, self.call.files.disk.budget)
         self.table = {key: references.resolved(fact) for key, fact in kept.items()}
         self.facts += [*self.table.values(), *map(references.resolved, flags.values()), *defaults]
-        is_open = self.arguments.open_ended or self.configs.overridden
-        self.floor = FORCED if is_file_lost else FLAG if is_open else CONFIG if self.configs.missing else 0
-        if code and (rewritten := config_files.rewritten(code, self.names)) > (CONFIG if self.table else 0):
+        if is_file_lost:
+            self.floor = FORCED
+        elif self.arguments.open_ended or self.configs.overridden:
+            self.floor = FLAG
+        elif self.configs.missing:
+            self.floor = CONFIG
+        rewritten = config_files.rewritten(self.code, self.names) if self.code else 0
+        if rewritten > CONFIG or not self.table:
             self.floor = max(self.floor, rewritten)
 
     def _from_sections(self) -> Table:
-        """An option that a file gives only within sections may come from any of them."""
+        """The values of options that the file gives only inside sections. They must agree to be known."""
         nested: dict[Key, list[Fact]] = {key_of(option.name): [] for option in self.declared}
         for key, fact in self.table.items():
             if key[-1:] in nested and not tokens(" ".join(key[:-1])) & self.names["elsewhere"]:
@@ -183,12 +195,12 @@ class Gathered:
         }
 
     def data_classes(self) -> tuple[str, ...]:
-        """Those that the configuration names for the data, where the batch size may be divided."""
+        """The classes that the configuration names for its data. Their source may divide the batch size."""
         named = (f for key, f in self.table.items() if key[1:] in (("_target_",), ("class_path",)))
         return tuple(fact.value for fact in named if "data" in fact.key[0] and isinstance(fact.value, str))
 
     def setting(self, source: str, key: Key) -> list[Any]:
-        """What the source finds when it looks `key` up."""
+        """The values that the source may find when it looks `key` up in its options or its configuration."""
         # A field of a record is filed under the record's name.
         found = [f for f in self.facts if f.key == key or (f.rank < CONFIG and f.key[1:] == key)]
         if not found and key in self.options:  # the files are still being looked for

@@ -16,7 +16,7 @@ from slurm_predict.script.text import UNKNOWN, Arg
 
 
 class Entry(NamedTuple):
-    """Of a defaults list. Without a `group` it names a file; `_self_` is the list's own."""
+    """One entry of a defaults list. Without a `group` it names a file, and `_self_` is the list's own."""
 
     group: str
     option: Any
@@ -50,26 +50,28 @@ class Composition:
         overrides: Sequence[tuple[str, str, Origin]],
         aside: frozenset[str],
     ) -> None:
-        """`aside` are words in the names of groups that do not bear on the training."""
+        """A group whose name has one of the words in `aside` does not bear on the training."""
         self.configs, self.folders, self.aside = configs, folders, aside
         self.typed: dict[str, Entry] = {}  # the groups chosen on the command line
         for written, text, origin in overrides:
             group, at, package = written.lstrip("+~").partition("@")
             if "." not in group and any(configs.files.mode(group, folder) for folder in folders):
-                option = None if written[0] == "~" else text if text[:1].isdigit() else typed(text)
+                option = text if text[:1].isdigit() else typed(text)
+                if written.startswith("~"):
+                    option = None
                 self.typed[group] = Entry(group, option, origin, (), package if at else None)
         self.overridden: dict[str, Entry] = {}  # by `override` in a defaults list
         self.chosen: dict[str, Entry] = {}
 
     def compose(self, name: str) -> Table:
-        """An `override` may stand in a file that is met late, so it is done again until none is new."""
+        """Build the configuration. A late `override` changes earlier choices, so it may take a few rounds."""
         table: Table = {}
         notes, missing = len(self.configs.files.disk.notes), self.configs.missing
         for _ in range(4):
             del self.configs.files.disk.notes[notes:]
             before, self.chosen, self.configs.missing = dict(self.overridden), {}, missing
             self.configs.overridden = False
-            table = self._file(name, (), False, 0) if name else {}
+            table = self._file(name, (), fixed=False, depth=0) if name else {}
             for group, entry in self.typed.items():
                 if group not in self.chosen:
                     overlay(table, self._entry(entry, "", (), 0))
@@ -78,6 +80,7 @@ class Composition:
         return table
 
     def _file(self, name: str, package: Key, fixed: bool, depth: int, optional: bool = False) -> Table:
+        """Load a file and its defaults into `package`. Its `@package` line may move it, unless `fixed`."""
         limits.check(depth, limits.NESTING // 2, "levels of Hydra's defaults, which may be a cycle")
         stem = name.removesuffix(".yaml").removesuffix(".yml")
         found = (self.configs.files.read(stem + end, f) for f in self.folders for end in (".yaml", ".yml"))
@@ -95,12 +98,10 @@ class Composition:
         body = under(package, {key: fact for key, fact in own.items() if key[0] != "defaults"})
         table: Table = {}
         for entry in entries:
-            overlay(
-                table,
-                body
-                if entry.option == "_self_"
-                else self._entry(entry, os.path.dirname(name), package, depth),
-            )
+            if entry.option == "_self_":
+                overlay(table, body)
+            else:
+                overlay(table, self._entry(entry, os.path.dirname(name), package, depth))
         if not any(entry.option == "_self_" for entry in entries):
             overlay(table, body)
         return table
@@ -112,12 +113,11 @@ class Composition:
         if "override" in entry.keywords:
             self.overridden[group] = entry
             return {}
-        choice = self.typed.get(group) or self.overridden.get(group) or entry if entry.group else entry
-        package = _package(
-            written.strip("/").replace("/", ".") if entry.package is None else entry.package, parent
-        )
+        choice = entry
         if entry.group:
-            self.chosen[group] = choice
+            choice = self.chosen[group] = self.typed.get(group) or self.overridden.get(group) or entry
+        usual_package = written.strip("/").replace("/", ".")
+        package = _package(usual_package if entry.package is None else entry.package, parent)
         table: Table = {}
         options = choice.option if isinstance(choice.option, list) else [choice.option]
         for option in (option for option in options if option is not None):
@@ -125,10 +125,8 @@ class Composition:
                 self.configs.missing = self.configs.overridden = True
                 return {package: Fact(package, UNKNOWN, choice.origin, CONFIG)} if package else {}
             name = os.path.join(group, str(option) if entry.group else os.path.basename(option))
-            overlay(
-                table,
-                self._file(name, package, entry.package is not None, depth + 1, "optional" in entry.keywords),
-            )
+            fixed, optional = entry.package is not None, "optional" in entry.keywords
+            overlay(table, self._file(name, package, fixed, depth + 1, optional))
         return table
 
 
@@ -138,20 +136,19 @@ def _package(text: str, parent: Key) -> Key:
 
 
 def multirun(args: Sequence[Arg]) -> tuple[list[list[Arg]], bool]:
-    """The arguments of each run, and whether those are all. --multirun runs every combination of values."""
-    if not any(arg.text in ("-m", "--multirun", "hydra.mode=MULTIRUN") for arg in args) or not any(
-        "=" in arg.text and arg.text[0] != "-" for arg in args
-    ):
+    """Expand `--multirun` into the arguments of each run, and say whether the number of runs is known."""
+    is_multirun = any(arg.text in ("-m", "--multirun", "hydra.mode=MULTIRUN") for arg in args)
+    if not is_multirun or not any("=" in arg.text and arg.text[0] != "-" for arg in args):
         return [list(args)], True
     # The switch goes last, where no override can be taken for its value.
     axes = [_axis(arg) for arg in sorted(args, key=lambda arg: arg.text in ("-m", "--multirun"))]
     limits.check(math.prod(map(len, axes)), limits.LOOP_TURNS, "runs in one sweep")
-    return list(map(list, itertools.product(*axes))), all(
-        axis[0].text.partition("=")[2] != UNKNOWN for axis in axes
-    )
+    is_counted = all(axis[0].text.partition("=")[2] != UNKNOWN for axis in axes)
+    return [list(run) for run in itertools.product(*axes)], is_counted
 
 
 def _axis(arg: Arg) -> list[Arg]:
+    """Split one swept argument into its values: `lr=1,2` gives `lr=1` and `lr=2`."""
     name, equals, text = arg.text.partition("=")
     if not equals or name.startswith("-"):
         return [arg]
@@ -162,7 +159,10 @@ def _axis(arg: Arg) -> list[Arg]:
         return [Arg(f"{name}={UNKNOWN}", arg.place)]
     values, depth = [""], 0
     for part in re.findall(r"""'[^']*'|"[^"]*"|[^][{}(),'"]+|.""", text):
-        depth += (part in ("[", "{", "(")) - (part in ("]", "}", ")"))
+        if part in ("[", "{", "("):
+            depth += 1
+        elif part in ("]", "}", ")"):
+            depth -= 1
         if part == "," and not depth:
             values.append("")
         else:

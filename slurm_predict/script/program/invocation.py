@@ -10,14 +10,14 @@ from slurm_predict.script.text import Arg
 
 class Invocation(NamedTuple):
     name: str  # the file, module or command as written
-    source: Document | None  # if it is Python and can be read; without a path if it is inline
+    source: Document | None  # None unless it is readable Python; inline source has no path
     is_python: bool
     args: Sequence[Arg]
     origin: Origin
     files: Files
     variable: Callable[[str], str | None]
     launcher_settings: Sequence[tuple[str, Arg]]
-    gpus: tuple[int | None, Origin] | None  # where a launcher says
+    gpus: tuple[int | None, Origin] | None  # None unless a launcher gives the number
     gpus_per_node: int | None
     nodes: int | None
     container: str | None
