@@ -18,15 +18,10 @@ from slurm_predict.script.program.source import (
     parse_module,
 )
 
+# A long module that has none of these words is not worth parsing.
 _SIGNS_OF_INTEREST = (
-    "add_argument",
-    "epoch",
-    "batch_size",
-    "backward",
-    "from_pretrained",
-    "max_steps",
-    "dataparallel",
-)
+    "add_argument", "epoch", "batch_size", "backward", "from_pretrained", "max_steps", "dataparallel",
+)  # fmt: skip
 
 
 def _all_scopes(scope: Scope) -> Iterator[Scope]:
@@ -46,11 +41,10 @@ class Program:
         libraries: frozenset[str],
         targets: Sequence[str] = (),
     ) -> None:
-        """`targets` are the full names of classes that its configuration has it make."""
+        """`targets` are the full names of the classes that the configuration tells the program to make."""
         self.main, self.modules = main, [main]
-        self.links: dict[
-            tuple[Scope, str], tuple[Scope, str]
-        ] = {}  # an imported name: its module, and its name there
+        # From a module and a name that it imports, to the module that has it and its name there.
+        self.links: dict[tuple[Scope, str], tuple[Scope, str]] = {}
         self.is_whole = True  # false if a local module was left unread
         self.skimmed: dict[str, str] = {}  # the texts of local modules that showed no sign of interest
         loaded = {main.document.path: main}
@@ -64,15 +58,15 @@ class Program:
         self.scopes = self._reachable({target.rpartition(".")[2] for target in targets})
         self.uses = {name for scope in self.scopes for name in scope.uses}
         self.spots = [spot for scope in self.scopes for spot in scope.spots]
-        self.calls: dict[str, list[Spot]] = defaultdict(list)  # by the last part of the name
-        self.stores: dict[str, list[tuple[str, Binding]]] = defaultdict(
-            list
-        )  # to attributes and items, likewise
+        # The calls, and the assignments to attributes and items, each by the last part of the name.
+        self.calls: dict[str, list[Spot]] = defaultdict(list)
+        self.stores: dict[str, list[tuple[str, Binding]]] = defaultdict(list)
         for spot in self.spots:
             self.calls[spot.name.rpartition(".")[2]].append(spot)
         for scope in self.scopes:
             for target, bindings in scope.bindings.items():
-                if "." in target and (scope.parent or scope is main):  # the others set defaults
+                # An assignment at the top of an imported module only sets a default.
+                if "." in target and (scope.parent or scope is main):
                     self.stores[target.rpartition(".")[2].lower()] += [(target, b) for b in bindings]
 
     def reads(self, name: str) -> list[Binding]:
@@ -80,6 +74,7 @@ class Program:
         return [read for scope in self.scopes for read in scope.reads.get(name, ())]
 
     def may_use_unseen(self, name: str) -> bool:
+        """Whether a module that was not parsed may read the option of this name."""
         return not self.is_whole or any(f".{name}" in text for text in self.skimmed.values())
 
     def _follow(
@@ -91,9 +86,11 @@ class Program:
         files: Files,
         loaded: dict[str, Scope],
     ) -> None:
+        """Load the local module that `module` imports as `name`, if there is one, and link the two."""
         package, _, member = full.rpartition(".")
         for stem, inner in ((full, ""), (package, member)):
-            paths = (f"{stem.replace('.', '/') or '.'}{end}" for end in (".py", "/__init__.py"))
+            base = stem.replace(".", "/") or "."
+            paths = (f"{base}.py", f"{base}/__init__.py")
             document = next(filter(None, (files.read(path, root) for path in paths for root in roots)), None)
             if document is None or document.path == module.document.path:
                 continue
@@ -113,7 +110,7 @@ class Program:
             return
 
     def _reachable(self, used: set[str]) -> list[Scope]:
-        """By name alone. A method may run if its class is used."""
+        """The scopes that may run, judging by names alone. A method may run if its class is used."""
         waiting = [scope for module in self.modules for scope in _all_scopes(module)]
         renamed = {name: inner for (_, name), (_, inner) in self.links.items()}
         reached: dict[Scope, None] = {}
@@ -121,25 +118,32 @@ class Program:
             for scope in new:
                 reached[scope] = None
                 used |= scope.uses | {renamed[name] for name in scope.uses & renamed.keys()}
-                used.update(self._looked_up(scope) if "getattr" in scope.uses else ())
+                if "getattr" in scope.uses:
+                    used.update(self._looked_up(scope))
             waiting = [scope for scope in waiting if scope not in reached]
         return list(reached)
 
     def _looked_up(self, scope: Scope) -> Iterator[str]:
-        """`getattr(trainers, name)` may be anything in that module."""
-        for spot in (spot for spot in scope.spots if spot.name == "getattr"):
-            module, member = self.links.get(
-                (scope.module, dotted(argument(call_of(spot), None, 0))), (scope, "?")
-            )
-            yield from () if member else module.children
+        """The names that `getattr(module, name)` may fetch: every function and class of that module."""
+        for spot in scope.spots:
+            if spot.name != "getattr":
+                continue
+            owner = dotted(argument(call_of(spot), None, 0))
+            if link := self.links.get((scope.module, owner)):
+                module, member = link
+                if not member:
+                    yield from module.children
 
     def _is_entered(self, scope: Scope, reached: dict[Scope, None], used: set[str]) -> bool:
-        if scope.parent is None or scope.parent not in reached:
-            return scope.parent is None
-        is_decorated = (
-            scope.module is self.main and isinstance(scope.node, Function) and scope.node.decorator_list
-        )
-        return scope.name in used or isinstance(scope.parent.node, ast.ClassDef) or bool(is_decorated)
+        if scope.parent is None:
+            return True
+        if scope.parent not in reached:
+            return False
+        if scope.name in used or isinstance(scope.parent.node, ast.ClassDef):
+            return True
+        # A decorator, such as click's or Hydra's, may call a function that nothing else names.
+        is_decorated = isinstance(scope.node, Function) and bool(scope.node.decorator_list)
+        return is_decorated and scope.module is self.main
 
 
 def _is_of_interest(document: Document) -> bool:

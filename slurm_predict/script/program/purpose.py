@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from slurm_predict.script.program.choice import Chooser
-from slurm_predict.script.program.facts import CONFIG, FLAG, tokens
+from slurm_predict.script.program.facts import CONFIG, FLAG, FORCED, tokens
 from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.reach import SKIPPED, SURE
 from slurm_predict.script.program.uses import Uses
@@ -18,39 +18,57 @@ _LENGTHS = ("epochs", "steps", "passes", "length_samples")
 
 
 class _Signs(NamedTuple):
-    label: str
-    says_training: bool
-    says_other: bool
-    has_length: bool  # in a flag or a file
+    """What a program's name and settings suggest about its purpose."""
+
+    label: str  # the telling part of its name
+    says_training: bool  # its name or subcommand has a word such as "train"
+    says_other: bool  # its name has a word such as "eval" or "prepare"
+    has_length: bool  # a flag or a file gives the epochs or the steps
     learns: bool  # a flag turns training on, or gives a learning rate
 
 
 def purpose(call: Invocation, choose: Chooser, uses: Uses | None) -> str:
-    """A kind of finding; or unlikely, for work that shows no sign; or nothing, for what takes no time."""
+    """Decide what kind of work a program does.
+
+    The answer is a kind of `Finding` ("training", "likely", "hidden" or "work"), or "unlikely" for work
+    that shows no sign either way, or "" for a program that takes no time. The helpers below answer ""
+    when they cannot tell.
+    """
     names, label = choose.vocabulary.names, _label(call.name)
     verbs = tokens(" ".join(arg.text for arg in choose.gathered.arguments.operands[:2] if arg.text.isalpha()))
     if verbs & names["other_work"] and not verbs & names["training"]:
         return "work"
     signs = _Signs(
         label,
-        bool((tokens(label) | verbs) & names["training"] or re.search("(?i)train(?!ed)", label)),
-        bool(tokens(label) & names["other_work"] or _CONVERTS.search(label)),
-        _length_rank(choose) >= CONFIG,
-        any((c := choose.by_name(role)) and c.rank == FLAG for role in ("trains", "learning_rate")),
+        says_training=bool(
+            (tokens(label) | verbs) & names["training"] or re.search("(?i)train(?!ed)", label)
+        ),
+        says_other=bool(tokens(label) & names["other_work"] or _CONVERTS.search(label)),
+        has_length=_length_rank(choose) >= CONFIG,
+        learns=_is_given(choose, ("trains", "learning_rate"), (FLAG,)),
     )
-    reached = sorted(map(uses.reach, uses.learning)) if uses else []
+    reached = {uses.reach(spot) for spot in uses.learning} if uses else set()
     kind = _as_asked(choose, uses, signs.says_training and signs.has_length, SURE in reached)
-    if kind != "work" and reached and reached[-1] == SKIPPED:
-        kind = _without_its_training(choose, reached[0] == SKIPPED) or kind
-    if kind or (uses and (kind := _by_its_source(choose, uses, signs))):
+    if kind != "work" and reached and max(reached) == SKIPPED:
+        kind = _without_its_training(choose, is_all_seen=reached == {SKIPPED}) or kind
+    if uses and not kind:
+        kind = _by_its_source(choose, uses, signs)
+    if kind:
         return kind
     if call.source and not call.source.path:
         return _of_inline(call.source.text, uses)
     return _by_its_name(choose, signs) or _by_its_settings(call, choose, uses, signs)
 
 
+def _is_given(choose: Chooser, roles: tuple[str, ...], ranks: tuple[int, ...]) -> bool:
+    """Whether a setting for one of the roles has one of the ranks."""
+    return any(choice and choice.rank in ranks for choice in map(choose.by_name, roles))
+
+
 def _length_rank(choose: Chooser) -> int:
-    return max((c.rank for role in _LENGTHS if (c := choose.by_name(role)) and not c.weak), default=0)
+    """The highest rank at which an unambiguous name states the training's length."""
+    lengths = map(choose.by_name, _LENGTHS)
+    return max((length.rank for length in lengths if length and not length.weak), default=0)
 
 
 def _by_its_source(choose: Chooser, uses: Uses, signs: _Signs) -> str:
@@ -61,7 +79,7 @@ def _by_its_source(choose: Chooser, uses: Uses, signs: _Signs) -> str:
 
 
 def _by_its_name(choose: Chooser, signs: _Signs) -> str:
-    """Only where that speaks against a training."""
+    """Judge a program whose name, or whose framework, speaks against a training."""
     names, rules = choose.vocabulary.names, choose.vocabulary.rules
     evaluates = "evaluates_unless_given_data" in rules and choose.named["only_evaluates"]
     if evaluates and not (signs.has_length or signs.learns or choose.gathered.floor):
@@ -79,7 +97,7 @@ def _by_its_settings(call: Invocation, choose: Chooser, uses: Uses | None, signs
         return "hidden"
     if call.gives_value and not signs.says_training:
         return "work"
-    is_only_a_fit = tokens(signs.label) & words == {"fit"}  # of a curve, perhaps
+    is_only_a_fit = tokens(signs.label) & words == {"fit"}  # it may fit a curve, not a network
     if (signs.says_training and not is_only_a_fit) or signs.has_length or signs.learns:
         return "training"
     if epochs := choose("epochs"):
@@ -92,33 +110,33 @@ def _by_its_settings(call: Invocation, choose: Chooser, uses: Uses | None, signs
 
 
 def _without_its_training(choose: Chooser, is_all_seen: bool) -> str:
-    """The source skips its training. That is believed if the command asks for something else."""
-    given = choose.gathered.arguments.facts
-    asked = " ".join(f.key[-1] if f.value is True else f.value for f in given if _is_a_request(f.value))
-    is_turned_off = any((c := choose.by_name(role)) and c.rank >= CONFIG for role in ("mode", "trains"))
-    is_other_work = is_turned_off or tokens(asked) & {*choose.vocabulary.names["other_work"], "only"}
-    return "work" if is_other_work else "hidden" if is_all_seen else ""
-
-
-def _is_a_request(value: object) -> bool:
-    return value is True or (isinstance(value, str) and value.isidentifier())
+    """Judge a run that seems to skip its training. That is believed only if it was asked for other work."""
+    asked = []
+    for fact in choose.gathered.arguments.facts:
+        if fact.value is True:
+            asked.append(fact.key[-1])
+        elif isinstance(fact.value, str) and fact.value.isidentifier():
+            asked.append(fact.value)
+    is_turned_off = _is_given(choose, ("mode", "trains"), (CONFIG, FLAG, FORCED))
+    if is_turned_off or tokens(" ".join(asked)) & {*choose.vocabulary.names["other_work"], "only"}:
+        return "work"
+    return "hidden" if is_all_seen else ""
 
 
 def holds_commands(call: Invocation) -> bool:
-    """It cannot be read, and may run any number of programs."""
+    """Whether this is a script or an agent that cannot be read, and may run any number of programs."""
     return not call.is_python and (call.name.endswith(".sh") or not known(call.name) or call.name == "wandb")
 
 
 def _leads_with_training(label: str, names: Mapping[str, frozenset[str]]) -> bool:
-    """`train_and_test` does; `prepare_train` and `train_test_split` do not."""
-    words = [
-        word for word in re.split("[^a-z]+", label.lower()) if word in names["training"] | names["other_work"]
-    ]
+    """True of the name `train_and_test`, but not of `prepare_train` or `train_test_split`."""
+    telling = names["training"] | names["other_work"]
+    words = [word for word in re.split("[^a-z]+", label.lower()) if word in telling]
     return bool(words) and words[0] in names["training"] and not names["preparation"].intersection(words)
 
 
 def _is_about_training(label: str, names: Mapping[str, frozenset[str]]) -> bool:
-    """`plot_training_curves` is; `prepare_and_train` trains."""
+    """Whether a name only mentions training, as `plot_training` does and `prepare_and_train` does not."""
     first, *rest = re.split("[^a-z]+", label.lower())
     return first in names["preparation"] and "and" not in rest
 
@@ -126,17 +144,19 @@ def _is_about_training(label: str, names: Mapping[str, frozenset[str]]) -> bool:
 def _label(name: str) -> str:
     """The telling part of a program's name: `tools/train.py` and `pkg.train.main` both train."""
     parts = re.sub(r"\.(py|sh)$", "", os.path.basename(name)).split(".")
-    return ".".join(parts[-2:] if parts[-1].endswith("main") or "/" in name else parts[-1:])
+    needs_two_parts = parts[-1].endswith("main") or "/" in name
+    return ".".join(parts[-2:]) if needs_two_parts else parts[-1]
 
 
 def _of_inline(text: str, uses: Uses | None) -> str:
+    """Judge source that stands in the script itself. A short piece without loops takes no time."""
     if len(text) < _SHORT_INLINE and not re.search(r"\b(?:for|while|sleep|train\w*|main)\b|^\0", text):
         return ""
     return "work" if uses and "train" not in text else "hidden"
 
 
 def _as_asked(choose: Chooser, uses: Uses | None, looks_like_training: bool, is_reached: bool) -> str:
-    """work or hidden, if the settings ask for something other than a training, or may do."""
+    """Answer "work" if the settings ask for something other than a training, and "hidden" if they may."""
     mode, trains, resumes = (choose.by_name(role) for role in ("mode", "trains", "resumes"))
     if mode and mode.value and mode.rank >= CONFIG:
         words, names = tokens(mode.value), choose.vocabulary.names
@@ -150,7 +170,8 @@ def _as_asked(choose: Chooser, uses: Uses | None, looks_like_training: bool, is_
     flags = [f.key[-1] for f, _ in choose.named["only_evaluates"] if f.value is True and f.rank == FLAG]
     is_hugging_faces = bool(flags) and flags[0].startswith("do_")  # whose examples train only with --do_train
     if is_hugging_faces or (uses and trains and trains.name == "do_train" and trains.value is False):
-        return "work" * ("do_train" in uses.code.program.uses if uses else not looks_like_training)
+        heeds_do_train = "do_train" in uses.code.program.uses if uses else not looks_like_training
+        return "work" if heeds_do_train else ""
     if not flags:
         return ""
     # `--test` may mean "only" or "afterwards". A length in a file tells nothing: both runs read that file.

@@ -11,14 +11,19 @@ from slurm_predict.script.program.values import Evaluator
 from slurm_predict.script.text import UNKNOWN
 
 
+def _only(values: list[Fact]) -> Fact:
+    """The one value in the list, or an unknown one if there are several."""
+    return values[0] if len(values) == 1 else values[0]._replace(value=UNKNOWN)
+
+
 def flatten(fact: Fact, key: Key, code: Evaluator, table: Table) -> None:
+    """Put a value into `table` under `key`. A dict or a record goes in entry by entry."""
     limits.check(len(key), limits.NESTING, "levels in a configuration")
     if not isinstance(fact.value, Made):
         table[key] = Fact(key, plain(fact.value), fact.origin, CONFIG)
         return
     for name, node in entries(fact.value.node).items():
-        values = code.of(node, fact.value.scope)
-        inner = values[0] if len(values) == 1 else values[0]._replace(value=UNKNOWN)
+        inner = _only(code.of(node, fact.value.scope))
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Call):  # Detectron2's L(Class)(...)
             inner = inner._replace(value=Made(node, fact.value.scope))
         if name or isinstance(inner.value, Made):
@@ -32,27 +37,26 @@ def config_table(code: Evaluator) -> Table:
     table: Table = {}
     targets = sorted(scope.bindings.items(), key=lambda item: item[1][-1].line if item[1] else 0)
     for target, bindings in targets:
-        key = key_of(target)[scope is not module or target.startswith("_base_.") :]
+        key = key_of(target)
+        if scope is not module or target.startswith("_base_."):
+            key = key[1:]  # without the `config.` or the `_base_.` in front
         values = code.assigned(reversed(bindings), list)
         if key and values:
             for old in [old for old in table if old[: len(key)] == key]:
                 del table[old]
-            flatten(values[0] if len(values) == 1 else values[0]._replace(value=UNKNOWN), key, code, table)
+            flatten(_only(values), key, code, table)
     for spot in scope.spots:
         owner, _, method = spot.name.rpartition(".")
         if method in ("update", "merge") and owner:
             for given in (spot.node, *call_of(spot).args):
                 made = Made(given, scope) if isinstance(given, ast.Call | ast.Dict) else UNKNOWN
-                flatten(
-                    Fact((), made, scope.origin(given), CONFIG),
-                    key_of(owner.removeprefix("_base_.")),
-                    code,
-                    table,
-                )
-    # MMEngine's `from ..base import *`, and Detectron2's `from ..common.train import train`
-    relative = [(level, full) for level, full in module.imports.values() if level and "." in full]
-    if parents := [
-        "../" * (level - 1) + full.rpartition(".")[0].replace(".", "/") + ".py" for level, full in relative
-    ]:
+                key = key_of(owner.removeprefix("_base_."))
+                flatten(Fact((), made, scope.origin(given), CONFIG), key, code, table)
+    # A relative import inherits a file, as in MMEngine's `from ..base import *`.
+    parents = []
+    for level, full in module.imports.values():
+        if level and "." in full:
+            parents.append("../" * (level - 1) + full.rpartition(".")[0].replace(".", "/") + ".py")
+    if parents:
         table["_base_",] = Fact(("_base_",), list(dict.fromkeys(parents)), module.document.origin, CONFIG)
     return table

@@ -8,11 +8,11 @@ from slurm_predict.script.program.facts import CONFIG
 from slurm_predict.script.program.source import LOOPED, Binding, Function, Scope, Spot, dotted
 from slurm_predict.script.program.values import Evaluator, holds_settings, may_call
 
-# IDLE is in a function that the source never calls, though a framework may.
+# How surely a run gets to a place. IDLE means that the source never calls its function; a framework may.
 IDLE, SKIPPED, POSSIBLE, SURE = range(4)
 _OUTCOMES = {False: SKIPPED, None: POSSIBLE, True: SURE}
 _EXITS = ("exit", "quit", "sys.exit", "os._exit")
-_MOST_CALLS = 12  # between the top of a module and the place
+_MOST_CALLS = 12  # the longest chain of calls that is followed from the top of a module
 
 
 class Reach:
@@ -22,7 +22,7 @@ class Reach:
         self._ends: dict[Scope, float] = {}
 
     def __call__(self, place: Spot | Binding, depth: int = 0) -> int:
-        """Loops are taken to turn."""
+        """How surely the run gets to `place`, assuming that every loop turns at least once."""
         entered = self._enters(place.scope, depth)
         if entered <= SKIPPED:
             return entered
@@ -34,11 +34,12 @@ class Reach:
         return min(entered, _OUTCOMES[runs])
 
     def is_sure(self, place: Spot | Binding) -> bool:
-        """Loops aside, it runs if its function does."""
-        return bool(self.code.runs(place._replace(guards=tuple(g for g in place.guards if g[0] is not None))))
+        """Whether `place` runs whenever its function does, not counting loops and exception handlers."""
+        tests = tuple((test, wanted) for test, wanted in place.guards if test is not None)
+        return bool(self.code.runs(place._replace(guards=tests)))
 
     def _end(self, scope: Scope) -> float:
-        """The first line at which it surely returns or exits."""
+        """The first line at which a function or module is sure to return or exit."""
         ends = [
             getattr(end.value, "end_lineno", None) or end.line
             for end in scope.returns
@@ -48,7 +49,7 @@ class Reach:
         return min((*ends, *exits), default=math.inf)
 
     def _is_asked_for(self, exit_: Spot) -> bool:
-        """An exit that only defaults lead to is an error's, which the run must avoid in some unseen way."""
+        """Whether a flag or a file leads to this exit. One that only defaults lead to is an error's exit."""
         tests = (fact for test, _ in exit_.guards for fact in self.code.of(test, exit_.scope))
         return bool(self.code.runs(exit_)) and any(fact.rank >= CONFIG for fact in tests)
 
@@ -63,6 +64,7 @@ class Reach:
         return self._entered[scope]
 
     def _ways_in(self, scope: Scope, parent: Scope, depth: int) -> Iterator[int]:
+        """How surely the run gets to each place that calls the function, or hands it on."""
         program, is_method = self.code.program, isinstance(parent.node, ast.ClassDef)
         name = parent.name if scope.name == "__init__" else scope.name
         is_attribute = is_method and name == scope.name
@@ -70,10 +72,11 @@ class Reach:
         for spot in (spot for alias in {name, *aliases} for spot in program.calls.get(alias, ())):
             if may_call(spot, scope):
                 yield self(spot, depth)
-        # Whoever is handed it may call it.
+        # Code that is handed the function as a value may call it.
         handed = [read for read in program.reads(f".{name}") if not _is_a_setting(name, read)]
-        for alias in () if is_attribute else {name, *aliases}:
-            handed += [read for read in program.reads(alias) if not _is_a_variable(alias, read.scope)]
+        if not is_attribute:
+            for alias in {name, *aliases}:
+                handed += [read for read in program.reads(alias) if not _is_a_variable(alias, read.scope)]
         yield from (min(POSSIBLE, self(read, depth)) for read in handed)
         is_decorated = isinstance(scope.node, Function) and scope.node.decorator_list
         if is_decorated and not is_method and not program.calls.get(name):
@@ -86,8 +89,7 @@ def _is_a_variable(name: str, scope: Scope) -> bool:
 
 
 def _is_a_setting(name: str, read: Binding) -> bool:
-    """`args.train` is not the function of that name."""
+    """Whether `.name` is read only from settings: `args.train` is not the function `train`."""
     nodes = ast.walk(read.value) if read.value else ()
-    return all(
-        holds_settings(dotted(n.value)) for n in nodes if isinstance(n, ast.Attribute) and n.attr == name
-    )
+    owners = (node.value for node in nodes if isinstance(node, ast.Attribute) and node.attr == name)
+    return all(holds_settings(dotted(owner)) for owner in owners)

@@ -1,4 +1,4 @@
-"""Whether a place in the source is come to more than once."""
+"""Whether a run gets to a place in the source more than once."""
 
 import ast
 
@@ -8,24 +8,24 @@ from slurm_predict.script.program.source import Spot, dotted
 
 
 def is_repeated(reach: Reach, spot: Spot, depth: int = 0) -> bool:
+    """Whether a place is in a loop, or in a function that is called in a loop or twice in a row."""
     callers = _callers(reach, spot, depth)
-    looped = [caller for caller in callers if is_repeated(reach, caller, depth + 1)]
-    in_turn = [caller.scope for caller in callers if reach.is_sure(caller)]
+    repeated = [caller for caller in callers if is_repeated(reach, caller, depth + 1)]
+    sure_scopes = [caller.scope for caller in callers if reach.is_sure(caller)]
+    is_called_twice = len(set(sure_scopes)) < len(sure_scopes)
+    are_all_repeated = bool(callers) and len(repeated) == len(callers)
     return (
-        bool(_loops(reach, spot))
-        or 0 < len(looped) == len(callers)
-        or any(map(reach.is_sure, looped))
-        or len(set(in_turn)) < len(in_turn)
+        bool(_loops(reach, spot)) or are_all_repeated or any(map(reach.is_sure, repeated)) or is_called_twice
     )
 
 
 def is_in_a_series(reach: Reach, spot: Spot, words: frozenset[str], depth: int = 0) -> bool:
-    """It runs under a loop with one of these words in its head."""
-    heads = [
-        part for loop in _loops(reach, spot) if isinstance(loop, ast.For) for part in (loop.target, loop.iter)
-    ]
-    if any(tokens(dotted(node)) & words for head in heads for node in ast.walk(head)):
-        return reach(spot) != SKIPPED
+    """Whether a place runs under a loop with one of `words` in its head, such as `for fold in folds`."""
+    for loop in _loops(reach, spot):
+        if isinstance(loop, ast.For):
+            head = (*ast.walk(loop.target), *ast.walk(loop.iter))
+            if any(tokens(dotted(node)) & words for node in head):
+                return reach(spot) != SKIPPED
     return any(is_in_a_series(reach, caller, words, depth + 1) for caller in _callers(reach, spot, depth))
 
 
@@ -34,7 +34,7 @@ def _callers(reach: Reach, spot: Spot, depth: int) -> list[Spot]:
 
 
 def _loops(reach: Reach, spot: Spot) -> list[ast.AST]:
-    """Those around it, but for any that is known to turn once."""
+    """The loops around a place, except those that are known to turn only once."""
 
     def turns_once(items: ast.expr | None) -> bool:
         if isinstance(items, ast.Call) and dotted(items.func) == "range" and len(items.args) == 1:

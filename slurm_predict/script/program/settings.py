@@ -1,4 +1,4 @@
-"""From the words of a program to the length, precision and model of its training."""
+"""Works out a training's length, precision and model, each of which several settings may bear on."""
 
 from collections.abc import Sequence
 
@@ -9,29 +9,10 @@ from slurm_predict.script.program.uses import Uses
 
 
 def length(choose: Chooser, uses: Uses | None, accum: Choice | None) -> Settings:
-    epochs, steps = choose("epochs"), choose("steps")
+    """The epochs or the optimizer steps of a training, or both if either may end it."""
+    epochs, steps = choose("epochs"), _steps(choose, uses, accum)
     if "epochs_are_passes_over_a_rollout" in choose.vocabulary.rules and not choose.by_name("epochs"):
         epochs = None
-    if (
-        steps
-        and uses
-        and uses.values.get("steps")
-        and not choose.by_name("steps")
-        and value_of(accum, 1) != 1
-    ):
-        steps = steps._replace(value=None)  # the turns of a loop may be passes
-    if steps and uses and accum and accum.value != 1 and counts_passes(uses, steps.name, accum.name):
-        steps = divided(steps, accum.value)
-    if passes := choose("passes"):
-        steps = divided(passes, value_of(accum, 1))
-    whole = value_of(choose("global_batch"))
-    if not steps and (samples := choose("length_samples")):
-        steps = samples._replace(value=samples.value and whole and samples.value // whole)
-        steps = (
-            steps._replace(value=None)
-            if value_of(choose("length_varies")) or choose("length_tokens")
-            else steps
-        )
     if epochs and value_of(choose("length_varies")):
         epochs = epochs._replace(value=None)
     if not (epochs and steps):
@@ -40,37 +21,57 @@ def length(choose: Chooser, uses: Uses | None, accum: Choice | None) -> Settings
         return {"steps": steps} if steps.value or steps.rank >= CONFIG else {"epochs": epochs}
     if uses and not choose.by_name("epochs") and not epochs.value and ends_the_loop(uses, steps.name):
         return {"steps": steps}
-    if steps.weak or (steps.rank <= DEFAULT < epochs.rank):
+    # A length that was asked for beats one that is only a default, or has an ambiguous name.
+    if steps.weak or steps.rank <= DEFAULT < epochs.rank:
         return {"epochs": epochs}
-    return (
-        {"steps": steps}
-        if epochs.weak or epochs.rank <= DEFAULT < steps.rank
-        else {"epochs": epochs, "steps": steps}
-    )
+    if epochs.weak or epochs.rank <= DEFAULT < steps.rank:
+        return {"steps": steps}
+    return {"epochs": epochs, "steps": steps}
+
+
+def _steps(choose: Chooser, uses: Uses | None, accum: Choice | None) -> Choice | None:
+    """The number of optimizer steps, which a program may state in steps, forward passes or samples."""
+    steps = choose("steps")
+    if steps and uses and accum and accum.value != 1:
+        if uses.values.get("steps") and not choose.by_name("steps"):
+            steps = steps._replace(value=None)  # only a loop gives the number, and its turns may be passes
+        if counts_passes(uses, steps.name, accum.name):
+            steps = divided(steps, accum.value)
+    if passes := choose("passes"):
+        steps = divided(passes, value_of(accum, 1))
+    global_batch = value_of(choose("global_batch"))
+    if steps or not (samples := choose("length_samples")):
+        return steps
+    has_more_to_it = value_of(choose("length_varies")) or choose("length_tokens")
+    if has_more_to_it or not samples.value or not global_batch:
+        return samples._replace(value=None)
+    return samples._replace(value=samples.value // global_batch)
 
 
 def precision(choose: Chooser, uses: Uses | None) -> Choice | None:
+    """The precision of the training. It is unknown if a switch or the source contradicts the setting."""
     found, off = _precision_asked_for(choose, uses), choose("full_precision")
     if not found or found.value not in ("fp16", "bf16"):
         return found
     cast_to = {choose.vocabulary.meaning("precision", fact) for fact in uses.amp_dtypes} if uses else set()
     is_turned_off = off and off.value is not False and off.rank >= found.rank
-    is_another = cast_to == {"fp16", "bf16"} - {found.value}
+    is_another = cast_to == {"bf16" if found.value == "fp16" else "fp16"}
     return found._replace(value=None) if is_turned_off or is_another else found
 
 
 def _precision_asked_for(choose: Chooser, uses: Uses | None) -> Choice | None:
-    switches = {name: choose(name) for name in ("fp8", "bf16", "fp16", "tf32", "amp")}
-    on = {
-        name: c._replace(value=c.value and name) for name, c in switches.items() if c and c.value is not False
-    }
+    on = {}  # the switches that are on, or may be, each with its own name as its value
+    for name in ("fp8", "bf16", "fp16", "tf32", "amp"):
+        switch = choose(name)
+        if switch and switch.value is not False:
+            on[name] = switch._replace(value=name if switch.value else None)
     stated, amp, tf32 = choose("precision"), on.pop("amp", None), on.pop("tf32", None)
-    if "fp8" in on:  # the rest of the model runs in one of the others
+    if "fp8" in on:  # this wins, though parts of the model run in another precision
         return on["fp8"]
     if stated and stated.weak and (on or (amp and stated.value not in ("fp16", "bf16"))):
         stated = None
     if stated and stated.name.startswith("mixed") and stated.value == "fp16" and "bf16" in on:
-        stated = None  # `--mixed_precision --bf16`
+        stated = None  # in `--mixed_precision --bf16`, the second flag gives the type
     if stated and stated.value == "fp16" and (kind := choose("amp_dtype")) and kind.value != "fp16":
         # A word such as AmpOptimWrapper only turns mixed precision on, and leaves the type to another.
         stated = kind if stated.weak else highest([stated, kind])
@@ -82,18 +83,16 @@ def _precision_asked_for(choose: Chooser, uses: Uses | None) -> Choice | None:
 
 
 def _autocast(choose: Chooser, uses: Uses | None, amp: Choice) -> Choice | None:
-    kinds = (
-        [amp._replace(value=choose.vocabulary.meaning("precision", f)) for f in uses.amp_dtypes]
-        if uses
-        else []
-    )
-    return agreed(
-        [kind if kind.value in ("fp16", "bf16") else kind._replace(value=None) for kind in kinds]
-    ) or amp._replace(value="fp16")
+    """The type that the source's calls of `autocast` use. PyTorch's default is fp16."""
+    if uses is None or not uses.amp_dtypes:
+        return amp._replace(value="fp16")
+    kinds = [choose.vocabulary.meaning("precision", fact) for fact in uses.amp_dtypes]
+    return agreed([amp._replace(value=kind if kind in ("fp16", "bf16") else None) for kind in kinds])
 
 
 def workload(choose: Chooser, groups: Sequence[Choice]) -> Choice | None:
-    """`groups` are the Hydra options chosen for the model, which name it unless its own keys do."""
+    """The model that is trained. Hydra's chosen `groups` name it if the settings give at most its class."""
     found = choose("workload")
-    is_a_class = found and found.name in ("_target_", "class_path")
-    return agreed(groups) or found if is_a_class or not found else found
+    if found and found.name not in ("_target_", "class_path"):
+        return found
+    return agreed(groups) or found

@@ -1,4 +1,4 @@
-"""Python source, by syntax tree only: the assignments, calls and loops of one module."""
+"""Indexes the assignments, calls and loops of one Python module, from its syntax tree alone."""
 
 import ast
 import re
@@ -11,17 +11,19 @@ from slurm_predict.records.job import Origin
 from slurm_predict.script import limits
 from slurm_predict.script.files import Document
 
-Guards = tuple[
-    tuple[ast.expr | None, bool], ...
-]  # tests and the outcomes that lead here; None may go either way
+# The tests that lead to a place, each with the outcome that it needs. A test of None may go either way.
+Guards = tuple[tuple[ast.expr | None, bool], ...]
 Function = ast.FunctionDef | ast.AsyncFunctionDef
-UNKNOWN_LETTER = "\ua66e"  # stands for an unknown part, in a name or a text of source that a script writes
-LOOPED, MAYBE = (None, True), (None, False)  # the guards of a loop's body, and of any other that may not run
+UNKNOWN_LETTER = "\ua66e"  # replaces an unknown part of source that a script writes, so that it still parses
+LOOPED = (None, True)  # the guard of a loop's body
+MAYBE = (None, False)  # the guard of any other code that may not run, such as an exception handler
 _MESSAGE = r"""(?m)^([ \t]*)[\w.]{0,40}(?:print|info|debug|warning|write)\(f["'].*\)$"""
 _SHARING = (ast.Div, ast.FloorDiv, ast.Mod, ast.Mult, ast.BitOr)
 
 
 class Scope:
+    """A module, class or function, with an index of what its own statements do."""
+
     def __init__(self, node: ast.AST, document: Document, parent: "Scope | None") -> None:
         self.node, self.document, self.parent = node, document, parent
         self.name: str = getattr(node, "name", "")
@@ -29,7 +31,7 @@ class Scope:
         self.bindings: dict[str, list[Binding]] = defaultdict(list)  # by name, or `a.b` for a.b and a["b"]
         self.imports: dict[str, tuple[int, str]] = {}  # level and full name, by the name bound
         self.children: dict[str, Scope] = {}
-        self.uses: set[str] = set()  # names, attributes and short texts
+        self.uses: set[str] = set()  # the names and attributes it mentions, and its short texts after a `'`
         self.spots: list[Spot] = []
         self.returns: list[Binding] = []
         self.reads: dict[str, list[Binding]] = defaultdict(list)  # see Program.reads
@@ -40,6 +42,8 @@ class Scope:
 
 
 class Binding(NamedTuple):
+    """An expression, such as the value of an assignment, with the conditions under which it runs."""
+
     value: ast.expr | None  # None if it cannot be followed
     scope: Scope
     guards: Guards
@@ -54,11 +58,11 @@ class Spot(NamedTuple):
     scope: Scope
     guards: Guards
     target: str  # what its statement assigns to
-    loops: tuple[ast.AST, ...]  # around it
+    loops: tuple[ast.AST, ...]  # the loops around it, outermost first
 
 
 def dotted(node: ast.AST | None) -> str:
-    """`a.b["c"]` is a.b.c; a part that is no name is left empty."""
+    """The name of an expression: `a.b["c"]` gives a.b.c. A part that is not a name is left empty."""
     parts = []
     while isinstance(node, ast.Attribute | ast.Subscript):
         key = node.attr if isinstance(node, ast.Attribute) else getattr(node.slice, "value", "")
@@ -68,7 +72,7 @@ def dotted(node: ast.AST | None) -> str:
 
 
 def _target(node: ast.expr) -> str:
-    """`vars(a)["b"]` and `a.__dict__["b"]` are a.b too."""
+    """Like `dotted`, but `vars(a)["b"]` and `a.__dict__["b"]` give a.b too."""
     inner = getattr(node, "value", None)
     if isinstance(inner, ast.Call) and dotted(inner.func) == "vars":
         return dotted(argument(inner, None, 0)) + dotted(node)
@@ -76,7 +80,7 @@ def _target(node: ast.expr) -> str:
 
 
 def parse_module(document: Document, is_main: bool, budget: limits.Budget) -> Scope:
-    """Raises ValueError if it is not Python."""
+    """Parse and index a module. Raises ValueError if it is not valid Python."""
     budget.spend(len(document.text) // 64)
     try:
         with warnings.catch_warnings():
@@ -90,7 +94,7 @@ def parse_module(document: Document, is_main: bool, budget: limits.Budget) -> Sc
 
 
 def _tree(text: str) -> ast.Module:
-    """A newer Python allows more in f-strings. Those of messages can be done without."""
+    """Parse source. A newer Python's f-strings may not parse here, so try again without its messages."""
     try:
         return ast.parse(text)
     except SyntaxError:
@@ -110,9 +114,12 @@ class _Indexer:
                 heads = [*node.bases] if isinstance(node, ast.ClassDef) else [node.args]
                 self._expressions([*node.decorator_list, *heads], child, (), (), "")
                 self.block(node.body, child, (), ())
-                for target in child.bindings if node.name == "__post_init__" else ():
-                    if target.startswith("self."):  # the field's default may not stand
-                        scope.bindings[target[5:]].append(Binding(None, scope, (MAYBE,), node.lineno))
+                if node.name == "__post_init__":  # it may replace the default of any field that it sets
+                    fields = [
+                        name.removeprefix("self.") for name in child.bindings if name.startswith("self.")
+                    ]
+                    for field in fields:
+                        scope.bindings[field].append(Binding(None, scope, (MAYBE,), node.lineno))
             elif isinstance(node, ast.If):
                 guards = self._conditional(node, scope, guards, loops)
             elif isinstance(node, ast.Import | ast.ImportFrom):
@@ -123,7 +130,7 @@ class _Indexer:
                 self._simple(node, scope, guards, loops)
 
     def _conditional(self, node: ast.If, scope: Scope, guards: Guards, loops: tuple[ast.stmt, ...]) -> Guards:
-        """Returns the guards of what follows it."""
+        """Index an `if`, and return the guards of what follows it. An early return adds one."""
         if isinstance(node.test, ast.Compare) and dotted(node.test.left) == "__name__":
             self.block(node.body if self.is_main else node.orelse, scope, guards, loops)
             return guards
@@ -143,10 +150,11 @@ class _Indexer:
         loop = _as_for(node) if isinstance(node, ast.While) else node
         if isinstance(loop, ast.For):
             scope.spots.append(Spot(loop, "", scope, guards, dotted(loop.target), loops))
-        inside = (
-            ((*guards, LOOPED), (*loops, loop)) if isinstance(loop, ast.For | ast.While) else (guards, loops)
-        )
-        self.block(getattr(node, "body", ()), scope, *inside)
+        body = getattr(node, "body", ())
+        if isinstance(loop, ast.For | ast.While):
+            self.block(body, scope, (*guards, LOOPED), (*loops, loop))
+        else:
+            self.block(body, scope, guards, loops)
         for clause in (*getattr(node, "handlers", ()), *getattr(node, "cases", ())):
             self.block(clause.body, scope, (*guards, MAYBE), loops)
         self.block([*getattr(node, "orelse", ()), *getattr(node, "finalbody", ())], scope, guards, loops)
@@ -156,13 +164,12 @@ class _Indexer:
         if isinstance(node, ast.Assign):
             targets = node.targets
         elif isinstance(node, ast.AnnAssign):
-            targets = [node.target] * (value is not None)
+            if value is not None:
+                targets = [node.target]
             scope.uses.add(dotted(node.annotation))
         elif isinstance(node, ast.AugAssign):
-            targets, value = (
-                [node.target],
-                ast.copy_location(ast.BinOp(node.target, node.op, node.value), node),
-            )
+            targets = [node.target]
+            value = ast.copy_location(ast.BinOp(node.target, node.op, node.value), node)
         elif isinstance(node, ast.Return):
             scope.returns.append(Binding(value, scope, guards, node.lineno))
         elif isinstance(node, ast.Global):
@@ -170,10 +177,11 @@ class _Indexer:
                 scope.bindings[name] = scope.module.bindings[name]
         for target in targets:
             self._bind(target, value, scope, guards)
+        assigned_name = dotted(targets[0]) if targets else ""
         if isinstance(value, ast.Call):
-            self._bind_changes(value, dotted(targets[0]) if targets else "", scope, guards)
+            self._bind_changes(value, assigned_name, scope, guards)
         if value is not None:
-            self._expressions([value], scope, guards, loops, dotted(targets[0]) if targets else "")
+            self._expressions([value], scope, guards, loops, assigned_name)
 
     def _bind_changes(self, call: ast.Call, target: str, scope: Scope, guards: Guards) -> None:
         """`config.update(a=1)` and `config = replace(config, a=1)` both set `config.a`."""
@@ -181,19 +189,18 @@ class _Indexer:
         if last == "setattr" and len(call.args) == 3 and isinstance(call.args[1], ast.Constant):
             stored = f"{dotted(call.args[0])}.{label(call.args[1])}"
             scope.bindings[stored].append(Binding(call.args[2], scope, guards, call.lineno))
-        holder = owner if last == "update" else target if last in ("replace", "_replace", "evolve") else ""
-        if holder.isidentifier():
+        holder = owner if last == "update" else target
+        if last in ("update", "replace", "_replace", "evolve") and holder.isidentifier():
             first = argument(call, None, 0)
-            for name, value in (
-                (entries(first) if isinstance(first, ast.Dict) else {}) | entries(call)
-            ).items():
+            changes = entries(first) if isinstance(first, ast.Dict) else {}
+            for name, value in (changes | entries(call)).items():
                 scope.bindings[f"{holder}.{name}"].append(Binding(value, scope, guards, call.lineno))
 
     def _bind(self, target: ast.expr | None, value: ast.expr | None, scope: Scope, guards: Guards) -> None:
         if isinstance(target, ast.Tuple | ast.List):
-            values = (
-                value.elts if isinstance(value, ast.Tuple) and len(value.elts) == len(target.elts) else None
-            )
+            values = None
+            if isinstance(value, ast.Tuple) and len(value.elts) == len(target.elts):
+                values = value.elts
             for at, element in enumerate(target.elts):
                 self._bind(element, values[at] if values else None, scope, guards)
         elif target is not None:
@@ -203,12 +210,12 @@ class _Indexer:
         self, roots: Sequence[ast.AST], scope: Scope, guards: Guards, loops: tuple[ast.stmt, ...], target: str
     ) -> None:
         for root in roots:
-            whole = Binding(
-                root if isinstance(root, ast.expr) else None, scope, guards, getattr(root, "lineno", 0)
-            )
+            value = root if isinstance(root, ast.expr) else None
+            whole = Binding(value, scope, guards, getattr(root, "lineno", 0))
             self._expression(root, whole, loops, target)
 
     def _expression(self, root: ast.AST, whole: Binding, loops: tuple[ast.stmt, ...], target: str) -> None:
+        """Record the names, calls and operations in one expression."""
         scope, pending = whole.scope, [(root, whole.guards)]
         repeated: dict[ast.AST, ast.AST] = {}  # the comprehension around each element
         called: set[ast.AST] = set()
@@ -225,18 +232,15 @@ class _Indexer:
                 if isinstance(node.value, str) and len(node.value) < 40:
                     scope.uses.add(f"'{node.value}")
             elif isinstance(node, ast.IfExp):
-                outcomes = ((node.body, True), (node.orelse, False))
-                pending += [
-                    (node.test, here),
-                    *((part, (*here, (node.test, when))) for part, when in outcomes),
-                ]
+                pending.append((node.test, here))
+                pending.append((node.body, (*here, (node.test, True))))
+                pending.append((node.orelse, (*here, (node.test, False))))
             else:
                 if isinstance(node, ast.Call):
                     called.add(node.func)
                     around = (*loops, repeated[node]) if node in repeated else loops
-                    scope.spots += [
-                        Spot(c, dotted(c.func), scope, here, target, around) for c in _calls(node)
-                    ]
+                    for call in _calls(node):
+                        scope.spots.append(Spot(call, dotted(call.func), scope, here, target, around))
                 elif isinstance(node, ast.ListComp | ast.GeneratorExp | ast.DictComp):
                     repeated[node.value if isinstance(node, ast.DictComp) else node.elt] = node
                 elif isinstance(node, ast.Compare | ast.Dict) or (
@@ -247,7 +251,7 @@ class _Indexer:
 
 
 def _calls(call: ast.Call) -> list[ast.Call]:
-    """`spawn(worker, args=(a, b))` also calls `worker(rank, a, b)`."""
+    """The calls that one call amounts to: `spawn(worker, args=(a, b))` also calls `worker(rank, a, b)`."""
     if getattr(call.func, "attr", "") != "spawn" or not (worker := argument(call, "fn", 0)):
         return [call]
     given = argument(call, "args", 1)
@@ -258,7 +262,7 @@ def _calls(call: ast.Call) -> list[ast.Call]:
 
 
 def _as_for(loop: ast.While) -> ast.For | ast.While:
-    """`while i < n` counts as `for i in range(i, n)`."""
+    """Rewrite `while i < n` as `for i in range(i, n)`. Any other loop is returned as it is."""
     test = loop.test
     if not isinstance(test, ast.Compare) or [type(op) for op in test.ops] not in ([ast.Lt], [ast.LtE]):
         return loop
@@ -272,12 +276,18 @@ def _record_import(node: ast.Import | ast.ImportFrom, module: Scope) -> None:
             module.imports[alias.asname or alias.name] = (0, alias.name)
         else:
             full = f"{node.module}.{alias.name}" if node.module else alias.name
-            module.imports[full if alias.name == "*" else alias.asname or alias.name] = (node.level, full)
+            bound = full if alias.name == "*" else (alias.asname or alias.name)
+            module.imports[bound] = (node.level, full)
 
 
 def argument(call: ast.Call, keyword: str | None, position: int | None = None) -> ast.expr | None:
-    named = next((item.value for item in call.keywords if item.arg and item.arg == keyword), None)
-    return named or (call.args[position] if position is not None and 0 <= position < len(call.args) else None)
+    """The argument that a call passes by this keyword, or else at this position."""
+    for item in call.keywords:
+        if item.arg and item.arg == keyword:
+            return item.value
+    if position is not None and 0 <= position < len(call.args):
+        return call.args[position]
+    return None
 
 
 def call_of(spot: Spot) -> ast.Call:
@@ -289,16 +299,16 @@ def label(node: ast.expr) -> str:
 
 
 def defaults(function: Function) -> dict[str, ast.expr | None]:
+    """The default values of a function's parameters, by name."""
     arguments = function.args
     names = [item.arg for item in (*arguments.posonlyargs, *arguments.args)]
-    last = zip(reversed(names), reversed(arguments.defaults), strict=False)
-    return dict(last) | dict(
-        zip((item.arg for item in arguments.kwonlyargs), arguments.kw_defaults, strict=True)
-    )
+    positional = dict(zip(reversed(names), reversed(arguments.defaults), strict=False))
+    keyword_names = [item.arg for item in arguments.kwonlyargs]
+    return positional | dict(zip(keyword_names, arguments.kw_defaults, strict=True))
 
 
 def entries(node: ast.Dict | ast.Call) -> dict[str, ast.expr]:
-    """By name. What is spread with `**` has the empty name, and may replace any entry before it."""
+    """A dict's entries or a call's keywords. A `**more` is named "", and hides a dict's earlier entries."""
     if isinstance(node, ast.Call):
         return {item.arg or "": item.value for item in node.keywords}
     start = max((at for at, key in enumerate(node.keys) if key is None), default=0)

@@ -25,7 +25,7 @@ _AS_NAMED = ("dataset", "samples", "optimizer", "input_size", "loader_workers")
 
 
 class Judge:
-    """Called with a program's run, it gives the kind of finding, and its trainings."""
+    """Called with one run of a program, it returns the kind of finding and the trainings that it starts."""
 
     def __init__(self, knowledge: Knowledge) -> None:
         self.knowledge = knowledge
@@ -37,31 +37,23 @@ class Judge:
         runs, is_counted = multirun(call.args)
         verdicts = [self._judge(call._replace(args=args)) for args in runs]
         found = [training for _, training in verdicts if training]
-        return verdicts[0][0], found if is_counted else [replace(t, repeats=None) for t in found]
+        if not is_counted:
+            found = [replace(training, repeats=None) for training in found]
+        first_kind, _ = verdicts[0]
+        return first_kind, found
 
     def _program(self, call: Invocation, targets: tuple[str, ...] = ()) -> Program | None:
+        """Parse the program's source, once for each job. It is None if that cannot be read."""
         if call.source is None:
             return None
         key = (call.source, call.files.cwd, targets)
         if key not in self.programs:
-            home = os.path.dirname(call.source.path) or call.files.cwd
-            paths = [path for path in (call.variable("PYTHONPATH") or "").split(":") if path and known(path)]
-            roots = dict.fromkeys(
-                (
-                    home,
-                    call.files.cwd,
-                    *map(call.files.path, paths),
-                    os.path.dirname(home),
-                    call.files.path("src"),
-                )
-            )
+            roots = _import_roots(call.source, call)
             try:
                 if call.source not in self.modules:
                     self.modules[call.source] = parse_module(call.source, True, call.files.disk.budget)
                 libraries = self.knowledge.names["libraries"]
-                self.programs[key] = Program(
-                    self.modules[call.source], call.files, list(roots), libraries, targets
-                )
+                self.programs[key] = Program(self.modules[call.source], call.files, roots, libraries, targets)
             except ValueError as error:
                 call.files.disk.notes.append(f"{call.source.origin.place} was not read: {error}")
                 self.programs[key] = None
@@ -78,11 +70,12 @@ class Judge:
         call.files.disk.budget.spend(len(gathered.facts) // 4 + (len(program.spots) // 8 if program else 0))
         choose = self._chooser(call, gathered)
         stated = batches.gpus_used(choose, call)
-        allocated = call.gpus_per_node and call.nodes and call.gpus_per_node * call.nodes
+        allocated = call.gpus_per_node * call.nodes if call.gpus_per_node and call.nodes else None
         uses = None
         if gathered.code and (program := self._program(call, gathered.data_classes())):
             gathered.code.begin(program, stated.value if stated else allocated)
-            choose.add_uses(uses := Uses(gathered.code, self.knowledge))
+            uses = Uses(gathered.code, self.knowledge)
+            choose.add_uses(uses)
             stated = batches.gpus_used(choose, call)
         kind = purpose(call, choose, uses)
         if kind not in ("training", "likely", "hidden", "unlikely"):
@@ -96,36 +89,44 @@ class Judge:
             "seq_len": choose("seq_len") or choose("token_limit"),
         }
         found |= {"gpus": stated, **{name: choose(name) for name in _AS_NAMED}}
-        return kind.replace("unlikely", "work"), _record(
-            call, choose, uses, {k: c for k, c in found.items() if c}, kind in ("training", "likely")
-        )
+        chosen = {name: choice for name, choice in found.items() if choice}
+        training = _record(call, choose, uses, chosen, certain=kind in ("training", "likely"))
+        return "work" if kind == "unlikely" else kind, training
 
     def _chooser(self, call: Invocation, gathered: Gathered) -> Chooser:
-        program = gathered.code.program if gathered.code else None
+        """Make a chooser that knows the words and the defaults of the frameworks that the program uses."""
         keys = {part for fact in gathered.facts for part in (fact.key[0], fact.key[-1])}
         keys.update(f"{fact.key[-1]}={fact.value}" for fact in gathered.arguments.facts)
-        keys.update(program.main.bindings if program else ())
-        imports = [
-            full for module in (program.modules if program else ()) for _, full in module.imports.values()
-        ]
+        imports = []
+        if gathered.code:
+            program = gathered.code.program
+            keys.update(program.main.bindings)
+            imports = [full for module in program.modules for _, full in module.imports.values()]
         frameworks = frameworks_in_use(self.knowledge, os.path.basename(call.name), keys, imports)
-        entries = (
-            entry.partition("=") for framework in frameworks for entry in framework.lists.get("defaults", ())
-        )
-        origin = Origin("the framework's default")
-        defaults = [Fact(key_of(name), typed(text), origin, LIBRARY) for name, _, text in entries]
+        origin, defaults = Origin("the framework's default"), []
+        for framework in frameworks:
+            for entry in framework.lists.get("defaults", ()):
+                name, _, text = entry.partition("=")
+                defaults.append(Fact(key_of(name), typed(text), origin, LIBRARY))
         return Chooser(gathered, Vocabulary(self.knowledge, frameworks), defaults)
 
     def _groups(self, choose: Chooser) -> list[Choice]:
-        chosen = [
-            fact
-            for fact in choose.gathered.groups
-            if (choose.vocabulary.role(fact) or ("",))[0] == "workload"
-        ]
-        named = [
-            fact for fact in chosen if choose.vocabulary.meaning("workload", fact, weak=True) == fact.value
-        ]
-        return [Choice(fact.value, fact.origin, CONFIG) for fact in named if fact.value]
+        """The options of Hydra's groups that name a model, as `model=resnet50` does."""
+        vocabulary, found = choose.vocabulary, []
+        for fact in choose.gathered.groups:
+            role, _ = vocabulary.role(fact) or ("", False)
+            if role == "workload" and fact.value and vocabulary.meaning(role, fact, weak=True) == fact.value:
+                found.append(Choice(fact.value, fact.origin, CONFIG))
+        return found
+
+
+def _import_roots(source: Document, call: Invocation) -> list[str]:
+    """The folders in which a program's own modules are looked for, in order."""
+    files = call.files
+    home = os.path.dirname(source.path) or files.cwd
+    python_path = (call.variable("PYTHONPATH") or "").split(":")
+    listed = [files.path(path) for path in python_path if path and known(path)]
+    return list(dict.fromkeys((home, files.cwd, *listed, os.path.dirname(home), files.path("src"))))
 
 
 def _record(
@@ -136,26 +137,17 @@ def _record(
     }
     origins = {name: found[name].origin for name in values}
     written = values.get("workload")
-    values |= {"workload": written.lower()} if written else {}
+    if written:
+        values["workload"] = written.lower()
     for name in ("resumes", "stops_early"):
-        facts = [fact for fact, _ in choose.named[name]]
-        top = [
-            fact for fact in facts if not any(o.key[-1] == fact.key[-1] and o.rank > fact.rank for o in facts)
-        ]
-        if signs := [
-            fact
-            for fact in (*top, *choose.used[name])
-            if choose.vocabulary.meaning(name, fact) and _counts(fact)
-        ]:
-            values[name], origins[name] = True, signs[0].origin
+        if sign := _turned_on_by(choose, name):
+            values[name], origins[name] = True, sign.origin
     if uses and (stoppers := uses.calls("EarlyStopping", "EarlyStoppingCallback", "EarlyStopper")):
         values["stops_early"], origins["stops_early"] = True, stoppers[0].scope.origin(stoppers[0].node)
     modules = uses.code.program.modules if uses else []
     paths = [*(module.document.path for module in modules), *choose.gathered.configs.paths]
     paths += call.files.disk.consulted
-    path = call.source.path if call.source else ""
-    is_file = not path and not call.source and (call.name.endswith(".py") or "/" in call.name)
-    path = call.files.on_host(call.files.path(call.name)) if is_file else path
+    files = [path for path in dict.fromkeys(paths) if path and known(path) and path not in call.files.written]
     return Training(
         **values,
         model_parallel=batches.model_parallel(choose) or 1,
@@ -165,44 +157,70 @@ def _record(
         conflicts={name: choice.rivals for name, choice in found.items() if choice.rivals},
         origin=call.origin,
         cwd=call.files.cwd if known(call.files.cwd) else None,
-        program=path if path and known(path) else shown(call.name),
+        program=_program_path(call),
         arguments=tuple(arg.text if known(arg.text) else None for arg in call.args),
-        files=tuple(
-            path for path in dict.fromkeys(paths) if path and known(path) and path not in call.files.written
-        ),
+        files=tuple(files),
         container=call.container,
         certain=certain,
         workload_written=written,
     )
 
 
+def _program_path(call: Invocation) -> str:
+    """The path of the program's file, or its name as written if it has no known file."""
+    path = ""
+    if call.source:
+        path = call.source.path
+    elif call.name.endswith(".py") or "/" in call.name:
+        path = call.files.on_host(call.files.path(call.name))
+    return path if path and known(path) else shown(call.name)
+
+
+def _turned_on_by(choose: Chooser, role: str) -> Fact | None:
+    """The first fact that turns a switch on, or may do so, and that no other of its name overrides."""
+    named = [fact for fact, _ in choose.named[role]]
+
+    def is_overridden(fact: Fact) -> bool:
+        return any(other.key[-1] == fact.key[-1] and other.rank > fact.rank for other in named)
+
+    standing = [fact for fact in named if not is_overridden(fact)]
+    for fact in (*standing, *choose.used[role]):
+        if choose.vocabulary.meaning(role, fact) and _counts(fact):
+            return fact
+    return None
+
+
 def _trains_once(call: Invocation, choose: Chooser, uses: Uses | None, certain: bool) -> bool:
+    """False if the program may train several times: over a sweep, folds, seeds or phases."""
     keys = {fact.key[:2] for fact in choose.gathered.facts}
     if ("hydra", "sweeper") in keys and keys & {("m",), ("multirun",), ("hydra", "mode")}:
         return False
-    several = None if uses and uses.phases else choose.by_name("several")
-    if several and several.value != 1 and not choose.named["one_of_several"]:
-        return False
-    if not (uses and uses.phases) and _has_several_parts(choose):
-        return False
+    if not (uses and uses.phases):  # the source shows no training loop, so go by the settings
+        several = choose.by_name("several")
+        if several and several.value != 1 and not choose.named["one_of_several"]:
+            return False
+        if _has_several_parts(choose):
+            return False
     if uses:
         return uses.trains_once() and not uses.values.get("several")
     return certain or not holds_commands(call)
 
 
 def _has_several_parts(choose: Chooser) -> bool:
-    """A list stands where one training takes one value, or two phases each have their length."""
+    """Whether a flag lists several values where a training takes one, or two phases each have a length."""
     once = (fact for role in ("seed", "learning_rate", "workload") for fact, _ in choose.named[role])
-    if any(isinstance(fact.value, list) and fact.value[1:] and fact.rank == FLAG for fact in once):
+    if any(isinstance(fact.value, list) and len(fact.value) > 1 and fact.rank == FLAG for fact in once):
         return True
-    sections = {
-        fact.key[:-1] for role in ("epochs", "steps") for fact, _ in choose.named[role] if fact.key[1:]
-    }
-    return sum(bool(tokens(" ".join(key)) & choose.vocabulary.names["phases"]) for key in sections) > 1
+    lengths = (*choose.named["epochs"], *choose.named["steps"])
+    sections = {fact.key[:-1] for fact, _ in lengths if len(fact.key) > 1}
+    phases = [
+        section for section in sections if tokens(" ".join(section)) & choose.vocabulary.names["phases"]
+    ]
+    return len(phases) > 1
 
 
 def _counts(fact: Fact) -> bool:
-    """A scheduler's patience stops nothing, and a share of 1.0 of the batches is all of them."""
-    return not (fact.key[-1] == "limit_train_batches" and fact.value == 1.0) and (
-        fact.value != UNKNOWN or fact.rank >= CONFIG
-    )
+    """Whether a switch is worth reporting. An unknown value is, only if a flag or a file gives it."""
+    if fact.key[-1] == "limit_train_batches" and fact.value == 1.0:  # a share of 1.0 is all of the batches
+        return False
+    return fact.value != UNKNOWN or fact.rank >= CONFIG

@@ -3,6 +3,7 @@
 import ast
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import TypeGuard
 
 from slurm_predict.script.knowledge import Knowledge
 from slurm_predict.script.program.expressions import Made, is_plain, plain
@@ -15,27 +16,22 @@ from slurm_predict.script.program.source import Binding, Scope, Spot, argument, 
 from slurm_predict.script.program.values import Evaluator, first_operand, is_for_evaluation
 from slurm_predict.script.text import UNKNOWN
 
+# A call of one of these shows that a program trains.
 _LEARNING = (
-    "backward",
-    "manual_backward",
-    "apply_gradients",
-    "minimize",
-    "value_and_grad",
-    "fit",
-    "fit_generator",
+    "backward", "manual_backward", "apply_gradients", "minimize", "value_and_grad", "fit", "fit_generator",
     "learn",
-)
+)  # fmt: skip
 _EPOCH_NAMES = {"epoch", "ep", "e", "epochs"}
 _STEP_NAMES = {"step", "it", "iter", "iteration", "itr", "update"}
 
 
 class Uses:
-    """`values` are by role. `keywords` are those of calls whose every keyword is a setting."""
+    """Walks a program's loops and calls, and collects the values that they are given."""
 
     def __init__(self, code: Evaluator, knowledge: Knowledge) -> None:
         self.code, self.knowledge, self.reach = code, knowledge, Reach(code)
-        self.values: dict[str, list[Fact]] = defaultdict(list)
-        self.keywords: list[Fact] = []
+        self.values: dict[str, list[Fact]] = defaultdict(list)  # by role
+        self.keywords: list[Fact] = []  # from calls such as `Trainer(...)`, whose every keyword is a setting
         self.spread = False  # such a call is also given `**more`
         self.phases: list[Spot] = []  # the loops and calls that each train from start to end
         self.amp_dtypes: list[Fact] = []
@@ -50,19 +46,20 @@ class Uses:
         return self.code.runs(place) is not False and self.reach(place) != SKIPPED
 
     def surely_runs(self, place: Spot | Binding) -> bool:
-        """It is as sure to run as the training is."""
-        return self.reach.is_sure(place) and self.reach(place) >= max(
-            map(self.reach, self.learning), default=POSSIBLE
-        )
+        """Whether a place is at least as sure to run as the training is."""
+        if not self.reach.is_sure(place):
+            return False
+        return self.reach(place) >= max(map(self.reach, self.learning), default=POSSIBLE)
 
     def _is_spare(self, spot: Spot) -> bool:
-        """It is never called, while the source does call some other training."""
+        """Whether a loop is in a function that is never called, while some other training is."""
         return self.reach(spot) == IDLE and any(self.reach(other) > SKIPPED for other in self.learning)
 
     def _named(self, *endings: str) -> list[Spot]:
         return [s for name, spots in self.code.program.calls.items() if name.endswith(endings) for s in spots]
 
     def calls(self, *endings: str) -> list[Spot]:
+        """The calls that may run and whose names have one of these endings."""
         return list(filter(self.may_run, self._named(*endings)))
 
     def _learning(self) -> list[Spot]:
@@ -81,7 +78,7 @@ class Uses:
         return any(map(self.may_run, self.learning))
 
     def only_evaluates(self) -> bool:
-        """It calls nothing that learns, or whose name says so, and it does put a model to other use."""
+        """Whether the program puts a model to use, but makes no call that trains or is named for training."""
         if not self.code.program.is_whole or any(self.reach(spot) != IDLE for spot in self.learning):
             return False
         names, spots = self.knowledge.names, self.code.program.spots
@@ -89,131 +86,116 @@ class Uses:
         if trainers := [spot for spot in calls if spot.name.endswith("Trainer")]:
             return all(map(self._is_for_evaluation_alone, trainers))
         words = {word for spot in calls if spot.name != "eval" for word in tokens(spot.name)}
-        return bool(words & names["inference"]) and not words & {
-            *names["training"],
-            "optim",
-            "optimizer",
-            "epoch",
-        }
+        signs_of_training = {*names["training"], "optim", "optimizer", "epoch"}
+        return bool(words & names["inference"]) and not words & signs_of_training
 
     def _is_for_evaluation_alone(self, made: Spot) -> bool:
-        """All that is called on the object that is made here."""
-        methods = [
-            function.attr
-            for spot in self.code.program.spots
-            if isinstance(function := getattr(spot.node, "func", None), ast.Attribute)
-            and (function.value is made.node or dotted(function.value) == made.target != "")
-        ]
+        """Whether every method called on the object that is made here is one for evaluation."""
+        methods = []
+        for spot in self.code.program.spots:
+            function = getattr(spot.node, "func", None)
+            if not isinstance(function, ast.Attribute):
+                continue
+            if function.value is made.node or (made.target and dotted(function.value) == made.target):
+                methods.append(function.attr)
         return bool(methods) and all(map(is_for_evaluation, methods))
 
     def _loop(self, spot: Spot, loop: ast.For) -> None:
-        bounds: ast.expr | None = loop.iter
-        if isinstance(bounds, ast.Name):  # a progress bar, made beforehand
-            made = [b.value for b in spot.scope.bindings.get(bounds.id, ()) if b.line < loop.lineno]
-            bounds = (
-                next((value for value in made if isinstance(value, ast.Call)), None)
-                if len(made) < 3
-                else None
-            )
-        while isinstance(bounds, ast.Call) and bounds.args and not dotted(bounds.func).endswith("range"):
-            bounds = bounds.args[0]  # tqdm(range(...))
-        if not isinstance(bounds, ast.Call) or not 0 < len(bounds.args) < 3:
+        """If this is the loop over a training's epochs or steps, record its length."""
+        bounds = _range_of(loop, spot.scope)
+        if bounds is None:
             return
-        last, names = bounds.args[-1], tokens(spot.target)
-        if names & _EPOCH_NAMES or any(tokens(dotted(part)) & {"epochs"} for part in ast.walk(last)):
+        stop, names = bounds.args[-1], tokens(spot.target)
+        if names & _EPOCH_NAMES or any("epochs" in tokens(dotted(part)) for part in ast.walk(stop)):
             role = "epochs"
-        elif not spot.loops and (names & _STEP_NAMES or self._role(last) == "steps"):
+        elif not spot.loops and (names & _STEP_NAMES or self._role(stop) == "steps"):
             role = "steps"
         else:
             return
-        inner = [s.name for s in spot.scope.spots if loop in s.loops]
-        learns = any(name.endswith(_LEARNING) for name in inner)
-        nested = role == "steps" and any(
-            isinstance(s.node, ast.For) and loop in s.loops for s in spot.scope.spots
-        )
-        if nested or not (
-            learns or (role == "epochs" and any(tokens(n) & {"train", "step", "epoch"} for n in inner))
-        ):
+        if not _trains_inside(loop, spot.scope, role) or not self.may_run(spot) or self._is_spare(spot):
             return
-        if (
-            not self.may_run(spot)
-            or self._is_spare(spot)
-            or (role == "steps" and is_repeated(self.reach, spot))
-        ):
+        if role == "steps" and is_repeated(self.reach, spot):
             return
-        # `range(1, n + 1)` and `range(start, n + 1)` both mean n.
-        is_inclusive = (
-            isinstance(last, ast.BinOp)
-            and isinstance(last.op, ast.Add)
-            and getattr(last.right, "value", 0) == 1
-        )
-        if isinstance(last, ast.BinOp) and is_inclusive and (len(bounds.args) == 2 or role == "steps"):
-            last = last.left
-        if (
-            isinstance(last, ast.BinOp)
-            and isinstance(last.op, ast.Add)
-            and dotted(last.left) == dotted(bounds.args[0]) != ""
-        ):
-            last = last.right
-        found = self.code.of(last, spot.scope)
-        if len(bounds.args) == 2 and all(type(getattr(end, "value", 0.0)) is int for end in bounds.args):
-            found = [fact._replace(value=fact.value - ast.literal_eval(bounds.args[0])) for fact in found]
-        self.values[role] += found
+        self.values[role] += self._turns(bounds, spot.scope, role)
         self.phases.append(spot)
 
+    def _turns(self, bounds: ast.Call, scope: Scope, role: str) -> list[Fact]:
+        """The number of turns that a loop over this `range(...)` is meant to make."""
+        start, stop, has_start = bounds.args[0], bounds.args[-1], len(bounds.args) == 2
+        # `range(1, n + 1)` and `range(start, n + 1)` both mean n.
+        if _is_a_sum(stop) and getattr(stop.right, "value", 0) == 1 and (has_start or role == "steps"):
+            stop = stop.left
+        # So does `range(start, start + n)`.
+        if _is_a_sum(stop) and dotted(start) and dotted(stop.left) == dotted(start):
+            stop = stop.right
+        found = self.code.of(stop, scope)
+        if has_start and all(type(getattr(end, "value", None)) is int for end in bounds.args):
+            return [fact._replace(value=fact.value - ast.literal_eval(start)) for fact in found]
+        return found
+
     def _role(self, node: ast.expr) -> str:
-        return self.knowledge.roles.get(dotted(first_operand(node)).rpartition(".")[2].lower(), ("",))[0]
+        name = dotted(first_operand(node)).rpartition(".")[2].lower()
+        role, _ = self.knowledge.roles.get(name, ("", False))
+        return role
 
     def trains_once(self) -> bool:
         """False if it may train several times over: folds, seeds or phases."""
         if not self.phases:
-            return not any(
-                is_in_a_series(self.reach, s, self.knowledge.names["series"]) for s in self.learning
-            )
+            series = self.knowledge.names["series"]
+            return not any(is_in_a_series(self.reach, spot, series) for spot in self.learning)
         scopes = [spot.scope for spot in self.phases if self.code.runs(spot)]
         return len(set(scopes)) == len(scopes) and not any(is_repeated(self.reach, s) for s in self.phases)
 
     def _call(self, spot: Spot, call: ast.Call) -> None:
+        """Record the settings that a call is given, if the table of frameworks knows the call."""
         name, scope = spot.name, spot.scope
         uses = next((uses for ending, uses in self.knowledge.calls.items() if name.endswith(ending)), None)
         if name.rpartition(".")[2] == "autocast":
             self._autocast(spot, call)
         elif name == "deepspeed.initialize":
             self._deepspeed(argument(call, "config") or argument(call, "config_params"), scope)
-        elif uses is None or (
-            "." not in name and name.islower() and isinstance(self.code.single(call.func, scope), Scope)
-        ):
-            self._by_name(spot)  # a function of the program's own is followed, not guessed at
+        elif uses is None or self._is_own_function(spot, call):
+            self._by_name(spot)
         elif self._is_for_training(spot, call, uses) and self.may_run(spot):
-            if name.endswith((".fit", ".train")) and (call.keywords or self._is_of_a_trainer(spot)):
-                self.phases += [spot] * (not spot.loops or not self.values["epochs"])
+            trains = name.endswith((".fit", ".train")) and (call.keywords or self._is_of_a_trainer(spot))
+            # Inside a loop over the epochs, such a call is one epoch and not a training of its own.
+            if trains and not (spot.loops and self.values["epochs"]):
+                self.phases.append(spot)
             if uses == ["*"]:
                 self.keywords += self._keywords(call, scope)
             for where, _, role in (use.partition(":") for use in uses if use != "*"):
                 if node := argument(call, where, int(where) if where.isdigit() else None):
                     self._add(role, self.code.of(node, scope), spot)
 
+    def _is_own_function(self, spot: Spot, call: ast.Call) -> bool:
+        """Whether the program defines the function itself, so that the table of calls does not apply."""
+        if "." in spot.name or not spot.name.islower():
+            return False
+        return isinstance(self.code.single(call.func, spot.scope), Scope)
+
     def _is_of_a_trainer(self, spot: Spot) -> bool:
         owner = spot.name.rpartition(".")[0]
         return "trainer" in owner or any(made.target == owner for made in self.calls("Trainer"))
 
     def _deepspeed(self, config: ast.expr | None, scope: Scope) -> None:
-        """Its dictionary binds as a flag does, but for the entries that the source sets again."""
+        """Record DeepSpeed's dict. Its entries are as binding as flags, unless the source sets them again."""
         for made in self.code.of(config, scope):
             table: Table = {}
             flatten(made, ("deepspeed",), self.code, table)
             self.keywords += [
                 fact._replace(rank=FLAG)
                 for key, fact in table.items()
-                if key[1:] and fact.value != "auto" and not self.code.program.stores.get(key[-1])
+                if len(key) > 1 and fact.value != "auto" and not self.code.program.stores.get(key[-1])
             ]
 
     def _add(self, role: str, facts: list[Fact], spot: Spot) -> None:
-        """Where a model is made on one path only, the other path may make any other."""
-        is_open = role in ("workload", "dataset", "optimizer") and not self.reach.is_sure(spot)
-        self.values[role] += [*facts, *[facts[0]._replace(value=UNKNOWN)] * is_open]
+        self.values[role] += facts
+        if role in ("workload", "dataset", "optimizer") and not self.reach.is_sure(spot):
+            # It is made on one path only, and the other path may make any other.
+            self.values[role].append(facts[0]._replace(value=UNKNOWN))
 
     def _is_for_training(self, spot: Spot, call: ast.Call, uses: list[str]) -> bool:
+        """Whether a loader, a model or a trainer that is made here serves the training."""
         labels = [spot.target, *map(dotted, call.args[:1]), dotted(argument(call, "dataset"))]
         if spot.name.endswith(("Loader", "Sampler")):
             if is_for_evaluation(*labels) or is_for_evaluation(spot.scope.name):
@@ -230,76 +212,105 @@ class Uses:
         return not is_for_evaluation(spot.target, spot.scope.name)
 
     def _is_a_helper(self, made: Spot) -> bool:
-        """A model that is not the one trained: by its name, or since it is frozen where it is made."""
+        """Whether a model is not the one trained, judging by its name or by its being frozen at once."""
         if tokens(f"{made.name} {made.target}") & self.knowledge.names["not_the_model"]:
             return True
         named = self.code.program.calls
-        is_fixed = any(s.scope is made.scope and s.target == made.target != "" for s in named.get("eval", ()))
+        is_fixed = made.target and any(
+            spot.scope is made.scope and spot.target == made.target for spot in named.get("eval", ())
+        )
         is_frozen = any(s.name == f"{made.target}.requires_grad_" for s in named.get("requires_grad_", ()))
-        return (is_fixed or is_frozen) and made.target not in ("model", "unet", "transformer")
+        return bool(is_fixed or is_frozen) and made.target not in ("model", "unet", "transformer")
 
     def _leads_to_learning(self, spot: Spot, depth: int = 0) -> bool:
-        """It shares a loop with a part of an optimizer's step, or its function is called in one."""
+        """Whether a call shares a loop with the backward pass, or its function is called in such a loop."""
+        if "backward" not in self.code.program.calls:
+            return True
         beside = (other.name for other in spot.scope.spots if other.loops[:1] == spot.loops[:1])
-        if "backward" not in self.code.program.calls or any(
-            n.endswith((".backward", ".zero_grad")) for n in beside
-        ):
+        if any(name.endswith((".backward", ".zero_grad")) for name in beside):
             return True
         callers = self.code.callers(spot.scope) if depth < 2 and spot.scope.parent else []
         return any(self._leads_to_learning(caller, depth + 1) for caller in callers)
 
     def _keywords(self, call: ast.Call | ast.Dict, scope: Scope, depth: int = 0) -> Iterator[Fact]:
+        """A fact for each keyword of a call, including those that it gets through `**table`."""
         given = entries(call)
         # The entries of a `**table` may have been set again since it was made.
         prefix = f"{dotted(given.get(''))}."
         changed = {target.removeprefix(prefix) for target in scope.bindings if target.startswith(prefix)}
-        for name in changed - {""} if "" in given else ():
-            given[name] = ast.copy_location(ast.Attribute(given[""], name), given[""])
+        if "" in given:
+            for name in changed - {""}:
+                given[name] = ast.copy_location(ast.Attribute(given[""], name), given[""])
         for name, node in given.items():
             if name in ("model", "optimizer", "dataset", "config", "args"):  # objects, not their names
                 continue
             for fact in self.code.of(node, scope):
                 if name:
                     yield fact._replace(key=key_of(name), value=plain(fact.value))
-                elif isinstance(fact.value, Made) and depth < 2:
+                    continue
+                self.spread = True
+                if isinstance(fact.value, Made) and depth < 2:
                     inner = self._keywords(fact.value.node, fact.value.scope, depth + 1)
                     yield from (each for each in inner if each.key[-1] not in changed)
-                self.spread |= not name
 
     def _autocast(self, spot: Spot, call: ast.Call) -> None:
+        """Record the type that a call of `autocast` uses. It is the precision if the call surely trains."""
         if is_for_evaluation(spot.scope.name) or "accelerator" in spot.name or not self.may_run(spot):
             return
         dtype, enabled = argument(call, "dtype", 1), argument(call, "enabled")
         is_on = self.code.single(enabled, spot.scope) if enabled else True
-        if isinstance(first := argument(call, None, 0), ast.Attribute | ast.Name) and "cuda.amp" in spot.name:
+        first = argument(call, None, 0)  # for `torch.cuda.amp.autocast`, this is `enabled`
+        if "cuda.amp" in spot.name and isinstance(first, ast.Attribute | ast.Name):
             is_on = self.code.single(first, spot.scope)
         on_cpu = getattr(argument(call, "device_type", 0), "value", "") == "cpu"
-        usual = Fact((), "bf16" if on_cpu else "fp16", spot.scope.origin(call), 0)
+        usual = Fact((), "bf16" if on_cpu else "fp16", spot.scope.origin(call), LITERAL)
         found = self.code.of(dtype, spot.scope) if dtype else [usual]
         self.amp_dtypes += found
-        if is_plain(is_on) and is_on and self.reach.is_sure(spot) and self._leads_to_learning(spot):
-            called_plainly = not spot.scope.parent or any(
-                map(self.reach.is_sure, self.code.callers(spot.scope))
-            )
-            self.values["precision"] += found * called_plainly
+        if not (is_plain(is_on) and is_on and self.reach.is_sure(spot) and self._leads_to_learning(spot)):
+            return
+        if not spot.scope.parent or any(map(self.reach.is_sure, self.code.callers(spot.scope))):
+            self.values["precision"] += found
 
     def _by_name(self, spot: Spot) -> None:
-        """`models.resnet50()`, `optim.AdamW(...)` and `datasets.CIFAR10(...)`."""
+        """Record what a call's own name tells: `models.resnet50()`, `optim.AdamW()`, `datasets.MNIST()`."""
         head, _, last = spot.name.rpartition(".")
         imported = spot.scope.module.imports.get(head or last, (0, head))[1]
+        is_of_torchvision = "torchvision.models" in imported and last.islower() and "get" not in last
         if "optim" in imported and last.lower() in self.knowledge.names["optimizers"]:
             role = "optimizer"
         elif "torchvision.datasets" in imported and not last.endswith("Folder"):
             role = "dataset"
-        elif (
-            "torchvision.models" in imported and last.islower() and "get" not in last
-        ) or "applications" in imported:
-            role = (
-                "workload"
-                if tokens(spot.target) & {"model", "net", "network"} and not self._is_a_helper(spot)
-                else ""
-            )
+        elif is_of_torchvision or "applications" in imported:
+            if not tokens(spot.target) & {"model", "net", "network"} or self._is_a_helper(spot):
+                return
+            role = "workload"
         else:
             return
-        if role and last and self.may_run(spot):
+        if last and self.may_run(spot):
             self._add(role, [Fact((), last, spot.scope.origin(spot.node), LITERAL)], spot)
+
+
+def _range_of(loop: ast.For, scope: Scope) -> ast.Call | None:
+    """The call of `range`, with one or two arguments, that a loop runs over."""
+    items: ast.expr | None = loop.iter
+    if isinstance(items, ast.Name):  # it may be a progress bar that was made beforehand
+        made = [binding.value for binding in scope.bindings.get(items.id, ()) if binding.line < loop.lineno]
+        if len(made) > 2:
+            return None
+        items = next((value for value in made if isinstance(value, ast.Call)), None)
+    while isinstance(items, ast.Call) and items.args and not dotted(items.func).endswith("range"):
+        items = items.args[0]  # as in `tqdm(range(...))`
+    return items if isinstance(items, ast.Call) and len(items.args) in (1, 2) else None
+
+
+def _trains_inside(loop: ast.For, scope: Scope, role: str) -> bool:
+    """Whether a loop's body trains. That of a loop over steps must do so directly, with no inner loop."""
+    inner = [spot for spot in scope.spots if loop in spot.loops]
+    learns = any(spot.name.endswith(_LEARNING) for spot in inner)
+    if role == "steps":
+        return learns and not any(isinstance(spot.node, ast.For) for spot in inner)
+    return learns or any(tokens(spot.name) & {"train", "step", "epoch"} for spot in inner)
+
+
+def _is_a_sum(node: ast.expr) -> TypeGuard[ast.BinOp]:
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add)

@@ -1,4 +1,4 @@
-"""Python expressions followed back through names, calls and the program's settings."""
+"""Follows Python expressions back through names and calls, to constants and to the program's settings."""
 
 import ast
 import math
@@ -27,20 +27,11 @@ from slurm_predict.script.program.source import (
 )
 from slurm_predict.script.text import UNKNOWN
 
+# The usual names of an object that holds settings.
 _HOLDERS = (
-    "args",
-    "arg",
-    "opt",
-    "opts",
-    "options",
-    "cfg",
-    "config",
-    "conf",
-    "configs",
-    "hparams",
-    "hps",
-    "hp",
-)
+    "args", "arg", "opt", "opts", "options", "cfg", "config", "conf", "configs", "hparams", "hps", "hp",
+    "params", "flags", "settings",
+)  # fmt: skip
 _EVALUATION = frozenset(
     ("val", "valid", "validation", "validate", "test", "eval", "evaluate", "predict", "dev")
 )
@@ -55,7 +46,7 @@ _PURE: dict[str, Callable[..., Any]] = {
 }
 _LOADERS = ("yaml.load", "json.load", "json.loads", "OmegaConf.load", "toml.load", "tomllib.load")
 _WRAPPERS = ("vars", "deepcopy", "open", "EasyDict", "edict", "AttrDict", "Munch", "field", "Field")
-_LEADS_ON = {"loader", "dataloader", "train", "trainer", "fit", "run", "spawn"}  # to the training
+_LEADS_ON = {"loader", "dataloader", "train", "trainer", "fit", "run", "spawn"}  # calls that lead to training
 _DTYPES = ("float16", "bfloat16", "float32", "float64", "half")
 _WORLD_SIZES = ("world_size", "get_world_size", "num_processes", "num_replicas", "num_replicas_in_sync")
 
@@ -68,11 +59,11 @@ def is_for_evaluation(*names: str) -> bool:
 def holds_settings(name: str) -> bool:
     last = name.rpartition(".")[2].lower()
     is_named_so = last.endswith(("args", "cfg", "config", "opts")) and not last.endswith("kwargs")
-    return is_named_so or last in (*_HOLDERS, "params", "flags", "settings")
+    return is_named_so or last in _HOLDERS
 
 
 class Evaluator(Expressions):
-    """`setting(source, key)` gives the program's settings of that name, or a Holder for a table of them."""
+    """Evaluates a program's expressions. It looks the program's settings up through `setting`."""
 
     def __init__(self, program: Program, call: Invocation, setting: Callable[[str, Key], list[Any]]) -> None:
         super().__init__(call.files.disk.budget)
@@ -82,7 +73,7 @@ class Evaluator(Expressions):
         self._callers: dict[Scope, list[Spot]] = {}
 
     def begin(self, program: Program, world_size: int | None) -> None:
-        """Once all settings are gathered. What was worked out without them no longer holds."""
+        """Start afresh once all settings are gathered, forgetting what was worked out without them."""
         self.program, self.world_size, self._callers = program, world_size, {}
 
     def _name(self, node: ast.Name, scope: Scope) -> Values:
@@ -96,6 +87,7 @@ class Evaluator(Expressions):
         return self._just(Holder("either"), node, scope) if holds_settings(node.id) else values
 
     def named(self, name: str, scope: Scope, line: float = math.inf) -> Values:
+        """The values that a variable may have at a line of a scope, or by default at its end."""
         earlier = [
             b
             for b in scope.bindings.get(name, ())
@@ -105,26 +97,21 @@ class Evaluator(Expressions):
         return [fact._replace(rank=max(fact.rank, CONSTANT)) for fact in values]
 
     def _from_outside(self, name: str, scope: Scope, is_bound: bool) -> Values:
+        """The values that a name gets from a parameter, a definition, an outer scope or an import."""
         if isinstance(scope.node, Function):
             arguments = scope.node.args
-            if any(
-                item.arg == name for item in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)
-            ):
+            parameters = (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)
+            if any(parameter.arg == name for parameter in parameters):
                 return self._parameter(name, scope, scope.node)
         if name in scope.children:
             return self._just(scope.children[name], None, scope)
         if is_bound:
             return []
         if parent := scope.parent:
-            return self.named(
-                name, parent.parent or parent if isinstance(parent.node, ast.ClassDef) else parent
-            )
-        starred = [
-            link for (module, _), link in self.program.links.items() if module is scope and link[1] == "*"
-        ]
-        module, member = self.program.links.get((scope, name)) or next(
-            ((m, name) for m, _ in starred if name in m.bindings or name in m.children), (scope, "")
-        )
+            if isinstance(parent.node, ast.ClassDef) and parent.parent:
+                parent = parent.parent  # a method does not see the names of its class
+            return self.named(name, parent)
+        module, member = self._imported(name, scope)
         if module is scope or len(self._open) > DEPTH:
             return self._just(UNKNOWN, None, scope)
         self._open.append(module)
@@ -132,40 +119,48 @@ class Evaluator(Expressions):
         self._open.pop()
         return values
 
+    def _imported(self, name: str, importer: Scope) -> tuple[Scope, str]:
+        """The local module that a name comes from and its name there, or else the importer itself."""
+        if link := self.program.links.get((importer, name)):
+            return link
+        for (module, _), (source, member) in self.program.links.items():
+            if module is importer and member == "*" and (name in source.bindings or name in source.children):
+                return source, name
+        return importer, ""
+
     def callers(self, scope: Scope) -> list[Spot]:
-        """Those that may run, and are not for evaluation."""
+        """The calls of a function that may run and are not for evaluation."""
         if scope not in self._callers:
             name = scope.parent.name if scope.name == "__init__" and scope.parent else scope.name
-            self._callers[scope] = spots = [
-                spot
-                for spot in self.program.calls.get(name, ())
-                if not is_for_evaluation(spot.target, spot.scope.name, *map(label, call_of(spot).args[:2]))
-                and may_call(spot, scope)
-            ]
+            spots = []
+            for spot in self.program.calls.get(name, ()):
+                labels = map(label, call_of(spot).args[:2])
+                if not is_for_evaluation(spot.target, spot.scope.name, *labels) and may_call(spot, scope):
+                    spots.append(spot)
+            self._callers[scope] = spots  # deciding whether they run may ask for them again
             self._callers[scope] = [spot for spot in spots if self.runs(spot) is not False]
         return self._callers[scope]
 
     def _parameter(self, name: str, scope: Scope, function: Function) -> Values:
+        """The values that a function's callers pass for one of its parameters."""
         if scope in self.entry_points:
             return self._member(Holder("args"), name, function, scope)
-        is_method = scope.parent is not None and isinstance(scope.parent.node, ast.ClassDef)
         names = [item.arg for item in (*function.args.posonlyargs, *function.args.args)]
-        if scope.parent and is_method and names[:1] == [name]:
-            return self._just(scope.parent, function, scope)
-        position = names.index(name) - is_method if name in names else None
+        if scope.parent and isinstance(scope.parent.node, ast.ClassDef):
+            if names[:1] == [name]:  # `self` stands for its class
+                return self._just(scope.parent, function, scope)
+            names = names[1:]
+        position = names.index(name) if name in names else None
         results: Values = []
         for spot in self.callers(scope):
             call = call_of(spot)
-            spread = any(item.arg is None for item in call.keywords) or any(
-                isinstance(a, ast.Starred) for a in call.args
-            )
+            spreads = "" in entries(call) or any(isinstance(item, ast.Starred) for item in call.args)
             given = argument(call, name, position)
-            results += (
-                self.of(given, spot.scope)
-                if given or spread
-                else self.of(defaults(function).get(name), scope)
-            )
-        if not results and scope.name == "__init__":  # made by the framework, from the configuration
+            if given or spreads:
+                results += self.of(given, spot.scope)
+            else:
+                results += self.of(defaults(function).get(name), scope)
+        if not results and scope.name == "__init__":  # a framework makes the object from the configuration
             return self._member(Holder("either"), name, function, scope)
         return results or self._just(UNKNOWN, function, scope)
 
@@ -190,32 +185,34 @@ class Evaluator(Expressions):
         return self._inside(node.value, key, node, scope) if isinstance(key, str) and is_known(key) else []
 
     def _variable(self, name: Any, default: ast.expr | None, node: ast.AST, scope: Scope) -> Values:
+        """The values of an environment variable, which the source may also set itself."""
         if name == "WORLD_SIZE" and self.call.gpus:
             return self._just(self.world_size or UNKNOWN, node, scope)
-        is_launchers = (
-            not isinstance(name, str) or not is_known(name) or name.endswith(("RANK", "WORLD_SIZE"))
-        )
-        text = UNKNOWN if is_launchers else self.call.variable(name)
+        text: str | None = UNKNOWN  # a launcher gives each process its own rank and world size
+        if isinstance(name, str) and is_known(name) and not name.endswith(("RANK", "WORLD_SIZE")):
+            text = self.call.variable(name)
 
         def inherited() -> Values:
             if text is not None:
                 return [Fact((), text, self.call.origin, FLAG if is_known(text) else LITERAL)]
             for spot in self.program.calls.get("setdefault", ()):
-                if spot.name.startswith("os.environ") and [*map(label, call_of(spot).args[:1])] == [name]:
+                args = call_of(spot).args
+                if spot.name.startswith("os.environ") and args and label(args[0]) == name:
                     return self.of(argument(call_of(spot), None, 1), spot.scope)
             return self.of(default, scope) if default else self._just(None, node, scope)
 
-        return self.assigned(
-            self.stores("os.environ", str(name), scope, getattr(node, "lineno", 0)), inherited
-        )
+        stores = self.stores("os.environ", str(name), scope, getattr(node, "lineno", 0))
+        return self.assigned(stores, inherited)
 
     def _inside(
         self, owner: ast.expr, name: str, node: ast.expr, scope: Scope, default: ast.expr | None = None
     ) -> Values:
+        """The values of `owner.name` or `owner["name"]`, after any assignments to it."""
+
         def original() -> Values:
-            results = [
-                f for held in self.of(owner, scope) for f in self._member(held.value, name, node, scope)
-            ]
+            results: Values = []
+            for held in self.of(owner, scope):
+                results += self._member(held.value, name, node, scope)
             if not results and default:
                 return self.of(default, scope)
             is_lost = not any(is_known(fact.value) for fact in results)
@@ -224,7 +221,7 @@ class Evaluator(Expressions):
         return self.assigned(self.stores(dotted(owner), name, scope, node.lineno), original)
 
     def stores(self, owner: str, name: str, scope: Scope | None = None, line: int = 0) -> list[Binding]:
-        """Assignments to `owner.name`, last first. Settings go by many names, so any holder will do."""
+        """The assignments to `owner.name`, last first. `args.x` and `opt.x` count as the same setting."""
         found = []
         for target, binding in self.program.stores.get(name.lower(), ()):
             other = target.rpartition(".")[0]
@@ -237,11 +234,15 @@ class Evaluator(Expressions):
             elif holds_settings(owner) and _is_rescaled(target, binding):
                 is_same = True
             else:
-                is_same = other.partition(".")[2] == owner.partition(".")[2] != "" or other == owner
+                inner_path = owner.partition(".")[2]
+                is_same = other == owner or (inner_path != "" and other.partition(".")[2] == inner_path)
             # Epochs are often worked back from the steps that were worked out from them.
-            is_same &= not ("epoch" in name and "steps" in dotted(first_operand(binding.value)))
-            if is_same and (binding.scope is not scope or binding.line < line):
-                found += [binding] if binding.scope is scope else self._as_called(binding)
+            if not is_same or ("epoch" in name and "steps" in dotted(first_operand(binding.value))):
+                continue
+            if binding.scope is not scope:
+                found += self._as_called(binding)
+            elif binding.line < line:
+                found.append(binding)
         return found[::-1]
 
     def _as_called(self, binding: Binding) -> list[Binding]:
@@ -252,19 +253,19 @@ class Evaluator(Expressions):
         outcomes = {self.runs(spot) for spot in calls}
         if not outcomes or True in outcomes:
             return [binding]
-        return [binding._replace(guards=(*binding.guards, MAYBE))] * (None in outcomes)
+        if None in outcomes:
+            return [binding._replace(guards=(*binding.guards, MAYBE))]
+        return []
 
     def _member(self, owner: Any, name: str, node: ast.AST, scope: Scope) -> Values:
-        """Nothing, if the owner is known not to have it."""
+        """The values of one attribute or item of `owner`. There are none if it is known to lack it."""
         if isinstance(owner, Holder):
             found = self.setting(owner.source, (*owner.path, name.lower().replace("-", "_")))
             return [item if isinstance(item, Fact) else self._just(item, node, scope)[0] for item in found]
-        if isinstance(owner, Scope):
-            return (
-                self.named(name, owner)
-                if name in owner.bindings or not owner.parent or name in owner.children
-                else self._just(UNKNOWN, node, scope)
-            )
+        if isinstance(owner, Scope) and (
+            name in owner.bindings or name in owner.children or not owner.parent
+        ):
+            return self.named(name, owner)
         if not isinstance(owner, Made):
             return self._just(UNKNOWN, node, scope)
         items = entries(owner.node)
@@ -289,14 +290,11 @@ class Evaluator(Expressions):
             return self._just(fixed, node, scope)
         if name == "getattr" and first and isinstance(key := self.single(second, scope), str):
             return self._inside(first, key, node, scope, argument(node, None, 2))
-        if (
-            last == "get"
-            and isinstance(node.func, ast.Attribute)
-            and isinstance(key := self.single(first, scope), str)
-        ):
-            return self._inside(
-                node.func.value, key, node, scope, second or ast.copy_location(ast.Constant(None), node)
-            )
+        if last == "get" and isinstance(node.func, ast.Attribute):
+            key = self.single(first, scope)
+            if isinstance(key, str):
+                default = second or ast.copy_location(ast.Constant(None), node)
+                return self._inside(node.func.value, key, node, scope, default)
         if last in ("resolve", "absolute") and isinstance(node.func, ast.Attribute):
             return self.of(node.func.value, scope)
         if last in ("lower", "upper", "startswith", "endswith") and isinstance(node.func, ast.Attribute):
@@ -308,6 +306,7 @@ class Evaluator(Expressions):
         return self._result(node, scope)
 
     def _known_call(self, name: str, last: str) -> Any:
+        """What a well-known library call returns in this job, or None if it is not one of them."""
         if last in ("parse_args", "parse_known_args"):
             return Holder("args") if "." in name else None
         if last in ("safe_load", "full_load") or name in _LOADERS:
@@ -316,17 +315,21 @@ class Evaluator(Expressions):
             return self.world_size or UNKNOWN
         if name.endswith("cuda.device_count"):
             return self.call.gpus_per_node or UNKNOWN
-        return (bool(self.call.gpus_per_node) or UNKNOWN) if name.endswith("cuda.is_available") else None
+        if name.endswith("cuda.is_available"):
+            return True if self.call.gpus_per_node else UNKNOWN
+        return None
 
     def _result(self, node: ast.Call, scope: Scope) -> Values:
+        """What a call of the program's own function returns, or the record that the call makes."""
         called = self.single(node.func, scope)
         if isinstance(called, Scope) and isinstance(called.node, Function):
-            return [
-                f for end in called.returns if self.runs(end) is not False for f in self.of(end.value, called)
-            ]
-        is_record = isinstance(called, Scope) or dotted(node.func).endswith(
-            ("dict", "Namespace", "Arguments")
-        )
+            results: Values = []
+            for end in called.returns:
+                if self.runs(end) is not False:
+                    results += self.of(end.value, called)
+            return results
+        name = dotted(node.func)
+        is_record = isinstance(called, Scope) or name.endswith(("dict", "Namespace", "Arguments"))
         return self._just(Made(node, scope) if is_record else UNKNOWN, node, scope)
 
 
@@ -335,7 +338,10 @@ def _replaced(text: str, old: str, new: str) -> str:
 
 
 def may_call(spot: Spot, called: Scope) -> bool:
-    """For a call by the same last name. `model.train()` is PyTorch's, and `self.main(x)` is no function."""
+    """Whether a call that ends in a function's name may really be a call of that function.
+
+    `self.main(x)` cannot call a plain function `main`, and `model.train()` is PyTorch's own method.
+    """
     owner, dot, last = spot.name.rpartition(".")
     is_method = isinstance(getattr(called.parent, "node", None), ast.ClassDef) and called.name != "__init__"
     if not is_method:
@@ -343,29 +349,30 @@ def may_call(spot: Spot, called: Scope) -> bool:
         return not dot or owner.partition(".")[0] in imported
     is_one_of_many = any(dotted(getattr(loop, "target", None)) == owner for loop in spot.loops)
     is_a_model = tokens(owner) & {"model", "net", "network"} or (is_one_of_many and "train" not in owner)
-    return bool(dot) and not (last == "train" and is_a_model and not call_of(spot).args[1:])
+    switches_mode = last == "train" and is_a_model and len(call_of(spot).args) < 2
+    return bool(dot) and not switches_mode
 
 
 def _is_made_here(name: str, scope: Scope) -> bool:
-    """A function's own table of arguments for some call, which the program's settings never see."""
-    values = [binding.value for binding in scope.bindings.get(name, ())]
-    tables = (value.value if isinstance(value, ast.Subscript) else value for value in values)
-    return (
-        bool(scope.parent and values)
-        and all(
-            isinstance(table, ast.Dict) or dotted(getattr(table, "func", None)) == "dict" for table in tables
-        )
-        and not any(dotted(end.value) == name for end in scope.returns)
-    )
+    """Whether a variable is a dict that a function builds and keeps, and so not the program's settings."""
+    bindings = scope.bindings.get(name)
+    if not scope.parent or not bindings:
+        return False
+    for binding in bindings:
+        table = binding.value.value if isinstance(binding.value, ast.Subscript) else binding.value
+        if not isinstance(table, ast.Dict) and dotted(getattr(table, "func", None)) != "dict":
+            return False
+    return not any(dotted(end.value) == name for end in scope.returns)
 
 
 def _is_rescaled(target: str, binding: Binding) -> bool:
-    """`h.size = h.size // n` changes a setting, whatever its holder is called."""
+    """Whether an assignment is like `h.size = h.size // n`, which changes a setting whatever holds it."""
     is_changed = not isinstance(binding.value, ast.Attribute | ast.Subscript)
     return is_changed and not target.startswith("self.") and dotted(first_operand(binding.value)) == target
 
 
 def first_operand(node: ast.expr | None) -> ast.expr | None:
+    """The leftmost operand of a calculation: `a` in `int(a * b) + c`."""
     while isinstance(node, ast.BinOp) or (isinstance(node, ast.Call) and node.args):
         node = node.left if isinstance(node, ast.BinOp) else node.args[0]
     return node
