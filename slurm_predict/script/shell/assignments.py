@@ -9,23 +9,30 @@ from slurm_predict.script.shell.state import UNKNOWABLE, UNKNOWN_ARG, UNSET, Sta
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, known
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^=]*\])?\+?=", re.ASCII)
-DECLARERS = {"export": "x", "declare": "", "typeset": "", "local": "", "readonly": "r"}
+DECLARERS = {
+    "export": "x",
+    "declare": "",
+    "typeset": "",
+    "local": "",
+    "readonly": "r",
+}  # and the flag each sets
 _OPTIONS = {"a": "allexport", "e": "errexit", "f": "noglob"}
-_LETTER = "getopts letter"  # its place in a word such as -vb8, under a name that no script can use
+# This variable holds the position of getopts inside a word such as -vb8. No script can use its name.
+_LETTER = "getopts letter"
 
 
 def _halves(parts: Parts) -> tuple[Parts, Parts]:
-    """Before and after the first bare `=`."""
+    """Split a word at its first unquoted `=`."""
     for at, part in enumerate(parts):
         if part.kind == "text" and not part.quoted and "=" in part.text:
             before, _, after = part.text.partition("=")
-            value = [Part("text", after, False)] * bool(after)
+            value = [Part("text", after, False)] if after else []
             return (*parts[:at], Part("text", before, False)), (*value, *parts[at + 1 :])
     return parts, ()
 
 
 def assign(word: Word, words: Expander, value: Arg | None = None) -> None:
-    """`value` is the right-hand side, if that was expanded already."""
+    """Carry out NAME=VALUE or NAME=(...). Pass `value` if the right-hand side was expanded already."""
     before, after = _halves(word.parts)
     words.place = word.place
     target = words.text(before)
@@ -46,29 +53,37 @@ def _assign_text(target: str, value: Arg, words: Expander) -> None:
 
 
 def _assign_array(target: str, items: Sequence[Word], words: Expander) -> None:
-    name = target.removesuffix("+")
+    appends, name = target.endswith("+"), target.removesuffix("+")
     old = words.state.get(name)
-    values = dict(old.values) if target != name else {}
-    words.uncounted = target != name and not old.counted
-    words.unordered = target != name and "?" in old.flags
+    values = dict(old.values) if appends else {}
+    words.uncounted = appends and not old.counted
+    words.unordered = appends and "?" in old.flags
     words.budget.spend(len(values) // 64)
     index = 1 + max((key for key in values if isinstance(key, int)), default=-1)
     for item in items:
         before, after = _halves(item.parts)
-        if item.raw.startswith("[") and before != item.parts and before[-1].text.endswith("]"):
-            key = words.key(name, words.text(before)[1:-1])
-            words.uncounted |= key is None
-            values[key or 0] = UNKNOWN_ARG if key is None else words.whole(item, after)
-            index = key + 1 if isinstance(key, int) else index
-            continue
-        for arg in words.names(item):
-            values[index], index = arg, index + 1
-    flags = old.flags.replace("?", "") + "a" * ("a" not in old.flags.lower())
-    flags += "?" * (words.unordered and "A" not in flags)
+        has_subscript = item.raw.startswith("[") and before != item.parts and before[-1].text.endswith("]")
+        if not has_subscript:
+            for arg in words.names(item):
+                values[index] = arg
+                index += 1
+        elif (key := words.key(name, words.text(before)[1:-1])) is None:
+            words.uncounted = True
+            values[0] = UNKNOWN_ARG
+        else:
+            values[key or 0] = words.whole(item, after)
+            if isinstance(key, int):
+                index = key + 1
+    flags = old.flags.replace("?", "")
+    if "a" not in flags.lower():
+        flags += "a"
+    if words.unordered and "A" not in flags:
+        flags += "?"
     words.state.variables[name] = Variable(values, flags, not words.uncounted)
 
 
 def declare(command: str, operands: Sequence[Word], words: Expander) -> None:
+    """Run `declare`, `export`, `local`, `readonly` or `typeset`."""
     flags = DECLARERS[command]
     # All values are expanded before any is assigned.
     values = [words.whole(w, _halves(w.parts)[1]) if ASSIGNMENT.match(w.raw) else None for w in operands]
@@ -84,9 +99,12 @@ def declare(command: str, operands: Sequence[Word], words: Expander) -> None:
             continue
         for text, place in words.fields([word]):
             target, equals, rest = text.partition("=")
-            if text.startswith(("-", "+")):
-                unexports = text == "+x" or (command, text) == ("export", "-n")
-                flags += "X" if unexports else text[1:] * text.startswith("-")
+            if text == "+x" or (command, text) == ("export", "-n"):
+                flags += "X"  # our own flag, which takes the export away
+            elif text.startswith("-"):
+                flags += text[1:]
+            elif text.startswith("+"):
+                continue
             elif not known(target):
                 words.state.doubt_all()
             elif "f" in flags:
@@ -98,7 +116,7 @@ def declare(command: str, operands: Sequence[Word], words: Expander) -> None:
 
 
 def _refer(name: str, target: str, is_local: bool, state: State) -> None:
-    """Until the function returns, the value is kept under the reference's name alone."""
+    """Carry out `local -n`. The target's value moves to the reference until the function returns."""
     is_followed = is_local and state.shadowed and target.isidentifier() and target != name
     state.variables[name] = state.get(target) if is_followed else UNKNOWABLE
     state.variables[target] = UNKNOWABLE
@@ -111,11 +129,14 @@ def _declare(command: str, name: str, flags: str, words: Expander) -> None:
     is_local = command in ("local", "declare", "typeset") and "g" not in flags
     if is_local and state.shadowed and name not in state.shadowed[-1]:
         state.shadowed[-1][name] = state.variables.get(name)
-        state.variables[name] = UNSET._replace(flags="x" * ("x" in state.get(name).flags))
+        state.variables[name] = UNSET._replace(flags="x") if "x" in state.get(name).flags else UNSET
     old = state.get(name)
     added = "".join(flag for flag in "xiaAlu" if flag in flags and flag not in old.flags)
-    flags = (old.flags + added).replace("x", "" if "X" in flags else "x")
-    state.variables[name] = (UNSET if "A" in added else old)._replace(flags=flags)
+    kept = old.flags + added
+    if "X" in flags:
+        kept = kept.replace("x", "")
+    variable = UNSET if "A" in added else old
+    state.variables[name] = variable._replace(flags=kept)
 
 
 def unset(args: Sequence[str], words: Expander) -> bool:
@@ -133,29 +154,36 @@ def unset(args: Sequence[str], words: Expander) -> bool:
 
 
 def set_options(texts: Sequence[str], state: State) -> int:
-    """Those at the start of `texts`, as `set` and bash itself take them. Returns how many words they are."""
+    """Apply the options that `texts` begins with, as `set` and bash do. Returns how many words they took."""
     at = 0
     while at < len(texts) and (text := texts[at]).startswith(("-", "+")) and text != "--":
         names = [] if text.startswith("--") else [_OPTIONS[letter] for letter in text if letter in _OPTIONS]
-        takes_name = text[1:2] != "-" and "o" in text.lower()
-        for name in (*names, *texts[at + 1 : at + 1 + takes_name]):
+        at += 1
+        if text[1:2] != "-" and "o" in text.lower():  # as in `-o pipefail`
+            names += texts[at : at + 1]
+            at += 1
+        elif text in ("--rcfile", "--init-file"):
+            at += 1
+        for name in names:
             state.switch(name, text[0] == "-")
-        at += 1 + (takes_name or text in ("--rcfile", "--init-file"))
     return at
 
 
 def set_(args: Sequence[Arg], words: Expander) -> None:
-    if rest := args[set_options([arg.text for arg in args], words.state) :]:
-        words.state.put_list("@", rest[rest[0].text == "--" :], not words.uncounted)
+    taken = set_options([arg.text for arg in args], words.state)
+    if rest := args[taken:]:
+        parameters = rest[1:] if rest[0].text == "--" else rest
+        words.state.put_list("@", parameters, not words.uncounted)
 
 
 def shopt(args: Sequence[Arg], words: Expander) -> None:
-    for arg in args[1:] if args and args[0].text[:2] in ("-s", "-u") else ():
-        words.state.switch(arg.text, args[0].text[1] == "s")
+    if args and args[0].text.startswith(("-s", "-u")):
+        for arg in args[1:]:
+            words.state.switch(arg.text, args[0].text.startswith("-s"))
 
 
 def descriptor(number: str) -> str:
-    """The variable that holds what is left to read from it, under a name that no script can use."""
+    """The variable that holds what is left to read from a file descriptor. No script can use its name."""
     return f"descriptor {number}"
 
 
@@ -171,40 +199,57 @@ def shift(args: Sequence[str], words: Expander) -> bool | None:
 
 
 def read(args: Sequence[str], words: Expander) -> bool | None:
-    options, names, rest = {}, [], list(reversed(args))
-    while rest:
-        text = rest.pop()
-        if text.startswith("-") and text[-1] in "adnNptu":
-            options[text[-1]] = rest.pop() if rest else ""
-        elif not text.startswith("-"):
-            names.append(text)
+    """Run `read`: take one line of input and share its fields among the named variables."""
+    options, names = _read_options(args)
     other = descriptor(options["u"]) if options.get("u", "0") != "0" else ""
     source = (words.state.get(other).values.get(0) if other else words.state.input) or UNKNOWN_ARG
-    line, found, left = source.text.partition(options.get("d", "\n")[:1] or "\x04")
+    delimiter = options.get("d", "\n")[:1] or "\x04"  # `-d ''` reads to the end
+    line, found, left = source.text.partition(delimiter)
     words.budget.spend(len(source.text) // 256)
-    is_known = (known(line) or options.get("d") == "") and not options.keys() & set("nN")
+    counts_characters = "n" in options or "N" in options
+    is_known = (known(line) or options.get("d") == "") and not counts_characters
     remains = Arg(left, source.place) if is_known else UNKNOWN_ARG
     if other:
         words.state.put(other, remains)
     else:
         words.state.input = remains
-    if is_known and not any(text.startswith("-") and "r" in text for text in args):
+    if not is_known:
+        if "a" in options:
+            words.state.put_list(options["a"], [UNKNOWN_ARG], counted=False)
+        for name in names or ["REPLY"]:
+            words.assign_to(name, Arg(UNKNOWN, source.place))
+        return None
+    if not any(text.startswith("-") and "r" in text for text in args):
         line = re.sub(r"\\(\W)", lambda match: UNKNOWN if match[1].isspace() else match[1], line)
-    fields = [text for text, kept in words.separated(line) if text or kept] if is_known else []
+    fields = [text for text, kept in words.separated(line) if text or kept]
     if "a" in options:
-        words.state.put_list(
-            options["a"], [Arg(t, source.place) for t in fields] if is_known else [UNKNOWN_ARG], is_known
-        )
+        words.state.put_list(options["a"], [Arg(text, source.place) for text in fields])
     if not names:
         names, fields = ["REPLY"], [line]
-    if len(fields) > len(names):  # the last name takes the rest of the line
-        for text in fields[: len(names)]:
-            start = line.find(text)
-            line, tail = line[start + len(text) :], line[start:]
-        fields[len(names) - 1 :] = [tail.strip()]
-    for at, name in enumerate(names):
-        words.assign_to(name, Arg("".join(fields[at : at + 1]) if is_known else UNKNOWN, source.place))
-    return bool(found) if is_known else None
+    for name, text in zip(names, _fitted(fields, len(names), line), strict=True):
+        words.assign_to(name, Arg(text, source.place))
+    return bool(found)
+
+
+def _read_options(args: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """The options of `read` that take a value, by their letter, and the names of its variables."""
+    options, names, rest = {}, [], iter(args)
+    for text in rest:
+        if not text.startswith("-"):
+            names.append(text)
+        elif text[-1] in "adnNptu":
+            options[text[-1]] = next(rest, "")
+    return options, names
+
+
+def _fitted(fields: list[str], count: int, line: str) -> list[str]:
+    """Exactly `count` fields: missing ones are empty, and the last takes the rest of the line."""
+    if len(fields) <= count:
+        return fields + [""] * (count - len(fields))
+    for text in fields[:count]:
+        start = line.find(text)
+        line, tail = line[start + len(text) :], line[start:]
+    return [*fields[: count - 1], tail.strip()]
 
 
 def mapfile(args: Sequence[str], words: Expander) -> bool:
@@ -223,20 +268,28 @@ def getopts(args: Sequence[str], words: Expander) -> bool | None:
         return False
     given = words.state.get("@")
     index = words.arithmetic.value(words.text_of("OPTIND") or "1") or 1
-    text, *rest = elements(given)[index - 1 : index + 1] or [Arg("", words.place)]
+    arg, *following = elements(given)[index - 1 : index + 1] or [Arg("", words.place)]
     at = words.arithmetic.value(words.text_of(_LETTER) or "1")
-    letter, tail = text.text[at or 1 :][:1], text.text[at or 1 :][1:]
-    takes_value = f"{letter}:" in args[0]
-    if not given.counted or not at or not known(text.text[: at + 1]):
-        for name in (args[1], "OPTARG", "OPTIND"):
+    letters, variable = args[:2]
+    if not given.counted or not at or not known(arg.text[: at + 1]):
+        for name in (variable, "OPTARG", "OPTIND"):
             words.assign_to(name, UNKNOWN)
         return None
-    if not text.text.startswith("-") or text.text in ("-", "--"):
-        words.assign_to("OPTIND", str(index + (text.text == "--")))
+    if not arg.text.startswith("-") or arg.text in ("-", "--"):
+        words.assign_to("OPTIND", str(index + 1 if arg.text == "--" else index))
         return False
-    separate, has_more = takes_value and not tail and bool(rest), bool(tail) and not takes_value
-    words.state.put(_LETTER, Arg(str(at + 1 if has_more else 1), text.place))
-    words.assign_to(args[1], letter if letter in args[0] else "?")
-    words.assign_to("OPTARG", rest[0] if separate else Arg(tail * takes_value, text.place))
-    words.assign_to("OPTIND", str(index + (not has_more) + separate))
+    unread = arg.text[at:]
+    letter, tail = unread[:1], unread[1:]
+    takes_value = f"{letter}:" in letters
+    value, next_index, next_letter = Arg("", arg.place), index + 1, 1
+    if takes_value and tail:  # as in `-b8`
+        value = Arg(tail, arg.place)
+    elif takes_value and following:  # as in `-b 8`
+        value, next_index = following[0], index + 2
+    elif tail:  # more options follow in the same word
+        next_index, next_letter = index, at + 1
+    words.state.put(_LETTER, Arg(str(next_letter), arg.place))
+    words.assign_to(variable, letter if letter in letters else "?")
+    words.assign_to("OPTARG", value)
+    words.assign_to("OPTIND", str(next_index))
     return True

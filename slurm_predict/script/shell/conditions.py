@@ -4,7 +4,6 @@ import operator
 import re
 import stat
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 from slurm_predict.script import limits
 from slurm_predict.script.files import Files
@@ -14,14 +13,9 @@ from slurm_predict.script.shell.patterns import Regex
 from slurm_predict.script.text import Arg, is_empty, known
 
 _NUMERIC = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
-_TEXTUAL: dict[str, Callable[[Any, Any], bool]] = {
-    "=": operator.eq,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    ">": operator.gt,
-}
-_BINARY = (*_NUMERIC, *_TEXTUAL, "=~", "-nt", "-ot", "-ef")
+_EQUALITIES = ("=", "==", "!=")
+_TEXTUAL: dict[str, Callable[[str, str], bool]] = {"<": operator.lt, ">": operator.gt}
+_BINARY = (*_NUMERIC, *_EQUALITIES, *_TEXTUAL, "=~", "-nt", "-ot", "-ef")
 _FILE_KINDS: dict[str, Callable[[int], bool]] = {
     "-e": bool,
     "-r": bool,
@@ -36,11 +30,17 @@ def negated(result: bool | None) -> bool | None:
 
 def any_of(results: Iterable[bool | None]) -> bool | None:
     seen = set(results)
-    return True if True in seen else None if None in seen else False
+    if True in seen:
+        return True
+    return None if None in seen else False
+
+
+def all_of(results: Iterable[bool | None]) -> bool | None:
+    return negated(any_of(map(negated, results)))
 
 
 class Test:
-    """`parts` are the unexpanded words of `[[`, whose right-hand sides are patterns."""
+    """Evaluates one test. For `[[`, `parts` gives its words unexpanded, since some may be patterns."""
 
     def __init__(
         self, texts: Sequence[str], parts: Sequence[Parts] | None, words: Expander, files: Files
@@ -59,9 +59,11 @@ class Test:
         return False if all(map(known, self.texts)) else None  # bash calls it an error
 
     def _takes(self, *operators: str) -> bool:
-        taken = self.at < len(self.texts) and self.texts[self.at] in operators
-        self.at += taken
-        return taken
+        """Step over the next word if it is one of the operators, and say whether it was."""
+        if self.at < len(self.texts) and self.texts[self.at] in operators:
+            self.at += 1
+            return True
+        return False
 
     def _either(self) -> bool | None:
         results = [self._both()]
@@ -73,10 +75,10 @@ class Test:
         results = [self._term()]
         while self._takes("-a", "&&"):
             results.append(self._term())
-        return negated(any_of(map(negated, results)))
+        return all_of(results)
 
     def _term(self) -> bool | None:
-        first, *rest = self.texts[self.at : self.at + 3] or [self.texts[self.at]]
+        first, rest = self.texts[self.at], self.texts[self.at + 1 : self.at + 3]
         if len(rest) == 2 and rest[0] in _BINARY:
             self.at += 3
             return self._compare(first, rest[0], rest[1])
@@ -86,7 +88,8 @@ class Test:
             limits.check(self.depth, limits.NESTING, "levels in one test")
             result = negated(self._term()) if first == "!" else self._either()
             self.depth -= 1
-            self.at += first == "("
+            if first == "(":
+                self.at += 1
             return result
         if rest and len(first) == 2 and first[0] == "-" and first[1].isalpha():
             self.at += 1
@@ -100,36 +103,46 @@ class Test:
             return False
         if name == "-v":
             return self.words.is_set(text)
-        # What is there now will stay; what is not may appear before the job starts.
+        # A file that is there now will stay, but one that is missing may appear before the job starts.
         mode = self.files.mode(text) if name in _FILE_KINDS else 0
         return _FILE_KINDS[name](mode) if mode else None
 
     def _compare(self, left: str, name: str, right: str) -> bool | None:
         if name in _NUMERIC:
-            if self.parts is None and not all(
-                re.fullmatch(r"\s*[-+]?[0-9]{1,18}\s*", t) for t in (left, right)
-            ):
-                return False if known(left + right) else None
-            a, b = (int(t) if self.parts is None else self.words.arithmetic.value(t) for t in (left, right))
-            return None if a is None or b is None else bool(_NUMERIC[name](a, b))
-        if name in ("=", "==", "!=") and "" in (left, right) and not known(left + right):
-            return is_empty(left + right) if name != "!=" else negated(is_empty(left + right))
-        own, other = (left, right) if left == self.words.state.name else (right, left)
-        if name in ("=", "==", "!=") and own == self.words.state.name and not known(own):
-            # Wherever Slurm keeps its copy of the script, that is no file that we know.
-            return (
-                (own == other) == (name != "!=")
-                if own == other or (known(other) and "*" not in other)
-                else None
-            )
+            return self._compare_numbers(left, name, right)
         if name == "=~":
             return self._search(left, right)
-        if not known(left + right) or name not in _TEXTUAL:
-            return None
-        if self.parts is not None and name in ("=", "==", "!="):
+        if name in _EQUALITIES:
+            equal = self._equal(left, right)
+            return negated(equal) if name == "!=" else equal
+        if name in _TEXTUAL and known(left + right):
+            return _TEXTUAL[name](left, right)
+        return None
+
+    def _compare_numbers(self, left: str, name: str, right: str) -> bool | None:
+        """`[[` takes arithmetic on each side, while `[` takes only plain integers."""
+        if self.parts is not None:
+            a, b = self.words.arithmetic.value(left), self.words.arithmetic.value(right)
+            return None if a is None or b is None else bool(_NUMERIC[name](a, b))
+        if all(re.fullmatch(r"\s*[-+]?[0-9]{1,18}\s*", text) for text in (left, right)):
+            return bool(_NUMERIC[name](int(left), int(right)))
+        return False if known(left + right) else None
+
+    def _equal(self, left: str, right: str) -> bool | None:
+        if known(left + right):
+            if self.parts is None:
+                return left == right
             pattern = self.words.pattern(self.parts[self.at - 1])
-            return None if pattern is None else pattern.matches(left) == (name != "!=")
-        return _TEXTUAL[name](left, right)
+            return None if pattern is None else pattern.matches(left)
+        if not left or not right:
+            return is_empty(left + right)
+        # `$0` is Slurm's copy of the script. Its path is unknown, but differs from every path that we know.
+        script = self.words.state.name
+        if script in (left, right) and not known(script):
+            other = right if left == script else left
+            if other == script or (known(other) and "*" not in other):
+                return other == script
+        return None
 
     def _search(self, text: str, written: str) -> bool | None:
         state = self.words.state

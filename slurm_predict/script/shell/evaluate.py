@@ -1,4 +1,4 @@
-"""Simple commands: assignments, functions and builtins. The rest go to `external`."""
+"""Runs simple commands: assignments, functions and builtins. Any other command goes to `external`."""
 
 import contextlib
 import fnmatch
@@ -30,17 +30,18 @@ _SETTERS = {
     "readarray": assignments.mapfile,
 }
 _STATUS = {":": True, "true": True, "false": False}
+# A sourced file with a name like this most likely sets things up, and does not train.
 _SETS_UP = (
     "(?i)env|set_?up|module|conf|cfg|activate|rc$|var|path|common|init|setting|func|util|lib|profile|param"
     "|secret|token|helper|load|cuda|mpi|conda|spack|site"
 )
 _LOGIN_FILES = (".bash", ".profile", ".zsh")
-_DEFINE_AGAIN = "\x05"  # a builtin of our own
+_DEFINE_AGAIN = "\x05"  # our own builtin, which stands for the output of `declare -f` and `declare -p`
 _LEAVERS = ("break", "continue", "return", "exit")
 
 
 class Shell(Streams):
-    """`harmless` are patterns for files and commands that only set up an environment."""
+    """Evaluates bash. `harmless` has patterns for the files and commands that only set up an environment."""
 
     def __init__(
         self,
@@ -53,8 +54,8 @@ class Shell(Streams):
         super().__init__(state, disk)
         self.external, self.harmless, self.parsed = external, harmless, parsed
         self.traps: list[Arg] = []
-        self.reading: list[tuple[str, tuple[str, ...]]] = []  # the files in hand, with their arguments
-        self.trainings_succeed = True  # what follows a failure is not the run to predict
+        self.reading: list[tuple[str, tuple[str, ...]]] = []  # the running scripts, with their arguments
+        self.trainings_succeed = True  # the run to predict is the one in which no training fails
         self._may_resubmit = False
         self._described: list[tuple[dict[str, Node], dict[str, Variable]]] = []
 
@@ -65,7 +66,7 @@ class Shell(Streams):
         self.state.findings.append(Finding(kind, origin))
 
     def run_document(self, document: Document, args: Sequence[Arg] | None) -> None:
-        """In this shell. Without `args` it keeps the present ones."""
+        """Run the job's script, or source a file. If `args` is None, the present arguments stay."""
         if self.reading or self.state.name != document.path:
             self.run_script(document, args, is_started=False)
         else:
@@ -82,7 +83,7 @@ class Shell(Streams):
     def _requeues_on_failure(
         self, start: State, script: Document, args: Sequence[Arg] | None
     ) -> list[Finding]:
-        """Many a training asks to be requeued by its exit status. Nothing else is kept of this reading."""
+        """Read the script again as if its trainings failed, to see whether it then requeues itself."""
         shell = Shell(start, self.disk, self.external, self.harmless, self.parsed)
         shell.trainings_succeed = False
         steps, notes = self.budget.steps, len(self.disk.notes)
@@ -101,16 +102,18 @@ class Shell(Streams):
         assignments.set_options(command[at + 1 :], self.state)
 
     def run_script(self, document: Document, args: Sequence[Arg] | None, is_started: bool = True) -> None:
-        """Unless the shell `is_started` for it, it is sourced."""
+        """Run a script in this shell. `is_started` is False if it is sourced."""
         call = (document.path, tuple(arg.text for arg in args or ()))
         if self.reading.count(call) > 1:  # twice may be a script that launches itself under srun
             raise limits.LimitReached(f"{document.origin.place} runs itself in a cycle")
         self.reading.append(call)
-        with_args = partial(
-            self._run_text, document.text, lambda line, raw: Place(document.at(line), raw), document
-        )
+
+        def locate(line: int, raw: str) -> Place:
+            return Place(document.at(line), raw)
+
         source = Arg(self.state.name if is_started else document.path, Place(document.origin))
-        self._call(with_args, args, {"BASH_SOURCE": Variable({0: source})})
+        step = partial(self._run_text, document.text, locate, document)
+        self._call(step, args, {"BASH_SOURCE": Variable({0: source})})
         self.reading.pop()
 
     def run_text(self, source: Arg) -> None:
@@ -120,9 +123,9 @@ class Shell(Streams):
         if key not in self.parsed:
             self.budget.spend(len(text) // 256)
             self.parsed[key] = parse(text, locate, self.budget)
-            self._may_resubmit |= ("requeue" in text or "sbatch" in text) and bool(
-                re.search(r"(?m)^[^#\n]*(?:scontrol +requeue|sbatch )", text)
-            )
+            has_the_words = "requeue" in text or "sbatch" in text  # much quicker than the search
+            if has_the_words and re.search(r"(?m)^[^#\n]*(?:scontrol +requeue|sbatch )", text):
+                self._may_resubmit = True
         body, fault = self.parsed[key]
         if not body.children:
             self.succeed()
@@ -133,13 +136,9 @@ class Shell(Streams):
             self.find("hidden", locate(1, "").origin)
 
     def _call(self, step: Step, args: Sequence[Arg] | None, own: dict[str, Variable]) -> None:
-        """A function or a sourced file: `return` ends it, and its own variables end with it."""
+        """Run a function or a file. `return` ends it, and the variables in `own` last only as long as it."""
         if args is not None:
-            own["@"] = Variable(
-                dict(enumerate(args)),
-                "a",
-                not self.words.uncounted,
-            )
+            own["@"] = Variable(dict(enumerate(args)), "a", counted=not self.words.uncounted)
         since, saved = len(self.parked), {name: self.state.variables.get(name) for name in own}
         self.state.variables |= own
         with self.deeper():
@@ -155,21 +154,20 @@ class Shell(Streams):
                 self.state.variables[name] = variable
 
     def become_child(self, name: str) -> None:
-        """Inside `apart`: a new shell, which inherits only what was exported."""
+        """Turn the state into that of a new shell, which inherits only exports. Call it inside `apart`."""
         state = self.state
-        state.variables = {
-            key: value if "x" in value.flags else UNSET for key, value in state.variables.items()
-        } | {"@": Variable({}, "a")}
-        state.functions = {
-            key: body for key, body in state.functions.items() if key in state.exported_functions
-        }
-        state.name, state.shadowed, state.options, self.is_tested = name, [], frozenset(), False
+        state.variables = {key: old if "x" in old.flags else UNSET for key, old in state.variables.items()}
+        state.variables["@"] = Variable({}, "a")
+        exported = state.exported_functions
+        state.functions = {key: body for key, body in state.functions.items() if key in exported}
+        state.name, state.shadowed, state.options = name, [], frozenset()
+        self.is_tested = False
 
     def command(self, node: Node) -> None:
         words = [word for word in node.words if not word.redirect]
-        count = next(
-            (at for at, w in enumerate(words) if not assignments.ASSIGNMENT.match(w.raw)), len(words)
-        )
+        count = 0  # of the assignments in front of the command
+        while count < len(words) and assignments.ASSIGNMENT.match(words[count].raw):
+            count += 1
         step = partial(self._simple, words[:count], words[count:])
         if len(words) < len(node.words):
             is_cat = not words and self.substituting and node.words[0].redirect == "<"  # `$(< file)`
@@ -192,27 +190,34 @@ class Shell(Streams):
         elif name == "((":
             self._let([self.words.whole(words[1]).text])
         else:
-            self.words.uncounted, self.raw = False, " ".join(word.raw for word in words)
-            substitutions = self.substitutions
-            args = self.words.fields(words)
-            if args and words[0].place.origin.line:  # a command is where it is run, not where it was spelt
-                args[0] = Arg(args[0].text, (assigned or words)[0].place)
-            names = [
-                match[1] for word in assigned if args and (match := assignments.ASSIGNMENT.match(word.raw))
-            ]
-            saved = {name: self.state.variables.get(name) for name in names}
+            self._ordinary(assigned, words)
+
+    def _ordinary(self, assigned: Sequence[Word], words: Sequence[Word]) -> None:
+        """Expand and run a command. Assignments in front of it are exported, and hold for it alone."""
+        self.words.uncounted, self.raw = False, " ".join(word.raw for word in words)
+        substitutions = self.substitutions
+        args = self.words.fields(words)
+        if not args:
             for word in assigned:
                 assignments.assign(word, self.words)
-            if not args and substitutions == self.substitutions:
+            if substitutions == self.substitutions:  # otherwise the last `$(...)` has set the status
                 self.succeed()
-            for name in names:
-                self.state.variables[name] = self.state.get(name)._replace(flags="x")
-            if args and self.state.flow is None:
-                self.execute(args)
-            self._restore(saved)
+            return
+        if words[0].place.origin.line:  # for `$CMD`, report this line and not the one that set CMD
+            first = assigned[0] if assigned else words[0]
+            args[0] = Arg(args[0].text, first.place)
+        names = [match[1] for word in assigned if (match := assignments.ASSIGNMENT.match(word.raw))]
+        saved = {name: self.state.variables.get(name) for name in names}
+        for word in assigned:
+            assignments.assign(word, self.words)
+        for name in names:
+            self.state.variables[name] = self.state.get(name)._replace(flags="x")
+        if self.state.flow is None:
+            self.execute(args)
+        self._restore(saved)
 
     def _describe(self, option: str, names: Sequence[str]) -> None:
-        """What `declare` prints is meant for another shell, where it defines the same again."""
+        """Run `declare -f` or `-p`. It prints a command that defines the same things in another shell."""
         state = self.state
         functions = {name: body for name, body in state.functions.items() if name in names or not names}
         variables = {name: state.get(name) for name in names or state.variables if name.isidentifier()}
@@ -225,11 +230,12 @@ class Shell(Streams):
 
     def _define_again(self, args: list[Arg]) -> None:
         for at, (functions, variables) in enumerate(self._described):
-            if args[1:2] and args[1].text == str(at):
+            if len(args) > 1 and args[1].text == str(at):
                 self.state.functions |= functions
                 self.state.variables |= variables
 
     def execute(self, args: list[Arg]) -> None:
+        """Run an expanded command, which may be a function, a builtin or a program."""
         name, texts = args[0].text, [arg.text for arg in args[1:]]
         if name in self.state.functions:
             self._function(self.state.functions[name], args[1:])
@@ -245,7 +251,8 @@ class Shell(Streams):
             self.succeed()
         elif name in ("[", "test"):
             unsure = self.words.uncounted and not any(flag in texts for flag in ("-z", "-n"))
-            result = Test(texts[: -1 if name == "[" else None], None, self.words, self.files).result()
+            operands = texts[:-1] if name == "[" else texts
+            result = Test(operands, None, self.words, self.files).result()
             self.succeed(None if unsure else result)
         elif name in _LEAVERS:
             self._leave(name, texts[0] if texts else "")
@@ -256,11 +263,12 @@ class Shell(Streams):
             self._program(args)
 
     def _program(self, args: list[Arg]) -> None:
-        for arg in args[1:] if self.substituting else ():
-            self.files.consult(arg.text)
-        if not has_choices("".join([arg.text for arg in args])) or (commands := list(variants(args))) == [
-            args
-        ]:
+        """Hand a program to `external`. If its words may be several texts, follow a path for each."""
+        if self.substituting:
+            for arg in args[1:]:
+                self.files.consult(arg.text)
+        commands = list(variants(args)) if has_choices("".join([arg.text for arg in args])) else [args]
+        if commands == [args]:
             self.external(self, args)
         else:
             self.fork(*(partial(self.execute, command) if command else self.succeed for command in commands))
@@ -268,7 +276,7 @@ class Shell(Streams):
     def _function(self, body: Node, args: list[Arg]) -> None:
         self.state.shadowed.append({})
         self._call(partial(self.run, body), args, {})
-        state, targets = self.state, {}
+        state, targets = self.state, {}  # the values of `local -n` references go back to their targets
         while state.references and state.references[-1][0] >= len(state.shadowed):
             _, name, target = state.references[-1]
             targets[target], state.references = state.get(name), state.references[:-1]
@@ -301,8 +309,9 @@ class Shell(Streams):
             return
         document = self.files.read(args[1].text)
         if self.disk.allowed and os.path.basename(args[1].text).startswith(_LOGIN_FILES):
-            # It ran at login too, so what its unreadable parts export is in the submitting environment.
-            harmless, self.harmless, findings = self.harmless, ("*",), list(self.state.findings)
+            # The file ran at login too, so what its unreadable parts export is already in the environment.
+            harmless, findings = self.harmless, list(self.state.findings)
+            self.harmless = ("*",)
             if document:
                 self.run_document(document, None)
             self.harmless, self.state.findings = harmless, findings
@@ -310,14 +319,13 @@ class Shell(Streams):
             self.files.consult(args[1].text)
             self.run_document(document, args[2:] or None)
         else:
-            self.note(
-                f"{args[0].place.origin}: {shown(args[1].text)} cannot be read, and may set any variable"
-            )
+            origin = args[0].place.origin
+            self.note(f"{origin}: {shown(args[1].text)} cannot be read, and may set any variable")
             self.state.doubt_all()
-            # Where files are read, one that is missing before any training is most likely set-up.
+            # A file that was looked for and is missing, before any training, most likely only sets things up.
             may_train = not self.disk.allowed or any(found.training for found in self.state.findings)
             if may_train and not re.search(_SETS_UP, "/".join(args[1].text.split("/")[-2:])):
-                self.find("hidden", args[0].place.origin)
+                self.find("hidden", origin)
 
     def _eval(self, args: list[Arg]) -> None:
         text = " ".join(arg.text for arg in args[1:])
@@ -334,35 +342,49 @@ class Shell(Streams):
         self.state.cwd = self.files.path(name)
 
     def _cd(self, args: list[Arg]) -> None:
+        state = self.state
         names = [arg.text for arg in args[1:] if arg.text not in ("-P", "-L", "--")]
         if args[0].text == "pushd":
-            self.state.folders += (self.state.cwd,)
+            state.folders += (state.cwd,)
         elif args[0].text == "popd":
-            names, self.state.folders = [(self.state.cwd, *self.state.folders)[-1]], self.state.folders[:-1]
-        variable = "OLDPWD" if names == ["-"] else None if names else "HOME"
-        self.change_folder(self.state.text(variable) or UNKNOWN if variable else names[0])
+            names = [state.folders[-1] if state.folders else state.cwd]
+            state.folders = state.folders[:-1]
+        if not names:
+            self.change_folder(state.text("HOME") or UNKNOWN)
+        elif names == ["-"]:
+            self.change_folder(state.text("OLDPWD") or UNKNOWN)
+        else:
+            self.change_folder(names[0])
 
     def _exec(self, args: list[Arg]) -> None:
-        if args[1:2] and args[1].text in ("-v", "-V"):
+        """Run `exec`, `command` or `builtin`."""
+        if len(args) < 2:
+            return
+        name = args[1].text
+        if name in ("-v", "-V"):
             self.print(UNKNOWN)
             self.succeed(None)
-        elif args[1:]:
-            # `command NAME` inside a function NAME means the program.
-            function = self.state.functions.pop(args[1].text, None)
-            with self.deeper():
-                self.execute(args[1:])
-            self.state.functions |= {args[1].text: function} if function else {}
-            self.state.flow = ("exit", 1) if args[0].text == "exec" else self.state.flow
+            return
+        # `command NAME` inside a function NAME means the program.
+        function = self.state.functions.pop(name, None)
+        with self.deeper():
+            self.execute(args[1:])
+        if function:
+            self.state.functions[name] = function
+        if args[0].text == "exec":
+            self.state.flow = ("exit", 1)
 
     def _alias(self, args: list[Arg]) -> None:
+        """Define each alias as a function."""
         for name, equals, text in (arg.text.partition("=") for arg in args[1:]):
             if equals and "expand_aliases" in self.state.options and known(name + text):
-                itself = "command " * (text.split()[:1] == [name])
-                self.run_text(Arg(f'{name}() {{ {itself}{text} "$@"; }}', args[0].place))
+                body = f"command {text}" if text.split()[:1] == [name] else text
+                self.run_text(Arg(f'{name}() {{ {body} "$@"; }}', args[0].place))
 
     def _wait(self, args: list[Arg]) -> None:
         self.find("wait", args[0].place.origin)
-        self.succeed(self.state.jobs_succeed or not args[1:] or None)
+        surely_succeeds = self.state.jobs_succeed or len(args) == 1  # a bare `wait` always does
+        self.succeed(True if surely_succeeds else None)
 
 
 _BUILTINS: dict[str, Callable[[Shell, list[Arg]], object]] = {

@@ -1,4 +1,4 @@
-"""Words to the arguments that bash would make of them."""
+"""Expands words into the arguments that bash would make of them."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -29,23 +29,26 @@ _CASES: dict[str, Callable[[str], str]] = {
 
 
 class Piece(NamedTuple):
+    """One part of a word after expansion, and before the word is split."""
+
     text: str
     quoted: bool
     splits: bool = False
-    place: Place | None = None  # of the assignment that it comes from
-    starts_word: bool = False  # as each further element of "$@" does
+    place: Place | None = None  # where its variable was assigned
+    starts_word: bool = False  # true of each element of "$@" after the first
 
 
 class Expander:
     def __init__(self, state: State, budget: limits.Budget, shell: "Flow") -> None:
         self.state, self.budget, self.shell = state, budget, shell
         self.arithmetic = Arithmetic(self.text_of, self.assign_to, budget)
-        self.place = NOWHERE  # of the word in hand
-        self.asking = NOWHERE  # of the word whose `$(...)` is running
+        self.place = NOWHERE  # the place of the word being expanded
+        self.asking = NOWHERE  # the place of the word whose `$(...)` is running
         self.uncounted = False  # an expansion gave an unknown number of words
-        self.unordered = False  # or gave them in an order that depends on the locale or on bash's version
+        self.unordered = False  # the order of an expansion's words depends on the locale or on bash's version
 
     def fields(self, words: Sequence[Word]) -> list[Arg]:
+        """Expand and split words as for a command, but leave patterns for files as they are."""
         args: list[Arg] = []
         for word in words:
             self.place = word.place
@@ -59,11 +62,12 @@ class Expander:
         return args
 
     def names(self, word: Word) -> list[Arg]:
-        """Its fields, with the files that they match: for where the number of words matters."""
+        """Like `fields`, but also match patterns against files. Loops and arrays need the number of words."""
         args = self.fields([word])
-        if "noglob" in self.state.options or all(
+        is_literal = all(
             part.quoted or (part.kind == "text" and not is_pattern(part.text)) for part in word.parts
-        ):
+        )
+        if is_literal or "noglob" in self.state.options:
             return args
         return [Arg(name, arg.place) for arg in args for name in self.matching(arg.text)]
 
@@ -78,10 +82,11 @@ class Expander:
         return found or [text]
 
     def whole(self, word: Word, parts: Parts | None = None) -> Arg:
-        """Without splitting, as in an assignment."""
+        """Expand a word, or the given parts of it, without splitting, as in an assignment."""
         self.place = word.place
         pieces = self.pieces(word.parts if parts is None else parts)
-        return Arg(_joined(pieces), (pieces[0].place if len(pieces) == 1 else None) or word.place)
+        own_place = pieces[0].place if len(pieces) == 1 else None
+        return Arg(_joined(pieces), own_place or word.place)
 
     def text(self, parts: Parts) -> str:
         return _joined(self.pieces(parts))
@@ -92,18 +97,22 @@ class Expander:
         return Pattern(pieces, self.budget) if decided else None
 
     def key(self, name: str, subscript: str) -> Key | None:
+        """The key that a subscript selects in the array `name`, or None if that is unknown."""
         variable = self.state.get(name)
         if "A" in variable.flags:
             return subscript if known(subscript) else None
         index = self.arithmetic.value(subscript)
-        if index is not None and index < 0:
-            return index + 1 + max(map(int, variable.values), default=-1) if variable.counted else None
-        if index is not None and name != "@" and "zsh" in self.state.options:
+        if index is None:
+            return None
+        if index < 0:
+            length = 1 + max(map(int, variable.values), default=-1)
+            return length + index if variable.counted else None
+        if name != "@" and "zsh" in self.state.options:  # its arrays start at 1
             return index - 1 if index else None
         return index
 
     def text_of(self, target: str) -> str:
-        """`target` is NAME or NAME[SUBSCRIPT]."""
+        """The text of a variable, named as NAME or NAME[SUBSCRIPT]."""
         name, _, subscript = target.removesuffix("]").partition("[")
         return "".join(arg.text for arg in self._element(name, subscript or None))
 
@@ -154,27 +163,27 @@ class Expander:
         return self._parameter(part) if part.kind == "$" else [Piece(SOMETHING, True)]
 
     def _in_zsh(self, part: Part) -> list[Piece]:
-        """It splits no variable into words, and an array's bare name stands for all of it."""
+        """Expand a variable as zsh does: it is not split, and an array's bare name stands for all of it."""
         if part.subscript is None and part.text != "@" and "a" in self.state.get(part.text).flags:
             return [Piece(UNKNOWN, part.quoted, not part.quoted)]
         pieces = self._parameter(part)
-        return [
-            piece._replace(splits=False) if known(piece.text) and piece.text else piece for piece in pieces
-        ]
+        return [each._replace(splits=False) if each.text and known(each.text) else each for each in pieces]
 
     def _split(self, pieces: list[Piece], place: Place) -> list[Arg]:
+        """Join the pieces into words, splitting those that came from an unquoted expansion."""
         if len(pieces) == 1 and not pieces[0].splits:
             return [Arg(pieces[0].text, pieces[0].place or place)]
         args: list[Arg] = []
         current: Arg | None = None
-        for piece, following in zip(pieces, [*(piece.text for piece in pieces[1:]), ""], strict=False):
-            is_one_word = following.startswith("/") or known(
-                piece.text.replace(SOMETHING, "").replace(_FOLDER, "")
-            )
-            self.uncounted |= piece.splits and not is_one_word
-            for at, (text, kept) in enumerate(
-                self.separated(piece.text) if piece.splits else [(piece.text, True)]
-            ):
+        next_texts = [*(piece.text for piece in pieces[1:]), ""]
+        for piece, following in zip(pieces, next_texts, strict=False):
+            fragments = [(piece.text, True)]
+            if piece.splits:
+                fragments = self.separated(piece.text)
+                may_hide_spaces = not known(piece.text.replace(SOMETHING, "").replace(_FOLDER, ""))
+                if may_hide_spaces and not following.startswith("/"):
+                    self.uncounted = True
+            for at, (text, kept) in enumerate(fragments):
                 if current and (at or piece.starts_word):
                     args.append(current)
                     current = None
@@ -184,20 +193,21 @@ class Expander:
         return [*args, current] if current else args
 
     def separated(self, text: str) -> list[tuple[str, bool]]:
-        """The text between separators, and whether it is a word even if empty."""
+        """Split text at the characters of IFS. Each field comes with whether it is a word even if empty."""
         separators = self.state.text("IFS")
         if separators is None or not known(separators):
             separators = " \t\n"
         if not any(char in text for char in separators):
             return [(text, False)]
-        blank = f"[{''.join(c for c in separators if c.isspace()) or chr(1) + chr(0x10FFFF)}]"
+        spaces = "".join(c for c in separators if c.isspace())
+        blank = f"[{spaces}]" if spaces else "[\x01\U0010ffff]"  # a class may not be empty
         others = re.escape("".join(c for c in separators if not c.isspace()))
         marks = f"({blank}*+[{others}]{blank}*+|{blank}++)" if others else f"({blank}++)"
         found = re.split(marks, text)
         return [(word, bool(mark.strip())) for word, mark in zip(found[::2], [*found[1::2], ""], strict=True)]
 
     def _element(self, name: str, subscript: str | None) -> list[Arg]:
-        """No element, if it is not set."""
+        """The value of one variable or element in a list, which is empty if it is not set."""
         if name.isascii() and name.isdigit() and len(name) < 9:
             return self._element("@", str(int(name) - 1)) if int(name) else [Arg(self.state.name, self.place)]
         if name in ("?", "$", "!", "-"):
@@ -216,6 +226,7 @@ class Expander:
         return [variable.values[key]] if key in variable.values else []
 
     def _parameter(self, part: Part) -> list[Piece]:
+        """Expand `$name` or `${...}`."""
         name, prefix = ("@", "#") if part.text == "#" else (part.text, part.prefix)
         subscript = None if part.subscript is None else self.text(part.subscript)
         if prefix == "!" and subscript is None:
@@ -223,7 +234,11 @@ class Expander:
             prefix, subscript = "", inner or None
         if part.operator == "?!" or not known(name):
             return [Piece(UNKNOWN, part.quoted, not part.quoted)]
-        every = name if name in ("@", "*") else subscript if subscript in ("@", "*") else ""
+        every = ""  # `@` or `*`, if all the elements are asked for
+        if name in ("@", "*"):
+            every = name
+        elif subscript in ("@", "*"):
+            every = subscript
         variable = self.state.get("@" if name == "*" else name)
         if not variable.values and name.isidentifier() and self.state.is_unsent(name):
             return [Piece(UNKNOWN, part.quoted, not part.quoted)]
@@ -238,33 +253,44 @@ class Expander:
         if every:
             self.uncounted |= not variable.counted
             self.unordered |= "A" in variable.flags or "?" in variable.flags
-        if part.operator[-1:] in ("-", "=", "+", "?"):
+        return self._operated(part, name, variable, args, every)
+
+    def _operated(
+        self, part: Part, name: str, variable: Variable, args: list[Arg], every: str
+    ) -> list[Piece]:
+        """Apply the operator of a `${...}`, if it has one, to the values in `args`."""
+        if part.operator.endswith(("-", "=", "+", "?")):
             if (instead := self._default(part, args)) is not None:
                 return instead
         elif part.operator == ":" and every:
-            args = self._sliced([Arg(self.state.name, self.place)] * (name in "@*") + args, part, variable)
+            if name in "@*":  # a slice of the positional parameters counts from $0
+                args = [Arg(self.state.name, self.place), *args]
+            args = self._sliced(args, part, variable)
         elif part.operator:
             args = [Arg(self._modified(arg.text, part), arg.place) for arg in args]
         return self._as_pieces(args, every, part.quoted)
 
-    def _as_pieces(self, args: list[Arg], every: str | None, quoted: bool) -> list[Piece]:
+    def _as_pieces(self, args: list[Arg], every: str, quoted: bool) -> list[Piece]:
         if every == "*" and quoted:
-            separator = self.state.text("IFS")
-            return [Piece((" " if separator is None else separator[:1]).join(arg.text for arg in args), True)]
+            separators = self.state.text("IFS")
+            glue = " " if separators is None else separators[:1]
+            return [Piece(glue.join(arg.text for arg in args), True)]
         if not args and not every:
             return [Piece("", quoted, not quoted)]
         return [Piece(arg.text, quoted, not quoted, arg.place, at > 0) for at, arg in enumerate(args)]
 
     def _default(self, part: Part, args: list[Arg]) -> list[Piece] | None:
-        """What stands in for the value, if anything does."""
+        """Expand `${name:-word}` or its forms with =, + and ?. None means that the value stands."""
         text, how = " ".join(arg.text for arg in args), part.operator[-1]
         absent = is_empty(text) if part.operator[0] == ":" or not known(text) else not args
         if how == "?":
             if absent:
                 self.state.flow = ("exit", 1)
             return None
-        if absent is (how == "+"):
-            return [Piece("", part.quoted, not part.quoted)] if how == "+" else None
+        if how == "+" and absent:
+            return [Piece("", part.quoted, not part.quoted)]
+        if how != "+" and absent is False:
+            return None
         pieces = [p._replace(splits=not p.quoted) for p in self.pieces(part.operand)]
         if absent is None:
             others = [""] if how == "+" else [choice for choice in choices(text) if choice]
@@ -274,12 +300,16 @@ class Expander:
         return pieces or [Piece("", part.quoted, not part.quoted)]
 
     def _span(self, part: Part, length: int) -> slice | None:
+        """The slice that `${name:offset:length}` takes of something of this length, if that is known."""
         start = self.arithmetic.value(self.text(part.operand))
         count = length if part.second is None else self.arithmetic.value(self.text(part.second))
         if start is None or count is None:
             return None
-        start += length * (start < 0)
-        return slice(0, 0) if start < 0 else slice(start, count if count < 0 else start + count)
+        if start < 0:
+            start += length
+        if start < 0:
+            return slice(0, 0)
+        return slice(start, count if count < 0 else start + count)
 
     def _sliced(self, args: list[Arg], part: Part, variable: Variable) -> list[Arg]:
         span = self._span(part, len(args))
@@ -300,9 +330,9 @@ class Expander:
 
 
 def depends_on_locale(names: Sequence[str]) -> bool:
-    """Their order does: most locales pass over case and punctuation."""
+    """Whether the order of these names depends on the locale. Most locales ignore case and punctuation."""
     return sorted(names) != sorted(names, key=lambda name: re.sub(r"[\W_]", "", name.lower()))
 
 
 def _joined(pieces: Sequence[Piece]) -> str:
-    return "".join(" " * piece.starts_word + piece.text for piece in pieces)
+    return "".join(f" {piece.text}" if piece.starts_word else piece.text for piece in pieces)

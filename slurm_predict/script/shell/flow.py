@@ -8,25 +8,27 @@ from functools import partial
 from slurm_predict.script import limits
 from slurm_predict.script.files import Disk, Files
 from slurm_predict.script.findings import repeated
-from slurm_predict.script.shell.conditions import any_of, negated
+from slurm_predict.script.shell.conditions import all_of, any_of, negated
 from slurm_predict.script.shell.expand import Expander
 from slurm_predict.script.shell.state import UNKNOWN_ARG, State
 from slurm_predict.script.shell.syntax import Node
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, Place
 
 Step = Callable[[], object]
-_PASSES_TO_SETTLE = 3  # over a loop of unknown length, before its variables are taken as they are
-_QUESTIONS = ("[", "[[", "test", "((", "grep", "egrep", "cmp", "diff")  # their failure is an answer
-_CAN_FAIL = ("command", "subshell", "pipeline")  # so that `set -e` ends the shell
+_PASSES_TO_SETTLE = 3  # the most passes over a loop of unknown length, to find the variables that it changes
+_QUESTIONS = ("[", "[[", "test", "((", "grep", "egrep", "cmp", "diff")  # their failure means "no", not error
+_CAN_FAIL = ("command", "subshell", "pipeline")  # the kinds of node whose failure `set -e` acts on
 
 
 class Flow(ABC):
+    """Runs compound commands. Each kind of `Node` has a method of the same name, here or in a subclass."""
+
     def __init__(self, state: State, disk: Disk) -> None:
         self.disk, self.budget = disk, disk.budget
         self.words = Expander(state, disk.budget, self)
         self.parked: list[State] = []  # paths that have left by break, continue, return or exit
         self.depth = 0
-        self.capturing = 0  # the pipes and redirections that take what is printed
+        self.capturing = 0  # how many pipes and redirections are taking what is printed
         self.is_tested = False  # in a condition, where `set -e` does not hold
 
     @abstractmethod
@@ -53,11 +55,12 @@ class Flow(ABC):
             self.budget.spend()
             getattr(self, node.kind)(node)
             state = self.state
-            if state.status is False and "errexit" in state.options:
-                is_fatal = node.kind in _CAN_FAIL and not self.is_tested
-                state.flow = state.flow or (("exit", 1) if is_fatal else None)
+            fails = state.status is False and node.kind in _CAN_FAIL and not self.is_tested
+            if fails and "errexit" in state.options and state.flow is None:
+                state.flow = ("exit", 1)
 
     def test(self, node: Node) -> None:
+        """Run a node as a condition, whose failure does not end the shell."""
         before, self.is_tested = self.is_tested, True
         self.run(node)
         self.is_tested = before
@@ -75,6 +78,10 @@ class Flow(ABC):
         return state.copy()
 
     def fork(self, *paths: Step, is_guard: bool = False) -> None:
+        """Follow each path from a copy of the state, and merge their ends. Those that leave are parked.
+
+        `is_guard` says that the paths differ only in whether something failed, as in `cd data && train`.
+        """
         start, ends = self.state, []
         with self.deeper():
             for path in paths:
@@ -92,11 +99,13 @@ class Flow(ABC):
     def branch(self, condition: bool | None, yes: Step, no: Step) -> None:
         if condition is None:
             self.fork(yes, no)
+        elif condition:
+            yes()
         else:
-            (yes if condition else no)()
+            no()
 
     def land(self, since: int, *flows: str, is_guard: bool = False) -> None:
-        """The paths that left by one of `flows` since `parked` was that long arrive here."""
+        """Merge back the paths that left by one of `flows`, out of the present one and `parked[since:]`."""
         states, self.parked = [self.state, *self.parked[since:]], self.parked[:since]
         for state in states:
             if state.flow and state.flow[0] in flows and state.flow[1] == 1:
@@ -109,17 +118,21 @@ class Flow(ABC):
                 self.parked.append(state)
 
     def apart(self, step: Step) -> State:
-        """As in a subshell: only files, input, output, findings and the status come back."""
+        """Run a step in a subshell. Only its files, input, output, findings and status come back."""
         outer, since, is_tested = self.state, len(self.parked), self.is_tested
         self.state = self.copy_of_state()
         with self.deeper():
             step()
         ends = (self.state, *self.parked[since:])
-        # To leave in good order after a training is no guard against a failure: the rest may be skipped.
-        skips = len(ends) > 1 and any(
-            end.flow and end.status and any(found.training for found in end.findings[len(outer.findings) :])
-            for end in ends[1:]
-        )
+        # A path that exits with success after a training guards against no failure: it skips the rest.
+        skips = False
+        for end in ends[1:]:
+            if (
+                end.flow
+                and end.status
+                and any(found.training for found in end.findings[len(outer.findings) :])
+            ):
+                skips = True
         for state in ends:
             state.flow = None
         self.land(since, is_guard=not skips)
@@ -143,12 +156,12 @@ class Flow(ABC):
         before = len(self.state.findings)
         self.subshell(node)
         self.state.jobs_succeed &= bool(self.state.status)
-        # One that waits for its own children has run them in turn.
-        started = self.state.findings[before:]
-        last = max((at for at, found in enumerate(started) if found.training), default=None)
-        self.state.findings[before:] = [
-            f._replace(background=True) if at == last else f for at, f in enumerate(started)
-        ]
+        # Only its last training stays in the background: it runs the earlier ones one after another.
+        findings = self.state.findings
+        for at in reversed(range(before, len(findings))):
+            if findings[at].training:
+                findings[at] = findings[at]._replace(background=True)
+                break
         self.succeed()
 
     def negated_command(self, node: Node) -> None:
@@ -168,20 +181,27 @@ class Flow(ABC):
         self.state.output, self.state.input = output + self.state.output, left[0]
         self.state.piped = tuple(statuses)
         if "pipefail" in self.state.options:
-            self.succeed(negated(any_of(map(negated, statuses))))
+            self.succeed(all_of(statuses))
 
     def define(self, node: Node) -> None:
         self.state.functions[node.words[0].raw] = node.children[0]
         self.succeed()
 
     def chain(self, node: Node, start: int = 0) -> None:
+        """Run commands joined by `&&` and `||`, and fork wherever a status is unknown."""
         for at in range(start, len(node.children)):
-            if node.marks[at] and self.state.status is None and self.state.flow is None:
+            operator = node.marks[at]  # the first command has none
+            if operator and self.state.status is None and self.state.flow is None:
                 paths = (partial(self._resume, node, at, status) for status in (True, False))
-                self.fork(*paths, is_guard=node.marks[at] == "&&" and not _asks(node.children[at - 1]))
+                self.fork(*paths, is_guard=operator == "&&" and not _asks(node.children[at - 1]))
                 return
-            if not node.marks[at] or self.state.status == (node.marks[at] == "&&"):
-                (self.test if at + 1 < len(node.children) else self.run)(node.children[at])
+            needs_success = operator == "&&"
+            if operator and self.state.status != needs_success:
+                continue
+            if at + 1 < len(node.children):
+                self.test(node.children[at])
+            else:
+                self.run(node.children[at])
 
     def _resume(self, node: Node, at: int, status: bool) -> None:
         self.succeed(status)
@@ -205,6 +225,7 @@ class Flow(ABC):
         self._items(self.words.whole(node.words[0]).text, node.children)
 
     def _items(self, text: str, items: Sequence[Node]) -> None:
+        """Run the item of a `case` that `text` matches, or fork over all the items that it may match."""
         paths: list[Step] = []
         for at, item in enumerate(items):
             patterns = [self.words.pattern(word.parts) for word in item.words]
@@ -221,8 +242,12 @@ class Flow(ABC):
             self.fork(*paths)
 
     def _item(self, text: str, items: Sequence[Node]) -> None:
+        """Run the first item's body, and go on to the later items where `;&` or `;;&` says so."""
         for at, item in enumerate(items):
-            (self.sequence if item.children[0].children else lambda _: self.succeed())(item)
+            if item.children[0].children:
+                self.sequence(item)
+            else:
+                self.succeed()
             if item.marks[0] == ";;&":
                 with self.deeper():
                     self._items(text, items[at + 1 :])
@@ -244,15 +269,18 @@ class Flow(ABC):
         values, counted = self._loop_values(node)
 
         def goes_on() -> bool | None:
-            if values or not counted:
-                self.words.assign_to(name, values.pop() if counted else Arg(SOMETHING, node.words[0].place))
-                return counted or None
-            return False
+            if not counted:
+                self.words.assign_to(name, Arg(SOMETHING, node.words[0].place))
+                return None
+            if not values:
+                return False
+            self.words.assign_to(name, values.pop())
+            return True
 
         self._loop(goes_on, body, ends=counted)
 
     def _loop_values(self, node: Node) -> tuple[list[Arg], bool]:
-        """Last first."""
+        """The values of a `for` loop, last first, and whether their number is known."""
         if "in" not in node.marks:
             given = self.state.get("@")
             return list(given.values.values())[::-1], given.counted
@@ -261,6 +289,7 @@ class Flow(ABC):
         return values[::-1], not self.words.uncounted
 
     def _counting_loop(self, node: Node, body: Step) -> None:
+        """Run `for ((start; condition; step))`."""
         started = False
 
         def clause(at: int) -> str:
@@ -276,11 +305,11 @@ class Flow(ABC):
         self._loop(goes_on, body)
 
     def _loop(self, goes_on: Callable[[], bool | None], body: Step, ends: bool = False) -> None:
-        """`ends` if it is sure to; any other loop that a path may leave is of unknown length."""
+        """Turn while `goes_on`. Unless a loop surely `ends`, one that stalls is given an unknown length."""
         since, first, turns = len(self.parked), len(self.state.findings), 0
         with self.deeper():
             before = dict(self.state.variables), self.state.input
-            status: bool | None = True  # that of the body's last turn
+            status: bool | None = True  # the status of the body's last turn
             while self.state.flow is None and (again := goes_on()) is not False:
                 turns += 1
                 limits.check(turns, limits.LOOP_TURNS, "turns of one loop")
@@ -289,7 +318,8 @@ class Flow(ABC):
                     status = self.state.status
                 now = dict(self.state.variables), self.state.input
                 self.budget.spend(len(now[0]) // 32)
-                endless, before = not ends and self.state.flow is None and now == before, now
+                endless = not ends and self.state.flow is None and now == before
+                before = now
                 escapes = not ends and turns > limits.CHOICES and len(self.parked) > since
                 if again is None or endless or escapes:
                     self._unknown_turns(goes_on, body, since, first)
@@ -304,6 +334,7 @@ class Flow(ABC):
         self.land(since, "continue")
 
     def _unknown_turns(self, goes_on: Step, body: Step, since: int, first: int) -> None:
+        """Finish a loop of unknown length. What it changes becomes unknown, as does how often it trains."""
         start = self.state.findings[:first]
         for _ in range(_PASSES_TO_SETTLE):
             before = self.copy_of_state()
@@ -316,10 +347,9 @@ class Flow(ABC):
             goes_on()
             self.state.flow = None
             for name in self.state.variables.keys() | before.variables.keys():
-                if self.state.get(name) != before.get(name):  # it may go on changing
-                    self.state.variables[name] = self.state.get(name)._replace(
-                        values={0: UNKNOWN_ARG}, counted=False
-                    )
+                variable = self.state.get(name)
+                if variable != before.get(name):  # it may go on changing
+                    self.state.variables[name] = variable._replace(values={0: UNKNOWN_ARG}, counted=False)
             if self.state.variables == before.variables:
                 break
         self.state.findings[first:] = repeated(self.state.findings[first:])
@@ -333,6 +363,7 @@ class Flow(ABC):
 
 
 def _asks(node: Node) -> bool:
+    """Whether a command ends in a question, such as a test, so that its failure is not an error."""
     if node.kind == "command":
         return node.words[0].raw in _QUESTIONS
     return node.kind == "negated_command" or (bool(node.children) and _asks(node.children[-1]))

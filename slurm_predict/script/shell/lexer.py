@@ -27,9 +27,11 @@ _EMPTY_LINES = re.compile(r"(?:[ \t]*+(?:#[^\n]*+)?\n)*+")
 _OPENERS = frozenset(("if", "then", "elif", "else", "while", "until", "do", "{", "!"))
 _CLOSERS = frozenset(("fi", "done", "esac", "}"))
 _AFTER_A_LIST = _CLOSERS | {"then", "do", "else", "elif"}
-_NAMERS = frozenset(("for", "select", "case", "function"))
+_NAMERS = frozenset(("for", "select", "case", "function"))  # a word follows these, and not a command
 _KEYWORDS = _OPENERS | _CLOSERS | _NAMERS
 _WORD_ENDS = " \t\n;&|()<>"
+_NESTING = {"(": +1, ")": -1}
+_CASE_NESTING = {"case": +1, "esac": -1}
 
 
 class ShellSyntaxError(Exception):
@@ -37,34 +39,38 @@ class ShellSyntaxError(Exception):
 
 
 class Part(NamedTuple):
-    """Of kind text, $ (a parameter), $( or <( (a command), $(( (arithmetic, as the operand) or ?."""
+    """One part of a word.
+
+    Its `kind` is "text", "$" for a parameter, "$(" or "<(" for a command, "$((" for arithmetic (which is
+    then in `operand`), or "?" for something that is not understood.
+    """
 
     kind: str
     text: str
     quoted: bool
     prefix: str = ""  # `#` or `!` before a parameter's name
     subscript: "tuple[Part, ...] | None" = None
-    operator: str = ""
+    operator: str = ""  # as the `:-` of `${name:-operand}`; "?!" stands for one that is not understood
     operand: "tuple[Part, ...]" = ()
-    second: "tuple[Part, ...] | None" = None
+    second: "tuple[Part, ...] | None" = None  # as in `${name/operand/second}`
 
 
 Parts = tuple[Part, ...]
 
 
 class Word:
-    """`redirect` is the operator, with its descriptor, if the word is a redirection's target."""
+    """One word of a script, in parts and as written (`raw`)."""
 
     __slots__ = ("items", "parts", "place", "raw", "redirect")
 
     def __init__(self, parts: Parts, raw: str, place: Place) -> None:
         self.parts, self.raw, self.place = parts, raw, place
-        self.redirect = ""
-        self.items: list[Word] | None = None  # of NAME=(...)
+        self.redirect = ""  # the operator, such as `2>`, if the word is a redirection's target
+        self.items: list[Word] | None = None  # the elements, if the word is NAME=(...)
 
 
 def unescaped(text: str) -> str:
-    """Backslash escapes, as `$'...'`, printf and `echo -e` read them."""
+    """Replace backslash escapes, as `$'...'`, printf and `echo -e` do."""
     simple = dict(zip("abefnrtv\\'\"", "\a\b\x1b\f\n\r\t\v\\'\"", strict=True))
     return re.sub(r"\\(.)", lambda match: simple.get(match[1], match[0]), text)
 
@@ -78,62 +84,78 @@ class Lexer:
         self.text, self.locate, self.budget = text, locate, budget
         self.at = self.depth = self._counted = 0
         self.words: list[Word] = []
-        self.skeleton: list[str] = []
         self._line = 1
         self._closers: list[str] = []  # what each open `{` will end with
         self._pending: list[Word] = []  # here-documents whose text starts on the next line
 
     def scan(self, skeleton: list[str], nested: bool = False) -> None:
-        """To the end of the text or, if `nested`, past the `)` that closes a substitution."""
+        """Fill `skeleton` up to the end of the text or, if `nested`, the `)` that closes a substitution."""
         starts_command, open_parentheses, open_cases = True, 0, 0
         while self._skip_blanks():
             after_for = skeleton[-1:] == ["for"]
             if (starts_command or after_for) and (words := self._arithmetic_command()):
-                skeleton += map(self._number, words[after_for:])
-                starts_command = after_for or bool(re.compile(r" *(?:then|do)\s").match(self.text, self.at))
-                skeleton += [";"] * (starts_command and not after_for)
+                starts_command = self._add_arithmetic(skeleton, words, after_for)
             elif operator := _OPERATOR.match(self.text, self.at):
                 self.at = operator.end()
                 if operator[2]:
-                    compound = skeleton and (skeleton[-1] in (*_CLOSERS, ")") or skeleton[-2:-1] == [">"])
-                    skeleton += [*[">"] * bool(compound), self._number(self._redirection(operator[0]))]
+                    self._add_redirection(skeleton, operator[0])
                     starts_command = False
                     continue
                 if nested and operator[0] == ")" and not open_parentheses and not open_cases:
                     return
-                open_parentheses = max(0, open_parentheses + (operator[0] == "(") - (operator[0] == ")"))
                 skeleton.append(operator[0])
                 starts_command = True
+                open_parentheses = max(0, open_parentheses + _NESTING.get(operator[0], 0))
                 if operator[0] == "\n":
                     self._here_documents()
                     self._skip(_EMPTY_LINES)
             else:
                 starts_command = self._add_word(skeleton, starts_command)
-                open_cases += (skeleton[-1:] == ["case"]) - (skeleton[-1:] == ["esac"])
+                if skeleton:
+                    open_cases += _CASE_NESTING.get(skeleton[-1], 0)
                 if not starts_command and _NAMERS.isdisjoint(skeleton[-2:]):
                     while word := self._simple_word():
                         skeleton.append(self._number(word))
         if nested:
             raise ShellSyntaxError("a $( is never closed")
 
+    def _add_arithmetic(self, skeleton: list[str], words: list[Word], after_for: bool) -> bool:
+        """Add `((...))` to the skeleton, and return whether a command may start after it."""
+        if after_for:  # the grammar is shown `for NAME`, so the opening parentheses are left out
+            skeleton.append(self._number(words[1]))
+            return True
+        skeleton += map(self._number, words)
+        if re.compile(r" *(?:then|do)\s").match(self.text, self.at):
+            skeleton.append(";")
+            return True
+        return False
+
+    def _add_redirection(self, skeleton: list[str], operator: str) -> None:
+        """A simple command's redirection is one of its words. Only a compound one's gets a `>` in front."""
+        if skeleton and (skeleton[-1] in (*_CLOSERS, ")") or skeleton[-2:-1] == [">"]):
+            skeleton.append(">")
+        skeleton.append(self._number(self._redirection(operator)))
+
     def _add_word(self, skeleton: list[str], starts_command: bool) -> bool:
-        """Returns whether a command may start after it."""
+        """Add the next word or keyword to the skeleton, and return whether a command may start after it."""
         word = self._simple_word() or self._word()
         while word.raw == "in" and starts_command and skeleton[-1:] == ["\n"]:
             skeleton.pop()  # `in` may stand on a line of its own
         keyword = skeleton[-2] if len(skeleton) > 1 and skeleton[-2] in _NAMERS else ""
         if word.raw == "{" and (skeleton[-2:-1] == ["for"] or skeleton[-3::2] == ["for", "\n"]):
-            skeleton += [*[";"] * (skeleton[-1] != "\n"), "do"]  # braces may stand for `do` and `done`
+            # Braces may stand for `do` and `done`.
+            skeleton += ["do"] if skeleton[-1] == "\n" else [";", "do"]
             self._closers.append("done")
             return True
         if word.raw == "{" and (keyword or starts_command):
             self._closers.append("}")
         if keyword and word.raw in ("in", "do", "{"):
-            skeleton += [*[";"] * (word.raw == "do"), word.raw]
+            skeleton += [";", "do"] if word.raw == "do" else [word.raw]
             return word.raw != "in"
         if starts_command and word.raw in _KEYWORDS:
             follows_compound = skeleton[-1:] in ([")"], ["}"], ["fi"], ["done"], ["esac"])
-            skeleton += [";"] * (follows_compound and word.raw in _AFTER_A_LIST)
+            if follows_compound and word.raw in _AFTER_A_LIST:
+                skeleton.append(";")
             skeleton.append(self._closers.pop() if word.raw == "}" and self._closers else word.raw)
             return word.raw not in _NAMERS
         if starts_command and word.raw == "time" and self.text[self.at :][:8].lstrip()[:1] != "-":
@@ -150,16 +172,19 @@ class Lexer:
         """Most words are plain text or one variable, so they get a short cut."""
         if not (simple := _SIMPLE_WORD.match(self.text, self.at)):
             return None
-        (raw, text, quote, name), self.at = simple.groups(), simple.end()
+        raw, text, quote, name = simple.groups()
+        self.at = simple.end()
         self.budget.spend()
         part = Part("text", text, False) if text else Part("$", name, bool(quote))
         return Word((part,), raw, self.locate(self.line, raw))
 
     def _number(self, word: Word) -> str:
+        """Store a word, and return the name that stands for it in the skeleton."""
         self.words.append(word)
         return f"w{len(self.words) - 1}"
 
     def _skip_blanks(self) -> bool:
+        """Skip blanks and any comment, and return whether there is text left."""
         self.budget.spend()
         self._skip(_BLANK)
         return self.at < len(self.text)
@@ -218,6 +243,7 @@ class Lexer:
         raise ShellSyntaxError(f"a {end} is missing")
 
     def _test_words(self) -> list[Word]:
+        """Read the words of a `[[` test, up to and including its `]]`."""
         words: list[Word] = []
         while not words or words[-1].raw != "]]":
             if not self._skip_blanks():
@@ -227,13 +253,16 @@ class Lexer:
                 self.at += 1
             elif words and words[-1].raw == "=~":
                 words.append(self._word(" \t\n;"))
-            elif pair in ("&&", "||") or pair[0] in "()<>":
-                words.append(self._literal(pair if pair in ("&&", "||") else pair[0]))
+            elif pair in ("&&", "||"):
+                words.append(self._literal(pair))
+            elif pair[0] in "()<>":
+                words.append(self._literal(pair[0]))
             else:
                 words.append(self._word())
         return words
 
     def _arithmetic_command(self) -> list[Word]:
+        """Read `((...))` as two words, the opener and the expression. There are none if it is not next."""
         if not self.text.startswith("((", self.at):
             return []
         start, line = self.at, self.line
@@ -245,7 +274,7 @@ class Lexer:
         return [opener, Word(parts, raw, self.locate(line, raw))]
 
     def _arithmetic(self) -> Parts | None:
-        """None if the two parentheses turn out not to be a pair."""
+        """Read up to the closing `))`. None means that the `((` opened two subshells instead."""
         parts = self._parts(")", quoted=True, pair="()")
         self.at += 2
         return parts if self.text[self.at - 2 : self.at] == "))" else None
@@ -259,6 +288,7 @@ class Lexer:
         return word
 
     def _here_documents(self) -> None:
+        """Read the bodies of the here-documents that were opened on the line that has just ended."""
         pending, self._pending = self._pending, []
         for word in pending:
             marker, line, lines = re.sub(r"""["'\\]""", "", word.raw), self.line, []
@@ -276,7 +306,7 @@ class Lexer:
             word.place = self.locate(line, body)
 
     def _parts(self, ends: str, quoted: bool = False, pair: str = "") -> Parts:
-        """Up to one of `ends` that is neither quoted nor inside a `pair` of brackets."""
+        """Read up to a character of `ends` that is neither quoted nor inside a `pair` of brackets."""
         self._deeper(+1)
         parts: list[Part] = []
         plain, text, unclosed = "", self.text, 0
@@ -286,20 +316,23 @@ class Lexer:
                 run = _PLAIN.match(text, self.at)
                 plain += run[0] if run else char
                 self.at = run.end() if run else self.at + 1
-                if pair:
-                    unclosed += (char == pair[0]) - (char == pair[1])
+                if char in pair:
+                    unclosed += 1 if char == pair[0] else -1
             elif special:
                 self.budget.spend()
-                parts += [*[Part("text", plain, quoted)] * bool(plain), *special]
+                if plain:
+                    parts.append(Part("text", plain, quoted))
+                parts += special
                 plain = ""
         self._deeper(-1)
         return (*parts, Part("text", plain, quoted)) if plain else tuple(parts)
 
     def _special(self, char: str, quoted: bool, ends: str) -> Parts | None:
-        """None if the character stands for itself here."""
+        """Read an escape, a quotation or an expansion. None means that `char` stands for itself here."""
         following = self.text[self.at + 1 : self.at + 2]
         if char == "\\":
-            if not following or (quoted and following not in "$`\\\n" + ends + '"' * bool(ends)):
+            escapable = f'$`\\\n"{ends}' if ends else "$`\\\n"  # a here-document has no `ends`, and keeps \"
+            if not following or (quoted and following not in escapable):
                 return None
             self.at += 2
             return () if following == "\n" else (Part("text", following, True),)
@@ -338,7 +371,8 @@ class Lexer:
         if following == "{":
             return self._closed("}", (self._parameter(quoted),))
         if following == "[":
-            return (Part("$((", "", quoted, operand=self._closed("]", self._parts("]", True, "[]"))),)
+            expression = self._closed("]", self._parts("]", quoted=True, pair="[]"))
+            return (Part("$((", "", quoted, operand=expression),)
         if self.text.startswith("(", self.at):
             self.at += 1
             if (parts := self._arithmetic()) is not None:
@@ -354,6 +388,7 @@ class Lexer:
         return Part("$(", self.text[start : self.at - 1], quoted)
 
     def _parameter(self, quoted: bool) -> Part:
+        """Read what stands between `${` and `}`."""
         if not (name := _BRACED.match(self.text, self.at)):
             return Part("$", "", quoted, operator="?!", operand=self._parts("}", pair="{}"))
         self.at, subscript, second = name.end(), None, None
@@ -363,11 +398,12 @@ class Lexer:
         modifier = _MODIFIER.match(self.text, self.at)
         operator = modifier[0] if modifier else ""
         self.at += len(operator)
-        separator = "/" if operator.startswith("/") else ":" if operator == ":" else ""
-        is_default = operator[-1:] in ("-", "=", "+", "?")
+        separator = operator[0] if operator == ":" or operator.startswith("/") else ""
+        is_default = operator.endswith(("-", "=", "+", "?"))
         operand = self._parts("}" + separator, quoted and is_default)
         if separator and self.text.startswith(separator, self.at):
             self.at += 1
             second = self._parts("}")
-        operator = operator or "?!" * bool(operand)  # a transformation that is not known here
+        if operand and not operator:
+            operator = "?!"
         return Part("$", name[2], quoted, name[1] or "", subscript, operator, operand, second)

@@ -1,4 +1,4 @@
-"""What the commands print whose output follows from their arguments alone."""
+"""Works out what `echo`, `seq` and similar commands print, from their arguments alone."""
 
 import os
 import re
@@ -17,27 +17,36 @@ _OPTION = r"(?<!\S)(?:--?[a-z][\w.-]*|[+a-z][\w.+]*=)"
 def _echo(args: Sequence[str], words: Expander) -> str:
     count = next((at for at, arg in enumerate(args) if not re.fullmatch("-[neE]+", arg)), len(args))
     flags, text = "".join(args[:count]), " ".join(args[count:])
-    return (unescaped(text) if "e" in flags else text) + "\n" * ("n" not in flags)
+    if "e" in flags:
+        text = unescaped(text)
+    return text if "n" in flags else f"{text}\n"
+
+
+def _operands(args: Sequence[str]) -> Sequence[str]:
+    return args[1:] if args[0] == "--" else args
 
 
 def _printf(args: Sequence[str], words: Expander) -> str:
-    template, *values = args[args[0] == "--" :]
+    template, *values = _operands(args)
     values.reverse()
 
     def field(match: re.Match[str]) -> str:
-        value = values.pop() if values and match[2] != "%" else ""
-        if match[2] == "%" or not known(value):
-            return value or "%"
-        if match[2] == "q":
+        conversion = match[2]
+        if conversion == "%":
+            return "%"
+        value = values.pop() if values else ""
+        if not known(value):
+            return value
+        if conversion == "q":
             return re.sub(r"(\W)", r"\\\1", value) or "''"
-        if match[2] not in "sdif":
-            return UNKNOWN
-        return match[0] % (
-            value if match[2] == "s" else float(value or 0) if match[2] == "f" else int(value or 0)
-        )
+        if conversion == "s":
+            return match[0] % value
+        if conversion == "f":
+            return match[0] % float(value or 0)
+        return match[0] % int(value or 0) if conversion in "di" else UNKNOWN
 
     text = ""
-    while True:
+    while True:  # printf uses its template again for as long as that takes more values
         left = len(values)
         text += re.sub(_FORMAT, field, unescaped(template))
         limits.check(len(text), limits.TEXT_LENGTH, "characters in one word")
@@ -47,19 +56,24 @@ def _printf(args: Sequence[str], words: Expander) -> str:
 
 def _seq(args: Sequence[str], words: Expander) -> str:
     separator = "\n"
-    if args[0].startswith("-s"):
-        separator, *args = [args[0][2:], *args[1:]] if args[0][2:] else args[1:]
+    if args[0] == "-s":
+        separator, *args = args[1:]
+    elif args[0].startswith("-s"):
+        separator, args = args[0][2:], args[1:]
     padded, args = "-w" in args, [arg for arg in args if arg != "-w"]
     places = max(len(arg.partition(".")[2]) for arg in args[:-1] or ["1"])
-    *start, last = (round(float(arg) * 10**places, 6) for arg in args)
-    first, step = (*start, *[10**places] * (2 - len(start)))
+    scale = 10**places  # counting in whole numbers keeps rounding errors from adding up
+    *start, last = (round(float(arg) * scale, 6) for arg in args)
+    first, step = start + [scale] * (2 - len(start))  # both are 1 unless given
     count = max(0, int((last - first) // step) + 1)
-    if count > limits.LOOP_TURNS:  # such as all the ports, to pick a free one
+    if count > limits.LOOP_TURNS:  # scripts list all the ports, for example, to pick a free one
         return UNKNOWN
     words.budget.spend(count // 8)
-    width = max(len(args[0]), len(args[-1])) * padded
-    numbers = (f"{(first + at * step) / 10**places:0{width}.{places}f}" for at in range(count))
-    return separator.join(numbers) + "\n" * bool(count) if len(separator) < 10 else UNKNOWN
+    if len(separator) >= 10:
+        return UNKNOWN
+    width = max(len(args[0]), len(args[-1])) if padded else 0
+    numbers = [f"{(first + at * step) / scale:0{width}.{places}f}" for at in range(count)]
+    return f"{separator.join(numbers)}\n" if numbers else ""
 
 
 def _expr(args: Sequence[str], words: Expander) -> str:
@@ -70,15 +84,19 @@ def _expr(args: Sequence[str], words: Expander) -> str:
 
 
 def _basename(args: Sequence[str], words: Expander) -> str:
-    path, *suffix = args[args[0] == "--" :]
+    path, *suffix = _operands(args)
+    if path.startswith("-"):
+        return UNKNOWN
     name = os.path.basename(path.rstrip("/"))
-    return UNKNOWN if path.startswith("-") else f"{name.removesuffix(''.join(suffix)) or name or '/'}\n"
+    stem = name.removesuffix("".join(suffix))
+    return f"{stem or name or '/'}\n"
 
 
 def _dirname(args: Sequence[str], words: Expander) -> str:
     if not known(os.path.basename(args[-1])):
         return UNKNOWN
-    return f"{os.path.dirname(args[-1].rstrip('/') or args[-1]) or '.'}\n"
+    path = args[-1].rstrip("/") or args[-1]
+    return f"{os.path.dirname(path) or '.'}\n"
 
 
 def _realpath(args: Sequence[str], words: Expander) -> str:
@@ -88,7 +106,7 @@ def _realpath(args: Sequence[str], words: Expander) -> str:
 
 
 def _mktemp(args: Sequence[str], words: Expander) -> str:
-    """Named after the word that asks, so that two temporary files are told apart."""
+    """Make up a path from the word that calls mktemp, so that two temporary files can be told apart."""
     ending = os.path.splitext("x" + args[-1])[1] if args and not args[-1].endswith("X") else ""
     word = f"{words.asking.origin.line} {words.asking.written[:40]}".encode(errors="replace").hex()
     return f"/{SOMETHING}/{word}{ending}\n"
@@ -107,10 +125,8 @@ def _getopt(args: Sequence[str], words: Expander) -> str:
         options, operands = getopt.gnu_getopt(given, short, longs)
     except (getopt.GetoptError, StopIteration):
         return UNKNOWN
-    valued = {
-        *(f"-{letter}" for letter in re.findall(r"(\w):", short)),
-        *(f"--{n[:-1]}" for n in longs if "=" in n),
-    }
+    valued = {f"-{letter}" for letter in re.findall(r"(\w):", short)}
+    valued |= {f"--{name[:-1]}" for name in longs if "=" in name}
     texts = [f"{name} {in_quotes(text)}" if name in valued else name for name, text in options]
     return f" {' '.join([*texts, '--', *map(in_quotes, operands)])}\n"
 
@@ -131,7 +147,7 @@ PRINTERS: dict[str, Callable[[Sequence[str], Expander], str]] = {
 
 
 def excerpt(document: Document | None) -> str:
-    """What a command picks from a file is unknown, but may set again any option that the file names."""
+    """Stands for what a command picks from a file: unknown text that may set any option the file names."""
     names = dict.fromkeys(re.findall(_OPTION, document.text[: limits.CHOICE_LENGTH])) if document else ()
     options = " ".join(f"{name.rstrip('=')}={SOMETHING}" for name in names)
     return one_of((UNKNOWN, options)) if options else UNKNOWN

@@ -18,10 +18,10 @@ _CHANGE_BY_THEMSELVES = ("SECONDS", "RANDOM")
 
 
 class Variable(NamedTuple):
-    """A scalar is an array with the one key 0. `values` is never changed in place."""
+    """A shell variable. A scalar is an array with the one key 0. `values` is never changed in place."""
 
     values: Mapping[Key, Arg]
-    flags: str = ""  # those of `declare`: x, i, l, u, r, a and A; and ? if its order is not known
+    flags: str = ""  # the letters of `declare` (x, i, l, u, r, a, A), and ? if its order is not known
     counted: bool = True  # False if its elements are not known one by one
 
 
@@ -34,33 +34,40 @@ class Launch(NamedTuple):
 
     container: str | None = None
     mounts: tuple[tuple[str, str], ...] = ()
-    counts: Mapping[str, Arg] = {}  # by the roles in the table of launchers
+    counts: Mapping[str, Arg] = {}  # numbers of nodes and processes, by their keys in the table of launchers
     settings: tuple[tuple[str, Arg], ...] = ()
 
 
 class State:
+    """The shell's state on one path through a script."""
+
     def __init__(self, inherited: Callable[[str], str | None], cwd: str, name: str) -> None:
         self.inherited = inherited
-        self.is_unsent: Callable[[str], bool] = lambda name: False  # it may be set, though it seems not to be
+        # Tells whether a variable may be set although it is missing from the environment that we were given.
+        self.is_unsent: Callable[[str], bool] = lambda name: False
         self.variables: dict[str, Variable] = {}
         self.functions: dict[str, Node] = {}
         self.exported_functions: frozenset[str] = frozenset()
-        self.shadowed: list[dict[str, Variable | None]] = []  # by `local`, for each running function
+        self.shadowed: list[dict[str, Variable | None]] = []  # what `local` hides, for each running function
         self.name = name  # $0
         self.cwd = cwd
-        self.folders: tuple[str, ...] = ()  # of pushd
-        self.written: dict[str, Document | None] = {}
+        self.folders: tuple[str, ...] = ()  # the stack of pushd
+        self.written: dict[
+            str, Document | None
+        ] = {}  # files that the script wrote; None if it is not known what
         self.stale: frozenset[str] = frozenset()  # patterns for files and folders that have changed
         self.findings: list[Finding] = []
         self.launch = Launch()
         self.status: bool | None = True
         self.piped: tuple[bool | None, ...] = ()  # the statuses, if the last command was a pipeline
-        self.jobs_succeed = True  # all those in the background
+        self.jobs_succeed = True  # every background job so far is known to succeed
         self.output = ""
         self.input: Arg | None = None  # what is left of standard input, where it was redirected
         self.flow: tuple[str, int] | None = None  # break, continue, return or exit, and how many levels
-        self.options: frozenset[str] = frozenset()  # of `set -o` and `shopt`, and zsh if that is the shell
-        self.references: tuple[tuple[int, str, str], ...] = ()  # of `local -n`: depth, name and target
+        self.options: frozenset[str] = frozenset()  # set by `set -o` and `shopt`; "zsh" if that is the shell
+        self.references: tuple[
+            tuple[int, str, str], ...
+        ] = ()  # the depth, name and target of each `local -n`
         self.unsure = False  # an unreadable file may have set any variable
 
     def copy(self) -> "State":
@@ -71,7 +78,7 @@ class State:
         return twin
 
     def get(self, name: str) -> Variable:
-        """The positional parameters are the array `@`."""
+        """Look a variable up here, and then in the environment. The positional parameters are named `@`."""
         if name in self.variables:
             return self.variables[name]
         if name == "PIPESTATUS":
@@ -87,8 +94,10 @@ class State:
         return None if value is None else value.text
 
     def exported(self, name: str) -> str | None:
-        """As a program would see it."""
-        return self.text(name) if "x" in self.get(name).flags else UNKNOWN if self.unsure else None
+        """The value that a program started now would find in its environment."""
+        if "x" in self.get(name).flags:
+            return self.text(name)
+        return UNKNOWN if self.unsure else None
 
     def put(self, name: str, value: Arg, key: Key = 0) -> None:
         limits.check(len(value.text), limits.TEXT_LENGTH, "characters in one variable")
@@ -100,14 +109,16 @@ class State:
         if known(value.text) and ("l" in old.flags or "u" in old.flags):
             value = value._replace(text=value.text.lower() if "l" in old.flags else value.text.upper())
         counted = old.counted or (key == 0 and "a" not in old.flags.lower())
-        flags = old.flags + "x" * ("allexport" in self.options and "x" not in old.flags)
+        flags = old.flags
+        if "allexport" in self.options and "x" not in flags:
+            flags += "x"
         self.variables[name] = Variable({**old.values, key: value}, flags, counted)
 
     def put_list(self, name: str, values: Sequence[Arg], counted: bool = True) -> None:
         self.variables[name] = Variable(dict(enumerate(values)), "a", counted)
 
     def mount(self, folders: Iterable[tuple[str, str]]) -> None:
-        """Each first folder shows what the second holds. Deeper ones are tried first."""
+        """Add a container's mounts, as pairs of a folder inside and one outside. Deeper ones come first."""
         mounts = sorted({*self.launch.mounts, *folders}, reverse=True)
         self.launch = self.launch._replace(mounts=tuple(mounts[: limits.FILES]))
 
@@ -115,14 +126,14 @@ class State:
         self.options = self.options | {option} if on else self.options - {option}
 
     def doubt_all(self) -> None:
-        """Code that cannot be read has run. Paths are taken to have survived it."""
+        """After code that cannot be read, any variable may have changed, unless it holds an absolute path."""
         self.unsure = True
         for name, old in self.variables.items():
             if name not in ("@", "IFS") and not any(v.text.startswith("/") for v in old.values.values()):
                 self.variables[name] = _merged(old, UNKNOWABLE)._replace(flags=old.flags)
 
     def absorb(self, other: "State", is_guard: bool) -> None:
-        """From now on this may have been either path."""
+        """Merge another path's state into this one, so that it stands for either."""
         for name in self.variables.keys() | other.variables.keys():
             if (ours := self.get(name)) is not (theirs := other.get(name)):
                 self.variables[name] = _merged(ours, theirs)
@@ -140,13 +151,17 @@ class State:
         self.piped = self.piped if self.piped == other.piped else ()
         self.jobs_succeed &= other.jobs_succeed
         self.stale |= other.stale
-        self.options = (self.options | other.options) - ({"errexit"} - (self.options & other.options))
+        both_exit_on_error = "errexit" in self.options and "errexit" in other.options
+        self.options |= other.options
+        if not both_exit_on_error:
+            self.options -= {"errexit"}
 
 
-def same(one: Variable, other: Variable) -> bool:
-    """Wherever they were set."""
-    texts = [{key: arg.text for key, arg in variable.values.items()} for variable in (one, other)]
-    return one[1:] == other[1:] and texts[0] == texts[1]
+def _same(one: Variable, other: Variable) -> bool:
+    """Whether two variables are equal, apart from the places where they were set."""
+    if (one.flags, one.counted) != (other.flags, other.counted) or one.values.keys() != other.values.keys():
+        return False
+    return all(arg.text == other.values[key].text for key, arg in one.values.items())
 
 
 def elements(variable: Variable) -> list[Arg]:
@@ -155,7 +170,8 @@ def elements(variable: Variable) -> list[Arg]:
 
 
 def _merged(one: Variable, other: Variable) -> Variable:
-    if same(one, other):
+    """A variable that may be either of two. Arrays of different lengths keep the start that they share."""
+    if _same(one, other):
         return one
     flags = "".join(dict.fromkeys(one.flags + other.flags))
     counted = one.counted and other.counted
@@ -167,5 +183,7 @@ def _merged(one: Variable, other: Variable) -> Variable:
     ours, theirs = elements(one), elements(other)
     shared = shared_length([arg.text for arg in ours], [arg.text for arg in theirs])
     rests = one_of(" ".join(arg.text for arg in side[shared:]) for side in (ours, theirs))
-    last = Arg(rests if UNKNOWN in rests else one_of((rests, UNKNOWN)), max(ours, theirs, key=len)[-1].place)
+    if UNKNOWN not in rests:
+        rests = one_of((rests, UNKNOWN))
+    last = Arg(rests, max(ours, theirs, key=len)[-1].place)
     return Variable(dict(enumerate([*ours[:shared], last])), flags, False)

@@ -16,7 +16,7 @@ from slurm_predict.script.shell.state import UNKNOWABLE, UNKNOWN_ARG, State
 from slurm_predict.script.shell.syntax import Node
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, Place, choices, known
 
-_LISTS = (".txt", ".csv", ".tsv", ".args", ".params", ".list", ".lst", ".cfg", ".conf")  # of options
+_LISTS = (".txt", ".csv", ".tsv", ".args", ".params", ".list", ".lst", ".cfg", ".conf")  # may list options
 _WRITTEN_BY_PEOPLE = (".py", ".sh", ".yaml", ".yml", ".toml", ".env", ".patch", ".diff")
 _PIPE = f"/{SOMETHING}/fd/"
 
@@ -24,13 +24,15 @@ _PIPE = f"/{SOMETHING}/fd/"
 class Streams(Flow):
     def __init__(self, state: State, disk: Disk) -> None:
         super().__init__(state, disk)
-        self.substituting = self.substitutions = 0  # those running, and all so far
-        self.raw = ""  # of the command in hand
+        self.substituting = 0  # how many `$(...)` are running
+        self.substitutions = 0  # how many have been started so far
+        self.raw = ""  # the running command, as written
 
     @abstractmethod
     def run_text(self, source: Arg) -> None: ...
 
     def substitute(self, source: str, place: Place) -> str:
+        """Run the command of a `$(...)`, and return what it prints."""
         words, output, self.state.output = self.words, self.state.output, ""
         outer = words.uncounted, words.asking, self.raw
 
@@ -43,12 +45,13 @@ class Streams(Flow):
         self.substitutions += 1
         self.apart(inner)
         self.substituting -= 1
-        words.place, (words.uncounted, words.asking, self.raw) = place, outer
+        words.place = place
+        words.uncounted, words.asking, self.raw = outer
         text, self.state.output = self.state.output, output
         return text
 
     def as_file(self, source: str, place: Place) -> str:
-        """`<(...)`"""
+        """Run the command of a `<(...)`, and return the name of a made-up file that holds its output."""
         name = _PIPE + source[:80].encode(errors="replace").hex()
         self.write(name, self.substitute(source, place), place.origin)
         return name
@@ -59,7 +62,7 @@ class Streams(Flow):
         self.state.output = output if len(output) <= limits.FILE_BYTES else UNKNOWN
 
     def contents(self, name: str) -> Arg:
-        """Of code, settings or a `<(...)`. A file of data may change before it is read."""
+        """The text of a file of code or settings, or of a `<(...)`. A data file may change, so is unknown."""
         files = self.files
         if name == "/dev/null":
             return Arg("", self.words.place)
@@ -99,56 +102,66 @@ class Streams(Flow):
         self.with_redirections(node.words, partial(self.sequence, node))
 
     def with_redirections(self, redirections: Sequence[Word], step: Step) -> None:
-        given, output = self.state.input, self.state.output
+        """Run a step with its input and output redirected, and store what it prints in the target file."""
+        old_input, old_output = self.state.input, self.state.output
         target: tuple[Word, Arg] | None = None
         source: Arg | None = None
         for word in redirections:
             value, operator = self.words.whole(word), word.redirect.lstrip("0123456789")
             if operator == "<&":
-                self.state.variables[descriptor(value.text)], source = UNKNOWABLE, UNKNOWN_ARG
+                self.state.variables[descriptor(value.text)] = UNKNOWABLE
+                source = UNKNOWN_ARG
             elif operator.startswith("<"):
-                here = Arg(value.text + "\n" * (operator == "<<<"), word.place)
-                opened = here if operator.startswith("<<") else self._opened(value.text)
+                opened = self._input(operator, value.text, word.place)
                 if number := word.redirect.removesuffix(operator).lstrip("0"):
                     self.state.put(descriptor(number), opened)
                 else:
                     source = opened
             elif word.redirect.removeprefix("1").removeprefix("&") in (">", ">>", ">|", ">&"):
                 target = word, value
-        self.state.input, self.state.output = source or given, "" if target else output
-        self.capturing += bool(target)
-        step()
-        self.capturing -= bool(target)
+        given = self.state.input = source or old_input
+        if target is None:
+            step()
+        else:
+            self._into_file(step, *target, given)
+            self.state.output = old_output
         if source:
-            self.state.input = given
-        if target:
-            is_copy = (source := source or given) and source.text == self.state.output
-            origin = source.place.origin if source and is_copy else target[0].place.origin
-            self.write(target[1].text, self.state.output, origin, appends=target[0].redirect.endswith(">>"))
-            self.state.output = output
+            self.state.input = old_input
 
-    def _opened(self, name: str) -> Arg:
-        self.files.consult(name)
-        if self.substituting and not name.startswith(_PIPE):
-            return Arg(self.picked([name]), self.words.place)
-        return self.contents(name)
+    def _into_file(self, step: Step, redirection: Word, name: Arg, given: Arg | None) -> None:
+        """Run a step, whose input is `given`, and write what it prints to the file `name`."""
+        self.state.output = ""
+        self.capturing += 1
+        step()
+        self.capturing -= 1
+        origin = redirection.place.origin
+        if given and given.text == self.state.output:  # after `cat <<EOF >file`, point at the text itself
+            origin = given.place.origin
+        self.write(name.text, self.state.output, origin, appends=redirection.redirect.endswith(">>"))
+
+    def _input(self, operator: str, text: str, place: Place) -> Arg:
+        """The input that a redirection gives. `text` is a here-string, a here-document or a file's name."""
+        if operator == "<<<":
+            return Arg(f"{text}\n", place)
+        if operator.startswith("<<"):
+            return Arg(text, place)
+        self.files.consult(text)
+        if self.substituting and not text.startswith(_PIPE):
+            return Arg(self.picked([text]), self.words.place)
+        return self.contents(text)
 
     def write(self, name: str, text: str, origin: Origin, appends: bool = False) -> None:
-        """A name with an unknown part is found again by a command that spells it the same way."""
+        """Note that the script writes a file. A partly unknown name matches any that is spelt the same."""
         files = self.files
         path = files.located(name)
         if path.startswith("/dev/") or name.isdigit():
             return
         old = self.state.written.get(path) if appends else Document("", path, origin)
         if appends and path not in self.state.written and self.disk.allowed and files.is_on_disk(path):
-            is_settings = name.endswith(_WRITTEN_BY_PEOPLE)
-            old = (
-                Document("", path, origin)
-                if not files.mode(name)
-                else files.read(name)
-                if is_settings
-                else None
-            )
+            if not files.mode(name):
+                old = Document("", path, origin)
+            elif name.endswith(_WRITTEN_BY_PEOPLE):
+                old = files.read(name)
         is_readable = all(known(line[:1]) or line == SOMETHING for line in text.split("\n"))
         fits = old and is_readable and len(old.text) < limits.FILE_BYTES
         self.state.written[path] = old._replace(text=old.text + text) if old and fits else None

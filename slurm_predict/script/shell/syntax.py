@@ -18,7 +18,7 @@ _STATEMENTS = ("command", "list", "pipeline", "function_definition", "if_stateme
 
 
 class Node(NamedTuple):
-    """`kind` names the method of the evaluator that runs it."""
+    """One command, simple or compound. `kind` names the method of the evaluator that runs it."""
 
     kind: str
     children: Sequence["Node"] = ()
@@ -27,17 +27,17 @@ class Node(NamedTuple):
 
 
 class Script(NamedTuple):
-    body: Node  # up to the first fault, as bash too would run it
-    fault: str | None
+    body: Node  # the commands before the first syntax error, which bash would run too
+    fault: str | None  # that error, if there is one
 
 
 @cache
 def _parser() -> tree_sitter.Parser:
     """The grammar's package spends 8 ms importing for its highlighting, so only its binding is loaded."""
     package = util.find_spec(_GRAMMAR)
-    spec = package and machinery.PathFinder.find_spec(
-        f"{_GRAMMAR}._binding", package.submodule_search_locations
-    )
+    spec = None
+    if package:
+        spec = machinery.PathFinder.find_spec(f"{_GRAMMAR}._binding", package.submodule_search_locations)
     grammar = util.module_from_spec(spec) if spec else import_module(_GRAMMAR)
     if spec and spec.loader:
         spec.loader.exec_module(grammar)
@@ -71,6 +71,8 @@ def parse(text: str, locate: Callable[[int, str], Place], budget: limits.Budget)
 
 
 class _Builder:
+    """Turns tree-sitter's tree of the skeleton into `Node`s that hold the real words."""
+
     def __init__(self, words: Sequence[Word]) -> None:
         self.words, self.depth = words, 0
 
@@ -109,9 +111,8 @@ class _Builder:
             case "if_statement":
                 return self._conditional(parts)
             case "while_statement":
-                return Node(
-                    "repeat", [self.sequence(parts[:-1]), self.statement(parts[-1])], (), [parts[0].type]
-                )
+                condition, body = self.sequence(parts[:-1]), self.statement(parts[-1])
+                return Node("repeat", [condition, body], marks=[parts[0].type])
             case "for_statement":
                 marks = [part.type for part in parts if part.type in ("in", "select")]
                 return Node("for_each", [self.statement(parts[-1])], self.words_in(*parts[:-1]), marks)
@@ -128,19 +129,24 @@ class _Builder:
 
     def _chain(self, node: tree_sitter.Node) -> Node:
         children, operators = [], []
-        while node.type == "list":  # it leans left, as deep as it is long
+        while (
+            node.type == "list"
+        ):  # a long chain nests deeply to the left, so this is a loop, not a recursion
             node, operator, right = node.children
             children.append(self.statement(right))
             operators.append(operator.type)
         return Node("chain", [self.statement(node), *reversed(children)], (), ["", *reversed(operators)])
 
     def _conditional(self, parts: list[tree_sitter.Node]) -> Node:
-        """The children are conditions and bodies in turn, then the `else` if there is one."""
+        """Build an `if`. Its children are conditions and bodies in turn, and then any `else`."""
         clauses = [part.children for part in parts if part.type in ("elif_clause", "else_clause")]
         children = []
-        for clause in ([part for part in parts if not part.type.endswith("_clause")], *clauses):
+        first_clause = [part for part in parts if not part.type.endswith("_clause")]
+        for clause in (first_clause, *clauses):
             then = next((at for at, part in enumerate(clause) if part.type == "then"), 0)
-            children += [*([self.sequence(clause[:then])] if then else []), self.sequence(clause[then:])]
+            if then:
+                children.append(self.sequence(clause[:then]))
+            children.append(self.sequence(clause[then:]))
         return Node("conditional", children)
 
     def _case_item(self, parts: list[tree_sitter.Node]) -> Node:
