@@ -130,8 +130,9 @@ def _per_process(
     if splitters and not (is_distributed and (call.gpus or uses.calls("spawn"))):
         shares = {_devices(spot, uses, call) for spot in splitters}
         is_sure = len(shares) == 1 and not is_distributed and any(map(uses.surely_runs, splitters))
-        if not _reaches_a_loader(plain, uses):  # the source may have multiplied it by the GPUs first
-            is_sure &= not is_scaled(uses, plain.name, choose.vocabulary.names["gpu_count"], ast.Mult)
+        gpu_words = choose.vocabulary.names["gpu_count"]
+        if not _reaches_a_loader(plain, uses) and is_scaled(uses, plain.name, gpu_words, ast.Mult):
+            is_sure = False  # the source may multiply it by the number of GPUs before it is split
         return divided(plain, shares.pop() if is_sure else None)
     return plain._replace(value=None) if uses.calls("pmap") else plain
 

@@ -64,9 +64,11 @@ class Configs:
                 self.note(f"{document.origin.place} cannot be parsed: {str(error)[:100]}")
                 table = None
             self.parsed[document] = table
-        self.files.disk.budget.spend(len(self.parsed[document] or ()) // 8)
-        self.missing |= self.parsed[document] is None
-        return self.parsed[document]
+        table = self.parsed[document]
+        self.files.disk.budget.spend(len(table or ()) // 8)
+        if table is None:
+            self.missing = True
+        return table
 
     def load(self, name: str, *folders: str) -> Table | None:
         """Find a file in `folders` or the working folder, and merge it over the files that it inherits."""

@@ -210,7 +210,7 @@ def record_defaults(code: Evaluator, has_config: bool) -> Iterator[Fact]:
         if not (is_dataclass or tokens(scope.name) & _RECORD_NAMES):
             continue
         made = [spot for spot in code.program.calls.get(scope.name, ()) if code.runs(spot) is not False]
-        # Where a record is filled from elsewhere, its defaults say nothing.
+        # If a record is filled by position or by `**values`, any of its defaults may be replaced.
         if any(call_of(spot).args or ("" in entries(call_of(spot)) and not has_config) for spot in made):
             continue
         owner = "_".join(sorted(tokens(scope.name)))
@@ -254,7 +254,7 @@ def constants(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fac
         stem = module.document.path.rpartition("/")[2]
         if module is not program.main and not tokens(stem) & {*_RECORD_NAMES, "constants"}:
             continue
-        for target, bindings in list(module.bindings.items()):  # yacs: `_C.TRAIN.EPOCHS = 300`
+        for target, bindings in list(module.bindings.items()):  # as in yacs's `_C.TRAIN.EPOCHS = 300`
             if module is not program.main and "." in target and is_wanted(target.rpartition(".")[2]):
                 yield from _facts(key_of(target)[1:], code.assigned(reversed(bindings), list), CONSTANT)
         for name in [name for name in module.bindings if name in program.uses]:

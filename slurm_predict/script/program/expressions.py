@@ -68,7 +68,7 @@ class Expressions:
 
     def __init__(self, budget: limits.Budget) -> None:
         self.budget = budget
-        self._open: list[object] = []  # what is being worked out, so that nothing depends on itself
+        self._open: list[object] = []  # what is being evaluated now, which is kept to detect cycles
         self._work = 0
 
     def of(self, node: ast.expr | None, scope: Scope) -> Values:

@@ -23,7 +23,7 @@ class Declared(NamedTuple):
     flags: tuple[str, ...]
     default: Any
     origin: Origin
-    const: tuple[Any, ...] = ()  # what it stores, if it takes no value
+    const: tuple[Any, ...] = ()  # for a switch, the one value that it stores
     help: str = ""
     is_bool: bool = False  # argparse's type=bool, for which any text is true
     takes_many: bool = False
@@ -32,7 +32,7 @@ class Declared(NamedTuple):
 class Arguments(NamedTuple):
     facts: list[Fact]
     operands: list[Arg]
-    overrides: list[tuple[str, str, Origin]]  # Hydra's, as written, with their + or ~
+    overrides: list[tuple[str, str, Origin]]  # Hydra's names, with any + or ~, and their values
     open_ended: bool  # one word is unknown, and may hold any flag
     overridable: bool = False  # that word follows some settings, and would override them
 

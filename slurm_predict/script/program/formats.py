@@ -148,7 +148,7 @@ def _pairs(items: list[Located]) -> Iterator[tuple[str, Located]]:
 
 
 def _flatten(node: Located, key: Key, document: Document, table: Table, budget: limits.Budget) -> None:
-    """A list of plain values is one value; any other list is a table with the keys 0, 1 and so on."""
+    """Put a tree into `table`. A list of plain values is one value; other lists get keys 0, 1 and so on."""
     budget.spend()
     limits.check(len(key), limits.NESTING, "levels in a configuration")
     value = node.value

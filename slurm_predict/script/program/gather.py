@@ -146,7 +146,8 @@ class Gathered:
         self.joined = next((way for way, spot in ways if way and code.runs(spot) is not False), "")
         if not self.table:
             updates = filter(config_files.takes_a_table, code.program.calls.get("update", ()))
-            self.configs.missing |= any(code.runs(spot) is not False for spot in updates)
+            if any(code.runs(spot) is not False for spot in updates):
+                self.configs.missing = True
         elif not self.joined:
             operations = (place.value for scope in code.program.scopes for place in scope.operations)
             self.joined = next(filter(None, map(config_files.how_merged, operations)), "")
@@ -203,16 +204,16 @@ class Gathered:
         """The values that the source may find when it looks `key` up in its options or its configuration."""
         # A field of a record is filed under the record's name.
         found = [f for f in self.facts if f.key == key or (f.rank < CONFIG and f.key[1:] == key)]
-        if not found and key in self.options:  # the files are still being looked for
+        if not found and key in self.options:  # `facts` is not filled until the files are loaded
             return [self.options[key]]
         if not self.joined and key in self.table:
             if source == "config":
                 found = [self.table[key]]
             elif source == "args" and (option := self.options.get(key)) and option.value is not None:
-                return [option, self.table[key]]  # they may be joined in a way that was not seen
+                return [option, self.table[key]]  # either may win, since no join was seen
         if not found and any(fact.key[: len(key)] == key for fact in self.facts):
             return [Holder(source, key)]
-        if not found and source == "either":  # it may have been handed one table of the configuration
+        if not found and source == "either":  # the holder may be one section of the configuration
             found = [fact for fact in self.facts if fact.key[-len(key) :] == key]
             found = found if len({fact.key for fact in found}) == 1 else []
         if not found:

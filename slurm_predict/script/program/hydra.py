@@ -60,7 +60,7 @@ class Composition:
                 if written.startswith("~"):
                     option = None
                 self.typed[group] = Entry(group, option, origin, (), package if at else None)
-        self.overridden: dict[str, Entry] = {}  # by `override` in a defaults list
+        self.overridden: dict[str, Entry] = {}  # the groups chosen by `override` in a defaults list
         self.chosen: dict[str, Entry] = {}
 
     def compose(self, name: str) -> Table:

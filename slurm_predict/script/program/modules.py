@@ -98,15 +98,15 @@ class Program:
                 if not _is_of_interest(document):
                     self.skimmed[document.path] = document.text
                     return
-                self.is_whole &= len(loaded) < limits.MODULES
+                if len(loaded) >= limits.MODULES:
+                    self.is_whole = False
+                    return
                 try:
-                    if self.is_whole:
-                        loaded[document.path] = parse_module(document, False, files.disk.budget)
-                        self.modules.append(loaded[document.path])
+                    loaded[document.path] = parse_module(document, False, files.disk.budget)
                 except ValueError:
                     return
-            if document.path in loaded:
-                self.links[module, name] = (loaded[document.path], inner)
+                self.modules.append(loaded[document.path])
+            self.links[module, name] = (loaded[document.path], inner)
             return
 
     def _reachable(self, used: set[str]) -> list[Scope]:

@@ -168,13 +168,16 @@ def _as_asked(choose: Chooser, uses: Uses | None, looks_like_training: bool, is_
         if not weak and fact.rank >= CONFIG and choose.vocabulary.meaning("only_evaluates", fact) is True:
             return "work"
     flags = [f.key[-1] for f, _ in choose.named["only_evaluates"] if f.value is True and f.rank == FLAG]
-    is_hugging_faces = bool(flags) and flags[0].startswith("do_")  # whose examples train only with --do_train
-    if is_hugging_faces or (uses and trains and trains.name == "do_train" and trains.value is False):
+    # Hugging Face's examples take flags such as --do_eval, and train only if they are given --do_train.
+    has_a_do_flag = bool(flags) and flags[0].startswith("do_")
+    lacks_do_train = trains is not None and trains.name == "do_train" and trains.value is False
+    if has_a_do_flag or (uses and lacks_do_train):
         heeds_do_train = "do_train" in uses.code.program.uses if uses else not looks_like_training
         return "work" if heeds_do_train else ""
     if not flags:
         return ""
-    # `--test` may mean "only" or "afterwards". A length in a file tells nothing: both runs read that file.
+    # `--test` may mean "only test" or "test afterwards". A length on the command line suggests the second,
+    # but one in a file does not, since a run that only tests reads the same file.
     length = _length_rank(choose)
     if uses and is_reached and flags[0] in uses.code.program.uses:
         return "" if length >= CONFIG else "hidden"

@@ -31,7 +31,7 @@ def flatten(fact: Fact, key: Key, code: Evaluator, table: Table) -> None:
 
 
 def config_table(code: Evaluator) -> Table:
-    """A configuration written in Python: its module's names, or what its `get_config` fills in."""
+    """Read a configuration written in Python from its variables, or from what its `get_config` sets."""
     module = code.program.main
     scope = module.children.get("get_config", module)
     table: Table = {}

@@ -10,7 +10,6 @@ from slurm_predict.script.program.values import Evaluator, holds_settings, may_c
 
 # How surely a run gets to a place. IDLE means that the source never calls its function; a framework may.
 IDLE, SKIPPED, POSSIBLE, SURE = range(4)
-_OUTCOMES = {False: SKIPPED, None: POSSIBLE, True: SURE}
 _EXITS = ("exit", "quit", "sys.exit", "os._exit")
 _MOST_CALLS = 12  # the longest chain of calls that is followed from the top of a module
 
@@ -30,8 +29,12 @@ class Reach:
         if place.scope not in self._ends:
             self._ends[place.scope] = self._end(place.scope)
         guards = tuple(guard for guard in place.guards if guard != LOOPED)
-        runs = line <= self._ends[place.scope] and self.code.runs(place._replace(guards=guards))
-        return min(entered, _OUTCOMES[runs])
+        if line > self._ends[place.scope]:
+            return SKIPPED
+        runs = self.code.runs(place._replace(guards=guards))
+        if runs is None:
+            return POSSIBLE
+        return entered if runs else SKIPPED
 
     def is_sure(self, place: Spot | Binding) -> bool:
         """Whether `place` runs whenever its function does, not counting loops and exception handlers."""
@@ -59,7 +62,7 @@ class Reach:
         if depth > _MOST_CALLS or not isinstance(scope.node, Function) or scope in self.code.entry_points:
             return POSSIBLE
         if scope not in self._entered:
-            self._entered[scope] = IDLE  # a call from within itself is no way in
+            self._entered[scope] = IDLE  # so that a recursive call does not count as a way in
             self._entered[scope] = max(self._ways_in(scope, scope.parent, depth + 1), default=IDLE)
         return self._entered[scope]
 

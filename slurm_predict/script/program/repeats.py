@@ -13,10 +13,9 @@ def is_repeated(reach: Reach, spot: Spot, depth: int = 0) -> bool:
     repeated = [caller for caller in callers if is_repeated(reach, caller, depth + 1)]
     sure_scopes = [caller.scope for caller in callers if reach.is_sure(caller)]
     is_called_twice = len(set(sure_scopes)) < len(sure_scopes)
-    are_all_repeated = bool(callers) and len(repeated) == len(callers)
-    return (
-        bool(_loops(reach, spot)) or are_all_repeated or any(map(reach.is_sure, repeated)) or is_called_twice
-    )
+    if _loops(reach, spot) or (callers and len(repeated) == len(callers)):
+        return True
+    return any(map(reach.is_sure, repeated)) or is_called_twice
 
 
 def is_in_a_series(reach: Reach, spot: Spot, words: frozenset[str], depth: int = 0) -> bool:

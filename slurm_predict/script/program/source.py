@@ -28,8 +28,8 @@ class Scope:
         self.node, self.document, self.parent = node, document, parent
         self.name: str = getattr(node, "name", "")
         self.module: Scope = parent.module if parent else self
-        self.bindings: dict[str, list[Binding]] = defaultdict(list)  # by name, or `a.b` for a.b and a["b"]
-        self.imports: dict[str, tuple[int, str]] = {}  # level and full name, by the name bound
+        self.bindings: dict[str, list[Binding]] = defaultdict(list)  # assignments, by their dotted target
+        self.imports: dict[str, tuple[int, str]] = {}  # from an imported name to its level and full name
         self.children: dict[str, Scope] = {}
         self.uses: set[str] = set()  # the names and attributes it mentions, and its short texts after a `'`
         self.spots: list[Spot] = []
@@ -54,7 +54,7 @@ class Spot(NamedTuple):
     """A call, or a `for` loop."""
 
     node: ast.Call | ast.For
-    name: str  # of what is called
+    name: str  # the dotted name of what is called, or "" for a loop
     scope: Scope
     guards: Guards
     target: str  # what its statement assigns to
@@ -184,7 +184,7 @@ class _Indexer:
             self._expressions([value], scope, guards, loops, assigned_name)
 
     def _bind_changes(self, call: ast.Call, target: str, scope: Scope, guards: Guards) -> None:
-        """`config.update(a=1)` and `config = replace(config, a=1)` both set `config.a`."""
+        """Record calls that assign: `config.update(a=1)` and `config = replace(config, a=1)` set config.a."""
         owner, _, last = _target(call.func).rpartition(".")
         if last == "setattr" and len(call.args) == 3 and isinstance(call.args[1], ast.Constant):
             stored = f"{dotted(call.args[0])}.{label(call.args[1])}"

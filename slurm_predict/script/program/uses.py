@@ -139,7 +139,7 @@ class Uses:
         return role
 
     def trains_once(self) -> bool:
-        """False if it may train several times over: folds, seeds or phases."""
+        """False if the source may train several times, over folds, seeds or phases."""
         if not self.phases:
             series = self.knowledge.names["series"]
             return not any(is_in_a_series(self.reach, spot, series) for spot in self.learning)
@@ -203,7 +203,8 @@ class Uses:
             shuffles = getattr(argument(call, "shuffle"), "value", None) is True
             sampler = argument(call, "sampler")
             order = dotted(getattr(sampler, "func", sampler))
-            shuffles |= bool(order) and not is_for_evaluation(order) and "Sequential" not in order
+            if order and not is_for_evaluation(order) and "Sequential" not in order:
+                shuffles = True
             return shuffles or "train" in " ".join([*labels, spot.scope.name]).lower()
         if any(use.endswith(":workload") for use in uses):
             return not self._is_a_helper(spot)
@@ -242,7 +243,7 @@ class Uses:
             for name in changed - {""}:
                 given[name] = ast.copy_location(ast.Attribute(given[""], name), given[""])
         for name, node in given.items():
-            if name in ("model", "optimizer", "dataset", "config", "args"):  # objects, not their names
+            if name in ("model", "optimizer", "dataset", "config", "args"):  # these pass objects, not names
                 continue
             for fact in self.code.of(node, scope):
                 if name:

@@ -236,7 +236,7 @@ class Evaluator(Expressions):
             else:
                 inner_path = owner.partition(".")[2]
                 is_same = other == owner or (inner_path != "" and other.partition(".")[2] == inner_path)
-            # Epochs are often worked back from the steps that were worked out from them.
+            # Programs often recompute the epochs from the steps, which leaves the length as it was.
             if not is_same or ("epoch" in name and "steps" in dotted(first_operand(binding.value))):
                 continue
             if binding.scope is not scope:
@@ -246,7 +246,7 @@ class Evaluator(Expressions):
         return found[::-1]
 
     def _as_called(self, binding: Binding) -> list[Binding]:
-        """An assignment in a helper, such as `shrink(args)`, is only as sure as a call of that helper."""
+        """Make an assignment in a helper, such as `shrink(args)`, only as sure to run as the helper is."""
         helper = binding.scope
         leads_on = any(spot.loops or tokens(spot.name) & _LEADS_ON for spot in helper.spots)
         calls = self.program.calls.get(helper.name, ()) if helper.parent and not leads_on else ()
@@ -262,10 +262,10 @@ class Evaluator(Expressions):
         if isinstance(owner, Holder):
             found = self.setting(owner.source, (*owner.path, name.lower().replace("-", "_")))
             return [item if isinstance(item, Fact) else self._just(item, node, scope)[0] for item in found]
-        if isinstance(owner, Scope) and (
-            name in owner.bindings or name in owner.children or not owner.parent
-        ):
-            return self.named(name, owner)
+        if isinstance(owner, Scope):
+            is_a_module = owner.parent is None
+            if is_a_module or name in owner.bindings or name in owner.children:
+                return self.named(name, owner)
         if not isinstance(owner, Made):
             return self._just(UNKNOWN, node, scope)
         items = entries(owner.node)

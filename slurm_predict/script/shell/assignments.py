@@ -9,13 +9,8 @@ from slurm_predict.script.shell.state import UNKNOWABLE, UNKNOWN_ARG, UNSET, Sta
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, known
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^=]*\])?\+?=", re.ASCII)
-DECLARERS = {
-    "export": "x",
-    "declare": "",
-    "typeset": "",
-    "local": "",
-    "readonly": "r",
-}  # and the flag each sets
+# The builtins that declare variables, each with the flag that it implies.
+DECLARERS = {"export": "x", "declare": "", "typeset": "", "local": "", "readonly": "r"}
 _OPTIONS = {"a": "allexport", "e": "errexit", "f": "noglob"}
 # This variable holds the position of getopts inside a word such as -vb8. No script can use its name.
 _LETTER = "getopts letter"

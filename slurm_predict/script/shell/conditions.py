@@ -56,7 +56,7 @@ class Test:
         else:
             if self.at == len(self.texts):
                 return result
-        return False if all(map(known, self.texts)) else None  # bash calls it an error
+        return False if all(map(known, self.texts)) else None  # a malformed test fails in bash
 
     def _takes(self, *operators: str) -> bool:
         """Step over the next word if it is one of the operators, and say whether it was."""

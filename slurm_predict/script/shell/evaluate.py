@@ -94,7 +94,7 @@ class Shell(Streams):
         return [found for found in shell.state.findings if found.kind == "requeue"]
 
     def start(self, command: Sequence[str]) -> None:
-        """Takes the dialect and the options from the command that starts the shell."""
+        """Set the dialect and the options from the command that starts the shell, such as `bash -e`."""
         names = [os.path.basename(word) for word in command]
         at = next((at for at, name in enumerate(names) if name.endswith("sh")), 0)
         self.state.switch("zsh", names[at : at + 1] == ["zsh"])
@@ -104,7 +104,7 @@ class Shell(Streams):
     def run_script(self, document: Document, args: Sequence[Arg] | None, is_started: bool = True) -> None:
         """Run a script in this shell. `is_started` is False if it is sourced."""
         call = (document.path, tuple(arg.text for arg in args or ()))
-        if self.reading.count(call) > 1:  # twice may be a script that launches itself under srun
+        if self.reading.count(call) > 1:  # a script may start itself once, for example under srun
             raise limits.LimitReached(f"{document.origin.place} runs itself in a cycle")
         self.reading.append(call)
 

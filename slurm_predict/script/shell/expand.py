@@ -75,7 +75,8 @@ class Expander:
         if not is_pattern(text):
             return [text]
         found = self.shell.files.glob(text)
-        self.unordered |= depends_on_locale(found)
+        if depends_on_locale(found):
+            self.unordered = True
         if not found and ("*" in text or "?" in text):
             self.uncounted = True
             return [UNKNOWN]
@@ -219,7 +220,7 @@ class Expander:
         if "?" in variable.flags and key in variable.values:
             return [Arg(one_of(arg.text for arg in variable.values.values()), variable.values[key].place)]
         if subscript is not None and not variable.counted and isinstance(key, int):
-            # An element that may be any number of words moves those after it.
+            # An unknown element may be any number of words, so the indices after it are unknown too.
             before = (arg for at, arg in variable.values.items() if isinstance(at, int) and at <= key)
             if not all(known(arg.text) for arg in before):
                 return [UNKNOWN_ARG]
@@ -250,9 +251,10 @@ class Expander:
         if prefix == "!":
             keys = variable.values if "A" in variable.flags else sorted(variable.values)
             args = [Arg(str(key), self.place) for key in keys] if variable.counted else [UNKNOWN_ARG]
-        if every:
-            self.uncounted |= not variable.counted
-            self.unordered |= "A" in variable.flags or "?" in variable.flags
+        if every and not variable.counted:
+            self.uncounted = True
+        if every and ("A" in variable.flags or "?" in variable.flags):
+            self.unordered = True
         return self._operated(part, name, variable, args, every)
 
     def _operated(

@@ -29,7 +29,7 @@ class Flow(ABC):
         self.parked: list[State] = []  # paths that have left by break, continue, return or exit
         self.depth = 0
         self.capturing = 0  # how many pipes and redirections are taking what is printed
-        self.is_tested = False  # in a condition, where `set -e` does not hold
+        self.is_tested = False  # true inside a condition, where `set -e` has no effect
 
     @abstractmethod
     def substitute(self, source: str, place: Place) -> str: ...
@@ -124,14 +124,11 @@ class Flow(ABC):
         with self.deeper():
             step()
         ends = (self.state, *self.parked[since:])
-        # A path that exits with success after a training guards against no failure: it skips the rest.
+        # If a path exits with success after a training, a healthy job may skip the trainings after it.
         skips = False
         for end in ends[1:]:
-            if (
-                end.flow
-                and end.status
-                and any(found.training for found in end.findings[len(outer.findings) :])
-            ):
+            has_trained = any(found.training for found in end.findings[len(outer.findings) :])
+            if has_trained and end.flow and end.status:
                 skips = True
         for state in ends:
             state.flow = None
@@ -155,7 +152,8 @@ class Flow(ABC):
     def background(self, node: Node) -> None:
         before = len(self.state.findings)
         self.subshell(node)
-        self.state.jobs_succeed &= bool(self.state.status)
+        if not self.state.status:
+            self.state.jobs_succeed = False
         # Only its last training stays in the background: it runs the earlier ones one after another.
         findings = self.state.findings
         for at in reversed(range(before, len(findings))):

@@ -169,7 +169,7 @@ class Lexer:
         return False
 
     def _simple_word(self) -> Word | None:
-        """Most words are plain text or one variable, so they get a short cut."""
+        """Read the next word quickly if it is plain text or one variable, as most words are."""
         if not (simple := _SIMPLE_WORD.match(self.text, self.at)):
             return None
         raw, text, quote, name = simple.groups()

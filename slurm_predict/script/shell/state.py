@@ -102,7 +102,7 @@ class State:
     def put(self, name: str, value: Arg, key: Key = 0) -> None:
         limits.check(len(value.text), limits.TEXT_LENGTH, "characters in one variable")
         old = self.get(name)
-        if "r" in old.flags:  # an error, after which bash skips an unforeseeable part of the script
+        if "r" in old.flags:  # it is read-only, and after this error bash skips an unknown amount
             value = value._replace(text=UNKNOWN)
         elif name in _CHANGE_BY_THEMSELVES:
             value = value._replace(text=SOMETHING)

@@ -23,7 +23,7 @@ class Node(NamedTuple):
     kind: str
     children: Sequence["Node"] = ()
     words: Sequence[Word] = ()
-    marks: Sequence[str] = ()  # keywords and operators that matter
+    marks: Sequence[str] = ()  # its keywords and operators, such as `until` or `&&`
 
 
 class Script(NamedTuple):
@@ -33,7 +33,7 @@ class Script(NamedTuple):
 
 @cache
 def _parser() -> tree_sitter.Parser:
-    """The grammar's package spends 8 ms importing for its highlighting, so only its binding is loaded."""
+    """Make the parser from the grammar's binding alone, since importing its whole package takes 8 ms."""
     package = util.find_spec(_GRAMMAR)
     spec = None
     if package:
@@ -129,9 +129,7 @@ class _Builder:
 
     def _chain(self, node: tree_sitter.Node) -> Node:
         children, operators = [], []
-        while (
-            node.type == "list"
-        ):  # a long chain nests deeply to the left, so this is a loop, not a recursion
+        while node.type == "list":  # a long chain nests too deeply for recursion
             node, operator, right = node.children
             children.append(self.statement(right))
             operators.append(operator.type)
