@@ -18,7 +18,7 @@ _LAST_REQUESTS = 15
 
 
 @frozen
-class Score:
+class MethodScore:
     """Shares are from 0 to 1, and None where there is nothing to take a share of."""
 
     method: str
@@ -42,7 +42,7 @@ class Report:
     with_limit: int  # of the later half; no other job can be scored
     scored: int
     interval_coverage: float | None
-    methods: tuple[Score, ...]
+    methods: tuple[MethodScore, ...]
 
 
 class _Guess(NamedTuple):
@@ -107,7 +107,7 @@ def _score(
     guesses: Sequence[_Guess],
     capped: bool,
     before_s: int | None = None,
-) -> Score:
+) -> MethodScore:
     """Where a method abstains, the request stands. `before_s` turns the guard on."""
     total = defaultdict[str, float](float)
     for at, job, request_s in _later_half(jobs):
@@ -135,7 +135,7 @@ def _score(
             total["accuracy"] += min(runtime_s, elapsed_s) / max(runtime_s, elapsed_s)
             total["extended"] += bool(extensions)
             total["extensions"] += extensions
-    return Score(
+    return MethodScore(
         method,
         _share(total["changed"], total["jobs"]),
         _share(total["killed"], total["jobs"]),

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from slurm_predict.model.history_features import Case, Track, ask_of, known_at, timed_out
+from slurm_predict.model.history_features import Case, TrackRecord, ask_of, known_at, timed_out
 from slurm_predict.model.history_fit import Example
 from slurm_predict.records.accounting import AccountedJob
 
@@ -21,7 +21,7 @@ def in_turn(jobs: Sequence[AccountedJob]) -> Iterator[tuple[int, list[int]]]:
 
 def cases(jobs: Sequence[AccountedJob], *, with_requests: bool) -> Iterator[tuple[Case | None, list[int]]]:
     """Each job's evidence, with the indices that `in_turn` gives."""
-    tracks = defaultdict[str, Track](lambda: Track(with_requests=with_requests))
+    tracks = defaultdict[str, TrackRecord](lambda: TrackRecord(with_requests=with_requests))
     tasks = Counter((job.job_id.partition("_")[0], job.submit) for job in jobs if "_" in job.job_id)
     last: tuple[object, Case | None] = (None, None)
     for at, finished in in_turn(jobs):

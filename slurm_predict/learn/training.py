@@ -14,13 +14,13 @@ from slurm_predict.store.models import step_model_files
 
 
 @frozen
-class Training:
+class TrainingReport:
     done: Mapping[str, str]  # a line for each part that had something to work on
     warnings: tuple[str, ...] = ()
     failures: tuple[str, ...] = ()
 
 
-def train_site(site: Site, now: float, show: Callable[[float, float | None], None]) -> Training:
+def train_site(site: Site, now: float, show: Callable[[float, float | None], None]) -> TrainingReport:
     warnings: list[str] = []
 
     def steps() -> str | None:
@@ -51,7 +51,7 @@ def train_site(site: Site, now: float, show: Callable[[float, float | None], Non
     return replace(result, warnings=tuple(warnings))
 
 
-def restore_site(site: Site) -> Training:
+def restore_site(site: Site) -> TrainingReport:
     def steps() -> str | None:
         model = restore_steps(site.places, site.catalog)
         if model is None:
@@ -64,7 +64,7 @@ def restore_site(site: Site) -> Training:
     return _each({"steps": steps, "history": history}, "there is no earlier model to restore")
 
 
-def _each(parts: Mapping[str, Callable[[], str | None]], if_nothing: str) -> Training:
+def _each(parts: Mapping[str, Callable[[], str | None]], if_nothing: str) -> TrainingReport:
     done, failures = {}, []
     for name, part in parts.items():
         try:
@@ -72,4 +72,4 @@ def _each(parts: Mapping[str, Callable[[], str | None]], if_nothing: str) -> Tra
                 done[name] = line
         except SpredictError as error:
             failures.append(str(error))
-    return Training(done, failures=tuple(failures) if done or failures else (if_nothing,))
+    return TrainingReport(done, failures=tuple(failures) if done or failures else (if_nothing,))

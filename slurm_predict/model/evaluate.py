@@ -24,7 +24,7 @@ _COLUMNS = {"batch": "batch_per_gpu", "cap": "power_limit_w"}
 
 
 @frozen
-class Score:
+class HoldoutScore:
     """Errors are mean absolute percentages. None: nothing of the kind was measured or answered."""
 
     held_out: str
@@ -46,7 +46,7 @@ class Suggestion:
 
 @frozen
 class Evaluation:
-    scores: tuple[Score, ...]
+    scores: tuple[HoldoutScore, ...]
     measure_next: tuple[Suggestion, ...]
 
 
@@ -107,7 +107,7 @@ def _plain(kept: Sequence[Sample], left_out: Sequence[Sample], quantity: str) ->
     return list(plain_xgboost(table, np.array(values), [inputs(sample) for sample in left_out]).tolist())
 
 
-def _score(kind: str, trials: Sequence[Trial]) -> Score:
+def _score(kind: str, trials: Sequence[Trial]) -> HoldoutScore:
     """Both methods are scored on the rows that the model answers."""
     errors: dict[str, list[float]] = {}
 
@@ -126,7 +126,7 @@ def _score(kind: str, trials: Sequence[Trial]) -> Score:
         note("xgboost energy", power_w * time_s if found.power_w and power_w else None, energy_j)
     names = ("time", "energy", "memory", "coverage", "xgboost time", "xgboost energy")
     means = (100 * fmean(errors[name]) if name in errors else None for name in names)
-    return Score(kind, len(trials), len(trials) - len(answered), *means)
+    return HoldoutScore(kind, len(trials), len(trials) - len(answered), *means)
 
 
 def _gaps(samples: Sequence[Sample]) -> Iterator[Point]:

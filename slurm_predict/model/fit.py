@@ -12,7 +12,7 @@ from slurm_predict.model import holdouts
 from slurm_predict.model.calibrate import calibrate
 from slurm_predict.model.cases import device_kind, labels
 from slurm_predict.model.fit_layers import useful_layers
-from slurm_predict.model.fit_swept import Choices, fit_swept
+from slurm_predict.model.fit_swept import FitChoices, fit_swept
 from slurm_predict.model.fit_unswept import fit_unswept
 from slurm_predict.model.samples import Sample, grouped, prepare
 from slurm_predict.model.steps import StepModel, calibration_key
@@ -38,7 +38,7 @@ def fit_step_model(
     """Most of the time goes to calibration. Without it the values are the same, and the intervals assumed."""
     samples, gpus = prepare(rows, catalog)
     kinds = grouped(samples, lambda sample: device_kind(sample.case["gpu"]))
-    choices = {kind: Choices(useful_layers(found, layer_curves, catalog)) for kind, found in kinds.items()}
+    choices = {kind: FitChoices(useful_layers(found, layer_curves, catalog)) for kind, found in kinds.items()}
     document: Document = {}
     for kind, found in kinds.items():
         document |= _swept_sections(kind, found, choices[kind]) | _unswept_section(kind, found, choices[kind])
@@ -58,12 +58,12 @@ def fit_step_model(
     return document
 
 
-def _swept_sections(kind: str, samples: Sequence[Sample], choices: Choices) -> Document:
+def _swept_sections(kind: str, samples: Sequence[Sample], choices: FitChoices) -> Document:
     site, workloads = fit_swept(samples, choices)
     return {f"{kind} site": site, **workloads}
 
 
-def _unswept_section(kind: str, samples: Sequence[Sample], choices: Choices) -> Document:
+def _unswept_section(kind: str, samples: Sequence[Sample], choices: FitChoices) -> Document:
     general = fit_unswept(samples, choices)
     return {f"{kind} general": general} if general else {}
 
@@ -116,8 +116,8 @@ def _folds(samples: Sequence[Sample]) -> Iterator[tuple[bool, list[Sample], list
 def _trials(model: StepModel, left_out: Sequence[Sample], swept: bool) -> Iterator[tuple[str, Any]]:
     count = min(len(left_out), MOST_TRIALS)
     for sample in (left_out[at * len(left_out) // count] for at in range(count)):
-        if readings := model.readings(sample.point):
-            answers = model.principal(readings).answers
+        if interpretations := model.interpretations(sample.point):
+            answers = model.principal(interpretations).answers
             for quantity in CALIBRATED if swept else CALIBRATED[:1]:
                 if quantity in answers and quantity in sample.logs:
                     value, doubts = answers[quantity]

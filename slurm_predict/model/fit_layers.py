@@ -9,7 +9,7 @@ from typing import Any
 from slurm_predict.config.catalog import Catalog
 from slurm_predict.model.cases import case_of, context_of, workload_section
 from slurm_predict.model.features import layer_key
-from slurm_predict.model.fit_swept import Choices, fit_swept
+from slurm_predict.model.fit_swept import FitChoices, fit_swept
 from slurm_predict.model.holdouts import levels
 from slurm_predict.model.samples import Sample, grouped
 from slurm_predict.model.swept import SweptWorkload
@@ -49,7 +49,7 @@ def _error(rows: Sequence[Sample], layers: dict[str, Any]) -> float:
     for fold in range(min(len(batches), MOST_FOLDS)):
         out = batches[fold::MOST_FOLDS]
         kept = [sample for sample in timed if sample.case["batch"] not in out]
-        site, owns = fit_swept(kept, Choices(layers={section: layers}))
+        site, owns = fit_swept(kept, FitChoices(layers={section: layers}))
         workload = SweptWorkload(site, owns[section])
         for sample in timed:
             if sample.case["batch"] in out and (context := context_of(sample.case)) in workload.contexts:

@@ -22,7 +22,7 @@ WITH_TREES = ("step_time_s", "power_w")
 
 
 @dataclass
-class Choices:
+class FitChoices:
     """What the fit to all rows settled. Fits to parts of them, for calibration, do not settle it again."""
 
     layers: dict[str, dict[str, Any]] = field(default_factory=dict)  # by workload
@@ -57,7 +57,7 @@ def by_row(x: Mapping[str, Array]) -> list[dict[str, float]]:
 
 
 def fit_swept(
-    samples: Sequence[Sample], choices: Choices
+    samples: Sequence[Sample], choices: FitChoices
 ) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
     """What the workloads share, and each one's own section."""
     owns = {name: _outline(rows, choices) for name, rows in grouped(samples, lambda s: s.section).items()}
@@ -85,7 +85,7 @@ def fit_swept(
     return {"quantities": site}, owns
 
 
-def _outline(rows: Sequence[Sample], choices: Choices) -> dict[str, Any]:
+def _outline(rows: Sequence[Sample], choices: FitChoices) -> dict[str, Any]:
     contexts = {tuple(context_of(sample.case).items()): None for sample in rows}
     return {
         "name": rows[0].point.workload,
@@ -104,7 +104,7 @@ def _boost(
     x: Mapping[str, Array],
     residuals: Array,
     rows: Any,
-    choices: Choices,
+    choices: FitChoices,
 ) -> dict[str, Any]:
     """Trees for what series have in common, if validation favours any. They are taken off `residuals`."""
     if choices.rounds.get(quantity) == 0:
@@ -161,7 +161,7 @@ def _blocks(
     return blocks
 
 
-def _interpolate(quantity: str, blocks: Sequence[_Rows], residuals: Array, choices: Choices) -> None:
+def _interpolate(quantity: str, blocks: Sequence[_Rows], residuals: Array, choices: FitChoices) -> None:
     found = [(rows, known) for rows in blocks if (known := ~np.isnan(residuals[rows.numbers])).any()]
     parts = [
         Block({name: values[known] for name, values in rows.columns.items()}, residuals[rows.numbers][known])

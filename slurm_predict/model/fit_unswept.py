@@ -11,7 +11,7 @@ from slurm_predict.model.cases import AMOUNTS, COUNTS, centre, labels, position
 from slurm_predict.model.curves import TIME_FROM_FACTS, strain
 from slurm_predict.model.features import tree_inputs
 from slurm_predict.model.fit_curve import SITE, fit_curve
-from slurm_predict.model.fit_swept import Choices, by_row, design_of
+from slurm_predict.model.fit_swept import FitChoices, by_row, design_of
 from slurm_predict.model.fit_trees import fit_forest, useful_rounds
 from slurm_predict.model.samples import Sample, grouped
 from slurm_predict.model.unswept import FEWEST_WORKLOADS, traits
@@ -32,7 +32,7 @@ def families(samples: Sequence[Sample]) -> list[str]:
     return names if len(set(names)) >= FEWEST_FAMILIES else [sample.section for sample in samples]
 
 
-def fit_unswept(samples: Sequence[Sample], choices: Choices) -> dict[str, Any] | None:
+def fit_unswept(samples: Sequence[Sample], choices: FitChoices) -> dict[str, Any] | None:
     """None unless some GPU type has enough workloads whose facts are known."""
     samples = [sample for sample in samples if sample.facts]
     on_gpu = grouped(range(len(samples)), lambda at: str(samples[at].case["gpu"]))

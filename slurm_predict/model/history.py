@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from slurm_predict.model.history_features import PLAIN, WIDTH, Case
-from slurm_predict.model.history_rule import PRICES, Answer, Outlook, Terms, durations
+from slurm_predict.model.history_rule import PRICES, HistoryAnswer, Outlook, Terms, durations
 from slurm_predict.model.trees import tree_sum
 
 INPUTS = tuple(f"x{at}" for at in range(WIDTH))
@@ -37,7 +37,7 @@ class HistoryModel:
             chances.append(1 / (1 + math.exp(-tree_sum(self._forest, inputs))))
         return chances
 
-    def answer(self, case: Case, risk: float, *, guarded: bool) -> Answer:
+    def answer(self, case: Case, risk: float, *, guarded: bool) -> HistoryAnswer:
         lengths_s = durations(case, self._terms.long_s)
         outlook = Outlook(case, self._terms, lengths_s, self.chances(case.values, lengths_s))
         return outlook.answer(risk, guarded=guarded)

@@ -118,7 +118,7 @@ def known_at(job: AccountedJob) -> float:
     return max(job.end or 0, job.submit or 0)
 
 
-class Track:
+class TrackRecord:
     """One user's finished jobs, added in the order of `known_at`.
 
     Without `with_requests` it is blind to their limits, as is the model for jobs that ask for none.

@@ -32,7 +32,7 @@ class Terms(NamedTuple):
     risks: Sequence[float] = ()  # that each of PRICES stands for
 
 
-class Offer(NamedTuple):
+class CandidateLimit(NamedTuple):
     """A limit that a job might get, in the units of `Terms`."""
 
     limit_s: float
@@ -42,7 +42,7 @@ class Offer(NamedTuple):
     cost: float
 
 
-class Answer(NamedTuple):
+class HistoryAnswer(NamedTuple):
     runtime_s: float
     low_s: float
     high_s: float
@@ -77,7 +77,7 @@ class Outlook:
         self._middles = [math.sqrt(low * high) for low, high in pairwise(self._edges)]
         self._shares = [more - less for more, less in pairwise(self._outlasts)]
 
-    def answer(self, risk: float, *, guarded: bool) -> Answer:
+    def answer(self, risk: float, *, guarded: bool) -> HistoryAnswer:
         case = self._case
         runtime_s = case.typical_s if case.always_times_out else self._likeliest()
         low_s = runtime_s if case.always_times_out else min(self._outlasted(0.95), runtime_s)
@@ -91,12 +91,12 @@ class Outlook:
             offer = best_offer(self.offers(risk), price)
             bound = offer and (offer.limit_s, offer.chance)
         bound_s, chance = (max(bound[0], runtime_s), bound[1]) if bound else (None, None)
-        return Answer(max(runtime_s, 1), max(low_s, 1), max(high_s, 1), bound_s, chance)
+        return HistoryAnswer(max(runtime_s, 1), max(low_s, 1), max(high_s, 1), bound_s, chance)
 
-    def offers(self, risk: float) -> list[Offer]:
+    def offers(self, risk: float) -> list[CandidateLimit]:
         """None is under what the last similar jobs took."""
         case, terms = self._case, self._terms
-        found, lost_s, weight = list[Offer](), 0.0, case.burst**_BURST_POWER
+        found, lost_s, weight = list[CandidateLimit](), 0.0, case.burst**_BURST_POWER
         seen_s = case.longest_s or case.typical_s
         for at in range(len(self._edges) - 2, 0, -1):
             limit_s = self._edges[at]
@@ -113,7 +113,7 @@ class Outlook:
             lost_s += self._shares[at] * min(self._middles[at], max(terms.long_s, 4 * seen_s))
             hours = (lost_s + unforeseen * limit_s) * case.cpus / terms.cpu_s
             gain = (1 - chance) * (self._top_s - max(limit_s, LEAST_WORTH_S)) / terms.spare_s
-            found.append(Offer(limit_s, chance, hours, gain, weight * (chance + hours)))
+            found.append(CandidateLimit(limit_s, chance, hours, gain, weight * (chance + hours)))
             if limit_s <= LEAST_WORTH_S:
                 break
         return found
@@ -139,7 +139,7 @@ class Outlook:
         return self._edges[at] * math.pow(self._edges[at + 1] / self._edges[at], within)
 
 
-def best_offer(offers: Sequence[Offer], price: float) -> Offer | None:
+def best_offer(offers: Sequence[CandidateLimit], price: float) -> CandidateLimit | None:
     """None if the request is better than them all."""
     best, most = None, 0.0
     for offer in offers:

@@ -11,7 +11,7 @@ from slurm_predict.model.cases import AMOUNTS, Case, case_of, device_kind, facts
 from slurm_predict.model.completion import Completion, completions, middle, spanning
 from slurm_predict.model.features import layer_key
 from slurm_predict.model.spread import Doubts, width
-from slurm_predict.model.swept import Answer, SweptWorkload
+from slurm_predict.model.swept import LogEstimate, SweptWorkload
 from slurm_predict.model.trees import FAILED_CHECK
 from slurm_predict.model.unswept import UnsweptWorkloads
 from slurm_predict.records.interval import Interval
@@ -24,11 +24,11 @@ USUAL_IMAGE_SIZE = 224
 LONG_SEQ_LEN = 512  # rows that state no length are taken to have had no more
 
 
-class Reading(NamedTuple):
+class Interpretation(NamedTuple):
     """The answers for one way of understanding a point."""
 
     completion: Completion
-    answers: dict[str, Answer]
+    answers: dict[str, LogEstimate]
     swept: bool
     measured_here: bool
 
@@ -71,14 +71,18 @@ class StepModel:
 
     def _estimate(self, point: Point) -> StepEstimate | None:
         """Where the point fits several series, the value is a middle one and the interval spans them all."""
-        readings = self.readings(point)
-        if not readings:
+        interpretations = self.interpretations(point)
+        if not interpretations:
             return None
-        chosen = self.principal(readings)
+        chosen = self.principal(interpretations)
 
         def interval(quantity: str) -> Interval | None:
             own = self._interval(chosen, quantity)
-            every = [found for reading in readings if (found := self._interval(reading, quantity))]
+            every = [
+                found
+                for interpretation in interpretations
+                if (found := self._interval(interpretation, quantity))
+            ]
             return own and Interval(own.value, min(i.low for i in every), max(i.high for i in every))
 
         def value(quantity: str, less: float = 0.0) -> float | None:
@@ -97,7 +101,7 @@ class StepModel:
             gpu_memory_mib=interval("gpu_memory_mib"),
             data_wait_s=None if wait is None else min(wait, 1.0) * time.value,
             measured_here=chosen.measured_here,
-            basis=self._basis(point, chosen, len(readings)),
+            basis=self._basis(point, chosen, len(interpretations)),
         )
 
     def transfer(self, seen: Point, asked: Point) -> tuple[Interval, Interval | None] | None:
@@ -115,12 +119,16 @@ class StepModel:
             for name, batch in gpus[found]["examples"]
         ]
 
-    def readings(self, point: Point) -> list[Reading]:
+    def interpretations(self, point: Point) -> list[Interpretation]:
         """From the workload's rows on this GPU type, else from its rows on others, else from its facts."""
         if workload := self._workload(workload_section(point, self._catalog)):
             own = dict.fromkeys(context["gpu"] for context in workload.contexts)
             if gpus := self._named(point.gpu, own):
-                return [reading for gpu in gpus for reading in self._read(workload, point, gpu, [gpu], {})]
+                return [
+                    interpretation
+                    for gpu in gpus
+                    for interpretation in self._read(workload, point, gpu, [gpu], {})
+                ]
             links = {
                 gpu: found
                 for gpu, known in self._summary["gpus"].items()
@@ -131,21 +139,27 @@ class StepModel:
                 return [r for gpu in gpus for r in self._read(workload, point, gpu, links[gpu], doubts[gpu])]
         return self._from_facts(point)
 
-    def _from_facts(self, point: Point) -> list[Reading]:
+    def _from_facts(self, point: Point) -> list[Interpretation]:
         """A name such as `h100` may fit several measured types. The best fit that knows enough answers."""
         among = [name for name, gpu in self._summary["gpus"].items() if gpu["general"]]
         kind = device_kind(point.gpu)
         while (gpus := self._named(point.gpu, among)) and facts_of(point, self._catalog):
             unswept = UnsweptWorkloads(self._document[f"{kind} site"], self._document[f"{kind} general"])
-            readings = [reading for gpu in gpus for reading in self._read(unswept, point, gpu, [gpu], {})]
-            if self._width(self.principal(readings), "step_time_s") <= MOST_WIDTH_FROM_FACTS:
-                return readings
+            interpretations = [
+                interpretation
+                for gpu in gpus
+                for interpretation in self._read(unswept, point, gpu, [gpu], {})
+            ]
+            if self._width(self.principal(interpretations), "step_time_s") <= MOST_WIDTH_FROM_FACTS:
+                return interpretations
             among = [name for name in among if name not in gpus]
         return []
 
     @staticmethod
-    def principal(readings: list[Reading]) -> Reading:
-        return middle(readings, lambda one: one.completion, lambda one: one.answers["step_time_s"].log_value)
+    def principal(interpretations: list[Interpretation]) -> Interpretation:
+        return middle(
+            interpretations, lambda one: one.completion, lambda one: one.answers["step_time_s"].log_value
+        )
 
     def _named(self, name: str, among: Collection[str]) -> tuple[str, ...]:
         return (name,) if name in among else self._catalog.matching_gpus(name, among)
@@ -172,21 +186,21 @@ class StepModel:
         gpu: str,
         like: Collection[str],
         doubts: Doubts,
-    ) -> list[Reading]:
+    ) -> list[Interpretation]:
         """On `gpu`, with what the point leaves open filled in from the source's rows on the types `like`."""
         swept, limit_w = isinstance(source, SweptWorkload), self._summary["gpus"][gpu]["limit_w"]
         case = case_of(point, gpu, limit_w, self._catalog) | ({} if swept else facts_of(point, self._catalog))
         if point.power_limit_w and not limit_w:  # nothing says how much of the default it is
             doubts = doubts | {"cap unswept": 0.3}
-        readings = []
+        interpretations = []
         fitting = completions(case, source.contexts, like, source.understood, AMOUNTS * swept)
         for found in spanning(fitting, source.on_curve):
             answers = source.answers(found.case, found.like)
             more = doubts | found.doubts | ({} if "input_size" in found.case else self._unusual_size(point))
             for answer in answers.values():
                 answer.doubts.update(more)
-            readings.append(Reading(found, answers, swept, swept and gpu in like))
-        return readings
+            interpretations.append(Interpretation(found, answers, swept, swept and gpu in like))
+        return interpretations
 
     def _unusual_size(self, point: Point) -> Doubts:
         """Rows that state no image size probably had the model's usual one."""
@@ -218,33 +232,35 @@ class StepModel:
             factor *= (asked or USUAL_IMAGE_SIZE) / (seen or USUAL_IMAGE_SIZE)
         return factor
 
-    def _width(self, reading: Reading, quantity: str) -> float:
-        kind = device_kind(reading.completion.case["gpu"])
-        calibration = self._summary["calibration"].get(calibration_key(kind, quantity, reading.swept), {})
-        return width(reading.answers[quantity].doubts, calibration, self._summary["rows"][kind])
+    def _width(self, interpretation: Interpretation, quantity: str) -> float:
+        kind = device_kind(interpretation.completion.case["gpu"])
+        calibration = self._summary["calibration"].get(
+            calibration_key(kind, quantity, interpretation.swept), {}
+        )
+        return width(interpretation.answers[quantity].doubts, calibration, self._summary["rows"][kind])
 
-    def _interval(self, reading: Reading, quantity: str) -> Interval | None:
-        if quantity not in reading.answers:
+    def _interval(self, interpretation: Interpretation, quantity: str) -> Interval | None:
+        if quantity not in interpretation.answers:
             return None
-        case = reading.completion.case
+        case = interpretation.completion.case
         scale = scale_of(quantity, case, self._summary["gpus"][case["gpu"]])
-        value = math.exp(reading.answers[quantity].log_value) * scale
-        return Interval.around(value, math.exp(self._width(reading, quantity)))
+        value = math.exp(interpretation.answers[quantity].log_value) * scale
+        return Interval.around(value, math.exp(self._width(interpretation, quantity)))
 
-    def _basis(self, point: Point, reading: Reading, readings: int) -> str:
-        case = reading.completion.case
+    def _basis(self, point: Point, interpretation: Interpretation, interpretations: int) -> str:
+        case = interpretation.completion.case
         device = "CPUs" if case["gpu"] == NO_GPU else case["gpu"]
         workload = self._workload(workload_section(point, self._catalog))
-        if not reading.swept or workload is None:
+        if not interpretation.swept or workload is None:
             text = f"the FLOPs and size of {point.workload}, and other workloads measured on {device}"
-        elif reading.measured_here:
+        elif interpretation.measured_here:
             text = f"measurements of {workload.own['name']} on {device}"
             text += ", shaped by its layers' times" * (layer_key(case) in workload.own["layers"])
         else:
             text = f"measurements of {workload.own['name']} on other GPUs, and of other workloads on {device}"
-        if assumed := reading.completion.assumed:
+        if assumed := interpretation.completion.assumed:
             text += ", as if " + ", ".join(f"{name}={value}" for name, value in assumed.items())
-        return text + "; the interval spans the other series that fit" * (readings > 1)
+        return text + "; the interval spans the other series that fit" * (interpretations > 1)
 
     def _check(self, check: Mapping[str, Any]) -> None:
         try:

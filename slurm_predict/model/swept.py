@@ -19,18 +19,20 @@ BORROWED = ("power_w", "startup_s", "cpu_power_w")
 Levels = dict[str, list[float]]  # sorted positions, by axis
 
 
-class Answer(NamedTuple):
+class LogEstimate(NamedTuple):
     log_value: float
     doubts: dict[str, float]
 
 
-def stand_in(site: Mapping[str, Any], quantity: str, case: Case, x: Mapping[str, float]) -> Answer | None:
+def stand_in(
+    site: Mapping[str, Any], quantity: str, case: Case, x: Mapping[str, float]
+) -> LogEstimate | None:
     """A quantity that this workload has no rows for, from the other workloads on the same GPU."""
     fitted, curve = site["quantities"].get(quantity), QUANTITIES[quantity]
     if quantity not in BORROWED or not fitted or case["gpu"] not in fitted["gpus"]:
         return None
     p = parameters(curve, (features(case, {})[0], fitted["effects"]))
-    return Answer(math.log(curve.formula(p, x)), {"unmeasured": 1.0})
+    return LogEstimate(math.log(curve.formula(p, x)), {"unmeasured": 1.0})
 
 
 class SweptWorkload:
@@ -54,11 +56,11 @@ class SweptWorkload:
         x = inputs(case, self.own["middle"], self.own["layers"])
         return float(STEP_TIME.formula(parameters(STEP_TIME, (shared, site), (private, own)), x))
 
-    def answers(self, case: Case, like: int) -> dict[str, Answer]:
+    def answers(self, case: Case, like: int) -> dict[str, LogEstimate]:
         """By quantity. `like` is the number of the context that is most like the case."""
         shared, private = features(case, self.own["middle"])
         x = inputs(case, self.own["middle"], self.own["layers"])
-        answers: dict[str, Answer] = {}
+        answers: dict[str, LogEstimate] = {}
         block = self._block(case, like)
         for quantity, curve in QUANTITIES.items():
             fitted = self.site["quantities"].get(quantity)
@@ -81,7 +83,7 @@ class SweptWorkload:
                         map(mul, deviations["jumps" if at == kernel.JUMPS else "weights"], part)
                     )
                 doubts |= _local_doubts(deviations["errors"], likeness)
-            answers[quantity] = Answer(value, doubts)
+            answers[quantity] = LogEstimate(value, doubts)
         return answers
 
     def _block(self, case: Case, like: int) -> Mapping[str, Any]:

@@ -8,7 +8,7 @@ from slurm_predict.model.cases import Case, position
 from slurm_predict.model.curves import TIME_FROM_FACTS, strain
 from slurm_predict.model.features import features, inputs, parameters, tree_inputs
 from slurm_predict.model.spread import axis_doubts
-from slurm_predict.model.swept import BORROWED, Answer, stand_in
+from slurm_predict.model.swept import BORROWED, LogEstimate, stand_in
 from slurm_predict.model.trees import checked, tree_sum
 
 FEWEST_WORKLOADS = 2  # on a GPU type; one cannot tell the GPU's speed from the workload's efficiency
@@ -36,7 +36,7 @@ class UnsweptWorkloads:
         middle, effects = self.general["middle"], self.general["effects"]
         return parameters(TIME_FROM_FACTS, (features(case, middle)[0], effects)), inputs(case, middle, {})
 
-    def answers(self, case: Case, like: int) -> dict[str, Answer]:
+    def answers(self, case: Case, like: int) -> dict[str, LogEstimate]:
         general, measured = self.general, self.general["gpus"][case["gpu"]]
         p, x = self._arguments(case)
         x |= strain(TIME_FROM_FACTS, p, x)
@@ -53,6 +53,6 @@ class UnsweptWorkloads:
             found = axis_doubts(axis, position(axis, case[axis]), levels, levels)
             doubts |= {name: amount for name, amount in found.items() if not name.endswith("between")}
         others = {quantity: stand_in(self.site, quantity, case, x | {"batch": 1.0}) for quantity in BORROWED}
-        return {"step_time_s": Answer(value, doubts)} | {
+        return {"step_time_s": LogEstimate(value, doubts)} | {
             name: found for name, found in others.items() if found
         }

@@ -17,7 +17,7 @@ from slurm_predict.units import format_duration
 
 if TYPE_CHECKING:
     from slurm_predict.model.history_features import Ask, Case
-    from slurm_predict.model.history_rule import Answer
+    from slurm_predict.model.history_rule import HistoryAnswer
 
 _LEAST_POWER_SPREAD = 1.1
 
@@ -52,7 +52,7 @@ def estimate(question: Question, target: Target) -> Estimate:
     return estimate_from(case, answer)
 
 
-def estimate_from(case: "Case", answer: "Answer") -> Estimate:
+def estimate_from(case: "Case", answer: "HistoryAnswer") -> Estimate:
     runtime_s = Interval(answer.runtime_s, answer.low_s, answer.high_s)
     if answer.bound_s is None:
         verdict = f"no limit from history: {case.hands_off or 'none would be worth its risk'}"

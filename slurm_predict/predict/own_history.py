@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from slurm_predict.errors import InputError, SlurmError
-from slurm_predict.model.history_features import WINDOW_S, Track
+from slurm_predict.model.history_features import WINDOW_S, TrackRecord
 from slurm_predict.predict.site_history import SiteHistory, latest, recent_segments
 from slurm_predict.store.history import read_segments
 from slurm_predict.store.history_own import OwnJobs, load_own_jobs, save_own_jobs
@@ -40,7 +40,7 @@ class _OwnHistory(SiteHistory):
         super().__init__(places)
         self._own = own
 
-    def track(self, user: str, with_requests: bool) -> Track | None:
+    def track(self, user: str, with_requests: bool) -> TrackRecord | None:
         if super().track(user, with_requests) is None:
             self.set_jobs(user, self._own.slices, with_requests)
         return super().track(user, with_requests)

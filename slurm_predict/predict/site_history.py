@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from slurm_predict.errors import InputError
 from slurm_predict.model.history import HistoryModel
-from slurm_predict.model.history_features import MOST_JOBS, WINDOW_S, Ask, Case, Track, known_at
-from slurm_predict.model.history_rule import Answer
+from slurm_predict.model.history_features import MOST_JOBS, WINDOW_S, Ask, Case, TrackRecord, known_at
+from slurm_predict.model.history_rule import HistoryAnswer
 from slurm_predict.records.accounting import AccountedJob, join_slices
 from slurm_predict.store.history import Segment, read_segments, segments
 from slurm_predict.store.history_model import history_model_path, load_history_model
@@ -29,8 +29,8 @@ class SiteHistory:
         self._model_stamp: object = None
         self._seen: set[str] = set()
         self._slices: dict[str, list[AccountedJob]] = {}
-        self._tracks: dict[tuple[str, bool], Track] = {}
-        self._last: tuple[object, tuple[Case, Answer] | None] = (None, None)
+        self._tracks: dict[tuple[str, bool], TrackRecord] = {}
+        self._last: tuple[object, tuple[Case, HistoryAnswer] | None] = (None, None)
 
     def refresh(self, now: float) -> None:
         """Read the files that are new. With a broken model it raises InputError, and keeps the last."""
@@ -71,14 +71,14 @@ class SiteHistory:
 
     def set_jobs(self, user: str, slices: Iterable[AccountedJob], with_requests: bool) -> None:
         jobs = sorted(join_slices(slices), key=known_at)
-        self._tracks[user, with_requests] = Track(jobs, with_requests=with_requests)
+        self._tracks[user, with_requests] = TrackRecord(jobs, with_requests=with_requests)
 
-    def track(self, user: str, with_requests: bool) -> Track | None:
+    def track(self, user: str, with_requests: bool) -> TrackRecord | None:
         return self._tracks.get((user, with_requests))
 
     def answer(
         self, user: str, ask: Ask, now: float, tasks: int, risk: float, guarded: bool
-    ) -> tuple[Case, Answer] | None:
+    ) -> tuple[Case, HistoryAnswer] | None:
         """The last answer is kept, since a job is asked about once for each node type."""
         model, track = self._models.get(bool(ask.request_s)), self.track(user, bool(ask.request_s))
         if model is None or track is None:

@@ -10,7 +10,7 @@ from scipy.stats import mannwhitneyu
 from slurm_predict.model.samples import grouped
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.service import Decision, Outcome
-from slurm_predict.report.page import Bar, Bars, Figure, Plot, Section, Series, Table
+from slurm_predict.report.page import Bar, BarChart, Figure, PageTable, Plot, PlotSeries, Section
 
 _MOST_DOTS = 1200
 _LEAST_JOBS, _DRIFT, _SIGNIFICANCE = 8, 1.15, 0.01
@@ -64,11 +64,11 @@ def accuracy(jobs: Sequence[Judged]) -> Section:
     by_source = dict(sorted(grouped(jobs, lambda job: str(job.decision.source)).items()))
     stride = len(jobs) // _MOST_DOTS + 1
     dots = [
-        Series.of(source, ((job.said.value / 3600, job.actual / 3600) for job in own[::stride]), "points")
+        PlotSeries.of(source, ((job.said.value / 3600, job.actual / 3600) for job in own[::stride]), "points")
         for source, own in by_source.items()
     ]
     ends = [edge(job.said.value for job in jobs) / 3600 for edge in (min, max)]
-    exact = Series.of("exact", ((end, end) for end in ends), "dashed")
+    exact = PlotSeries.of("exact", ((end, end) for end in ends), "dashed")
     bars = tuple(
         Bar(source, 100 * _coverage(own), f"{_coverage(own):.0%}") for source, own in by_source.items()
     )
@@ -102,9 +102,9 @@ def accuracy(jobs: Sequence[Judged]) -> Section:
         ("Completed jobs, and timeouts that outlasted their interval. Lower bounds are left out.",),
         (
             Plot("Runtime", "predicted hours", "actual hours", (*dots, exact), "log", "log"),
-            Bars("Jobs within the 90% interval", "% of the jobs", bars, 90, "as stated"),
+            BarChart("Jobs within the 90% interval", "% of the jobs", bars, 90, "as stated"),
         ),
-        (Table.of("By source", header, rows),),
+        (PageTable.of("By source", header, rows),),
     )
 
 
@@ -126,17 +126,19 @@ def drift(jobs: Sequence[Judged], outcomes: Sequence[Outcome]) -> tuple[Figure, 
     ]
     stride = len(swept) // _MOST_DOTS + 1
     series = [
-        Series.of(gpu, ((job.decision.time, job.ratio) for job in own[::stride]), "points")
+        PlotSeries.of(gpu, ((job.decision.time, job.ratio) for job in own[::stride]), "points")
         for gpu, own in by_gpu.items()
     ]
     if swept:
-        series.append(Series.of("exact", ((job.decision.time, 1) for job in (swept[0], swept[-1])), "dashed"))
+        series.append(
+            PlotSeries.of("exact", ((job.decision.time, 1) for job in (swept[0], swept[-1])), "dashed")
+        )
     plot = Plot("Jobs predicted from sweeps", "", "actual / predicted runtime", tuple(series), "date", "log")
     note = (
         f"A drift is a change of {_DRIFT - 1:.0%} or more in the latest third of a GPU type's jobs, "
         f"away from the prediction and significant at {_SIGNIFICANCE:.0%} in a rank test."
     )
-    tables = (Table.of("Worth a new sweep", ("GPU", "Workload", "Why"), rows),) * bool(rows)
+    tables = (PageTable.of("Worth a new sweep", ("GPU", "Workload", "Why"), rows),) * bool(rows)
     section = Section("Drift", (note,), (plot,) * bool(swept), tables)
     if rows:
         return Figure(

@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
-from slurm_predict.report.page import Bars, Plot, Scale, Series
+from slurm_predict.report.page import BarChart, Plot, PlotSeries, Scale
 from slurm_predict.textfiles import printable
 
 # Told apart with the common kinds of colour blindness, on light and dark pages.
@@ -42,7 +42,7 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def svg(chart: Plot | Bars, colours: Mapping[str, str], name: str) -> str:
+def svg(chart: Plot | BarChart, colours: Mapping[str, str], name: str) -> str:
     """`name` keeps its ids apart from those of the page's other charts."""
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
@@ -85,7 +85,7 @@ def _plot(axes: Axes, plot: Plot, colours: Mapping[str, str]) -> None:
         axes.set_xticks(measured)
 
 
-def _series(axes: Axes, series: Series, x_scale: Scale, colour: str, many: bool) -> None:
+def _series(axes: Axes, series: PlotSeries, x_scale: Scale, colour: str, many: bool) -> None:
     x = [_day(value) for value in series.x] if x_scale == "date" else series.x
     y = [math.nan if value is None else value for value in series.y]
     if series.low:
@@ -119,7 +119,7 @@ def _ticks(axis: Axis, scale: Scale) -> None:
     axis.set_major_formatter(lambda value, _: f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}")
 
 
-def _bars(axes: Axes, chart: Bars) -> None:
+def _bars(axes: Axes, chart: BarChart) -> None:
     ends = [max(bar.value, bar.high or 0) for bar in chart.bars]
     widest = max(*ends, chart.mark or 0) or 1
     for row, (bar, end) in enumerate(zip(chart.bars, ends, strict=True)):

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from slurm_predict.measure.series import usage_of
 from slurm_predict.records.metering import Usage
-from slurm_predict.report.page import Plot, Series, Style
+from slurm_predict.report.page import Plot, PlotSeries, Style
 from slurm_predict.runs.metered import Metered
 
 _MOST_POINTS, _MOST_GPUS = 240, 8
@@ -67,13 +67,13 @@ class Course:
             for track in tracks
         }
 
-    def _per_gpu(self, value: Callable[[Usage], float | None]) -> list[Series]:
+    def _per_gpu(self, value: Callable[[Usage], float | None]) -> list[PlotSeries]:
         return [self._series(label, timeline, value) for label, timeline in self._by_gpu.items()]
 
     def _series(
         self, label: str, timeline: Timeline, value: Callable[[Usage], float | None], style: Style = "line"
-    ) -> Series:
-        return Series.of(label, ((at / self._unit_s, value(usage)) for at, usage in timeline), style)
+    ) -> PlotSeries:
+        return PlotSeries.of(label, ((at / self._unit_s, value(usage)) for at, usage in timeline), style)
 
     def _throttled(self) -> list[tuple[float, float]]:
         stretches: list[tuple[float, float]] = []
@@ -98,14 +98,14 @@ class Course:
                     for (start, first), (end, last) in pairwise(points)
                     for at in (start, end)
                 ]
-                return [self._plot("Throughput", f"{word} a second", [Series.of(word, rates, "area")])]
+                return [self._plot("Throughput", f"{word} a second", [PlotSeries.of(word, rates, "area")])]
         return []
 
     def _plot(
         self,
         title: str,
         y_label: str,
-        series: Sequence[Series],
+        series: Sequence[PlotSeries],
         throttled: Sequence[tuple[float, float]] = (),
         top: float | None = None,
     ) -> Plot:

@@ -7,7 +7,7 @@ from slurm_predict.model.samples import grouped
 from slurm_predict.model.steps import StepModel
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.measurement import Measurement, Point, StepEstimate
-from slurm_predict.report.page import Plot, Scale, Section, Series, Table
+from slurm_predict.report.page import PageTable, Plot, PlotSeries, Scale, Section
 from slurm_predict.report.slices import (
     SAMPLES,
     SETTINGS,
@@ -49,8 +49,10 @@ class Curves:
             if not frontier or entry[1] < frontier[-1][1]:
                 frontier.append(entry)
         by_hardware = sorted(grouped(metered, lambda entry: hardware(entry[2].point)).items())
-        series = [Series.of(label, (entry[:2] for entry in found), "points") for label, found in by_hardware]
-        series.append(Series.of("frontier", (entry[:2] for entry in frontier), "dashed"))
+        series = [
+            PlotSeries.of(label, (entry[:2] for entry in found), "points") for label, found in by_hardware
+        ]
+        series.append(PlotSeries.of("frontier", (entry[:2] for entry in frontier), "dashed"))
         charts.append(
             Plot(f"Time and {self._scope} energy of every point", _TIME, _ENERGY, tuple(series), "log", "log")
         )
@@ -59,7 +61,7 @@ class Curves:
         table = self._table(f"The frontier, fastest first, per {SAMPLES:,} samples", shown)
         return Section(title, (), tuple(charts), (table,))
 
-    def _fastest(self) -> Table:
+    def _fastest(self) -> PageTable:
         by_hardware = grouped(self._rows, lambda row: hardware(row.point))
         each = max(_MOST_ROWS // len(by_hardware), 1)
         best = sorted(
@@ -67,33 +69,33 @@ class Curves:
         )
         return self._table(f"Each node type's fastest points, per {SAMPLES:,} samples", best)
 
-    def _table(self, title: str, rows: Sequence[Measurement]) -> Table:
+    def _table(self, title: str, rows: Sequence[Measurement]) -> PageTable:
         def cells(row: Measurement) -> tuple[str | None, ...]:
             numbers = (time_s(row), self._energy_j(row))
             about = (hardware(row.point), described(row.point, self._varying) or None)
             return (*about, *(significant(number) if number else None for number in numbers))
 
         header = ("Node type", "Settings", "Seconds", "Joules")
-        return Table.of(title, header, map(cells, rows))
+        return PageTable.of(title, header, map(cells, rows))
 
     def _energy_j(self, row: Measurement) -> float | None:
         watts = row.power_w if self._of_gpus else row.cpu_power_w
         return watts and watts * time_s(row)
 
     def _against(self, name: str) -> list[Plot]:
-        times: list[Series] = []
-        energies: list[Series] = []
+        times: list[PlotSeries] = []
+        energies: list[PlotSeries] = []
         for label, rows in self._longest_slices(name).items():
             detail = described(rows[0].point, self._varying, but=name)
             x = tuple(getattr(row.point, name) for row in rows)
             fitted = self._fitted(rows, name)
             times += _curve(label, name, [(point, step.step_time_s) for point, step in fitted])
-            times.append(Series(label, x, tuple(map(time_s, rows)), "points", detail=detail))
+            times.append(PlotSeries(label, x, tuple(map(time_s, rows)), "points", detail=detail))
             if any(joules := tuple(map(self._energy_j, rows))):
                 energies += _curve(
                     label, name, [(point, self._step_energy_j(step)) for point, step in fitted]
                 )
-                energies.append(Series(label, x, joules, "points", detail=detail))
+                energies.append(PlotSeries(label, x, joules, "points", detail=detail))
         setting = SETTINGS[name][0]
         setting = setting if setting[1].isupper() else setting.lower()
         x_scale: Scale = "linear" if name == "power_limit_w" else "log"
@@ -138,14 +140,14 @@ class Curves:
         return step.step_time_s * watts if watts else None
 
 
-def _curve(label: str, name: str, per_step: Sequence[tuple[Point, Interval | None]]) -> list[Series]:
+def _curve(label: str, name: str, per_step: Sequence[tuple[Point, Interval | None]]) -> list[PlotSeries]:
     known = [(getattr(point, name), value * steps(point)) for point, value in per_step if value]
     if len(known) < 2:
         return []
     x, y, low, high = zip(*((x, y.value, y.low, y.high) for x, y in known), strict=True)
-    return [Series(label, x, y, "line", low, high)]
+    return [PlotSeries(label, x, y, "line", low, high)]
 
 
-def _y_scale(series: Sequence[Series]) -> Scale:
+def _y_scale(series: Sequence[PlotSeries]) -> Scale:
     values = [y for one in series for y in one.y if y]
     return "log" if max(values) > 8 * min(values) else "linear"

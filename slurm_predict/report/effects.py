@@ -6,7 +6,7 @@ from statistics import median, quantiles
 
 from slurm_predict.model.samples import grouped
 from slurm_predict.records.measurement import Measurement
-from slurm_predict.report.page import Bar, Bars, Section, Table
+from slurm_predict.report.page import Bar, BarChart, PageTable, Section
 from slurm_predict.report.slices import SETTINGS, along, task, time_s, written
 
 _ALWAYS_NAMED = ("gpus", "cpus", "cpu_freq_mhz", "host_memory_mib", "storage")
@@ -30,9 +30,9 @@ def effects(rows: Sequence[Measurement]) -> Section:
     if not bars:
         return Section("What matters", tuple(notes))
     bars.sort(key=lambda bar: -bar.value)
-    chart = Bars("Effect on time: median and quartiles", "slowest / fastest", tuple(bars), 1, "no effect")
+    chart = BarChart("Effect on time: median and quartiles", "slowest / fastest", tuple(bars), 1, "no effect")
     header = ("Setting", "Fastest most often", "Largest effect", "Where")
-    return Section("What matters", tuple(notes), (chart,), (Table("By setting", header, tuple(table)),))
+    return Section("What matters", tuple(notes), (chart,), (PageTable("By setting", header, tuple(table)),))
 
 
 def _spread(rows: Sequence[Measurement], name: str) -> tuple[float, str]:

@@ -9,7 +9,7 @@ import jinja2
 
 from slurm_predict import __version__
 from slurm_predict.report.charts import GREY, PALETTE, SHADE, svg
-from slurm_predict.report.page import Bars, Page, Plot
+from slurm_predict.report.page import BarChart, Page, Plot
 from slurm_predict.store.files import write_whole
 from slurm_predict.textfiles import printable
 
@@ -48,7 +48,7 @@ def _colours(plots: list[Plot]) -> dict[str, str]:
     return dict(zip(labels, cycle(PALETTE)))
 
 
-def _own_colours(chart: Plot | Bars, colours: dict[str, str]) -> dict[str, str]:
+def _own_colours(chart: Plot | BarChart, colours: dict[str, str]) -> dict[str, str]:
     own = {s.label: colours.get(s.label, GREY) for s in chart.series} if isinstance(chart, Plot) else {}
     coloured = [label for label in own if own[label] != GREY]
     if len({own[label] for label in coloured}) < len(coloured):  # the page has more labels than colours
@@ -56,8 +56,8 @@ def _own_colours(chart: Plot | Bars, colours: dict[str, str]) -> dict[str, str]:
     return own
 
 
-def _legend(chart: Plot | Bars, colours: dict[str, str]) -> list[Key]:
-    if isinstance(chart, Bars):
+def _legend(chart: Plot | BarChart, colours: dict[str, str]) -> list[Key]:
+    if isinstance(chart, BarChart):
         return [Key(GREY, chart.mark_label, shape="dash")] * bool(chart.mark_label)
     details = {series.label: series.detail for series in chart.series if series.detail}
     keys = [

@@ -12,7 +12,7 @@ from slurm_predict.records.interval import Interval
 from slurm_predict.records.runs import Outcome, Run
 from slurm_predict.report.bottleneck import bottleneck
 from slurm_predict.report.course import Course
-from slurm_predict.report.page import Bar, Bars, Figure, Page, Section, Table
+from slurm_predict.report.page import Bar, BarChart, Figure, Page, PageTable, Section
 from slurm_predict.runs.learning import settle
 from slurm_predict.runs.metered import Metered, load_metered
 from slurm_predict.runs.wording import metered_lines
@@ -59,7 +59,7 @@ def job_page(site: Site, job_id: str, now: float) -> Page:
         figures.append(Figure("Bound by", verdict, reasons[0]))
         charts = Course(metered).plots()
         facts = (line.split(": ", 1) for line in metered_lines(metered))
-        table = Table.of(
+        table = PageTable.of(
             "In all", ("What", "Measured"), ((what[0].upper() + what[1:], text) for what, text in facts)
         )
         sections.append(Section("Over the run", reasons[1:], charts, (table,)))
@@ -146,8 +146,8 @@ def _against_prediction(run: Run | None, actual: Outcome) -> Section:
         notes.append(
             f"Energy was predicted for scope {said.energy_scope}, but measured for {actual.energy_scope}."
         )
-    chart = Bars(
+    chart = BarChart(
         "Actual, and the predicted 90% interval", "% of the prediction", tuple(bars), 100, "predicted"
     )
-    table = Table.of("In numbers", ("Quantity", "Predicted (90%)", "Actual", "Error"), rows)
+    table = PageTable.of("In numbers", ("Quantity", "Predicted (90%)", "Actual", "Error"), rows)
     return Section(title, (" ".join(notes),), (chart,) * bool(bars), (table,))

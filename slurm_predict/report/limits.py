@@ -8,7 +8,7 @@ from scipy.stats import poisson
 
 from slurm_predict.model.samples import grouped
 from slurm_predict.records.service import Outcome
-from slurm_predict.report.page import Figure, Plot, Section, Series, Table
+from slurm_predict.report.page import Figure, PageTable, Plot, PlotSeries, Section
 from slurm_predict.units import significant
 
 _MOST_POINTS = 300
@@ -80,12 +80,12 @@ def limits(outcomes: Sequence[Outcome]) -> tuple[tuple[Figure, ...], Section]:
         ),
     )
 
-    def running(label: str, field: str) -> Series:
+    def running(label: str, field: str) -> PlotSeries:
         points = list(
             zip((one.time for one in shown), accumulate(getattr(one, field) for one in shown), strict=True)
         )
         kept = points[:: -(len(points) // _MOST_POINTS + 1)][::-1]
-        return Series.of(label, kept, "dashed" if field in ("allowed", "excess_h") else "area")
+        return PlotSeries.of(label, kept, "dashed" if field in ("allowed", "excess_h") else "area")
 
     timeouts = (running("timeouts", "killed"), running("allowed by the stated risk", "allowed"))
     hours = (running("removed", "removed_h"), running("requested and unused", "excess_h"))
@@ -97,7 +97,7 @@ def limits(outcomes: Sequence[Outcome]) -> tuple[tuple[Figure, ...], Section]:
     rows = ((mode, *map(significant, _totals(own))) for mode, own in sorted(by_mode.items()))
     header = ("Mode", "Jobs", "Timeouts", "Allowed by the risk", "Hours over-requested", "Hours removed")
     notes = ("Only jobs whose limit was shortened count, and one that timed out removes nothing.",)
-    return figures, Section(title, notes, charts, (Table.of("By mode", header, rows),))
+    return figures, Section(title, notes, charts, (PageTable.of("By mode", header, rows),))
 
 
 def _totals(found: Sequence[Shortened]) -> list[float]:

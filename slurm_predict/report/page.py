@@ -11,7 +11,7 @@ Tone = Literal["plain", "good", "bad"]
 
 
 @frozen
-class Series:
+class PlotSeries:
     """Series with one label share a colour. A value of None leaves a gap."""
 
     label: str
@@ -23,7 +23,9 @@ class Series:
     detail: str = ""  # for the legend
 
     @classmethod
-    def of(cls, label: str, points: Iterable[tuple[float, float | None]], style: Style = "line") -> "Series":
+    def of(
+        cls, label: str, points: Iterable[tuple[float, float | None]], style: Style = "line"
+    ) -> "PlotSeries":
         pairs = list(points)
         return cls(label, tuple(x for x, _ in pairs), tuple(y for _, y in pairs), style)
 
@@ -33,7 +35,7 @@ class Plot:
     title: str
     x_label: str
     y_label: str
-    series: tuple[Series, ...]
+    series: tuple[PlotSeries, ...]
     x_scale: Scale = "linear"
     y_scale: Scale = "linear"
     x_end: float | None = None  # with it, the axis runs from 0 to there
@@ -52,7 +54,7 @@ class Bar:
 
 
 @frozen
-class Bars:
+class BarChart:
     title: str
     x_label: str
     bars: tuple[Bar, ...]
@@ -61,13 +63,13 @@ class Bars:
 
 
 @frozen
-class Table:
+class PageTable:
     title: str
     header: tuple[str, ...]
     rows: tuple[tuple[str | None, ...], ...]
 
     @classmethod
-    def of(cls, title: str, header: Sequence[str], rows: Iterable[Sequence[str | None]]) -> "Table":
+    def of(cls, title: str, header: Sequence[str], rows: Iterable[Sequence[str | None]]) -> "PageTable":
         """Without the columns in which nothing is known."""
         columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
         names, *cells = zip(*columns, strict=True) if columns else [()]
@@ -88,8 +90,8 @@ class Figure:
 class Section:
     title: str
     notes: tuple[str, ...] = ()
-    charts: tuple[Plot | Bars, ...] = ()
-    tables: tuple[Table, ...] = ()
+    charts: tuple[Plot | BarChart, ...] = ()
+    tables: tuple[PageTable, ...] = ()
 
 
 @frozen

@@ -9,7 +9,7 @@ from slurm_predict.predict.site import Site
 from slurm_predict.records.accounting import AccountedJob
 from slurm_predict.report.accuracy import accuracy, accuracy_figure, drift, judged
 from slurm_predict.report.limits import limits
-from slurm_predict.report.page import Bar, Bars, Figure, Page, Section, Table
+from slurm_predict.report.page import Bar, BarChart, Figure, Page, PageTable, Section
 from slurm_predict.store.history import load_jobs
 from slurm_predict.store.job_energy import load_job_energy
 from slurm_predict.store.service import load_outcomes
@@ -66,7 +66,7 @@ def _energy(
         for field in ("partition", "account"):
             totals = _totals(metered, field)
             bars = tuple(Bar(name, kwh, significant(kwh)) for name, _, kwh in _largest(totals, _MOST_BARS))
-            charts.append(Bars(f"{scope} energy by {field}", "kWh", bars))
+            charts.append(BarChart(f"{scope} energy by {field}", "kWh", bars))
             price, co2 = site.settings.price_per_kwh, site.settings.co2_g_per_kwh
             rows = [
                 (
@@ -79,7 +79,9 @@ def _energy(
                 for name, count, kwh in _largest(totals, _MOST_ROWS)
             ]
             if field == "account":
-                tables.append(Table.of(charts[-1].title, ("Account", "Jobs", "kWh", "Cost", "kg CO2"), rows))
+                tables.append(
+                    PageTable.of(charts[-1].title, ("Account", "Jobs", "kWh", "Cost", "kg CO2"), rows)
+                )
     scope, metered = max(scopes.items(), key=lambda item: len(item[1]))
     figure = Figure(f"{scope} energy", format_energy(sum(j for _, j in metered)), f"of {len(metered):,} jobs")
     return figure, Section(title, tuple(notes), tuple(charts), tuple(tables))

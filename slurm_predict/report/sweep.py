@@ -11,7 +11,7 @@ from slurm_predict.records.measurement import Measurement
 from slurm_predict.records.sweep import Result
 from slurm_predict.report.curves import Curves
 from slurm_predict.report.effects import effects
-from slurm_predict.report.page import Figure, Page, Section, Table
+from slurm_predict.report.page import Figure, Page, PageTable, Section
 from slurm_predict.report.slices import hardware, task
 from slurm_predict.store.measurements import load_measurements
 from slurm_predict.store.sweeps import sweep_folders
@@ -98,7 +98,7 @@ def _names(label: str, names: Sequence[str]) -> Figure:
     return Figure(label, f"{len(distinct):,}", ", ".join(distinct[:5]) + ", …" * (len(distinct) > 5))
 
 
-def _unmeasured(ended: Sequence[Result]) -> tuple[Table, ...]:
+def _unmeasured(ended: Sequence[Result]) -> tuple[PageTable, ...]:
     """Each point's last attempt, unless another one was measured."""
     done = {result.trial.key for result in ended if result.ending == "measured"}
     last = list({result.trial.key: result for result in ended if result.trial.key not in done}.values())
@@ -118,4 +118,4 @@ def _unmeasured(ended: Sequence[Result]) -> tuple[Table, ...]:
     title = f"Points without a measurement: {len(last)}" + f", of which {len(rows)} are shown" * (
         len(last) > len(rows)
     )
-    return (Table(title, header, rows),) if rows else ()
+    return (PageTable(title, header, rows),) if rows else ()

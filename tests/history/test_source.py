@@ -15,7 +15,7 @@ from slurm_predict.learn.history import restore_history, train_history
 from slurm_predict.learn.history_replay import cases, example
 from slurm_predict.model import history_features
 from slurm_predict.model.history import HistoryModel
-from slurm_predict.model.history_features import WIDTH, Ask, Track
+from slurm_predict.model.history_features import WIDTH, Ask, TrackRecord
 from slurm_predict.model.history_fit import fit
 from slurm_predict.predict import history
 from slurm_predict.predict.ask import question_for
@@ -255,20 +255,20 @@ def test_without_a_model_slurm_is_not_asked(box, sacct):
 
 
 def test_counters_in_names_do_not_part_a_series():
-    track = Track([job(1, name="run_1"), job(2, name="run_22")], with_requests=True)
+    track = TrackRecord([job(1, name="run_1"), job(2, name="run_22")], with_requests=True)
     assert track.case(ASK._replace(name="run_3", cpus=8), EPOCH + DAY).similar == 2
 
 
 def test_failed_and_cancelled_jobs_are_no_runtimes():
     jobs = [job(1), job(2, EPOCH + 1, 5, "FAILED"), job(3, EPOCH + 2, 9 * HOUR, "CANCELLED")]
-    case = Track(jobs, with_requests=True).case(ASK, EPOCH + DAY)
+    case = TrackRecord(jobs, with_requests=True).case(ASK, EPOCH + DAY)
     assert (case.similar, round(case.typical_s)) == (1, HOUR)
     assert [bool(example(done, case)) for done in jobs] == [True, False, False]
 
 
 @pytest.mark.parametrize("ending", [{"state": "FAILED"}, {"slices": 3}])
 def test_other_ways_of_using_the_whole_limit(ending):
-    track = Track([job(1, elapsed_s=10 * HOUR - 60, **ending)], with_requests=True)
+    track = TrackRecord([job(1, elapsed_s=10 * HOUR - 60, **ending)], with_requests=True)
     assert "whole limit" in track.case(ASK, EPOCH + DAY).hands_off
 
 
@@ -278,7 +278,7 @@ def test_a_long_lived_track_forgets_what_a_fresh_one_never_sees(monkeypatch):
         job(at, EPOCH + at * 2 * HOUR, HOUR + at, name="train" if at % 2 else chr(1000 + at))
         for at in range(420)
     ]
-    old, fresh = (Track(some, with_requests=True) for some in (jobs, jobs[-50:]))
+    old, fresh = (TrackRecord(some, with_requests=True) for some in (jobs, jobs[-50:]))
     assert old.case(ASK, jobs[-1].end).values.tobytes() == fresh.case(ASK, jobs[-1].end).values.tobytes()
     assert len(old._series) < 150
 
