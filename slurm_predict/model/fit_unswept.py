@@ -1,6 +1,5 @@
 """Fitting step time to the workloads' facts, for workloads that were not measured."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -13,23 +12,11 @@ from slurm_predict.model.features import tree_inputs
 from slurm_predict.model.fit_curve import SITE, fit_curve
 from slurm_predict.model.fit_swept import FitChoices, by_row, design_of
 from slurm_predict.model.fit_trees import fit_forest, useful_rounds
+from slurm_predict.model.holdouts import families
 from slurm_predict.model.samples import Sample, grouped
 from slurm_predict.model.unswept import FEWEST_WORKLOADS, traits
 
-FEWEST_FAMILIES = 8
 MOST_TRAITS = 400
-
-
-def families(samples: Sequence[Sample]) -> list[str]:
-    """What to leave out together: sizes of one architecture predict each other too well."""
-    words = [re.findall("[a-z]+", sample.point.workload.lower()) or [""] for sample in samples]
-    leading = {found[0] for found in words}
-    # In `tf_efficientnet_b0` the first word is a publisher, which shows in the second leading other names.
-    names = [
-        (found[1] if found[1:] and len(found[1]) > 3 and found[1] in leading else found[0])[:6]
-        for found in words
-    ]
-    return names if len(set(names)) >= FEWEST_FAMILIES else [sample.section for sample in samples]
 
 
 def fit_unswept(samples: Sequence[Sample], choices: FitChoices) -> dict[str, Any] | None:

@@ -1,13 +1,26 @@
 """Ways to leave rows out, each of which imitates a kind of question that the model will be asked."""
 
 import random
+import re
 from collections.abc import Callable, Sequence
 
 from slurm_predict.model.cases import AXES
-from slurm_predict.model.fit_unswept import families
 from slurm_predict.model.samples import Sample, grouped
 
-Fold = set[Sample]  # those left out
+Fold = set[Sample]  # the samples that are left out
+FEWEST_FAMILIES = 8
+
+
+def families(samples: Sequence[Sample]) -> list[str]:
+    """Each sample's family of architectures. Its sizes predict each other too well to be left out singly."""
+    words = [re.findall("[a-z]+", sample.point.workload.lower()) or [""] for sample in samples]
+    first_words = {found[0] for found in words}
+    names = []
+    for first, *rest in words:
+        # In `tf_efficientnet_b0` the first word is a publisher: other names begin with `efficientnet`.
+        has_publisher = rest and len(rest[0]) > 3 and rest[0] in first_words
+        names.append(rest[0][:6] if has_publisher else first[:6])
+    return names if len(set(names)) >= FEWEST_FAMILIES else [sample.section for sample in samples]
 
 
 def _series(samples: Sequence[Sample]) -> list[list[Sample]]:

@@ -58,9 +58,6 @@ class StepModel:
             return tuple(self._summary["gpus"])
         return tuple(dict.fromkeys(context["gpu"] for context in self._contexts(workload)))
 
-    def datasets(self, workload: str) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for own in self._sections(workload) for name in own.own["datasets"]))
-
     def gpu_of(self, node_type: str) -> str | None:
         """The GPU that sweeps found in such nodes."""
         found = [
@@ -103,12 +100,6 @@ class StepModel:
             measured_here=chosen.measured_here,
             basis=self._basis(point, chosen, len(interpretations)),
         )
-
-    def transfer(self, seen: Point, asked: Point) -> tuple[Interval, Interval | None] | None:
-        """The ratios of step time and of power by which a run at `seen` carries over to `asked`."""
-        from slurm_predict.model.transfer import transfer
-
-        return transfer(self, seen, asked)
 
     def examples(self, gpu: str) -> list[Point]:
         """A typical point of each of the best-measured workloads on this GPU type."""

@@ -3,45 +3,45 @@
 import math
 from dataclasses import replace
 from statistics import median
-from typing import TYPE_CHECKING
 
+from slurm_predict.model.steps import StepModel
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.measurement import Point
-
-if TYPE_CHECKING:
-    from slurm_predict.model.steps import StepModel
 
 Ratios = tuple[Interval, Interval | None]  # of step time, and of power where that was measured
 UNLIKE_TIME = 1.5  # how far a workload's ratio may lie from those of the few that stand in for it
 UNLIKE_POWER = 1.3
 
 
-def transfer(model: "StepModel", seen: Point, asked: Point) -> Ratios | None:
+def transfer(model: StepModel, seen: Point, asked: Point) -> Ratios | None:
+    """The ratios of step time and of power by which a run at `seen` carries over to `asked`."""
     if seen == asked:
         return Interval(1.0, 1.0, 1.0), Interval(1.0, 1.0, 1.0)
-    if model.gpus(seen.workload) and (own := _ratios(model, seen, asked)):
+    own = _ratios(model, seen, asked)
+    if own and model.gpus(seen.workload):
         return own
-    # The same change is made to the best-measured workloads, each around a batch size of its own.
-    found = [own] if (own := _ratios(model, seen, asked)) else []
+    # The workload was not measured, so the same change is made to the best-measured workloads.
+    found = [own] if own else []
     for example in model.examples(seen.gpu):
-        scale = example.batch_per_gpu / math.sqrt(seen.batch_per_gpu * asked.batch_per_gpu)
-        pair = (_as(example, point, scale, seen) for point in (seen, asked))
-        found += [ratios] if (ratios := _ratios(model, *pair)) else []
+        batch_scale = example.batch_per_gpu / math.sqrt(seen.batch_per_gpu * asked.batch_per_gpu)
+        before, after = _run_like(example, seen, batch_scale), _run_like(example, asked, batch_scale)
+        if ratios := _ratios(model, before, after):
+            found.append(ratios)
     if not found:
         return None
+    time_ratio = _pooled([time for time, _ in found], UNLIKE_TIME)
     powers = [power for _, power in found if power]
-    return _pooled([time for time, _ in found], UNLIKE_TIME), _pooled(
-        powers, UNLIKE_POWER
-    ) if powers else None
+    return time_ratio, _pooled(powers, UNLIKE_POWER) if powers else None
 
 
-def _as(example: Point, point: Point, scale: float, seen: Point) -> Point:
+def _run_like(example: Point, point: Point, batch_scale: float) -> Point:
+    """The example's workload with the point's hardware and settings, near its own usual batch size."""
     same = ("gpu", "gpus", "nodes", "grad_accum", "precision", "power_limit_w", "node_type")
-    batch = max(1, round(point.batch_per_gpu * scale))
+    batch = max(1, round(point.batch_per_gpu * batch_scale))
     return replace(example, batch_per_gpu=batch, **{name: getattr(point, name) for name in same})
 
 
-def _ratios(model: "StepModel", seen: Point, asked: Point) -> Ratios | None:
+def _ratios(model: StepModel, seen: Point, asked: Point) -> Ratios | None:
     before, after = model.estimate(seen), model.estimate(asked)
     if not before or not after:
         return None

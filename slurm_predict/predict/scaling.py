@@ -212,12 +212,13 @@ def _speed(
     if same_card and gpus == batch == 1 and (then.nodes == now.nodes or not now.gpus):
         return SAME, SAME
     if then.gpu and now.gpu and (new.batch_per_gpu or new.program) and (model := site.step_model):
+        from slurm_predict.model.transfer import transfer
         from slurm_predict.predict.swept import point_for
 
         old = replace(old, grad_accum=new.grad_accum, loader_workers=new.loader_workers)
         points = point_for(old, then, site), point_for(new, now, site)
-        if ratios := model.transfer(
-            *(replace(p, batch_per_gpu=p.batch_per_gpu or _USUAL_BATCH) for p in points)
+        if ratios := transfer(
+            model, *(replace(p, batch_per_gpu=p.batch_per_gpu or _USUAL_BATCH) for p in points)
         ):
             return ratios
     if not same_card:

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from slurm_predict.model.transfer import transfer
 from slurm_predict.records.measurement import Measurement, Point
 from tests.model.simulated import fitted, grid, measure, truth, width
 
@@ -41,7 +42,6 @@ def test_names_are_matched_through_the_catalog(mixed):
     assert step(mixed, "v100", "ResNet-50", precision="fp16", dataset="imagenet").value == pytest.approx(
         0.138, rel=0.05
     )
-    assert mixed.datasets("ResNet-50") == ("ImageNet",)
     assert mixed.gpus("lstm") == ("none",)
     assert len(mixed.gpus()) == 6
     assert (mixed.gpu_of("Volta"), mixed.gpu_of("xeon")) == ("Tesla V100-SXM2-32GB", None)
@@ -128,18 +128,18 @@ def test_the_default_limit_is_the_datasheets_if_the_sweep_stayed_far_below_it():
 
 def test_transfer_of_a_swept_workload(swept):
     seen, asked = Point("alpha", "V100", 128), Point("alpha", "A100-SXM4-40GB", 64)
-    time, power = swept.transfer(seen, asked)
+    time, power = transfer(swept, seen, asked)
     assert time.value == pytest.approx(truth(asked).step_time_s / truth(seen).step_time_s, rel=0.05)
     assert power.value == pytest.approx(truth(asked).power_w / truth(seen).power_w, rel=0.05)
 
 
 def test_transfer_of_an_unknown_workload_spans_the_swept_ones(swept):
     seen = Point("mine", "V100", 1000)
-    time, _ = swept.transfer(seen, replace(seen, gpu="a100"))
+    time, _ = transfer(swept, seen, replace(seen, gpu="a100"))
     assert time.low < 1 / 2.6 < time.value < 1
-    assert swept.transfer(seen, seen)[0].high == 1
-    assert swept.transfer(seen, replace(seen, gpu="B200")) is None
-    assert swept.transfer(seen, replace(seen, gpu="none")) is None
+    assert transfer(swept, seen, seen)[0].high == 1
+    assert transfer(swept, seen, replace(seen, gpu="B200")) is None
+    assert transfer(swept, seen, replace(seen, gpu="none")) is None
 
 
 def maybe(most):
