@@ -1,13 +1,13 @@
 """How a replay turned out, beside the users' own requests and two simple rules."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
 
 from slurm_predict.config.settings import Settings
 from slurm_predict.learn.backtest import Replayed
-from slurm_predict.learn.history_replay import in_turn
-from slurm_predict.model.history_features import request_of, timed_out
+from slurm_predict.model.history_features import known_at, request_of, timed_out
 from slurm_predict.predict.soft_limit import extended_s
 from slurm_predict.records.accounting import AccountedJob
 from slurm_predict.records.estimate import Policy
@@ -19,18 +19,18 @@ _LAST_REQUESTS = 15
 
 @frozen
 class MethodScore:
-    """Shares are from 0 to 1, and None where there is nothing to take a share of."""
+    """How one way of setting limits fared. Shares are from 0 to 1, or None if no job counts towards them."""
 
     method: str
-    limits_set: float | None  # of the jobs
+    limits_set: float | None  # the share of completed jobs whose limit was changed
     jobs_killed: float | None
-    hours_killed: float | None  # of the CPU hours
+    hours_killed: float | None  # the share of CPU hours that the killed jobs hold
     over_request_removed: float | None
-    accuracy: float | None  # the mean of the lesser of estimate and runtime over the greater
-    cut_from_timeouts: float | None  # of the time of jobs that used their whole limit
+    accuracy: float | None  # the lesser of estimate and runtime divided by the greater, on average
+    cut_from_timeouts: float | None  # the share of time taken from jobs that used their whole limit
     jobs_extended: float | None = None
     extensions: int | None = None
-    removed_once_extended: float | None = None  # `over_request_removed` is by the limits at submission
+    removed_once_extended: float | None = None  # like `over_request_removed`, but after the extensions
 
 
 @frozen
@@ -39,15 +39,10 @@ class Report:
     risk: float
     jobs: int
     bad_rows: int
-    with_limit: int  # of the later half; no other job can be scored
+    with_limit: int  # jobs of the later half that have a time limit; no other job can be scored
     scored: int
     interval_coverage: float | None
     methods: tuple[MethodScore, ...]
-
-
-class _Guess(NamedTuple):
-    runtime_s: float | None = None
-    limit_s: float | None = None
 
 
 def report(
@@ -59,106 +54,119 @@ def report(
     bad_rows: int,
 ) -> Report:
     """Only the later half of the log is scored: in the first, every method is still learning."""
-
-    def guesses(replayed: Sequence[Replayed]) -> list[_Guess]:
-        return [_Guess(runtime.value if runtime else None, limit_s) for runtime, limit_s in replayed]
-
-    last_two, largest_share = _simple_rules(jobs, settings.least_limit_s)
-    methods = {"users' requests": [_Guess()] * len(jobs), "last-two average": last_two}
-    if policy != "fill":  # it needs the requests
+    log = _table(jobs)
+    later = log.iloc[len(log) // 2 :].dropna(subset="request_s")
+    last_two, largest_share = _simple_rules(log, settings.least_limit_s)
+    ours = _guesses(answers)
+    capped = policy != "fill"
+    methods = {"users' requests": _guesses([Replayed()] * len(jobs)), "last-two average": last_two}
+    if capped:  # this rule needs the requests, which `fill` hides
         methods[f"largest share of last {_LAST_REQUESTS}"] = largest_share
-    methods["spredict"] = guesses(answers)
-    scores = [_score(name, jobs, of_method, capped=policy != "fill") for name, of_method in methods.items()]
+    methods["spredict"] = ours
+    scores = [_score(name, later.join(guesses), capped=capped) for name, guesses in methods.items()]
     if guarded_answers is not None:
-        before_s = settings.service.extend_before_s
-        scores.append(_score("spredict with guard", jobs, guesses(guarded_answers), True, before_s))
-    scored = [(job, answers[at].runtime_s) for at, job, _ in _later_half(jobs) if job.state == "COMPLETED"]
-    inside = [runtime.low <= _elapsed_s(job) <= runtime.high for job, runtime in scored if runtime]
-    coverage = _share(sum(inside), len(inside))
-    with_limit = sum(1 for _ in _later_half(jobs))
+        guarded, before_s = later.join(_guesses(guarded_answers)), settings.service.extend_before_s
+        scores.append(_score("spredict with guard", guarded, capped=True, extend_before_s=before_s))
+    completed = later[later.completed].join(ours)
+    inside = completed.elapsed_s.between(completed.low_s, completed.high_s)
+    coverage = _share(inside.sum(), completed.runtime_s.count())
     return Report(
-        policy, settings.risk, len(jobs), bad_rows, with_limit, len(scored), coverage, tuple(scores)
+        policy, settings.risk, len(jobs), bad_rows, len(later), len(completed), coverage, tuple(scores)
     )
 
 
-def _simple_rules(jobs: Sequence[AccountedJob], least_s: int) -> tuple[list[_Guess], list[_Guess]]:
-    """Both go by the user's jobs that completed or timed out."""
-    past = defaultdict[str, deque[tuple[float, float]]](lambda: deque(maxlen=_LAST_REQUESTS))
-    last_two, largest_share = [], []
-
-    def guess(seconds: float) -> _Guess:
-        return _Guess(seconds, whole_minutes(max(seconds, least_s))) if seconds else _Guess()
-
-    for at, finished in in_turn(jobs):
-        for job in map(jobs.__getitem__, finished):
-            request_s = request_of(job.time_limit_s)
-            if job.state == "COMPLETED" or timed_out(job, request_s):
-                past[job.user].append((_elapsed_s(job), _elapsed_s(job) / request_s if request_s else 0))
-        runs = past[jobs[at].user]
-        last_two.append(guess((runs[-1][0] + runs[-min(len(runs), 2)][0]) / 2 if runs else 0))
-        share = max((share for _, share in runs), default=0)
-        largest_share.append(guess(share * (request_of(jobs[at].time_limit_s) or 0)))
-    return last_two, largest_share
+def _table(jobs: Sequence[AccountedJob]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "user": [job.user for job in jobs],
+            "submit": [float(job.submit or 0) for job in jobs],
+            "known_at": [float(known_at(job)) for job in jobs],
+            "request_s": pd.Series([request_of(job.time_limit_s) for job in jobs], dtype=float),
+            "elapsed_s": [max(job.elapsed_s or 0, 1) for job in jobs],
+            "cpus": [job.cpus or 1 for job in jobs],
+            "finished": [job.finished for job in jobs],
+            "completed": [job.state == "COMPLETED" for job in jobs],
+            "timed_out": [timed_out(job, request_of(job.time_limit_s)) for job in jobs],
+        }
+    )
 
 
-def _score(
-    method: str,
-    jobs: Sequence[AccountedJob],
-    guesses: Sequence[_Guess],
-    capped: bool,
-    before_s: int | None = None,
-) -> MethodScore:
-    """Where a method abstains, the request stands. `before_s` turns the guard on."""
-    total = defaultdict[str, float](float)
-    for at, job, request_s in _later_half(jobs):
-        elapsed_s, cpus = _elapsed_s(job), job.cpus or 1
-        runtime_s, limit_s = (seconds or request_s for seconds in guesses[at])
+def _guesses(answers: Sequence[Replayed]) -> pd.DataFrame:
+    """A row for each job, with NaN where the method abstained."""
+    rows = [(s.value, s.low, s.high, limit_s) if s else (None, None, None, limit_s) for s, limit_s in answers]
+    return pd.DataFrame(rows, columns=["runtime_s", "low_s", "high_s", "limit_s"], dtype=float)
+
+
+def _simple_rules(log: pd.DataFrame, least_s: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The guesses of two rules that look at a user's last jobs that completed or timed out.
+
+    One takes the mean of the last two runtimes. The other takes the largest share of its request
+    that a recent job used, and applies it to the new request.
+    """
+    past = log[log.finished & (log.completed | log.timed_out)].sort_values("known_at", kind="stable")
+    by_user = past.assign(used=(past.elapsed_s / past.request_s).fillna(0)).groupby("user")
+    habits = past[["user", "known_at"]].assign(
+        last_two_s=by_user.elapsed_s.rolling(2, min_periods=1).mean().droplevel("user"),
+        most_used=by_user.used.rolling(_LAST_REQUESTS, min_periods=1).max().droplevel("user"),
+    )
+    # Each job sees its user's habits as they were just before it was submitted.
+    seen = pd.merge_asof(
+        log, habits, left_on="submit", right_on="known_at", by="user", allow_exact_matches=False
+    )
+
+    def guesses(runtime_s: "pd.Series[float]") -> pd.DataFrame:
+        runtime_s = runtime_s.where(runtime_s > 0)
+        limit_s = runtime_s.clip(lower=least_s).dropna().map(whole_minutes)
+        return pd.DataFrame({"runtime_s": runtime_s, "limit_s": limit_s}, dtype=float)
+
+    return guesses(seen.last_two_s), guesses(seen.most_used * seen.request_s)
+
+
+def _score(method: str, jobs: pd.DataFrame, *, capped: bool, extend_before_s: int = 0) -> MethodScore:
+    """Score the guesses that are joined to `jobs`. Where the method abstained, the request stands.
+
+    If `capped`, no guess may exceed the request. `extend_before_s` turns the guard on.
+    """
+    for column in ("runtime_s", "limit_s"):
+        jobs[column] = jobs[column].fillna(jobs.request_s)
         if capped:
-            runtime_s, limit_s = min(runtime_s, request_s), min(limit_s, request_s)
-        first_s, extensions = limit_s, 0
-        while before_s and limit_s < request_s and limit_s - before_s < elapsed_s:
-            limit_s = extended_s(limit_s, request_s, max(limit_s - before_s, 0), before_s)
-            extensions += 1
-        if timed_out(job, request_s):
-            total["timeouts_s"] += request_s
-            total["cut_s"] += max(request_s - limit_s, 0)
-        elif job.state == "COMPLETED":
-            killed = limit_s < min(request_s, elapsed_s)
-            total["jobs"] += 1
-            total["changed"] += first_s != request_s
-            total["killed"] += killed
-            total["cpu_s"] += elapsed_s * cpus
-            total["killed_cpu_s"] += elapsed_s * cpus * killed
-            total["spare_s"] += max(request_s - elapsed_s, 0)
-            total["removed_s"] += max(request_s, elapsed_s) - max(first_s, elapsed_s)
-            total["still_removed_s"] += max(request_s, elapsed_s) - max(limit_s, elapsed_s)
-            total["accuracy"] += min(runtime_s, elapsed_s) / max(runtime_s, elapsed_s)
-            total["extended"] += bool(extensions)
-            total["extensions"] += extensions
+            jobs[column] = jobs[column].clip(upper=jobs.request_s)
+    ends = [_extended(job, extend_before_s) for job in jobs.itertuples()]
+    jobs = jobs.join(pd.DataFrame(ends, jobs.index, ["last_limit_s", "extensions"], dtype=float))
+    timeouts = jobs[jobs.timed_out]
+    done = jobs[jobs.completed & ~jobs.timed_out]
+    killed = (done.last_limit_s < done.request_s) & (done.last_limit_s < done.elapsed_s)
+    cpu_s = done.elapsed_s * done.cpus
+    guess_and_truth = done[["runtime_s", "elapsed_s"]]
+    accuracy = guess_and_truth.min(axis=1) / guess_and_truth.max(axis=1)
+    cut_s = (timeouts.request_s - timeouts.last_limit_s).clip(lower=0)
+
+    def removed_by(limit_s: "pd.Series[float]") -> float | None:
+        spare_s = (done.request_s - done.elapsed_s).clip(lower=0).sum()
+        return _share(spare_s - (limit_s - done.elapsed_s).clip(lower=0).sum(), spare_s)
+
     return MethodScore(
         method,
-        _share(total["changed"], total["jobs"]),
-        _share(total["killed"], total["jobs"]),
-        _share(total["killed_cpu_s"], total["cpu_s"]),
-        _share(total["removed_s"], total["spare_s"]),
-        _share(total["accuracy"], total["jobs"]),
-        _share(total["cut_s"], total["timeouts_s"]),
-        _share(total["extended"], total["jobs"]) if before_s else None,
-        int(total["extensions"]) if before_s else None,
-        _share(total["still_removed_s"], total["spare_s"]) if before_s else None,
+        limits_set=_share((done.limit_s != done.request_s).sum(), len(done)),
+        jobs_killed=_share(killed.sum(), len(done)),
+        hours_killed=_share(cpu_s[killed].sum(), cpu_s.sum()),
+        over_request_removed=removed_by(done.limit_s),
+        accuracy=_share(accuracy.sum(), len(done)),
+        cut_from_timeouts=_share(cut_s.sum(), timeouts.request_s.sum()),
+        jobs_extended=_share((done.extensions > 0).sum(), len(done)) if extend_before_s else None,
+        extensions=int(done.extensions.sum()) if extend_before_s else None,
+        removed_once_extended=removed_by(done.last_limit_s) if extend_before_s else None,
     )
 
 
-def _later_half(jobs: Sequence[AccountedJob]) -> Iterator[tuple[int, AccountedJob, float]]:
-    """The jobs that have a request, with their index and that request."""
-    for at in range(len(jobs) // 2, len(jobs)):
-        if request_s := request_of(jobs[at].time_limit_s):
-            yield at, jobs[at], request_s
-
-
-def _elapsed_s(job: AccountedJob) -> float:
-    return max(job.elapsed_s or 0, 1)
+def _extended(job: Any, before_s: int) -> tuple[float, int]:
+    """The limit with which a row's job ends under the guard, and how often it was extended."""
+    limit_s, extensions = job.limit_s, 0
+    while before_s and limit_s < job.request_s and limit_s - before_s < job.elapsed_s:
+        limit_s = extended_s(limit_s, job.request_s, max(limit_s - before_s, 0), before_s)
+        extensions += 1
+    return limit_s, extensions
 
 
 def _share(part: float, whole: float) -> float | None:
-    return part / whole if whole else None
+    return float(part / whole) if whole else None

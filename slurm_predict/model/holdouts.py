@@ -23,6 +23,11 @@ def families(samples: Sequence[Sample]) -> list[str]:
     return names if len(set(names)) >= FEWEST_FAMILIES else [sample.section for sample in samples]
 
 
+def split(samples: Sequence[Sample], fold: Fold) -> tuple[list[Sample], list[Sample]]:
+    """The samples that are kept, and those that are left out."""
+    return [s for s in samples if s not in fold], [s for s in samples if s in fold]
+
+
 def _series(samples: Sequence[Sample]) -> list[list[Sample]]:
     return list(grouped(samples, lambda sample: (sample.section, sample.series)).values())
 

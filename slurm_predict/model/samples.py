@@ -39,6 +39,10 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return dict(groups)
 
 
+def by_workload(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
+    return grouped(samples, lambda sample: sample.section)
+
+
 def prepare(rows: Sequence[Measurement], catalog: Catalog) -> tuple[list[Sample], dict[str, dict[str, Any]]]:
     """The samples, and for each GPU type its default power limit and the scale of its power."""
     samples, gpus = [], {}

@@ -3,180 +3,155 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import median
-from typing import NamedTuple
 
+import pandas as pd
 from scipy.stats import mannwhitneyu
 
-from slurm_predict.model.samples import grouped
-from slurm_predict.records.interval import Interval
-from slurm_predict.records.service import Decision, Outcome
+from slurm_predict.records.service import Outcome
 from slurm_predict.report.page import Bar, BarChart, Figure, PageTable, Plot, PlotSeries, Section
 
 _MOST_DOTS = 1200
 _LEAST_JOBS, _DRIFT, _SIGNIFICANCE = 8, 1.15, 0.01
+_HEADER = ("Source", "Jobs", "Median error", "Actual / predicted", "Within interval", "Median energy error")
 
 
-class Judged(NamedTuple):
-    decision: Decision
-    said: Interval
-    actual: float
-    whole: bool  # False for a timeout, whose runtime is only a lower bound
-    energy_j: float | None
+def judged(outcomes: Iterable[Outcome], gpu_energy_j: Mapping[str, float]) -> pd.DataFrame:
+    """A row for each estimate that its job put to the test.
 
-    @property
-    def ratio(self) -> float:
-        return self.actual / self.said.value
-
-
-def judged(outcomes: Iterable[Outcome], gpu_energy_j: Mapping[str, float]) -> list[Judged]:
-    """A timeout counts only where it proves the interval wrong; failed and cancelled jobs prove nothing."""
-    found = []
+    A timeout counts only where it proves the interval wrong. Failed and cancelled jobs prove nothing.
+    """
+    rows = []
     for outcome in outcomes:
         decision, job = outcome.decision, outcome.longest
         said = decision.runtime_s
         if not said or not said.value or decision.lower_bound or not job.elapsed_s:
             continue
-        if job.state == "COMPLETED" or (job.state == "TIMEOUT" and job.elapsed_s > said.high):
-            by_scope = {"gpu": gpu_energy_j.get(job.job_id), "node": job.energy_j}
-            energy_j = by_scope.get(decision.energy_scope or "")
-            found.append(Judged(decision, said, job.elapsed_s, job.state == "COMPLETED", energy_j))
-    return found
-
-
-def _error(jobs: Sequence[Judged]) -> float:
-    return median(abs(1 / job.ratio - 1) for job in jobs)
-
-
-def _coverage(jobs: Sequence[Judged]) -> float:
-    return sum(job.said.low <= job.actual <= job.said.high for job in jobs) / len(jobs)
-
-
-def accuracy_figure(jobs: Sequence[Judged]) -> Figure:
-    if not jobs:
-        return Figure("Median error", "unknown", "no predicted job has completed")
-    return Figure("Median error", f"{_error(jobs):.0%}", f"{_coverage(jobs):.0%} within the 90% interval")
-
-
-def accuracy(jobs: Sequence[Judged]) -> Section:
-    title = "Error and coverage by source"
-    if not jobs:
-        return Section(title, ("No job that the service predicted has completed in this period.",))
-    by_source = dict(sorted(grouped(jobs, lambda job: str(job.decision.source)).items()))
-    stride = len(jobs) // _MOST_DOTS + 1
-    dots = [
-        PlotSeries.of(source, ((job.said.value / 3600, job.actual / 3600) for job in own[::stride]), "points")
-        for source, own in by_source.items()
-    ]
-    ends = [edge(job.said.value for job in jobs) / 3600 for edge in (min, max)]
-    exact = PlotSeries.of("exact", ((end, end) for end in ends), "dashed")
-    bars = tuple(
-        Bar(source, 100 * _coverage(own), f"{_coverage(own):.0%}") for source, own in by_source.items()
-    )
-    rows = []
-    for source, own in by_source.items():
-        energies = [
-            abs(job.decision.energy_j.value / job.energy_j - 1)
-            for job in own
-            if job.decision.energy_j and job.energy_j and job.whole
-        ]
+        completed = job.state == "COMPLETED"
+        if not completed and not (job.state == "TIMEOUT" and job.elapsed_s > said.high):
+            continue
+        by_scope = {"gpu": gpu_energy_j.get(job.job_id), "node": job.energy_j}
+        energy_j, energy_error = by_scope.get(decision.energy_scope or ""), math.nan
+        if completed and energy_j and decision.energy_j:
+            energy_error = abs(decision.energy_j.value / energy_j - 1)
         rows.append(
-            (
-                source,
-                f"{len(own):,}",
-                f"{_error(own):.0%}",
-                f"{median(job.ratio for job in own):.2f}",
-                f"{_coverage(own):.0%}",
-                f"{median(energies):.0%} ({len(energies):,} jobs)" if energies else None,
-            )
+            {
+                "time": decision.time,
+                "source": str(decision.source),
+                "gpu": decision.gpu or "unknown",
+                "workload": decision.workload or "?",
+                "predicted_h": said.value / 3600,
+                "actual_h": job.elapsed_s / 3600,
+                "ratio": job.elapsed_s / said.value,
+                "error": abs(said.value / job.elapsed_s - 1),
+                "inside": said.low <= job.elapsed_s <= said.high,
+                "energy_error": energy_error,
+            }
         )
-    header = (
-        "Source",
-        "Jobs",
-        "Median error",
-        "Actual / predicted",
-        "Within interval",
-        "Median energy error",
-    )
+    return pd.DataFrame(rows) if rows else pd.DataFrame(columns=["time", "source", "gpu"])
+
+
+def accuracy_figure(jobs: pd.DataFrame) -> Figure:
+    if jobs.empty:
+        return Figure("Median error", "unknown", "no predicted job has completed")
+    coverage = f"{jobs.inside.mean():.0%} within the 90% interval"
+    return Figure("Median error", f"{jobs.error.median():.0%}", coverage)
+
+
+def accuracy(jobs: pd.DataFrame) -> Section:
+    title = "Error and coverage by source"
+    if jobs.empty:
+        return Section(title, ("No job that the service predicted has completed in this period.",))
+    stride = len(jobs) // _MOST_DOTS + 1
+    dots, bars, rows = [], [], []
+    for name, own in jobs.groupby("source"):
+        source, shown, coverage = str(name), own.iloc[::stride], float(own.inside.mean())
+        dots.append(PlotSeries.of_columns(source, shown.predicted_h, shown.actual_h, "points"))
+        bars.append(Bar(source, 100 * coverage, f"{coverage:.0%}"))
+        metered = own.energy_error.dropna()
+        energy = f"{metered.median():.0%} ({len(metered):,} jobs)" if len(metered) else None
+        error, ratio = f"{own.error.median():.0%}", f"{own.ratio.median():.2f}"
+        rows.append((source, f"{len(own):,}", error, ratio, f"{coverage:.0%}", energy))
+    ends_h = (min(jobs.predicted_h), max(jobs.predicted_h))
+    exact = PlotSeries("exact", ends_h, ends_h, "dashed")
     return Section(
         title,
         ("Completed jobs, and timeouts that outlasted their interval. Lower bounds are left out.",),
         (
             Plot("Runtime", "predicted hours", "actual hours", (*dots, exact), "log", "log"),
-            BarChart("Jobs within the 90% interval", "% of the jobs", bars, 90, "as stated"),
+            BarChart("Jobs within the 90% interval", "% of the jobs", tuple(bars), 90, "as stated"),
         ),
-        (PageTable.of("By source", header, rows),),
+        (PageTable.of("By source", _HEADER, rows),),
     )
 
 
-def drift(jobs: Sequence[Judged], outcomes: Sequence[Outcome]) -> tuple[Figure, Section]:
-    swept = sorted((job for job in jobs if job.decision.source == "sweep"), key=lambda job: job.decision.time)
-    by_gpu = dict(sorted(grouped(swept, lambda job: job.decision.gpu or "unknown").items()))
-    rows = [row for gpu, own in by_gpu.items() for row in _drifts(gpu, own)]
-    rough = grouped(
-        (o for o in outcomes if o.decision.source == "datasheet"), lambda o: o.decision.gpu or "unknown"
-    )
-    rows += [
-        (
-            gpu,
-            ", ".join(sorted({o.decision.workload or "?" for o in own})[:5]),
-            f"{len(own):,} jobs had only a datasheet",
-        )
-        for gpu, own in sorted(rough.items())
-        if len(own) >= _LEAST_JOBS
-    ]
+def drift(jobs: pd.DataFrame, outcomes: Sequence[Outcome]) -> tuple[Figure, Section]:
+    """Whether a new sweep is advised, and the evidence for that."""
+    swept = jobs[jobs.source == "sweep"].sort_values("time", kind="stable")
     stride = len(swept) // _MOST_DOTS + 1
-    series = [
-        PlotSeries.of(gpu, ((job.decision.time, job.ratio) for job in own[::stride]), "points")
-        for gpu, own in by_gpu.items()
-    ]
-    if swept:
-        series.append(
-            PlotSeries.of("exact", ((job.decision.time, 1) for job in (swept[0], swept[-1])), "dashed")
-        )
-    plot = Plot("Jobs predicted from sweeps", "", "actual / predicted runtime", tuple(series), "date", "log")
+    dots, reasons = [], list[tuple[str, str, str]]()
+    for gpu, own in swept.groupby("gpu"):
+        shown = own.iloc[::stride]
+        dots.append(PlotSeries.of_columns(str(gpu), shown.time, shown.ratio, "points"))
+        reasons += _drifts(str(gpu), own)
+    reasons += _never_swept(outcomes)
+    charts = []
+    if dots:
+        series = (*dots, PlotSeries("exact", (min(swept.time), max(swept.time)), (1, 1), "dashed"))
+        title = "Jobs predicted from sweeps"
+        charts.append(Plot(title, "", "actual / predicted runtime", series, "date", "log"))
     note = (
         f"A drift is a change of {_DRIFT - 1:.0%} or more in the latest third of a GPU type's jobs, "
         f"away from the prediction and significant at {_SIGNIFICANCE:.0%} in a rank test."
     )
-    tables = (PageTable.of("Worth a new sweep", ("GPU", "Workload", "Why"), rows),) * bool(rows)
-    section = Section("Drift", (note,), (plot,) * bool(swept), tables)
-    if rows:
-        return Figure(
-            "New sweep", "advised", ", ".join(dict.fromkeys(row[0] for row in rows)), "bad"
-        ), section
-    if any(len(own) >= 2 * _LEAST_JOBS for own in by_gpu.values()):
-        return Figure("New sweep", "not needed", "no drift was found", "good"), section
-    return Figure("New sweep", "unknown", "too few jobs were predicted from sweeps"), section
+    tables = []
+    if reasons:
+        tables.append(PageTable.of("Worth a new sweep", ("GPU", "Workload", "Why"), reasons))
+        verdict = Figure("New sweep", "advised", ", ".join(dict.fromkeys(row[0] for row in reasons)), "bad")
+    elif (swept.gpu.value_counts() >= 2 * _LEAST_JOBS).any():
+        verdict = Figure("New sweep", "not needed", "no drift was found", "good")
+    else:
+        verdict = Figure("New sweep", "unknown", "too few jobs were predicted from sweeps")
+    return verdict, Section("Drift", (note,), tuple(charts), tuple(tables))
 
 
-def _drifts(gpu: str, jobs: Sequence[Judged]) -> Iterator[tuple[str, str, str]]:
-    """Each workload alone. All together are judged against their own past, so that a new mix is no drift."""
-    recent_from = len(jobs) - max(len(jobs) // 3, _LEAST_JOBS)
-    pooled: tuple[list[float], list[float]] = ([], [])
-    named = False
-    for workload, own in sorted(
-        grouped(enumerate(jobs), lambda pair: pair[1].decision.workload or "?").items()
-    ):
-        before = [job.ratio for at, job in own if at < recent_from]
-        after = [job.ratio for at, job in own if at >= recent_from]
-        if why := _moved(before, after):
-            named = True
-            yield gpu, workload, why
-        if before and after and abs(math.log(median(after))) >= abs(math.log(median(before))):
-            for ratios, pool in zip((before, after), pooled, strict=True):
-                pool += [ratio / median(before) for ratio in ratios]
-    if not named and (why := _moved(*pooled)):
+def _never_swept(outcomes: Sequence[Outcome]) -> Iterator[tuple[str, str, str]]:
+    """The GPU types on which many jobs had nothing better than a datasheet's estimate."""
+    rough = [outcome.decision for outcome in outcomes if outcome.decision.source == "datasheet"]
+    jobs = pd.DataFrame([(d.gpu or "unknown", d.workload or "?") for d in rough], columns=["gpu", "workload"])
+    for gpu, workloads in jobs.groupby("gpu").workload:
+        if len(workloads) >= _LEAST_JOBS:
+            names = ", ".join(sorted(set(workloads))[:5])
+            yield str(gpu), names, f"{len(workloads):,} jobs had only a datasheet"
+
+
+def _drifts(gpu: str, jobs: pd.DataFrame) -> Iterator[tuple[str, str, str]]:
+    """The workloads whose latest jobs on this GPU type have drifted. `jobs` are in the order of time.
+
+    If none has drifted alone, they are tested together. Each is then divided by its own earlier
+    median, so that a new mix of workloads does not look like a drift.
+    """
+    latest = jobs.index[-max(len(jobs) // 3, _LEAST_JOBS) :]
+    pooled_before, pooled_after = list[float](), list[float]()
+    any_alone = False
+    for workload, own in jobs.groupby("workload"):
+        is_late = own.index.isin(latest)
+        before, after = own.ratio[~is_late], own.ratio[is_late]
+        if why := _moved(before.tolist(), after.tolist()):
+            any_alone = True
+            yield gpu, str(workload), why
+        if len(before) and len(after) and abs(math.log(after.median())) >= abs(math.log(before.median())):
+            pooled_before.extend(before / before.median())
+            pooled_after.extend(after / before.median())
+    if not any_alone and (why := _moved(pooled_before, pooled_after)):
         yield gpu, "all together", why
 
 
 def _moved(before: Sequence[float], after: Sequence[float]) -> str | None:
+    """Describe the change in the ratios of actual to predicted runtime, if it amounts to a drift."""
     if min(len(before), len(after)) < _LEAST_JOBS:
         return None
     was, now = math.log(median(before)), math.log(median(after))
-    if (
-        abs(now - was) < math.log(_DRIFT)
-        or abs(now) <= abs(was)
-        or mannwhitneyu(before, after).pvalue > _SIGNIFICANCE
-    ):
+    grew_worse = abs(now - was) >= math.log(_DRIFT) and abs(now) > abs(was)
+    if not grew_worse or mannwhitneyu(before, after).pvalue > _SIGNIFICANCE:
         return None
     return f"its latest {len(after):,} jobs ran {math.exp(now - was):.2f} times as long as those before"

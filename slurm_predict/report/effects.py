@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from statistics import median, quantiles
 
-from slurm_predict.model.samples import grouped
+import pandas as pd
+
 from slurm_predict.records.measurement import Measurement
 from slurm_predict.report.page import Bar, BarChart, PageTable, Section
 from slurm_predict.report.slices import SETTINGS, along, task, time_s, written
@@ -15,18 +15,24 @@ _ALWAYS_NAMED = ("gpus", "cpus", "cpu_freq_mhz", "host_memory_mib", "storage")
 def effects(rows: Sequence[Measurement]) -> Section:
     bars, table, unswept = [], [], []
     for name, (title, _) in SETTINGS.items():
-        found = [(*_spread(one, name), one[0].point) for one in along(rows, name)]
-        if not found:
-            unswept += [title] * (name in _ALWAYS_NAMED)
+        slices = along(rows, name)
+        if not slices:
+            if name in _ALWAYS_NAMED:
+                unswept.append(title)
             continue
-        ratios = [ratio for ratio, _, _ in found]
-        most, _, where = max(found, key=lambda entry: entry[0])
-        low, high = quantiles(ratios, method="inclusive")[::2] if len(ratios) > 1 else (None, None)
-        bars.append(Bar(title, median(ratios), f"{median(ratios):.2f} times", low, high))
-        best, wins = Counter(fastest for _, fastest, _ in found).most_common(1)[0]
-        table.append((title, f"{best} ({wins} of {len(found)})", f"{most:.2f} times", ", ".join(task(where))))
-    notes = ["The slowest value of a setting against its fastest, with all else equal."] * bool(bars)
-    notes += [f"Not varied on its own, so its effect is unknown: {', '.join(unswept)}."] * bool(unswept)
+        times = _times(slices, name)
+        ratios = times.max(axis=1) / times.min(axis=1)
+        low, typical, high = ratios.quantile([0.25, 0.5, 0.75])
+        quartiles = (low, high) if len(slices) > 1 else (None, None)
+        bars.append(Bar(title, typical, f"{typical:.2f} times", *quartiles))
+        fastest, wins = Counter(times.idxmin(axis=1)).most_common(1)[0]
+        where = ", ".join(task(slices[ratios.argmax()][0].point))
+        table.append((title, f"{fastest} ({wins} of {len(slices)})", f"{ratios.max():.2f} times", where))
+    notes = []
+    if bars:
+        notes.append("The slowest value of a setting against its fastest, with all else equal.")
+    if unswept:
+        notes.append(f"Not varied on its own, so its effect is unknown: {', '.join(unswept)}.")
     if not bars:
         return Section("What matters", tuple(notes))
     bars.sort(key=lambda bar: -bar.value)
@@ -35,8 +41,9 @@ def effects(rows: Sequence[Measurement]) -> Section:
     return Section("What matters", tuple(notes), (chart,), (PageTable("By setting", header, tuple(table)),))
 
 
-def _spread(rows: Sequence[Measurement], name: str) -> tuple[float, str]:
-    """The ratio of the slowest value's time to the fastest's, and the fastest value."""
-    by_value = grouped(rows, lambda row: written(name, getattr(row.point, name)))
-    times = {value: median(map(time_s, repeats)) for value, repeats in by_value.items()}
-    return max(times.values()) / min(times.values()), min(times, key=times.__getitem__)
+def _times(slices: Sequence[Sequence[Measurement]], name: str) -> pd.DataFrame:
+    """The median times, with a row for each slice and a column for each value of the setting."""
+    rows = [(at, getattr(row.point, name), time_s(row)) for at, one in enumerate(slices) for row in one]
+    table = pd.DataFrame(rows, columns=["slice", "value", "time_s"])
+    times = table.pivot_table("time_s", index="slice", columns="value", aggfunc="median")
+    return times.rename(columns=lambda value: written(name, value))

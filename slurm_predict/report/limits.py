@@ -1,18 +1,18 @@
 """What the service's limits cost in timeouts and saved in hours, and what they would have in shadow."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 from typing import NamedTuple
 
+import pandas as pd
 from scipy.stats import poisson
 
-from slurm_predict.model.samples import grouped
 from slurm_predict.records.service import Outcome
 from slurm_predict.report.page import Figure, PageTable, Plot, PlotSeries, Section
 from slurm_predict.units import significant
 
 _MOST_POINTS = 300
 _SIGNIFICANCE = 0.05
+_SUMMED = ["jobs", "killed", "allowed", "excess_h", "removed_h"]
 
 
 class Shortened(NamedTuple):
@@ -24,7 +24,7 @@ class Shortened(NamedTuple):
     jobs: int
     killed: int
     allowed: float  # the timeouts that the stated risk allows for
-    excess_h: float  # requested and not used, without spredict
+    excess_h: float  # the hours that would have been requested and not used without spredict
     removed_h: float
 
 
@@ -38,33 +38,32 @@ def shortened(outcomes: Sequence[Outcome]) -> Iterator[Shortened]:
         killed, excess_s, removed_s = outcome.timeouts_caused, 0.0, 0.0
         for job in started:
             used_s = (job.elapsed_s or 0) / job.slices
-            # The guard may have raised an applied limit since.
-            limit_s = (job.time_limit_s or ours_s) if decision.applied else ours_s
-            cut = job.state == "TIMEOUT" if decision.applied else used_s > limit_s and not decision.guarded
-            killed += cut and not decision.applied
+            if decision.applied:
+                limit_s = job.time_limit_s or ours_s  # the guard may have raised ours since
+                cut_short = job.state == "TIMEOUT"
+            else:
+                limit_s = ours_s
+                cut_short = used_s > limit_s and not decision.guarded
+                if cut_short:
+                    killed += 1
             excess_s += max((full_s or 0) - used_s, 0)
-            removed_s += 0 if cut else max((full_s or 0) - max(limit_s, used_s), 0)
+            if not cut_short:
+                removed_s += max((full_s or 0) - max(limit_s, used_s), 0)
         allowed = len(started) * (decision.risk or 0)
-        yield Shortened(
-            decision.time,
-            decision.mode,
-            decision.applied,
-            len(started),
-            killed,
-            allowed,
-            excess_s / 3600,
-            removed_s / 3600,
-        )
+        hours = (excess_s / 3600, removed_s / 3600)
+        yield Shortened(decision.time, decision.mode, decision.applied, len(started), killed, allowed, *hours)
 
 
 def limits(outcomes: Sequence[Outcome]) -> tuple[tuple[Figure, ...], Section]:
     title = "Timeouts caused and hours removed"
-    found = sorted(shortened(outcomes))
-    if not found:
+    found = pd.DataFrame(sorted(shortened(outcomes)))
+    if found.empty:
         return (), Section(title, ("The service has shortened no limit in this period, nor proposed to.",))
-    real = [one for one in found if one.applied]
-    shown, would = (real, "") if real else (found, ", if applied")
-    jobs, killed, allowed, excess_h, removed_h = _totals(shown)
+    if found.applied.any():
+        shown, would = found[found.applied], ""
+    else:
+        shown, would = found, ", if applied"
+    jobs, killed, allowed, excess_h, removed_h = shown[_SUMMED].sum()
     too_many = poisson.sf(killed - 1, allowed) < _SIGNIFICANCE
     figures = (
         Figure(
@@ -79,26 +78,24 @@ def limits(outcomes: Sequence[Outcome]) -> tuple[tuple[Figure, ...], Section]:
             f"{removed_h / excess_h:.0%} of these jobs' unused time" if excess_h else "",
         ),
     )
-
-    def running(label: str, field: str) -> PlotSeries:
-        points = list(
-            zip((one.time for one in shown), accumulate(getattr(one, field) for one in shown), strict=True)
-        )
-        kept = points[:: -(len(points) // _MOST_POINTS + 1)][::-1]
-        return PlotSeries.of(label, kept, "dashed" if field in ("allowed", "excess_h") else "area")
-
-    timeouts = (running("timeouts", "killed"), running("allowed by the stated risk", "allowed"))
-    hours = (running("removed", "removed_h"), running("requested and unused", "excess_h"))
+    # Thin the running totals out from the end, so that the final total is always drawn.
+    stride = len(shown) // _MOST_POINTS + 1
+    so_far = shown[_SUMMED].cumsum().assign(time=shown.time).iloc[::-stride].iloc[::-1]
+    timeouts = (
+        PlotSeries.of_columns("timeouts", so_far.time, so_far.killed, "area"),
+        PlotSeries.of_columns("allowed by the stated risk", so_far.time, so_far.allowed, "dashed"),
+    )
+    hours = (
+        PlotSeries.of_columns("removed", so_far.time, so_far.removed_h, "area"),
+        PlotSeries.of_columns("requested and unused", so_far.time, so_far.excess_h, "dashed"),
+    )
     charts = (
         Plot(f"Timeouts so far{would}", "", "jobs", timeouts, "date"),
         Plot(f"Over-requested time so far{would}", "", "job hours", hours, "date"),
     )
-    by_mode = grouped(found, lambda one: one.mode + ", not applied" * (not one.applied))
-    rows = ((mode, *map(significant, _totals(own))) for mode, own in sorted(by_mode.items()))
+    modes = found["mode"].where(found.applied, found["mode"] + ", not applied")
+    by_mode = found.groupby(modes)[_SUMMED].sum()
+    rows = [(mode, *map(significant, totals)) for mode, *totals in by_mode.itertuples()]
     header = ("Mode", "Jobs", "Timeouts", "Allowed by the risk", "Hours over-requested", "Hours removed")
     notes = ("Only jobs whose limit was shortened count, and one that timed out removes nothing.",)
     return figures, Section(title, notes, charts, (PageTable.of("By mode", header, rows),))
-
-
-def _totals(found: Sequence[Shortened]) -> list[float]:
-    return [sum(getattr(one, name) for one in found) for name in Shortened._fields[3:]]

@@ -18,7 +18,7 @@ class PlotSeries:
     x: tuple[float, ...]
     y: tuple[float | None, ...]
     style: Style = "line"
-    low: tuple[float, ...] = ()  # with `high`, a band
+    low: tuple[float, ...] = ()  # `low` and `high` bound a shaded band
     high: tuple[float, ...] = ()
     detail: str = ""  # for the legend
 
@@ -29,6 +29,10 @@ class PlotSeries:
         pairs = list(points)
         return cls(label, tuple(x for x, _ in pairs), tuple(y for _, y in pairs), style)
 
+    @classmethod
+    def of_columns(cls, label: str, x: Iterable[float], y: Iterable[float], style: Style) -> "PlotSeries":
+        return cls(label, tuple(x), tuple(y), style)
+
 
 @frozen
 class Plot:
@@ -38,7 +42,7 @@ class Plot:
     series: tuple[PlotSeries, ...]
     x_scale: Scale = "linear"
     y_scale: Scale = "linear"
-    x_end: float | None = None  # with it, the axis runs from 0 to there
+    x_end: float | None = None  # if given, the x axis runs from 0 to here
     y_top: float | None = None
     shaded: tuple[tuple[float, float], ...] = ()  # stretches of x
     shaded_label: str = ""
@@ -58,7 +62,7 @@ class BarChart:
     title: str
     x_label: str
     bars: tuple[Bar, ...]
-    mark: float | None = None  # a value to compare them with
+    mark: float | None = None  # a dashed line to compare the bars with
     mark_label: str = ""
 
 
@@ -70,10 +74,11 @@ class PageTable:
 
     @classmethod
     def of(cls, title: str, header: Sequence[str], rows: Iterable[Sequence[str | None]]) -> "PageTable":
-        """Without the columns in which nothing is known."""
-        columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
-        names, *cells = zip(*columns, strict=True) if columns else [()]
-        return cls(title, names, tuple(cells))
+        """A table without the columns in which nothing is known."""
+        rows = list(rows)
+        kept = [at for at in range(len(header)) if any(row[at] for row in rows)]
+        cells = tuple(tuple(row[at] for at in kept) for row in rows)
+        return cls(title, tuple(header[at] for at in kept), cells)
 
 
 @frozen

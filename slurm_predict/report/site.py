@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
+import pandas as pd
+
+from slurm_predict.config.settings import Settings
 from slurm_predict.errors import SpredictError
-from slurm_predict.model.samples import grouped
 from slurm_predict.predict.site import Site
 from slurm_predict.records.accounting import AccountedJob
 from slurm_predict.report.accuracy import accuracy, accuracy_figure, drift, judged
@@ -16,7 +18,8 @@ from slurm_predict.store.service import load_outcomes
 from slurm_predict.units import JOULES_PER_KWH, format_energy, significant
 
 _MOST_BARS, _MOST_ROWS = 10, 100
-_UNMATCHED = AccountedJob("", "", account="(not in accounting)", partition="(not in accounting)")
+_UNMATCHED = "(not in accounting)"
+_METERS = {"GPU": "the epilog", "Node": "Slurm, which charges each job its whole nodes"}
 
 
 def site_page(site: Site, now: float, days: int) -> Page:
@@ -33,7 +36,7 @@ def site_page(site: Site, now: float, days: int) -> Page:
     results = judged(outcomes, gpu_energy_j)
     limit_figures, limit_section = limits(outcomes)
     drift_figure, drift_section = drift(results, outcomes)
-    energy_figure, energy_section = _energy(jobs, gpu_energy_j, site)
+    energy_figure, energy_section = _energy(jobs, gpu_energy_j, site.settings)
     period = " to ".join(f"{datetime.fromtimestamp(time):%Y-%m-%d}" for time in (since, now))
     return Page(
         "The site",
@@ -44,60 +47,56 @@ def site_page(site: Site, now: float, days: int) -> Page:
 
 
 def _energy(
-    jobs: Sequence[AccountedJob], gpu_energy_j: Mapping[str, float], site: Site
+    jobs: Sequence[AccountedJob], gpu_energy_j: Mapping[str, float], settings: Settings
 ) -> tuple[Figure, Section]:
-    """The two scopes overlap, so they are never added."""
+    """A node's energy includes that of its GPUs, so the two scopes are shown apart and never added."""
     title = "Energy by partition and account"
-    scopes = {
-        "GPU": [(job, joules) for job in jobs if (joules := gpu_energy_j.get(job.job_id))],
-        "Node": [(job, job.energy_j) for job in jobs if job.energy_j],
-    }
-    # An epilog may know an array task only by a number that sacct does not print.
-    ids = {job.job_id for job in jobs}
-    scopes["GPU"] += [(_UNMATCHED, joules) for job_id, joules in gpu_energy_j.items() if job_id not in ids]
-    scopes = {scope: metered for scope, metered in scopes.items() if metered}
-    if not scopes:
+    metered = _metered(jobs, gpu_energy_j)
+    if metered.empty:
         note = "No job's energy is known. The epilog records GPUs', and Slurm's energy plugins whole nodes'."
         return Figure("Energy", "not measured"), Section(title, (note,))
     charts, tables, notes = [], [], []
-    for scope, metered in scopes.items():
-        meter = "the epilog" if scope == "GPU" else "Slurm, which charges each job its whole nodes"
-        notes.append(f"{scope} energy of {len(metered):,} jobs, as measured by {meter}.")
+    for scope, own in metered.groupby("scope"):
+        notes.append(f"{scope} energy of {len(own):,} jobs, as measured by {_METERS[str(scope)]}.")
         for field in ("partition", "account"):
-            totals = _totals(metered, field)
-            bars = tuple(Bar(name, kwh, significant(kwh)) for name, _, kwh in _largest(totals, _MOST_BARS))
+            bars = tuple(Bar(name, kwh, significant(kwh)) for name, _, kwh in _totals(own, field, _MOST_BARS))
             charts.append(BarChart(f"{scope} energy by {field}", "kWh", bars))
-            price, co2 = site.settings.price_per_kwh, site.settings.co2_g_per_kwh
-            rows = [
-                (
-                    name,
-                    f"{count:,}",
-                    significant(kwh),
-                    None if price is None else f"{kwh * price:,.2f} {site.settings.currency}".rstrip(),
-                    None if co2 is None else significant(kwh * co2 / 1000),
-                )
-                for name, count, kwh in _largest(totals, _MOST_ROWS)
-            ]
-            if field == "account":
-                tables.append(
-                    PageTable.of(charts[-1].title, ("Account", "Jobs", "kWh", "Cost", "kg CO2"), rows)
-                )
-    scope, metered = max(scopes.items(), key=lambda item: len(item[1]))
-    figure = Figure(f"{scope} energy", format_energy(sum(j for _, j in metered)), f"of {len(metered):,} jobs")
+        rows = [_cells(*total, settings) for total in _totals(own, "account", _MOST_ROWS)]
+        header = ("Account", "Jobs", "kWh", "Cost", "kg CO2")
+        tables.append(PageTable.of(f"{scope} energy by account", header, rows))
+    widest = metered.groupby("scope").size().idxmax()  # the headline is of the scope that covers more jobs
+    joules = metered.joules[metered.scope == widest]
+    figure = Figure(f"{widest} energy", format_energy(joules.sum()), f"of {len(joules):,} jobs")
     return figure, Section(title, tuple(notes), tuple(charts), tuple(tables))
 
 
-Total = tuple[str, int, float]  # a name, its jobs and their kWh
+def _metered(jobs: Sequence[AccountedJob], gpu_energy_j: Mapping[str, float]) -> pd.DataFrame:
+    """A row for each job and each scope in which its energy is known."""
+    rows = []
+    for job in jobs:
+        for scope, joules in (("GPU", gpu_energy_j.get(job.job_id)), ("Node", job.energy_j)):
+            if joules:
+                rows.append((scope, job.partition or "(none)", job.account or "(none)", joules))
+    # An epilog may know an array task only by a number that sacct does not print.
+    ids = {job.job_id for job in jobs}
+    rows += [("GPU", _UNMATCHED, _UNMATCHED, j) for job_id, j in gpu_energy_j.items() if job_id not in ids]
+    return pd.DataFrame(rows, columns=["scope", "partition", "account", "joules"])
 
 
-def _totals(metered: Sequence[tuple[AccountedJob, float]], field: str) -> list[Total]:
-    groups = grouped(metered, lambda entry: getattr(entry[0], field) or "(none)")
-    totals = [(name, len(own), sum(j for _, j in own) / JOULES_PER_KWH) for name, own in groups.items()]
-    return sorted(totals, key=lambda total: -total[2])
+def _totals(metered: pd.DataFrame, field: str, most: int) -> list[tuple[str, int, float]]:
+    """Each name with its jobs and kWh, the largest first. The last of `most` entries sums up the rest."""
+    totals = metered.groupby(field, sort=False).agg(jobs=("joules", "size"), kwh=("joules", "sum"))
+    totals["kwh"] /= JOULES_PER_KWH
+    totals = totals.sort_values("kwh", ascending=False, kind="stable")
+    entries = list(totals.itertuples(name=None))
+    if len(entries) <= most:
+        return entries
+    rest = totals.iloc[most - 1 :]
+    return [*entries[: most - 1], (f"{len(rest):,} others", int(rest.jobs.sum()), float(rest.kwh.sum()))]
 
 
-def _largest(totals: list[Total], most: int) -> list[Total]:
-    if len(totals) <= most:
-        return totals
-    rest = totals[most - 1 :]
-    return [*totals[: most - 1], (f"{len(rest):,} others", sum(t[1] for t in rest), sum(t[2] for t in rest))]
+def _cells(name: str, jobs: int, kwh: float, settings: Settings) -> tuple[str | None, ...]:
+    price, co2_g = settings.price_per_kwh, settings.co2_g_per_kwh
+    cost = None if price is None else f"{kwh * price:,.2f} {settings.currency}".rstrip()
+    co2_kg = None if co2_g is None else significant(kwh * co2_g / 1000)
+    return name, f"{jobs:,}", significant(kwh), cost, co2_kg
