@@ -120,7 +120,9 @@ def score(rows, folds, intervals):
     covered = fmean(
         found.step_time_s.low <= row.step_time_s <= found.step_time_s.high for row, found in pairs
     )
-    return ", ".join([f"{len(pairs)} rows", *cells, *[f"interval covers {covered:.0%}"] * intervals])
+    if intervals:
+        cells.append(f"interval covers {covered:.0%}")
+    return ", ".join([f"{len(pairs)} rows", *cells])
 
 
 def main(arguments):

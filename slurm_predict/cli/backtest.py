@@ -79,7 +79,7 @@ def _print(result: "Report") -> None:
     def percent(share: float | None) -> str | None:
         return None if share is None else f"{share:.1%}"
 
-    skipped = f"; {result.bad_rows:,} bad rows skipped" * bool(result.bad_rows)
+    skipped = f"; {result.bad_rows:,} bad rows skipped" if result.bad_rows else ""
     say(f"{result.jobs:,} jobs{skipped}. Scored: the {result.scored:,} completed ones of the later half.")
     header = [
         "",
@@ -94,8 +94,7 @@ def _print(result: "Report") -> None:
     for score in result.methods:
         shares = (score.limits_set, score.jobs_killed, score.hours_killed, score.over_request_removed)
         accuracy = None if score.accuracy is None else f"{score.accuracy:.3f}"
-        row = [score.method, *map(percent, shares), accuracy, percent(score.cut_from_timeouts)]
-        rows.append(row)
+        rows.append([score.method, *map(percent, shares), accuracy, percent(score.cut_from_timeouts)])
     print_table(header, rows)
     if (guarded := result.methods[-1]).jobs_extended is not None:
         say(

@@ -41,9 +41,8 @@ def command(suggest: int, as_json: bool) -> None:
     if proposed:
         from slurm_predict.model.cases import FACTS
 
-        columns = [
-            name for name in {n: 0 for row in proposed for n in row} if name not in (*FACTS, "expected_error")
-        ]
+        stated = dict.fromkeys(name for row in proposed for name in row)
+        columns = [name for name in stated if name not in (*FACTS, "expected_error")]
         say("\nWorth measuring next:")
         print_table(
             [*columns, "expected error %"],
@@ -59,18 +58,13 @@ def _print_scores(found: "Evaluation") -> None:
     def percent(*values: float | None) -> str:
         return " / ".join("-" if value is None else f"{value:.1f}" for value in values)
 
+    rows = []
+    for score in found.scores:
+        count = f"{score.rows} ({score.unanswered} unanswered)" if score.unanswered else f"{score.rows}"
+        ours = percent(score.time_error, score.energy_error)
+        plain = percent(score.xgboost_time_error, score.xgboost_energy_error)
+        rows.append(
+            (score.held_out, count, ours, plain, percent(score.memory_error), percent(score.coverage))
+        )
     say("Mean error in %, on rows that the model did not see:")
-    print_table(
-        ("Held out", "Rows", "Time / energy", "Plain XGBoost", "Memory", "In 90% interval"),
-        (
-            (
-                score.held_out,
-                f"{score.rows}" + f" ({score.unanswered} unanswered)" * bool(score.unanswered),
-                percent(score.time_error, score.energy_error),
-                percent(score.xgboost_time_error, score.xgboost_energy_error),
-                percent(score.memory_error),
-                percent(score.coverage),
-            )
-            for score in found.scores
-        ),
-    )
+    print_table(("Held out", "Rows", "Time / energy", "Plain XGBoost", "Memory", "In 90% interval"), rows)

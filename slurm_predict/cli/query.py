@@ -32,10 +32,10 @@ def command(file: Path, as_json: bool) -> None:
     header = [*columns, *ANSWER_COLUMNS]
     rows = [[*cells, *answer_cells(found)] for (_, cells), found in zip(questions, estimates, strict=True)]
     if as_json:
-        bases = ({"basis": found and found.basis} for found in estimates)
-        print_json(
-            [dict(zip(header, row, strict=True)) | basis for row, basis in zip(rows, bases, strict=True)]
-        )
+        records = [dict(zip(header, row, strict=True)) for row in rows]
+        for record, found in zip(records, estimates, strict=True):
+            record["basis"] = found.basis if found else None
+        print_json(records)
     else:
         click.echo(write_table(header, rows), nl=False)
     if model and (unknown := estimates.count(None)):

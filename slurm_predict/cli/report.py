@@ -54,9 +54,8 @@ def sweep(name: str | None, workloads: tuple[str, ...], output: Path | None, as_
     from slurm_predict.predict.site import Site
     from slurm_predict.report.sweep import sweep_page
 
-    _deliver(
-        sweep_page(Site.open(), name, workloads), output, f"sweep-{name or 'all'}", as_json, private=False
-    )
+    page = sweep_page(Site.open(), name, workloads)
+    _deliver(page, output, f"sweep-{name or 'all'}", as_json, private=False)
 
 
 @command.command(epilog="\b\nExamples:\n  spredict report site\n  spredict report site --days 365")

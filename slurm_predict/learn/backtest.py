@@ -24,7 +24,7 @@ from slurm_predict.records.job import Job, Request, Submission
 from slurm_predict.slurm.sacct_dump import Show, read_dump
 from slurm_predict.store.tables import write_table
 
-_GROWTH = 1.2  # of the examples, from one training to the next
+_GROWTH = 1.2  # the model is trained again once the examples have grown by this factor
 _MOST_WAITING = 5000
 _NO_SCRIPT = Submission((), None, (), b"", Path(), {})
 # A log does not show the partitions' defaults. With one that no job fits in, every bound becomes a limit.
@@ -32,7 +32,7 @@ _CEILING = Ceiling(default_s=1)
 
 
 class Replayed(NamedTuple):
-    """None means that the method abstained."""
+    """What one job would have been told. None means that there was no answer."""
 
     runtime_s: Interval | None = None
     limit_s: float | None = None
@@ -47,9 +47,8 @@ def read_log(path: Path | None, show: Show) -> tuple[list[AccountedJob], BadRows
         jobs = imported_jobs(Site.open().places, None, bad.note)
     bad.refuse_if_all(len(jobs))
     if not jobs:
-        raise InputError(
-            "holds no job" if path else "no history: give a FILE, or run `spredict import sacct`", path
-        )
+        cause = "holds no job" if path else "no history: give a FILE, or run `spredict import sacct`"
+        raise InputError(cause, path)
     return jobs, bad
 
 
@@ -61,9 +60,10 @@ def replay(
     guard: bool = False,
     show: Show = lambda done, total: None,
 ) -> tuple[list[Replayed], list[Replayed] | None]:
-    """An answer for each job; and with `guard`, the answers under it too. `fill` hides all requests."""
+    """Each job's answer, and if `guard` is set its answer under the guard too. `fill` hides all requests."""
     answers = {guarded: [Replayed()] * len(jobs) for guarded in {False, guard}}
     for fitted, waiting in _batches(jobs, with_requests=policy != "fill"):
+        # The tasks of an array share one case, which is answered once.
         arrays = [list(tasks) for _, tasks in groupby(waiting, key=lambda pair: id(pair[1]))]
         asked = [tasks[0][1] for tasks in arrays]
         for tasks, case, outlook in zip(arrays, asked, fitted.outlooks(asked), strict=True):
@@ -78,23 +78,25 @@ def replay(
 
 
 def predictions_table(jobs: Sequence[AccountedJob], answers: Sequence[Replayed]) -> str:
-    pairs = zip(jobs, answers, strict=True)
-    rows = ((job.job_id, runtime and round(runtime.value), limit_s) for job, (runtime, limit_s) in pairs)
+    rows = []
+    for job, (runtime_s, limit_s) in zip(jobs, answers, strict=True):
+        rows.append((job.job_id, round(runtime_s.value) if runtime_s else None, limit_s))
     return write_table(("job_id", "runtime_s", "limit_s"), rows)
 
 
 def _batches(
     jobs: Sequence[AccountedJob], *, with_requests: bool
 ) -> Iterator[tuple[Fitted, list[tuple[int, Case]]]]:
-    """Jobs by index with their cases, and the model that was in force when they came."""
+    """Yield each model in turn, with the index and case of the jobs submitted while it was in force."""
     running: dict[int, Case] = {}
     examples = deque[Example](maxlen=MOST_JOBS)
     waiting: list[tuple[int, Case]] = []
     fitted, seen, due = None, 0, 0.0
     for at, (case, finished) in enumerate(cases(jobs, with_requests=with_requests)):
-        fresh = [found for before in finished if (found := example(jobs[before], running.pop(before, None)))]
-        examples += fresh
-        seen += len(fresh)
+        for before in finished:
+            if found := example(jobs[before], running.pop(before, None)):
+                examples.append(found)
+                seen += 1
         if fitted and waiting and (seen > due or len(waiting) >= _MOST_WAITING):
             yield fitted, waiting
             waiting = []
@@ -103,6 +105,7 @@ def _batches(
             due = min(seen * _GROWTH, seen + MOST_JOBS / 2)
         if case and (request_of(jobs[at].time_limit_s) or not with_requests):
             running[at] = case
-            waiting += [(at, case)] if fitted else []
+            if fitted:
+                waiting.append((at, case))
     if fitted and waiting:
         yield fitted, waiting

@@ -37,10 +37,10 @@ def train_sweep_factor(places: Places, settings: Settings, now: float) -> str | 
         )
     factor = _factor(overruns, settings.risk)
     save_sweep_factor(places, factor, jobs=jobs, risk=settings.risk, now=now)
-    unused = f"; the setting sweep_factor = {settings.sweep_factor} stays in force" * bool(
-        settings.sweep_factor
-    )
-    return f"sweep factor {factor:.2f}, from {jobs} jobs of {users} users{unused}"
+    line = f"sweep factor {factor:.2f}, from {jobs} jobs of {users} users"
+    if settings.sweep_factor:
+        line += f"; the setting sweep_factor = {settings.sweep_factor} stays in force"
+    return line
 
 
 def _overruns(outcomes: Iterable[Outcome], settings: Settings) -> Iterable[_Overrun]:
@@ -57,13 +57,15 @@ def _overruns(outcomes: Iterable[Outcome], settings: Settings) -> Iterable[_Over
 
 
 def _factor(overruns: Sequence[_Overrun], risk: float) -> float:
-    """Safe both for a job and for a user picked at random, so that a flood of jobs cannot lower it."""
+    """A factor that keeps to the risk for a random job and for a random user, so no flood can lower it."""
     ordered = sorted(overruns, key=lambda overrun: (overrun.ratio, overrun.cut_short))
     jobs_of = Counter(overrun.user for overrun in ordered)
     by_job = _quantile(ordered, [1.0] * len(ordered), risk)
     by_user = _quantile(ordered, [1 / jobs_of[overrun.user] for overrun in ordered], risk)
-    proven = sum(not overrun.cut_short for overrun in ordered) >= 1 / risk
-    return min(max(by_job, by_user, 1.0 if proven else DEFAULT_SWEEP_FACTOR), _MOST_FACTOR)
+    # The factor may fall below the default only once enough jobs have completed to show so small a risk.
+    completed = [overrun for overrun in ordered if not overrun.cut_short]
+    least = 1.0 if len(completed) >= 1 / risk else DEFAULT_SWEEP_FACTOR
+    return min(max(by_job, by_user, least), _MOST_FACTOR)
 
 
 def _quantile(ordered: Sequence[_Overrun], weights: Sequence[float], risk: float) -> float:

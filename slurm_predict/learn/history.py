@@ -9,11 +9,11 @@ from slurm_predict.predict.site_history import HALVES, as_requested
 from slurm_predict.records.accounting import AccountedJob
 from slurm_predict.records.frozen import frozen
 from slurm_predict.store.history import OnDamage, load_jobs
-from slurm_predict.store.history_model import publish_history_model, restore_history_model
+from slurm_predict.store.history_model import publish_history_model
 from slurm_predict.store.places import Places
 from slurm_predict.store.service import original_limits
 
-MOST_JOBS = 125_000  # the latest; older ones say little about today's users
+MOST_JOBS = 125_000  # only the latest jobs count, since older ones say little about today's users
 
 
 @frozen
@@ -33,13 +33,13 @@ class HistoryTraining:
 
 
 def imported_jobs(places: Places, most: int | None, on_damage: OnDamage) -> list[AccountedJob]:
-    """With the limits that they would have had without the service."""
+    """The site's jobs, with the limits that they would have had without the service."""
     jobs = load_jobs(places, most=most, on_damage=on_damage)
     return list(as_requested(jobs, original_limits(places, jobs[0].submit or 0))) if jobs else []
 
 
 def train_history(places: Places) -> HistoryTraining | None:
-    """None if nothing has been imported."""
+    """Publish a model for jobs with a request and one for jobs without. None if nothing is imported."""
     damage: list[str] = []
     jobs = imported_jobs(places, MOST_JOBS, lambda error: damage.append(str(error)))
     if not jobs and not damage:
@@ -58,8 +58,3 @@ def train_history(places: Places) -> HistoryTraining | None:
     if document:
         publish_history_model(places, document)
     return HistoryTraining(len(jobs), bool(document), tuple(damage))
-
-
-def restore_history(places: Places) -> bool:
-    """Put the previous model back. False if there is none."""
-    return restore_history_model(places)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 from slurm_predict.errors import InputError, SlurmError
@@ -13,7 +13,7 @@ from slurm_predict.slurm.sacct_dump import Show, read_dump
 from slurm_predict.store.history import HistoryWriter, imported_until, merge_small_files, note_imported
 from slurm_predict.store.places import Places
 
-MOST_NAMED = 100  # bad rows; all are counted
+MOST_NAMED = 100  # only so many bad rows are described, though all are counted
 FIRST_IMPORT_S = 3 * WINDOW_S
 _LAG_S = 6 * 3600  # slurmctld holds records back while slurmdbd is away
 _WINDOW_S, _LEAST_WINDOW_S = 86400, 900
@@ -43,22 +43,23 @@ class Imported:
 
     read: int = 0
     added: int = 0
-    filled_in: int = 0  # known ones that gained a value
+    filled_in: int = 0  # rows that were known already, and gained a value
     unfinished: int = 0  # left for a later import
     bad_rows: int = 0
     problems: list[str] = field(default_factory=list)  # the first bad rows, and damaged files of the site
 
 
 def import_dumps(places: Places, paths: Sequence[Path], show: Show = lambda done, total: None) -> Imported:
-    """Raises InputError, with nothing stored, if one of the files is no sacct table."""
+    """Import saved sacct output. If a file is no sacct table, raise InputError and store nothing."""
     result, bad = Imported(), BadRows()
     dumps = []
     for path in paths:
         rows = read_dump(path, bad.note, show)
-        dumps.append((next(rows, None), rows))
+        first_row = list(islice(rows, 1))  # reading it checks the header, before anything is stored
+        dumps.append(chain(first_row, rows))
     writer = _writer(places, result)
-    for first, rest in dumps:
-        result.added += writer.add(_ended([first] if first else [], rest, result=result))
+    for dump in dumps:
+        result.added += writer.add(_ended(dump, result))
     bad.refuse_if_all(result.read)
     return _finish(places, result, bad, writer)
 
@@ -70,7 +71,7 @@ def import_live(
     show: Show = lambda done, total: None,
     ask: Callable[..., list[AccountedJob]] = ended_slices,
 ) -> Imported:
-    """From `since`, or else from where the last import stopped. An interrupted one resumes."""
+    """Import from Slurm, starting at `since` or else where the last import stopped or was interrupted."""
     result, bad, until = Imported(), BadRows(), imported_until(places)
     writer = _writer(places, result)
     resume = now - FIRST_IMPORT_S if until is None else min(until, now) - _LAG_S
@@ -83,13 +84,17 @@ def import_live(
         except SlurmError as error:
             # A busy day may be too much for one query, and a site may set MaxQueryTimeRange.
             too_much = any(words in str(error) for words in ("did not answer", "oo wide", "too large"))
-            if not too_much or (window_s := window_s / 4) < _LEAST_WINDOW_S:
+            window_s /= 4
+            if not too_much or window_s < _LEAST_WINDOW_S:
                 raise
             continue
-        result.added += writer.add(_ended(rows, result=result))
-        if until is None or first <= until < end:  # a later `since` would leave a gap
-            note_imported(places, until := end)
-        show((start := end) - first, now - first)
+        result.added += writer.add(_ended(rows, result))
+        # If this import began after the last one stopped, moving the mark on would hide the gap.
+        if until is None or first <= until < end:
+            until = end
+            note_imported(places, until)
+        start = end
+        show(end - first, now - first)
     return _finish(places, result, bad, writer)
 
 
@@ -97,8 +102,8 @@ def _writer(places: Places, result: Imported) -> HistoryWriter:
     return HistoryWriter(places, lambda error: result.problems.append(f"left out {error}"))
 
 
-def _ended(*parts: Iterable[AccountedJob], result: Imported) -> Iterator[AccountedJob]:
-    for row in chain(*parts):
+def _ended(rows: Iterable[AccountedJob], result: Imported) -> Iterator[AccountedJob]:
+    for row in rows:
         result.read += 1
         if row.state in ENDED_STATES:
             yield row

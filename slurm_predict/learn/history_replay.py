@@ -8,8 +8,8 @@ from slurm_predict.model.history_fit import Example
 from slurm_predict.records.accounting import AccountedJob
 
 
-def in_turn(jobs: Sequence[AccountedJob]) -> Iterator[tuple[int, list[int]]]:
-    """Each job's index, with those of the jobs that finished since the last. `jobs` are by submit time."""
+def _in_turn(jobs: Sequence[AccountedJob]) -> Iterator[tuple[int, list[int]]]:
+    """Yield each job's index, with those of the jobs that finished since the one before was submitted."""
     finished = sorted((at for at, job in enumerate(jobs) if job.finished), key=lambda at: known_at(jobs[at]))
     done = 0
     for at, job in enumerate(jobs):
@@ -20,19 +20,22 @@ def in_turn(jobs: Sequence[AccountedJob]) -> Iterator[tuple[int, list[int]]]:
 
 
 def cases(jobs: Sequence[AccountedJob], *, with_requests: bool) -> Iterator[tuple[Case | None, list[int]]]:
-    """Each job's evidence, with the indices that `in_turn` gives."""
+    """Yield each job's evidence, with the indices of the jobs that finished since the previous submission.
+
+    The jobs must be in the order of their submission.
+    """
     tracks = defaultdict[str, TrackRecord](lambda: TrackRecord(with_requests=with_requests))
     tasks = Counter((job.job_id.partition("_")[0], job.submit) for job in jobs if "_" in job.job_id)
-    last: tuple[object, Case | None] = (None, None)
-    for at, finished in in_turn(jobs):
+    last_asked, case = None, None
+    for at, finished in _in_turn(jobs):
         for before in finished:
             tracks[jobs[before].user].add(jobs[before])
         job = jobs[at]
         size = tasks.get((job.job_id.partition("_")[0], job.submit), 1)
         question = (ask_of(job, with_request=with_requests), job.submit or 0, size)
-        if last[0] != (job.user, question):  # the tasks of an array share one case
-            last = (job.user, question), tracks[job.user].case(*question)
-        yield last[1], finished
+        if last_asked != (job.user, question):  # the tasks of an array share one case
+            last_asked, case = (job.user, question), tracks[job.user].case(*question)
+        yield case, finished
 
 
 def example(job: AccountedJob, case: Case | None) -> Example | None:

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.learn.factor import train_sweep_factor
-from slurm_predict.learn.history import restore_history, train_history
+from slurm_predict.learn.history import train_history
 from slurm_predict.learn.steps import restore_steps, train_steps
 from slurm_predict.predict.site import Site
 from slurm_predict.records.frozen import frozen
+from slurm_predict.store.history_model import restore_history_model
 from slurm_predict.store.models import step_model_files
 
 
@@ -32,13 +33,15 @@ def train_site(site: Site, now: float, show: Callable[[float, float | None], Non
                 warnings.append(f"no measurement is left, but {remedy}")
             return None
         devices = ", ".join("CPUs" if gpu == "none" else gpu for gpu in found.gpus)
-        workloads = f"{found.workloads} workload" + "s" * (found.workloads > 1)
+        workloads = f"{found.workloads} workloads" if found.workloads > 1 else "1 workload"
         return f"step model published, from {found.rows} measurements of {workloads} on {devices}"
 
     def history() -> str | None:
         found = train_history(site.places)
-        warnings.extend(f"left out {damage}" for damage in (found.left_out if found else ()))
-        return found.summary if found else None
+        if found is None:
+            return None
+        warnings.extend(f"left out {damage}" for damage in found.left_out)
+        return found.summary
 
     result = _each(
         {
@@ -59,7 +62,7 @@ def restore_site(site: Site) -> TrainingReport:
         return time.strftime("restored the step model of %F %T", time.localtime(model.trained_at))
 
     def history() -> str | None:
-        return "restored the previous history model" if restore_history(site.places) else None
+        return "restored the previous history model" if restore_history_model(site.places) else None
 
     return _each({"steps": steps, "history": history}, "there is no earlier model to restore")
 
@@ -72,4 +75,6 @@ def _each(parts: Mapping[str, Callable[[], str | None]], if_nothing: str) -> Tra
                 done[name] = line
         except SpredictError as error:
             failures.append(str(error))
-    return TrainingReport(done, failures=tuple(failures) if done or failures else (if_nothing,))
+    if not done and not failures:
+        failures.append(if_nothing)
+    return TrainingReport(done, failures=tuple(failures))

@@ -1,1 +1,1 @@
-"""Numbers only: fit, calibrate, evaluate."""
+"""The models of step time and of runtime from history: fitting them, and answering from them."""

@@ -16,10 +16,10 @@ from slurm_predict.records.frozen import frozen
 from slurm_predict.records.measurement import Measurement, Point
 
 _OTHER_AXES = ("power_limit_w", *NUMBERS)
-_FEWEST_IS_PLAIN = ("gpus", "nodes", "grad_accum")  # on the other axes, the most is
-_SCALES = {"power_limit_w": 0.35}  # the distance over which a point tells about its neighbours; else 1
+_FEWEST_IS_PLAIN = ("gpus", "nodes", "grad_accum")  # on every other axis the largest value is the plain one
+_SCALES = {"power_limit_w": 0.35}  # how far along an axis a point tells about its neighbours; 1 otherwise
 UNKNOWN_ERROR = 1.0
-MOST_NOISE = 0.05  # a series that is less sure than this everywhere lacks points
+MOST_NOISE = 0.05  # an expected error above this comes from a lack of points, not from noise
 MOST_CANDIDATES = 3000
 
 
@@ -30,18 +30,21 @@ class Advice:
 
 
 def _series(point: Point) -> str:
+    """A key that is the same for points that differ only in numbers."""
     numbers = ("batch_per_gpu", *_OTHER_AXES, *FACTS)
     settings = vars(point) | {"options": sorted(point.options.items())}
     return repr([value for name, value in settings.items() if name not in numbers])
 
 
 def _places(points: Sequence[Point]) -> np.ndarray:
-    """One column for the batch size, then one for each other axis. No power limit is the highest."""
+    """The points' coordinates: a column for the batch size, then one for each other axis."""
     columns = []
     for axis in ("batch_per_gpu", *_OTHER_AXES):
         values = [getattr(point, axis) for point in points]
+        # An unstated value is the plain one: one GPU, say, or a power limit above all the stated ones.
         unstated = 1 if axis in _FEWEST_IS_PLAIN else 1.2 * max(filter(None, values), default=1)
-        columns.append([position(axis, unstated if v is None else v) / _SCALES.get(axis, 1) for v in values])
+        positions = [position(axis, unstated if value is None else value) for value in values]
+        columns.append(np.array(positions) / _SCALES.get(axis, 1))
     return np.array(columns).T
 
 
@@ -57,6 +60,7 @@ def coarse_grid(candidates: Sequence[Point]) -> list[Point]:
         fewest = np.array([False, *(axis in _FEWEST_IS_PLAIN for axis in _OTHER_AXES)])
         plain, far = np.where(fewest, low, high), np.where(fewest, high, low)
         plain[0] = low[0] + 0.6 * (high[0] - low[0])
+        # Each wanted place is the plain one, moved along one axis. Axis 0 is the batch size.
         ends = [(0, plain[0]), (0, low[0]), *enumerate(far), (0, high[0])]
         wanted = [np.where(np.arange(len(plain)) == axis, end, plain) for axis, end in ends]
         nearest = dict.fromkeys(cdist(wanted, places).argmin(axis=1))
@@ -74,7 +78,7 @@ def next_points(
 
 
 def expected_error(model: StepModel, point: Point) -> float:
-    """Under the distribution that the intervals assume, the mean error equals its scale."""
+    """The mean relative error of the point's step time, which is the scale of its interval's distribution."""
     estimate = model.estimate(point)
     if estimate is None:
         return UNKNOWN_ERROR
@@ -82,7 +86,7 @@ def expected_error(model: StepModel, point: Point) -> float:
 
 
 def advise(model: StepModel, candidates: Sequence[Point], count: int) -> Advice:
-    """The least certain first. A choice settles its neighbours too, so the choices spread out."""
+    """Choose the least certain points. Each choice also settles its neighbours, so the choices spread out."""
     if len(candidates) > MOST_CANDIDATES:
         picks = np.random.default_rng(0).choice(len(candidates), MOST_CANDIDATES, replace=False)
         candidates = [candidates[at] for at in sorted(picks)]

@@ -9,13 +9,16 @@ from scipy.optimize import minimize
 from slurm_predict.model.fit_curve import Array
 from slurm_predict.model.spread import REACH, TAIL, prior
 
-FIRMNESS = 1.0  # of the pull of each log weight towards its prior
+FIRMNESS = 1.0  # how strongly the logarithm of each weight is pulled towards its prior
 INDEPENDENCE = 0.4  # errors of neighbouring rows are alike, so each counts for less than one
 PRIOR_ERRORS = 30  # as many errors as it takes to outweigh the assumed shape of their distribution
 
 
 def calibrate(trials: Sequence[tuple[float, dict[str, float]]]) -> dict[str, Any]:
-    """From pairs of an error in the logarithm and the doubts that came with it."""
+    """Learn how much variance each kind of doubt adds, and how far the 90% interval reaches.
+
+    A trial is the error in the logarithm of one prediction, and the doubts that came with it.
+    """
     names = sorted({name for _, doubts in trials for name, amount in doubts.items() if amount > 0})
     amounts = np.array([[doubts.get(name, 0.0) for name in names] for _, doubts in trials])
     squares = np.array([error**2 for error, _ in trials])
@@ -25,16 +28,13 @@ def calibrate(trials: Sequence[tuple[float, dict[str, float]]]) -> dict[str, Any
         variances = amounts @ np.exp(logs)
         ratios = squares / (TAIL * variances)
         value = INDEPENDENCE * np.sum(np.log(variances) + (TAIL + 1) * np.log1p(ratios))
-        slopes = (
-            INDEPENDENCE * ((1 - (TAIL + 1) * ratios / (1 + ratios)) / variances) @ amounts * np.exp(logs)
-        )
+        by_variance = (1 - (TAIL + 1) * ratios / (1 + ratios)) / variances
+        slopes = INDEPENDENCE * by_variance @ amounts * np.exp(logs)
         return value + FIRMNESS * np.sum((logs - start) ** 2), slopes + 2 * FIRMNESS * (logs - start)
 
-    # The few series that can test an unswept axis say little about those that cannot.
-    bounds = [
-        (value - 8 * (not name.endswith("unswept")), value + 8)
-        for name, value in zip(names, start, strict=True)
-    ]
+    # Few series can test an unswept axis, so the weight of that doubt may rise but never fall.
+    lowest = np.where([name.endswith("unswept") for name in names], start, start - 8)
+    bounds = list(zip(lowest, start + 8, strict=True))
     weights = np.exp(minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x)
     seen = float(np.quantile(np.sqrt(squares / (amounts @ weights)), 0.9))
     reach = (len(trials) * seen + PRIOR_ERRORS * REACH) / (len(trials) + PRIOR_ERRORS)

@@ -1,4 +1,8 @@
-"""A point as the model sees it: a flat dict of its known settings, each in one spelling."""
+"""A point as the model sees it: a case, which is a flat dict of its known settings, each in one spelling.
+
+A case's `cap` is its power limit as a share of the default. Its labels are the settings that are words.
+Cases with the same GPU and labels form a series, and those that differ only in `batch` and `cap`, a context.
+"""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -9,19 +13,18 @@ from slurm_predict.records.measurement import NO_GPU, Point
 
 Case = dict[str, Any]
 
-# `batch` and `cap`, the power limit as a share of the default, vary within a context.
-COUNTS = ("gpus", "nodes", "grad_accum")  # one unless stated
+COUNTS = ("gpus", "nodes", "grad_accum")  # each is 1 unless stated
 AMOUNTS = ("seq_len", "input_size", "loader_workers", "cpus", "cpu_freq_mhz", "host_memory_mib")
 NUMBERS = (*COUNTS, *AMOUNTS)
 FACTS = ("params_m", "gflops_per_sample", "activations_m")
 AXES = ("batch", "cap", *NUMBERS)
 _LABELS = ("precision", "optimizer", "node_type", "storage")
 _NOT_LABELS = frozenset(("gpu", *AXES, *FACTS))
-GPUS_PER_NODE = 8  # where the number of nodes is not stated
+GPUS_PER_NODE = 8  # assumed where the number of nodes is not stated
 
 
 def device_kind(gpu: str) -> str:
-    """Nothing learnt on one kind is applied to the other."""
+    """Either `cpu` or `gpu`. Nothing learnt on one kind is applied to the other."""
     return "cpu" if gpu.casefold() == NO_GPU else "gpu"
 
 
@@ -53,7 +56,7 @@ def _option(value: str) -> str:
 
 
 def facts_of(point: Point, catalog: Catalog) -> dict[str, float]:
-    """The point's own, or else the catalog's; the two may count differently, so they are not mixed."""
+    """The workload's size and FLOPs from the point, or else from the catalog, which may count differently."""
     source: object = point
     if not point.gflops_per_sample:
         source = catalog.model(point.workload, seq_len=point.seq_len, input_size=point.input_size)
@@ -66,7 +69,7 @@ def labels(case: Case) -> dict[str, str]:
 
 
 def series_of(case: Case) -> str:
-    """Cases of one series differ only in numbers."""
+    """A name that is the same for cases that differ only in numbers."""
     return " ".join([case["gpu"], *(f"{name}={value}" for name, value in labels(case).items())])
 
 
@@ -75,14 +78,14 @@ def context_of(case: Case) -> Case:
 
 
 def position(axis: str, value: float) -> float:
-    """On a scale along which equal distances make roughly equal differences."""
+    """Put a value on a scale along which equal distances make roughly equal differences."""
     if axis == "gpus":  # most of the cost of communication comes with the second GPU
         return 0.5 * math.log(value) + 1 - 1 / value
     return math.log(value + 1 if axis == "loader_workers" else value)
 
 
 def centre(cases: Iterable[Case], axes: Iterable[str]) -> dict[str, float]:
-    """The mean position on each axis that any of them states."""
+    """The cases' mean position on each axis that any of them states."""
     cases = list(cases)
     known = {axis: [position(axis, case[axis]) for case in cases if axis in case] for axis in axes}
     return {axis: round(sum(values) / len(values), 4) for axis, values in known.items() if values}

@@ -14,7 +14,7 @@ _SIZES = ("seq_len", "input_size")
 
 class Completion(NamedTuple):
     case: Case
-    like: int  # the number of the context that it was filled in from
+    like: int  # the index of the measured context that it was filled in from
     doubts: dict[str, float]
     assumed: dict[str, object]
 
@@ -26,7 +26,7 @@ def completions(
     understood: Container[str],
     amounts: Sequence[str],
 ) -> list[Completion]:
-    """One for each way in which the best-fitting contexts differ in what the case leaves open.
+    """Fill in what the case leaves open, once for each different way that the best-fitting contexts offer.
 
     Only contexts on `gpus` count. A label is kept only if its effect is `understood`; otherwise the
     context's stands in for it. `amounts` are the numbers that the contexts record.
@@ -35,10 +35,12 @@ def completions(
 
     def misfit(context: Case) -> tuple[float, ...]:
         other = [name for name, value in stated.items() if context.get(name, value) != value]
-        silent = sum(name not in context for name in stated)
+        silent = len(stated.keys() - context.keys())
         weight = sum(3 if name == "precision" else 1 for name in other)
         # Nobody trains in fp64 without saying so, and it can be thirty times slower.
-        return weight + 9 * (context.get("precision") == "fp64" != case.get("precision")), silent
+        if context.get("precision") == "fp64" and case.get("precision") != "fp64":
+            weight += 9
+        return weight, silent
 
     def distance(at: int) -> float:
         shared = (name for name in NUMBERS if name in case and name in contexts[at])
@@ -54,14 +56,14 @@ def completions(
 
 
 def middle(found: Sequence[T], completion: Callable[[T], Completion], time: Callable[[T], float]) -> T:
-    """Of those that assume the least, the middle one in time; of two, the slower."""
+    """Among the completions that assume the least, pick the median in time. Of two, pick the slower."""
     fewest = min(len(completion(one).assumed) for one in found)
     plain = [one for one in found if len(completion(one).assumed) == fewest]
     return sorted(plain, key=time)[len(plain) // 2]
 
 
 def spanning(found: list[Completion], time: Callable[[Case], float]) -> list[Completion]:
-    """The fastest, the middle and the slowest, by a `time` that is quicker to find than an answer."""
+    """Keep the fastest, the middle and the slowest, judged by a `time` that is cheaper than a full answer."""
     if len(found) <= 3:
         return found
     ordered = sorted(found, key=lambda one: time(one.case))
@@ -72,6 +74,7 @@ def spanning(found: list[Completion], time: Callable[[Case], float]) -> list[Com
 def _completed(
     case: Case, context: Case, like: int, understood: Container[str], amounts: Sequence[str]
 ) -> Completion:
+    """Fill in the case from one context, and note what was assumed and which doubts that raises."""
     filled, doubts, assumed = dict(case), dict[str, float](), {}
     for name in dict.fromkeys((*labels(case), *labels(context), *amounts)):
         ours, theirs = case.get(name), context.get(name)
@@ -81,7 +84,7 @@ def _completed(
             if name in _SIZES or (name == "precision" and theirs not in ("fp32", "fp64")):
                 doubts[f"assumed {name}"] = 1.0
         elif theirs is None and ours is not None:
-            # The rows' own value of it is already in their level; its effect must not count twice.
+            # The rows had some unstated value, whose effect is in their times. It must not count twice.
             del filled[name]
             doubt = f"assumed {name}" if name in (*_SIZES, "precision") else "unstated label"
             doubts[doubt] = doubts.get(doubt, 0) + 1

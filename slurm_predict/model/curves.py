@@ -17,10 +17,10 @@ Values = Mapping[str, Any]
 
 
 class Curve(NamedTuple):
-    formula: Callable[[Values, Values], Any]  # of parameters and inputs
+    formula: Callable[[Values, Values], Any]  # takes the parameters `p` and the inputs `x`
     start: Mapping[str, float]
     spreads: Mapping[str, Mapping[str, float]]  # by kind of feature, then by parameter
-    skewed: bool = False  # whether outliers lie above it
+    skewed: bool = False  # whether outliers lie mostly above the curve
     of_limits: Collection[str] = ()  # the parameters that only rows under a power limit can teach
 
 
@@ -29,28 +29,32 @@ def exp(value: Any) -> Any:
 
 
 def _between(low: float, high: float, value: Any) -> Any:
+    """Squeeze any number into the range from `low` to `high`."""
     return low + (high - low) / (1 + exp(-value))
 
 
 def _smooth_max(one: Any, other: Any, sharpness: Any) -> Any:
+    """The greater of two values, with the corner rounded off so that a fit can follow the slope."""
     total = one + other
     return total * ((one / total) ** sharpness + (other / total) ** sharpness) ** (1 / sharpness)
 
 
 def _sample_size(p: Values, x: Values) -> Any:
-    """Attention makes the cost of a sample grow faster than its length."""
+    """The work of one sample. Attention makes it grow faster than the sample's length."""
     attention = exp(p["attention"])
     return x["pixels"] * x["tokens"] * (1 + attention * x["tokens"]) / (1 + attention)
 
 
 def _on_device(p: Values, x: Values, fixed: Any, work: Any) -> Any:
-    """Under a power limit, the time that the step's energy takes to deliver may be the longer."""
+    """The device's time for a pass. Under a power limit, drawing the energy may outlast the work."""
     starved = (fixed * exp(p["fixed_draw"]) + work) * (exp(p["knee"]) / x["cap"]) ** exp(p["cap_slope"])
     return _smooth_max(fixed + work, starved, _between(1, 9, p["cap_sharpness"]))
 
 
 def _communication(p: Values, x: Values) -> Any:
-    ring = exp(p["ring"]) * (1 - 1 / x["gpus"]) + exp(p["sync"]) * (x["gpus"] > 1)
+    """The time spent exchanging gradients. It is zero for one GPU."""
+    several = x["gpus"] > 1  # a mask, since `x` holds arrays when fitting
+    ring = exp(p["ring"]) * (1 - 1 / x["gpus"]) + exp(p["sync"]) * several
     return ring + exp(p["network"]) * (x["nodes"] ** 0.25 - 1 / x["nodes"])
 
 
@@ -68,7 +72,7 @@ def _step_time(p: Values, x: Values) -> Any:
 
 
 def _time_from_facts(p: Values, x: Values) -> Any:
-    """In seconds, from a step's GFLOPs and millions of activations and parameters."""
+    """The seconds of a step, from its GFLOPs and its millions of activations and parameters."""
     work = exp(p["work"]) * x["gflops"] * x["precision"] + exp(p["traffic"]) * x["activations"]
     fixed = exp(p["fixed"]) + exp(p["update"]) * x["params"]
     one_pass = _smooth_max(exp(p["host"]), _on_device(p, x, fixed, work), 3)
@@ -76,7 +80,7 @@ def _time_from_facts(p: Values, x: Values) -> Any:
 
 
 def _power(p: Values, x: Values) -> Any:
-    """Of one GPU, as a share of its default limit."""
+    """The draw of one GPU, as a share of its default power limit."""
     demand = exp(p["idle"]) + exp(p["dynamic"]) * (1.01 - exp(-exp(p["rise"]) * x["busy"])) ** exp(p["bend"])
     allowed = exp(p["headroom"]) * x["cap"] ** exp(p["cap_slope"])
     return exp(p["level"]) / _smooth_max(1 / demand, 1 / allowed, _between(2, 18, p["sharpness"]))
@@ -101,7 +105,7 @@ def _links(scale: float) -> dict[str, float]:
     return {"ring": scale, "sync": scale, "network": scale, "replicate": scale}
 
 
-_FREE = 100  # a modest spread would let a GPU take the blame for the size of the workloads run on it
+_FREE = 100  # leaves a workload's level free, or a GPU would be blamed for the size of what ran on it
 _HOST = {"host": 0.3, "loading": 1.0}
 _CPU_SLOPES = ("cpus", "cpu_freq_mhz", "loader_workers", "host_memory_mib")
 
@@ -300,7 +304,11 @@ QUANTITIES = {
 
 
 def strain(curve: Curve, p: Values, x: Values) -> dict[str, Any]:
-    """The share of an unlimited step for which the device is at work, and what the limit adds."""
+    """How hard a step drives the device.
+
+    `busy` is the share of a step without a power limit for which the device is at work.
+    `slowed` is the share of the actual step that the limit adds.
+    """
     free = {**x, "cap": 1.0}
     time = curve.formula(p, free)
     # With the work made vast, nothing else counts; scaling back leaves the work's own time.

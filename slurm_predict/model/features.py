@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from typing import Any
 
 from slurm_predict.model.cases import AMOUNTS, FACTS, Case, labels, offset, series_of
@@ -18,23 +19,22 @@ _SLOPES = (*AMOUNTS, "gpus", "params_m")
 
 
 def label_feature(name: str, value: str) -> str:
-    return f"{name}={'fp16' if (name, value) == ('precision', 'bf16') else value}"
+    if name == "precision" and value == "bf16":  # the two half precisions are equally fast
+        value = "fp16"
+    return f"{name}={value}"
 
 
 def features(case: Case, middle: Mapping[str, float]) -> tuple[list[Feature], list[Feature]]:
-    """Those whose effects the whole site shares, and those that belong to the case's workload."""
+    """The case's features whose effects the whole site shares, then those that belong to its workload."""
     shared: list[Feature] = [("gpu", f"gpu={case['gpu']}", 1.0)]
     for name, value in labels(case).items():
         shared.append((name if name in _OWN_KIND else "option", label_feature(name, value), 1.0))
     shared += [(f"{name} slope", name, away) for name in _SLOPES if (away := offset(case, name, middle))]
-    own = [(f"workload {kind}", name, amount) for kind, name, amount in shared]
+    own = [("series", f"of {series_of(case)}", 1.0)]
+    own += [(f"workload {kind}", name, amount) for kind, name, amount in shared]
     if "precision" in case:
         shared.append(("precision", f"{case['gpu']} {label_feature('precision', case['precision'])}", 1.0))
-    return [("site", "", 1.0), *shared], [
-        ("workload", "", 1.0),
-        ("series", f"of {series_of(case)}", 1.0),
-        *own,
-    ]
+    return [("site", "", 1.0), *shared], [("workload", "", 1.0), *own]
 
 
 def parameters(curve: Curve, *sources: tuple[Iterable[Feature], Effects]) -> dict[str, float]:
@@ -47,10 +47,10 @@ def parameters(curve: Curve, *sources: tuple[Iterable[Feature], Effects]) -> dic
 
 
 def inputs(case: Case, middle: Mapping[str, float], layers: Mapping[str, Any]) -> dict[str, float]:
-    """Sizes are relative to the workload's `middle`. `layers` holds layer curves, by series."""
+    """A curve's inputs, with sizes relative to the workload's `middle`. `layers` is keyed by `layer_key`."""
     batch = math.exp(offset(case, "batch", middle))
-    shape, curve = batch, layers.get(layer_key(case)) if layers else None
-    if curve:
+    shape = batch
+    if layers and (curve := layers.get(layer_key(case))):
         shape = math.exp(_along(curve, math.log(case["batch"])) - _along(curve, middle["batch"]))
     values = {
         **{name: float(case[name]) for name in ("cap", "gpus", "grad_accum")},
@@ -71,23 +71,25 @@ def inputs(case: Case, middle: Mapping[str, float], layers: Mapping[str, Any]) -
 
 
 def layer_key(case: Case) -> str:
-    """What decides the layers' own time."""
-    names = ("gpu", "precision", "seq_len", "input_size", *(("node_type", "cpus") * (case["gpu"] == NO_GPU)))
+    """A key made of the settings that decide how long a workload's layers take."""
+    names = ["gpu", "precision", "seq_len", "input_size"]
+    if case["gpu"] == NO_GPU:
+        names += ["node_type", "cpus"]
     return " ".join(str(case.get(name, "-")) for name in names)
 
 
 def _along(curve: list[list[float]], at: float) -> float:
-    """On a line through log-log points, and in proportion to batch size beyond its ends."""
+    """Interpolate between log-log points. Beyond their ends, time grows in proportion to the batch size."""
     if at <= curve[0][0]:
         return curve[0][1] + at - curve[0][0]
-    for (x0, y0), (x1, y1) in zip(curve, curve[1:], strict=False):  # noqa: RUF007
+    for (x0, y0), (x1, y1) in pairwise(curve):
         if at <= x1:
             return y0 + (y1 - y0) * (at - x0) / (x1 - x0)
     return curve[-1][1] + at - curve[-1][0]
 
 
 def tree_inputs(case: Case, x: Values) -> dict[str, float]:
-    """What is absent is a missing value. `x` holds the curve's inputs and its strain."""
+    """The trees' inputs by name; an absent one is a missing value. `x` has the curve's inputs and strain."""
     values = {name: float(case[name]) for name in ("batch", "cap", *AMOUNTS, *FACTS) if name in case}
     values |= {name: x[name] for name in ("busy", "slowed")}
     values |= {f"{name}={value}": 1.0 for name, value in {"gpu": case["gpu"], **labels(case)}.items()}

@@ -14,14 +14,14 @@ from slurm_predict.model.cases import device_kind, labels
 from slurm_predict.model.fit_layers import useful_layers
 from slurm_predict.model.fit_swept import FitChoices, fit_swept
 from slurm_predict.model.fit_unswept import fit_unswept
-from slurm_predict.model.samples import Sample, grouped, prepare
+from slurm_predict.model.samples import Sample, by_workload, grouped, prepare
 from slurm_predict.model.steps import StepModel, calibration_key
 from slurm_predict.records.measurement import LayerCurve, Measurement
 
 Document = dict[str, Any]
 Show = Callable[[float, float | None], None]
 MOST_CALIBRATION_ROWS = 2000
-MOST_TRIALS = 250  # of a fold
+MOST_TRIALS = 250  # in one fold
 MOST_EXAMPLES = 8
 UNSWEPT_FOLDS = 5
 CALIBRATED = ("step_time_s", "power_w", "gpu_memory_mib")
@@ -35,9 +35,9 @@ def fit_step_model(
     calibrated: bool = True,
     show: Show = lambda done, total: None,
 ) -> Document:
-    """Most of the time goes to calibration. Without it the values are the same, and the intervals assumed."""
+    """Fit a model. Skipping its calibration saves most of the time, and changes only the intervals."""
     samples, gpus = prepare(rows, catalog)
-    kinds = grouped(samples, lambda sample: device_kind(sample.case["gpu"]))
+    kinds = _by_kind(samples)
     choices = {kind: FitChoices(useful_layers(found, layer_curves, catalog)) for kind, found in kinds.items()}
     document: Document = {}
     for kind, found in kinds.items():
@@ -49,13 +49,18 @@ def fit_step_model(
         for done, (kind, swept, kept, left_out) in enumerate(folds, 1):
             show(done, len(folds) + 1)
             fit = _swept_sections if swept else _unswept_section
+            # An unswept fold keeps the whole fit's site section; a swept one replaces it with its own.
             part = {f"{kind} site": document[f"{kind} site"]} | fit(kind, kept, choices[kind])
             model = StepModel(part | {"summary": _summary(kept, gpus, part)}, catalog)
             for quantity, trial in _trials(model, left_out, swept):
                 trials[calibration_key(kind, quantity, swept)].append(trial)
         summary["calibration"] = {key: calibrate(found) for key, found in trials.items()}
-    summary["checks"] = _checks(kinds, StepModel(document, catalog))
+    summary["checks"] = _checks(samples, StepModel(document, catalog))
     return document
+
+
+def _by_kind(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
+    return grouped(samples, lambda sample: device_kind(sample.case["gpu"]))
 
 
 def _swept_sections(kind: str, samples: Sequence[Sample], choices: FitChoices) -> Document:
@@ -72,7 +77,7 @@ def _summary(samples: Sequence[Sample], power: Mapping[str, Document], sections:
     links = _links(samples)
     gpus = {}
     for gpu, rows in grouped(samples, lambda sample: str(sample.case["gpu"])).items():
-        richest = sorted(grouped(rows, lambda sample: sample.section).values(), key=len, reverse=True)
+        richest = sorted(by_workload(rows).values(), key=len, reverse=True)
         gpus[gpu] = {
             **power[gpu],
             "node_types": sorted({s.case["node_type"] for s in rows if "node_type" in s.case}),
@@ -83,24 +88,22 @@ def _summary(samples: Sequence[Sample], power: Mapping[str, Document], sections:
                 for found in richest[:MOST_EXAMPLES]
             ],
         }
-    kinds = grouped(samples, lambda sample: device_kind(sample.case["gpu"]))
-    rows_by_kind = {kind: len(rows) for kind, rows in kinds.items()}
+    rows_by_kind = {kind: len(rows) for kind, rows in _by_kind(samples).items()}
     return {"trained_at": time.time(), "rows": rows_by_kind, "gpus": gpus, "calibration": {}, "checks": []}
 
 
 def _links(samples: Sequence[Sample]) -> dict[tuple[str, str], set[str]]:
     """For two GPU types, the workloads that ran on both with the same settings, and so compare them."""
     links = defaultdict(set)
-    for rows in grouped(
-        samples, lambda s: (s.section, *sorted((labels(s.case) | {"node_type": ""}).items()))
-    ).values():
+    alike = grouped(samples, lambda s: (s.section, *sorted((labels(s.case) | {"node_type": ""}).items())))
+    for rows in alike.values():
         for one, other in permutations({sample.case["gpu"] for sample in rows}, 2):
             links[one, other].add(rows[0].section)
     return links
 
 
 def _folds(samples: Sequence[Sample]) -> Iterator[tuple[bool, list[Sample], list[Sample]]]:
-    """Whether each tests swept workloads, the rows that it keeps, and those that it leaves out."""
+    """Yield for each fold whether it tests swept workloads, the samples kept, and those left out."""
     some = holdouts.some_workloads(samples, MOST_CALIBRATION_ROWS)
     swept = [
         *(holdouts.mixed(some, fold, outer=outer) for outer in (False, True) for fold in range(2)),
@@ -110,23 +113,23 @@ def _folds(samples: Sequence[Sample]) -> Iterator[tuple[bool, list[Sample], list
     for is_swept, rows, folds in ((True, some, swept), (False, samples, unswept)):
         for at, fold in enumerate(folds):
             if 0 < len(fold) < len(rows) and fold not in folds[:at]:
-                yield is_swept, [s for s in rows if s not in fold], [s for s in rows if s in fold]
+                yield is_swept, *holdouts.split(rows, fold)
 
 
 def _trials(model: StepModel, left_out: Sequence[Sample], swept: bool) -> Iterator[tuple[str, Any]]:
-    count = min(len(left_out), MOST_TRIALS)
+    """Yield each quantity with the model's error and doubts, for evenly spaced samples of those left out."""
+    count, quantities = min(len(left_out), MOST_TRIALS), CALIBRATED if swept else ("step_time_s",)
     for sample in (left_out[at * len(left_out) // count] for at in range(count)):
         if interpretations := model.interpretations(sample.point):
             answers = model.principal(interpretations).answers
-            for quantity in CALIBRATED if swept else CALIBRATED[:1]:
+            for quantity in quantities:
                 if quantity in answers and quantity in sample.logs:
                     value, doubts = answers[quantity]
                     yield quantity, (value - sample.logs[quantity], doubts)
 
 
-def _checks(kinds: Mapping[str, Sequence[Sample]], model: StepModel) -> list[Document]:
-    """A prediction that is quick to repeat, away from every row so that all of the arithmetic counts."""
-    workloads = grouped((sample for rows in kinds.values() for sample in rows), lambda sample: sample.section)
-    sample = min(workloads.values(), key=len)[0]
+def _checks(samples: Sequence[Sample], model: StepModel) -> list[Document]:
+    """A prediction to repeat on loading. It lies away from every row, so all the arithmetic is tested."""
+    sample = min(by_workload(samples).values(), key=len)[0]
     check = {"section": sample.section, "case": sample.case | {"batch": sample.case["batch"] + 3, "cap": 0.6}}
     return [check | {"expected": model.reproduce(check)}]

@@ -13,32 +13,32 @@ from slurm_predict.records.frozen import frozen
 
 START = np.log(kernel.START_VARIANCES)
 ROUNDS = 8
-FIRMNESS = 1.5  # of the pull of a block's log variances towards the site's
-JUMP_FIRMNESS = 0.4  # and of a series' jumps towards the block's
+FIRMNESS = 1.5  # how strongly a block's log variances are pulled towards the site's
+JUMP_FIRMNESS = 0.4  # how strongly the size of a series' jumps is pulled towards the block's
 TAIL = 4
 LEAST_NOISE = 1e-6
-FEWEST_TO_ADAPT = 6  # rows; a smaller block takes the site's variances
-MOST_TO_ADAPT = 60  # blocks
+FEWEST_TO_ADAPT = 6  # a block with fewer rows takes the site's variances
+MOST_TO_ADAPT = 60  # only so many of the largest blocks learn variances of their own
 
 
 @frozen
 class Block:
-    """Rows that are interpolated together. `columns` has one entry for each."""
+    """Rows that are interpolated together. Each of the `columns` has a value for each row."""
 
     columns: Mapping[str, Any]
     residuals: Array
 
     def parts(self) -> Array:
-        c = self.columns
+        """For each part of the kernel, the matrix of its values for every pair of rows."""
+        columns = self.columns
 
         def apart(name: str) -> Array:
-            return np.asarray(abs(np.subtract.outer(np.log(c[name]), np.log(c[name]))))
+            return np.asarray(abs(np.subtract.outer(np.log(columns[name]), np.log(columns[name]))))
 
-        same = (np.equal.outer(c[name], c[name]) for name in ("gpu", "series"))
-        slowed = np.outer(c["slowed"], c["slowed"])
-        return np.array(
-            kernel.parts(apart("batch"), apart("cap"), slowed, cdist(c["place"], c["place"]), *same)
-        )
+        same = (np.equal.outer(columns[name], columns[name]) for name in ("gpu", "series"))
+        slowed = np.outer(columns["slowed"], columns["slowed"])
+        distances = cdist(columns["place"], columns["place"])
+        return np.array(kernel.parts(apart("batch"), apart("cap"), slowed, distances, *same))
 
 
 class _Solver:
@@ -48,7 +48,7 @@ class _Solver:
         self.noises = np.array(kernel.noises(block.columns["busy"], block.columns["slowed"]))
         self.series = np.unique(block.columns["series"], return_inverse=True)[1]
         self.jumpy = self.parts[kernel.JUMPS].copy()
-        # Each row's multiples of the block's noise and of its jumps. The second is the same along a series.
+        # A row's noise is `wildness` times the block's, and its series' jumps are `jumpiness` times.
         self.wildness, self.jumpiness = np.ones((2, len(self.residuals)))
 
     def solve(self) -> None:
@@ -56,18 +56,16 @@ class _Solver:
         self.parts[kernel.JUMPS] = self.jumpy * self.jumpiness
         self.usual = variances[kernel.PARTS :] @ self.noises + LEAST_NOISE
         matrix = np.tensordot(variances[: kernel.PARTS], self.parts, 1) + np.diag(self.usual * self.wildness)
-        self.inverse = cho_solve(
-            cho_factor(matrix, check_finite=False), np.eye(len(matrix)), check_finite=False
-        )
+        factor = cho_factor(matrix, check_finite=False)
+        self.inverse = cho_solve(factor, np.eye(len(matrix)), check_finite=False)
         self.weights = self.inverse @ self.residuals
 
     def learn_variances(self, towards: Array) -> None:
         noises, parts = self.noises * self.wildness, self.parts.reshape(kernel.PARTS, -1)
         seen = np.r_[parts @ np.outer(self.weights, self.weights).ravel(), noises @ self.weights**2]
         expected = np.r_[parts @ self.inverse.ravel(), noises @ np.diag(self.inverse)]
-        self.logs += _step(
-            seen * np.exp(self.logs), expected * np.exp(self.logs), self.logs - towards, FIRMNESS
-        )
+        variances = np.exp(self.logs)
+        self.logs += _step(seen * variances, expected * variances, self.logs - towards, FIRMNESS)
 
     def learn_jumps(self) -> None:
         part = self.parts[kernel.JUMPS] * np.exp(self.logs[kernel.JUMPS])
@@ -82,7 +80,7 @@ class _Solver:
 
 
 def _step(seen: Any, expected: Any, away: Array, firmness: float) -> Array:
-    """For the logarithm of a variance, up the marginal likelihood and back towards its prior."""
+    """The change in a log variance that makes the data likelier, less a pull back towards its prior."""
     return np.asarray(1.3 * (seen - expected - firmness * away) / (np.maximum(seen, expected) + firmness))
 
 
@@ -105,12 +103,12 @@ def learn_variances(blocks: Sequence[Block]) -> list[Array]:
 
 
 def interpolate(block: Block, logs: Array) -> dict[str, Array]:
-    """The rows' weights, their weights for jumps, and the error with which the other rows predict each."""
+    """Solve a block: each row's weight, its weight for jumps, and how badly the other rows predict it."""
     solver = _Solver(block, logs)
     solver.solve()
     for round_ in range(6 if len(block.residuals) >= FEWEST_TO_ADAPT else 0):
         solver.learn_jumps()
-        if round_ >= 4:  # a jump must have its chance before a row is written off
+        if round_ >= 4:  # first let jumps explain an odd row; only then write it off as an outlier
             solver.learn_outliers()
         solver.solve()
     errors = abs(solver.weights / np.diag(solver.inverse))

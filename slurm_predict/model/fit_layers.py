@@ -22,7 +22,7 @@ MOST_FOLDS = 6
 def useful_layers(
     samples: Sequence[Sample], curves: Sequence[LayerCurve], catalog: Catalog
 ) -> dict[str, Any]:
-    """By workload and `layer_key`, the log-log points of the curves that validation favours."""
+    """The layer curves that improve held-out predictions, as log-log points by workload and `layer_key`."""
     spellings = {sample.case["gpu"].casefold(): sample.case["gpu"] for sample in samples}
     times: dict[tuple[str, str], dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for curve in curves:
@@ -41,7 +41,7 @@ def useful_layers(
 
 
 def _error(rows: Sequence[Sample], layers: dict[str, Any]) -> float:
-    """On batch sizes that were left out."""
+    """The mean error of log step time on batch sizes that were left out, when fitted with these layers."""
     section, batches, errors = rows[0].section, levels(rows, "batch"), []
     timed = [
         Sample(s.rows, section, s.series, s.case, {}, {"step_time_s": s.logs["step_time_s"]}) for s in rows

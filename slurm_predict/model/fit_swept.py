@@ -14,7 +14,7 @@ from slurm_predict.model.features import Feature, features, inputs, tree_inputs
 from slurm_predict.model.fit_curve import SITE, Array, Design, fit_curve
 from slurm_predict.model.fit_kernel import Block, interpolate, learn_variances
 from slurm_predict.model.fit_trees import fit_forest, useful_rounds
-from slurm_predict.model.samples import Sample, grouped
+from slurm_predict.model.samples import Sample, by_workload, grouped
 from slurm_predict.records.frozen import frozen
 
 MOST_IN_BLOCK = 500  # rows; the cost of a block grows with the cube
@@ -26,16 +26,15 @@ class FitChoices:
     """What the fit to all rows settled. Fits to parts of them, for calibration, do not settle it again."""
 
     layers: dict[str, dict[str, Any]] = field(default_factory=dict)  # by workload
-    rounds: dict[str, int] = field(default_factory=dict)
-    variances: dict[tuple[str, str, str], Array] = field(
-        default_factory=dict
-    )  # by quantity, workload, data set
+    rounds: dict[str, int] = field(default_factory=dict)  # the number of trees, by quantity
+    # The kernel's log variances, by quantity, workload and data set.
+    variances: dict[tuple[str, str, str], Array] = field(default_factory=dict)
 
 
 def design_of(
     samples: Sequence[Sample], cases: Sequence[Case], owns: Mapping[str, Mapping[str, Any]]
 ) -> Design:
-    """`owns` has each workload's `middle` and `layers`."""
+    """Lay the cases out for `fit_curve`. `owns` has each workload's `middle` and `layers`."""
     numbers: dict[object, int] = {}
     groups: list[tuple[str, list[Feature], list[Feature]]] = []
     group_of_row, rows = [], []
@@ -47,9 +46,8 @@ def design_of(
             groups.append((sample.section, *features(case, own["middle"])))
         group_of_row.append(numbers[key])
         rows.append(inputs(case, own["middle"], own["layers"]))
-    return Design(
-        groups, np.array(group_of_row), {name: np.array([row[name] for row in rows]) for name in rows[0]}
-    )
+    columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    return Design(groups, np.array(group_of_row), columns)
 
 
 def by_row(x: Mapping[str, Array]) -> list[dict[str, float]]:
@@ -59,8 +57,8 @@ def by_row(x: Mapping[str, Array]) -> list[dict[str, float]]:
 def fit_swept(
     samples: Sequence[Sample], choices: FitChoices
 ) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-    """What the workloads share, and each one's own section."""
-    owns = {name: _outline(rows, choices) for name, rows in grouped(samples, lambda s: s.section).items()}
+    """Return the section that all workloads share, and each workload's own section."""
+    owns = {name: _outline(rows, choices) for name, rows in by_workload(samples).items()}
     design = design_of(samples, [sample.case for sample in samples], owns)
     x, site, blocks = dict(design.inputs), {}, []
     for quantity, curve in QUANTITIES.items():
@@ -68,7 +66,8 @@ def fit_swept(
         if not measured.any():
             continue
         target = np.array([sample.logs.get(quantity, 0.0) for sample in samples])
-        fitted = fit_curve(curve, Design(design.groups, design.group_of_row, x), target, measured * 1.0)
+        weights = measured.astype(float)
+        fitted = fit_curve(curve, Design(design.groups, design.group_of_row, x), target, weights)
         if curve is STEP_TIME:
             x |= {name: np.round(value, 4) for name, value in strain(curve, fitted.parameters, x).items()}
             blocks = _blocks(samples, owns, x)
@@ -106,7 +105,7 @@ def _boost(
     rows: Any,
     choices: FitChoices,
 ) -> dict[str, Any]:
-    """Trees for what series have in common, if validation favours any. They are taken off `residuals`."""
+    """Fit trees to what the curve leaves, if they help on held-out rows. Subtract them from `residuals`."""
     if choices.rounds.get(quantity) == 0:
         return {}
     inputs_of = by_row(x)
@@ -125,7 +124,7 @@ def _boost(
 @frozen
 class _Rows:
     key: tuple[str, str]  # the workload and the data set
-    numbers: Any  # of the samples
+    numbers: Any  # the indices of its samples
     columns: dict[str, Any]
     stored: dict[str, Any]
 
@@ -133,16 +132,15 @@ class _Rows:
 def _blocks(
     samples: Sequence[Sample], owns: Mapping[str, dict[str, Any]], x: Mapping[str, Array]
 ) -> list[_Rows]:
-    """Also enters each in its workload's section."""
+    """Divide the samples into blocks to interpolate, and enter each block in its workload's section."""
     blocks = []
-    for key, rows in grouped(
-        range(len(samples)), lambda at: (samples[at].section, samples[at].case.get("dataset", ""))
-    ).items():
+    keys = [(sample.section, sample.case.get("dataset", "")) for sample in samples]
+    for key, rows in grouped(range(len(samples)), lambda at: keys[at]).items():
         own = owns[key[0]]
         number = {tuple(context.items()): at for at, context in enumerate(own["contexts"])}
         for numbers in np.array_split(rows, math.ceil(len(rows) / MOST_IN_BLOCK)):
             cases = [samples[at].case for at in numbers]
-            stored = {
+            stored: dict[str, Any] = {
                 "context": [number[tuple(context_of(case).items())] for case in cases],
                 **{name: [case[name] for case in cases] for name in ("batch", "cap")},
                 "slowed": x["slowed"][numbers].tolist(),
@@ -154,14 +152,15 @@ def _blocks(
                 "series": [samples[at].series for at in numbers],
                 "place": [kernel.place(case, own["middle"]) for case in cases],
             }
-            own["blocks"].append(stored | {"deviations": {}})
-            blocks.append(
-                _Rows(key, numbers, {k: np.array(v) for k, v in columns.items()}, own["blocks"][-1])
-            )
+            arrays = {name: np.array(values) for name, values in columns.items()}
+            stored["deviations"] = {}
+            own["blocks"].append(stored)
+            blocks.append(_Rows(key, numbers, arrays, stored))
     return blocks
 
 
 def _interpolate(quantity: str, blocks: Sequence[_Rows], residuals: Array, choices: FitChoices) -> None:
+    """Store in each block the weights that interpolate the residuals. NaN marks a row that has none."""
     found = [(rows, known) for rows in blocks if (known := ~np.isnan(residuals[rows.numbers])).any()]
     parts = [
         Block({name: values[known] for name, values in rows.columns.items()}, residuals[rows.numbers][known])
@@ -173,6 +172,7 @@ def _interpolate(quantity: str, blocks: Sequence[_Rows], residuals: Array, choic
     for (rows, known), block, key in zip(found, parts, keys, strict=True):
         stored: dict[str, Any] = {"variances": np.exp(choices.variances[key][: kernel.PARTS]).tolist()}
         for name, values in interpolate(block, choices.variances[key]).items():
-            short = iter([float(f"{value:.{2 if name == 'errors' else 7}g}") for value in values])
-            stored[name] = [next(short) if has else None if name == "errors" else 0 for has in known]
+            digits, if_unmeasured = (2, None) if name == "errors" else (7, 0)
+            rounded = (float(f"{value:.{digits}g}") for value in values)
+            stored[name] = [next(rounded) if is_measured else if_unmeasured for is_measured in known]
         rows.stored["deviations"][quantity] = stored

@@ -1,4 +1,4 @@
-"""XGBoost on what a curve leaves."""
+"""Fitting XGBoost's trees to the errors that a curve leaves."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -31,9 +31,8 @@ Inputs = Sequence[Mapping[str, float]]
 
 
 def _matrix(rows: Inputs, names: Sequence[str]) -> Array:
-    return np.array([[row.get(name, np.nan) for name in names] for row in rows]).reshape(
-        len(rows), len(names)
-    )
+    cells = [[row.get(name, np.nan) for name in names] for row in rows]
+    return np.array(cells).reshape(len(rows), len(names))
 
 
 def _names(rows: Inputs) -> list[str]:
@@ -54,7 +53,8 @@ def useful_rounds(rows: Inputs, residuals: Array, weights: Array, groups: Sequen
         booster, held = xgboost.train(_RESIDUAL, data, MOST_ROUNDS), xgboost.DMatrix(matrix[out], nthread=1)
         guesses = (booster.predict(held, iteration_range=(0, count)) for count in rounds)
         errors += [weights[out] @ abs(residuals[out] - guess) for guess in guesses]
-    return rounds[int(errors.argmin())] if errors.min() < (1 - LEAST_GAIN) * (weights @ abs(residuals)) else 0
+    error_without_trees = weights @ abs(residuals)
+    return rounds[int(errors.argmin())] if errors.min() < (1 - LEAST_GAIN) * error_without_trees else 0
 
 
 def fit_forest(rows: Inputs, residuals: Array, weights: Array, rounds: int) -> tuple[dict[str, Any], Array]:
@@ -68,7 +68,7 @@ def fit_forest(rows: Inputs, residuals: Array, weights: Array, rounds: int) -> t
 
 
 def forest_of(booster: xgboost.Booster, names: Sequence[str]) -> dict[str, Any]:
-    """Without the intercept, which XGBoost's releases store in different ways."""
+    """The booster's trees as nested lists. The intercept is left out, since releases store it differently."""
     trees = json.loads(bytes(booster.save_raw("json")))["learner"]["gradient_booster"]["model"]["trees"]
     return {"inputs": list(names), "trees": [_nested(tree, 0) for tree in trees]}
 
@@ -82,7 +82,7 @@ def _nested(tree: Mapping[str, Any], node: int) -> Any:
 
 
 def plain_xgboost(rows: Inputs, values: Array, asked: Inputs) -> Array:
-    """Trees alone on the logarithm: what `evaluate` compares the model with."""
+    """Predict with trees alone, fitted to the logarithm. `evaluate` compares the model with this."""
     names, logs = _names(rows), np.log(values)
     settings = _COMMON | {"base_score": float(logs.mean()), "eta": 0.1, "max_depth": 6}
     booster = xgboost.train(settings, xgboost.DMatrix(_matrix(rows, names), logs, nthread=1), 300)

@@ -20,7 +20,7 @@ MOST_TRAITS = 400
 
 
 def fit_unswept(samples: Sequence[Sample], choices: FitChoices) -> dict[str, Any] | None:
-    """None unless some GPU type has enough workloads whose facts are known."""
+    """The model's general section, or None unless some GPU type has enough workloads with known facts."""
     samples = [sample for sample in samples if sample.facts]
     on_gpu = grouped(range(len(samples)), lambda at: str(samples[at].case["gpu"]))
     workloads = {gpu: len({samples[at].section for at in rows}) for gpu, rows in on_gpu.items()}

@@ -17,8 +17,8 @@ class HistoryModel:
     def __init__(self, document: Mapping[str, Any]) -> None:
         try:
             self._forest, self._terms = document["forest"], Terms(**document["terms"])
-            whole = tuple(self._forest["inputs"]) == INPUTS and len(self._terms.risks) == len(PRICES)
-            sound = whole and all(
+            right_shape = tuple(self._forest["inputs"]) == INPUTS and len(self._terms.risks) == len(PRICES)
+            sound = right_shape and all(
                 math.isclose(self.chances(values, [1.0])[0], chance, rel_tol=1e-3)
                 for values, chance in document["checks"]
             )
@@ -28,6 +28,7 @@ class HistoryModel:
             raise ValueError("it fails its self-check")
 
     def chances(self, values: Sequence[float], lengths_s: Sequence[float]) -> list[float]:
+        """For each length, the chance that the job outlasts it. `values` are those of its `Case`."""
         known = [(at, value) for at, value in enumerate(values) if not math.isnan(value)]
         inputs = {INPUTS[at]: value for at, value in known}
         scaled = [(INPUTS[at], value) for at, value in known if at >= PLAIN]

@@ -11,19 +11,20 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from slurm_predict.records.accounting import AccountedJob
 
 WINDOW_S = 60 * 86400
-MOST_JOBS = 2000  # of one user, within that window
-_KEPT, _RECENT = 100, 10  # runs of one series
-_NO_REQUEST_S = 365 * 86400  # so long a limit says nothing
+MOST_JOBS = 2000  # the most jobs of one user that count within that window
+_KEPT, _RECENT = 100, 10  # how many runs of a series are kept, and how many of them count as recent
+_NO_REQUEST_S = 365 * 86400  # a limit of a year or more says nothing about the job
 _WHOLE_LIMIT = 0.99
-_SITTING_S = 600  # jobs submitted within it are one piece of evidence
+_SITTING_S = 600  # jobs submitted within so long count as one piece of evidence
 _SURPRISE, _SURPRISE_LEAST = math.log(1.5), math.log(600)
 _COUNTERS = re.compile(r"[0-9a-f]{6,}|\d+")
-_NONE = math.nan
+_NONE = math.nan  # the trees take it as a missing value
 
 
 class Ask(NamedTuple):
@@ -42,13 +43,13 @@ class Case(NamedTuple):
     values: "array[float]"  # PLAIN values, then logarithms of durations; NaN is unknown
     request_s: float | None
     cpus: int
-    similar: int  # jobs in the closest series
-    typical_s: float  # of their last ten
-    longest_s: float  # of the last ten with this name and request; 0 if there are none
+    similar: int  # the number of jobs in the closest series
+    typical_s: float  # the median runtime of the last ten of them
+    longest_s: float  # the longest of the last ten runs with this name and request; 0 if there are none
     burst: float  # how many jobs may share this one's fate
-    hands_off: str  # why no limit may be set, if so
+    hands_off: str  # why no limit may be set; empty if one may
     always_times_out: bool
-    powers_w: tuple[float, ...]  # of the last jobs with this name and these resources, sorted
+    powers_w: tuple[float, ...]  # the mean power of recent jobs with this name and resources, sorted
 
 
 class _Run(NamedTuple):
@@ -61,6 +62,12 @@ class _Run(NamedTuple):
     power_w: float | None
 
 
+class _Ending(NamedTuple):
+    end: float
+    log_s: float
+    failed: bool
+
+
 class _Summary(NamedTuple):
     runs: Sequence[_Run]
     plain: tuple[float, ...]
@@ -69,7 +76,7 @@ class _Summary(NamedTuple):
     sittings: int
     typical: float
     longest: float
-    timeouts: int  # among the recent runs
+    timeouts: int  # the number of recent runs that timed out
     usual_request: float
     last_submit: float
 
@@ -87,6 +94,7 @@ WIDTH = PLAIN + 3 + _LEVELS * _DURATIONS + 2 * _SHARES
 
 
 def _keys(ask: Ask) -> tuple[tuple[object, ...], ...]:
+    """The job's series at each level of likeness, from `_SAME` to `_ANY`."""
     name, cpus, gpus, _, request_s = ask
     stem = _stem(name)
     return (ask, (1, stem, request_s), (2, stem, cpus, gpus), (3, cpus, gpus, request_s), ())
@@ -94,7 +102,7 @@ def _keys(ask: Ask) -> tuple[tuple[object, ...], ...]:
 
 @lru_cache(maxsize=4096)
 def _stem(name: str) -> str:
-    """`run_17` and `run_18` are one series."""
+    """The name without its counters, so that `run_17` and `run_18` are one series."""
     return _COUNTERS.sub("#", name[:200])
 
 
@@ -108,13 +116,13 @@ def ask_of(job: AccountedJob, *, with_request: bool) -> Ask:
 
 
 def timed_out(job: AccountedJob, request_s: float | None) -> bool:
-    """A job that stops itself at the warning signal, or requeues itself, ends in other states."""
+    """Whether it used its whole limit. One that stops or requeues itself just in time is no TIMEOUT."""
     whole = (job.elapsed_s or 0) >= _WHOLE_LIMIT * (request_s or math.inf)
     return job.state == "TIMEOUT" or (whole and (job.state != "COMPLETED" or job.slices > 1))
 
 
 def known_at(job: AccountedJob) -> float:
-    """When its outcome became known."""
+    """When the job's outcome became known."""
     return max(job.end or 0, job.submit or 0)
 
 
@@ -129,7 +137,7 @@ class TrackRecord:
         self._series: dict[tuple[object, ...], list[_Run]] = {}
         self._summaries: dict[tuple[object, ...], _Summary] = {}
         self._memory: dict[tuple[object, ...], float | None] = {}
-        self._latest: deque[tuple[float, float, bool]] = deque(maxlen=MOST_JOBS)  # end, log_s, failed
+        self._latest: deque[_Ending] = deque(maxlen=MOST_JOBS)
         self._added = 0
         for job in jobs:
             self.add(job)
@@ -138,16 +146,18 @@ class TrackRecord:
         if not job.finished or not (job.elapsed_s or job.state == "COMPLETED"):
             return
         ask, end, submit = ask_of(job, with_request=self._with_requests), known_at(job), job.submit or 0
-        log_s, out = math.log(max(job.elapsed_s or 0, 1)), timed_out(job, ask.request_s)
+        log_s = math.log(max(job.elapsed_s or 0, 1))
+        out = timed_out(job, ask.request_s)
         failed = not out and job.state != "COMPLETED"
-        self._latest.append((end, log_s, failed))
-        if failed:
+        self._latest.append(_Ending(end, log_s, failed))
+        if failed:  # its runtime says nothing about how long the program takes
             return
         keys = _keys(ask)
         seen = [run.log_s for run in self._series.get(keys[_SAME_REQUEST], ())[-20:] if run.end <= submit]
         surprise = bool(seen) and log_s > max(max(seen) + _SURPRISE, _SURPRISE_LEAST)
         power_w = job.energy_j / job.elapsed_s if job.energy_j and job.elapsed_s else None
-        run = _Run(end, submit, log_s, ask.request_s and math.log(ask.request_s), out, surprise, power_w)
+        log_request = math.log(ask.request_s) if ask.request_s else None
+        run = _Run(end, submit, log_s, log_request, out, surprise, power_w)
         for key in keys:
             runs = self._series.setdefault(key, [])
             runs.append(run)
@@ -159,54 +169,60 @@ class TrackRecord:
             self._forget()
 
     def _forget(self) -> None:
-        for key in [key for key, runs in self._series.items() if runs[-1].end < self._latest[0][0]]:
+        """Drop the series that have had no run among the user's latest jobs."""
+        for key in [key for key, runs in self._series.items() if runs[-1].end < self._latest[0].end]:
             for table in (self._series, self._summaries, self._memory):
                 table.pop(key, None)
 
     def case(self, ask: Ask, now: float, tasks: int = 1) -> Case | None:
-        """None if the user has run nothing like it."""
-        if () not in self._series:
+        """The evidence on a job submitted now, or None if the user has run nothing like it."""
+        all_runs = self._series.get(())
+        if not all_runs:
             return None
-        last_end = self._series[()][-1].end
+        last_end = all_runs[-1].end
         stale = last_end < now - WINDOW_S
         since = (last_end if stale else now) - WINDOW_S
         if len(self._latest) == MOST_JOBS:
-            since = max(since, self._latest[0][0])
+            since = max(since, self._latest[0].end)
         if ask.memory_mib is None:  # accounting shows the default that Slurm filled in
             ask = ask._replace(memory_mib=self._memory.get(_keys(ask)[_SAME_RESOURCES]))
         levels = [self._summary(key, since) for key in _keys(ask)]
         _, series, alike, _, everything = levels
         # Where accounting has no names, any job of the user may be the same program.
-        closest = next(filter(None, levels[: _ANY + (not ask.name)]), None)
+        comparable = levels[:_ANY] if ask.name else levels
+        closest = next(filter(None, comparable), None)
         if closest is None or everything is None:
             return None
         hands_off = ""
-        # The second may show a limit that we shortened, or a series whose request was raised.
+        # Jobs with another request count too: we may have shortened their limit, or the user raised it.
         if (series and series.timeouts) or (alike and alike.timed_out_lately(named=bool(ask.name))):
             hands_off = "similar jobs used their whole limit, perhaps to checkpoint"
         elif stale:
             hands_off = f"no job has ended in the last {WINDOW_S // 86400} days"
+        recent = min(len(closest.runs), _RECENT)
+        powers_w = [run.power_w for run in alike.runs[-_RECENT:]] if alike else []
         return Case(
             self._values(ask, levels, now, since),
-            ask.request_s,
-            ask.cpus,
-            len(closest.runs),
-            math.exp(closest.typical),
-            math.exp(max(series.longest, closest.typical)) if series else 0,
-            max(tasks, len(everything.runs) / everything.sittings),
-            hands_off,
-            closest.timeouts == min(len(closest.runs), _RECENT) > 1,
-            tuple(sorted(run.power_w for run in alike.runs[-_RECENT:] if run.power_w)) if alike else (),
+            request_s=ask.request_s,
+            cpus=ask.cpus,
+            similar=len(closest.runs),
+            typical_s=math.exp(closest.typical),
+            longest_s=math.exp(max(series.longest, closest.typical)) if series else 0,
+            burst=max(tasks, len(everything.runs) / everything.sittings),
+            hands_off=hands_off,
+            always_times_out=recent > 1 and closest.timeouts == recent,
+            powers_w=tuple(sorted(filter(None, powers_w))),
         )
 
     def _values(
         self, ask: Ask, levels: Sequence[_Summary | None], now: float, since: float
     ) -> "array[float]":
+        """The model's inputs. Stored models depend on their order."""
         request = math.log(ask.request_s) if ask.request_s else _NONE
-        latest = [self._latest[-back] for back in range(1, min(len(self._latest), 2 * _RECENT) + 1)]
-        latest = [job for job in latest if job[0] >= since]
-        plain = [ask.cpus, ask.gpus, request, sum(job[2] for job in latest[:_RECENT]), latest[0][2]]
-        durations = [request, 0, max(job[1] for job in latest)]
+        latest = [job for job in islice(reversed(self._latest), 2 * _RECENT) if job.end >= since]
+        failures = [job.failed for job in latest[:_RECENT]]
+        plain = [ask.cpus, ask.gpus, request, failures.count(True), failures[0]]
+        durations = [request, 0, max(job.log_s for job in latest)]
         for level in levels:
             if level is None:
                 plain += [0, 0, *[_NONE] * (_PER_LEVEL - 2)]
@@ -222,6 +238,7 @@ class TrackRecord:
         return array("f", plain + durations)
 
     def _summary(self, key: tuple[object, ...], since: float) -> _Summary | None:
+        """Summarise the runs of a series that ended from `since` on. The result is cached."""
         runs = self._series.get(key)
         if not runs or runs[-1].end < since:
             return None
@@ -235,25 +252,28 @@ class TrackRecord:
 def _summarise(runs: Sequence[_Run]) -> _Summary:
     _, submits, logs, requests, timeouts, surprises, _ = zip(*runs, strict=True)
     count, recent, ordered = len(runs), sorted(logs[-_RECENT:]), sorted(logs)
-    typical = (recent[len(recent) // 2] + recent[(len(recent) - 1) // 2]) / 2
-    sittings, late_timeouts = len({submit // _SITTING_S for submit in submits}), sum(timeouts[-_RECENT:])
-    rates = (late_timeouts / len(recent), sum(timeouts) / count, sum(surprises) / count)
+    typical = (recent[len(recent) // 2] + recent[(len(recent) - 1) // 2]) / 2  # their median
+    sittings = len({submit // _SITTING_S for submit in submits})
+    late_timeouts = timeouts[-_RECENT:].count(True)
+    rates = (late_timeouts / len(recent), timeouts.count(True) / count, surprises.count(True) / count)
     asked = [request for request in requests[-15:] if request is not None]
     used = [log - request for log, request in zip(logs, requests, strict=True) if request is not None]
     last = sorted(used[-15:])
+    shares = (used[-1], last[len(last) // 2], last[-1], *_upper(sorted(used))) if used else (_NONE,) * _SHARES
     return _Summary(
         runs,
-        (count, sittings, recent[-1] - recent[0], *rates),
-        (logs[-1], max(logs[-3:]), typical, recent[0], recent[-1], *_upper(ordered)),
-        (used[-1], last[len(last) // 2], last[-1], *_upper(sorted(used))) if used else (_NONE,) * _SHARES,
-        sittings,
-        typical,
-        recent[-1],
-        late_timeouts,
-        sum(asked) / len(asked) if asked else _NONE,
-        max(submits[-_RECENT:]),
+        plain=(count, sittings, recent[-1] - recent[0], *rates),
+        durations=(logs[-1], max(logs[-3:]), typical, recent[0], recent[-1], *_upper(ordered)),
+        shares=shares,
+        sittings=sittings,
+        typical=typical,
+        longest=recent[-1],
+        timeouts=late_timeouts,
+        usual_request=sum(asked) / len(asked) if asked else _NONE,
+        last_submit=max(submits[-_RECENT:]),
     )
 
 
 def _upper(ordered: Sequence[float]) -> tuple[float, float, float]:
+    """The 75th percentile, the 90th and the largest."""
     return ordered[len(ordered) * 3 // 4], ordered[len(ordered) * 9 // 10], ordered[-1]

@@ -24,7 +24,7 @@ _MOST_ROWS, _ROWS_PER_JOB, _FEWEST_ROWS = 180_000, 12, 5000
 _MOST_PRICED = 3000
 _BATCH = 2000
 _TREES, _LEAF_WEIGHT, _JOBS_PER_LEAF_WEIGHT = 60, 20, 100
-# Risk is not spent on crumbs: kills as many again as the risk allows must add this part to the gain.
+# Risk is not spent on small gains: doubling the kills must free at least this share more time.
 _LEAST_RETURN = 0.12
 _TRIAL_UNDER, _TRIAL_SHARE = 5000, 0.75
 _TRIAL_WEIGHT = 0.6  # the trial has less to learn from, and its count of kills is noisy
@@ -52,7 +52,7 @@ class Example(NamedTuple):
 
 
 class Fitted:
-    """A model in XGBoost's hands, which answers many jobs at once."""
+    """A model that XGBoost itself evaluates, which is quick for many jobs at once."""
 
     def __init__(self, booster: xgboost.Booster, terms: Terms) -> None:
         self._booster, self.terms = booster, terms
@@ -68,7 +68,7 @@ class Fitted:
                 yield Outlook(case, self.terms, lengths_s, of_case.tolist())
 
     def document(self) -> dict[str, Any]:
-        """For `HistoryModel`. The self-check's inputs are made up, so that they show no job."""
+        """The model as `HistoryModel` reads it. Its self-check has made-up inputs, which reveal no job."""
         made_up = np.random.default_rng(0).uniform(-2, 2, (3, WIDTH)).round(2)
         chances = self._booster.inplace_predict(made_up.astype(np.float32))
         checks = list(zip(made_up.tolist(), chances.tolist(), strict=True))
@@ -76,7 +76,7 @@ class Fitted:
 
 
 def fit(examples: Sequence[Example], now: float) -> Fitted | None:
-    """None with fewer than FEWEST_JOBS usable examples."""
+    """Train a model, and work out the risk that each price of a kill leads to. None with too few examples."""
     if len(examples) < FEWEST_JOBS:
         return None
     long_s = max(2 * float(np.quantile([job.elapsed_s for job in examples], 0.99)), 60)
@@ -100,24 +100,28 @@ def fit(examples: Sequence[Example], now: float) -> Fitted | None:
     if later and len(usable) < _TRIAL_UNDER:
         trial = Fitted(_boost(usable[:cut], long_s, random), terms)
         needed.append(_outcomes(trial, later, _weights(later), random).killed * _TRIAL_WEIGHT)
+    # Take the most cautious figure at each price, and never let a higher price mean a higher risk.
     risks = np.maximum.accumulate(np.max(needed, axis=0)[::-1])[::-1]
     fitted.terms = terms._replace(risks=risks.round(9).tolist())
     return fitted
 
 
 def _weights(jobs: Sequence[Example]) -> Floats:
-    """A thousand tasks of one sitting say far less than a thousand jobs."""
+    """Jobs of one sitting share their weight: a thousand tasks say far less than a thousand jobs."""
     sizes = Counter(job.sitting for job in jobs)
-    return np.array([(_TIMEOUT_WEIGHT if j.timed_out else 1) / math.sqrt(sizes[j.sitting]) for j in jobs])
+    alone = np.array([_TIMEOUT_WEIGHT if job.timed_out else 1 for job in jobs])
+    return np.asarray(alone / np.sqrt([sizes[job.sitting] for job in jobs]))
 
 
 def _boost(jobs: Sequence[Example], long_s: float, random: Generator) -> xgboost.Booster:
-    """Each row is a job drawn at random, with one of its durations."""
-    weights, count = _weights(jobs), min(max(len(jobs) * _ROWS_PER_JOB, _FEWEST_ROWS), _MOST_ROWS)
+    """Train the classifier. Each row is a job drawn at random, paired with one of its durations."""
+    weights = _weights(jobs)
+    count = min(max(len(jobs) * _ROWS_PER_JOB, _FEWEST_ROWS), _MOST_ROWS)
     draws = random.multinomial(count, weights / weights.sum())
     drawn = [job for job, times in zip(jobs, draws, strict=True) if times]
     draws = draws[draws > 0]
     choices = [durations(job.case, long_s) for job in drawn]
+    # All the jobs' durations lie in one array, from which each row picks one within its job's stretch.
     sizes = np.array([len(lengths) for lengths in choices])
     firsts = np.repeat(np.cumsum(sizes) - sizes, draws)
     lengths_s = np.concatenate(choices)[firsts + random.integers(np.repeat(sizes, draws))]
@@ -126,13 +130,13 @@ def _boost(jobs: Sequence[Example], long_s: float, random: Generator) -> xgboost
     # Finding the bins takes longer than the boosting, and a sample shows them as well.
     bins = xgboost.QuantileDMatrix(rows[:: count // _FEWEST_ROWS].copy(), max_bin=64, nthread=1)
     data = xgboost.QuantileDMatrix(rows, elapsed_s > lengths_s, ref=bins, max_bin=64, nthread=1)
-    # No chance can get under this weight over the number of rows, so few jobs need a small one.
+    # No chance can fall below a leaf's weight divided by the number of rows, so few jobs need small leaves.
     leaf = min(len(jobs) / _JOBS_PER_LEAF_WEIGHT, _LEAF_WEIGHT)
     return xgboost.train(_SETTINGS | {"min_child_weight": leaf}, data, _TREES)
 
 
 class _Outcomes(NamedTuple):
-    """At each of PRICES. Kills are the greater of the shares of jobs and of hours."""
+    """What the limits lead to at each of PRICES. Kills count by jobs or by hours, whichever is worse."""
 
     expected: Floats
     killed: Floats
@@ -149,12 +153,14 @@ def _outcomes(fitted: Fitted, jobs: Sequence[Example], weights: Floats, random: 
         for price in PRICES:
             if not (offer := best_offer(offers, price)):
                 break
-            killed = job.elapsed_s > max(offer.limit_s, LEAST_WORTH_S)
-            rows.append((offer.chance, offer.hours, killed, killed * hours, offer.gain))
+            if job.elapsed_s > max(offer.limit_s, LEAST_WORTH_S):
+                rows.append((offer.chance, offer.hours, 1, hours, offer.gain))
+            else:
+                rows.append((offer.chance, offer.hours, 0, 0, offer.gain))
         if rows:
             sums[:, : len(rows)] += weights[at] * np.array(rows).T
-    sums /= weights[sample].sum()
-    return _Outcomes(sums[:2].max(axis=0), sums[2:4].max(axis=0), sums[4])
+    expected_jobs, expected_hours, killed_jobs, killed_hours, gain = sums / weights[sample].sum()
+    return _Outcomes(np.maximum(expected_jobs, expected_hours), np.maximum(killed_jobs, killed_hours), gain)
 
 
 def _values(cases: Sequence[Case]) -> NDArray[np.float32]:
@@ -162,5 +168,6 @@ def _values(cases: Sequence[Case]) -> NDArray[np.float32]:
 
 
 def _rows(values: NDArray[np.float32], lengths_s: Floats) -> NDArray[np.float32]:
+    """Turn each row's log durations, in place, into log ratios to the length that it asks about."""
     values[:, PLAIN:] -= np.log(lengths_s)[:, None]
     return values

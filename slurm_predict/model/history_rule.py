@@ -27,19 +27,19 @@ class Terms(NamedTuple):
 
     long_s: float  # stands in for the request of a job that has none
     spare_s: float  # mean over-request of a completed job
-    cpu_s: float  # mean CPU time of one
-    jobs: int  # that the model learnt from
-    risks: Sequence[float] = ()  # that each of PRICES stands for
+    cpu_s: float  # mean CPU time of a completed job
+    jobs: int  # the number of jobs that the model learnt from
+    risks: Sequence[float] = ()  # the risk that each of PRICES leads to
 
 
 class CandidateLimit(NamedTuple):
     """A limit that a job might get, in the units of `Terms`."""
 
     limit_s: float
-    chance: float
-    hours: float
-    gain: float
-    cost: float
+    chance: float  # the chance that the job outlasts it
+    hours: float  # the CPU time that a kill is expected to waste
+    gain: float  # the time that it is expected to free
+    cost: float  # chance and hours together, weighted for a burst of jobs
 
 
 class HistoryAnswer(NamedTuple):
@@ -47,15 +47,16 @@ class HistoryAnswer(NamedTuple):
     low_s: float
     high_s: float
     bound_s: float | None
-    chance: float | None  # that the job outlasts the bound
+    chance: float | None  # the chance that the job outlasts the bound
 
 
 def top_s(case: Case, long_s: float) -> float:
+    """The longest that the job may run: its request, or a generous stand-in for one."""
     return case.request_s or max(long_s, 4 * case.longest_s, 4 * case.typical_s)
 
 
 def durations(case: Case, long_s: float) -> list[float]:
-    """Those about which the model is asked, from the shortest."""
+    """The durations about which the model is asked, from the shortest."""
     top = top_s(case, long_s)
     found = {
         *(case.typical_s * times for times in _TIMES_TYPICAL),
@@ -66,7 +67,7 @@ def durations(case: Case, long_s: float) -> list[float]:
 
 
 class Outlook:
-    """A job's runtime as shares of the spans between its `durations`."""
+    """The distribution of a job's runtime: its chance of ending in each span between its `durations`."""
 
     def __init__(
         self, case: Case, terms: Terms, lengths_s: Sequence[float], chances: Sequence[float]
@@ -82,19 +83,27 @@ class Outlook:
         runtime_s = case.typical_s if case.always_times_out else self._likeliest()
         low_s = runtime_s if case.always_times_out else min(self._outlasted(0.95), runtime_s)
         high_s = max(self._outlasted(0.05), runtime_s)
-        if guarded:
-            pairs = zip(self._edges[1:-1], self._outlasts[1:-1], strict=True)
-            bound = next((pair for pair in pairs if pair[1] <= GUARDED_CHANCE and not case.hands_off), None)
-        else:
-            prices = zip(PRICES, self._terms.risks, strict=True)
-            price = next((price for price, needed in prices if needed <= risk), math.inf)
-            offer = best_offer(self.offers(risk), price)
-            bound = offer and (offer.limit_s, offer.chance)
-        bound_s, chance = (max(bound[0], runtime_s), bound[1]) if bound else (None, None)
+        bound_s, chance = self._guarded_bound() if guarded else self._priced_bound(risk)
+        if bound_s is not None:
+            bound_s = max(bound_s, runtime_s)
         return HistoryAnswer(max(runtime_s, 1), max(low_s, 1), max(high_s, 1), bound_s, chance)
 
+    def _guarded_bound(self) -> tuple[float, float] | tuple[None, None]:
+        """The shortest duration that the job is unlikely to outlast, and the chance that it does."""
+        for limit_s, chance in zip(self._edges[1:-1], self._outlasts[1:-1], strict=True):
+            if chance <= GUARDED_CHANCE and not self._case.hands_off:
+                return limit_s, chance
+        return None, None
+
+    def _priced_bound(self, risk: float) -> tuple[float, float] | tuple[None, None]:
+        """The best limit at the lowest price that keeps to the risk, and its chance of killing the job."""
+        prices = zip(PRICES, self._terms.risks, strict=True)
+        price = next((price for price, needed in prices if needed <= risk), math.inf)
+        offer = best_offer(self.offers(risk), price)
+        return (offer.limit_s, offer.chance) if offer else (None, None)
+
     def offers(self, risk: float) -> list[CandidateLimit]:
-        """None is under what the last similar jobs took."""
+        """The limits worth weighing, from the longest. All exceed what the last similar jobs took."""
         case, terms = self._case, self._terms
         found, lost_s, weight = list[CandidateLimit](), 0.0, case.burst**_BURST_POWER
         seen_s = case.longest_s or case.typical_s
@@ -103,11 +112,8 @@ class Outlook:
             # The next job may be the longest yet, which a model of few jobs cannot foresee.
             unforeseen = min(seen_s / limit_s, 1) ** 3 / terms.jobs
             chance = self._outlasts[at] + unforeseen
-            if (
-                case.hands_off
-                or chance > min(_MOST_TIMES_RISK * risk, _MOST_CHANCE)
-                or limit_s < case.longest_s * _TIMES_LONGEST[0]
-            ):
+            too_risky = chance > min(_MOST_TIMES_RISK * risk, _MOST_CHANCE)
+            if case.hands_off or too_risky or limit_s < case.longest_s * _TIMES_LONGEST[0]:
                 break
             # Trees never give a chance of zero, and that residue must not count as a full-length run.
             lost_s += self._shares[at] * min(self._middles[at], max(terms.long_s, 4 * seen_s))
@@ -134,13 +140,14 @@ class Outlook:
         return typical_s if self._edges[at] <= typical_s <= self._edges[at + 1] else self._middles[at]
 
     def _outlasted(self, chance: float) -> float:
+        """The duration that the job outlasts with this chance."""
         at = next(at for at, outlasts in enumerate(self._outlasts[1:]) if outlasts < chance)
         within = (self._outlasts[at] - chance) / self._shares[at]
         return self._edges[at] * math.pow(self._edges[at + 1] / self._edges[at], within)
 
 
 def best_offer(offers: Sequence[CandidateLimit], price: float) -> CandidateLimit | None:
-    """None if the request is better than them all."""
+    """The limit whose gain most exceeds its cost at this price, or None if no limit is worth its cost."""
     best, most = None, 0.0
     for offer in offers:
         if (worth := offer.gain - price * offer.cost) > most:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from slurm_predict.model.cases import AXES
-from slurm_predict.model.samples import Sample, grouped
+from slurm_predict.model.samples import Sample, by_workload, grouped
 
 Fold = set[Sample]  # the samples that are left out
 FEWEST_FAMILIES = 8
@@ -42,35 +42,37 @@ def _at_levels(samples: Sequence[Sample], axis: str, pick: Callable[[list[float]
 
 
 def between(samples: Sequence[Sample], axis: str, fold: int, folds: int = 3) -> Fold:
-    """Every third inner value of the axis, in each series."""
+    """Leave out every `folds`-th inner value of the axis, in each series."""
     return _at_levels(samples, axis, lambda found: found[1:-1][fold::folds])
 
 
 def beyond(samples: Sequence[Sample], axis: str, end: int) -> Fold:
-    """The first (0) or last (-1) value of the axis, in each series that has three or more."""
+    """Leave out the first (0) or last (-1) value of the axis, in each series that has three or more."""
     return _at_levels(samples, axis, lambda found: [found[end]] if len(found) >= 3 else [])
 
 
 def other_gpu(samples: Sequence[Sample], fold: int, folds: int, *, keep_one: bool) -> Fold:
-    """A workload's rows on one GPU type, where it has others; but for one ordinary row of each series."""
+    """Leave out each workload's rows on one of its GPU types. `keep_one` spares a row of each series."""
     left_out: Fold = set()
-    for at, rows in enumerate(grouped(samples, lambda sample: sample.section).values()):
+    for at, rows in enumerate(by_workload(samples).values()):
         on_gpu = list(grouped(rows, lambda sample: str(sample.case["gpu"])).values())
-        if len(on_gpu) > 1 and (turn := (at + fold) % max(folds, len(on_gpu))) < len(on_gpu):
-            for series in _series(on_gpu[turn]):
-                left_out |= set(series) - ({ordinary(series)} if keep_one else set())
+        turn = (at + fold) % max(folds, len(on_gpu))
+        if len(on_gpu) > 1 and turn < len(on_gpu):
+            left_out.update(on_gpu[turn])
+            if keep_one:
+                left_out.difference_update(map(ordinary, _series(on_gpu[turn])))
     return left_out
 
 
 def ordinary(series: Sequence[Sample]) -> Sample:
-    """The fewest GPUs, the highest power limit and the middle batch size."""
+    """The sample with the fewest GPUs, the highest power limit and the middle batch size."""
     plainest = min((sample.case["gpus"], -sample.case["cap"]) for sample in series)
     rows = [sample for sample in series if (sample.case["gpus"], -sample.case["cap"]) == plainest]
     return sorted(rows, key=lambda sample: sample.case["batch"])[len(rows) // 2]
 
 
 def other_workloads(samples: Sequence[Sample], fold: int, folds: int) -> Fold:
-    """Whole families of workloads, among those whose facts are known."""
+    """Leave out whole families of workloads, among those whose facts are known."""
     described = [sample for sample in samples if sample.facts]
     names = families(described)
     chosen = set(sorted(set(names))[fold::folds])
@@ -80,7 +82,7 @@ def other_workloads(samples: Sequence[Sample], fold: int, folds: int) -> Fold:
 def mixed(samples: Sequence[Sample], fold: int, *, outer: bool) -> Fold:
     """Each workload loses inner or outer values of one of its swept axes; the axes take turns."""
     left_out: Fold = set()
-    for at, rows in enumerate(grouped(samples, lambda sample: sample.section).values()):
+    for at, rows in enumerate(by_workload(samples).values()):
         series = _series(rows)
         fewest = 2 if outer else 3
         axes = [axis for axis in AXES if any(len(levels(one, axis)) >= fewest for one in series)]
@@ -90,19 +92,24 @@ def mixed(samples: Sequence[Sample], fold: int, *, outer: bool) -> Fold:
         axis, round_ = axes[turn % len(axes)], turn // len(axes)
         if not outer:
             left_out |= between(rows, axis, round_ % 2, 2) or between(rows, axis, 0, 2)
-        elif round_ % 2:
-            left_out |= _at_levels(
-                rows, axis, lambda found: found[: min(1 + len(found) // 8, len(found) - 1)]
-            )
         else:
-            left_out |= _at_levels(rows, axis, lambda found: found[1:][-1 - len(found) // 8 :])
+            left_out |= _at_levels(rows, axis, _lowest if round_ % 2 else _highest)
     return left_out
 
 
+def _lowest(values: list[float]) -> list[float]:
+    """About the lowest eighth of the sorted values, but never all of them."""
+    return values[:-1][: 1 + len(values) // 8]
+
+
+def _highest(values: list[float]) -> list[float]:
+    return values[1:][-1 - len(values) // 8 :]
+
+
 def some_workloads(samples: Sequence[Sample], most_rows: int) -> list[Sample]:
-    """About `most_rows`, in whole workloads. The better a workload is swept, the likelier it is taken."""
+    """Draw whole workloads up to about `most_rows`. One with more rows is likelier to be drawn."""
     chance = random.Random(0)
-    workloads = grouped(samples, lambda sample: sample.section).values()
+    workloads = by_workload(samples).values()
     chosen: list[Sample] = []
     for rows in sorted(workloads, key=lambda rows: chance.expovariate(len(rows))):
         if len(chosen) < most_rows:

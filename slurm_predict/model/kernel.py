@@ -10,7 +10,7 @@ from typing import Any
 from slurm_predict.model.cases import NUMBERS, Case, offset
 from slurm_predict.model.curves import exp
 
-# In the order of `parts` and `noises`, each with the variance from which the fit starts.
+# These name what `parts` and `noises` return, in order, and give the variance from which the fit starts.
 _PARTS = {
     "the workload's trend in batch size": 1e-3,
     "its bumps": 3e-4,
@@ -30,7 +30,7 @@ _NOISES = {"any step": 2e-5, "waiting for the host": 3e-4, "waiting for power": 
 START_VARIANCES = (*_PARTS.values(), *_NOISES.values())
 PARTS = len(_PARTS)
 JUMPS = list(_PARTS).index("a series' jumps")
-# These three also say how near a row is, from the loosest sense to the strictest.
+# These three parts also measure how near a row is, from the loosest sense to the strictest.
 NEARNESS = tuple(
     list(_PARTS).index(name)
     for name in (
@@ -51,7 +51,10 @@ def _smooth(distance: Any) -> Any:
 
 
 def parts(batch: Any, cap: Any, slowed: Any, apart: Any, same_gpu: Any, same_series: Any) -> tuple[Any, ...]:
-    """`batch`, `cap` and `apart` are distances; `slowed` is the product of the two rows' slowdowns."""
+    """Each part's value for a pair of rows, in the order of `_PARTS`.
+
+    `batch`, `cap` and `apart` are distances, and `slowed` is the product of the two rows' slowdowns.
+    """
     broad, local, rough = _smooth(batch / 1.5), _smooth(batch / 0.4), exp(-batch / 2)
     near, limit = _smooth(apart / 0.5), _smooth(cap / 0.15)
     own, limited = same_series * near, slowed * limit
@@ -63,5 +66,6 @@ def parts(batch: Any, cap: Any, slowed: Any, apart: Any, same_gpu: Any, same_ser
 
 
 def noises(busy: Any, slowed: Any) -> tuple[Any, ...]:
-    """A step that waits for the host, or for power, repeats less well."""
-    return 1 + 0 * busy, (1 - busy) ** 2, slowed**2
+    """The size of each kind of noise. A step that waits for the host, or for power, repeats less well."""
+    constant = 1 + 0 * busy  # this has the shape of `busy`, which may be an array
+    return constant, (1 - busy) ** 2, slowed**2

@@ -21,11 +21,11 @@ NEAR_DEFAULT = 0.8  # a top limit this close to the datasheet's is the default o
 @dataclass(frozen=True, eq=False)
 class Sample:
     rows: tuple[Measurement, ...]  # repeats of one point
-    section: str  # of its workload
+    section: str  # the name of its workload's section in the model
     series: str
     case: Case
     facts: dict[str, float]
-    logs: dict[str, float]  # by quantity
+    logs: dict[str, float]  # the logarithm of each measured quantity
 
     @property
     def point(self) -> Point:
@@ -49,20 +49,25 @@ def prepare(rows: Sequence[Measurement], catalog: Catalog) -> tuple[list[Sample]
     for _, on_gpu in sorted(grouped(rows, lambda row: row.point.gpu.casefold()).items()):
         name = NO_GPU if on_gpu[0].point.gpu.casefold() == NO_GPU else min(row.point.gpu for row in on_gpu)
         gpus[name] = gpu = _power_facts(name, on_gpu, catalog)
-        cases = [(row, case_of(row.point, name, gpu["limit_w"], catalog)) for row in on_gpu]
-        repeats = grouped(
-            cases, lambda pair: (workload_section(pair[0].point, catalog), *sorted(pair[1].items()))
-        )
-        for (section, *_), same in repeats.items():
-            (first, case), logs = same[0], {}
+        for same in _repeats(on_gpu, name, gpu["limit_w"], catalog):
+            point, logs = same[0].point, {}
+            case = case_of(point, name, gpu["limit_w"], catalog)
             for quantity in QUANTITIES:
-                if values := [value for row, _ in same if (value := _fitted_value(row, quantity))]:
+                if values := [value for row in same if (value := _fitted_value(row, quantity))]:
                     logs[quantity] = math.log(median(values) / scale_of(quantity, case, gpu))
-            facts = facts_of(first.point, catalog)
-            samples.append(
-                Sample(tuple(row for row, _ in same), str(section), series_of(case), case, facts, logs)
-            )
+            section, facts = workload_section(point, catalog), facts_of(point, catalog)
+            samples.append(Sample(tuple(same), section, series_of(case), case, facts, logs))
     return sorted(samples, key=_order), gpus
+
+
+def _repeats(
+    rows: list[Measurement], gpu: str, limit_w: float | None, catalog: Catalog
+) -> list[list[Measurement]]:
+    def key(row: Measurement) -> tuple[object, ...]:
+        case = case_of(row.point, gpu, limit_w, catalog)
+        return workload_section(row.point, catalog), *sorted(case.items())
+
+    return list(grouped(rows, key).values())
 
 
 def _order(sample: Sample) -> tuple[object, ...]:
@@ -74,18 +79,23 @@ def _fitted_value(row: Measurement, quantity: str) -> float | None:
     value: float | None = getattr(row, quantity)
     if value is not None and quantity == "data_wait_s":
         return value / row.step_time_s + LEAST_WAIT
-    return value + LEAST_STARTUP_S if value is not None and quantity == "startup_s" else value
+    if value is not None and quantity == "startup_s":
+        return value + LEAST_STARTUP_S
+    return value
 
 
 def _power_facts(name: str, rows: Sequence[Measurement], catalog: Catalog) -> dict[str, Any]:
+    """Work out a GPU type's default power limit, and the watts by which its draw is divided for fitting."""
     top = max(row.point.power_limit_w or 0 for row in rows)
     cards = () if name == NO_GPU else catalog.gpu_variants(name)
     listed = sorted(card.power_w for card in cards if card.power_w)
     if listed and any(row.point.power_limit_w is None for row in rows):  # those rows ran at the default
         limit = next((watts for watts in listed if watts >= top), top)
+    elif listed and top < NEAR_DEFAULT * listed[0]:  # every row ran well below the default
+        limit = listed[0]
     else:
-        limit = top if top >= NEAR_DEFAULT * min(listed, default=0) else listed[0]
+        limit = top
     drawn = max((row.power_w or 0) / (row.point.gpus or row.point.nodes or 1) for row in rows)
-    if not top and drawn > 1.1 * limit:  # a larger card of that name
+    if not top and drawn > 1.1 * limit:  # it drew more than that, so it is a larger card of the same name
         limit = max(listed, default=0)
     return {"limit_w": limit or None, "scale_w": limit or 1.1 * drawn or 1.0}

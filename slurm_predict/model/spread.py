@@ -27,7 +27,7 @@ PRIOR = {
     "host_memory_mib unswept": 0.0005,
     "cpus unswept": 0.01,
     "loader_workers unswept": 0.015,
-    "decisive": 0.2,  # unswept, on an axis that sets the speed of a CPU run
+    "decisive": 0.2,  # like `unswept`, but for an axis that sets the speed of a run on CPUs
     "other gpu": 0.02,
     "few links": 0.08,
     "other series": 0.01,
@@ -62,12 +62,16 @@ def width(doubts: Mapping[str, float], calibration: Mapping[str, Any], rows: int
 
 
 def axis_doubts(axis: str, at: float, own: Sequence[float], anywhere: Sequence[float]) -> dict[str, float]:
-    """`own` are the sorted positions measured in the case's series; `anywhere`, in its workload."""
+    """The doubts about position `at` on an axis, by how far it lies from the measured positions.
+
+    `own` are the sorted positions measured in the case's series, and `anywhere` those in its workload.
+    """
     if own[0] <= at <= own[-1]:
         above = bisect_left(own, at)
         if own[above] == at:
             return {}
-        return {f"{axis} between": (own[above] - at) * (at - own[above - 1]) / (own[above] - own[above - 1])}
+        left, right = own[above - 1], own[above]
+        return {f"{axis} between": (right - at) * (at - left) / (right - left)}
     outside = max(own[0] - at, at - own[-1])
     beyond = max(anywhere[0] - at, at - anywhere[-1], 0)
     kind = "beyond" if len(anywhere) > 1 else "unswept"

@@ -18,7 +18,7 @@ from slurm_predict.records.interval import Interval
 from slurm_predict.records.measurement import NO_GPU, Point, StepEstimate
 
 MOST_WIDTH_FROM_FACTS = math.log(6)  # an answer that is less sure than this is a guess
-LEAST_WAIT = 0.01  # added to the share of a step spent waiting, so that none has a logarithm
+LEAST_WAIT = 0.01  # added to the share of a step spent waiting, since zero has no logarithm
 LEAST_STARTUP_S = 0.1
 USUAL_IMAGE_SIZE = 224
 LONG_SEQ_LEN = 512  # rows that state no length are taken to have had no more
@@ -53,13 +53,15 @@ class StepModel:
         return float(self._summary["trained_at"])
 
     def gpus(self, workload: str | None = None) -> tuple[str, ...]:
-        """The GPU types, NO_GPU among them, on which the workload or any was measured."""
+        """The GPU types, including NO_GPU, on which this workload was measured, or else any workload."""
         if workload is None:
             return tuple(self._summary["gpus"])
-        return tuple(dict.fromkeys(context["gpu"] for context in self._contexts(workload)))
+        sections = (workload_section(Point(workload, gpu, 1), self._catalog) for gpu in ("any", NO_GPU))
+        measured = filter(None, map(self._workload, sections))
+        return tuple(dict.fromkeys(context["gpu"] for own in measured for context in own.contexts))
 
     def gpu_of(self, node_type: str) -> str | None:
-        """The GPU that sweeps found in such nodes."""
+        """The GPU type that sweeps found in such nodes, if they found only one."""
         found = [
             name for name, gpu in self._summary["gpus"].items() if node_type.casefold() in gpu["node_types"]
         ]
@@ -68,18 +70,14 @@ class StepModel:
 
     def _estimate(self, point: Point) -> StepEstimate | None:
         """Where the point fits several series, the value is a middle one and the interval spans them all."""
-        interpretations = self.interpretations(point)
-        if not interpretations:
+        options = self.interpretations(point)
+        if not options:
             return None
-        chosen = self.principal(interpretations)
+        chosen = self.principal(options)
 
         def interval(quantity: str) -> Interval | None:
             own = self._interval(chosen, quantity)
-            every = [
-                found
-                for interpretation in interpretations
-                if (found := self._interval(interpretation, quantity))
-            ]
+            every = [found for option in options if (found := self._interval(option, quantity))]
             return own and Interval(own.value, min(i.low for i in every), max(i.high for i in every))
 
         def value(quantity: str, less: float = 0.0) -> float | None:
@@ -98,7 +96,7 @@ class StepModel:
             gpu_memory_mib=interval("gpu_memory_mib"),
             data_wait_s=None if wait is None else min(wait, 1.0) * time.value,
             measured_here=chosen.measured_here,
-            basis=self._basis(point, chosen, len(interpretations)),
+            basis=self._basis(point, chosen, spans_others=len(options) > 1),
         )
 
     def examples(self, gpu: str) -> list[Point]:
@@ -111,46 +109,42 @@ class StepModel:
         ]
 
     def interpretations(self, point: Point) -> list[Interpretation]:
-        """From the workload's rows on this GPU type, else from its rows on others, else from its facts."""
-        if workload := self._workload(workload_section(point, self._catalog)):
-            own = dict.fromkeys(context["gpu"] for context in workload.contexts)
-            if gpus := self._named(point.gpu, own):
-                return [
-                    interpretation
-                    for gpu in gpus
-                    for interpretation in self._read(workload, point, gpu, [gpu], {})
-                ]
-            links = {
-                gpu: found
-                for gpu, known in self._summary["gpus"].items()
-                if (found := {other: count for other, count in known["links"].items() if other in own})
-            }
-            if gpus := self._named(point.gpu, links):
-                doubts = {gpu: {"few links": 1 / max(links[gpu].values())} for gpu in gpus}
-                return [r for gpu in gpus for r in self._read(workload, point, gpu, links[gpu], doubts[gpu])]
-        return self._from_facts(point)
+        """Answer from the workload's rows on this GPU type, else on other types, else from its facts."""
+        workload = self._workload(workload_section(point, self._catalog))
+        if workload is None:
+            return self._from_facts(point)
+        found = []
+        own = dict.fromkeys(context["gpu"] for context in workload.contexts)
+        for gpu in self._named(point.gpu, own):
+            found += self._interpret(workload, point, gpu, [gpu], {})
+        if found:
+            return found
+        # Two GPU types are linked by each workload that ran on both, which shows how they compare.
+        links = {}
+        for gpu, known in self._summary["gpus"].items():
+            if counts := {other: count for other, count in known["links"].items() if other in own}:
+                links[gpu] = counts
+        for gpu in self._named(point.gpu, links):
+            doubts = {"few links": 1 / max(links[gpu].values())}
+            found += self._interpret(workload, point, gpu, links[gpu], doubts)
+        return found or self._from_facts(point)
 
     def _from_facts(self, point: Point) -> list[Interpretation]:
-        """A name such as `h100` may fit several measured types. The best fit that knows enough answers."""
+        """Answer from FLOPs and size. If a name like `h100` fits several types, try the closest first."""
         among = [name for name, gpu in self._summary["gpus"].items() if gpu["general"]]
         kind = device_kind(point.gpu)
         while (gpus := self._named(point.gpu, among)) and facts_of(point, self._catalog):
             unswept = UnsweptWorkloads(self._document[f"{kind} site"], self._document[f"{kind} general"])
-            interpretations = [
-                interpretation
-                for gpu in gpus
-                for interpretation in self._read(unswept, point, gpu, [gpu], {})
-            ]
-            if self._width(self.principal(interpretations), "step_time_s") <= MOST_WIDTH_FROM_FACTS:
-                return interpretations
+            found = [one for gpu in gpus for one in self._interpret(unswept, point, gpu, [gpu], {})]
+            if self._width(self.principal(found), "step_time_s") <= MOST_WIDTH_FROM_FACTS:
+                return found
             among = [name for name in among if name not in gpus]
         return []
 
     @staticmethod
-    def principal(interpretations: list[Interpretation]) -> Interpretation:
-        return middle(
-            interpretations, lambda one: one.completion, lambda one: one.answers["step_time_s"].log_value
-        )
+    def principal(options: list[Interpretation]) -> Interpretation:
+        """The interpretation whose values are reported. The others only widen the interval."""
+        return middle(options, lambda one: one.completion, lambda one: one.answers["step_time_s"].log_value)
 
     def _named(self, name: str, among: Collection[str]) -> tuple[str, ...]:
         return (name,) if name in among else self._catalog.matching_gpus(name, among)
@@ -158,19 +152,13 @@ class StepModel:
     def _workload(self, section: str) -> SweptWorkload | None:
         if section not in self._workloads:
             own = self._document.get(section)
-            if own is None:  # not remembered: a service is asked about any number of names
+            if own is None:  # misses are not cached, since a service is asked about any number of names
                 return None
-            self._workloads[section] = SweptWorkload(self._document[f"{section[:3]} site"], own)
+            kind, _, _ = section.partition(" ")
+            self._workloads[section] = SweptWorkload(self._document[f"{kind} site"], own)
         return self._workloads[section]
 
-    def _sections(self, workload: str) -> list[SweptWorkload]:
-        points = (Point(workload, gpu, 1) for gpu in ("any", NO_GPU))
-        return [own for point in points if (own := self._workload(workload_section(point, self._catalog)))]
-
-    def _contexts(self, workload: str) -> list[Case]:
-        return [context for own in self._sections(workload) for context in own.contexts]
-
-    def _read(
+    def _interpret(
         self,
         source: SweptWorkload | UnsweptWorkloads,
         point: Point,
@@ -178,16 +166,20 @@ class StepModel:
         like: Collection[str],
         doubts: Doubts,
     ) -> list[Interpretation]:
-        """On `gpu`, with what the point leaves open filled in from the source's rows on the types `like`."""
+        """Answer for `gpu`. What the point leaves open is filled in from rows on the GPU types `like`."""
         swept, limit_w = isinstance(source, SweptWorkload), self._summary["gpus"][gpu]["limit_w"]
-        case = case_of(point, gpu, limit_w, self._catalog) | ({} if swept else facts_of(point, self._catalog))
-        if point.power_limit_w and not limit_w:  # nothing says how much of the default it is
+        case = case_of(point, gpu, limit_w, self._catalog)
+        if not swept:
+            case |= facts_of(point, self._catalog)
+        if point.power_limit_w and not limit_w:  # the default is unknown, so this limit's share of it is too
             doubts = doubts | {"cap unswept": 0.3}
         interpretations = []
-        fitting = completions(case, source.contexts, like, source.understood, AMOUNTS * swept)
+        fitting = completions(case, source.contexts, like, source.understood, AMOUNTS if swept else ())
         for found in spanning(fitting, source.on_curve):
             answers = source.answers(found.case, found.like)
-            more = doubts | found.doubts | ({} if "input_size" in found.case else self._unusual_size(point))
+            more = doubts | found.doubts
+            if "input_size" not in found.case:
+                more |= self._unusual_size(point)
             for answer in answers.values():
                 answer.doubts.update(more)
             interpretations.append(Interpretation(found, answers, swept, swept and gpu in like))
@@ -206,7 +198,7 @@ class StepModel:
         return model.input_size if model else None
 
     def _unseen_work(self, point: Point, completion: Completion) -> float:
-        """How many times the rows' work a sample may be, in ways that no row shows.
+        """The factor by which a sample may be more work than in the rows, for reasons that no row shows.
 
         Small inputs leave a GPU partly idle, so time is taken to follow an image's side, not its area.
         """
@@ -223,12 +215,10 @@ class StepModel:
             factor *= (asked or USUAL_IMAGE_SIZE) / (seen or USUAL_IMAGE_SIZE)
         return factor
 
-    def _width(self, interpretation: Interpretation, quantity: str) -> float:
-        kind = device_kind(interpretation.completion.case["gpu"])
-        calibration = self._summary["calibration"].get(
-            calibration_key(kind, quantity, interpretation.swept), {}
-        )
-        return width(interpretation.answers[quantity].doubts, calibration, self._summary["rows"][kind])
+    def _width(self, option: Interpretation, quantity: str) -> float:
+        kind = device_kind(option.completion.case["gpu"])
+        calibration = self._summary["calibration"].get(calibration_key(kind, quantity, option.swept), {})
+        return width(option.answers[quantity].doubts, calibration, self._summary["rows"][kind])
 
     def _interval(self, interpretation: Interpretation, quantity: str) -> Interval | None:
         if quantity not in interpretation.answers:
@@ -238,7 +228,7 @@ class StepModel:
         value = math.exp(interpretation.answers[quantity].log_value) * scale
         return Interval.around(value, math.exp(self._width(interpretation, quantity)))
 
-    def _basis(self, point: Point, interpretation: Interpretation, interpretations: int) -> str:
+    def _basis(self, point: Point, interpretation: Interpretation, *, spans_others: bool) -> str:
         case = interpretation.completion.case
         device = "CPUs" if case["gpu"] == NO_GPU else case["gpu"]
         workload = self._workload(workload_section(point, self._catalog))
@@ -246,12 +236,15 @@ class StepModel:
             text = f"the FLOPs and size of {point.workload}, and other workloads measured on {device}"
         elif interpretation.measured_here:
             text = f"measurements of {workload.own['name']} on {device}"
-            text += ", shaped by its layers' times" * (layer_key(case) in workload.own["layers"])
+            if layer_key(case) in workload.own["layers"]:
+                text += ", shaped by its layers' times"
         else:
             text = f"measurements of {workload.own['name']} on other GPUs, and of other workloads on {device}"
         if assumed := interpretation.completion.assumed:
             text += ", as if " + ", ".join(f"{name}={value}" for name, value in assumed.items())
-        return text + "; the interval spans the other series that fit" * (interpretations > 1)
+        if spans_others:
+            text += "; the interval spans the other series that fit"
+        return text
 
     def _check(self, check: Mapping[str, Any]) -> None:
         try:
@@ -259,17 +252,15 @@ class StepModel:
         except (LookupError, TypeError, ValueError, ArithmeticError):
             found = []
         expected = check["expected"]
-        if len(found) != len(expected) or not all(
-            abs(a - b) < 1e-4 for a, b in zip(found, expected, strict=True)
-        ):
+        agree = (abs(value - stored) < 1e-4 for value, stored in zip(found, expected, strict=True))
+        if len(found) != len(expected) or not all(agree):
             raise SpredictError(FAILED_CHECK)
 
     def reproduce(self, check: Mapping[str, Any]) -> list[float]:
-        """The logarithms that a stored check expects."""
+        """Predict the case of a stored check again, as the logarithm of each quantity."""
         workload = self._workload(check["section"])
-        return (
-            [answer.log_value for answer in workload.answers(check["case"], 0).values()] if workload else []
-        )
+        answers = workload.answers(check["case"], 0) if workload else {}
+        return [answer.log_value for answer in answers.values()]
 
 
 def calibration_key(kind: str, quantity: str, swept: bool) -> str:

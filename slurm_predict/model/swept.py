@@ -14,12 +14,14 @@ from slurm_predict.model.spread import axis_doubts
 from slurm_predict.model.trees import tree_sum
 from slurm_predict.records.measurement import NO_GPU
 
-# These differ less between workloads than their absence would cost, so other workloads may stand in.
+# These vary little between workloads, so one that has no rows for them borrows from the others.
 BORROWED = ("power_w", "startup_s", "cpu_power_w")
 Levels = dict[str, list[float]]  # sorted positions, by axis
 
 
 class LogEstimate(NamedTuple):
+    """The logarithm of a predicted quantity, and the doubts from which its interval is made."""
+
     log_value: float
     doubts: dict[str, float]
 
@@ -27,7 +29,7 @@ class LogEstimate(NamedTuple):
 def stand_in(
     site: Mapping[str, Any], quantity: str, case: Case, x: Mapping[str, float]
 ) -> LogEstimate | None:
-    """A quantity that this workload has no rows for, from the other workloads on the same GPU."""
+    """Estimate a quantity that this workload has no rows for from the other workloads on the same GPU."""
     fitted, curve = site["quantities"].get(quantity), QUANTITIES[quantity]
     if quantity not in BORROWED or not fitted or case["gpu"] not in fitted["gpus"]:
         return None
@@ -57,7 +59,7 @@ class SweptWorkload:
         return float(STEP_TIME.formula(parameters(STEP_TIME, (shared, site), (private, own)), x))
 
     def answers(self, case: Case, like: int) -> dict[str, LogEstimate]:
-        """By quantity. `like` is the number of the context that is most like the case."""
+        """Predict each quantity. `like` is the index of the measured context that is most like the case."""
         shared, private = features(case, self.own["middle"])
         x = inputs(case, self.own["middle"], self.own["layers"])
         answers: dict[str, LogEstimate] = {}
@@ -65,7 +67,8 @@ class SweptWorkload:
         for quantity, curve in QUANTITIES.items():
             fitted = self.site["quantities"].get(quantity)
             if quantity not in self.own["effects"]:
-                answers |= {quantity: found} if (found := stand_in(self.site, quantity, case, x)) else {}
+                if borrowed := stand_in(self.site, quantity, case, x):
+                    answers[quantity] = borrowed
                 continue
             if quantity == "power_w" and case["gpu"] not in fitted["gpus"]:
                 continue
@@ -79,9 +82,8 @@ class SweptWorkload:
             doubts = self._doubts(quantity, case, like, x)
             if deviations := block["deviations"].get(quantity):
                 for at, (variance, part) in enumerate(zip(deviations["variances"], likeness, strict=True)):
-                    value += variance * sum(
-                        map(mul, deviations["jumps" if at == kernel.JUMPS else "weights"], part)
-                    )
+                    weights = deviations["jumps" if at == kernel.JUMPS else "weights"]
+                    value += variance * sum(map(mul, weights, part))
                 doubts |= _local_doubts(deviations["errors"], likeness)
             answers[quantity] = LogEstimate(value, doubts)
         return answers
@@ -103,14 +105,10 @@ class SweptWorkload:
     ) -> list[tuple[float, ...]]:
         """For each part of the kernel, its value for each row."""
         here, series = kernel.place(case, self.own["middle"]), series_of(case)
-        contexts = {
-            at: (
-                math.dist(here, self._places[at]),
-                self.contexts[at]["gpu"] == case["gpu"],
-                self._series[at] == series,
-            )
-            for at in set(block["context"])
-        }
+        contexts = {}
+        for at in set(block["context"]):
+            same_gpu, same_series = self.contexts[at]["gpu"] == case["gpu"], self._series[at] == series
+            contexts[at] = (math.dist(here, self._places[at]), same_gpu, same_series)
         batches = {batch: abs(math.log(batch / case["batch"])) for batch in set(block["batch"])}
         caps = {cap: abs(math.log(cap / case["cap"])) for cap in set(block["cap"])}
         rows = zip(block["context"], block["batch"], block["cap"], block["slowed"], strict=True)
@@ -118,7 +116,7 @@ class SweptWorkload:
         return list(zip(*by_row, strict=True))
 
     def _measured(self, quantity: str) -> dict[str, Levels]:
-        """By series, the positions at which it has this quantity."""
+        """For each series and axis, the positions at which this quantity was measured."""
         if quantity not in self._levels:
             seen = set()
             for block in self.own["blocks"]:
@@ -140,14 +138,11 @@ class SweptWorkload:
         if not own:
             own, doubts["unmeasured"] = next(iter(measured.values())), 1.0
         pairs = zip(self._series, self.contexts, strict=True)
-        kin = {
-            series for series, other in pairs if other.get("dataset") == case.get("dataset")
-        } & measured.keys()
+        same_data = {series for series, context in pairs if context.get("dataset") == case.get("dataset")}
+        kin = [measured[series] for series in same_data if series in measured]
         for axis in own.keys() & case.keys():
             # Only a series that varies along the axis can lend its shape.
-            lent = [
-                at for series in kin if len(levels := measured[series].get(axis, ())) > 1 for at in levels
-            ]
+            lent = [at for levels in kin if len(levels.get(axis, ())) > 1 for at in levels[axis]]
             found = axis_doubts(axis, position(axis, case[axis]), own[axis], sorted({*own[axis], *lent}))
             if axis == "cap":  # a limit that the step does not reach changes little
                 found = {name: amount * (0.1 + x["busy"]) for name, amount in found.items()}
@@ -166,12 +161,12 @@ class SweptWorkload:
 
 def _local_doubts(errors: Sequence[float | None], likeness: Sequence[Sequence[float]]) -> dict[str, float]:
     """How badly the rows around the case predict each other, and how far the nearest is."""
-    weights = [
-        (0.02 * anywhere + series * (0.2 + close) + 1e-9, error, series * close)
-        for error, anywhere, series, close in zip(
-            errors, *(likeness[at] for at in kernel.NEARNESS), strict=True
-        )
-        if error is not None
-    ]
-    typical = sum(weight * error for weight, error, _ in weights) / sum(weight for weight, _, _ in weights)
-    return {"noise": typical**2, "away": 1 - max(close for _, _, close in weights)}
+    weighted_errors = total_weight = nearest = 0.0
+    nearness = (likeness[at] for at in kernel.NEARNESS)
+    for error, anywhere, series, close in zip(errors, *nearness, strict=True):
+        if error is not None:
+            weight = 0.02 * anywhere + series * (0.2 + close) + 1e-9
+            weighted_errors += weight * error
+            total_weight += weight
+            nearest = max(nearest, series * close)
+    return {"noise": (weighted_errors / total_weight) ** 2, "away": 1 - nearest}

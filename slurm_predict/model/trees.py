@@ -21,8 +21,10 @@ def tree_sum(forest: Mapping[str, Any], inputs: Mapping[str, float]) -> float:
     for tree in forest["trees"]:
         node = tree
         while isinstance(node, list):
-            value = values[node[0]]
-            node = node[3] if (node[2] if value is None else value < node[1]) else node[4]
+            at, threshold, missing_goes_left, left, right = node
+            value = values[at]
+            goes_left = missing_goes_left if value is None else value < threshold
+            node = left if goes_left else right
         total += node
     return total
 

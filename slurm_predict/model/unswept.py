@@ -11,11 +11,11 @@ from slurm_predict.model.spread import axis_doubts
 from slurm_predict.model.swept import BORROWED, LogEstimate, stand_in
 from slurm_predict.model.trees import checked, tree_sum
 
-FEWEST_WORKLOADS = 2  # on a GPU type; one cannot tell the GPU's speed from the workload's efficiency
+FEWEST_WORKLOADS = 2  # a single workload cannot tell a GPU type's speed from its own efficiency
 
 
 def traits(x: Mapping[str, float], batch: float) -> list[float]:
-    """Where a workload stands among others."""
+    """A workload's coordinates by size and work. The distance between two says how unlike they are."""
     logs = (x["params"], x["gflops"] / batch, x["gflops"] / x["activations"], x["gflops"])
     return [round(math.log(value) * weight, 1) for value, weight in zip(logs, (1, 0.5, 1, 0.5), strict=True)]
 
@@ -52,7 +52,8 @@ class UnsweptWorkloads:
         for axis, levels in measured["levels"].items():
             found = axis_doubts(axis, position(axis, case[axis]), levels, levels)
             doubts |= {name: amount for name, amount in found.items() if not name.endswith("between")}
-        others = {quantity: stand_in(self.site, quantity, case, x | {"batch": 1.0}) for quantity in BORROWED}
-        return {"step_time_s": LogEstimate(value, doubts)} | {
-            name: found for name, found in others.items() if found
-        }
+        answers = {"step_time_s": LogEstimate(value, doubts)}
+        for quantity in BORROWED:
+            if borrowed := stand_in(self.site, quantity, case, x | {"batch": 1.0}):
+                answers[quantity] = borrowed
+        return answers

@@ -1,4 +1,4 @@
-"""Charts as SVG to put inline. The one home of matplotlib."""
+"""Charts as SVG to put inline. No other module imports matplotlib."""
 
 import io
 import math
@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from slurm_predict.report.page import BarChart, Plot, PlotSeries, Scale
 from slurm_predict.textfiles import printable
 
-# Told apart with the common kinds of colour blindness, on light and dark pages.
+# These colours stay distinct under the common kinds of colour blindness, on light and dark pages.
 PALETTE = ("#2a7fd4", "#e8803a", "#1fa187", "#c95fa8", "#8a72d6", "#b89a1e", "#5fb8e6", "#a5654e")
 GREY, SHADE = "#8a93a0", "#d9534f"
 _WIDTH_IN, _HEIGHT_IN = 5.6, 2.9
@@ -43,7 +43,7 @@ _STYLE: dict[Any, Any] = {
 
 
 def svg(chart: Plot | BarChart, colours: Mapping[str, str], name: str) -> str:
-    """`name` keeps its ids apart from those of the page's other charts."""
+    """Draw the chart. `name` keeps the ids in its SVG apart from those of the page's other charts."""
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update({**_STYLE, "svg.hashsalt": name})
@@ -57,7 +57,9 @@ def svg(chart: Plot | BarChart, colours: Mapping[str, str], name: str) -> str:
         text = io.StringIO()
         figure.savefig(text, format="svg", transparent=True, metadata=dict.fromkeys(_METADATA))
     drawing = text.getvalue().partition("<svg")[2].partition(">")[2]
-    drawing = re.sub(r'<g id="[^"]*"|<style.*?</style>', lambda match: "<g" * (match[0][1] == "g"), drawing)
+    # Groups' ids would repeat from chart to chart, and an inline style would apply to the whole page.
+    drawing = re.sub(r'<g id="[^"]*"', "<g", drawing)
+    drawing = re.sub(r"<style.*?</style>", "", drawing)
     return f'<svg viewBox="0 0 {_WIDTH_IN * 72:g} {height_in * 72:g}">{drawing}'
 
 
@@ -80,6 +82,7 @@ def _plot(axes: Axes, plot: Plot, colours: Mapping[str, str]) -> None:
     _ticks(axes.xaxis, plot.x_scale)
     _ticks(axes.yaxis, plot.y_scale)
     measured = sorted({x for series in plot.series if series.style == "points" for x in series.x})
+    # Put the ticks on the measured values, if they are far enough apart for their labels.
     gaps = [after / before for before, after in pairwise(measured) if before > 0]
     if plot.x_scale == "log" and gaps and min(gaps) > (measured[-1] / measured[0]) ** (1 / 12):
         axes.set_xticks(measured)
@@ -93,9 +96,8 @@ def _series(axes: Axes, series: PlotSeries, x_scale: Scale, colour: str, many: b
     if series.style == "area":
         axes.fill_between(x, y, color=colour, alpha=0.13, linewidth=0)
     if series.style == "points" or len(x) == 1:
-        axes.plot(
-            x, y, "o", color=colour, ms=3.8 if many else 5.5, alpha=0.65 if many else 1, mew=0, zorder=3
-        )
+        size, alpha = (3.8, 0.65) if many else (5.5, 1)
+        axes.plot(x, y, "o", color=colour, ms=size, alpha=alpha, mew=0, zorder=3)
     else:
         axes.plot(x, y, color=colour, linestyle="--" if series.style == "dashed" else "-")
 

@@ -9,7 +9,7 @@ from slurm_predict.report.page import Plot, PlotSeries, Style
 from slurm_predict.runs.metered import Metered
 
 _MOST_POINTS, _MOST_GPUS = 240, 8
-_THROTTLED = 0.25  # of a window, for it to be shaded
+_THROTTLED = 0.25  # a window is shaded if a GPU was throttled for this share of it
 _COUNTS = {"tokens": "tokens", "samples": "samples", "step": "steps"}
 
 Timeline = Sequence[tuple[float, Usage]]
@@ -18,15 +18,13 @@ Timeline = Sequence[tuple[float, Usage]]
 class Course:
     def __init__(self, metered: Metered) -> None:
         self._metered, length_s = metered, metered.end - metered.start
-        self._unit_s, self._unit = next(
-            (unit for unit in ((3600, "hours"), (60, "minutes")) if length_s > 4 * unit[0]), (1, "seconds")
-        )
+        self._unit_s, self._unit = _time_unit(length_s)
         self._whole = metered.timeline(_MOST_POINTS)
         self._half_s = length_s / max(len(self._whole), 1) / 2
         self._by_gpu = self._each_gpu() or {"all GPUs": self._whole}
 
     def plots(self) -> tuple[Plot, ...]:
-        """Only those of which something was measured."""
+        """A plot for each quantity that was measured."""
         power = [
             self._series("all GPUs", self._whole, lambda usage: usage.gpu_power_w, "area"),
             self._series("CPUs", self._whole, lambda usage: usage.cpu_power_w, "area"),
@@ -60,12 +58,13 @@ class Course:
         if not 1 < len(tracks) <= _MOST_GPUS:
             return {}
         start, half_s = self._metered.start, self._half_s
-        return {
-            f"{track.node} {track.gpu.uuid[:12] if track.gpu else ''}": [
+        timelines: dict[str, Timeline] = {}
+        for track in tracks:
+            label = f"{track.node} {track.gpu.uuid[:12] if track.gpu else ''}"
+            timelines[label] = [
                 (at, usage_of([track], start + at - half_s, start + at + half_s, {})) for at, _ in self._whole
             ]
-            for track in tracks
-        }
+        return timelines
 
     def _per_gpu(self, value: Callable[[Usage], float | None]) -> list[PlotSeries]:
         return [self._series(label, timeline, value) for label, timeline in self._by_gpu.items()]
@@ -80,24 +79,24 @@ class Course:
         for at, usage in self._whole:
             if (usage.throttled_share or 0) * max(len(usage.gpus), 1) >= _THROTTLED:
                 start, end = (at - self._half_s) / self._unit_s, (at + self._half_s) / self._unit_s
-                joins = stretches and start - stretches[-1][1] < self._half_s / self._unit_s
-                stretches.append((stretches.pop()[0] if joins else start, end))
+                if stretches and start - stretches[-1][1] < self._half_s / self._unit_s:
+                    start, _ = stretches.pop()  # it adjoins the stretch before, so the two are joined
+                stretches.append((start, end))
         return stretches
 
     def _progress(self) -> list[Plot]:
         for count, word in _COUNTS.items():
-            lines = {
-                p.time: n for p in self._metered.progress if p.time and (n := getattr(p, count)) is not None
-            }
-            points = [((time - self._metered.start) / self._unit_s, n) for time, n in sorted(lines.items())]
+            stated = ((line.time, getattr(line, count)) for line in self._metered.progress)
+            by_time = {time: n for time, n in stated if time and n is not None}
+            points = [((time - self._metered.start) / self._unit_s, n) for time, n in sorted(by_time.items())]
             if len(points) > 1:
-                points = points[:: -(len(points) // _MOST_POINTS + 1)][::-1]
+                stride = len(points) // _MOST_POINTS + 1
+                points = points[::-stride][::-1]  # thinned out from the end, so that the last one stays
                 # A count that falls is a new training, and has no rate.
-                rates = [
-                    (at, (last - first) / (end - start) / self._unit_s if last >= first else None)
-                    for (start, first), (end, last) in pairwise(points)
-                    for at in (start, end)
-                ]
+                rates = []
+                for (start, first), (end, last) in pairwise(points):
+                    rate = (last - first) / (end - start) / self._unit_s if last >= first else None
+                    rates += [(start, rate), (end, rate)]
                 return [self._plot("Throughput", f"{word} a second", [PlotSeries.of(word, rates, "area")])]
         return []
 
@@ -117,8 +116,14 @@ class Course:
             x_end=(self._metered.end - self._metered.start) / self._unit_s,
             y_top=top,
             shaded=tuple(throttled),
-            shaded_label=f"throttled: {', '.join(self._metered.usage.throttle_reasons)}" * bool(throttled),
+            shaded_label=f"throttled: {', '.join(self._metered.usage.throttle_reasons)}" if throttled else "",
         )
+
+
+def _time_unit(length_s: float) -> tuple[int, str]:
+    if length_s > 4 * 3600:
+        return 3600, "hours"
+    return (60, "minutes") if length_s > 4 * 60 else (1, "seconds")
 
 
 def _scaled(value: float | None, factor: float) -> float | None:

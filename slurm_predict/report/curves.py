@@ -1,5 +1,6 @@
 """One task's charts: measured points on the fitted curves, and the time-energy frontier."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -34,39 +35,38 @@ _TIME, _ENERGY = f"seconds per {SAMPLES:,} samples", f"joules per {SAMPLES:,} sa
 class Curves:
     def __init__(self, rows: Sequence[Measurement], model: StepModel | None) -> None:
         self._rows, self._model, self._varying = rows, model, varying(rows)
-        # Energies of different scopes do not compare.
+        # GPU and CPU energy cannot be compared, so the CPUs' is shown only if no row has the GPUs'.
         self._of_gpus = any(row.power_w for row in rows)
         self._scope = "GPU" if self._of_gpus else "CPU"
 
     def section(self, title: str) -> Section:
         charts = [plot for name in _AXES for plot in self._against(name)]
-        metered = [(time_s(row), energy_j, row) for row in self._rows if (energy_j := self._energy_j(row))]
+        metered = [row for row in self._rows if self._energy_j(row)]
         if len(metered) < 2:
             notes = () if metered else ("Energy was not measured.",)
             return Section(title, notes, tuple(charts), (self._fastest(),))
-        frontier: list[tuple[float, float, Measurement]] = []
-        for entry in sorted(metered, key=lambda entry: entry[:2]):
-            if not frontier or entry[1] < frontier[-1][1]:
-                frontier.append(entry)
-        by_hardware = sorted(grouped(metered, lambda entry: hardware(entry[2].point)).items())
-        series = [
-            PlotSeries.of(label, (entry[:2] for entry in found), "points") for label, found in by_hardware
-        ]
-        series.append(PlotSeries.of("frontier", (entry[:2] for entry in frontier), "dashed"))
-        charts.append(
-            Plot(f"Time and {self._scope} energy of every point", _TIME, _ENERGY, tuple(series), "log", "log")
-        )
-        last, most = len(frontier) - 1, _MOST_ROWS - 1
-        shown = [frontier[at][2] for at in sorted({round(n * last / most) for n in range(most + 1)})]
+        # A point is on the frontier if it takes less energy than every faster one.
+        frontier, least_j = [], math.inf
+        for row in sorted(metered, key=self._cost):
+            _, energy_j = self._cost(row)
+            if energy_j < least_j:
+                frontier.append(row)
+                least_j = energy_j
+        by_hardware = sorted(grouped(metered, lambda row: hardware(row.point)).items())
+        series = [PlotSeries.of(label, map(self._cost, rows), "points") for label, rows in by_hardware]
+        series.append(PlotSeries.of("frontier", map(self._cost, frontier), "dashed"))
+        plot_title = f"Time and {self._scope} energy of every point"
+        charts.append(Plot(plot_title, _TIME, _ENERGY, tuple(series), "log", "log"))
+        evenly_spaced = {round(n * (len(frontier) - 1) / (_MOST_ROWS - 1)) for n in range(_MOST_ROWS)}
+        shown = [frontier[at] for at in sorted(evenly_spaced)]
         table = self._table(f"The frontier, fastest first, per {SAMPLES:,} samples", shown)
         return Section(title, (), tuple(charts), (table,))
 
     def _fastest(self) -> PageTable:
         by_hardware = grouped(self._rows, lambda row: hardware(row.point))
         each = max(_MOST_ROWS // len(by_hardware), 1)
-        best = sorted(
-            (row for rows in by_hardware.values() for row in sorted(rows, key=time_s)[:each]), key=time_s
-        )
+        best = [row for rows in by_hardware.values() for row in sorted(rows, key=time_s)[:each]]
+        best.sort(key=time_s)
         return self._table(f"Each node type's fastest points, per {SAMPLES:,} samples", best)
 
     def _table(self, title: str, rows: Sequence[Measurement]) -> PageTable:
@@ -82,7 +82,11 @@ class Curves:
         watts = row.power_w if self._of_gpus else row.cpu_power_w
         return watts and watts * time_s(row)
 
+    def _cost(self, row: Measurement) -> tuple[float, float]:
+        return time_s(row), self._energy_j(row) or 0
+
     def _against(self, name: str) -> list[Plot]:
+        """Plot time and energy against one setting."""
         times: list[PlotSeries] = []
         energies: list[PlotSeries] = []
         for label, rows in self._longest_slices(name).items():
@@ -92,24 +96,22 @@ class Curves:
             times += _curve(label, name, [(point, step.step_time_s) for point, step in fitted])
             times.append(PlotSeries(label, x, tuple(map(time_s, rows)), "points", detail=detail))
             if any(joules := tuple(map(self._energy_j, rows))):
-                energies += _curve(
-                    label, name, [(point, self._step_energy_j(step)) for point, step in fitted]
-                )
+                fitted_j = [(point, self._step_energy_j(step)) for point, step in fitted]
+                energies += _curve(label, name, fitted_j)
                 energies.append(PlotSeries(label, x, joules, "points", detail=detail))
         setting = SETTINGS[name][0]
-        setting = setting if setting[1].isupper() else setting.lower()
+        if not setting.startswith(("GPU", "CPU")):
+            setting = setting.lower()
         x_scale: Scale = "linear" if name == "power_limit_w" else "log"
-        return [
-            Plot(f"{what} against {setting}", _AXES[name], y_label, tuple(series), x_scale, _y_scale(series))
-            for what, y_label, series in (
-                ("Time", _TIME, times),
-                (f"{self._scope} energy", _ENERGY, energies),
-            )
-            if series
-        ]
+        plots = []
+        for what, y_label, series in (("Time", _TIME, times), (f"{self._scope} energy", _ENERGY, energies)):
+            if series:
+                title = f"{what} against {setting}"
+                plots.append(Plot(title, _AXES[name], y_label, tuple(series), x_scale, _y_scale(series)))
+        return plots
 
     def _longest_slices(self, name: str) -> dict[str, list[Measurement]]:
-        """One for each node type: the longest, with settings that most node types share, then the fastest."""
+        """Each node type's longest slice. Ties go to settings that more types share, then to the fastest."""
         slices = along(self._rows, name)
 
         def fixed(rows: list[Measurement]) -> tuple[object, ...]:
@@ -130,10 +132,10 @@ class Curves:
         if name != "gpus":  # a count in between may need another number of nodes
             between = (round(low * (high / low) ** (n / _CURVE_POINTS)) for n in range(1, _CURVE_POINTS))
             points = {value: replace(rows[0].point, **{name: value}) for value in between} | points
-        answers = [
-            (point, self._model and self._model.estimate(point)) for _, point in sorted(points.items())
+        model = self._model
+        return [
+            (point, step) for _, point in sorted(points.items()) if model and (step := model.estimate(point))
         ]
-        return [(point, step) for point, step in answers if step]
 
     def _step_energy_j(self, step: StepEstimate) -> Interval | None:
         watts = step.power_w if self._of_gpus else step.cpu_power_w

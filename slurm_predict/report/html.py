@@ -58,13 +58,15 @@ def _own_colours(chart: Plot | BarChart, colours: dict[str, str]) -> dict[str, s
 
 def _legend(chart: Plot | BarChart, colours: dict[str, str]) -> list[Key]:
     if isinstance(chart, BarChart):
-        return [Key(GREY, chart.mark_label, shape="dash")] * bool(chart.mark_label)
+        return [Key(GREY, chart.mark_label, shape="dash")] if chart.mark_label else []
     details = {series.label: series.detail for series in chart.series if series.detail}
     keys = [
         Key(colour, label, details.get(label, ""), "dash" if colour == GREY else "box")
         for label, colour in colours.items()
     ]
-    return keys + [Key(f"{SHADE}55", chart.shaded_label)] * bool(chart.shaded)
+    if chart.shaded:
+        keys.append(Key(f"{SHADE}55", chart.shaded_label))
+    return keys
 
 
 def save(path: Path, html: str, *, private: bool) -> None:

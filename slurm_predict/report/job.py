@@ -26,7 +26,7 @@ _HOW_TO_RECORD = "`spredict submit --record` and `spredict run` record a job"
 
 
 def latest_job(site: Site) -> str:
-    """The last one that was metered or has ended."""
+    """The id of the user's last job that was metered or has ended, or else of the last one submitted."""
     times = {entry.job_id: entry.submitted for entry in entries(site.places, "ended")}
     for name in _metered_ids(site):
         with suppress(OSError):
@@ -59,17 +59,19 @@ def job_page(site: Site, job_id: str, now: float) -> Page:
         figures.append(Figure("Bound by", verdict, reasons[0]))
         charts = Course(metered).plots()
         facts = (line.split(": ", 1) for line in metered_lines(metered))
-        table = PageTable.of(
-            "In all", ("What", "Measured"), ((what[0].upper() + what[1:], text) for what, text in facts)
-        )
+        rows = [(what[0].upper() + what[1:], text) for what, text in facts]
+        table = PageTable.of("In all", ("What", "Measured"), rows)
         sections.append(Section("Over the run", reasons[1:], charts, (table,)))
     else:
         sections.append(Section("Over the run", (f"This job was not recorded. {_HOW_TO_RECORD}.",)))
-    started = metered.start if metered else run.submitted if run else now
-    about = [f"{'Started' if metered else 'Submitted'} {datetime.fromtimestamp(started):%Y-%m-%d %H:%M}"]
-    about += [f"the longest of {len(parts)} recorded tasks"] * (len(parts) > 1)
+    if metered:
+        about = f"Started {datetime.fromtimestamp(metered.start):%Y-%m-%d %H:%M}"
+    else:
+        about = f"Submitted {datetime.fromtimestamp(run.submitted if run else now):%Y-%m-%d %H:%M}"
+    if len(parts) > 1:
+        about += f", the longest of {len(parts)} recorded tasks"
     title = f"Job {shown_id}" + (f": {run.name}" if run and run.name else "")
-    return Page(title, ", ".join(about), tuple(figures), tuple(sections))
+    return Page(title, about, tuple(figures), tuple(sections))
 
 
 def _metered_ids(site: Site) -> list[str]:
@@ -80,7 +82,7 @@ def _metered_ids(site: Site) -> list[str]:
 
 
 def _actual(outcome: Outcome | None, metered: Metered | None) -> Outcome:
-    """Accounting's word where it has one, else the meter's."""
+    """How the job turned out: by accounting if that knows, and otherwise by the meter."""
     if metered is None or (outcome and outcome.elapsed_s is not None):
         return outcome or Outcome("NOT_ENDED")
     usage = metered.usage
@@ -116,13 +118,10 @@ def _figures(actual: Outcome, metered: Metered | None, site: Site) -> Iterator[F
 
 def _against_prediction(run: Run | None, actual: Outcome) -> Section:
     title = "Predicted and actual"
-    if run is None or run.predicted.runtime_s is None:
-        why = (
-            "It did not go through `spredict submit`"
-            if run is None
-            else "Its runtime was unknown at submission"
-        )
-        return Section(title, (f"{why}, so there is no prediction.",))
+    if run is None:
+        return Section(title, ("It did not go through `spredict submit`, so there is no prediction.",))
+    if run.predicted.runtime_s is None:
+        return Section(title, ("Its runtime was unknown at submission, so there is no prediction.",))
     said, whole = run.predicted, actual.state in ("COMPLETED", "ENDED")
     same_scope = said.energy_scope == actual.energy_scope
     quantities: list[tuple[str, Interval | None, float | None, Callable[[float], str]]] = [
@@ -139,9 +138,12 @@ def _against_prediction(run: Run | None, actual: Outcome) -> Section:
             if value is not None:
                 share, low, high = (100 * n / predicted.value for n in (value, predicted.low, predicted.high))
                 bars.append(Bar(name, share, write(value), low, high))
-    notes = [f"Predicted from source `{said.source}`{', as a lower bound' * said.lower_bound}."]
-    notes += [f"The time limit was {format_duration(run.limit_s)}."] if run.limit_s else []
-    notes += ["The job has not run to its end, so there is no error to give."] * (not whole)
+    as_what = ", as a lower bound" if said.lower_bound else ""
+    notes = [f"Predicted from source `{said.source}`{as_what}."]
+    if run.limit_s:
+        notes.append(f"The time limit was {format_duration(run.limit_s)}.")
+    if not whole:
+        notes.append("The job has not run to its end, so there is no error to give.")
     if said.energy_j and actual.energy_j and not same_scope:
         notes.append(
             f"Energy was predicted for scope {said.energy_scope}, but measured for {actual.energy_scope}."
@@ -150,4 +152,4 @@ def _against_prediction(run: Run | None, actual: Outcome) -> Section:
         "Actual, and the predicted 90% interval", "% of the prediction", tuple(bars), 100, "predicted"
     )
     table = PageTable.of("In numbers", ("Quantity", "Predicted (90%)", "Actual", "Error"), rows)
-    return Section(title, (" ".join(notes),), (chart,) * bool(bars), (table,))
+    return Section(title, (" ".join(notes),), (chart,) if bars else (), (table,))

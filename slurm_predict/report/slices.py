@@ -1,6 +1,7 @@
 """Measurements that differ in one setting only, which is what shows that setting's effect."""
 
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from slurm_predict.model.samples import grouped
@@ -26,26 +27,29 @@ SETTINGS = {
 
 
 def hardware(point: Point) -> str:
-    """A node type whose GPUs sat idle is told from the same one with them at work."""
+    """The label of a point's hardware. A node type gets a second label for runs that left its GPUs idle."""
     if point.node_type:
-        return point.node_type + " (CPUs)" * (point.gpu == NO_GPU)
+        return f"{point.node_type} (CPUs)" if point.gpu == NO_GPU else point.node_type
     return "CPUs" if point.gpu == NO_GPU else point.gpu
 
 
 def task(point: Point) -> tuple[str, ...]:
-    """The samples of one task cost the same work."""
-    sizes = [f"{point.input_size} px"] * bool(point.input_size) + [f"{point.seq_len} tokens"] * bool(
-        point.seq_len
-    )
-    return (point.workload, *filter(None, [point.dataset]), *sizes)
+    """The words that name a point's task. Within one task, every sample costs the same work."""
+    words = [point.workload]
+    if point.dataset:
+        words.append(point.dataset)
+    if point.input_size:
+        words.append(f"{point.input_size} px")
+    if point.seq_len:
+        words.append(f"{point.seq_len} tokens")
+    return tuple(words)
 
 
 def settings(point: Point, *, but: str = "") -> dict[str, Any]:
-    """More GPUs may need more nodes, so those two vary together."""
+    """A point's settings except `but`. More GPUs may need more nodes, so `gpus` excepts the nodes too."""
     free = (but, "nodes") if but == "gpus" else (but,)
-    return {name: getattr(point, name) for name in SETTINGS if name not in free} | {
-        f"opt_{name}": value for name, value in sorted(point.options.items())
-    }
+    stated = {name: getattr(point, name) for name in SETTINGS if name not in free}
+    return stated | {f"opt_{name}": value for name, value in sorted(point.options.items())}
 
 
 def varying(rows: Sequence[Measurement]) -> set[str]:
@@ -64,20 +68,17 @@ def described(point: Point, names: set[str], *, but: str = "") -> str:
 
 
 def along(rows: Iterable[Measurement], name: str) -> list[list[Measurement]]:
-    """Each slice has at least two values of the setting, in order."""
-    stated = sorted(
-        (r for r in rows if getattr(r.point, name) is not None), key=lambda r: getattr(r.point, name)
-    )
+    """Group the rows into slices that differ only in this setting. Each has two or more values, in order."""
+    value = attrgetter(f"point.{name}")
+    stated = sorted((row for row in rows if value(row) is not None), key=value)
     slices = grouped(
         stated, lambda r: (task(r.point), hardware(r.point), *settings(r.point, but=name).items())
     )
-    return [
-        found for found in slices.values() if getattr(found[0].point, name) != getattr(found[-1].point, name)
-    ]
+    return [found for found in slices.values() if value(found[0]) != value(found[-1])]
 
 
 def steps(point: Point) -> float:
-    """That `SAMPLES` take."""
+    """The number of steps that it takes to train on `SAMPLES` samples."""
     return SAMPLES / (point.batch_per_gpu * (point.grad_accum or 1) * (point.gpus or point.nodes or 1))
 
 

@@ -35,9 +35,8 @@ def sweep_page(site: Site, name: str | None, workloads: Sequence[str] = ()) -> P
         )
     rows = _only(rows, workloads, site)
     model, about_model = _model(site)
-    tasks = sorted(
-        grouped(rows, lambda row: task(row.point)).items(), key=lambda item: (-len(item[1]), item[0])
-    )
+    by_task = grouped(rows, lambda row: task(row.point))
+    tasks = sorted(by_task.items(), key=lambda item: (-len(item[1]), item[0]))
     sections = [Curves(found, model).section(", ".join(title)) for title, found in tasks[:MOST_TASKS]]
     sections.append(effects(rows))
     notes = [str(error) for error in damage]
@@ -48,18 +47,17 @@ def sweep_page(site: Site, name: str | None, workloads: Sequence[str] = ()) -> P
     tables = _unmeasured(ended)
     if notes or tables:
         sections.append(Section("Left out", tuple(notes), tables=tables))
-    metered = sum(bool(row.power_w or row.cpu_power_w) for row in rows)
+    metered = [row for row in rows if row.power_w or row.cpu_power_w]
+    about_energy = f"{len(metered):,} with energy" if metered else "energy not measured"
     figures = (
-        Figure(
-            "Measured points",
-            f"{len(rows):,}",
-            f"{metered:,} with energy" if metered else "energy not measured",
-        ),
+        Figure("Measured points", f"{len(rows):,}", about_energy),
         _names("Workloads", [row.point.workload for row in rows]),
         _names("Node types", [hardware(row.point) for row in rows]),
         about_model,
     )
-    subtitle = "Dots are measurements." + " Lines are the site's model, in its 90% interval." * bool(model)
+    subtitle = "Dots are measurements."
+    if model:
+        subtitle += " Lines are the site's model, in its 90% interval."
     return Page(f"Sweep {name}" if name else "The site's measurements", subtitle, figures, tuple(sections))
 
 
@@ -72,6 +70,7 @@ def _results(site: Site, name: str, damage: list[InputError]) -> list[Result]:
 
 
 def _only(rows: list[Measurement], workloads: Sequence[str], site: Site) -> list[Measurement]:
+    """The rows of the named workloads, in any of their spellings, or all the rows if none is named."""
     by_name = grouped(rows, lambda row: row.point.workload)
     by_key = grouped(by_name, site.catalog.workload_key)
     keys = {site.catalog.workload_key(name): name for name in workloads}
@@ -88,34 +87,35 @@ def _model(site: Site) -> tuple[StepModel | None, Figure]:
         return None, Figure("Model", "unusable", str(error), "bad")
     if model is None:
         return None, Figure("Model", "none yet", "`spredict train` adds the fitted curves")
-    return model, Figure(
-        "Model", f"{datetime.fromtimestamp(model.trained_at):%Y-%m-%d}", "the day of its training"
-    )
+    day = f"{datetime.fromtimestamp(model.trained_at):%Y-%m-%d}"
+    return model, Figure("Model", day, "the day of its training")
 
 
 def _names(label: str, names: Sequence[str]) -> Figure:
     distinct = sorted(set(names))
-    return Figure(label, f"{len(distinct):,}", ", ".join(distinct[:5]) + ", …" * (len(distinct) > 5))
+    shown = [*distinct[:5], "…"] if len(distinct) > 5 else distinct
+    return Figure(label, f"{len(distinct):,}", ", ".join(shown))
 
 
 def _unmeasured(ended: Sequence[Result]) -> tuple[PageTable, ...]:
-    """Each point's last attempt, unless another one was measured."""
+    """A table of the points that no attempt measured, each with how its last attempt ended."""
     done = {result.trial.key for result in ended if result.ending == "measured"}
     last = list({result.trial.key: result for result in ended if result.trial.key not in done}.values())
-    rows = tuple(
-        (
-            t.workload,
-            t.node_type,
-            f"{t.batch_per_gpu}",
-            t.precision,
-            result.ending.replace("_", " "),
-            result.reason,
+    rows = []
+    for result in last[:_MOST_UNMEASURED]:
+        trial, ending = result.trial, result.ending.replace("_", " ")
+        rows.append(
+            (
+                trial.workload,
+                trial.node_type,
+                f"{trial.batch_per_gpu}",
+                trial.precision,
+                ending,
+                result.reason,
+            )
         )
-        for result in last[:_MOST_UNMEASURED]
-        for t in [result.trial]
-    )
     header = ("Workload", "Node type", "Batch", "Precision", "Ending", "Reason")
-    title = f"Points without a measurement: {len(last)}" + f", of which {len(rows)} are shown" * (
-        len(last) > len(rows)
-    )
-    return (PageTable(title, header, rows),) if rows else ()
+    title = f"Points without a measurement: {len(last)}"
+    if len(last) > len(rows):
+        title += f", of which {len(rows)} are shown"
+    return (PageTable(title, header, tuple(rows)),) if rows else ()

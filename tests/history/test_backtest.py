@@ -59,6 +59,15 @@ def test_scores_by_hand():
     assert guarded.removed_once_extended == pytest.approx((15 - 55 / 60) / 16)
 
 
+@pytest.mark.parametrize("state", ["FAILED", "PENDING"])
+def test_a_log_without_a_completed_job_has_no_scores(state):
+    jobs = [job(at, EPOCH + at * DAY, 60, state) for at in range(4)]
+    unanswered = [Replayed()] * len(jobs)
+    result = report(jobs, unanswered, unanswered, Settings(), "tighten", 0)
+    assert (result.with_limit, result.scored, result.interval_coverage) == (2, 0, None)
+    assert {score.accuracy for score in result.methods} == {None}
+
+
 def test_the_command(box, places):
     waiting = job(999, EPOCH, 0, "PENDING", name="steady", end=None)
     box.write("log", sacct_text([*JOBS, waiting]) + "cut|short\n")

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from slurm_predict.errors import InputError
-from slurm_predict.learn.history import restore_history, train_history
+from slurm_predict.learn.history import train_history
 from slurm_predict.learn.history_replay import cases, example
 from slurm_predict.model import history_features
 from slurm_predict.model.history import HistoryModel
@@ -25,7 +25,7 @@ from slurm_predict.predict.site_history import SiteHistory, as_requested
 from slurm_predict.records.estimate import Estimate, Target
 from slurm_predict.script.command_line import load_submission
 from slurm_predict.store.history import HistoryWriter, history_folder
-from slurm_predict.store.history_model import history_model_path
+from slurm_predict.store.history_model import history_model_path, restore_history_model
 from slurm_predict.store.history_own import load_own_jobs
 from slurm_predict.store.places import locate
 from tests.support.accounting import DAY, EPOCH, HOUR, habits, job, sacct_text
@@ -180,12 +180,12 @@ def test_too_little_history_publishes_nothing(places):
 def test_a_model_can_be_restored(site):
     path = history_model_path(site.places)
     first = path.read_bytes()
-    assert not restore_history(site.places)
+    assert not restore_history_model(site.places)
     shutil.rmtree(history_folder(site.places))
     HistoryWriter(site.places).add(JOBS[:120])
     train_history(site.places)
     assert path.read_bytes() != first
-    assert restore_history(site.places)
+    assert restore_history_model(site.places)
     assert path.read_bytes() == first
 
 
