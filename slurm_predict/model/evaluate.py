@@ -21,7 +21,11 @@ from slurm_predict.records.measurement import LayerCurve, Measurement, Point
 
 MOST_ROWS = 3000  # a site with more rows is scored on a sample of its workloads
 _COLUMNS = {"batch": "batch_per_gpu", "cap": "power_limit_w"}
-_TRIAL_COLUMNS = "true_s true_w true_mib model_s model_w model_mib low_s high_s plain_s plain_w".split()  # noqa: SIM905
+_TRIAL_COLUMNS = [
+    *("true_s", "true_w", "true_mib"),  # measured
+    *("model_s", "model_w", "model_mib", "low_s", "high_s"),  # predicted by the model
+    *("plain_s", "plain_w"),  # predicted by XGBoost alone
+]
 
 
 @frozen
@@ -106,7 +110,7 @@ def _trials(model: StepModel, kept: Sequence[Sample], left_out: Sequence[Sample]
                 said | {"true_s": row.step_time_s, "true_w": row.power_w, "true_mib": row.gpu_memory_mib}
             )
     table = pd.DataFrame(trials, columns=_TRIAL_COLUMNS, dtype=float)
-    return table.where(table > 0)
+    return table.where(table > 0)  # a zero was not really measured
 
 
 def _plain(kept: Sequence[Sample], left_out: Sequence[Sample], quantity: str) -> list[float]:
