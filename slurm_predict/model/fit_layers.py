@@ -9,7 +9,7 @@ from typing import Any
 from slurm_predict.config.catalog import Catalog
 from slurm_predict.model.cases import case_of, context_of, workload_section
 from slurm_predict.model.features import layer_key
-from slurm_predict.model.fit_swept import Choices, fit_swept
+from slurm_predict.model.fit_swept import FitChoices, fit_swept
 from slurm_predict.model.holdouts import levels
 from slurm_predict.model.samples import Sample, grouped
 from slurm_predict.model.swept import SweptWorkload
@@ -22,7 +22,7 @@ MOST_FOLDS = 6
 def useful_layers(
     samples: Sequence[Sample], curves: Sequence[LayerCurve], catalog: Catalog
 ) -> dict[str, Any]:
-    """By workload and `layer_key`, the log-log points of the curves that validation favours."""
+    """The layer curves that improve held-out predictions, as log-log points by workload and `layer_key`."""
     spellings = {sample.case["gpu"].casefold(): sample.case["gpu"] for sample in samples}
     times: dict[tuple[str, str], dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for curve in curves:
@@ -41,7 +41,7 @@ def useful_layers(
 
 
 def _error(rows: Sequence[Sample], layers: dict[str, Any]) -> float:
-    """On batch sizes that were left out."""
+    """The mean error of log step time on batch sizes that were left out, when fitted with these layers."""
     section, batches, errors = rows[0].section, levels(rows, "batch"), []
     timed = [
         Sample(s.rows, section, s.series, s.case, {}, {"step_time_s": s.logs["step_time_s"]}) for s in rows
@@ -49,7 +49,7 @@ def _error(rows: Sequence[Sample], layers: dict[str, Any]) -> float:
     for fold in range(min(len(batches), MOST_FOLDS)):
         out = batches[fold::MOST_FOLDS]
         kept = [sample for sample in timed if sample.case["batch"] not in out]
-        site, owns = fit_swept(kept, Choices(layers={section: layers}))
+        site, owns = fit_swept(kept, FitChoices(layers={section: layers}))
         workload = SweptWorkload(site, owns[section])
         for sample in timed:
             if sample.case["batch"] in out and (context := context_of(sample.case)) in workload.contexts:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from slurm_predict.model.history_features import PLAIN, WIDTH, Case
-from slurm_predict.model.history_rule import PRICES, Answer, Outlook, Terms, durations
+from slurm_predict.model.history_rule import PRICES, HistoryAnswer, Outlook, Terms, durations
 from slurm_predict.model.trees import tree_sum
 
 INPUTS = tuple(f"x{at}" for at in range(WIDTH))
@@ -17,8 +17,8 @@ class HistoryModel:
     def __init__(self, document: Mapping[str, Any]) -> None:
         try:
             self._forest, self._terms = document["forest"], Terms(**document["terms"])
-            whole = tuple(self._forest["inputs"]) == INPUTS and len(self._terms.risks) == len(PRICES)
-            sound = whole and all(
+            right_shape = tuple(self._forest["inputs"]) == INPUTS and len(self._terms.risks) == len(PRICES)
+            sound = right_shape and all(
                 math.isclose(self.chances(values, [1.0])[0], chance, rel_tol=1e-3)
                 for values, chance in document["checks"]
             )
@@ -28,6 +28,7 @@ class HistoryModel:
             raise ValueError("it fails its self-check")
 
     def chances(self, values: Sequence[float], lengths_s: Sequence[float]) -> list[float]:
+        """For each length, the chance that the job outlasts it. `values` are those of its `Case`."""
         known = [(at, value) for at, value in enumerate(values) if not math.isnan(value)]
         inputs = {INPUTS[at]: value for at, value in known}
         scaled = [(INPUTS[at], value) for at, value in known if at >= PLAIN]
@@ -37,7 +38,7 @@ class HistoryModel:
             chances.append(1 / (1 + math.exp(-tree_sum(self._forest, inputs))))
         return chances
 
-    def answer(self, case: Case, risk: float, *, guarded: bool) -> Answer:
+    def answer(self, case: Case, risk: float, *, guarded: bool) -> HistoryAnswer:
         lengths_s = durations(case, self._terms.long_s)
         outlook = Outlook(case, self._terms, lengths_s, self.chances(case.values, lengths_s))
         return outlook.answer(risk, guarded=guarded)
