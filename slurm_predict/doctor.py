@@ -1,4 +1,4 @@
-"""What keeps spredict from working on this host, with a remedy for each fault."""
+"""Finds what keeps spredict from working on this host, and gives a remedy for each fault."""
 
 import os
 import shutil
@@ -30,24 +30,23 @@ def examine(now: float) -> Iterator[Finding]:
         meanwhile = "`spredict submit` changes no job, and a running service keeps its earlier settings"
         yield Finding("settings", str(error), f"mend that line; until then {meanwhile}")
     config: dict[str, str] = {}
-    yield from _guarded(
-        "slurm", "check `scontrol ping`; without Slurm, use --local", lambda: _slurm(config, site)
-    )
+    remedy = "check `scontrol ping`; without Slurm, use --local"
+    yield from _guarded("slurm", remedy, lambda: _slurm(config, site))
     if config:
         remedy = "check `sacct` and `sacctmgr` on this host; until then nothing is learnt from runs"
         yield from _guarded("accounting", remedy, lambda: _accounting(config, now))
     yield from _meters()
     if site is not None:
         yield from _permissions(site)
-        yield from _guarded(
-            "model", "run `spredict train`, or `spredict train --restore`", lambda: _model(site, now)
-        )
+        remedy = "run `spredict train`, or `spredict train --restore`"
+        yield from _guarded("model", remedy, lambda: _model(site, now))
         yield from _guarded("measurements", "check the folder's permissions", lambda: _measurements(site))
         if config:
             yield from check_service(site, config, now)
 
 
 def _guarded(subject: str, remedy: str, check: Callable[[], Iterator[Finding]]) -> Iterator[Finding]:
+    """Run a check. If it raises, report the error as a finding with the given remedy."""
     try:
         yield from check()
     except (SpredictError, OSError) as error:
@@ -55,7 +54,7 @@ def _guarded(subject: str, remedy: str, check: Callable[[], Iterator[Finding]]) 
 
 
 def _slurm(config: dict[str, str], site: Site | None) -> Iterator[Finding]:
-    """Fills `config` for the checks that follow."""
+    """Check that Slurm answers, and put its settings into `config` for the checks that follow."""
     if not shutil.which("sbatch"):
         raise SlurmError("sbatch is not on PATH")
     client = SlurmClient(_PATIENCE_S)
@@ -63,15 +62,12 @@ def _slurm(config: dict[str, str], site: Site | None) -> Iterator[Finding]:
     config.update(client.config())
     through = "its commands" if pyslurm_backend.problem() else "pyslurm"
     counts = f"{len(cluster.node_types)} node types in {len(cluster.partitions)} partitions"
-    yield Finding(
-        "slurm", f"{config.get('SLURM_VERSION')} on cluster {cluster.name}, through {through}: {counts}"
-    )
+    version = config.get("SLURM_VERSION")
+    yield Finding("slurm", f"{version} on cluster {cluster.name}, through {through}: {counts}")
     client.allowance(current_user(), cluster)
     if site:
-        with_accounts = site.settings.service.accounts and "slurmdbd" in config.get(
-            "AccountingStorageType", ""
-        )
-        accounts = client.accounts() if with_accounts else None
+        has_accounting = "slurmdbd" in config.get("AccountingStorageType", "")
+        accounts = client.accounts() if has_accounting and site.settings.service.accounts else None
         yield from check_names(site.settings.service, [p.name for p in cluster.partitions], accounts)
 
 
@@ -113,9 +109,8 @@ def _permissions(site: Site) -> Iterator[Finding]:
     if places.data != places.site and not os.path.isdir(places.data):
         faults.append((f"data_dir {places.data} is not here", "create or mount it, on every host"))
     if not os.access(_nearest_existing(places.state), os.W_OK | os.X_OK):
-        faults.append(
-            (f"you cannot write to {places.state}", "set XDG_STATE_HOME to a shared folder of yours")
-        )
+        remedy = "set XDG_STATE_HOME to a shared folder of yours"
+        faults.append((f"you cannot write to {places.state}", remedy))
     yield from (Finding("permissions", *fault) for fault in faults)
     if not faults:
         may = "write" if os.access(_nearest_existing(places.data), os.W_OK) else "read"
@@ -128,10 +123,13 @@ def _model(site: Site, now: float) -> Iterator[Finding]:
         yield Finding("model", "none is published, so only probes and runs set limits", remedy, serious=False)
         return
     measured = last_measured(site.places) or model.trained_at
-    days = (now - min(measured, model.trained_at)) / 86400  # training again makes no measurement younger
-    remedy = "run `spredict train`" * (days > _STALE_DAYS)
+    # A model is as old as its measurements, however recently it was trained on them.
+    days = (now - min(measured, model.trained_at)) / 86400
+    remedy = ""
     if (now - measured) / 86400 > _STALE_DAYS:
-        remedy = f'sweep again, as "Measuring anew" in docs/admins.md says, and {remedy}'
+        remedy = 'sweep again, as "Measuring anew" in docs/admins.md says, and run `spredict train`'
+    elif days > _STALE_DAYS:
+        remedy = "run `spredict train`"
     text = f"its newest measurements are {days:.0f} days old; it is for {', '.join(model.gpus())}"
     yield Finding("model", text, remedy)
 

@@ -13,7 +13,11 @@ class InputError(SpredictError):
 
     def __init__(self, cause: str, file: str | PathLike[str] | None = None, line: int | None = None) -> None:
         self.cause, self.file, self.line = cause, file, line
-        place = [str(file)] * (file is not None) + [f"line {line}"] * (line is not None)
+        place = []
+        if file is not None:
+            place.append(str(file))
+        if line is not None:
+            place.append(f"line {line}")
         super().__init__(f"{', '.join(place)}: {cause}" if place else cause)
 
 
@@ -21,10 +25,18 @@ class SlurmError(SpredictError):
     """A Slurm command is missing, failed or did not answer in time."""
 
 
-def nearest(word: str, valid: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the closest valid one, or all of them."""
+def closest(word: str, valid: Iterable[str]) -> str | None:
+    """Find the valid name that `word` is most likely a misspelling of, if any is close."""
     import difflib
 
+    matches = difflib.get_close_matches(word.lower(), sorted(valid), n=1, cutoff=0.5)
+    return matches[0] if matches else None
+
+
+def nearest(word: str, valid: Iterable[str]) -> str:
+    """Word the end of a message about an unknown name: suggest the closest valid one, or list them all."""
     names = sorted(valid)
-    close = difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.5)
-    return f"did you mean {close[0]!r}?" if close else f"the choices are {', '.join(names)}"
+    suggestion = closest(word, names)
+    if suggestion is None:
+        return f"the choices are {', '.join(names)}"
+    return f"did you mean {suggestion!r}?"

@@ -10,7 +10,7 @@ Folder = Literal["job_templates", "plugins", "site_config", "payload"]
 
 
 def shipped(folder: Folder, name: str = "") -> Path:
-    """A real path, since sbatch, Lua and the user's Python all need one."""
+    """Return a shipped file's path. It is a real one, since sbatch, Lua and users' Python need that."""
     return Path(import_module(f"slurm_predict.{folder}").__path__[0], name)
 
 
@@ -24,7 +24,7 @@ def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
 
 
 def table(name: str, site_dir: Path | None) -> dict[str, Any]:
-    """`site_config/NAME`, extended by the site's file of the same name if it has one."""
+    """Read `site_config/NAME`, extended by the site's file of the same name if it has one."""
     facts = read_toml(shipped("site_config", name))
     if site_dir is not None and (site_dir / name).exists():
         return merged(facts, read_toml(site_dir / name))

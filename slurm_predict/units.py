@@ -1,4 +1,4 @@
-"""Durations, sizes and energy: Slurm's spellings in, people's spellings out."""
+"""Parses durations and sizes as Slurm writes them, and formats durations and energy for people."""
 
 import math
 import re
@@ -6,36 +6,39 @@ import re
 JOULES_PER_KWH = 3.6e6
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?", re.ASCII)
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([KMGTP]?)(?:i?B)?", re.ASCII | re.IGNORECASE)
+_MIB_PER_UNIT = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in one of Slurm's forms: M, M:S, H:M:S, D-H, D-H:M, D-H:M:S. UNLIMITED is infinite."""
+    """Convert Slurm's M, M:S, H:M:S, D-H, D-H:M or D-H:M:S to seconds. UNLIMITED is infinite."""
     if text.upper() in ("UNLIMITED", "INFINITE", "-1"):
         return math.inf
     match = _CLOCK.fullmatch(text)
     if not match:
         raise ValueError(f"{text!r} is not a duration such as 90, 1:30:00 or 2-12")
-    days, *fields = match.groups()
-    starts_with_hours = days is not None or fields[2] is not None
-    scale = (3600, 60, 1) if starts_with_hours else (60, 1, 0)
-    return int(days or 0) * 86400 + sum(int(n or 0) * s for n, s in zip(fields, scale, strict=True))
+    days, first, second, third = (int(field or 0) for field in match.groups())
+    starts_with_hours = match[1] is not None or match[4] is not None
+    if starts_with_hours:
+        return days * 86400 + first * 3600 + second * 60 + third
+    return first * 60 + second
 
 
 def whole_minutes(seconds: float) -> int:
-    """Seconds rounded up to a minute, as Slurm rounds a limit."""
+    """Round seconds up to a whole number of minutes, as Slurm rounds a limit. The result is in seconds."""
     return math.ceil(seconds / 60) * 60
 
 
 def slurm_duration(seconds: float) -> str:
-    """[D-]HH:MM:SS, which Slurm reads in only one way."""
+    """Format seconds as [D-]HH:MM:SS, which Slurm can read in only one way."""
     if math.isinf(seconds):
         return "UNLIMITED"
     days, rest = divmod(math.ceil(seconds), 86400)
-    return f"{days}-" * bool(days) + f"{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
+    clock = f"{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
+    return f"{days}-{clock}" if days else clock
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units, such as `6 h 05 min`."""
+    """Format seconds for people in the two largest units, such as `6 h 05 min`."""
     if math.isinf(seconds):
         return "unlimited"
     if seconds < 99.5:
@@ -49,7 +52,7 @@ def format_duration(seconds: float) -> str:
 
 
 def significant(number: float) -> str:
-    """Three significant digits, never with an exponent for a large number."""
+    """Format a number with three significant digits. A large one is written in full, with no exponent."""
     return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
 
 
@@ -59,8 +62,8 @@ def format_energy(joules: float) -> str:
 
 
 def parse_mib(text: str) -> float:
-    """A size such as `64G`, in MiB. A bare number is MiB, as in Slurm."""
+    """Convert a size such as `64G` to MiB. A bare number is already MiB, as in Slurm."""
     match = _SIZE.fullmatch(text)
     if not match:
         raise ValueError(f"{text!r} is not a size such as 4000M or 64G")
-    return float(match[1]) * 1024.0 ** ("KMGTP".index(match[2].upper() or "M") - 1)
+    return float(match[1]) * _MIB_PER_UNIT[match[2].upper() or "M"]

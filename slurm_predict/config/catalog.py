@@ -20,9 +20,9 @@ class Catalog:
         gpu_names: Mapping[str, str] | None = None,
         user_env: Mapping[str, str] | None = None,
     ) -> None:
-        """`gpu_names` maps the site's own words for GPUs to any name that is understood.
+        """`gpu_names` maps the site's own words for GPUs to any name that the catalog understands.
 
-        Only with a user's environment are that user's model folders and hub cache looked into.
+        If `user_env` is given, models are also looked for in that user's folders and Hugging Face cache.
         """
         self.gpu_names, self._user_env = gpu_names or {}, user_env
         self._site_words = {squashed(word): name for word, name in self.gpu_names.items()}
@@ -32,17 +32,20 @@ class Catalog:
         self._model_entry = lru_cache(maxsize=256)(self._find_model)
 
     def gpu(self, name: str) -> GpuFacts | None:
-        """If the name fits several cards, as `a100` does, the one with the most memory."""
+        """Look up a card. If the name fits several, as `a100` does, take the one with the most memory."""
         return max(self.gpu_variants(name), key=lambda card: card.memory_gb, default=None)
 
     def gpu_variants(self, name: str) -> tuple[GpuFacts, ...]:
-        """Every card that the name may stand for."""
+        """Return every card that the name may stand for."""
         wanted = self._gpu_name(name)
         cards = [replace(self._gpus.record(card), name=card) for card in self._cards(wanted)]
-        return tuple(filter(None, (card.sliced(wanted.mig) if wanted.mig else card for card in cards)))
+        if not wanted.mig:
+            return tuple(cards)
+        slices = (card.sliced(wanted.mig) for card in cards)
+        return tuple(mig_slice for mig_slice in slices if mig_slice)
 
     def matching_gpus(self, name: str, among: Iterable[str]) -> tuple[str, ...]:
-        """Those of `among` that may be the same card, and agree with `name` in the most traits."""
+        """Choose the names in `among` that may mean this card and share the most traits with it."""
         wanted = self._gpu_name(name)
         ranks = {}
         for other in among:
@@ -52,12 +55,12 @@ class Catalog:
             else:
                 same = wanted == found or (wanted.may_be(found) and self._may_be_one_card(wanted, found))
             if same:
-                shared = sum(bool(a and b) for a, b in zip(wanted.traits, found.traits, strict=True))
-                ranks[other] = (wanted == found, shared)
+                shared = [pair for pair in zip(wanted.traits, found.traits, strict=True) if all(pair)]
+                ranks[other] = (wanted == found, len(shared))
         return tuple(other for other, rank in ranks.items() if rank == max(ranks.values()))
 
     def workload_key(self, name: str) -> str:
-        """The same for every spelling of a model's name."""
+        """Return a key that is the same for every spelling of a model's name."""
         bare = bare_name(name)
         return squashed(self._models.find(bare) or bare)
 
@@ -69,7 +72,7 @@ class Catalog:
         input_size: int | None = None,
         cwd: str | Path | None = None,
     ) -> ModelFacts | None:
-        """By the `config.json` that the name points at, else by the table, else by the hub's cache."""
+        """Look for a model at the path that `name` gives, then in the table, then in the hub's cache."""
         entry, origin = self._model_entry(name, None if cwd is None else Path(cwd))
         return entry.facts(seq_len, input_size, origin) if entry else None
 
@@ -87,20 +90,22 @@ class Catalog:
             from slurm_predict.config import huggingface
 
             path = huggingface.in_folder(name, cwd)
-            path = path or (None if listed else huggingface.in_hub_cache(name, self._user_env))
+            if not path and not listed:
+                path = huggingface.in_hub_cache(name, self._user_env)
             if path and (entry := huggingface.read_entry(path)):
                 return entry, str(path)
-        return (self._models.record(listed), f"{listed} in models.toml") if listed else (None, "")
+        if not listed:
+            return None, ""
+        return self._models.record(listed), f"{listed} in models.toml"
 
     def _gpu_name(self, name: str) -> GpuName:
-        name = self._site_words.get(squashed(name), name)
-        written = parse_gpu(name)
-        meant = self._gpu_aliases.get(written._replace(mig="")) or self._gpu_aliases.get(
-            GpuName(written.model)
-        )
+        """Parse a name, after translating the site's own words and the table's aliases."""
+        written = parse_gpu(self._site_words.get(squashed(name), name))
+        aliases = self._gpu_aliases
+        meant = aliases.get(written._replace(mig="")) or aliases.get(GpuName(written.model))
         if meant is None:
             return written
-        return GpuName(meant.model, *(a or b for a, b in zip(written[1:], meant[1:], strict=True)))
+        return written.filled_from(meant)._replace(model=meant.model)
 
     @cached_property
     def _gpu_aliases(self) -> dict[GpuName, GpuName]:
@@ -109,15 +114,16 @@ class Catalog:
         return {parse_gpu(name): parse_gpu(table.find(name) or name) for name in aliases}
 
     def _cards(self, wanted: GpuName) -> list[str]:
-        """The entries that it may be, or be a slice of. A site's own hide the shipped ones."""
+        """List the cards that the name may mean or be a slice of. A site's own hide shipped ones."""
         whole, table = wanted._replace(mig=""), self._gpus
         likely = (name for name in table.names() if table.is_own(name) or whole.model in name.lower())
         cards = [name for name in likely if not table.alias(name) and whole.may_be(parse_gpu(name))]
         return [name for name in cards if table.is_own(name)] or cards
 
     def _may_be_one_card(self, one: GpuName, other: GpuName) -> bool:
-        """`H100 80GB` and `H100 NVL` state different traits, yet no card has both."""
-        both = GpuName(*(a or b for a, b in zip(one, other, strict=True)))
-        return (
-            both in (one, other) or bool(self._cards(both)) or not (self._cards(one) and self._cards(other))
-        )
+        """Tell whether some card has the traits of both names. None is `H100 80GB` and `H100 NVL`."""
+        both = one.filled_from(other)
+        if both in (one, other) or self._cards(both):
+            return True
+        # The table can rule it out only if it knows both names.
+        return not (self._cards(one) and self._cards(other))

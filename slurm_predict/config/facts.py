@@ -30,17 +30,19 @@ class GpuFacts:
 
     @property
     def memory_mib(self) -> float:
-        """Datasheets write GB for GiB."""
+        """Datasheets write GB but mean GiB, so the factor is 1024."""
         return self.memory_gb * 1024
 
     def tflops(self, precision: str) -> float | None:
         if precision not in (*_WIDER, "fp32", "fp64"):
             return None
         rate: float | None = getattr(self, precision)
-        return self.tflops(_WIDER[precision]) if rate is None and precision in _WIDER else rate
+        if rate is None and precision in _WIDER:
+            return self.tflops(_WIDER[precision])
+        return rate
 
     def sliced(self, profile: str) -> "GpuFacts | None":
-        """A MIG slice such as `3g.20gb`, if the card has it. A slice has no power of its own."""
+        """Return a MIG slice such as `3g.20gb`, if the card has it. A slice's power is unknown."""
         slices, memory_gb = map(int, profile.removesuffix("gb").split("g."))
         if not self.mig_slices or not 0 < slices <= self.mig_slices or not 0 < memory_gb <= self.memory_gb:
             return None
@@ -52,13 +54,13 @@ class GpuFacts:
             bandwidth_gb_s=self.bandwidth_gb_s * memory_gb / self.memory_gb,
             power_w=None,
             mig_slices=None,
-            **{name: rate and rate * slices / self.mig_slices for name, rate in rates.items()},
+            **{name: rate * slices / self.mig_slices for name, rate in rates.items() if rate},
         )
 
 
 @frozen
 class ModelFacts:
-    """One sample's forward pass. A text model's cost is unknown until `seq_len` is."""
+    """A model's size, and the cost of one sample's forward pass. A text model's cost needs a `seq_len`."""
 
     params_m: float
     gflops_per_sample: float | None = None  # 2 per multiply-add
@@ -73,7 +75,7 @@ class ModelFacts:
 @frozen
 class DatasetFacts:
     samples: int  # in the training split
-    image_size: int | None = None  # of small images, which programs may or may not enlarge
+    image_size: int | None = None  # given only for small images, which a program may or may not enlarge
 
     def __post_init__(self) -> None:
         require_positive(self)

@@ -1,4 +1,4 @@
-"""An unlisted transformer, from its `config.json` in a local folder or in the hub's local cache."""
+"""Describes an unlisted transformer from its `config.json`, in a folder or in the hub's local cache."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from slurm_predict.textfiles import read_text
 
 MOST_CONFIG_BYTES = 4 << 20
 
-# What the configurations call each field of a shape.
+# For each field of a `Shape`, the keys under which configurations give it.
 _KEYS = {
     "layers": ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "encoder_layers"),
     "hidden": ("hidden_size", "n_embd", "n_embed", "d_model", "dim"),
@@ -29,11 +29,11 @@ _KEYS = {
     "active_experts": ("num_experts_per_tok",),
     "patch": ("patch_size",),
 }  # fmt: skip
-_LEARNED = {"positions": True}
-_PROJECTIONS = ("word_embed_proj_dim", "embedding_size")  # embeddings of another width than the layers
+_LEARNED = {"positions": True}  # the model learns position embeddings; `entry_for` looks up how many
+_PROJECTIONS = ("word_embed_proj_dim", "embedding_size")  # may differ from the layers' width
 
-# What a configuration leaves to its model's code. A type that is not here may have blocks that
-# a shape cannot describe, so it stays unknown.
+# Facts that are fixed in a model's code and absent from its configuration, by `model_type`.
+# A type that is not listed may have blocks that a `Shape` cannot describe, so it stays unknown.
 _FAMILIES: tuple[tuple[str, dict[str, Any]], ...] = (
     ("llama mistral mixtral qwen2 qwen3 qwen3_moe phi3 olmo olmo2 olmoe granite stablelm", {"gated": True}),
     ("gemma gemma2 gemma3_text cohere smollm3", {"gated": True, "tied": True}),
@@ -50,11 +50,14 @@ _FAMILIES: tuple[tuple[str, dict[str, Any]], ...] = (
 
 
 def in_folder(name: str, cwd: Path | None) -> Path | None:
-    """The configuration that `name` points at as a path. The name may have lost its letter case."""
+    """Find the configuration file if `name` is a path to it or its folder. Letter case may differ."""
     path = Path(name)
-    if not path.is_absolute() and cwd is None:
+    if path.is_absolute():
+        found = _walk(Path("/"), path.parts[1:])
+    elif cwd is not None:
+        found = _walk(cwd, path.parts)
+    else:
         return None
-    found = _walk(Path("/") if path.is_absolute() else cwd or Path(), path.parts[path.is_absolute() :])
     if found and found.suffix != ".json":
         found /= "config.json"
     return found if found and os.path.isfile(found) else None
@@ -62,7 +65,8 @@ def in_folder(name: str, cwd: Path | None) -> Path | None:
 
 def in_hub_cache(name: str, env: Mapping[str, str]) -> Path | None:
     cache_home = env.get("XDG_CACHE_HOME") or Path(env.get("HOME") or "/", ".cache")
-    hub = env.get("HF_HUB_CACHE") or Path(env.get("HF_HOME") or Path(cache_home, "huggingface"), "hub")
+    hf_home = env.get("HF_HOME") or Path(cache_home, "huggingface")
+    hub = env.get("HF_HUB_CACHE") or Path(hf_home, "hub")
     repository = _walk(Path(hub), (f"models--{name.replace('/', '--')}",))
     if repository is None:
         return None
@@ -77,20 +81,23 @@ def in_hub_cache(name: str, env: Mapping[str, str]) -> Path | None:
 
 
 def _walk(folder: Path, parts: tuple[str, ...]) -> Path | None:
+    """Follow a relative path from a folder, ignoring letter case where the exact name is not there."""
     for part in parts:
+        if os.path.exists(folder / part):
+            folder /= part
+            continue
         try:
-            exact = os.path.exists(folder / part)
-            (part_on_disk,) = (
-                [part] if exact else [n for n in os.listdir(folder) if n.lower() == part.lower()]
-            )
-        except (OSError, ValueError):  # unreadable, absent, or there in two spellings
+            spellings = [name for name in os.listdir(folder) if name.lower() == part.lower()]
+        except (OSError, ValueError):
             return None
-        folder /= part_on_disk
+        if len(spellings) != 1:
+            return None
+        folder /= spellings[0]
     return folder
 
 
 def read_entry(path: Path) -> ModelEntry | None:
-    """None unless the file describes a transformer of a known type."""
+    """Read a configuration file. Returns None unless it describes a transformer of a known type."""
     try:
         return entry_for(json.loads(read_text(path, MOST_CONFIG_BYTES)))
     except (InputError, ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
@@ -101,11 +108,10 @@ def entry_for(config: dict[str, Any]) -> ModelEntry | None:
     family = next((fixed for types, fixed in _FAMILIES if config["model_type"] in types.split()), None)
     if family is None:
         return None
-    stated = {
-        field: next((config[key] for key in keys if config.get(key) is not None), None)
-        for field, keys in _KEYS.items()
-    }
-    shape = family | {field: value for field, value in stated.items() if value is not None}
+    shape = dict(family)
+    for field, keys in _KEYS.items():
+        if stated := [config[key] for key in keys if config.get(key) is not None]:
+            shape[field] = stated[0]
     hidden = shape["hidden"]
     if type(hidden) is not int or any(config.get(key) not in (None, hidden) for key in _PROJECTIONS):
         return None

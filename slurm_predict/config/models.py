@@ -9,7 +9,7 @@ from slurm_predict.records.frozen import frozen, replace
 
 @frozen
 class ModelEntry:
-    """Either a transformer's `shape`, or figures for one sample of `input_size` or `seq_len`."""
+    """A model, given either as a transformer's `shape` or as figures for one sample of a stated size."""
 
     params_m: float | None = None
     gflops: float | None = None
@@ -29,11 +29,16 @@ class ModelEntry:
             raise Mismatch("input_size is missing")
 
     def facts(self, seq_len: int | None, input_size: int | None, origin: str) -> ModelFacts:
-        size = self.input_size and (input_size or self.input_size)
+        """Work out the cost at the given size. A kind of size that the model does not have is ignored."""
+        size = (input_size or self.input_size) if self.input_size else None
+        if self.shape and self.shape.kind == "vision":
+            return replace(self.shape.image_facts(size or 0), origin=origin)
         if self.shape:
-            counted = self.shape.image_facts(size or 0) if self.shape.kind == "vision" else None
-            return replace(counted or self.shape.text_facts(seq_len or self.seq_len), origin=origin)
-        length = self.seq_len and (seq_len or self.seq_len)
-        scale = ((size or 1) / (self.input_size or 1)) ** 2 * (length or 1) / (self.seq_len or 1)
-        gflops, activations = (figure and figure * scale for figure in (self.gflops, self.activations_m))
-        return ModelFacts(self.params_m or 0, gflops, activations, length, size, self.convolutional, origin)
+            return replace(self.shape.text_facts(seq_len or self.seq_len), origin=origin)
+        length = (seq_len or self.seq_len) if self.seq_len else None
+        # The cost grows with an image's area and with a sequence's length.
+        area_ratio = ((size or 1) / (self.input_size or 1)) ** 2
+        scale = area_ratio * (length or 1) / (self.seq_len or 1)
+        gflops = self.gflops * scale if self.gflops else None
+        activations_m = self.activations_m * scale if self.activations_m else None
+        return ModelFacts(self.params_m or 0, gflops, activations_m, length, size, self.convolutional, origin)

@@ -15,7 +15,7 @@ _SEPARATORS = re.compile(r"[\W_]+")
 
 
 class GpuName(NamedTuple):
-    """A trait that the name does not state is empty."""
+    """The parts of a GPU's name. A part that the name does not state is empty."""
 
     model: str  # a100, rtx6000ada
     mig: str = ""  # 1g.5gb
@@ -25,11 +25,18 @@ class GpuName(NamedTuple):
 
     @property
     def traits(self) -> tuple[str, ...]:
-        return self[2:]
+        return self.memory_gb, self.board, self.memory_kind
 
     def may_be(self, other: "GpuName") -> bool:
+        """Tell whether both name the same model and slice, with no trait in conflict."""
+        if (self.model, self.mig) != (other.model, other.mig):
+            return False
         pairs = zip(self.traits, other.traits, strict=True)
-        return self[:2] == other[:2] and all(a == b or not a or not b for a, b in pairs)
+        return all(ours == theirs for ours, theirs in pairs if ours and theirs)
+
+    def filled_from(self, other: "GpuName") -> "GpuName":
+        """Take the parts that this name does not state from the other."""
+        return GpuName(*(ours or theirs for ours, theirs in zip(self, other, strict=True)))
 
 
 _MIG = re.compile(r"(?:(?<![a-z0-9])|(?<=mig))(?:\dc[._])?(\d)g[._-]?(\d+)(?:gb?)?(?:\+me)?(?![a-z0-9])")
@@ -45,16 +52,22 @@ def parse_gpu(name: str) -> GpuName:
     text = name.lower().replace("pci-e", "pcie")
     mig = ""
     if match := _MIG.search(text):
-        mig, text = f"{match[1]}g.{match[2]}gb", f"{text[: match.start()]} {text[match.end() :]}"
-    text = _JOINED_MEMORY.sub(r"\1_\2", _SEPARATORS.sub("_", _FILLERS.sub(" ", text)).strip("_"))
-    # A model's own number is no memory size: `L 40`, `a-10g`.
+        mig = f"{match[1]}g.{match[2]}gb"
+        text = f"{text[: match.start()]} {text[match.end() :]}"
+    text = _FILLERS.sub(" ", text)
+    text = _SEPARATORS.sub("_", text).strip("_")
+    text = _JOINED_MEMORY.sub(r"\1_\2", text)
+    # In `L 40` or `a-10g` the number belongs to the model. Join it, or it would be read as a memory size.
     text = re.sub(r"^([a-z]+)_(?=\d)", r"\1", text)
-    traits = {str(m.lastgroup).replace("bare", "memory"): m[m.lastindex or 0] for m in _TRAIT.finditer(text)}
+    traits = {}
+    for match in _TRAIT.finditer(text):
+        group = str(match.lastgroup)
+        traits["memory_gb" if group == "bare_gb" else group] = match[group]
     return GpuName(_TRAIT.sub("", text).replace("_", ""), mig, **traits)
 
 
 def squashed(name: str) -> str:
-    """Lower case without separators, but for those between digits: `gpt3-2.7b` is not `gpt3-27b`."""
+    """Lower a name's case and drop its separators, except between digits: `2.7b` is not `27b`."""
     key = ""
     for word in _SEPARATORS.split(name.lower()):
         key += f"_{word}" if key[-1:].isdigit() and word[:1].isdigit() else word
@@ -62,7 +75,7 @@ def squashed(name: str) -> str:
 
 
 def bare_name(name: str) -> str:
-    """A model or data set without its folder, publisher, file ending or tuning."""
+    """Strip the folder, publisher, file ending and tuning from the name of a model or a data set."""
     parts = name.strip().lower().rstrip("/").split("/")
     cached = [part for part in parts if part.startswith(("models--", "datasets--"))]
     last = cached[-1].rpartition("--")[2] if cached else parts[-1]
@@ -75,4 +88,6 @@ def bare_name(name: str) -> str:
     if stem and (ending in _FILE_ENDINGS or names_weights):
         last = stem
     first, *rest = _SEPARATORS.split(last)
-    return "-".join([first, *(word for word in rest if word not in _TUNINGS)]) if first else last or name
+    if not first:
+        return last or name
+    return "-".join([first, *(word for word in rest if word not in _TUNINGS)])

@@ -9,8 +9,8 @@ from slurm_predict.records.codec import Mismatch
 from slurm_predict.records.frozen import frozen
 
 Mode = Literal["shadow", "advise", "fill", "tighten"]
-MODES: tuple[Mode, ...] = get_args(Mode)  # from the most cautious
-_MOST_SOCKET_BYTES = 107  # sun_path
+MODES: tuple[Mode, ...] = get_args(Mode)  # from the most cautious to the boldest
+_MOST_SOCKET_BYTES = 107  # the kernel's limit on the path of a Unix socket
 
 
 @frozen
@@ -39,7 +39,7 @@ class ServiceSettings:
             raise Mismatch(f"must be an absolute path of at most {_MOST_SOCKET_BYTES} bytes", ("socket",))
 
     def mode_for(self, user: str, account: str, partitions: Sequence[str]) -> Mode:
-        """The user's, else the account's, else the most cautious of those of the job's partitions."""
+        """Take the user's mode, else the account's, else the most cautious of the partitions' modes."""
         accounts = {name.lower(): mode for name, mode in self.accounts.items()}  # as Slurm stores them
         of_partitions = [self.partitions.get(name, self.mode) for name in partitions]
         least: Mode = min(of_partitions, key=MODES.index, default=self.mode)

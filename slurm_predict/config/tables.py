@@ -23,7 +23,7 @@ _LARGEST = 1e15
 
 
 def require_positive(record: object) -> None:
-    """For an entry's `__post_init__`: no number in it may be zero, negative or endless."""
+    """Refuse a record in which any number is zero, negative or absurdly large."""
     for name, value in vars(record).items():
         if type(value) in (int, float) and not 0 < value < _LARGEST:
             raise Mismatch(f"must be more than 0 and less than {_LARGEST:g}", (name,))
@@ -37,10 +37,12 @@ class Table(Generic[T]):
     @cached_property
     def _lines(self) -> dict[str, str]:
         text = shipped("site_config", self._file).read_text(encoding="utf-8")
+        # Each entry's name, and the TOML to the right of its equals sign.
         return dict(re.findall(r'^"?([\w.-]+)"? *= (.*)', text, re.MULTILINE))
 
     @cached_property
     def _own(self) -> dict[str, T | str]:
+        """Load the site's entries, checking that names are distinct and aliases lead to a record."""
         if self._site_file is None or not self._site_file.exists():
             return {}
         kind: Any = self._kind
@@ -66,22 +68,22 @@ class Table(Generic[T]):
         return {squashed(name): name for name in (*self._lines, *self._own)}
 
     def names(self) -> list[str]:
-        """The site's, then the shipped ones in their order."""
+        """List the site's names, and then the shipped ones in the order of their file."""
         return [*self._own, *(name for name in self._lines if name not in self._own)]
 
     def is_own(self, name: str) -> bool:
         return name in self._own
 
     def alias(self, name: str) -> str | None:
-        """What the entry of exactly this name stands for, if it is no record."""
+        """Return the name that this entry stands for, or None if the entry is a record."""
         return self._alias(name, self._own)
 
     def find(self, name: str) -> str | None:
-        """The name of the record that `name` means, however it is spelt."""
+        """Return the name of the record that `name` means, in any spelling and through any aliases."""
         return self._follow(name, self._names, self._own)
 
     def record(self, name: str) -> T:
-        """The record of exactly this name."""
+        """Return a record by its exact name, as `find` gives it."""
         entry = self._own.get(name)
         if entry is None or isinstance(entry, str):
             return decode(self._kind, tomllib.loads(f"entry = {self._lines[name]}")["entry"])
@@ -89,10 +91,13 @@ class Table(Generic[T]):
 
     def _alias(self, name: str, own: Mapping[str, T | str]) -> str | None:
         if name in own:
-            return entry if isinstance(entry := own[name], str) else None
-        return self._lines[name].split('"')[1] if self._lines[name].startswith('"') else None
+            entry = own[name]
+            return entry if isinstance(entry, str) else None
+        toml = self._lines[name]
+        return toml.split('"')[1] if toml.startswith('"') else None
 
     def _follow(self, name: str, names: Mapping[str, str], own: Mapping[str, T | str]) -> str | None:
+        """Follow aliases to a record's name. Returns None for an unknown name or a circle of aliases."""
         for _ in range(len(own) + 2):
             found = names.get(squashed(name))
             if found is None or (other := self._alias(found, own)) is None:

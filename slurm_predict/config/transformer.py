@@ -39,12 +39,14 @@ class Shape:
             raise Mismatch("more than there are experts", ("active_experts",))
 
     def text_facts(self, seq_len: int | None) -> ModelFacts:
-        """An encoder has no output layer here, as when it is fine-tuned. Both halves of an
-        encoder-decoder are given `seq_len` tokens."""
+        """Count a text model, giving `seq_len` tokens to each half of an encoder-decoder."""
         embedding = (self.vocab or 0) * self.hidden
+        # An encoder is counted without an output layer, as when it is fine-tuned.
         outputs = 0 if self.kind == "encoder" else self.vocab or 0
         params, macs, activations = self._blocks(seq_len or 0)
-        params += embedding * (1 if self.tied or not outputs else 2) + (self.positions or 0) * self.hidden
+        params += embedding + (self.positions or 0) * self.hidden
+        if not self.tied:
+            params += outputs * self.hidden
         if not seq_len:
             return ModelFacts(params / 1e6)
         macs += seq_len * outputs * self.hidden
@@ -53,7 +55,7 @@ class Shape:
         return ModelFacts(params / 1e6, 2 * macs / 1e9, activations / 1e6, seq_len, scores_m=scores / 1e6)
 
     def image_facts(self, input_size: int) -> ModelFacts:
-        """With a class token, and without the classifier."""
+        """Count a vision transformer at an image size, with a class token and without the classifier."""
         patch = self.patch or 1
         patches, projection = (input_size // patch) ** 2, 3 * patch**2 * self.hidden
         params, macs, activations = self._blocks(patches + 1)
@@ -66,16 +68,16 @@ class Shape:
 
     @property
     def _decoding(self) -> int:
-        """Layers that attend both to their own tokens and to the encoder's."""
+        """The number of decoder layers, which attend both to their own tokens and to the encoder's."""
         return (self.decoder_layers or self.layers) if self.kind == "encoder-decoder" else 0
 
     def _blocks(self, tokens: int) -> tuple[int, int, int]:
-        """Parameters, multiply-adds and activations of all layers."""
+        """Count the parameters, multiply-adds and activations of all layers together."""
         attentions, feed_forwards = self.layers + 2 * self._decoding, self.layers + self._decoding
         head_dim = self.head_dim or self.hidden // self.heads
         queries, keys = self.heads * head_dim, (self.kv_heads or self.heads) * head_dim
         attention = 2 * self.hidden * (queries + keys)
-        inner = self.ffn * (1 + self.gated)
+        inner = 2 * self.ffn if self.gated else self.ffn
         expert = self.hidden * (inner + self.ffn)
         router = self.experts if self.experts > 1 else 0
 

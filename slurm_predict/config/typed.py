@@ -1,4 +1,4 @@
-"""A TOML file typed by hand -> a record, or an error that names the line."""
+"""Reads a hand-written TOML file into a record, or raises an error that names the line."""
 
 import re
 from pathlib import Path
@@ -16,7 +16,7 @@ def read_record(kind: type[T], path: Path) -> T:
 
 
 def read_checked(kind: type[T], path: Path) -> tuple[T, dict[str, Any]]:
-    """The record, and the table that it was made from."""
+    """Return both the record and the parsed TOML table that it was made from."""
     text = read_text(path, MOST_TOML_BYTES)
     table = parse_toml(text, path)
     try:
@@ -26,17 +26,17 @@ def read_checked(kind: type[T], path: Path) -> tuple[T, dict[str, Any]]:
 
 
 def line_of(text: str, keys: tuple[str, ...]) -> int | None:
-    """tomllib keeps no positions, so look for each key after the one before it."""
-    position, places = None, list[int]()
+    """Find the line of a nested key, which tomllib does not keep, by searching for each part in turn."""
+    position = None
+    occurrences: list[int] = []
     for key in keys:
-        if key.isdigit() and int(key) <= len(places):
-            position = places[int(key) - 1]
+        if key.isdigit() and int(key) <= len(occurrences):  # "2" after "grid" is the second [[grid]]
+            position = occurrences[int(key) - 1]
             continue
         pattern = rf"""^[^#\n]*?(?<![\w-])["']?{re.escape(key)}["']?[ \t]*[=.\]]"""
-        places = [
-            m.start() for m in re.compile(pattern, re.MULTILINE | re.IGNORECASE).finditer(text, position or 0)
-        ]
-        position = next(
-            (at for at in places if text[at:].lstrip("[ ").startswith(key)), places[0] if places else position
-        )
+        matches = re.compile(pattern, re.MULTILINE | re.IGNORECASE).finditer(text, position or 0)
+        occurrences = [match.start() for match in matches]
+        if occurrences:
+            starting_a_line = (at for at in occurrences if text[at:].lstrip("[ ").startswith(key))
+            position = next(starting_a_line, occurrences[0])
     return None if position is None else text.count("\n", 0, position) + 1

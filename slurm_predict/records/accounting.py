@@ -46,14 +46,14 @@ class AccountedJob:
 
 
 def join_slices(slices: Iterable[AccountedJob]) -> list[AccountedJob]:
-    """Whole jobs, in the order of their submission. A slice that was seen twice counts once."""
+    """Join the runs (slices) of requeued jobs, each counted once, into jobs in order of submission."""
     distinct: dict[tuple[object, ...], AccountedJob] = {}
     for row in slices:
         key = (row.job_id, row.user, row.submit)
         if row.state in ENDED_STATES or key not in distinct or distinct[key].state not in ENDED_STATES:
             distinct[key] = row
     jobs: list[AccountedJob] = []
-    places: dict[tuple[str, str], int] = {}
+    places: dict[tuple[str, str], int] = {}  # the index in `jobs` of the latest job with each id and user
     for row in sorted(distinct.values(), key=lambda row: row.submit or 0):
         at = places.get((row.job_id, row.user))
         if at is not None and (row.submit or 0) <= (jobs[at].end or 0) + _REQUEUED_WITHIN_S:
@@ -65,12 +65,14 @@ def join_slices(slices: Iterable[AccountedJob]) -> list[AccountedJob]:
 
 
 def _followed(first: AccountedJob, then: AccountedJob) -> AccountedJob:
+    """Join two slices of one job. Its energy is unknown unless that of each slice that ran is known."""
     energies = [row.energy_j for row in (first, then) if row.elapsed_s]
+    energy_j = None if None in energies else sum(filter(None, energies))
     return replace(
         then,
         submit=first.submit,
         start=first.start or then.start,
         elapsed_s=(first.elapsed_s or 0) + (then.elapsed_s or 0),
-        energy_j=None if None in energies else sum(filter(None, energies)) or None,
+        energy_j=energy_j or None,
         slices=first.slices + then.slices,
     )

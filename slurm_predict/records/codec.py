@@ -21,7 +21,7 @@ _PLAIN = frozenset((bool, int, float, str, types.NoneType))
 
 
 class Mismatch(ValueError):
-    """A value does not fit its record. `keys` is the way to it; tables in a list count from 1."""
+    """A value does not fit its record. `keys` is the path to the value; tables in a list count from 1."""
 
     def __init__(self, cause: str, keys: tuple[str, ...] = ()) -> None:
         self.cause, self.keys = cause, keys
@@ -36,7 +36,7 @@ fields_of: Callable[[type], Mapping[str, dataclasses.Field[Any]]] = cache(_field
 
 
 def encode(value: Any) -> Any:
-    """Records become dicts, tuples lists, and paths text."""
+    """Turn a record into plain values: records become dicts, tuples become lists and paths become text."""
     if type(value) in _PLAIN:
         return value
     if dataclasses.is_dataclass(value):
@@ -59,7 +59,7 @@ def decode(kind: type[T], value: object, *, typed_by_hand: bool = False) -> T:
 
 @cache
 def _shape(kind: Any) -> tuple[set[type], Any, tuple[Any, ...]]:
-    """The types of value that need no further check, and the annotation's origin and arguments."""
+    """Return the types that an annotation accepts without a further check, its origin and its arguments."""
     origin, args = get_origin(kind), get_args(kind)
     optional = origin in (Union, types.UnionType) and len(args) == 2 and types.NoneType in args
     return {bool, int, str, types.NoneType} & set(args if optional else (kind,)), origin, args
@@ -88,10 +88,13 @@ def _decode(kind: Any, value: Any, keys: tuple[str, ...], by_hand: bool) -> Any:
 
 
 def _tuple(kinds: tuple[Any, ...], value: Any, keys: tuple[str, ...], by_hand: bool) -> tuple[Any, ...]:
-    items = value if isinstance(value, list) else [value] if by_hand else None
-    if items is None or (kinds[-1] is not ... and len(items) != len(kinds)):
+    items = value
+    if by_hand and not isinstance(value, list):
+        items = [value]  # people write `nodes = 2` for `nodes = [2]`
+    has_any_length = kinds[-1] is ...
+    if not isinstance(items, list) or not (has_any_length or len(items) == len(kinds)):
         raise Mismatch(f"expected a list, not {value!r}", keys)
-    if kinds[-1] is ...:
+    if has_any_length:
         kinds = kinds[:1] * len(items)
     return tuple(
         _decode(kind, item, (*keys, str(number)) if isinstance(item, dict) else keys, by_hand)
@@ -100,6 +103,7 @@ def _tuple(kinds: tuple[Any, ...], value: Any, keys: tuple[str, ...], by_hand: b
 
 
 def _either(kinds: tuple[Any, ...], value: Any, keys: tuple[str, ...], by_hand: bool) -> Any:
+    """Decode a value as the first type of a union that fits it."""
     if value is None and types.NoneType in kinds:
         return None
     *others, last = (kind for kind in kinds if kind is not types.NoneType)

@@ -8,8 +8,10 @@ class Finding:
     subject: str
     text: str
     remedy: str = ""  # empty if all is well
-    serious: bool = True  # False for a lack that spredict works without
+    serious: bool = True  # False if spredict works without what is missing
 
     @property
     def state(self) -> str:
-        return "ok" if not self.remedy else "fault" if self.serious else "note"
+        if not self.remedy:
+            return "ok"
+        return "fault" if self.serious else "note"

@@ -1,8 +1,8 @@
 """Frozen dataclasses that cost little to define.
 
-`dataclass(frozen=True)` compiles six methods for each class, which was a fifth of a whole `predict`.
+`dataclass(frozen=True)` compiles six methods for each class, which took a fifth of the time of `predict`.
 These classes share one set of methods; `dataclasses.fields` and `replace` work on them as usual.
-The `replace` here is for what slurmctld waits for: the standard one was a quarter of a prediction.
+The `replace` here is quicker than the standard one, which took a quarter of the service's time per job.
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ def required_fields(kind: Any) -> tuple[str, ...]:
     return tuple(f.name for f in fields if f.default is f.default_factory is dataclasses.MISSING)
 
 
-if TYPE_CHECKING:  # mypy checks the names given to this one
+if TYPE_CHECKING:  # mypy checks the field names only in calls of the standard `replace`
     from dataclasses import replace as replace
 else:
 
@@ -34,19 +34,22 @@ else:
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def frozen(kind: type[T]) -> type[T]:
-    kind.__doc__ = kind.__doc__ or kind.__name__  # or dataclass would work one out
+    kind.__doc__ = kind.__doc__ or kind.__name__  # otherwise `dataclass` spends time generating one
     made: Any = dataclasses.dataclass(kind, init=False, repr=False, eq=False)
     fields = dataclasses.fields(made)
     defaults = {field.name: field.default for field in fields}
     makers = {f.name: f.default_factory for f in fields if f.default_factory is not dataclasses.MISSING}
     required = set(required_fields(made))
-    all_of, hashed = attrgetter(*defaults), attrgetter(*(f.name for f in fields if f.hash is not False))
+    all_of = attrgetter(*defaults)
+    hashed = attrgetter(*(field.name for field in fields if field.hash is not False))
     check = getattr(kind, "__post_init__", None)
 
     def completed(args: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
         given = dict(zip(defaults, args, strict=False), **named) if args else named
         values = defaults | given
-        if len(values) > len(defaults) or len(given) < len(args) + len(named) or not required <= given.keys():
+        has_unknown_name = len(values) > len(defaults)
+        has_surplus_value = len(given) < len(args) + len(named)
+        if has_unknown_name or has_surplus_value or not required <= given.keys():
             wrong = sorted((required - given.keys()) | (given.keys() - defaults))
             raise TypeError(
                 f"{kind.__name__}() lacks or does not take: {', '.join(wrong) or 'so many values'}"
@@ -70,9 +73,11 @@ def frozen(kind: type[T]) -> type[T]:
     def refuse(self: Any, name: str, *_: Any) -> NoReturn:
         raise dataclasses.FrozenInstanceError(f"cannot change field {name!r}")
 
-    made.__init__, made.__eq__, made.__setattr__, made.__delattr__ = init, equals, refuse, refuse
+    def represent(self: Any) -> str:
+        values = ", ".join(f"{name}={getattr(self, name)!r}" for name in defaults)
+        return f"{kind.__name__}({values})"
+
+    made.__init__, made.__eq__, made.__repr__ = init, equals, represent
+    made.__setattr__ = made.__delattr__ = refuse
     made.__hash__ = lambda self: hash(hashed(self))
-    made.__repr__ = lambda self: (
-        f"{kind.__name__}({', '.join(f'{n}={getattr(self, n)!r}' for n in defaults)})"
-    )
     return kind

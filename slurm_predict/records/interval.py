@@ -18,11 +18,11 @@ class Interval:
         return cls(value, value / factor, value * factor)
 
     def __add__(self, other: "Interval") -> "Interval":
-        """Errors are taken to move together, which can only overstate the width."""
+        """Add two quantities as if their errors moved together, which can only overstate the width."""
         return Interval(self.value + other.value, self.low + other.low, self.high + other.high)
 
     def __mul__(self, other: "Interval | float") -> "Interval":
-        """Errors of two factors are taken to be independent."""
+        """Multiply by a number, or by another quantity whose error is taken to be independent."""
         if not isinstance(other, Interval):
             return Interval(self.value * other, self.low * other, self.high * other)
         value = self.value * other.value
@@ -35,9 +35,9 @@ class Interval:
         return Interval(value, value / math.exp(down), value * math.exp(up))
 
     def upper(self, risk: float) -> float:
-        """The value exceeded with probability `risk`.
+        """Return the value that is exceeded with probability `risk`.
 
-        The logarithm is given a logistic tail: runtimes go wrong more often than a normal one allows.
+        The logarithm is given a logistic tail, since runtimes go wrong more often than a normal one allows.
         """
         reach = math.log((1 - risk) / risk) / math.log(0.95 / 0.05)
         return self.value * math.pow(self.high / self.value, reach) if self.value else self.high

@@ -34,7 +34,7 @@ class Probe:
     problem: str | None = None  # why it has no pace
     startup_s: float | None = None  # from the script's start to the first step
     pace: Pace | None = None
-    trainings: int = 1  # like the one that was timed, in turn
+    trainings: int = 1  # how many trainings like the timed one the job runs in turn
     untimed: str | None = None  # what else the job does, which makes its time a lower bound
     startup_usage: Usage | None = None
     usage: Usage | None = None  # while training

@@ -20,10 +20,10 @@ class Plan:
     env: Mapping[str, str]
     hints: Mapping[str, str]
     local: bool
-    seconds: float  # of training
-    patience_s: float  # for the first step
-    limit_s: float  # for everything
-    yes: bool  # go on where nothing can enforce that no harm is done
+    seconds: float  # how long to let it train
+    patience_s: float  # how long to wait for the first step
+    limit_s: float  # how long the whole probe may take
+    yes: bool  # probe even where the kernel cannot keep the job from changing files
     awaited: bool  # someone waits for the result, and will remove the folder
     policy: Policy | None = None  # for the limit of the real job, if one follows
 
@@ -37,7 +37,7 @@ class Layout:
     local: bool
     deadline: float  # Unix time
     yes: bool
-    script: str  # as the user knows it
+    script: str  # the script's name as the user gave it
 
 
 @frozen
@@ -52,7 +52,7 @@ class Entrance:
 
 @frozen
 class Window:
-    """Unix times, by which every node reads its meter."""
+    """The Unix times between which every node reports what its meter saw."""
 
     start: float
     first_step: float
@@ -70,4 +70,4 @@ class NodeReport:
 class Status:
     trained_s: float | None = None  # None until the first step
     result: Probe | None = None
-    output: tuple[str, ...] = ()  # the job's last lines, with a result
+    output: tuple[str, ...] = ()  # the job's last lines; given together with the result

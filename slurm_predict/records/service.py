@@ -42,16 +42,16 @@ class Outcome:
 
     @property
     def longest(self) -> AccountedJob:
-        """An array's estimate is that of its longest task."""
+        """The task that ran longest, which is the one that an array's estimate is for."""
         return max(self.jobs, key=lambda job: job.elapsed_s or 0)
 
     @property
     def timeouts_caused(self) -> int:
-        """Jobs that ran into a limit of ours that was shorter than they would have had."""
+        """Count the jobs that ran into a limit of ours which was shorter than they would have had."""
         if not self.decision.applied:
             return 0
         full_s = self.decision.otherwise_s or float("inf")
-        return sum(job.state == "TIMEOUT" and (job.time_limit_s or 0) < full_s for job in self.jobs)
+        return len([job for job in self.jobs if job.state == "TIMEOUT" and (job.time_limit_s or 0) < full_s])
 
 
 @frozen
@@ -83,7 +83,7 @@ class ServiceStatus:
     host: str
     version: str
     running: bool = True
-    answering: bool = True  # it knows the cluster
+    answering: bool = True  # False until it has read the cluster's layout
     asked: int = 0  # requests of the plugin since the start
     failed: int = 0  # of those, answered too late or not at all
     guarded_jobs: int = 0

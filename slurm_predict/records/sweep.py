@@ -21,7 +21,7 @@ class Trial:
     node_type: str
     batch_per_gpu: int
     precision: str = "fp32"
-    gpu: str | None = None  # the scheduler's word for it
+    gpu: str | None = None  # Slurm's name for the GPU type
     gpus_per_node: int = 0
     nodes: int = 1
     power_limit_w: float | None = None
@@ -39,7 +39,7 @@ class Trial:
 
     @cached_property
     def key(self) -> str:
-        """Defaults are left out, so that a new axis does not rename the points of an old sweep."""
+        """A lasting name for this point. It ignores defaults, so a new field renames no old point."""
         given = {f.name: value for f in fields(self) if (value := getattr(self, f.name)) != f.default}
         return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()[:12]
 
@@ -49,7 +49,7 @@ class Trial:
 
     @property
     def exclusive(self) -> bool:
-        """It changes or measures something that other jobs on the node would share."""
+        """Whether it needs a whole node, because it changes or measures something that jobs there share."""
         return self.limits_power or bool(self.cpu_freq_mhz) or self.cpu_energy
 
     @property
@@ -85,8 +85,8 @@ class Array:
     local: bool = False
     gpus_held: int = 0  # by one task, on all its nodes
     job_id: str | None = None
-    refusal: str | None = None  # sbatch's words
-    process: str | None = None  # that is running it on this machine
+    refusal: str | None = None  # sbatch's message, if it refused the array
+    process: str | None = None  # for a local sweep, the process that is running it
 
 
 @frozen
@@ -114,6 +114,6 @@ class Result:
     reason: str | None = None
     steady: Steady | None = None
     usage: Usage | None = None  # during the steady steps
-    layer_times_s: tuple[float, ...] = ()  # for the first of the trial's `layer_batches`
+    layer_times_s: tuple[float, ...] = ()  # one for each of the trial's `layer_batches` that was reached
     about: Mapping[str, str] = field(default_factory=dict)  # what the program said of itself
     versions: Mapping[str, str] = field(default_factory=dict)

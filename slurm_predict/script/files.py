@@ -81,7 +81,7 @@ class Disk:
             data = file.read(limits.FILE_BYTES + 1) or b""
         self._bytes += len(data)
         if "\0" in (text := decode_text(data)):
-            raise OSError("it is a binary file")
+            raise OSError("it is a binary file, or text that needs saving as UTF-8")
         limits.check(len(data), limits.FILE_BYTES, "bytes")
         return text
 

@@ -11,7 +11,7 @@ from slurm_predict.slurm import pyslurm_backend
 from slurm_predict.slurm.commands import PATIENCE_S, query_env, run
 from slurm_predict.slurm.sacct import read_slices
 
-# The name is followed by a field of fixed shape, so that line breaks in it can be told from a row's end.
+# State comes after JobName, so that a line break in a job's name can be told from the end of its row.
 _FIELDS = (
     "JobID,User,Account,Partition,Submit,Start,End,ElapsedRaw,Timelimit,ConsumedEnergyRaw,ReqTRES,AllocTRES,"
     "JobName,State"
@@ -24,7 +24,7 @@ OnBad = Callable[[InputError], None]
 
 
 def jobs_by_id(job_ids: Iterable[str], *, since: float, timeout_s: float = PATIENCE_S) -> list[AccountedJob]:
-    """The jobs in any state, with all tasks of an array or components of a job whose bare id is given.
+    """Look up jobs in any state. The id of an array or a heterogeneous job gives all its tasks or components.
 
     `since` is a time before they were submitted; it keeps out older jobs that had the same ids.
     """
@@ -36,11 +36,14 @@ def jobs_by_id(job_ids: Iterable[str], *, since: float, timeout_s: float = PATIE
 
 
 def _ended_when_whole(row: AccountedJob) -> AccountedJob:
-    """The end of a very short slice reaches accounting first, as a row with no partition or limit.
+    """Treat a slice as still completing until accounting has its whole record.
 
-    Only a query by id shows such a row: one by time selects on `Eligible`, which it lacks too.
+    The end of a very short job can arrive first, as a row with no partition or limit. Only a query by id
+    shows such a row, since a query by time selects on `Eligible`, which the row also lacks.
     """
-    return row if row.partition or row.state not in ENDED_STATES else replace(row, state="COMPLETING")
+    if row.state in ENDED_STATES and not row.partition:
+        return replace(row, state="COMPLETING")
+    return row
 
 
 def ended_slices(
@@ -51,7 +54,7 @@ def ended_slices(
     timeout_s: float = PATIENCE_S,
     on_bad: OnBad | None = None,
 ) -> list[AccountedJob]:
-    """The slices that ended in a window of time, of one user or of all. See `join_slices`."""
+    """Return the slices that ended in a period, of one user or of all. `join_slices` makes jobs of them."""
     rows = _slices(start, end, time.monotonic() + timeout_s, user=user, on_bad=on_bad)
     return [row for row in rows if row.state in ENDED_STATES and start <= (row.end or start) <= end]
 
@@ -70,23 +73,27 @@ def _slices(
 
     options = [f"--user={user}" if user else "--allusers"]
     found = pyslurm_backend.jobs(start, end, left_s(), ids=ids, user=user)
-    if found is None or len(found[1]) > _MOST_IDS:
-        return _sacct([*options, *[f"--jobs={','.join(ids)}"] * bool(ids)], start, end, left_s(), on_bad)
-    whole, requeued = found
-    if requeued:
-        whole += _sacct([*options, f"--jobs={','.join(requeued)}"], start, end, left_s(), on_bad)
-    return whole
+    whole: list[AccountedJob] = []
+    if found is not None and len(found.requeued_ids) <= _MOST_IDS:
+        if not found.requeued_ids:
+            return found.whole
+        # pyslurm hides the slices of a requeued job, so sacct is asked about just those jobs.
+        whole, ids = found.whole, found.requeued_ids
+    if ids:
+        options.append(f"--jobs={','.join(ids)}")
+    return whole + _sacct(options, start, end, left_s(), on_bad)
 
 
 def _sacct(
     options: Sequence[str], start: float, end: float, timeout_s: float, on_bad: OnBad | None
 ) -> list[AccountedJob]:
-    # Nobody can put a delimiter that they cannot foresee into a job's name, and so forge a row.
+    # The delimiter is random, so that nobody can forge a row by putting it in a job's name.
     delimiter = f"~{os.urandom(5).hex()}~"
     first, last = (time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(max(t, 86400))) for t in (start, end + 1))
     argv = ["sacct", "--parsable2", "--allocations", "--duplicates", f"--delimiter={delimiter}"]
     argv += [f"--format={_FIELDS}", f"--starttime={first}", f"--endtime={last}", *options]
-    # In UTC no hour occurs twice. A length of 0 keeps a long list of array tasks whole.
+    # UTC has no daylight saving, so no hour occurs twice. SLURM_BITSTR_LEN=0 stops sacct from
+    # cutting a long list of array tasks short.
     env = query_env() | {"TZ": "UTC0", "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
     lines = run(argv, timeout_s=timeout_s, env=env).split("\n")
     try:

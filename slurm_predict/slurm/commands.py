@@ -16,7 +16,7 @@ _USER_DEFAULTS = ("SINFO_", "SQUEUE_", "SACCT_", "SCONTROL_", "SCANCEL_", "SLURM
 
 
 def query_env(env: Mapping[str, str] | None = None) -> dict[str, str]:
-    """The environment for a command whose output is parsed. Its times are in the local zone."""
+    """Return the environment for a command whose output we parse, without the user's own output settings."""
     return {k: v for k, v in (os.environ if env is None else env).items() if not k.startswith(_USER_DEFAULTS)}
 
 
@@ -28,7 +28,7 @@ def run(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
 ) -> str:
-    """The command's output. Raises SlurmError with its own words if it fails."""
+    """Run a command and return its output. If it fails, raise SlurmError with the command's own message."""
     try:
         done = subprocess.run(
             argv, input=stdin, capture_output=True, timeout=timeout_s, check=False, cwd=cwd,
@@ -48,9 +48,11 @@ def run(
 
 @contextmanager
 def signals_passed_to(child: "subprocess.Popen[bytes]") -> Iterator[None]:
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if in_main]
-    before = {n: signal.signal(n, lambda number, _: child.send_signal(number)) for n in numbers}
+    """Forward the signals that ask us to stop to the child, for as long as the block runs."""
+    before = {}
+    if threading.current_thread() is threading.main_thread():  # no other thread may set a handler
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            before[number] = signal.signal(number, lambda received, _: child.send_signal(received))
     try:
         yield
     finally:

@@ -26,7 +26,7 @@ _GONE = ("already finished", "Invalid job id", "already completing")
 
 @frozen
 class Controller:
-    now: float  # by its own clock, which is the one that kills, unless ours is ahead
+    now: float  # the later of our clock and the controller's, which is the one that enforces limits
     user: str
     uid: int
 
@@ -36,7 +36,7 @@ class Control:
         self._timeout_s = timeout_s
 
     def _ask(self, *argv: str, timeout_s: float | None = None) -> str:
-        env = query_env() | {"SLURM_TIME_FORMAT": "%s"}  # no hour occurs twice
+        env = query_env() | {"SLURM_TIME_FORMAT": "%s"}  # Unix times, which daylight saving cannot confuse
         return run(argv, timeout_s=timeout_s or self._timeout_s, env=env)
 
     def controller(self) -> Controller:
@@ -55,7 +55,7 @@ class Control:
             raise SlurmError(f"cannot read Slurm's reservations: {error!r}") from error
 
     def jobs(self, now: float) -> list[WatchedJob]:
-        """Every job and array task that the controller knows, ended ones too."""
+        """List every job and array task that the controller knows, including those that have just ended."""
         separator = _separator()
         layout = ",".join(f"{name}:{separator}" for name in _JOB_FIELDS) + "end"
         text = self._ask("squeue", "--noheader", "--all", "--array", "--states=all", f"--Format={layout}")
@@ -63,12 +63,11 @@ class Control:
         return [_job(row, now) for row in rows if len(row) == len(_JOB_FIELDS)]
 
     def update(self, job_ids: Sequence[str], admin_comment: str, limit_s: float | None = None) -> bool:
-        """One request for both values. False if a job has ended meanwhile, or is being preempted."""
+        """Set the comment and limit together. Returns False if a job has ended or is being preempted."""
         limit = [] if limit_s is None else [f"TimeLimit={slurm_duration(limit_s)}"]
+        settings = [f"JobId={','.join(job_ids)}", *limit, f"AdminComment={admin_comment}"]
         try:
-            self._ask(
-                "scontrol", "update", f"JobId={','.join(job_ids)}", *limit, f"AdminComment={admin_comment}"
-            )
+            self._ask("scontrol", "update", *settings)
         except SlurmError as error:
             if not all(any(words in line for words in _GONE) for line in str(error).split("; ")):
                 raise
@@ -76,20 +75,21 @@ class Control:
         return True
 
     def submit_lines(self, job_ids: Sequence[str]) -> dict[str, str]:
-        """By the id that sbatch printed, for the first few thousand. Accounting lags by some seconds."""
+        """Fetch the sbatch command lines of the first few thousand jobs, once accounting has them."""
         separator = _separator()
         text = self._ask(
             *("sacct", "-nPXa", "--endtime=now+30days", f"--delimiter={separator}"),
             *("--format=State,JobID,SubmitLine,State", f"--jobs={','.join(job_ids[:_MOST_IDS])}"),
             timeout_s=min(self._timeout_s, 5),
         )
-        # A row's last field and the next one's first stay together, so a row is three parts.
+        # A submit line may hold line breaks, so the text is split at the separator alone. The State that
+        # ends one row and the State that starts the next then form one part, so each job has three.
         parts = text.split(separator)[1:]
         rows = zip(parts[::3], parts[1::3], strict=False)
         return {base_id(job_id): line for job_id, line in rows if line}
 
     def allowances(self, cluster_name: str) -> Mapping[str, Allowance]:
-        """Of all users at once, since nobody can be looked up while their submission waits."""
+        """Fetch the limits of all users at once, since none can be looked up while a submission waits."""
         show = ("sacctmgr", "-nP", "show")
         users = run([*show, "user", "withassoc", f"format=User,{facts.USER_FIELDS}"])
         qos = run([*show, "qos", f"format={facts.QOS_FIELDS}"])
@@ -100,7 +100,7 @@ class Control:
 
 
 def _separator() -> str:
-    """Users write some fields, line breaks included. What they cannot foresee, they cannot forge."""
+    """Make a random separator, so that no text in a field that users write can pass for one."""
     return f"~{os.urandom(5).hex()}~"
 
 
@@ -120,22 +120,26 @@ def _job(row: Sequence[str], now: float) -> WatchedJob:
         "" if field == "(null)" else field for field in row
     )
     limit_s = facts.finite_s(limit) or math.inf
-    # The end time allows for suspensions, and squeue reckons the time used by its own clock.
-    timed = state in ("RUNNING", "CONFIGURING") and end.isdigit() and math.isfinite(limit_s)
-    counts = {name: int(count) for name, count in re.findall(r"([^,=]+)=(\d+)(?=,|$)", tres)}
+    # A running job's elapsed time is worked out from its end time. That allows for suspensions,
+    # and does not depend on this host's clock as squeue's TimeUsed does.
+    if state in ("RUNNING", "CONFIGURING") and end.isdigit() and math.isfinite(limit_s):
+        elapsed_s = limit_s - (int(end) - now)
+    else:
+        elapsed_s = facts.finite_s(used) or 0
+    counts = facts.parse_tres(tres)
     user, account, qos, partition, reservation = names
     return WatchedJob(
         job_id=job_id.strip(),
         state=state,
         limit_s=limit_s,
-        elapsed_s=limit_s - (int(end) - now) if timed else facts.finite_s(used) or 0,
+        elapsed_s=elapsed_s,
         admin_comment=comment,
         user=user,
         account=account,
         qos=qos,
         partition=partition,
         reservation=reservation,
-        nodes=expand(nodes) if comment else (),
+        nodes=expand(nodes) if comment else (),  # needed only for a job that bears our mark
         node_count=counts.get("node", 1),
         cpus=counts.get("cpu", 1),
         gpus=counts.get("gres/gpu", 0),

@@ -20,7 +20,7 @@ _GPU = re.compile(r"gpu(?::([^:(]+?))??(?::no_consume)?:(\d+)")
 
 
 def finite_s(text: str) -> int | None:
-    """A time limit as Slurm prints it; None for UNLIMITED, NONE and the like."""
+    """Convert a time limit as Slurm prints it to seconds. UNLIMITED, NONE and the like give None."""
     try:
         seconds = parse_duration(text)
     except ValueError:
@@ -29,7 +29,7 @@ def finite_s(text: str) -> int | None:
 
 
 def parse_nodes(text: str) -> Iterator[NodeType]:
-    """One record for each line of sinfo and each kind of GPU on it."""
+    """Yield a record for each line of sinfo's output and each kind of GPU on that line."""
     for line in text.splitlines():
         if line.count("|") != NODE_FORMAT.count("|"):
             continue  # a federation's "CLUSTER: name" heading
@@ -44,22 +44,22 @@ def describe_node(
     for entry in re.sub(r"\([^)]*\)", "", gres).split(","):
         if match := _GPU.fullmatch(entry):
             gpus[match[1]] = gpus.get(match[1], 0) + int(match[2])
-    kept = tuple(
-        sorted(word for word in features if word not in ("", "(null)") and not _PLACE.fullmatch(word))
-    )
+    named = [word for word in features if word not in ("", "(null)")]
+    kept = tuple(sorted(word for word in named if not _PLACE.fullmatch(word)))
     for gpu, count in (gpus or {None: 0}).items():
         name = _name(gpu, count, cpus, memory_mib, kept)
         yield NodeType(name, gpu, count, cpus, memory_mib, kept, partitions, (node,))
 
 
 def _name(gpu: str | None, gpus: int, cpus: int, memory_mib: int, features: tuple[str, ...]) -> str:
-    """Measurements refer to this name, so it depends on nothing but the node itself."""
+    """Name a node type. Measurements are stored under this name, so it depends on the node alone."""
     words = [word for word in features if word != gpu]
     if len(words) > 2:
         words = [words[0], f"{zlib.crc32(','.join(words).encode()):08x}"[:4]]
-    # Nodes of one batch report a few MiB more or less.
+    # Memory is rounded to two digits, since nodes of the same make differ by a few MiB.
     gib = float(f"{memory_mib / 1024:.2g}")
-    name = "-".join([f"{gpu or 'gpu'}x{gpus}" if gpus else "cpu", *words, f"{cpus}c", f"{gib:g}g"])
+    device = f"{gpu or 'gpu'}x{gpus}" if gpus else "cpu"
+    name = "-".join([device, *words, f"{cpus}c", f"{gib:g}g"])
     return re.sub(r"[^\w.-]", "_", name)
 
 
@@ -79,7 +79,7 @@ def group_nodes(nodes: Iterable[NodeType]) -> tuple[NodeType, ...]:
 
 
 def _records(text: str, key: str) -> list[dict[str, str]]:
-    """Lines of `scontrol -o show`. The first of a repeated key wins: free text comes last."""
+    """Parse `scontrol -o show`. A key's first occurrence counts, since a later one is in free text."""
     lines = (line for line in text.splitlines() if line.startswith(f"{key}="))
     return [dict(reversed(re.findall(r"(?:^| )(\w+)=(\S*)", line))) for line in lines]
 
@@ -126,17 +126,15 @@ def parse_allowance(user_text: str, qos_text: str, cluster: str) -> Allowance:
         if in_cluster == cluster:
             # Without a default, Slurm takes the only QOS allowed, and else "normal".
             qos = default_qos or (allowed if allowed and "," not in allowed else "normal")
-            associations.append(Association(account, partition or None, qos, finite_s(wall), _tres(minutes)))
-    rows = (line.split("|") for line in qos_text.splitlines())
-    return Allowance(
-        default_account,
-        tuple(associations),
-        tuple(
-            Qos(name, finite_s(wall), _tres(most), tuple(flags.split(",")))
-            for name, wall, most, flags in rows
-        ),
-    )
+            association = Association(account, partition or None, qos, finite_s(wall), parse_tres(minutes))
+            associations.append(association)
+    all_qos = []
+    for line in qos_text.splitlines():
+        name, wall, minutes, flags = line.split("|")
+        all_qos.append(Qos(name, finite_s(wall), parse_tres(minutes), tuple(flags.split(","))))
+    return Allowance(default_account, tuple(associations), tuple(all_qos))
 
 
-def _tres(text: str) -> dict[str, int]:
+def parse_tres(text: str) -> dict[str, int]:
+    """Read the whole-number counts in a list of resources such as `cpu=4,mem=8G,gres/gpu=1`."""
     return {name: int(count) for name, count in re.findall(r"([^,=]+)=(\d+)(?=,|$)", text)}

@@ -14,12 +14,12 @@ LOCAL = "local"
 
 
 def local_job_id() -> str:
-    """A number, as scripts expect, that no Slurm job has: Slurm's stay below 2**32."""
+    """Make up a job id. It is a number, as scripts expect, but larger than any that Slurm gives out."""
     return str(time.time_ns() // 1000)
 
 
 def interpreter(script: bytes) -> list[str]:
-    """The words of the `#!` line. sbatch needs no execute permission on a script, so neither do we."""
+    """Return the command in a script's `#!` line, which can run the script even if it is not executable."""
     first = script.split(b"\n", 1)[0]
     return os.fsdecode(first[2:]).strip().split(None, 1) if first.startswith(b"#!") else ["/bin/sh"]
 
@@ -82,7 +82,7 @@ class LocalScheduler:
 
 
 def job_variables(job_id: str, submit_dir: Path, task: int | None = None) -> dict[str, str]:
-    """What scripts commonly read. SLURM_JOB_ID stays unset, lest frameworks look for a real Slurm."""
+    """Return the variables that scripts read. SLURM_JOB_ID would make frameworks look for Slurm."""
     variables = {"SPREDICT_JOB_ID": job_id, "SLURM_SUBMIT_DIR": str(submit_dir)}
     if task is not None:
         variables |= {"SLURM_ARRAY_JOB_ID": job_id, "SLURM_ARRAY_TASK_ID": str(task)}
@@ -90,6 +90,7 @@ def job_variables(job_id: str, submit_dir: Path, task: int | None = None) -> dic
 
 
 def _tasks(array: str) -> list[int]:
+    """Expand an --array value such as `0-8:2,20%4` into task numbers."""
     tasks: list[int] = []
     for part in array.partition("%")[0].split(","):
         span, _, step = part.partition(":")

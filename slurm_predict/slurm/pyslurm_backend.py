@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.records.cluster import Cluster
@@ -20,6 +20,11 @@ if TYPE_CHECKING:
     from slurm_predict.records.accounting import AccountedJob
 
 
+class FoundJobs(NamedTuple):
+    whole: list["AccountedJob"]  # the jobs that ran in one piece
+    requeued_ids: list[str]  # pyslurm hides the slices of these
+
+
 def nodes_and_partitions(timeout_s: float) -> Cluster | None:
     answer = _ask({}, timeout_s)
     return None if answer is None else decode(Cluster, answer)
@@ -27,24 +32,22 @@ def nodes_and_partitions(timeout_s: float) -> Cluster | None:
 
 def jobs(
     start: float, end: float, timeout_s: float, *, ids: Sequence[str] = (), user: str | None = None
-) -> tuple[list["AccountedJob"], list[str]] | None:
-    """The jobs that ran in one piece, and the ids of the requeued ones, whose slices pyslurm hides."""
+) -> FoundJobs | None:
+    """Ask accounting for the jobs of a period, narrowed to some ids or one user if those are given."""
     from slurm_predict.records.accounting import AccountedJob
 
     if not all(job_id.isdigit() for job_id in ids):  # it cannot select an array task
         return None
-    conditions = {
-        "start_time": int(start),
-        "end_time": int(end) + 1,
-        "ids": ids,
-        "users": [user] * bool(user),
-    }
+    users = [user] if user else []
+    conditions = {"start_time": int(start), "end_time": int(end) + 1, "ids": ids, "users": users}
     answer = _ask({"jobs": conditions}, timeout_s)
-    return answer and ([decode(AccountedJob, job) for job in answer["whole"]], answer["requeued"])
+    if answer is None:
+        return None
+    return FoundJobs([decode(AccountedJob, job) for job in answer["whole"]], answer["requeued"])
 
 
 def problem() -> str | None:
-    """Why pyslurm is not used; None if it is."""
+    """Say why pyslurm is not used, or return None if it is."""
     try:
         _run({}, 10)
     except SlurmError as error:
@@ -63,7 +66,7 @@ def _run(question: dict[str, Any], timeout_s: float) -> Any:
 
 def _ask(question: dict[str, Any], timeout_s: float) -> Any:
     try:
-        return _run(question, timeout_s / 2)  # the other half is for the commands
+        return _run(question, timeout_s / 2)  # leave half the time for falling back on the commands
     except SlurmError:
         if os.environ.get("SPREDICT_BACKEND") == "pyslurm":
             raise

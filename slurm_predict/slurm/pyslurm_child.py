@@ -34,25 +34,28 @@ def _cluster(pyslurm: Any) -> Cluster:
     return Cluster(group_nodes(nodes), tuple(partitions))
 
 
-def _job(job: Any) -> AccountedJob:
-    job_id = str(job.id)
+def _job_id(job: Any) -> str:
+    """Spell the job's id as sacct does."""
+    if job.array_id and job.array_task_id is None and job.array_tasks_waiting:
+        return f"{job.array_id}_[{job.array_tasks_waiting}]"
     if job.array_id:
-        task = (
-            f"[{job.array_tasks_waiting}]" if job.array_task_id is None and job.array_tasks_waiting else None
-        )
-        job_id = f"{job.array_id}_{task or job.array_task_id or 0}"
-    elif job.heterogeneous_id:
-        job_id = f"{job.heterogeneous_id}+{job.heterogeneous_offset or 0}"
+        return f"{job.array_id}_{job.array_task_id or 0}"
+    if job.heterogeneous_id:
+        return f"{job.heterogeneous_id}+{job.heterogeneous_offset or 0}"
+    return str(job.id)
+
+
+def _job(job: Any) -> AccountedJob:
     requested, used = job.requested_tres, job.tres
 
     def count(resources: Any, name: str) -> Any:
         return getattr(getattr(resources, name, None), "count", None) or None
 
-    # A typed and an untyped count describe the same cards.
+    # Slurm counts the same cards with and without their type, so the two counts are not added.
     typed = [gpu for gpu in job.gpus.values() if gpu.type]
     gpus = max(sum(gpu.count for gpu in typed), sum(gpu.count for gpu in job.gpus.values() if not gpu.type))
     return AccountedJob(
-        job_id,
+        _job_id(job),
         job.state.split()[0],
         job.user_name or "",
         job.account or "",
@@ -76,13 +79,13 @@ def _jobs(pyslurm: Any, **conditions: Any) -> dict[str, Any]:
     jobs = list(pyslurm.db.Jobs.load(pyslurm.db.JobFilter(**conditions)).values())
     return {
         "whole": [_job(job) for job in jobs if not job.requeue_count],
-        "requeued": [_job(job).job_id for job in jobs if job.requeue_count],
+        "requeued": [_job_id(job) for job in jobs if job.requeue_count],
     }
 
 
 def main() -> None:
     answer = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # pyslurm prints remarks of its own
+    os.dup2(2, 1)  # pyslurm prints remarks, which must go to stderr and not into our answer
     import pyslurm
 
     ours, theirs = (v.split(".")[:2] for v in (pyslurm.__version__, pyslurm.slurmctld.Config.load().version))

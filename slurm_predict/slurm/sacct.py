@@ -1,4 +1,4 @@
-"""Jobs from `sacct -P` text with a header: any delimiter, any columns, in any order."""
+"""Reads jobs from `sacct -P` text with a header. It may have any delimiter, and any columns in any order."""
 
 import math
 import re
@@ -15,11 +15,11 @@ from slurm_predict.slurm.sacct_rows import HOW_TO_DUMP, Layout, read_rows
 from slurm_predict.units import parse_duration, parse_mib
 
 MOST_ARRAY_TASKS = 100_000
-MOST_BAD_AT_FIRST = 2000  # rows; then it is the table that is wrong
+MOST_BAD_AT_FIRST = 2000  # if this many rows are bad before any is good, the whole table is refused
 _LONGEST_S = 20 * 366 * 86400
 _CLOCK_CHANGE_S = 3600  # local times run backwards once a year
 
-# What `_job` takes, and the columns that may supply it, best first.
+# The cells that `_job` takes, in order, and the columns that may supply each, best first.
 _COLUMNS = {
     "id": ("jobid", "jobidraw"),
     "state": ("state",),
@@ -42,6 +42,7 @@ _COLUMNS = {
     "gres": ("allocgres", "reqgres"),
 }
 _USED = {name for names in _COLUMNS.values() for name in names}
+# What a dump must have, and the sets of columns that can each provide it.
 _NEEDED = {
     "State": ({"state"},),
     "Submit or Start": ({"submit"}, {"eligible"}, {"start"}),
@@ -56,9 +57,9 @@ _GPUS = re.compile(r"(?:gres[/:])?gpu(?::([^=]+?))?[=:](\d+)(?:\(.*)?", re.ASCII
 def read_slices(
     lines: Iterable[str], file: str, on_bad: Callable[[InputError], None]
 ) -> Iterator[AccountedJob]:
-    """One record for each row of a job or array task; steps are passed over.
+    """Yield a record for each row of a job or an array task. The rows of job steps are skipped.
 
-    A bad row goes to `on_bad`. Only a text that is no sacct table at all raises InputError.
+    A bad row is passed to `on_bad`. InputError is raised only if the text is not a sacct table at all.
     """
     any_good = False
     for count, (number, layout, cells) in enumerate(read_rows(lines, _USED, file), 1):
@@ -80,11 +81,15 @@ def read_slices(
             on_bad(InputError(cause, file, number))
             continue
         any_good = True
-        yield from (replace(job, job_id=task) for task in tasks) if tasks else (job,)
+        if tasks:
+            yield from (replace(job, job_id=task) for task in tasks)
+        else:
+            yield job
 
 
 @lru_cache(maxsize=1)
 def _picker(layout: Layout, file: str) -> Callable[[list[str]], tuple[str, ...]]:
+    """Make a function that picks a row's cells as _COLUMNS orders them, and cell -1 for absent ones."""
     present = set(layout.names)
     if lacking := [what for what, ways in _NEEDED.items() if not any(way <= present for way in ways)]:
         raise InputError(f"the header has no column {', nor '.join(lacking)}; {HOW_TO_DUMP}", file)
@@ -93,15 +98,15 @@ def _picker(layout: Layout, file: str) -> Callable[[list[str]], tuple[str, ...]]
 
 
 def _job(*cells: str) -> AccountedJob:
-    job_id, state, user, account, name, partition, submit, start, end, elapsed, raw, limit, energy = cells[
-        :13
-    ]
+    job_id, state, user, account, name, partition = cells[:6]
+    submit, start, end, elapsed, raw, limit, energy, *resources = cells[6:]
     submitted, started, ended = _time(submit, "Submit"), _time(start, "Start"), _time(end, "End")
     elapsed_s = _amount(raw, "ElapsedRaw") if raw else _duration(elapsed, "Elapsed")
     if started is not None and ended is not None:
         if ended < started - _CLOCK_CHANGE_S:
             raise ValueError(f"End {end} is before Start {start}")
-        elapsed_s = max(ended - started, 0) if elapsed_s is None else elapsed_s
+        if elapsed_s is None:
+            elapsed_s = max(ended - started, 0)
     if elapsed_s is not None and elapsed_s > _LONGEST_S:
         raise ValueError(f"Elapsed {raw or elapsed!r} is longer than any job runs")
     state = _state(state)
@@ -117,19 +122,21 @@ def _job(*cells: str) -> AccountedJob:
         job_id, state, intern(user), intern(account), intern(name), intern(partition),
         started if submitted is None else submitted, started, ended, elapsed_s,
         _duration(limit, "Timelimit") or None,
-        *_resources(*cells[13:]),
+        *_resources(*resources),
         # Without an energy plugin Slurm prints 0, and after a failed reading its marker for "no value".
         energy_j if energy_j and energy_j < 1e15 else None,
     )  # fmt: skip
 
 
 def _task_ids(job_id: str) -> list[str]:
-    """The tasks of a row such as `31_[1-9:2,20%4]`; none for the row of a single job."""
+    """List the ids of the tasks in a row such as `31_[1-9:2,20%4]`. The row of a single job gives none."""
     match = _JOB_ID.fullmatch(job_id)
     if not match:
         raise ValueError(f"JobID {job_id!r} is not a job's id")
+    if not match[2]:
+        return []
     tasks: list[str] = []
-    for piece in match[2].split(",") if match[2] else ():
+    for piece in match[2].split(","):
         span = re.fullmatch(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?", piece)
         indices = range(int(span[1]), int(span[2] or span[1]) + 1, int(span[3] or 1)) if span else range(0)
         if not 0 < len(indices) <= MOST_ARRAY_TASKS - len(tasks):
@@ -147,7 +154,7 @@ def _state(text: str) -> str:
 
 
 def _time(text: str, column: str) -> float | None:
-    """Without a zone, a time is local, as sacct prints it."""
+    """Read a Unix time or an ISO time. One without a zone is local, as sacct prints it."""
     try:
         if 9 <= len(text) <= 10 and text.isdigit():
             return float(text)
@@ -172,7 +179,7 @@ def _duration(text: str, column: str) -> float | None:
 
 
 def _amount(text: str, column: str, base: int = 1000) -> float | None:
-    """sacct abbreviates large numbers: `1.50K`."""
+    """Read a number that sacct may have abbreviated, such as `1.50K`."""
     if text.lower() in _UNKNOWN:
         return None
     power = "KMGTP".find(text[-1].upper()) + 1
@@ -189,21 +196,24 @@ def _amount(text: str, column: str, base: int = 1000) -> float | None:
 def _resources(
     requested: str, allocated: str, cpus: str, nodes: str, memory: str, gres: str
 ) -> tuple[int | None, int | None, float | None, int | None, str | None]:
-    """CPUs, nodes, memory, GPUs and their type. An odd value is unknown; it does not spoil the job."""
+    """Return CPUs, nodes, memory in MiB, GPUs and GPU type. A value that cannot be read is unknown."""
     asked, got = (dict(re.findall(r"([^,=]+)=([^,]*)", text.lower())) for text in (requested, allocated))
     cpu_count = _count(asked.get("cpu", ""), cpus, got.get("cpu", ""))
     node_count = _count(got.get("node", ""), nodes, asked.get("node", ""))
-    per = {"c": cpu_count, "n": node_count}.get(memory[-1:], 1) or 0
-    sizes = ((asked.get("mem", ""), 1), (memory.rstrip("cn"), per), (got.get("mem", ""), 1))
-    memory_mib = next(filter(None, (_mib(text) * times for text, times in sizes)), None)
+    # Old releases end ReqMem with `c` if it is for each CPU, and with `n` if it is for each node.
+    copies = {"c": cpu_count, "n": node_count}.get(memory[-1:], 1) or 0
+    req_mem_mib = _mib(memory.rstrip("cn")) * copies
+    memory_mib = _mib(asked.get("mem", "")) or req_mem_mib or _mib(got.get("mem", "")) or None
     gpus, gpu_type = _gpus(allocated or requested)
     if not gpus:
         gpus, gpu_type = _gpus(gres)
         gpus *= node_count or 1  # the columns of old releases count per node
-    return cpu_count, node_count, memory_mib, gpus if gpus or asked or got else None, gpu_type
+    knows_gpus = gpus or asked or got  # a list of resources that names no GPU means that there were none
+    return cpu_count, node_count, memory_mib, gpus if knows_gpus else None, gpu_type
 
 
 def _count(*texts: str) -> int | None:
+    """Return the first of the texts that is a count above zero."""
     for text in texts:
         try:
             if count := round(_amount(text, "", 1024) or 0):
@@ -221,7 +231,7 @@ def _mib(text: str) -> float:
 
 
 def _gpus(text: str) -> tuple[int, str | None]:
-    """`gres/gpu=2,gres/gpu:a100=2` is two GPUs: the untyped count includes the typed ones."""
+    """Return the number and type of the GPUs in a list. `gres/gpu=2,gres/gpu:a100=2` is two, not four."""
     counts = {match[1]: int(match[2]) for part in text.lower().split(",") if (match := _GPUS.fullmatch(part))}
     total = counts.pop(None, None) or sum(counts.values())
     return total, next(iter(counts)) if len(counts) == 1 else None

@@ -1,6 +1,5 @@
-"""A saved sacct dump, gzipped or not, read as a stream: it may be of any length."""
+"""Reads a saved sacct dump, gzipped or not. It is read as a stream, since it may be of any length."""
 
-import codecs
 import gzip
 import io
 import os
@@ -16,7 +15,7 @@ from slurm_predict.records.accounting import AccountedJob
 from slurm_predict.slurm.sacct import read_slices
 
 MOST_LINE_CHARS = 4 << 20
-_LINES_PER_STEP = 20_000  # of the progress bar
+_LINES_PER_STEP = 20_000  # the progress bar moves after this many lines
 _OTHER_PACKERS = {b"PK\x03\x04": "zip", b"BZh9": "bzip2", b"\xfd7zX": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
 
 Show = Callable[[float, float | None], None]
@@ -25,7 +24,7 @@ Show = Callable[[float, float | None], None]
 def read_dump(
     path: Path, on_bad: Callable[[InputError], None], show: Show = lambda done, total: None
 ) -> Iterator[AccountedJob]:
-    """See `read_slices`. The path `-` is standard input."""
+    """Yield the dump's slices, as `read_slices` does. The path `-` means standard input."""
     name = "standard input" if str(path) == "-" else str(path)
     try:
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
@@ -47,13 +46,13 @@ def _text(file: BinaryIO, name: str) -> io.TextIOWrapper:
         raise InputError(f"packed with {packer}; give sacct's text, plain or gzipped", name)
     if stream.peek(2).startswith(b"\x1f\x8b"):
         stream = cast(io.BufferedReader, gzip.GzipFile(fileobj=file))
-    utf16 = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return io.TextIOWrapper(stream, "utf-16" if utf16 else "utf-8-sig", errors="replace")
+    return io.TextIOWrapper(stream, "utf-8-sig", errors="replace")
 
 
 def _lines(
     text: io.TextIOWrapper, name: str, on_bad: Callable[[InputError], None], step: Callable[[], None]
 ) -> Iterator[str]:
+    """Yield each line without its end. A line that is too long is reported and replaced by an empty one."""
     number = 0
     try:
         while line := text.readline(MOST_LINE_CHARS):

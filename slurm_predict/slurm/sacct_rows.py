@@ -12,6 +12,7 @@ from functools import cached_property
 from itertools import islice
 
 from slurm_predict.errors import InputError
+from slurm_predict.textfiles import NOT_TEXT
 
 MOST_TITLE_LINES = 100
 MOST_ROW_LINES = 1000
@@ -22,6 +23,7 @@ _MAY_BREAK_LINES = {"submitline", "comment", "admincomment", "systemcomment", "e
 _FREE_TEXT = _MAY_BREAK_LINES | {"jobname", "workdir", "constraints", "container", "wckey", "licenses"}
 _FREE_TEXT |= {"stdin", "stdout", "stderr"}
 _TRES = re.compile(r"(billing|cpu|energy|mem|node|pages|vmem|\w+/[^=\s]+)=\S*")
+# What a cell must look like, for the columns whose values have a fixed form.
 _SHAPES = {
     name: re.compile(shape, re.IGNORECASE)
     for names, shape in {
@@ -42,14 +44,14 @@ _SHAPES = {
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """What a header says. Names are in lower case."""
+    """The delimiter and the column names of a dump, as its header gives them. Names are in lower case."""
 
     delimiter: str
     names: tuple[str, ...]
-    used: frozenset[str]
+    used: frozenset[str]  # the columns that the caller reads
 
     def split(self, text: str) -> list[str]:
-        """Quotes are honoured only where a spreadsheet would have put them."""
+        """Split a line at its delimiters. Quotes count only where a spreadsheet would have put them."""
         if len(self.delimiter) == 1 and '"' in text and (text[0] == '"' or self.delimiter + '"' in text):
             try:
                 cells = next(csv.reader([text], delimiter=self.delimiter, strict=True))
@@ -66,21 +68,21 @@ class Layout:
 
     @cached_property
     def _telling(self) -> set[int]:
-        """The last column that is never empty, and the last that has a shape at all."""
+        """The columns that reveal shifted cells: the id, and the last ones that have a fixed form."""
         shaped = [at for at, name in enumerate(self.names) if name in _SHAPES]
         return {self.id_column, shaped[-1], max(at for at in shaped if not _fits(self.names[at], ""))}
 
     def is_plain(self, cells: list[str]) -> bool:
-        """The quick test that nearly every row passes. A line break can make up for an extra delimiter."""
+        """Tell quickly whether a row needs no repair. Its number of cells can be right by chance."""
         return len(cells) == len(self.names) and all(_fits(self.names[at], cells[at]) for at in self._telling)
 
     def repair(self, text: str) -> list[str] | None:
-        """One cell for each column, or None if there is no such reading or several that matter."""
+        """Split a row whose free text may hold delimiters. Returns None if no one reading fits best."""
         parts = self.split(text)
         extra = len(parts) - len(self.names)
         if not 0 <= extra <= MOST_EXTRA_DELIMITERS:
             return None
-        # shifts[i]: how many extra delimiters may lie before column i.
+        # shifts[i] lists the possible numbers of extra delimiters before column i.
         shifts: list[Sequence[int]] = [[0]]
         for at, name in enumerate(self.names):
             if name in _FREE_TEXT:
@@ -95,14 +97,15 @@ class Layout:
         # An empty cell fits nearly any column, so the reading that needs fewer of them is the true one.
         if self._filled(early) != self._filled(late):
             return max(early, late, key=self._filled)
-        pairs = zip(self.names, early, late, strict=True)
-        return None if any(a != b and name in self.used - _FREE_TEXT for name, a, b in pairs) else late
+        differing = {name for name, one, other in zip(self.names, early, late, strict=True) if one != other}
+        return None if differing & (self.used - _FREE_TEXT) else late
 
     def _filled(self, cells: list[str]) -> int:
-        return sum(bool(cell) for name, cell in zip(self.names, cells, strict=True) if name in _SHAPES)
+        """Count the cells of fixed form that are not empty."""
+        return len([cell for name, cell in zip(self.names, cells, strict=True) if cell and name in _SHAPES])
 
     def _cells(self, parts: list[str], shifts: list[Sequence[int]], early: bool) -> list[str]:
-        """The reading that puts the extra delimiters as early, or as late, as they can go."""
+        """Join the parts into cells, giving the extra delimiters to the earliest or the latest free text."""
         cells, after = [], len(parts) - len(self.names)
         for at in reversed(range(len(self.names))):
             before = after
@@ -113,17 +116,18 @@ class Layout:
         return cells[::-1]
 
     def starts_a_row(self, text: str) -> bool:
-        """Whether the line's first cells are those of a row, however it goes on."""
+        """Tell whether a line begins like a row, whatever follows."""
         checked = 0
         for name, cell in zip(self.names, text.split(self.delimiter), strict=False):
             if not _fits(name, cell):
                 break
-            checked += bool(cell) and name in _SHAPES
+            if cell and name in _SHAPES:
+                checked += 1
         return checked >= 3
 
 
 def _whole_tres(parts: list[str]) -> list[str]:
-    """A list such as `cpu=4,mem=8G` holds commas. The next list starts where a name comes again."""
+    """Rejoin lists such as `cpu=4,mem=8G` that were split at commas. A repeated name starts a new list."""
     cells: list[str] = []
     names: set[str] = set()
     for part in parts:
@@ -144,24 +148,22 @@ def _fits(name: str, cell: str) -> bool:
 
 
 def read_header(line: str, used: Collection[str]) -> Layout | None:
-    """The delimiter is whichever text beside `JobID` splits the line into the most known names."""
+    """Read a line as a header, with whichever delimiter beside `JobID` gives the most known names."""
     line = line.replace('"', "").strip("\ufeff")
     found = re.search(r"job[ _]?id(raw)?", line[:100_000], re.IGNORECASE)
     if not found:
         return None
     before, after = line[: found.start()], line[found.end() :]
-    layouts = [
-        Layout(
-            delimiter, tuple(re.sub(r"[\s_]", "", n).lower() for n in line.split(delimiter)), frozenset(used)
-        )
-        for size in range(1, 33)
-        for text in (after[:size], before[-size:])
-        if (delimiter := text.strip(" ") or text)
-    ]
-    best = max(
-        layouts, key=lambda each: (len(each.used.intersection(each.names)), -len(each.names)), default=None
-    )
-    named = best.used.intersection(best.names) if best else set()
+    layouts = []
+    for size in range(1, 33):
+        for text in (after[:size], before[-size:]):
+            if delimiter := text.strip(" ") or text:
+                names = tuple(re.sub(r"[\s_]", "", name).lower() for name in line.split(delimiter))
+                layouts.append(Layout(delimiter, names, frozenset(used)))
+    if not layouts:
+        return None
+    best = max(layouts, key=lambda layout: (len(layout.used.intersection(layout.names)), -len(layout.names)))
+    named = best.used.intersection(best.names)
     return best if len(named) >= 3 and named & {"jobid", "jobidraw"} else None
 
 
@@ -170,10 +172,10 @@ Row = tuple[int, Layout, list[str] | str]
 
 
 def read_rows(lines: Iterable[str], used: Collection[str], file: str) -> Iterator[Row]:
-    """`lines` come without their ends. Dumps may follow one another, each with its own header."""
+    """Yield the rows of one dump or of several in a row. `lines` must come without their line ends."""
     numbered = enumerate(lines, 1)
     layout = _find_header(numbered, used, file)
-    loose: list[tuple[int, str]] = []
+    loose: list[tuple[int, str]] = []  # the latest lines that were not rows by themselves
     for number, line in numbered:
         parts = layout.split(line)
         # The end of a broken row can have the right number of cells by chance.
@@ -193,18 +195,17 @@ def read_rows(lines: Iterable[str], used: Collection[str], file: str) -> Iterato
 def _find_header(numbered: Iterator[tuple[int, str]], used: Collection[str], file: str) -> Layout:
     for number, line in islice(numbered, MOST_TITLE_LINES):
         if "\0" in line:
-            raise InputError("not a text file", file, number)
+            raise InputError(NOT_TEXT, file, number)
         if layout := read_header(line, used):
             if not layout.delimiter.strip(" ") and "  " in line:
-                raise InputError(
-                    f"columns of fixed width, in which sacct cuts values; {HOW_TO_DUMP}", file, number
-                )
+                cause = "columns of fixed width, in which sacct cuts values"
+                raise InputError(f"{cause}; {HOW_TO_DUMP}", file, number)
             return layout
     raise InputError(f"no header line that names sacct's columns, such as JobID; {HOW_TO_DUMP}", file, 1)
 
 
 def _joined(loose: list[tuple[int, str]], layout: Layout) -> Iterator[Row]:
-    """Lines that are no rows alone: the pieces of rows, or damage."""
+    """Make rows of lines that are not rows by themselves, and report the lines that remain as damage."""
     resume = 0
     for at, (number, line) in enumerate(loose):
         if at < resume or not line.replace(layout.delimiter, "").strip(' \t"\x1a'):
@@ -221,14 +222,12 @@ def _joined(loose: list[tuple[int, str]], layout: Layout) -> Iterator[Row]:
 
 
 def _whole_row(loose: list[tuple[int, str]], layout: Layout) -> list[str] | None:
-    """The row that starts on the first of the lines and ends on a later one."""
+    """Find the row that starts on the first of the lines and ends on a later one."""
     text = loose[0][1]
     for _, line in loose[1:]:
         text += "\n" + line
-        if (
-            layout.starts_a_row(line)
-            or text.count(layout.delimiter) > len(layout.names) + MOST_EXTRA_DELIMITERS
-        ):
+        extra_delimiters = text.count(layout.delimiter) - len(layout.names)
+        if layout.starts_a_row(line) or extra_delimiters > MOST_EXTRA_DELIMITERS:
             break
         if layout.delimiter in line and (cells := layout.repair(text)):
             return cells

@@ -18,10 +18,10 @@ def call_sbatch(
     on_output: Callable[[bytes], None],
     on_job_id: Callable[[str], None],
 ) -> int:
-    """Returns sbatch's status, negative for a signal. It inherits stderr and every open descriptor.
+    """Run sbatch and return its exit status, which is negative if a signal ended it.
 
-    `stdin` is what was already taken from standard input. The id is reported as soon as it is
-    printed, since with --wait sbatch lives as long as the job.
+    sbatch inherits stderr and every open descriptor. `stdin` is what we already took from standard input. The
+    job's id is reported as soon as it is printed, since with --wait sbatch lives as long as the job.
     """
     with ExitStack() as stack:
         script = None

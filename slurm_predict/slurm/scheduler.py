@@ -24,6 +24,6 @@ class Scheduler(Protocol):
         """Queue a script with sbatch's `options`, and return the job's id."""
 
     def queued(self, job_ids: Iterable[str]) -> list[QueuedJob]:
-        """Those of the jobs, and of their array tasks, that have not ended. One query for all."""
+        """Return those of the jobs and their array tasks that have not ended, with one query for all."""
 
     def cancel(self, job_ids: Iterable[str]) -> None: ...

@@ -19,7 +19,7 @@ _RACE_S = 60  # an answer may be dated this much after `now`, if another process
 
 
 def cluster_key() -> str:
-    """One home folder often serves several clusters; a host and its slurm.conf belong to one."""
+    """Identify the cluster by this host and its slurm.conf, since one home folder may serve several."""
     conf, changed = os.environ.get("SLURM_CONF", "/etc/slurm/slurm.conf"), 0
     with suppress(OSError):
         changed = os.stat(conf).st_mtime_ns
@@ -29,7 +29,7 @@ def cluster_key() -> str:
 
 
 def cached(places: Places, name: str, kind: type[T], fetch: Callable[[], T], now: float, keep_s: float) -> T:
-    """What `fetch` returns or raises, or did a moment ago. A damaged or unwritable cache is ignored."""
+    """Call `fetch`, or repeat its recent result or SlurmError. A cache that cannot be used is ignored."""
     key = cluster_key()
     path = places.state / "cache" / f"{name}-{zlib.crc32(os.uname().nodename.encode()):08x}.json"
 
@@ -47,13 +47,17 @@ def cached(places: Places, name: str, kind: type[T], fetch: Callable[[], T], now
         with suppress(SpredictError):
             _FORMAT.write(path, {"key": key, "time": now, **outcome})
 
-    if (found := kept() if keep_s else None) is None:
+    found = kept() if keep_s else None
+    if found is None:
         try:
-            keep(value=(found := fetch()))
+            found = fetch()
+            keep(value=found)
         except SlurmError as error:
-            # Of many submissions at once, another may have had its answer in time.
-            if (found := kept()) is None:
-                keep(failure=str(found := error))
+            # When many submissions run at once, another may have stored an answer meanwhile.
+            found = kept()
+            if found is None:
+                keep(failure=str(error))
+                raise
     if isinstance(found, SlurmError):
         raise found
     return found

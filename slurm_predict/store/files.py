@@ -19,23 +19,24 @@ T = TypeVar("T")
 
 
 def unique_name() -> str:
-    """Names sort by the time at which they were made."""
+    """Return a file name that no other writer will take. Such names sort by the time they were made."""
     return f"{time.time_ns():020}-{os.urandom(6).hex()}"
 
 
 def make_folder(folder: Path, *, private: bool = False) -> None:
-    """Create it and its parents. Whatever the umask, others can read those that are not `private`."""
+    """Create a folder and its parents. Unless it is `private`, others can read it whatever the umask."""
     if folder.is_dir():
         return
     make_folder(folder.parent, private=False)
     with suppress(FileExistsError):
         folder.mkdir(mode=0o700)
         if not private:
-            folder.chmod(folder.stat().st_mode | 0o755 | (folder.parent.stat().st_mode & 0o070))
+            parents_group_rights = folder.parent.stat().st_mode & 0o070
+            folder.chmod(folder.stat().st_mode | 0o755 | parents_group_rights)
 
 
 def write_whole(path: Path, data: bytes, *, private: bool = False) -> None:
-    """A reader sees the old file or the new one, whatever happens on the way."""
+    """Write a file so that a reader sees either the old content or the new, even after a crash."""
     temporary = path.with_name(f".{unique_name()}.tmp")
     try:
         make_folder(path.parent, private=private)
@@ -61,7 +62,7 @@ class Format:
     private: bool = False
 
     def dump(self, data: object) -> bytes:
-        """`data` is a record or plain values."""
+        """Return the file's bytes for `data`, which is a record or plain values."""
         document = {"format": self.name, "version": self.version, "data": data}
         return json.dumps(document, separators=(",", ":"), default=encode).encode()
 
@@ -69,7 +70,7 @@ class Format:
         write_whole(path, self.dump(data), private=self.private)
 
     def read(self, path: Path) -> Any:
-        """The plain values. Raises FileNotFoundError, or InputError for a file that cannot be used."""
+        """Return the plain values. Raises FileNotFoundError, or InputError for an unusable file."""
         try:
             return self.parse(path.read_bytes(), path)
         except FileNotFoundError:
@@ -80,12 +81,13 @@ class Format:
     def parse(self, text: bytes, path: Path) -> Any:
         try:
             document = json.loads(text)
-            name, newer, data = document["format"], document["version"] > self.version, document["data"]
+            name, data = document["format"], document["data"]
+            is_newer = document["version"] > self.version
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"damaged: not a whole {self.name} file", path) from error
         if name != self.name:
             raise InputError(f"holds {name!r}, not {self.name!r}", path)
-        if newer:
+        if is_newer:
             raise InputError(f"written by a newer spredict (format {document['version']}); upgrade", path)
         return data
 

@@ -20,7 +20,7 @@ def _previous_path(places: Places) -> Path:
 
 
 def load_history_model(places: Places) -> Any:
-    """None if none is published. Raises InputError for one that is damaged or too new."""
+    """Return the published model, if there is one. Raises InputError if it is damaged or too new."""
     try:
         return _FORMAT.read(history_model_path(places))
     except FileNotFoundError:
@@ -35,7 +35,7 @@ def publish_history_model(places: Places, document: object) -> None:
 
 
 def restore_history_model(places: Places) -> bool:
-    """False if there is no previous one."""
+    """Put the previous model back in force. Returns False if there is none."""
     try:
         _FORMAT.read(_previous_path(places))
         _previous_path(places).replace(history_model_path(places))

@@ -19,12 +19,12 @@ class OwnJobs(NamedTuple):
     slices: Sequence[AccountedJob] = ()
     asked: float = 0  # when sacct was last asked
     until: float = 0  # when it last answered
-    failures: int = 0  # since then
+    failures: int = 0  # how often it has failed since it last answered
     imported: Sequence[str] = ()  # the files of the site's history that were searched
 
 
 def _path(places: Places, user: str) -> Path:
-    """One home folder may serve several sites."""
+    """The name depends on the site's folder, since one home folder may serve several sites."""
     key = zlib.crc32(f"{places.data} {user}".encode(errors="backslashreplace"))
     return places.state / "cache" / f"history-{key:08x}.json"
 

@@ -14,9 +14,9 @@ _FORMAT = Format("job-energy")
 
 @frozen
 class NodeEnergy:
-    """One slice of a job on one node."""
+    """The GPU energy that one run of a job used on one node."""
 
-    job_id: str  # for an array task, its own number (JobIDRaw) where Slurm tells the epilog no more
+    job_id: str  # an array task may have only its own number (JobIDRaw), if Slurm gave no other
     node: str
     start: float  # Unix time
     end: float
@@ -29,10 +29,12 @@ def add_node_energy(places: Places, record: NodeEnergy) -> None:
 
 
 def load_job_energy(places: Places, since: float | None = None) -> dict[str, float]:
-    """Joules by job id, over all nodes and slices. A job with an unmeasured part is left out."""
+    """Return each job's joules, summed over its nodes and runs. A job with an unmeasured part is left out."""
     parts: dict[str, dict[tuple[str, float], float | None]] = defaultdict(dict)
     for day in (places.data / "job_energy").glob("*"):
-        for path in day.glob("[0-9]*.json") if day.name >= _day(since or 0) else ():
+        if day.name < _day(since or 0):
+            continue
+        for path in day.glob("[0-9]*.json"):
             with suppress(FileNotFoundError, InputError):
                 record = _FORMAT.read_record(path, NodeEnergy)
                 parts[record.job_id][record.node, record.start] = record.energy_j

@@ -10,10 +10,11 @@ from typing import Any
 from slurm_predict.errors import InputError
 from slurm_predict.records.measurement import NO_GPU, Measurement, Point, StepEstimate
 from slurm_predict.store.tables import Row, Table, read_table
+from slurm_predict.textfiles import require_decoded
 
 OPTION = "opt_"
 MOST_CHARACTERS = 200
-MOST_OVER_LIMIT = 1.5  # mean power passes a low limit by up to a fifth on real cards
+MOST_OVER_LIMIT = 1.5  # real cards exceed a low power limit by up to a fifth on average
 MOST_GPU_POWER_W = 5000
 
 _SETTINGS = tuple(field.name for field in fields(Point) if field.name != "options")
@@ -21,7 +22,7 @@ _RESULTS = tuple(field.name for field in fields(Measurement) if field.name != "p
 _REQUIRED = ("workload", "gpu", "batch_per_gpu")
 _SMALL = ("step_time_s", "data_wait_s")
 _CASELESS = ("precision", "optimizer")
-# The least and the most that can be true. Whole numbers have whole bounds.
+# The plausible range of each numeric column. Bounds of type int mark a column of whole numbers.
 _RANGES: dict[str, tuple[float, float]] = {
     "batch_per_gpu": (1, 10**9),
     "gpus": (0, 10**6),
@@ -46,106 +47,120 @@ _RANGES: dict[str, tuple[float, float]] = {
 }
 _PRECISIONS = {
     **{name: name for name in ("fp64", "fp32", "tf32", "fp16", "bf16", "fp8")},
-    "float64": "fp64",
-    "float32": "fp32",
-    "float16": "fp16",
+    **{f"float{bits}": f"fp{bits}" for bits in (64, 32, 16, 8)},
     "bfloat16": "bf16",
-    "float8": "fp8",
 }
-ANSWER_COLUMNS = (
-    "step_time_s",
-    "step_time_low_s",
-    "step_time_high_s",
-    "startup_s",
-    "power_w",
-    "cpu_power_w",
-    "gpu_memory_mib",
-    "data_wait_s",
-)
+_STEP_TIMES = ("step_time_s", "step_time_low_s", "step_time_high_s")
+ANSWER_COLUMNS = (*_STEP_TIMES, "startup_s", "power_w", "cpu_power_w", "gpu_memory_mib", "data_wait_s")
 
 
 def read_measurements(path: Path) -> tuple[list[Measurement], list[str]]:
-    """The rows, and the names of the columns that mean nothing to us. One bad row refuses the file."""
+    """Return the rows, and the names of the columns that we do not know. One bad row refuses the file."""
     table = _read(path, (*_REQUIRED, "step_time_s"))
     if "step_time_low_s" in table.columns:
-        raise InputError(
-            "this is the output of `query`: predictions, not measurements", path, table.header_line
-        )
+        cause = "this is the output of `query`: predictions, not measurements"
+        raise InputError(cause, path, table.header_line)
     if not table.rows:
         raise InputError("no rows under the header", path, table.header_line)
     return [_measurement(table, row) for row in table.rows], _foreign(table)
 
 
 def read_questions(path: Path) -> tuple[list[str], list[tuple[Point, list[object]]]]:
-    """The columns that are not results, and for each row its point and its values in those columns."""
+    """Return the columns that `query` prints again, and each row's point and values in those columns."""
     table = _read(path, _REQUIRED)
     columns = [column for column in table.columns if column not in ANSWER_COLUMNS]
     questions = []
     for row in table.rows:
         point = _point(table, row)
+        for cell in row.cells.values():  # all of them are printed again beside the answer
+            require_decoded(cell, table.path, row.line)
         values = row.cells | table_row(point)
         questions.append((point, [values.get(column) for column in columns]))
     return columns, questions
 
 
 def table_row(point: Point) -> dict[str, Any]:
-    """The known settings and facts, by column."""
+    """Return the point's known values by column name."""
     known = {name: value for name in _SETTINGS if (value := getattr(point, name)) is not None}
     return known | {OPTION + name: value for name, value in sorted(point.options.items())}
 
 
 def answer_cells(estimate: StepEstimate | None) -> list[float | None]:
-    """In the order of ANSWER_COLUMNS."""
+    """Return an estimate's figures in the order of ANSWER_COLUMNS, rounded to six digits."""
     if estimate is None:
         return [None] * len(ANSWER_COLUMNS)
-    time, power, memory = estimate.step_time_s, estimate.power_w, estimate.gpu_memory_mib
     cells = (
-        *(time.value, time.low, time.high, estimate.startup_s),
-        *(power.value if power else None, estimate.cpu_power_w),
-        *(memory.value if memory else None, estimate.data_wait_s),
+        estimate.step_time_s.value,
+        estimate.step_time_s.low,
+        estimate.step_time_s.high,
+        estimate.startup_s,
+        estimate.power_w.value if estimate.power_w else None,
+        estimate.cpu_power_w,
+        estimate.gpu_memory_mib.value if estimate.gpu_memory_mib else None,
+        estimate.data_wait_s,
     )
     return [None if cell is None else float(f"{cell:.6g}") for cell in cells]
 
 
 def _read(path: Path, required: tuple[str, ...]) -> Table:
     table = read_table(path, required, _RANGES)
-    absent = {*_SETTINGS, *_RESULTS} - set(table.columns)
     for column in _foreign(table):
         # Dropping a misspelt setting would silently merge rows that differ in it.
-        numeric = all(row.cells.get(column, "0")[0].isdecimal() for row in table.rows)
-        alike = sorted(name for name in absent if (name in _RANGES) == numeric)
-        close = difflib.get_close_matches(column, alike, n=1, cutoff=0.8)
-        if close := close or [name for name in alike if name.rpartition("_")[0] == column]:
-            cause = f"unknown column {column!r}; did you mean {close[0]!r}?"
-            raise InputError(cause, path, table.header_line)
+        if meant := _column_meant(column, table):
+            raise InputError(f"unknown column {column!r}; did you mean {meant!r}?", path, table.header_line)
     return table
 
 
+def _column_meant(column: str, table: Table) -> str | None:
+    """Find a column that the table lacks and that `column` is a misspelling of, or is without its unit."""
+    absent = {*_SETTINGS, *_RESULTS} - set(table.columns)
+    is_numeric = all(row.cells.get(column, "0")[0].isdecimal() for row in table.rows)
+    candidates = sorted(name for name in absent if (name in _RANGES) == is_numeric)
+    if close := difflib.get_close_matches(column, candidates, n=1, cutoff=0.8):
+        return close[0]
+    return next((name for name in candidates if name.rpartition("_")[0] == column), None)
+
+
 def _foreign(table: Table) -> list[str]:
+    """List the table's columns that are neither settings, results nor options."""
     known = {*_SETTINGS, *ANSWER_COLUMNS}
     return [column for column in table.columns if column not in known and not column.startswith(OPTION)]
 
 
 def _value(table: Table, row: Row, column: str) -> Any:
+    require_decoded(column, table.path, table.header_line)
+    require_decoded(row.cells[column], table.path, row.line)
     cell = unicodedata.normalize("NFC", row.cells[column])
     if column in _RANGES:
-        number, (least, most) = table.number(row, column, is_small=column in _SMALL), _RANGES[column]
-        if not least <= number <= most:
-            cause = f"{column} is {cell}, but must be from {least:g} to {most:g}; leave it empty if unknown"
-            raise InputError(cause.partition(";")[0] if column in _REQUIRED else cause, table.path, row.line)
-        if isinstance(least, int) and not number.is_integer():
-            raise InputError(f"{column} is {cell}, but must be a whole number", table.path, row.line)
-        return type(least)(number)
+        return _number(table, row, column)
     if len(cell) > MOST_CHARACTERS:
         raise InputError(f"{column} is longer than {MOST_CHARACTERS} characters", table.path, row.line)
-    if column == "precision" and cell.lower() not in _PRECISIONS:
-        cause = f"precision is {cell!r}, but must be one of {', '.join(dict.fromkeys(_PRECISIONS.values()))}"
-        raise InputError(cause, table.path, row.line)
     if column == "precision":
+        if cell.lower() not in _PRECISIONS:
+            choices = ", ".join(dict.fromkeys(_PRECISIONS.values()))
+            raise InputError(f"precision is {cell!r}, but must be one of {choices}", table.path, row.line)
         return _PRECISIONS[cell.lower()]
     if column.startswith(OPTION) and table.decimal_mark == "," and re.fullmatch(r"\d+,\d+", cell):
         return cell.replace(",", ".")
-    return cell.lower() if column in _CASELESS or cell.lower() == NO_GPU else " ".join(cell.split())
+    if column in _CASELESS or cell.lower() == NO_GPU:
+        return cell.lower()
+    return " ".join(cell.split())
+
+
+def _number(table: Table, row: Row, column: str) -> float:
+    number = table.number(row, column, is_small=column in _SMALL)
+    least, most = _RANGES[column]
+    stated = f"{column} is {row.cells[column]}"
+    if not least <= number <= most:
+        cause = f"{stated}, but must be from {least:g} to {most:g}"
+        if column not in _REQUIRED:
+            cause += "; leave it empty if unknown"
+        raise InputError(cause, table.path, row.line)
+    if isinstance(least, float):
+        return number
+    if not number.is_integer():
+        raise InputError(f"{stated}, but must be a whole number", table.path, row.line)
+    return int(number)
 
 
 def _values(table: Table, row: Row, columns: tuple[str, ...], required: tuple[str, ...]) -> dict[str, Any]:
@@ -156,9 +171,8 @@ def _values(table: Table, row: Row, columns: tuple[str, ...], required: tuple[st
 
 
 def _point(table: Table, row: Row) -> Point:
-    options = {
-        name.removeprefix(OPTION): _value(table, row, name) for name in row.cells if name.startswith(OPTION)
-    }
+    option_columns = [name for name in row.cells if name.startswith(OPTION)]
+    options = {name.removeprefix(OPTION): _value(table, row, name) for name in option_columns}
     point = Point(**_values(table, row, _SETTINGS, _REQUIRED), options=options)
     if point.gpu != NO_GPU and point.gpus is not None and point.gpus < (point.nodes or 1):
         cause = f"gpus is {point.gpus} on {point.nodes or 1} node(s); it counts all nodes' GPUs"

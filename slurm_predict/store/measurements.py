@@ -30,9 +30,14 @@ class _Collection(Generic[T]):
 
     def add(self, places: Places, records: Iterable[T]) -> int:
         known = self.load(places, None)
-        # Decoding makes 250 and 250.0 one row, and proves that the file can be read back.
-        plain = (_known(encode(decode(self.kind, encode(record)))) for record in records)
-        new = {text: values for values in plain if (text := _identity(values)) not in known}
+        new = {}
+        for record in records:
+            # Decoding makes 250 and 250.0 the same value, and proves that the file can be read back.
+            as_read_back = decode(self.kind, encode(record))
+            values = _without_unknowns(encode(as_read_back))
+            identity = _identity(values)
+            if identity not in known:
+                new[identity] = values
         if new:
             name = hashlib.sha256("".join(new).encode()).hexdigest()[:24]
             self.format.write(self.folder(places) / f"{name}.json", list(new.values()))
@@ -57,9 +62,12 @@ class _Collection(Generic[T]):
             raise InputError(f"damaged: {error}", path) from error
 
 
-def _known(values: dict[str, Any]) -> dict[str, Any]:
+def _without_unknowns(values: dict[str, Any]) -> dict[str, Any]:
+    """Leave out None and empty tables, so that a new optional field does not make old rows look new."""
     return {
-        k: _known(v) if isinstance(v, dict) else v for k, v in values.items() if v is not None and v != {}
+        name: _without_unknowns(value) if isinstance(value, dict) else value
+        for name, value in values.items()
+        if value is not None and value != {}
     }
 
 
@@ -72,20 +80,19 @@ _LAYER_CURVES = _Collection(Format("layer-curves"), LayerCurve)
 
 
 def add_measurements(places: Places, rows: Iterable[Measurement]) -> int:
-    """Stores all the new rows or none, and returns their number."""
+    """Store the rows that are new, either all of them or none, and return their number."""
     return _MEASUREMENTS.add(places, rows)
 
 
 def load_measurements(places: Places, on_damage: OnDamage = None) -> list[Measurement]:
-    """In an order that does not depend on how they were added. A file that cannot be read is left out."""
+    """Load all rows, in an order that does not depend on how they were added. Damaged files are left out."""
     return list(_MEASUREMENTS.load(places, on_damage).values())
 
 
 def last_measured(places: Places) -> float | None:
-    """When the newest rows were stored. Rows that come again write no file."""
-    return max(
-        (path.stat().st_mtime for path in _MEASUREMENTS.folder(places).glob("[!.]*.json")), default=None
-    )
+    """Return when new rows were last stored. Importing the same rows again does not count."""
+    files = _MEASUREMENTS.folder(places).glob("[!.]*.json")
+    return max((path.stat().st_mtime for path in files), default=None)
 
 
 def add_layer_curves(places: Places, curves: Iterable[LayerCurve]) -> int:

@@ -36,7 +36,9 @@ class StoredModel(Mapping[str, Any]):
         self._index = FORMAT.parse(head, path)
         self._buckets: dict[int, dict[str, Any]] = {}
         try:
-            whole = self._start + sum(self._index[-1][:2]) == os.fstat(self._file.fileno()).st_size
+            last_bucket = self._index[-1]
+            expected_size = self._start + last_bucket[0] + last_bucket[1]  # its offset and its size
+            whole = expected_size == os.fstat(self._file.fileno()).st_size
         except (LookupError, TypeError):
             whole = False
         if not whole:
@@ -70,7 +72,7 @@ def _folder(places: Places) -> Path:
 
 
 def step_model_files(places: Places) -> list[Path]:
-    """The one in force comes last."""
+    """List the published models, oldest first. The last one is in force."""
     try:
         names = os.listdir(_folder(places))
     except FileNotFoundError:
@@ -81,7 +83,7 @@ def step_model_files(places: Places) -> list[Path]:
 
 
 def load_step_model(places: Places) -> StoredModel | None:
-    """None if none is published. Raises InputError for one that is damaged or too new."""
+    """Open the model in force, if there is one. Raises InputError if it is damaged or too new."""
     for path in reversed(step_model_files(places)):
         try:
             return StoredModel(path)
@@ -93,9 +95,10 @@ def load_step_model(places: Places) -> StoredModel | None:
 
 
 def new_model_name(places: Places, now_ns: int) -> str:
-    """Taken before the measurements are read, so that of two trainings the better informed one wins.
+    """Return a name that sorts after every published one, even if another machine's clock is ahead.
 
-    It comes after every published name even if another machine's clock is ahead.
+    Take the name before reading the measurements. Then, if two trainings overlap, the one that read later
+    ends up in force.
     """
     stamps = [path.name.partition("-")[0] for path in step_model_files(places)]
     latest = max((int(stamp) for stamp in stamps if stamp.isdecimal()), default=0)
@@ -106,10 +109,11 @@ def publish_step_model(places: Places, name: str, sections: Mapping[str, Any]) -
     texts = {
         key: json.dumps(value, separators=(",", ":"), allow_nan=False) for key, value in sections.items()
     }
-    buckets: list[list[str]] = [[] for _ in range(sum(map(len, texts.values())) // BUCKET_BYTES + 1)]
+    total_bytes = sum(len(text) for text in texts.values())
+    buckets: list[list[str]] = [[] for _ in range(total_bytes // BUCKET_BYTES + 1)]
     for key, text in texts.items():
         buckets[_bucket_of(key, len(buckets))].append(f"{json.dumps(key)}:{text}")
-    lines = [f"{{{','.join(bucket)}}}\n".encode() for bucket in buckets]
+    lines = [("{" + ",".join(bucket) + "}\n").encode() for bucket in buckets]
     index, offset = [], 0
     for line in lines:
         index.append((offset, len(line), zlib.crc32(line)))
@@ -123,7 +127,7 @@ def publish_step_model(places: Places, name: str, sections: Mapping[str, Any]) -
 
 
 def withdraw_step_model(path: Path) -> None:
-    """It stays beside the others under another ending."""
+    """Take a model out of force by renaming its file to `.withdrawn`. Nothing is deleted."""
     try:
         with suppress(FileNotFoundError):
             path.rename(path.with_suffix(".withdrawn"))

@@ -1,4 +1,4 @@
-"""What root leaves on a compute node for the epilog to find. It lasts until the node restarts."""
+"""Notes that root leaves on a compute node for the epilog to find. They last until the node restarts."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -51,6 +51,7 @@ def note_counters(folder: Path, job_id: str, note: CounterNote) -> None:
 
 
 def take_counters(folder: Path, job_id: str) -> CounterNote | None:
+    """Read the note that the prolog left for this job, and remove it."""
     path = folder / f"counters-{job_id}.json"
     try:
         return _COUNTERS.read_record(path, CounterNote)

@@ -27,7 +27,7 @@ class Places:
 
 
 def locate(env: Mapping[str, str], *, personal: bool = True) -> tuple[Places, Settings]:
-    """Find the site and read its settings, with the user's own over them if `personal`."""
+    """Find the site and read its settings. With `personal`, the user's own settings override the site's."""
 
     def xdg(variable: str, default: str) -> Path:
         return Path(env.get(variable) or Path(env.get("HOME") or Path.home(), default), "spredict").absolute()

@@ -1,4 +1,4 @@
-"""The folder through which the processes of one probe talk. Every node sees it; it goes when they end."""
+"""The folder through which the processes of one probe talk. Every node sees it until the probe ends."""
 
 import shutil
 import time
@@ -20,8 +20,8 @@ class Work:
         self.runner = folder / "run.py"
         self.batch_script = folder / "probe.sh"
         self.batch_output = folder / "probe.out"
-        self.scripts = folder / "script"  # holds the copy of the user's
-        self.reports = folder / "reports"  # the hook's; the job itself may write here
+        self.scripts = folder / "script"  # holds the copy of the user's script
+        self.reports = folder / "reports"  # the step-counting hook reports here, so the job may write to it
         self.mirror = folder / "mirror"
         self.changes = folder / "changes"
 
@@ -45,7 +45,7 @@ class Work:
         return decode(kind, _MESSAGE.read(self.folder / f"{name}.json"))
 
     def every(self, pattern: str, kind: type[T]) -> list[T]:
-        """Listing the folder also makes NFS notice files that another node has just written."""
+        """Read the messages that match a pattern. Listing the folder makes NFS notice new files."""
         names = sorted(path.stem for path in self.folder.iterdir() if path.match(f"{pattern}.json"))
         return [self.get(name, kind) for name in names]
 
@@ -59,7 +59,7 @@ class Work:
 
 
 def remove_tree(folder: Path) -> None:
-    """Also the folders that overlayfs, or a job, left without permissions. No link is followed."""
+    """Remove a folder, even if overlayfs or a job left parts without permissions. No link is followed."""
     waiting = [folder]
     for each in waiting:
         with suppress(OSError):

@@ -31,7 +31,7 @@ def _files(folder: Path) -> list[Path]:
 
 
 def _read(form: Format, kind: type[T], paths: Iterable[Path]) -> dict[Path, list[T]]:
-    """Damaged files are left out, and so left alone."""
+    """Read the rows of each file. A damaged file is not returned, so no caller will replace or remove it."""
     found = {}
     for path in paths:
         with suppress(FileNotFoundError, InputError, Mismatch, TypeError):
@@ -40,6 +40,7 @@ def _read(form: Format, kind: type[T], paths: Iterable[Path]) -> dict[Path, list
 
 
 def _replace(form: Format, folder: Path, old: Iterable[Path], rows: Sequence[object]) -> None:
+    """Write the rows to a new file, and only then remove the `old` files."""
     if rows:
         form.write(folder / f"{unique_name()}.json", rows)
     for path in old:
@@ -51,9 +52,10 @@ def add_decisions(places: Places, decisions: Sequence[Decision], replacing: Iter
 
 
 def open_decisions(places: Places) -> tuple[list[Decision], list[Path]]:
-    """Those without an outcome yet, and the files that hold them."""
+    """Return the decisions that have no outcome yet, and the files that hold them."""
     found = _read(_DECISIONS, Decision, _files(service_folder(places) / "open"))
-    return list({row.ticket: row for rows in found.values() for row in rows}.values()), list(found)
+    by_ticket = {decision.ticket: decision for rows in found.values() for decision in rows}
+    return list(by_ticket.values()), list(found)
 
 
 def add_outcomes(places: Places, outcomes: Sequence[Outcome]) -> None:
@@ -64,13 +66,15 @@ def add_outcomes(places: Places, outcomes: Sequence[Outcome]) -> None:
     with suppress(FileNotFoundError):
         small = [path for path in _files(folder)[-1:] if path.stat().st_size < _SMALL_BYTES]
     earlier = _read(_OUTCOMES, Outcome, small)
-    _replace(_OUTCOMES, folder, earlier, [*(row for rows in earlier.values() for row in rows), *outcomes])
+    earlier_outcomes = [outcome for rows in earlier.values() for outcome in rows]
+    _replace(_OUTCOMES, folder, earlier, [*earlier_outcomes, *outcomes])
 
 
 def _written_since(folder: Path, since: float) -> list[Outcome]:
     seen: set[Path] = set()
     outcomes: dict[str, Outcome] = {}
-    while fresh := [path for path in _files(folder) if path not in seen]:  # one may be replaced meanwhile
+    # The folder is listed until it shows nothing new, since the service may replace a file meanwhile.
+    while fresh := [path for path in _files(folder) if path not in seen]:
         seen.update(fresh)
         recent = (path for path in fresh if path.name >= f"{int(since * 1e9):020}")
         for rows in _read(_OUTCOMES, Outcome, recent).values():
@@ -79,17 +83,18 @@ def _written_since(folder: Path, since: float) -> list[Outcome]:
 
 
 def load_outcomes(places: Places, since: float = 0) -> list[Outcome]:
-    """Decisions made from `since` on, joined with accounting, oldest first. Empty for other users."""
+    """Load the outcomes of decisions from `since` on, oldest first. Other users get an empty list."""
     outcomes = _written_since(service_folder(places) / "ended", since)
     return [outcome for outcome in outcomes if outcome.decision.time >= since]
 
 
 def original_limits(places: Places, since: float) -> dict[str, float | None]:
-    """For each job whose limit we set, the one that it would have had; None if unlimited.
+    """Map the id of each job whose limit we set to the limit it would have had, or None if unlimited.
 
-    Accounting shows only ours. `since` is a time before the jobs ended.
+    Accounting knows only the limit that we set. `since` is a time before the jobs of interest ended.
     """
-    still_open = open_decisions(places)[0]  # first, since a decision moves from there
+    # Decisions move from open to ended, so reading in that order cannot miss one.
+    still_open, _ = open_decisions(places)
     folder = service_folder(places) / "ended"
     decisions = [*(outcome.decision for outcome in _written_since(folder, since)), *still_open]
     return {d.job_id: d.otherwise_s for d in decisions if d.applied and d.job_id}
@@ -100,7 +105,7 @@ def save_status(places: Places, status: ServiceStatus) -> None:
 
 
 def load_status(places: Places) -> ServiceStatus | None:
-    """None if the service has never run."""
+    """Return the service's last sign of life, or None if it has never run."""
     try:
         return _STATUS.read_record(service_folder(places) / "status.json", ServiceStatus)
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""The measured factor for sweep-only limits. It is published: it names no user or job."""
+"""The measured safety factor for limits that rest on a sweep alone. It is public, and names no one."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +19,7 @@ def save_sweep_factor(places: Places, factor: float, *, jobs: int, risk: float, 
 
 
 def load_sweep_factor(places: Places) -> float | None:
-    """None until one is measured, or if its file cannot be used: the default then serves."""
+    """Return the factor, or None if none has been measured or its file cannot be used."""
     with suppress(FileNotFoundError, InputError, KeyError, TypeError, ValueError):
         factor = float(_FORMAT.read(_path(places))["factor"])
         return factor if 1 <= factor <= 100 else None

@@ -45,16 +45,16 @@ class SweepFolder:
         return _ARRAY.read_record(self.path / "arrays" / f"{name}.json", Array)
 
     def arrays(self, on_damage: OnDamage = None) -> list[Array]:
-        """Oldest first."""
+        """Load the sweep's submissions, oldest first."""
         paths = sorted((self.path / "arrays").glob("[!.]*.json"))
         return [array for path in paths if (array := _read(_ARRAY, path, Array, on_damage))]
 
     def script(self, array: str, task: int | None = None) -> Path:
-        """The batch script, or the one that starts a task's workload."""
+        """Return the path of a task's script, or of the batch script if no task is given."""
         return self.path / "scripts" / array / f"{'job' if task is None else task}.sh"
 
     def save_script(self, array: str, task: int | None, text: str) -> None:
-        """Slurm fails a job whose log has no folder, so that is made too."""
+        """Write a script, and make the folder for the logs, without which Slurm would fail the job."""
         write_whole(self.script(array, task), text.encode())
         make_folder(self.log(array, 0).parent)
 
@@ -67,7 +67,7 @@ class SweepFolder:
     def results(
         self, array: str, on_damage: OnDamage = None, only_task: int | None = None
     ) -> dict[int, dict[int, Result]]:
-        """By task and node. The folder is listed because NFS remembers for a while that a name was absent."""
+        """Load results by task and node. It lists the folder, since NFS caches that a name is absent."""
         found: dict[int, dict[int, Result]] = {}
         pattern = f"{'*' if only_task is None else only_task}-*.json"
         for path in sorted((self.path / "results" / array).glob(pattern)):

@@ -1,12 +1,13 @@
-"""CSV as people save it, and CSV that is safe to open in a spreadsheet."""
+"""Reads CSV in the ways that people save it, and writes CSV that is safe to open in a spreadsheet."""
 
 import csv
 import io
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from slurm_predict.errors import InputError, nearest
+from slurm_predict.errors import InputError, closest
 from slurm_predict.records.frozen import frozen
 from slurm_predict.textfiles import printable, read_text
 
@@ -17,7 +18,9 @@ _UNKNOWN = {"", "-", "na", "n/a", "#n/a", "nan", "null"}
 _SHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _DIGIT_GROUPS = re.compile(r"(?<=\d)[ '’\u00a0\u202f\u2009](?=\d{3}(?!\d))")  # noqa: RUF001
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
-_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # a fraction, or thousands
+_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be a fraction or over a thousand
+_THOUSANDS_MARK = {".": ",", ",": "."}  # for each decimal mark
+# For each decimal mark, a number whose thousands are set apart by the other mark.
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
@@ -27,7 +30,7 @@ _GROUPED = {
 @frozen
 class Row:
     line: int
-    cells: dict[str, str]  # by column; an unknown value is absent
+    cells: dict[str, str]  # by column name; a cell that is empty or says "n/a" is left out
 
 
 @frozen
@@ -36,126 +39,164 @@ class Table:
     header_line: int
     columns: tuple[str, ...]  # in lower case, with underscores
     rows: tuple[Row, ...]
-    decimal_mark: str | None  # None where the numbers do not show it, or use both
+    decimal_mark: str | None  # None if the file's numbers use both marks, or do not show which
 
     def number(self, row: Row, column: str, *, is_small: bool = False) -> float:
-        """What `is_small` is never taken for thousands on the strength of other cells."""
+        """Read a cell as a number, with the decimal mark that the rest of the file uses.
+
+        Pass `is_small` for a column that seldom reaches a thousand. There `1,234` is refused even
+        if the other cells have decimal points, since it was probably meant as a fraction.
+        """
         cell = row.cells[column]
         text = _DIGIT_GROUPS.sub("", cell).replace("\u2212", "-")
-        if _EITHER.fullmatch(text) and (
-            not self.decimal_mark or (is_small and self.decimal_mark not in text)
-        ):
-            cause = (
-                f"{column} {cell!r} could be a fraction or thousands; use one decimal mark and no grouping"
-            )
-            raise InputError(cause, self.path, row.line)
+        is_doubtful = self.decimal_mark is None or (is_small and self.decimal_mark not in text)
+        if is_doubtful and _AMBIGUOUS.fullmatch(text):
+            cause = f"{column} {cell!r} could be a fraction or thousands"
+            raise InputError(f"{cause}; use one decimal mark and no grouping", self.path, row.line)
         mark = _decimal_mark(text) or self.decimal_mark or "."
         if _GROUPED[mark].fullmatch(text):
-            text = text.replace("," if mark == "." else ".", "")
-        if not _NUMBER.fullmatch(text := text.replace(mark, ".")):
+            text = text.replace(_THOUSANDS_MARK[mark], "")
+        text = text.replace(mark, ".")
+        if not _NUMBER.fullmatch(text):
             raise InputError(f"{column} {cell[:60]!r} is not a number", self.path, row.line)
         return float(text)
 
 
+class _Header(NamedTuple):
+    line: int  # counted from 1
+    delimiter: str
+    columns: list[str]  # a column without a name has an empty one
+
+
 def read_table(path: Path, required: Collection[str], numeric: Collection[str]) -> Table:
-    """The header is the first line that names the `required` columns; a title may come before it."""
-    text = read_text(path, MOST_TABLE_BYTES)
-    lines = text.split("\n")
-    start, delimiter, columns = _header(lines, required, path)
-    if twice := [name for at, name in enumerate(columns) if name and name in columns[:at]]:
-        raise InputError(f"the column {twice[0]} is there twice", path, start + 1)
-    rows, short, keeps_empty_ends = [], [], False
-    for line, cells in _records(lines, start + 1, delimiter, len(columns), path):
-        if not any(cells) or _names(cells) == columns:
-            continue
-        if len(cells) == len(columns) and re.fullmatch(r"#\d+", cells[0]):
-            raise InputError(
-                f"{cells[0]} may be a value or start a comment; remove the # or the row", path, line
-            )
-        if cells[0].startswith("#") and not _SHEET_ERROR.fullmatch(cells[0]):
-            continue
-        if any(cells[len(columns) :]):
-            cause = f"{len(cells)} cells under {len(columns)} columns; quote a value that holds {delimiter!r}"
-            raise InputError(cause, path, line)
-        # Some programs leave out empty cells at the end, but an unfinished last line was cut off.
-        if len(cells) < len(columns) and line == len(lines):
-            raise InputError(f"the file ends after {len(cells)} of {len(columns)} cells", path, line)
-        if len(cells) < len(columns):
-            short.append((line, len(cells)))
-        keeps_empty_ends |= len(cells) == len(columns) and not cells[-1] and bool(columns[-1])
-        pairs = zip(columns, cells, strict=False)
-        rows.append(Row(line, {name: cell for name, cell in pairs if name and cell.lower() not in _UNKNOWN}))
-    if short and keeps_empty_ends:
-        raise InputError(
-            f"{short[0][1]} cells under {len(columns)} columns; one is missing", path, short[0][0]
-        )
+    """Read a CSV file with the `required` columns. Its `numeric` ones show the file's decimal mark."""
+    lines = read_text(path, MOST_TABLE_BYTES).split("\n")
+    header = _find_header(lines, required, path)
+    rows = _read_rows(lines, header, path)
     numbers = [cell for row in rows for name, cell in row.cells.items() if name in numeric]
-    marks = {_decimal_mark(_DIGIT_GROUPS.sub("", cell)) for cell in numbers} - {None}
-    if not marks and delimiter != ";" and not any("," in cell for cell in numbers):
-        marks = {"."}
-    mark = marks.pop() if len(marks) == 1 else None
-    return Table(path, start + 1, tuple(filter(None, columns)), tuple(rows), mark)
+    named_columns = tuple(name for name in header.columns if name)
+    decimal_mark = _common_decimal_mark(numbers, header.delimiter)
+    return Table(path, header.line, named_columns, tuple(rows), decimal_mark)
+
+
+def _read_rows(lines: Sequence[str], header: _Header, path: Path) -> list[Row]:
+    width = len(header.columns)
+    rows = []
+    short_rows: list[tuple[int, int]] = []  # the line of each, and its number of cells
+    writes_empty_last_cells = False
+    for line, cells in _records(lines, header, path):
+        if not _holds_data(cells, header, path, line):
+            continue
+        if any(cells[width:]):
+            cause = f"{len(cells)} cells under {width} columns"
+            raise InputError(f"{cause}; quote a value that holds {header.delimiter!r}", path, line)
+        if len(cells) < width:
+            if line == len(lines):  # no line end follows, so the file was probably cut off
+                raise InputError(f"the file ends after {len(cells)} of {width} cells", path, line)
+            short_rows.append((line, len(cells)))
+        elif len(cells) == width and header.columns[-1] and not cells[-1]:
+            writes_empty_last_cells = True
+        pairs = zip(header.columns, cells, strict=False)
+        rows.append(Row(line, {name: cell for name, cell in pairs if name and cell.lower() not in _UNKNOWN}))
+    # Some programs leave out the empty cells at the end of a row. If this file's program writes
+    # them, a short row has lost a cell, and the values after the gap are in the wrong columns.
+    if short_rows and writes_empty_last_cells:
+        line, count = short_rows[0]
+        raise InputError(f"{count} cells under {width} columns; one is missing", path, line)
+    return rows
+
+
+def _holds_data(cells: list[str], header: _Header, path: Path, line: int) -> bool:
+    """Tell a row of data from an empty row, a comment, or the header of a file that was appended."""
+    if not any(cells) or _column_names(cells) == header.columns:
+        return False
+    first = cells[0]
+    if len(cells) == len(header.columns) and re.fullmatch(r"#\d+", first):
+        raise InputError(f"{first} may be a value or start a comment; remove the # or the row", path, line)
+    is_comment = first.startswith("#") and not _SHEET_ERROR.fullmatch(first)
+    return not is_comment
+
+
+def _common_decimal_mark(numbers: Sequence[str], delimiter: str) -> str | None:
+    """Find the decimal mark of a file's numbers. It is None if they use both or leave it in doubt."""
+    marks = {_decimal_mark(_DIGIT_GROUPS.sub("", number)) for number in numbers} - {None}
+    if len(marks) == 1:
+        return marks.pop()
+    # Spreadsheets put semicolons between cells in the countries that write decimal commas.
+    may_use_commas = delimiter == ";" or any("," in number for number in numbers)
+    return None if marks or may_use_commas else "."
 
 
 def _decimal_mark(text: str) -> str | None:
-    """The one that this number must be using."""
+    """Find the decimal mark that one number must be using, or None if it could be either."""
     marks = re.findall("[.,]", text)
-    if not marks or _EITHER.fullmatch(text):
+    if not marks or _AMBIGUOUS.fullmatch(text):
         return None
     last: str = marks[-1]
-    return last if marks.count(last) == 1 else "." if last == "," else ","
+    if marks.count(last) == 1:
+        return last
+    return "." if last == "," else ","  # a mark that repeats, as in 1,234,567, sets thousands apart
 
 
-def _names(cells: Iterable[str]) -> list[str]:
+def _column_names(cells: Iterable[str]) -> list[str]:
+    """Spell the cells of a header as we do: `Batch per GPU` becomes `batch_per_gpu`."""
     return [re.sub(r"[\s-]+", "_", cell.strip(" \t\u00a0\u200b\ufeff#").lower()) for cell in cells]
 
 
-def _header(lines: Sequence[str], required: Collection[str], path: Path) -> tuple[int, str, list[str]]:
-    readings = [
-        (
-            at,
-            delimiter,
-            _names(next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))),
-        )
-        for at, line in enumerate(lines[: MOST_TITLE_LINES + 1])
-        for delimiter in _DELIMITERS
-    ]
-    at, delimiter, names = max(readings, key=lambda reading: len(set(required) & set(reading[2])))
-    missing = [name for name in required if name not in names]
+def _find_header(lines: Sequence[str], required: Collection[str], path: Path) -> _Header:
+    """Try each early line with each delimiter, and take the first that has the most `required` columns."""
+    candidates = []
+    for number, line in enumerate(lines[: MOST_TITLE_LINES + 1], 1):
+        for delimiter in _DELIMITERS:
+            cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
+            candidates.append(_Header(number, delimiter, _column_names(cells)))
+    header = max(candidates, key=lambda candidate: len(set(required) & set(candidate.columns)))
+
+    missing = [name for name in required if name not in header.columns]
     if len(missing) == len(required):
         raise InputError(f"no header line with the columns {', '.join(required)}", path, 1)
     if missing:
-        hint = nearest(missing[0], set(names) - set(required))
-        found = hint.replace("did you mean", "; is it") if hint.startswith("did") else ""
-        raise InputError(f"the header has no column {missing[0]}{found}", path, at + 1)
-    return at, delimiter, names
+        cause = f"the header has no column {missing[0]}"
+        if similar := closest(missing[0], set(header.columns) - set(required)):
+            cause += f"; is it {similar!r}?"
+        raise InputError(cause, path, header.line)
+    for at, name in enumerate(header.columns):
+        if name and name in header.columns[:at]:
+            raise InputError(f"the column {name} is there twice", path, header.line)
+    return header
 
 
-def _records(
-    lines: Sequence[str], start: int, delimiter: str, width: int, path: Path
-) -> Iterator[tuple[int, list[str]]]:
-    """Each with the line on which it starts."""
-    reader = csv.reader((f"{line}\n" for line in lines[start:]), delimiter=delimiter, skipinitialspace=True)
-    line = start + 1
+def _records(lines: Sequence[str], header: _Header, path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Yield the cells of each record below the header, with the number of the line where it starts."""
+    body = (f"{line}\n" for line in lines[header.line :])
+    reader = csv.reader(body, delimiter=header.delimiter, skipinitialspace=True)
+    first_line = header.line + 1
     try:
         for cells in reader:
-            if start + reader.line_num == len(lines) and cells and cells[-1].endswith("\n"):
-                raise InputError("a quotation mark is never closed", path, line)
-            further = (part for cell in cells if "\n" in cell for part in cell.split("\n")[1:])
-            if any(part.count(delimiter) >= width - 1 for part in further):
-                raise InputError(
-                    "a quotation mark here takes in the next row; remove or close it", path, line
-                )
-            yield line, [cell.strip() for cell in cells]
-            line = start + reader.line_num + 1
+            last_line = header.line + reader.line_num
+            if last_line == len(lines) and cells and cells[-1].endswith("\n"):
+                raise InputError("a quotation mark is never closed", path, first_line)
+            if any(_swallows_a_row(cell, header) for cell in cells if "\n" in cell):
+                cause = "a quotation mark here takes in the next row; remove or close it"
+                raise InputError(cause, path, first_line)
+            yield first_line, [cell.strip() for cell in cells]
+            first_line = last_line + 1
     except csv.Error as error:
-        raise InputError(f"not valid CSV: {error}", path, line) from error
+        raise InputError(f"not valid CSV: {error}", path, first_line) from error
+
+
+def _swallows_a_row(cell: str, header: _Header) -> bool:
+    """Tell whether a later line of a quoted cell has enough delimiters to be a row of its own."""
+    later_lines = cell.split("\n")[1:]
+    return any(line.count(header.delimiter) >= len(header.columns) - 1 for line in later_lines)
 
 
 def write_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """`None` is an empty cell. Text that a spreadsheet would run as a formula gets an apostrophe."""
+    """Return CSV text. `None` is an empty cell, and text that looks like a formula gets an apostrophe."""
     out = io.StringIO()
-    csv.writer(out, lineterminator="\n").writerows([_cell(value) for value in row] for row in (header, *rows))
+    writer = csv.writer(out, lineterminator="\n")
+    for row in (header, *rows):
+        writer.writerow([_cell(value) for value in row])
     return out.getvalue()
 
 
@@ -163,5 +204,5 @@ def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.10g}"
     text = "" if value is None else printable(str(value))
-    formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
-    return f"'{text}" if formula else text
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
+    return f"'{text}" if is_formula else text

@@ -1,4 +1,4 @@
-"""A cheap sweep: a coarse grid, then the points where the model's error is largest."""
+"""Sweeps on a budget: measure a coarse grid first, then the points where the model's error is largest."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -17,8 +17,8 @@ from slurm_predict.sweep.grid import Sweep
 from slurm_predict.sweep.running import Runner
 from slurm_predict.sweep.state import Standing
 
-MOST_FAULTS = 3  # on one curve without a success, before the rest of it is given up
-NOMINAL_POWER_W = 300.0  # of a card that the catalog lacks; only the order of the limits matters here
+MOST_FAULTS = 3  # a curve with this many faults and no success is given up
+NOMINAL_POWER_W = 300.0  # assumed for a card that the catalog lacks, only to put its limits in order
 
 
 @frozen
@@ -29,11 +29,11 @@ class Goal:
 
 @frozen
 class Round:
-    """The points to measure next; where there are none, why."""
+    """The points to measure next, or the reason to stop."""
 
     trials: tuple[Trial, ...] = ()
     stop: Literal["budget", "target", "exhausted"] | None = None
-    error: float | None = None  # expected over the points not measured
+    error: float | None = None  # the model's expected error on the points not yet measured
 
 
 def spend(
@@ -56,21 +56,27 @@ def next_round(
     possible = [s.trial for s in found if s.state == "measured"] + _promising(found, untried)
     trials = {trial.key: trial for trial in possible}
     points = {key: planned_point(trial, catalog) for key, trial in trials.items() if not trial.layer_batches}
+    # The model's functions return the very Point objects that they were given, so `id` finds their trials.
     keys = {id(point): key for key, point in points.items()}
     waiting = {trial.key for trial in untried} & trials.keys()
-    # As many as run at once, so that each round's estimate of cost is corrected before much is spent.
-    size = 1 if sweep.local else sweep.plan.throttle * len({trial.node_type for trial in sweep.trials})
+    # A round has only as many points as can run at once, so that a wrong estimate of their cost
+    # is corrected before much is spent.
+    node_types = {trial.node_type for trial in sweep.trials}
+    size = 1 if sweep.local else sweep.plan.throttle * len(node_types)
+
+    coarse = [keys[id(point)] for point in coarse_grid(list(points.values()))]
+    layer_timings = [key for key, trial in trials.items() if trial.layer_batches]
+    chosen = [key for key in (*coarse, *layer_timings) if key in waiting]
     error = None
-    chosen = [key for point in coarse_grid(list(points.values())) if (key := keys[id(point)]) in waiting]
-    chosen += [key for key in trials if key in waiting and key not in points]
     if not chosen and waiting:
-        measured = [
-            replace(row, point=points[s.trial.key])
-            for s in found
-            if s.result and (row := rows.measurement(s.result))
-        ]
-        advice = next_points(measured, [points[key] for key in points if key in waiting], catalog, size)
-        chosen, error = [keys[id(point)] for point in advice.points], advice.error
+        measured = []
+        for standing in found:
+            if standing.result and (row := rows.measurement(standing.result)):
+                measured.append(replace(row, point=points[standing.trial.key]))
+        candidates = [point for key, point in points.items() if key in waiting]
+        advice = next_points(measured, candidates, catalog, size)
+        chosen = [keys[id(point)] for point in advice.points]
+        error = advice.error
         if error is not None and goal.error is not None and error <= goal.error:
             return Round(stop="target", error=error)
     if not chosen:
@@ -80,7 +86,7 @@ def next_round(
 
 
 def planned_point(trial: Trial, catalog: Catalog) -> Point:
-    """The row that a trial is expected to give."""
+    """Return the settings of the row that a trial is expected to add to the measurement table."""
     if not trial.gpus_per_node:
         return rows.settings(trial, NO_GPU)
     card = catalog.gpu(trial.gpu) if trial.gpu else None
@@ -90,30 +96,35 @@ def planned_point(trial: Trial, catalog: Catalog) -> Point:
 
 
 def _promising(found: Sequence[Standing], untried: Sequence[Trial]) -> list[Trial]:
-    """Without what is likely to end as earlier points did: refused, failed or out of memory."""
-    again = set(untried)
-    ended = [standing for standing in found if standing.trial not in again]
-    refused = {_clocks(s.trial) for s in ended if s.state == "skipped" and any(_clocks(s.trial)[1:])}
-    before = grouped(ended, lambda standing: _curve(standing.trial))
+    """Leave out the trials that are likely to be refused, fail or run out of memory as earlier ones did."""
+    to_try = set(untried)
+    ended = [standing for standing in found if standing.trial not in to_try]
+    skipped = [standing.trial for standing in ended if standing.state == "skipped"]
+    refused = {_clocks(trial) for trial in skipped if trial.limits_power or trial.cpu_freq_mhz}
+    ended_by_curve = grouped(ended, lambda standing: _curve(standing.trial))
     kept = []
     for curve, trials in grouped(untried, _curve).items():
-        states = grouped(before.get(curve, []), lambda standing: standing.state)
-        fits = max((s.trial.batch_per_gpu for s in states.get("measured", [])), default=0)
-        too_large = min((s.trial.batch_per_gpu for s in states.get("out_of_memory", [])), default=None)
-        faults = len(before.get(curve, [])) - len(states.get("out_of_memory", []))
-        if not fits and faults >= MOST_FAULTS:
-            continue
-        largest = math.inf
-        if too_large is not None:
-            # The largest batch that fits is found by halving.
-            unsure = {t.batch_per_gpu for t in trials if fits < t.batch_per_gpu < too_large}
-            largest = median_low(unsure) if unsure else min(fits, too_large - 1)
-        kept += [t for t in trials if t.batch_per_gpu <= largest and _clocks(t) not in refused]
-    return kept
+        largest = _largest_batch_to_try(ended_by_curve.get(curve, []), trials)
+        kept += [trial for trial in trials if trial.batch_per_gpu <= largest]
+    return [trial for trial in kept if _clocks(trial) not in refused]
+
+
+def _largest_batch_to_try(ended: Sequence[Standing], untried: Sequence[Trial]) -> float:
+    """Judge one curve by its points that have ended. Returns 0 if the curve is given up."""
+    measured = [s.trial.batch_per_gpu for s in ended if s.state == "measured"]
+    out_of_memory = [s.trial.batch_per_gpu for s in ended if s.state == "out_of_memory"]
+    if not measured and len(ended) - len(out_of_memory) >= MOST_FAULTS:
+        return 0
+    if not out_of_memory:
+        return math.inf
+    # Search by halving between the largest batch that fitted and the smallest that did not.
+    fits, too_large = max(measured, default=0), min(out_of_memory)
+    unsure = {trial.batch_per_gpu for trial in untried if fits < trial.batch_per_gpu < too_large}
+    return median_low(unsure) if unsure else min(fits, too_large - 1)
 
 
 def _curve(trial: Trial) -> str:
-    """The same for trials that need the same memory for a sample."""
+    """Name a trial's curve: the trials that differ only in batch size, power limit or CPU frequency."""
     return replace(trial, batch_per_gpu=1, power_limit_w=None, power_limit_share=None, cpu_freq_mhz=None).key
 
 
@@ -137,7 +148,7 @@ def _affordable(
 
 
 def _expected_s(sweep: Sweep, found: Sequence[Standing], trial: Trial) -> float:
-    """As long as the workload's finished points took."""
+    """Expect a trial to take as long as its workload's measured points did on average, if there are any."""
     lengths_s = [
         s.result.ended - s.result.started
         for s in found

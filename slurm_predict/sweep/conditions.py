@@ -18,7 +18,7 @@ _PASSED = "workload batch_per_gpu precision gpus_per_node nodes cpus loader_work
 
 
 def environment(trial: Trial, env: Mapping[str, str]) -> dict[str, str]:
-    """For the workload, and for the meter, which must see the same GPUs."""
+    """Build the workload's environment. The meter gets the same one, so that both see the same GPUs."""
     values = {f"SPREDICT_{name.upper()}": getattr(trial, name) for name in _PASSED.split()}
     values["PYTHONUNBUFFERED"] = 1
     if trial.storage:
@@ -39,16 +39,15 @@ def environment(trial: Trial, env: Mapping[str, str]) -> dict[str, str]:
 
 
 def keep_to_cpus(count: int) -> None:
-    """Without Slurm, nothing else confines the workload."""
+    """Confine this process and its children to some CPUs, as Slurm would have on a cluster."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
 
 
 def check_frequency(mhz: float, cpus: Path = CPUS) -> None:
-    """Slurm runs the step even where it could not set the frequency."""
+    """Raise unless the CPUs are held to this frequency. Slurm starts a step even if it could not set it."""
+    first_cpu = cpus / f"cpu{min(os.sched_getaffinity(0))}"
     try:
-        most_mhz = (
-            int((cpus / f"cpu{min(os.sched_getaffinity(0))}/cpufreq/scaling_max_freq").read_text()) / 1000
-        )
+        most_mhz = int((first_cpu / "cpufreq" / "scaling_max_freq").read_text()) / 1000
     except (OSError, ValueError):
         raise SpredictError("CPU frequencies are left out: this node has no cpufreq driver") from None
     if abs(most_mhz / mhz - 1) > FREQUENCY_TOLERANCE:
@@ -57,7 +56,7 @@ def check_frequency(mhz: float, cpus: Path = CPUS) -> None:
 
 @contextmanager
 def applied(trial: Trial, env: Mapping[str, str]) -> Iterator[None]:
-    """Raises SpredictError where the node refuses."""
+    """Check the trial's CPU frequency and hold its power limit. Raises SpredictError if the node refuses."""
     if trial.cpu_freq_mhz:
         check_frequency(trial.cpu_freq_mhz)
     if not trial.limits_power:
@@ -74,7 +73,8 @@ def applied(trial: Trial, env: Mapping[str, str]) -> Iterator[None]:
 
 
 def oom_kills() -> int:
-    """How many processes the kernel has killed for memory, in cgroups too."""
+    """Count the processes that the kernel has killed for lack of memory, on the node or in a cgroup."""
     with suppress(OSError, KeyError, ValueError):
-        return int(dict(line.split() for line in Path("/proc/vmstat").read_text().splitlines())["oom_kill"])
+        counters = dict(line.split() for line in Path("/proc/vmstat").read_text().splitlines())
+        return int(counters["oom_kill"])
     return 0

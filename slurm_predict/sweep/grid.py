@@ -1,6 +1,7 @@
-"""A plan and a cluster -> the points to measure, and what they will cost."""
+"""Lays a plan out on a cluster: the points to measure, and what they will cost."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -19,7 +20,7 @@ from slurm_predict.workloads.table import WORKLOADS
 
 CPUS_PER_PROCESS = 8  # unless the plan or the node says otherwise
 USUAL_STARTUP_S = 20
-USUAL_LAYER_TIME_S = 2  # for one batch size, most of it cuDNN's search
+USUAL_LAYER_TIME_S = 2  # to time the layers at one batch size; most is cuDNN's search for kernels
 WINDING_UP_S = 180  # between a point's own deadline and Slurm's
 MOST_LAYER_BATCHES = 128
 
@@ -33,7 +34,7 @@ class Sweep:
     cluster: Cluster
     local: bool
     trials: tuple[Trial, ...]
-    left_out: dict[str, int]  # the number of points, by reason
+    left_out: dict[str, int]  # how many points cannot run, for each reason
 
     def node_type(self, trial: Trial) -> NodeType:
         return next(node for node in self.cluster.node_types if node.name == trial.node_type)
@@ -43,8 +44,10 @@ class Sweep:
         return trial.nodes * (self.node_type(trial).gpus if whole_node else trial.gpus_per_node)
 
     def expected_s(self, trial: Trial) -> float:
-        """Before anything has run. Slow steps and slow file systems make a point longer."""
-        work_s = USUAL_LAYER_TIME_S * len(trial.layer_batches) or self.plan.warmup_s + self.plan.measure_s
+        """Guess how long a trial takes, before any has run. Slow steps or file systems make it longer."""
+        work_s = self.plan.warmup_s + self.plan.measure_s
+        if trial.layer_batches:
+            work_s = USUAL_LAYER_TIME_S * len(trial.layer_batches)
         return min(USUAL_STARTUP_S + work_s, self.plan.timeout_s)
 
     @property
@@ -54,7 +57,7 @@ class Sweep:
 
 def lay_out(plan: Plan, path: Path, cluster: Cluster, *, local: bool) -> Sweep:
     nodes = _in_partitions(plan, path, cluster, local)
-    trials: dict[Trial, str | None] = {}
+    trials: dict[Trial, str | None] = {}  # each with the reason why it cannot run, if any
     for grid in plan.grid:
         for node in nodes if local else _chosen(grid, path, nodes):
             trials |= {trial: _obstacle(trial, node, local) for trial in _trials(plan, grid, node, local)}
@@ -82,7 +85,7 @@ def _words(node: NodeType) -> set[str]:
 
 
 def _chosen(grid: Grid, path: Path, nodes: list[NodeType]) -> list[NodeType]:
-    """By name, GPU, feature or partition. Where a grid names none, all those with GPUs."""
+    """Select node types by name, GPU, feature or partition. The default is all those with GPUs."""
     if not grid.node_type:
         return [node for node in nodes if node.gpus] or nodes
     chosen = []
@@ -101,7 +104,7 @@ def _trials(plan: Plan, grid: Grid, node: NodeType, local: bool) -> Iterator[Tri
         "precision": grid.precision or ["fp32"],
         "gpus_per_node": (grid.gpus_per_node or [1]) if node.gpus else [0],
         "nodes": grid.nodes or [1],
-        # Jobs run with the defaults, which also remain when the other values are refused.
+        # The defaults (None) are always measured: real jobs use them, and a node may refuse the others.
         "power_limit_w": [None, *(grid.power_limit_w if node.gpus else ())],
         "cpu_freq_mhz": [None, *grid.cpu_freq_mhz],
         "storage": [None if place.lower() == IN_MEMORY else place for place in grid.storage] or [None],
@@ -123,37 +126,41 @@ def _trials(plan: Plan, grid: Grid, node: NodeType, local: bool) -> Iterator[Tri
 
 
 def _completed(trial: Trial, plan: Plan, node: NodeType, local: bool) -> Trial:
-    """With defaults filled in, and without the settings that its workload would ignore."""
+    """Fill in a trial's defaults, and clear the settings that its workload would ignore."""
     if trial.cpus is None and not local:
         share = min(node.cpus // max(node.gpus, 1), CPUS_PER_PROCESS)
         trial = replace(trial, cpus=max(share * trial.processes_per_node, 1))
     if own := plan.workloads.get(trial.workload):
         return replace(trial, command=own.command)
-    workload, workers = WORKLOADS[trial.workload], None
-    if trial.storage and (workers := trial.loader_workers) is None:
+    workload = WORKLOADS[trial.workload]
+    workers = trial.loader_workers
+    if not trial.storage:
+        workers = None
+    elif workers is None:
         workers = min((trial.cpus or node.cpus) // trial.processes_per_node, CPUS_PER_PROCESS)
+    trial = replace(trial, loader_workers=workers)
     if workload.size_name == "input_size":
-        return replace(
-            trial, loader_workers=workers, input_size=trial.input_size or workload.size, seq_len=None
-        )
-    return replace(trial, loader_workers=workers, input_size=None, seq_len=trial.seq_len or workload.size)
+        return replace(trial, input_size=trial.input_size or workload.size, seq_len=None)
+    return replace(trial, input_size=None, seq_len=trial.seq_len or workload.size)
 
 
 def _is_plain(trial: Trial) -> bool:
-    """Layers are timed by one process, at the default clocks, and read no files."""
+    """Tell whether a trial has one process, default clocks and no files. Layers are timed only for those."""
     alone = trial.nodes * trial.processes_per_node == 1
     return alone and not (trial.limits_power or trial.cpu_freq_mhz or trial.storage)
 
 
 def dense_batches(batches: tuple[int, ...]) -> tuple[int, ...]:
-    """Every size in their range, or in a wide range every 2nd, 4th, 8th and so on."""
+    """Add every size between the batches, or in a wide range every 2nd, 4th, 8th and so on."""
     least, most, stride = min(batches), max(batches), 1
     while (most - least) // stride >= MOST_LAYER_BATCHES:
         stride *= 2
-    return tuple(sorted({*batches, *range(-(-least // stride) * stride, most + 1, stride)}))
+    first_multiple = math.ceil(least / stride) * stride
+    return tuple(sorted({*batches, *range(first_multiple, most + 1, stride)}))
 
 
 def _obstacle(trial: Trial, node: NodeType, local: bool) -> str | None:
+    """Say why a trial cannot run on this node type, or return None if it can."""
     name = "this machine" if node.name == LOCAL else node.name
     limits = (
         (trial.gpus_per_node, node.gpus, "GPU(s)"),

@@ -42,13 +42,14 @@ class Task:
     folder: SweepFolder
     array: Array
     index: int
-    node: int
+    node: int  # 0 on the job's first node
 
     @property
     def trial(self) -> Trial:
         return self.array.trials[self.index]
 
     def peers(self) -> dict[int, Result]:
+        """Load the results that the trial's other nodes have stored so far."""
         if self.trial.nodes == 1:
             return {}
         found = self.folder.results(self.array.name, only_task=self.index).get(self.index, {})
@@ -72,9 +73,12 @@ def measure(task: Task, outer_env: Mapping[str, str]) -> Result:
             return result
         meter = stack.enter_context(Meter(env))
         result = _run(task, env, result)
+        first: Result | None = result
         if task.node:
-            task.save(result)  # if we have failed, the first node must not wait for us
-        if first := result if not task.node else _first_nodes_result(task):
+            task.save(result)  # at once, so that the first node stops waiting if this one has failed
+            first = _first_nodes_result(task)
+        if first:
+            # Every node reports its usage for the period in which the first node saw steady steps.
             window = (first.steady.start, first.steady.end) if first.steady else ()
             result = replace(result, usage=meter.usage(*window))
         task.save(result)
@@ -98,12 +102,15 @@ def _run(task: Task, env: Mapping[str, str], result: Result) -> Result:
     if status is not None and -status in _STOPS:
         raise KeyboardInterrupt  # the job is being cancelled, which says nothing about the point
     steady = watcher.steady()
+    is_first_node = task.node == 0
     killed = status in (-signal.SIGKILL, 128 + signal.SIGKILL) or "kill" in watcher.last_words().lower()
+    # `python train.py | tee log` exits with 0 even if Python ran out of memory, so the output counts too.
+    # Only the first node prints steps, so only there can a crash be told from a recovery.
+    crashed = bool(status) or (is_first_node and stop == "exit" and watcher.ran_out)
+    has_figures = bool(watcher.layer_times_s or steady) and stop != "peer"
     ending: Ending = "failed"
     reason = None
-    # A pipeline has its last command's status. Only the first node prints the steps that show a recovery.
-    crashed = status or (stop == "exit" and watcher.ran_out and not task.node)
-    if not crashed and (task.node or watcher.layer_times_s or steady) and (stop != "peer" or task.node):
+    if not crashed and (has_figures or not is_first_node):
         ending = "measured"
     elif crashed and (reason := watcher.memory_error()):
         ending = "measured" if watcher.layer_times_s else "out_of_memory"
@@ -135,7 +142,7 @@ def _failure(stop: Stop, status: int | None, watcher: Watcher, timeout_s: float)
 
 @contextmanager
 def _workload(script: Path, env: Mapping[str, str]) -> Iterator["subprocess.Popen[bytes]"]:
-    """In a process group of its own, so that its ranks and loaders end with it."""
+    """Run the script in a process group of its own, so that its ranks and loaders can be ended with it."""
     with subprocess.Popen(
         [*interpreter(script.read_bytes()), script],
         env=env,
@@ -155,15 +162,18 @@ def _workload(script: Path, env: Mapping[str, str]) -> Iterator["subprocess.Pope
 
 
 def _watch(task: Task, process: "subprocess.Popen[bytes]", watcher: Watcher) -> Stop:
+    """Pass the workload's output to the watcher and the log, and return the reason for stopping."""
     assert process.stdout
     deadline, next_look = time.monotonic() + task.array.timing.timeout_s, 0.0
     room = MOST_LOG_BYTES
     while task.node or not watcher.has_enough:
         exited = process.poll() is not None
         data = b""
-        if select.select([process.stdout], [], [], 0 if exited else POLL_S)[0]:
-            if not (data := os.read(process.stdout.fileno(), 1 << 16)) and not exited:
-                time.sleep(POLL_S / 10)  # it has closed its output
+        readable, _, _ = select.select([process.stdout], [], [], 0 if exited else POLL_S)
+        if readable:
+            data = os.read(process.stdout.fileno(), 1 << 16)
+            if not data and not exited:
+                time.sleep(POLL_S / 10)  # the workload has closed its output, so select no longer waits
             watcher.feed(data, time.time())
             with suppress(OSError):  # a log that cannot be written spoils no measurement
                 room -= os.write(1, data[:room])
@@ -174,6 +184,7 @@ def _watch(task: Task, process: "subprocess.Popen[bytes]", watcher: Watcher) -> 
             return "deadline"
         if now > next_look:
             next_look = now + 4 * POLL_S
+            # Stop once the first node has finished, or any other has failed.
             if any(node == 0 or peer.ending != "measured" for node, peer in task.peers().items()):
                 return "peer"
     return "enough"
@@ -203,7 +214,7 @@ def main(args: list[str], env: Mapping[str, str]) -> int:
     except (SpredictError, OSError) as error:
         print(f"spredict: {printable(str(error))}", file=sys.stderr)
         return 1
-    return int(result.ending == "failed" and not node)
+    return 1 if result.ending == "failed" and node == 0 else 0
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What a workload prints -> its steady steps, or why there are none."""
+"""Reads what a workload prints, to find its steady steps or the reason why there are none."""
 
 import math
 import re
@@ -15,7 +15,7 @@ from slurm_predict.records.sweep import Steady, Timing, Trial
 MOST_FACTS = 64
 _ABOUT = "SPREDICT_ABOUT "
 _LAYERS = re.compile(r"SPREDICT_LAYERS batch=\d+ time_s=(\d+\.\d+)")
-# PyTorch, CUDA's libraries, TensorFlow and JAX, C++, Python, and Slurm itself.
+# How PyTorch, CUDA's libraries, TensorFlow, JAX, C++, Python and Slurm say that memory ran out.
 OUT_OF_MEMORY = re.compile(
     r"out of memory|OutOfMemory|STATUS_ALLOC_FAILED|can't allocate memory|OOM when allocating"
     r"|RESOURCE_?EXHAUSTED|std::bad_alloc|\bMemoryError|oom[-_]kill",
@@ -25,7 +25,7 @@ _ERROR = re.compile(r"^(\[rank\d+\]: )?[\w.]*(Error|Exception)\b")
 
 
 class Mark(NamedTuple):
-    time: float
+    time: float  # when the workload reported the step
     step: float
     data_wait_s: float | None
 
@@ -34,12 +34,12 @@ class Watcher:
     def __init__(self, trial: Trial, timing: Timing, started: float) -> None:
         self._timing, self._started = timing, started
         self._samples_per_step = trial.batch_per_gpu * trial.processes_per_node * trial.nodes
-        # Loaders work ahead while the model starts, and the batches in store hide their pace.
+        # Each loader prepares two batches while the model starts, and those hide the loader's pace.
         self._warmup_steps = max(timing.warmup_steps, 2 * (trial.loader_workers or 0))
         self._unfinished = b""
         self._last_lines: deque[str] = deque(maxlen=60)
         self._marks: list[Mark] = []
-        self._warm: int | None = None  # the mark at which the warm-up ends
+        self._warm: int | None = None  # the index of the mark at which the warm-up ends
         self.ran_out = False  # memory ran out, and no step followed
         self.about: dict[str, str] = {}
         self.layer_times_s: list[float] = []
@@ -54,8 +54,10 @@ class Watcher:
         if progress := parse_progress(line):
             step = progress.step or (progress.samples or 0) / self._samples_per_step
             # A `time` from another clock than Unix's would put the window outside the metered time.
-            own_time = progress.time and self._started - 1 <= progress.time <= now + 1
-            self._mark(Mark(progress.time or now if own_time else now, step, progress.data_wait_s))
+            moment = now
+            if progress.time and self._started - 1 <= progress.time <= now + 1:
+                moment = progress.time
+            self._mark(Mark(moment, step, progress.data_wait_s))
         elif match := _LAYERS.search(line):
             self.layer_times_s.append(float(match[1]))
         elif _ABOUT in line:
@@ -66,10 +68,11 @@ class Watcher:
                         self.about[name] = value[:200]
         elif line.strip():
             self._last_lines.append(line.strip())
-            self.ran_out |= bool(OUT_OF_MEMORY.search(line))
+            if OUT_OF_MEMORY.search(line):
+                self.ran_out = True
 
     def _mark(self, mark: Mark) -> None:
-        """Several ranks may report the same step, and lines may arrive together."""
+        """Keep a mark if its step is new. Several ranks may report the same step."""
         if not mark.step or (self._marks and mark.step <= self._marks[-1].step):
             return
         self._marks.append(mark)
@@ -88,12 +91,16 @@ class Watcher:
             return False
         first, last = self._marks[self._warm], self._marks[-1]
         seconds = last.time - first.time
-        return last.step - first.step >= self._timing.measure_steps and 0 < seconds >= self._timing.measure_s
+        steps = last.step - first.step
+        return steps >= self._timing.measure_steps and seconds >= self._timing.measure_s and seconds > 0
 
     def steady(self) -> Steady | None:
-        """Of a program that ended during the warm-up, the later half of what it reported."""
-        warmed = self._warm is not None and self._warm < len(self._marks) - 1
-        marks = self._marks[self._warm if warmed else (len(self._marks) - 1) // 2 :]
+        """Summarise the steps after the warm-up, or the later half if the program ended during it."""
+        last_index = len(self._marks) - 1
+        if self._warm is not None and self._warm < last_index:
+            marks = self._marks[self._warm :]
+        else:
+            marks = self._marks[last_index // 2 :]
         if len(marks) < 2 or marks[-1].time <= marks[0].time:
             return None
         first, last = marks[0], marks[-1]
@@ -121,12 +128,14 @@ class Watcher:
         return next((line[:300] for line in reversed(self._last_lines) if OUT_OF_MEMORY.search(line)), None)
 
     def last_words(self) -> str:
-        """The last exception, since warnings may follow it, or else the last line."""
+        """Return the last exception that was printed, since warnings may follow it, or else the last line."""
         errors = [line for line in self._last_lines if _ERROR.match(line)]
-        return (errors or list(self._last_lines) or ["it printed no message"])[-1][:300]
+        lines = errors or self._last_lines
+        return lines[-1][:300] if lines else "it printed no message"
 
 
 def positive(text: str | None) -> float | None:
+    """Read text as a positive, finite number. Anything else gives None."""
     try:
         number = float(text or "")
     except ValueError:

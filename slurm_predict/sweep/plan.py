@@ -38,7 +38,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "measure_s": (0, 86400),
     "timeout_s": (1, 7 * 86400),
 }
-# Slurm would run another job than the one whose row is stored.
+# sbatch options that a plan may not give: the job would then differ from the settings stored with its result.
 _OUR_OPTIONS = (
     "array chdir constraint cpu-freq cpus-per-task dependency gpus gpus-per-node gpus-per-task gres mem nodes"
     " ntasks ntasks-per-node output partition time wrap"
@@ -57,7 +57,7 @@ def _check_values(record: "Grid | Plan") -> None:
 
 
 def power_share(limit: str) -> float:
-    """`70%` as 0.7."""
+    """Convert a share of the default power limit, such as `70%`, to a fraction."""
     match = _SHARE.fullmatch(limit.strip())
     if not match or not 10 <= float(match[1]) <= 200:
         cause = f'{limit!r} is neither watts, such as 250, nor a share of the default from "10%" to "200%"'
@@ -67,7 +67,7 @@ def power_share(limit: str) -> float:
 
 @frozen
 class Grid:
-    """Every combination of these values is a point. An empty axis is left as it is."""
+    """Every combination of these values is a point. A setting with no values keeps its default."""
 
     workload: tuple[str, ...]
     batch_per_gpu: tuple[int, ...]
@@ -101,7 +101,7 @@ class Grid:
 
     @property
     def size(self) -> int:
-        """Combinations on one node type."""
+        """The number of combinations on one node type."""
         axes = (getattr(self, entry.name) for entry in fields(self) if entry.name != "node_type")
         return math.prod(max(len(set(axis)), 1) for axis in axes if isinstance(axis, tuple))
 
@@ -123,7 +123,7 @@ def _plain(name: str) -> str:
 class Plan(Timing):
     grid: tuple[Grid, ...] = ()
     name: str | None = None
-    python: str | None = None  # that runs the built-in workloads
+    python: str | None = None  # the interpreter for the built-in workloads
     setup: tuple[str, ...] = ()  # lines of bash before each workload
     partition: tuple[str, ...] = ()
     sbatch: tuple[str, ...] = ()  # more options
@@ -134,7 +134,8 @@ class Plan(Timing):
         _check_values(self)
         if not self.grid:
             raise Mismatch("there is nothing to measure: add a [[grid]] with workload and batch_per_gpu")
-        for key, name in (("name", self.name), *(("workloads", own) for own in self.workloads)):
+        names = [("name", self.name)] + [("workloads", own) for own in self.workloads]
+        for key, name in names:
             if name is not None and not NAME.fullmatch(name):
                 raise Mismatch(f"{name!r} is not up to 64 letters, digits, dots and dashes", (key,))
         if self.timeout_s <= self.warmup_s + self.measure_s:
@@ -158,9 +159,11 @@ class Plan(Timing):
                 raise Mismatch(f"the built-in {name} cannot train in fp8", (*keys, "precision"))
 
     def workload_named(self, written: str) -> str | None:
-        """`ResNet-50` is `resnet50`. A site's own workload hides a built-in one."""
+        """Find the workload meant by a spelling such as `ResNet-50`. A site's own hides a built-in one."""
         names = [*self.workloads, *WORKLOADS]
-        return written if written in names else next((n for n in names if _plain(n) == _plain(written)), None)
+        if written in names:
+            return written
+        return next((name for name in names if _plain(name) == _plain(written)), None)
 
     @property
     def timing(self) -> Timing:
@@ -168,7 +171,7 @@ class Plan(Timing):
 
 
 def find_plan(given: str, site_dir: Path) -> Path:
-    """A file, or the name of a plan in the site's `plans` folder or of one that ships with spredict."""
+    """Find a plan by its path, or by its name in the site's `plans` folder or among the shipped ones."""
     if Path(given).exists() and not Path(given).is_dir():
         return Path(given)
     folders = (shipped("site_config", "sweeps"), site_dir / "plans")
@@ -179,7 +182,7 @@ def find_plan(given: str, site_dir: Path) -> Path:
 
 
 def load_plan(path: Path) -> Plan:
-    """With its name, which is the file's unless it gives one."""
+    """Read a plan. One that gives itself no name is named after its file."""
     plan = read_record(Plan, path)
     stem = re.sub(r"[^\w.-]+", "-", path.stem, flags=re.ASCII).strip("_.-")[:64]
     return replace(plan, name=plan.name or stem or "sweep")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def power_limit(watts: float, env: Mapping[str, str]) -> Iterator[None]:
-    """Raises SpredictError, and leaves every GPU as it was, if any of them refuses."""
+    """Hold the job's GPUs at a power limit. If one refuses, raise SpredictError and change none."""
     folder = notes_folder(env)
     with job_cards(env) as cards, ExitStack() as undo:
         for card in cards:
@@ -24,17 +24,15 @@ def power_limit(watts: float, env: Mapping[str, str]) -> Iterator[None]:
                 raise SpredictError(f"{gpu.name} has no adjustable power limit")
             least, most = gpu.power_limit_range_w
             if not least <= watts <= most:
-                raise SpredictError(
-                    f"{gpu.name} takes a power limit of {least:g} to {most:g} W, not {watts:g}"
-                )
+                allowed = f"{least:g} to {most:g} W"
+                raise SpredictError(f"{gpu.name} takes a power limit of {allowed}, not {watts:g}")
             # A note that is still there is from a run that was killed, and has the true original.
             earlier = noted_limit(folder, gpu.uuid)
             if earlier is None and watts == gpu.power_limit_w:
                 continue
             card.set_power_limit(gpu.power_limit_w)  # changes nothing, but shows whether we may
-            note = LimitNote(
-                gpu.uuid, earlier.watts if earlier else gpu.power_limit_w, env.get("SLURM_JOB_ID")
-            )
+            original_w = earlier.watts if earlier else gpu.power_limit_w
+            note = LimitNote(gpu.uuid, original_w, env.get("SLURM_JOB_ID"))
             note_limit(folder, note)
             undo.callback(_restore, card, note, folder)
             card.set_power_limit(watts)

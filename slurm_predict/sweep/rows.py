@@ -1,4 +1,4 @@
-"""A sweep's results -> rows of the site's measurement table."""
+"""Turns a sweep's results into rows of the site's measurement table."""
 
 import re
 from collections.abc import Iterable
@@ -14,11 +14,11 @@ from slurm_predict.store.sweeps import OnDamage, SweepFolder
 from slurm_predict.sweep.output import positive
 from slurm_predict.sweep.state import results
 
-LEAST_UTILISATION = 0.01  # of a GPU that did the work
+LEAST_UTILISATION = 0.01  # a GPU that was less busy than this did not do the work
 _COLUMNS = (
     "nodes precision input_size seq_len loader_workers node_type cpus cpu_freq_mhz host_memory_mib storage"
 )
-# The rest of what a program says of itself is taken for versions of its software.
+# The facts that a program may state in a SPREDICT_ABOUT line. Any other name there is a software version.
 FACTS = (
     "gpu dataset optimizer grad_accum input_size seq_len params_m gflops_per_sample activations_m prepare_s"
 )
@@ -33,7 +33,7 @@ class Collected:
 
 
 def collect(places: Places, folders: Iterable[SweepFolder], on_damage: OnDamage = None) -> Collected:
-    """A row follows from its result alone, so collecting again adds nothing."""
+    """Add the sweeps' results to the site's measurements. Collecting the same results again adds nothing."""
     found = [r for folder in folders for r in results(folder, on_damage) if r.ending == "measured"]
     rows = [row for result in found if (row := measurement(result))]
     curves = [curve for result in found if (curve := layer_curve(result))]
@@ -41,16 +41,19 @@ def collect(places: Places, folders: Iterable[SweepFolder], on_damage: OnDamage 
 
 
 def device(result: Result) -> str:
-    """What really did the work, whatever was allocated. NVML's name is preferred, as in users' runs."""
+    """Name the device that really did the work, preferring NVML's name, which users' runs also have."""
     said, usage = result.about.get("gpu"), result.usage or Usage(0)
     if said and said.lower() == NO_GPU:
         return NO_GPU
     idle = usage.gpu_utilisation is not None and usage.gpu_utilisation < LEAST_UTILISATION
     if usage.gpus and (said or not idle):
         return usage.gpus[0].name
-    # NVML does not name a MIG slice or a shared card, whose energy it cannot count.
-    unnamed = not usage.gpus and re.search("MIG|shares its GPU", usage.not_measured.get("gpu", ""))
-    return said or (result.trial.gpu or result.trial.node_type if unnamed else NO_GPU)
+    if said:
+        return said
+    # The meter lists no GPU for a MIG slice or a shared card, since it cannot count their energy.
+    if not usage.gpus and re.search("MIG|shares its GPU", usage.not_measured.get("gpu", "")):
+        return result.trial.gpu or result.trial.node_type
+    return NO_GPU
 
 
 def versions(result: Result) -> dict[str, str]:
@@ -61,8 +64,8 @@ def versions(result: Result) -> dict[str, str]:
 
 
 def settings(trial: Trial, gpu: str) -> Point:
-    """The part of a row that is known before the trial runs."""
-    # Processes that stood in for GPUs are counted too, or their rows would look alike.
+    """Return the part of a row that is known before the trial runs."""
+    # On CPUs, several processes may stand in for GPUs. They are counted, to keep those rows apart.
     gpus = None if gpu == NO_GPU and trial.gpus_per_node < 2 else trial.processes_per_node * trial.nodes
     shared = {name: getattr(trial, name) for name in _COLUMNS.split()}
     return Point(trial.workload, gpu, trial.batch_per_gpu, gpus=gpus, **shared)
@@ -107,7 +110,7 @@ def measurement(result: Result) -> Measurement | None:
 
 
 def layer_curve(result: Result) -> LayerCurve | None:
-    """It is short of its largest batch sizes if memory or time ran out."""
+    """Return the layers' times by batch size. The largest sizes are missing if memory or time ran out."""
     times_s = result.layer_times_s[: len(result.trial.layer_batches)]
     if len(times_s) < 2:
         return None

@@ -24,13 +24,9 @@ _RENDEZVOUS = ("MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE")
 
 
 def job_environment(env: Mapping[str, str]) -> dict[str, str]:
-    """Without the admin's own defaults and allocation, which would override a point's resources."""
-    return {
-        name: value
-        for name, value in env.items()
-        if name.startswith(_KEPT)
-        or not (name.startswith(("SLURM_", "SBATCH_", "SRUN_")) or name in _RENDEZVOUS)
-    }
+    """Drop the admin's own Slurm variables, which would override the resources that a point asks for."""
+    dropped = {name for name in env if name.startswith(("SLURM_", "SBATCH_", "SRUN_")) or name in _RENDEZVOUS}
+    return {name: value for name, value in env.items() if name.startswith(_KEPT) or name not in dropped}
 
 
 @frozen
@@ -54,7 +50,7 @@ class Runner:
         return [standing.trial for standing in self.standings() if standing.state in wanted]
 
     def submit(self, trials: Sequence[Trial]) -> None:
-        """On this machine, that runs them."""
+        """Submit the trials as job arrays. A local sweep runs them here instead, one after another."""
         previous: dict[str, str] = {}
         for done, group in enumerate(self._groups(trials)):
             if self.sweep.local:
@@ -64,10 +60,12 @@ class Runner:
                 previous[group[0].node_type] = job_id
 
     def _groups(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, ...]]:
+        """Split the trials into arrays. The trials of one array need the same sbatch options."""
         alike: dict[object, list[Trial]] = {}
         for trial in trials:
-            alike.setdefault(trial if self.sweep.local else job_options(self.sweep, trial), []).append(trial)
-        # Whole nodes are the longest wait, and must not hold up the other points.
+            key = trial if self.sweep.local else job_options(self.sweep, trial)
+            alike.setdefault(key, []).append(trial)
+        # Points that need a whole node wait longest in the queue, so they go last.
         for group in sorted(alike.values(), key=lambda group: group[0].exclusive):
             yield from (tuple(group[at : at + MOST_TASKS]) for at in range(0, len(group), MOST_TASKS))
 
@@ -80,9 +78,10 @@ class Runner:
             f"--array=0-{len(trials) - 1}%{sweep.plan.throttle}",
             f"--chdir={folder.path}",
             f"--output={folder.log(array.name, '%a').relative_to(folder.path)}",
-            # A throttle holds for one array, so those of a node type take turns.
-            *([f"--dependency=afterany:{after}"] if after else []),
         ]
+        if after:
+            # Slurm throttles each array by itself, so the arrays of one node type must take turns.
+            options.append(f"--dependency=afterany:{after}")
         try:
             job_id = self.scheduler.submit(folder.script(array.name), options, env=job_environment(self.env))
         except SlurmError as error:
@@ -92,16 +91,18 @@ class Runner:
         return job_id
 
     def wait(self) -> list[Standing]:
-        """Until no point is in the queue. A controller that restarts is waited for too."""
+        """Wait until no point is queued or running, even through a restart of Slurm's controller."""
         pause_s, faults, most_active = FIRST_POLL_S, 0, 0
         while True:
             try:
                 found, faults = self.standings(), 0
             except SlurmError:
-                if (faults := faults + 1) == MOST_QUEUE_FAULTS:
+                faults += 1
+                if faults == MOST_QUEUE_FAULTS:
                     raise
             else:
-                if not (active := sum(standing.state in ACTIVE for standing in found)):
+                active = len([standing for standing in found if standing.state in ACTIVE])
+                if not active:
                     return found
                 most_active = max(most_active, active)
                 self.show(most_active - active, most_active)

@@ -1,4 +1,4 @@
-"""Points -> the scripts that run them, from templates that a site may override."""
+"""Writes the scripts that run a sweep's points, from templates that a site may override."""
 
 import os
 import shlex
@@ -15,7 +15,7 @@ from slurm_predict.records.sweep import Array, Trial
 from slurm_predict.resources import shipped
 from slurm_predict.store.sweeps import SweepFolder
 from slurm_predict.sweep.grid import Sweep
-from slurm_predict.textfiles import read_text
+from slurm_predict.textfiles import read_text, require_decoded_outside_comments
 from slurm_predict.units import slurm_duration
 
 MOST_TEMPLATE_BYTES = 1 << 20
@@ -27,7 +27,7 @@ class Shell(str):
 
 
 def _quoted(value: object) -> str:
-    """A list becomes several words."""
+    """Quote a template's value for the shell. A list becomes several words."""
     if isinstance(value, Shell):
         return value
     if isinstance(value, list | tuple):
@@ -36,7 +36,7 @@ def _quoted(value: object) -> str:
 
 
 def _directive(option: object) -> Shell:
-    """sbatch reads quotes as a shell does, except that a backslash escapes inside them too."""
+    """Quote an option for an #SBATCH line, where a backslash is an escape even inside quotes."""
     return Shell(shlex.quote(str(option).replace("\\", "\\\\").replace("\n", " ")))
 
 
@@ -46,7 +46,9 @@ def render(name: str, site_dir: Path, **values: object) -> str:
     def source(wanted: str) -> tuple[str, str, None]:
         own = site_dir / "job_templates" / wanted
         paths[wanted] = own if own.exists() else shipped("job_templates", wanted.removeprefix("shipped/"))
-        return read_text(paths[wanted], MOST_TEMPLATE_BYTES), str(paths[wanted]), None
+        text = read_text(paths[wanted], MOST_TEMPLATE_BYTES)
+        require_decoded_outside_comments(text, paths[wanted])
+        return text, str(paths[wanted]), None
 
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(source),
@@ -69,57 +71,61 @@ def render(name: str, site_dir: Path, **values: object) -> str:
 
 
 def step_options(trial: Trial) -> list[str]:
-    """For srun, which must narrow an exclusive allocation to what the point is meant to use."""
+    """Return srun's options, which narrow even a whole-node allocation to what the point is meant to use."""
     options = [f"--nodes={trial.nodes}", "--ntasks-per-node=1", f"--cpus-per-task={trial.cpus or 1}"]
     if trial.gpus_per_node:
-        options.append(f"--gres=gpu:{f'{trial.gpu}:' if trial.gpu else ''}{trial.gpus_per_node}")
+        resource = f"gpu:{trial.gpu}" if trial.gpu else "gpu"
+        options.append(f"--gres={resource}:{trial.gpus_per_node}")
     if trial.cpu_freq_mhz:
         khz = round(trial.cpu_freq_mhz * 1000)
-        # A single value needs the rare userspace governor, and newer Slurm takes no range without one.
+        # A single frequency would need the rare userspace governor, so give a range. Newer Slurm
+        # accepts a range only together with a governor.
         options.append(f"--cpu-freq={khz}-{khz}:Performance")
     return options
 
 
 def job_options(sweep: Sweep, trial: Trial) -> tuple[str, ...]:
-    """For sbatch. Points that agree in these can share an array."""
+    """Return sbatch's options for a point. Points with the same options can share an array."""
     node = sweep.node_type(trial)
     partitions = [name for name in sweep.plan.partition if name in node.partitions]
     default = [p.name for p in sweep.cluster.partitions if p.is_default and p.name in node.partitions]
     partitions = partitions or default or list(node.partitions)
     more = [option if "=" in option else option.replace(" ", "=", 1) for option in sweep.plan.sbatch]
-    # sbatch heeds only the last --exclude.
+    # sbatch heeds only the last --exclude, so the plan's own is merged with ours.
     rivals = _rivals(node, sweep.cluster.node_types, partitions)
     rivals += [option.partition("=")[2] for option in more if option.startswith("--exclude=")]
-    optional = {
-        f"--constraint={'&'.join(node.features)}": node.features,
-        f"--exclude={','.join(rivals)}": rivals,
-        f"--mem={round(trial.host_memory_mib or 0)}M": trial.host_memory_mib,
-        "--exclusive": trial.exclusive,
-    }
-    return (
+    options = [
         f"--job-name=spredict-sweep-{sweep.plan.name}",
         f"--partition={','.join(partitions)}",
         f"--time={slurm_duration(sweep.time_limit_s)}",
         *step_options(trial),
-        *(option for option, wanted in optional.items() if wanted),
-        *(option for option in more if not option.startswith("--exclude=")),
-    )
+    ]
+    if node.features:
+        options.append(f"--constraint={'&'.join(node.features)}")
+    if rivals:
+        options.append(f"--exclude={','.join(rivals)}")
+    if trial.host_memory_mib:
+        options.append(f"--mem={round(trial.host_memory_mib)}M")
+    if trial.exclusive:
+        options.append("--exclusive")
+    options += [option for option in more if not option.startswith("--exclude=")]
+    return tuple(options)
 
 
 def _rivals(node: NodeType, others: Sequence[NodeType], partitions: Sequence[str]) -> list[str]:
-    """Nodes of other types that a request by partition, GPU and features could also be given."""
-    names = {
-        name
-        for other in others
-        if set(other.partitions) & set(partitions) and set(other.features) >= set(node.features)
-        if not node.gpus or (other.gpus and node.gpu in (None, other.gpu))
-        for name in other.nodes
-    }
+    """List the nodes of other types that Slurm could give to a request for this type."""
+    names: set[str] = set()
+    for other in others:
+        shares_a_partition = set(other.partitions) & set(partitions)
+        has_the_features = set(other.features) >= set(node.features)
+        has_the_gpus = not node.gpus or (other.gpus and node.gpu in (None, other.gpu))
+        if shares_a_partition and has_the_features and has_the_gpus:
+            names.update(other.nodes)
     return sorted(names - set(node.nodes))
 
 
 def workload_command(trial: Trial, python: str) -> list[str]:
-    """Of a built-in workload. The folder of `storage` is added by the template, where it can be expanded."""
+    """Return a built-in workload's command. The template adds `storage`, which the node must expand."""
     values = {
         "--model": trial.workload,
         "--precision": trial.precision,
@@ -139,7 +145,8 @@ def workload_command(trial: Trial, python: str) -> list[str]:
 def write_scripts(sweep: Sweep, folder: SweepFolder, array: Array, site_dir: Path) -> None:
     plan, first = sweep.plan, array.trials[0]
     # After set-up lines, such as `module load`, the Python that is meant is the one then on PATH.
-    python = os.path.expanduser(plan.python or ("python3" if plan.setup else sys.executable))
+    default_python = "python3" if plan.setup else sys.executable
+    python = os.path.expanduser(plan.python or default_python)
     for task, trial in enumerate(array.trials):
         text = render(
             "workload.sh.j2",

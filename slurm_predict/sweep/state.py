@@ -33,19 +33,19 @@ class Standing:
 
 
 def whole_result(parts: Mapping[int, Result]) -> Result | None:
-    """None while a node has yet to report."""
+    """Combine the results of a trial's nodes. Returns None while a node that matters has yet to report."""
     if (first := parts.get(0)) is None:
         return None
     if first.ending == "measured":
         usages = [part.usage for part in parts.values() if part.usage]
         return replace(first, usage=combined(usages)) if len(usages) == first.trial.nodes else None
-    # The other nodes' errors only follow from the earliest.
+    # Report the likeliest cause: a specific fault before a plain failure, and then the earliest.
     faults = [part for part in parts.values() if part.ending != "measured"]
     return min(faults, key=lambda part: (part.ending == "failed", part.ended))
 
 
 def results(folder: SweepFolder, on_damage: OnDamage = None) -> Iterator[Result]:
-    """Of every attempt, also of points that the plan no longer has."""
+    """Yield the result of every attempt, including those of points that the plan no longer has."""
     for array in folder.arrays(on_damage):
         yield from _stored(folder, array, on_damage).values()
 
@@ -66,28 +66,33 @@ def standings(
             if before := found.get(trial.key):
                 now = _standing(folder, array, task, stored[array.name].get(task), queue)
                 hours = before.gpu_hours + now.gpu_hours
-                found[trial.key] = replace(before if before.state in FINISHED else now, gpu_hours=hours)
+                # A later attempt replaces an earlier one, unless that one finished.
+                kept = before if before.state in FINISHED else now
+                found[trial.key] = replace(kept, gpu_hours=hours)
     return list(found.values())
 
 
 def latest_standings(folder: SweepFolder, scheduler: Scheduler, on_damage: OnDamage = None) -> list[Standing]:
-    """Of the points that the sweep was last asked for; if that is lost, of all that were submitted."""
+    """Find where the latest plan's points stand, or all submitted points if that plan's list is lost."""
     layout = folder.layout(on_damage)
     trials = layout.trials if layout else [trial for array in folder.arrays() for trial in array.trials]
     return standings(folder, trials, scheduler, on_damage)
 
 
 def process_identity(pid: int) -> str | None:
-    """Of a live process. Unlike its number, this is never given to another."""
+    """Identify a live process by its number, start time and host, since the number alone is reused."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(") ")[2].split()
     except OSError:
         return None
-    return None if fields[0] == "Z" else f"{pid} {fields[19]} {os.uname().nodename}"
+    state, start_time = fields[0], fields[19]
+    if state == "Z":  # it has ended, and only waits to be reaped
+        return None
+    return f"{pid} {start_time} {os.uname().nodename}"
 
 
 def _stored(folder: SweepFolder, array: Array, on_damage: OnDamage) -> dict[int, Result]:
-    """By task."""
+    """Load the array's complete results, by task."""
     parts = folder.results(array.name, on_damage).items()
     return {task: result for task, nodes in parts if (result := whole_result(nodes))}
 

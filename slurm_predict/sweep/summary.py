@@ -12,35 +12,44 @@ from slurm_predict.sweep import rows
 from slurm_predict.sweep.grid import Sweep
 from slurm_predict.sweep.state import Standing
 
+_RESULTS = ("step_time_s", "startup_s", "data_wait_s", "power_w", "cpu_power_w", "gpu_memory_mib")
+_WORDINGS = {
+    "input_size": "{} px",
+    "seq_len": "{} tokens",
+    "nodes": "{} nodes",
+    "gpus_per_node": "{} GPUs",
+    "power_limit_w": "{:g} W",
+    "power_limit_share": "{:.0%} power",
+    "cpus": "{} CPU(s)",
+    "cpu_freq_mhz": "{:g} MHz",
+    "host_memory_mib": "{:g} MiB",
+    "loader_workers": "{} worker(s)",
+    "storage": "{}",
+}
+
 
 def settings(trial: Trial) -> str:
-    """Besides the workload and the node type."""
-    layers = trial.layer_batches
-    words = {
-        f"layers at batch {min(layers)}-{max(layers)}" if layers else f"batch {trial.batch_per_gpu}": True,
-        trial.precision: True,
-        f"{trial.input_size} px": trial.input_size,
-        f"{trial.seq_len} tokens": trial.seq_len,
-        f"{trial.nodes} nodes": trial.nodes > 1,
-        f"{trial.gpus_per_node} GPUs": trial.gpus_per_node > 1,
-        f"{trial.power_limit_w or 0:g} W": trial.power_limit_w,
-        f"{trial.power_limit_share or 0:.0%} power": trial.power_limit_share,
-        f"{trial.cpus} CPU(s)": trial.cpus,
-        f"{trial.cpu_freq_mhz or 0:g} MHz": trial.cpu_freq_mhz,
-        f"{trial.host_memory_mib or 0:g} MiB": trial.host_memory_mib,
-        f"{trial.loader_workers} worker(s)": trial.loader_workers is not None,
-        f"{trial.storage}": trial.storage,
-    }
-    return ", ".join(word for word, shown in words.items() if shown)
+    """Describe a trial's settings, apart from its workload and node type."""
+    if trial.layer_batches:
+        words = [f"layers at batch {min(trial.layer_batches)}-{max(trial.layer_batches)}"]
+    else:
+        words = [f"batch {trial.batch_per_gpu}"]
+    words.append(trial.precision)
+    for name, wording in _WORDINGS.items():
+        value = getattr(trial, name)
+        goes_without_saying = name in ("nodes", "gpus_per_node") and value <= 1
+        if value is not None and not goes_without_saying:
+            words.append(wording.format(value))
+    return ", ".join(words)
 
 
 def cost(sweep: Sweep, trials: Sequence[Trial]) -> dict[str, Any]:
-    """As expected, and if every point ran into its time limit."""
+    """Add up what the trials are expected to cost, and the most if each ran into its time limit."""
     gpus = [sweep.gpus_held(trial) for trial in trials]
     hours = [sweep.expected_s(trial) / 3600 for trial in trials]
     return {
         "points": len(trials),
-        "exclusive_points": 0 if sweep.local else sum(trial.exclusive for trial in trials),
+        "exclusive_points": 0 if sweep.local else len([trial for trial in trials if trial.exclusive]),
         "gpu_hours": sum(count * length for count, length in zip(gpus, hours, strict=True)),
         "most_gpu_hours": sum(gpus) * sweep.time_limit_s / 3600,
         "node_hours": sum(trial.nodes * length for trial, length in zip(trials, hours, strict=True)),
@@ -48,7 +57,7 @@ def cost(sweep: Sweep, trials: Sequence[Trial]) -> dict[str, Any]:
 
 
 def planned(sweep: Sweep, to_do: Sequence[Trial]) -> dict[str, Any]:
-    """The cost of the points that have yet to run."""
+    """Summarise the points that have yet to run, and their cost."""
     names = dict.fromkeys(trial.node_type for trial in sweep.trials)
     return {
         "name": sweep.plan.name,
@@ -92,27 +101,27 @@ def _point(standing: Standing) -> dict[str, Any]:
     }
 
 
-_RESULTS = ("step_time_s", "startup_s", "data_wait_s", "power_w", "cpu_power_w", "gpu_memory_mib")
-
-
 def remarks(found: Sequence[Standing]) -> list[str]:
-    """What an admin must hear of, once for all the points that it concerns."""
-    said: Counter[tuple[str, str]] = Counter()
-    logs = {}
+    """List the problems that an admin should hear of, each once for all its points on a node type."""
+    counts: Counter[str] = Counter()
+    log_hints = {}
     for standing in found:
-        result, what = standing.result, None
-        if standing.state in ("failed", "skipped", "refused", "interrupted"):
-            what = f"{standing.state}: {standing.reason}"
-        elif result and standing.state == "measured" and standing.trial.gpus_per_node:
-            unmetered = result.usage.not_measured.get("gpu") if result.usage else None
-            if rows.device(result) == NO_GPU:
-                what = (
-                    f"had a GPU but ran on the CPU (gpu is {NO_GPU} in the table); can their Python use CUDA?"
-                )
-            elif unmetered:
-                what = f"lack GPU energy: {unmetered}"
-        if what:
-            said[standing.trial.node_type, what] += 1
+        if problem := _problem(standing):
+            remark = f"on {standing.trial.node_type} {problem}"
+            counts[remark] += 1
             if standing.state in ("failed", "interrupted") and standing.log:
-                logs[standing.trial.node_type, what] = f" (see {standing.log})"
-    return [f"{n} point(s) on {key[0]} {key[1]}{logs.get(key, '')}" for key, n in said.items()]
+                log_hints[remark] = f" (see {standing.log})"
+    return [f"{count} point(s) {remark}{log_hints.get(remark, '')}" for remark, count in counts.items()]
+
+
+def _problem(standing: Standing) -> str | None:
+    if standing.state in ("failed", "skipped", "refused", "interrupted"):
+        return f"{standing.state}: {standing.reason}"
+    result = standing.result
+    if not result or standing.state != "measured" or not standing.trial.gpus_per_node:
+        return None
+    if rows.device(result) == NO_GPU:
+        return f"had a GPU but ran on the CPU (gpu is {NO_GPU} in the table); can their Python use CUDA?"
+    if result.usage and (why := result.usage.not_measured.get("gpu")):
+        return f"lack GPU energy: {why}"
+    return None

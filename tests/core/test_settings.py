@@ -34,7 +34,6 @@ def test_the_example_site_is_valid():
     "saved",
     [
         TEXT.encode("utf-8-sig"),
-        TEXT.encode("utf-16"),
         TEXT.encode("cp1252"),
         TEXT.replace("\n", "\r\n"),
         TEXT.replace("\n", "\r"),
@@ -43,6 +42,21 @@ def test_the_example_site_is_valid():
 )
 def test_settings_as_people_save_them(tmp_path, saved):
     assert load(tmp_path, saved) == WANTED
+
+
+@pytest.mark.parametrize(
+    ("saved", "place"),
+    [
+        (TEXT.encode("utf-16"), "site.toml, line 1"),
+        (b'# Z\xfcrich\ncurrency = "\x80"\n', "site.toml, line 2"),
+        (b'[service.users]\n"j\xfcrg" = "fill"\n', "site.toml, line 2"),
+        (b"risk =\xa00.02\n", "site.toml, line 1"),
+        (b'data_dir = "/data/#1/z\xfcrich"\n', "site.toml"),
+    ],
+)
+def test_a_setting_in_another_encoding_is_refused(tmp_path, saved, place):
+    with pytest.raises(InputError, match=rf"{place}: .* save .* as UTF-8"):
+        load(tmp_path, saved)
 
 
 @pytest.mark.parametrize(

@@ -187,7 +187,7 @@ def quoted(text, delimiter):
 
 SAVED = {
     "bom and crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-    "utf-16": lambda text: text.encode("utf-16"),
+    "code page in a title": lambda text: b"Jobs of Z\xfcrich\n" + text.encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
     "title and empty rows": lambda text: (
         "Jobs of May\n\n" + text.replace("\n", "\n\n||||||||||||\n")
@@ -207,6 +207,13 @@ SAVED = {
 @pytest.mark.parametrize("way", SAVED)
 def test_files_as_people_save_them(tmp_path, way):
     assert read_file(tmp_path, SAVED[way](sacct_text(JOBS))) == (JOBS, [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be"])
+@pytest.mark.parametrize("start", ["", "\n"])
+def test_utf16_is_refused_with_the_remedy(tmp_path, start, encoding):
+    with pytest.raises(InputError, match="save it as UTF-8"):
+        read_file(tmp_path, (start + sacct_text(JOBS)).encode(encoding))
 
 
 def test_invalid_utf8_spoils_only_its_character(tmp_path):

@@ -33,8 +33,9 @@ def read(tmp_path):
 SAVED = {
     "clean": CLEAN,
     "BOM and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-    "UTF-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
-    "code page": CLEAN.encode("cp1252"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "code page in a title and a comment": b"Gr\xf6\xdfe\n" + CLEAN.encode() + b"# Z\xfcrich\n",
     "semicolons": CLEAN.replace(",", ";"),
     "decimal commas": EUROPEAN,
     "grouped by points": EUROPEAN.replace("2048", "2.048"),
@@ -56,6 +57,21 @@ SAVED = {
 @pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
 def test_every_way_of_saving_gives_the_same_rows(read, content):
     assert read(content) == (ROWS, [])
+
+
+@pytest.mark.parametrize("reader", [read_measurements, read_questions])
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        (CLEAN.encode("utf-16"), 1),
+        (CLEAN.encode("cp1252"), 2),
+        (CLEAN.encode().replace(b"2048", b"2\xa0048"), 3),
+        (CLEAN.encode().replace(b"opt_torch", b"opt_gr\xf6\xdfe"), 1),
+    ],
+)
+def test_a_value_in_another_encoding_is_refused(read, reader, content, line):
+    with pytest.raises(InputError, match=rf"line {line}: .* save .* as UTF-8"):
+        read(content, reader)
 
 
 @pytest.mark.parametrize(

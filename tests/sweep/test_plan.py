@@ -15,7 +15,6 @@ GRID = '[[grid]]\nworkload = "resnet50"\nbatch_per_gpu = [8, 16]\n'
     "text",
     [
         "\ufeff" + GRID.replace("\n", "\r\n"),
-        GRID.encode("utf-16"),
         "# Größe\n".encode("cp1252") + GRID.encode(),
         '\n\n[GRID]\nWorkload = ["ResNet-50"]\nBatch-Per-GPU = [16, 8, 8]',
         GRID + 'precision = "FP32"\nstorage = "None"',

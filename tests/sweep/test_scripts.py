@@ -128,7 +128,11 @@ def test_a_site_extends_a_template_and_its_values_are_quoted_too(box):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("#!/bin/bash\n{% if %}", "line 2: Expected"), ("{{ nodez }}", "'nodez' is undefined")],
+    [
+        ("#!/bin/bash\n{% if %}", "line 2: Expected"),
+        ("{{ nodez }}", "'nodez' is undefined"),
+        (b"# Z\xfcrich\ncd /z\xfcrich\n", "line 2: .* save the file as UTF-8"),
+    ],
 )
 def test_a_broken_template_is_named_and_nothing_is_submitted(box, text, cause):
     path = box.write(box.site / "job_templates" / "sweep.sbatch.j2", text)
