@@ -12,7 +12,7 @@ from slurm_predict.errors import InputError
 
 
 class FiniteRange(click.FloatRange):
-    """For every float option: nan lies within any of click's own ranges."""
+    """A range that refuses nan, which click's own ranges accept. Use it for every float option."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if not math.isfinite(number := super().convert(value, param, ctx)):
@@ -21,7 +21,7 @@ class FiniteRange(click.FloatRange):
 
 
 def refuse_overwriting(output: Path | None, inputs: Iterable[str | Path]) -> None:
-    """Under any name or link. A device, such as a terminal, may be both."""
+    """Raise if the output is a regular file that is also an input, under any name or link."""
     for given in inputs:
         with suppress(OSError):
             if output and output.is_file() and output.samefile(given):

@@ -66,9 +66,7 @@ def _print(rows: Sequence["Row"], currency: str) -> None:
     columns: dict[str, list[Any]] = {
         "": list(range(1, len(rows) + 1)),
         "hardware": [row.node_type or (row.gpu if row.gpus else "CPUs") for row in rows],
-        "GPUs": [
-            f"{row.gpus}" + f" on {row.nodes} nodes" * (row.nodes > 1) if row.gpus else None for row in rows
-        ],
+        "GPUs": [_gpus(row) for row in rows],
         "precision": [row.precision for row in rows],
         "batch": [row.batch_per_gpu for row in rows],
         "limit": [shown(row.power_limit_w, "{:g} W".format) for row in rows],
@@ -81,9 +79,9 @@ def _print(rows: Sequence["Row"], currency: str) -> None:
         "note": [_marks(row) for row in rows],
     }
     if len({row.energy_scope for row in rows} - {None}) > 1:
-        columns["energy"] = [
-            e and f"{e} ({r.energy_scope})" for e, r in zip(columns["energy"], rows, strict=True)
-        ]
+        pairs = zip(columns["energy"], rows, strict=True)
+        columns["energy"] = [f"{energy} ({row.energy_scope})" if energy else None for energy, row in pairs]
+    # Leave out a setting that is the same in every row, and any column that is empty.
     for name in ("precision", "batch", "limit"):
         if len(set(columns[name])) == 1:
             del columns[name]
@@ -98,6 +96,12 @@ def _print(rows: Sequence["Row"], currency: str) -> None:
         say("\nA datasheet figure is rough: it rests on peak rates, not on a measurement.")
 
 
+def _gpus(row: "Row") -> str | None:
+    if not row.gpus:
+        return None
+    return f"{row.gpus} on {row.nodes} nodes" if row.nodes > 1 else str(row.gpus)
+
+
 def _runtime(row: "Row") -> str:
     if not row.runtime_s or not row.runtime_high_s:
         return "unknown"
@@ -108,25 +112,37 @@ def _runtime(row: "Row") -> str:
 
 
 def _marks(row: "Row") -> str:
-    marks = {"as written": row.as_written, "fastest": row.fastest, "thriftiest": row.thriftiest}
-    marks[f"{'does not' if row.fits is False else 'may not'} fit: {row.misfit}"] = bool(row.misfit)
-    return ", ".join(mark for mark, holds in marks.items() if holds)
+    marks = []
+    if row.as_written:
+        marks.append("as written")
+    if row.fastest:
+        marks.append("fastest")
+    if row.thriftiest:
+        marks.append("thriftiest")
+    if row.misfit:
+        verdict = "does not fit" if row.fits is False else "may not fit"
+        marks.append(f"{verdict}: {row.misfit}")
+    return ", ".join(marks)
 
 
 def _by_row(title: str, texts: Sequence[Sequence[str]]) -> None:
-    """Each distinct text once, after the numbers of the rows that have it."""
+    """Print each distinct text once, after the numbers of the rows that have it."""
     numbers: dict[str, list[int]] = {}
     for number, own in enumerate(texts, 1):
         for text in filter(None, own):
             numbers.setdefault(text, []).append(number)
     labels = {text: _ranges(found) for text, found in numbers.items()}
-    if labels:
-        say(f"\n{title}:")
+    if not labels:
+        return
+    width = min(max(len(label) for label in labels.values()), 30)
+    say(f"\n{title}:")
     for text, label in labels.items():
-        say(f"  {label:{min(max(map(len, labels.values())), 30)}}  {text}")
+        say(f"  {label:{width}}  {text}")
 
 
 def _ranges(numbers: Sequence[int]) -> str:
+    """Abbreviate rising numbers: 1, 2, 3 and 5 become `1-3,5`."""
     starts = [number for number in numbers if number - 1 not in numbers]
     ends = [number for number in numbers if number + 1 not in numbers]
-    return ",".join(f"{a}" + f"-{b}" * (a != b) for a, b in zip(starts, ends, strict=True))
+    ranges = zip(starts, ends, strict=True)
+    return ",".join(str(start) if start == end else f"{start}-{end}" for start, end in ranges)

@@ -30,4 +30,5 @@ def command(as_json: bool) -> None:
             say(f"{finding.state:5} {finding.subject:12} {finding.text}")
             if finding.remedy:
                 say(f"{'':18} -> {finding.remedy}")
-    sys.exit(any(finding.state == "fault" for finding in findings))
+    if any(finding.state == "fault" for finding in findings):
+        sys.exit(1)

@@ -29,6 +29,8 @@ def command(files: tuple[Path, ...], as_json: bool) -> None:
     added = add_measurements(places, rows)
     if as_json:
         print_json({"rows": len(rows), "added": added})
-    else:
-        repeats = f" ({len(rows) - added} already known)" * (added < len(rows))
-        say(f"Added {added} of {len(rows)} measurements{repeats}." + " Next: spredict train" * bool(added))
+        return
+    message = f"Added {added} of {len(rows)} measurements"
+    if added < len(rows):
+        message += f" ({len(rows) - added} already known)"
+    say(f"{message}. Next: spredict train" if added else f"{message}.")

@@ -49,15 +49,15 @@ def command(files: tuple[Path, ...], since: datetime | None, as_json: bool) -> N
         tell(problem)
     if files and not result.read:
         tell("no row is a job's: steps, whose ids are like 7.0 or 7.batch, are passed over")
+    bad_rows = "bad row" if result.bad_rows == 1 else "bad rows"
     counts = {
         "already known": result.read - result.added - result.unfinished,
         "of them filled in": result.filled_in,
         "not ended yet": result.unfinished,
-        f"bad row{'s' * (result.bad_rows > 1)} skipped": result.bad_rows,
+        f"{bad_rows} skipped": result.bad_rows,
     }
     rest = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-    added = f"Added {result.added:,} job{'s' * (result.added != 1)}"
-    say(
-        f"{added}{f' ({rest})' * bool(rest)}."
-        + " Next: spredict train" * bool(result.added or result.filled_in)
-    )
+    message = "Added 1 job" if result.added == 1 else f"Added {result.added:,} jobs"
+    if rest:
+        message += f" ({rest})"
+    say(f"{message}. Next: spredict train" if result.added or result.filled_in else f"{message}.")

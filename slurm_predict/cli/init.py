@@ -32,12 +32,17 @@ def command(data_dir: Path | None, as_json: bool) -> None:
     env = dict(os.environ)
     if os.geteuid() == 0 and not env.get("SPREDICT_SITE"):
         env["SPREDICT_SITE"] = str(SYSTEM_SITE)
-    setup = initialise(Site.open(env, personal=False), SlurmClient(), data_dir and data_dir.absolute())
+    site = Site.open(env, personal=False)
+    setup = initialise(site, SlurmClient(), data_dir.absolute() if data_dir else None)
     if as_json:
         print_json(setup)
         return
-    unused = "; set data_dir there yourself" * bool(data_dir)
-    say(f"Wrote {setup.settings}." if setup.written else f"Kept {setup.settings} as it is{unused}.")
+    if setup.written:
+        say(f"Wrote {setup.settings}.")
+    elif data_dir:
+        say(f"Kept {setup.settings} as it is; set data_dir there yourself.")
+    else:
+        say(f"Kept {setup.settings} as it is.")
     say(f"The files to install are in {setup.files}. As root:")
     for number, step in enumerate(setup.steps, 1):
         say(f"\n{number}. {step.what}:")

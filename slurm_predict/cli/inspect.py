@@ -15,16 +15,8 @@ from slurm_predict.units import slurm_duration
 
 Row = tuple[str, object, object]
 _ALWAYS_SHOWN = ("workload", "batch_per_gpu", "precision")
-_MOST_SHOWN = 12  # of tasks, and of a task's trainings
-_GPU_OPTIONS = (
-    "gpus",
-    "gpus-per-node",
-    "gres",
-    "gpus-per-task",
-    "tres-per-task",
-    "gpus-per-socket",
-    "ntasks-per-gpu",
-)
+_MOST_SHOWN = 12  # the most tasks that are shown, and the most trainings of one task
+_GPU_OPTIONS = "gpus gpus-per-node gres gpus-per-task tres-per-task gpus-per-socket ntasks-per-gpu"
 
 
 @click.command(
@@ -71,11 +63,11 @@ def _show(job: Job) -> None:
         print_table([f"Component {at}" if job.more_components else "Request", "", ""], rows)
     for task in job.tasks[:_MOST_SHOWN]:
         _show_task(task, len(job.tasks) > 1)
-    remarks = [f"{len(job.tasks) - _MOST_SHOWN} more kinds of array task; see one with --array=N"] * (
-        len(job.tasks) > _MOST_SHOWN
-    )
-    remarks += ["the job requeues or resubmits itself, so its limit is one slice"] * job.requeues_itself
-    for text in (*remarks, *job.notes):
+    if len(job.tasks) > _MOST_SHOWN:
+        say(f"Note: {len(job.tasks) - _MOST_SHOWN} more kinds of array task; see one with --array=N")
+    if job.requeues_itself:
+        say("Note: the job requeues or resubmits itself, so its limit is one slice")
+    for text in job.notes:
         say(f"Note: {text}")
 
 
@@ -84,40 +76,38 @@ def _shown(name: str, value: object) -> object:
 
 
 def _request_rows(request: Request) -> Iterator[Row]:
+    """Yield the name, value and origin of each thing that the job asks Slurm for."""
+
     def origin(*options: str) -> object:
         return next((request.origins[option] for option in options if option in request.origins), "")
 
-    at_least = "at least " * request.nodes_vary
-    rows: list[Row] = [
-        ("partition", request.partition, origin("partition")),
-        ("nodes", request.nodes and f"{at_least}{request.nodes}", origin("nodes", "nodelist", "ntasks")),
-        ("gpus", request.gpus, origin(*_GPU_OPTIONS)),
-        (
-            "gpu_type",
-            request.gpu_type or request.gpu_feature,
-            origin(*_GPU_OPTIONS if request.gpu_type else ["constraint"]),
-        ),
-        ("array_tasks", request.array_tasks, origin("array")),
-    ]
-    yield from (row for row in rows if row[1] is not None)
-    yield (
-        "time_limit_s",
-        "unlimited" if request.time_unlimited else request.time_limit_s or "not set",
-        origin("time"),
-    )
+    if request.partition is not None:
+        yield "partition", request.partition, origin("partition")
+    if request.nodes is not None:
+        nodes = f"at least {request.nodes}" if request.nodes and request.nodes_vary else str(request.nodes)
+        yield "nodes", nodes, origin("nodes", "nodelist", "ntasks")
+    if request.gpus is not None:
+        yield "gpus", request.gpus, origin(*_GPU_OPTIONS.split())
+    if request.gpu_type:
+        yield "gpu_type", request.gpu_type, origin(*_GPU_OPTIONS.split())
+    elif request.gpu_feature is not None:
+        yield "gpu_type", request.gpu_feature, origin("constraint")
+    if request.array_tasks is not None:
+        yield "array_tasks", request.array_tasks, origin("array")
+    limit = "unlimited" if request.time_unlimited else request.time_limit_s
+    yield "time_limit_s", limit or "not set", origin("time")
 
 
 def _show_task(task: Task, is_one_of_many: bool) -> None:
     if is_one_of_many:
-        ids = ", ".join(map(str, task.array_ids[:8])) + f" and {len(task.array_ids) - 8} more" * (
-            len(task.array_ids) > 8
-        )
-        say(f"\nArray task{'s' * (len(task.array_ids) > 1)} {ids}")
+        ids = ", ".join(map(str, task.array_ids[:8]))
+        if len(task.array_ids) > 8:
+            ids += f" and {len(task.array_ids) - 8} more"
+        say(f"\nArray tasks {ids}" if len(task.array_ids) > 1 else f"\nArray task {ids}")
     for training in task.trainings[:_MOST_SHOWN]:
+        title = "Training" if training.certain else "Perhaps a training"
         say()
-        print_table(
-            ["Training" if training.certain else "Perhaps a training", "", ""], _training_rows(training)
-        )
+        print_table([title, "", ""], _training_rows(training))
     if len(task.trainings) > _MOST_SHOWN:
         say(f"\n{len(task.trainings) - _MOST_SHOWN} more trainings are not shown.")
     if not task.trainings:
@@ -144,15 +134,21 @@ def _training_rows(training: Training) -> Iterator[Row]:
             yield name, "unknown", f"either {' or '.join(training.conflicts[name])}"
         elif name in _ALWAYS_SHOWN or (name in ("epochs", "steps") and not has_length):
             yield name, "unknown", ""
-    extras = {
-        "repeats": "unknown"
-        if training.repeats is None
-        else training.repeats
-        if training.repeats > 1
-        else None,
-        "model_parallel": training.model_parallel if training.model_parallel > 1 else None,
-        "container": training.container,
-        "resumes": "yes" * training.resumes,
-        "stops_early": "may" * training.stops_early,
-    }
-    yield from ((name, value, training.origins.get(name, "")) for name, value in extras.items() if value)
+    for name, value in _peculiarities(training):
+        yield name, value, training.origins.get(name, "")
+
+
+def _peculiarities(training: Training) -> Iterator[tuple[str, object]]:
+    """Yield the facts that are shown only where a training differs from the usual."""
+    if training.repeats is None:
+        yield "repeats", "unknown"
+    elif training.repeats > 1:
+        yield "repeats", training.repeats
+    if training.model_parallel > 1:
+        yield "model_parallel", training.model_parallel
+    if training.container:
+        yield "container", training.container
+    if training.resumes:
+        yield "resumes", "yes"
+    if training.stops_early:
+        yield "stops_early", "may"

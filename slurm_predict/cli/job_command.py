@@ -14,7 +14,7 @@ job_argument = click.argument(
 
 
 class JobCommand(click.Command):
-    """Ours are the options before the script that are spelt in full; the rest is `job`, untouched."""
+    """Takes our options, if spelt in full before the script, and leaves all other words in `job`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
@@ -25,11 +25,12 @@ class JobCommand(click.Command):
         while at < len(args):
             name, equals, _ = args[at].partition("=")
             if name in takes_value:
-                count, words = 1 + (takes_value[name] and not equals), ours
+                count = 2 if takes_value[name] and not equals else 1
+                ours += args[at : at + count]
             else:
-                count, words = option_words(args, at), theirs
-            if not count:
-                break
-            words += args[at : at + count]
+                count = option_words(args, at)
+                if count == 0:  # sbatch's options end here
+                    break
+                theirs += args[at : at + count]
             at += count
         return super().parse_args(ctx, [*ours, "--", *theirs, *args[at:]])

@@ -55,7 +55,7 @@ spredict.add_command(
 
 
 def main() -> None:
-    # Most of a short command is imports, which make many objects and no garbage.
+    # Collect garbage seldom, and not at exit. A short command is mostly imports, which make none.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     try:

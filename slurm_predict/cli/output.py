@@ -17,17 +17,17 @@ local_option = click.option("--local", is_flag=True, help="Use this machine inst
 
 
 def say(text: str = "") -> None:
-    """A result, on stdout."""
+    """Print a result on stdout."""
     click.echo(printable(text))
 
 
 def tell(text: str) -> None:
-    """A remark, on stderr."""
+    """Print a remark on stderr."""
     click.echo(f"spredict: {printable(text)}", err=True)
 
 
 def print_json(value: object) -> None:
-    """Records or plain values. JSON has no infinity, so that becomes null."""
+    """Print records or plain values as JSON. Infinity, which JSON lacks, becomes null."""
     click.echo(json.dumps(_finite(encode(value)), indent=2))
 
 
@@ -40,7 +40,7 @@ def _finite(value: Any) -> Any:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """`None` prints as a dash. Lines are folded only on a terminal."""
+    """Print rows in columns, with a dash for `None`. Long cells are folded only on a terminal."""
     from rich.console import Console
     from rich.table import Column, Table
 

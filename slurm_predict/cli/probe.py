@@ -54,16 +54,17 @@ def command(
     question, wishes = ask(job, Site.open(), hints=hints), Wishes(seconds, patience, yes)
     if no_wait:
         job_id = queue(question, wishes, awaited=False).job_id
-        print_json({"job_id": job_id}) if as_json else say(job_id)
+        if as_json:
+            print_json({"job_id": job_id})
+        else:
+            say(job_id)
         return
     with progress("probing") as bar:
-        status = probe_now(
-            question,
-            local=local,
-            wishes=wishes,
-            tell=tell,
-            show=lambda done: bar(done or 0, done and seconds),
-        )
+
+        def show(trained_s: float | None) -> None:
+            bar(trained_s or 0, None if trained_s is None else seconds)  # no total until the first step
+
+        status = probe_now(question, local=local, wishes=wishes, tell=tell, show=show)
     probe = status.result
     assert probe
     for note in probe.notes:
@@ -80,9 +81,9 @@ def command(
 
 
 def _measured(probe: "Probe", pace: "Pace") -> Iterator[str]:
-    pause = (
-        "no epoch's end seen" if pace.pause_s is None else f"{format_duration(pace.pause_s)} between epochs"
-    )
+    pause = "no epoch's end seen"
+    if pace.pause_s is not None:
+        pause = f"{format_duration(pace.pause_s)} between epochs"
     yield f"start-up {format_duration(probe.startup_s or 0)}"
     yield f"step     {format_duration(pace.step_s)} over {pace.steps_seen:,} steps; {pause}"
     yield f"steps    {pace.total_steps * probe.trainings:,} ({pace.kind.replace('_', ' ')})"

@@ -43,9 +43,8 @@ def command(argv: tuple[str, ...], as_json: bool, output: Path | None) -> None:
         summary = json.dumps({"job_id": ran.run_id, "exit_status": ran.status} | metered_values(ran.metered))
         if not as_json:
             lines += metered_lines(ran.metered)
-            lines += [f"for charts: spredict report job {ran.run_id}"] * bool(
-                ran.run_id and ran.metered.tracks
-            )
+            if ran.run_id and ran.metered.tracks:
+                lines.append(f"for charts: spredict report job {ran.run_id}")
         try:
             if output:
                 output.write_text(f"{summary}\n")

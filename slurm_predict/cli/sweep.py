@@ -89,18 +89,11 @@ def plan_command(plan: str, local: bool, points: bool, as_json: bool) -> None:
         print_json(cost)
         return
     say(_cost_line(cost))
-    print_table(
-        ("node type", "points", "on whole nodes", "GPU-hours", "node-hours"),
-        (
-            (
-                n["name"],
-                n["points"],
-                n["exclusive_points"],
-                *map(significant, (n["gpu_hours"], n["node_hours"])),
-            )
-            for n in cost["node_types"]
-        ),
-    )
+    rows = []
+    for part in cost["node_types"]:
+        gpu_hours, node_hours = significant(part["gpu_hours"]), significant(part["node_hours"])
+        rows.append((part["name"], part["points"], part["exclusive_points"], gpu_hours, node_hours))
+    print_table(("node type", "points", "on whole nodes", "GPU-hours", "node-hours"), rows)
     for line in _left_out(cost):
         say(line)
     if points:
@@ -126,14 +119,9 @@ def plan_command(plan: str, local: bool, points: bool, as_json: bool) -> None:
 )  # fmt: skip
 @json_option
 def run_command(
-    plan: str,
-    local: bool,
-    no_wait: bool,
-    retry: bool,
-    budget: float | None,
-    target_error: float | None,
+    plan: str, local: bool, no_wait: bool, retry: bool, budget: float | None, target_error: float | None,
     as_json: bool,
-) -> None:
+) -> None:  # fmt: skip
     """Measure the points of PLAN that have not run yet.
 
     After an interruption, give the same command again. Jobs in Slurm's queue go on meanwhile.
@@ -148,7 +136,8 @@ def run_command(
     runner = _runner(plan, local)
     to_do = runner.to_do(retry=retry)
     cost = summary.planned(runner.sweep, to_do)
-    for line in (_cost_line(cost) + "; the most useful go first" * choosing, *_left_out(cost)):
+    tell(f"{_cost_line(cost)}; the most useful go first" if choosing else _cost_line(cost))
+    for line in _left_out(cost):
         tell(line)
     runner.begin()
     if not (local or no_wait):
@@ -199,6 +188,7 @@ def _advise(found: "Sequence[Standing]") -> None:
 
 
 def _folders(places: Places, plans: tuple[str, ...]) -> "list[SweepFolder]":
+    """Find the sweeps that are given by name or by their plan's file. If none is given, return all."""
     from slurm_predict.store.sweeps import sweep_folders
     from slurm_predict.sweep.plan import find_plan, load_plan
 
@@ -263,10 +253,12 @@ def _cells(standing: "Standing") -> tuple[str | None, ...]:
     if not result or not result.steady or not (row := rows.measurement(result)):
         return (*cells, None, None, None, None)
     spread_s, power_w = result.steady.step_time_sd_s, row.power_w or row.cpu_power_w
+    step = f"{significant(row.step_time_s * 1000)} ms"
+    if spread_s:
+        step += f" ±{spread_s / row.step_time_s:.0%}"
     return (
         *cells,
-        f"{significant(row.step_time_s * 1000)} ms"
-        + (f" ±{spread_s / row.step_time_s:.0%}" if spread_s else ""),
+        step,
         f"{result.steady.startup_s:.1f} s",
         None if row.data_wait_s is None else f"{row.data_wait_s / row.step_time_s:.0%}",
         f"{power_w:.0f} W" if power_w else "not measured",

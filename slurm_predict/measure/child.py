@@ -19,15 +19,14 @@ from slurm_predict.measure.output_tap import OutputTap
 from slurm_predict.records.metering import Progress
 
 _NAMES = "HUP INT QUIT ABRT USR1 USR2 ALRM TERM URG XCPU VTALRM PROF WINCH IO PWR"
-RELAYED = {signal.Signals[f"SIG{name}"].value for name in _NAMES.split()} | set(
-    range(signal.SIGRTMIN, signal.SIGRTMAX + 1)
-)
+RELAYED = {signal.Signals[f"SIG{name}"].value for name in _NAMES.split()}
+RELAYED.update(range(signal.SIGRTMIN, signal.SIGRTMAX + 1))
 _PR_SET_PDEATHSIG = 1
 _BROADCAST_TAKES_S = 0.1
 
 
 def hold_signals() -> set[int]:
-    """Call this before any thread starts, for threads inherit it. Returns what was blocked before."""
+    """Block the signals that we relay, and return those blocked before. Call it before threads start."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     return set(signal.pthread_sigmask(signal.SIG_BLOCK, {*RELAYED, signal.SIGCHLD}))
 
@@ -46,6 +45,7 @@ class _Witness:
         self._replace()
 
     def saw(self, number: int) -> bool:
+        """Tell whether the witness got this signal too, allowing a moment for it to arrive."""
         deadline = time.monotonic() + _BROADCAST_TAKES_S
         while number not in self._seen and time.monotonic() < deadline:
             time.sleep(0.005)
@@ -61,7 +61,7 @@ class _Witness:
             self._process.communicate()
 
     def _replace(self) -> None:
-        """Only a new process has no signal pending."""
+        """Note the witness's pending signals and start a new witness, since they cannot be cleared."""
         fresh, quiet = None, subprocess.DEVNULL
         with suppress(OSError):
             fresh = subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
@@ -71,16 +71,20 @@ class _Witness:
 
 
 def _pending(process: subprocess.Popen[bytes] | None) -> set[int]:
-    with suppress(OSError):
-        if process and (
-            mask := re.search(r"ShdPnd:\s*(\w+)", Path(f"/proc/{process.pid}/status").read_text())
-        ):
-            return {number for number in RELAYED if int(mask[1], 16) >> (number - 1) & 1}
-    return set()
+    """Read from /proc which of the relayed signals are waiting to be delivered to a process."""
+    if process is None:
+        return set()
+    try:
+        status = Path(f"/proc/{process.pid}/status").read_text()
+    except OSError:
+        return set()
+    match = re.search(r"ShdPnd:\s*(\w+)", status)
+    mask = int(match[1], 16) if match else 0
+    return {number for number in RELAYED if mask & (1 << (number - 1))}
 
 
 class Child:
-    """Needs `hold_signals`, whose result is `blocked`. Raises OSError if the command cannot start."""
+    """A running command. `blocked` is the result of `hold_signals`. Raises OSError if it cannot start."""
 
     def __init__(
         self,
@@ -89,17 +93,21 @@ class Child:
         blocked: set[int],
         on_progress: Callable[[Progress], None],
     ) -> None:
-        # One tap for both streams where they go to one place, which keeps their order.
-        places = {1: sys.__stdout__ and _identity(1), 2: sys.__stderr__ and _identity(2)}  # None if closed
-        taps = {
-            place: OutputTap(fd, on_progress) for place, fd in {p: f for f, p in places.items() if p}.items()
-        }
-        self._taps = list(taps.values())
-        stdout, stderr = (taps[place].inlet if place else None for place in places.values())
+        # A stream that was closed when we started is None, and gets no tap.
+        stdout_tap = OutputTap(1, on_progress) if sys.__stdout__ else None
+        if not sys.__stderr__:
+            stderr_tap = None
+        elif stdout_tap and os.path.sameopenfile(1, 2):
+            stderr_tap = stdout_tap  # streams that go to the same place share a tap, to keep their order
+        else:
+            stderr_tap = OutputTap(2, on_progress)
+        self._taps = [tap for tap in dict.fromkeys((stdout_tap, stderr_tap)) if tap]
+        stdout = stdout_tap.inlet if stdout_tap else None
+        stderr = stderr_tap.inlet if stderr_tap else None
         prctl = ctypes.CDLL(None).prctl
 
         def prepare() -> None:
-            prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # the one signal that cannot be relayed
+            prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # we cannot relay SIGKILL, so the kernel does it
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
         def spawn(words: Sequence[str]) -> subprocess.Popen[bytes]:
@@ -114,13 +122,14 @@ class Child:
         except OSError as error:
             if error.errno != errno.ENOEXEC:
                 raise
+            # It is a script without a #! line, which a shell would run with sh.
             self._process = spawn(["/bin/sh", shutil.which(argv[0]) or argv[0], *argv[1:]])
         self._witness = _Witness()
         for tap in self._taps:
             tap.start()
 
     def wait(self) -> int:
-        """Relay signals until the command ends. Negative if it died of a signal."""
+        """Relay signals until the command ends. Returns its status, negative if a signal ended it."""
         while (status := self._process.poll()) is None:
             received = signal.sigtimedwait({*RELAYED, signal.SIGCHLD}, 1)
             if received and received.si_signo != signal.SIGCHLD:
@@ -146,15 +155,10 @@ class Child:
                 self._process.send_signal(number)
 
 
-def _identity(descriptor: int) -> tuple[int, int]:
-    status = os.fstat(descriptor)
-    return status.st_dev, status.st_ino
-
-
 def exit_like(status: int) -> NoReturn:
     """End this process as the command ended."""
     if status < 0:
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would overwrite the command's
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core file would overwrite the command's
         with suppress(OSError):  # SIGKILL has no handler to reset
             signal.signal(-status, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {-status})

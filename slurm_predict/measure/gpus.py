@@ -13,13 +13,14 @@ if TYPE_CHECKING:
     from slurm_predict.records.metering import Gpu
 
 _SLICED = "the job has a MIG slice, and energy is counted only for a whole GPU"
+_SHARED = "the job shares its GPU with others, and energy is counted only for a whole GPU"
 # Slurm sets these for a job that was given a share of a GPU.
 _SHARES = ("SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
 
 
 @contextmanager
 def job_cards(env: Mapping[str, str], *, whole: bool = True) -> Iterator[list["Card"]]:
-    """At least one card, or Unmeasurable. With `whole`, only cards whose energy is all the job's."""
+    """Open the job's cards, or raise Unmeasurable. With `whole`, a sliced or shared card is refused."""
     from slurm_predict.records.metering import NO_GPUS
 
     words = _visible(env)
@@ -33,19 +34,14 @@ def job_cards(env: Mapping[str, str], *, whole: bool = True) -> Iterator[list["C
         chosen = _choose(found, words, env)
         if whole and any(card.is_sliced() for card in chosen):
             raise Unmeasurable(_SLICED)
-        if (
-            whole
-            and "SLURM_JOB_ID" in env
-            and any(env.get(name, "0") not in ("0", "100") for name in _SHARES)
-        ):
-            raise Unmeasurable(
-                "the job shares its GPU with others, and energy is counted only for a whole GPU"
-            )
+        has_a_share = any(env.get(name, "0") not in ("0", "100") for name in _SHARES)
+        if whole and has_a_share and "SLURM_JOB_ID" in env:
+            raise Unmeasurable(_SHARED)
         yield chosen
 
 
 def job_gpus(env: Mapping[str, str]) -> tuple["Gpu", ...]:
-    """Empty where they cannot be named. Without a driver this costs one failed `dlopen`."""
+    """Describe the job's GPUs, if NVML can name them. Without a driver this costs one failed `dlopen`."""
     try:
         ctypes.CDLL("libnvidia-ml.so.1")
         with job_cards(env, whole=False) as cards:
@@ -55,7 +51,7 @@ def job_gpus(env: Mapping[str, str]) -> tuple["Gpu", ...]:
 
 
 def nvml_problem(env: Mapping[str, str]) -> str | None:
-    """Why GPU energy cannot be measured here, or None if it can."""
+    """Say why GPU energy cannot be measured here, or return None if it can."""
     try:
         with job_cards(env) as cards:
             return next(filter(None, (card.read().problem for card in cards)), None)
@@ -64,7 +60,7 @@ def nvml_problem(env: Mapping[str, str]) -> str | None:
 
 
 def _visible(env: Mapping[str, str]) -> list[str] | None:
-    """Indices and UUIDs as CUDA reads them, up to the first that is neither. None is no restriction."""
+    """List the visible GPUs, up to the first invalid word as CUDA does. None means that all are visible."""
     listed = env.get("CUDA_VISIBLE_DEVICES")
     if listed is None:
         return [] if "SLURM_JOB_ID" in env and not _allocated(env) else None
@@ -73,13 +69,13 @@ def _visible(env: Mapping[str, str]) -> list[str] | None:
 
 
 def _allocated(env: Mapping[str, str]) -> list[str]:
-    """Slurm's node-wide numbers, which NVML's match only if the job sees every GPU of the node."""
+    """List Slurm's numbers for the job's GPUs, which match NVML's only if the job sees all the GPUs."""
     listed = env.get("SLURM_STEP_GPUS") or env.get("SLURM_JOB_GPUS") or ""
     return [word for word in listed.split(",") if word.isdecimal()]
 
 
 def _numbered_alike(cards: Sequence["Card"], env: Mapping[str, str]) -> bool:
-    """NVML counts by PCI bus. CUDA puts the fastest first unless told otherwise."""
+    """Tell whether CUDA, which by default puts the fastest card first, uses NVML's order by PCI bus."""
     return len({card.name for card in cards}) == 1 or env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
 
 
@@ -91,6 +87,7 @@ def _choose(
         raise Unmeasurable(str(found[0]) if found else "the NVIDIA driver shows no GPU")
     if words is None:
         words = _allocated(env)
+        # If Slurm hides the node's other GPUs from the job, all the cards that we see are the job's.
         if len(words) in (0, len(usable)):
             return usable
     elif len(set(words)) < len(found) and words[0].isdecimal() and not _numbered_alike(usable, env):

@@ -34,7 +34,7 @@ class Sampler:
     def method(self) -> str | None:
         if self.gpu is None:
             return "RAPL"
-        if not self._counted_s + self._integrated_s:
+        if not self._counted_s and not self._integrated_s:
             return None
         return "NVML energy counter" if self._counted_s >= self._integrated_s else "integrated NVML power"
 
@@ -45,30 +45,30 @@ class Sampler:
             return
         self.problem = reading.problem
         if reading.problem and not before.problem:
-            return  # if the device answers again, its counter covers the gap
+            return  # keep the last good reading: if the device recovers, its counter covers the gap
         self._last = now, reading
         if now == start:
             return
         energy_j = self._energy_j(before, reading, now - start)
         reasons = reading.throttle_reasons
+        throttled_share = None
+        if reasons is not None:
+            throttled_share = 1.0 if reasons else 0.0
         self.spans.append(
             Span(
                 start, now, energy_j, reading.utilisation, reading.memory_utilisation, reading.memory_mib,
-                reading.temperature_c, None if reasons is None else float(bool(reasons)), reasons or (),
+                reading.temperature_c, throttled_share, reasons or (),
             )
         )  # fmt: skip
         if len(self.spans) > MOST_SPANS:
             self.spans = thinned(self.spans, MOST_SPANS // 2)
 
     def _energy_j(self, before: Reading, after: Reading, elapsed_s: float) -> float | None:
-        # The counter starts again from zero when the driver is reloaded.
-        if (
-            before.counter_j is not None
-            and after.counter_j is not None
-            and after.counter_j >= before.counter_j
-        ):
+        # The counter is used unless it has gone back, as it does when the driver is reloaded.
+        start_j, end_j = before.counter_j, after.counter_j
+        if start_j is not None and end_j is not None and end_j >= start_j:
             self._counted_s += elapsed_s
-            return after.counter_j - before.counter_j
+            return end_j - start_j
         powers_w = [power_w for power_w in (before.power_w, after.power_w) if power_w is not None]
         if not powers_w:
             return None
@@ -77,7 +77,7 @@ class Sampler:
 
 
 class Meter:
-    """A context manager. What cannot be measured is reported in `Usage.not_measured`, never raised."""
+    """Samples devices during a `with` block. One that fails is named in `Usage.not_measured`."""
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class Meter:
     ) -> None:
         self._env, self._interval_s, self._clock = env, interval_s, clock
         self.node = node_name(env)
-        self.start = self.end = clock()  # of what has been sampled
+        self.start = self.end = clock()  # the period that has been sampled so far
         self._samplers: list[Sampler] = []
         self._missing: dict[str, str] = {}
         self._open = ExitStack()
@@ -117,7 +117,7 @@ class Meter:
             self._open.close()
 
     def sample(self) -> None:
-        """Read every device now. That makes a window which starts or ends now exact."""
+        """Read every device now, so that the energy of a period that starts or ends now is exact."""
         with self._lock:
             if not self._stopped.is_set():
                 self.end = self._clock()
@@ -125,8 +125,12 @@ class Meter:
                     sampler.sample(self.end)
 
     def not_measured(self) -> dict[str, str]:
-        """The reasons, by "gpu" and "cpu"."""
-        return {"gpu" if s.gpu else "cpu": s.problem for s in self._samplers if s.problem} | self._missing
+        """Say why energy is unknown, under the keys "gpu" and "cpu"."""
+        reasons = {}
+        for sampler in self._samplers:
+            if sampler.problem:
+                reasons["gpu" if sampler.gpu else "cpu"] = sampler.problem
+        return reasons | self._missing
 
     def tracks(self, most_spans: int = MOST_SPANS) -> tuple[Track, ...]:
         with self._lock:
@@ -135,7 +139,7 @@ class Meter:
             )
 
     def usage(self, start: float | None = None, end: float | None = None) -> Usage:
-        """Between two Unix times, as far as they lie in the metered time."""
+        """Sum up the usage between two Unix times, as far as that period has been sampled."""
         self.sample()
         start = self.start if start is None else max(start, self.start)
         end = self.end if end is None else min(end, self.end)

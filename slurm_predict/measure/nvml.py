@@ -19,7 +19,7 @@ _CAUSES = {
     pynvml.NVML_ERROR_GPU_IS_LOST: "the GPU has fallen off the bus",
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "the NVIDIA driver and its library differ; reboot the node",
 }
-# Bits of nvmlClocksEventReasons. Idling and clocks that someone chose are no throttling.
+# The bits of nvmlClocksEventReasons that mean throttling. Idling and deliberately set clocks do not.
 _THROTTLES = {0x04: "power cap", 0x08: "hardware slowdown", 0x60: "temperature", 0x80: "power brake"}
 
 
@@ -28,7 +28,7 @@ def _cause(error: Any) -> str:
 
 
 def _ask(function: str, *args: object) -> Any:
-    """None where the card, the driver or this release of the binding has no answer."""
+    """Call an NVML function by name. Returns None if the card, the driver or the binding lacks it."""
     try:
         return getattr(pynvml, function)(*args) if hasattr(pynvml, function) else None
     except pynvml.NVMLError:
@@ -41,7 +41,7 @@ def _scaled(value: float | None, divisor: float) -> float | None:
 
 @frozen
 class Card:
-    """A physical GPU. Valid inside `cards()`."""
+    """A physical GPU. It can be used only inside the `with cards()` block that opened it."""
 
     handle: Any
     uuid: str
@@ -50,14 +50,13 @@ class Card:
     def describe(self) -> Gpu:
         memory = _ask("nvmlDeviceGetMemoryInfo", self.handle)
         bounds = _ask("nvmlDeviceGetPowerManagementLimitConstraints", self.handle)
+        default_limit_mw = _ask("nvmlDeviceGetPowerManagementDefaultLimit", self.handle)
         return Gpu(
             self.uuid,
             self.name,
             memory_mib=None if memory is None else memory.total / 2**20,
             power_limit_w=_scaled(_ask("nvmlDeviceGetPowerManagementLimit", self.handle), 1000),
-            default_power_limit_w=_scaled(
-                _ask("nvmlDeviceGetPowerManagementDefaultLimit", self.handle), 1000
-            ),
+            default_power_limit_w=_scaled(default_limit_mw, 1000),
             power_limit_range_w=None if bounds is None else (bounds[0] / 1000, bounds[1] / 1000),
             driver=_ask("nvmlSystemGetDriverVersion"),
         )
@@ -78,7 +77,11 @@ class Card:
         bits = self._either(
             ("nvmlDeviceGetCurrentClocksEventReasons",), ("nvmlDeviceGetCurrentClocksThrottleReasons",)
         )
+        throttle_reasons = None
+        if bits is not None:
+            throttle_reasons = tuple(reason for mask, reason in _THROTTLES.items() if bits & mask)
         sensor = pynvml.NVML_TEMPERATURE_GPU
+        degrees = self._either(("nvmlDeviceGetTemperatureV", sensor), ("nvmlDeviceGetTemperature", sensor))
         return Reading(
             counter_j=counter_j,
             power_w=power_w,
@@ -86,30 +89,28 @@ class Card:
             utilisation=None if rates is None else rates.gpu / 100,
             memory_utilisation=None if rates is None else rates.memory / 100,
             memory_mib=None if memory is None else memory.used / 2**20,
-            temperature_c=self._either(
-                ("nvmlDeviceGetTemperatureV", sensor), ("nvmlDeviceGetTemperature", sensor)
-            ),
-            throttle_reasons=None if bits is None else tuple(n for b, n in _THROTTLES.items() if bits & b),
+            temperature_c=degrees,
+            throttle_reasons=throttle_reasons,
         )
 
     def set_power_limit(self, watts: float) -> None:
         try:
             pynvml.nvmlDeviceSetPowerManagementLimit(self.handle, round(watts * 1000))
         except pynvml.NVMLError as error:
-            advice = "; that needs root" * (error.value == pynvml.NVML_ERROR_NO_PERMISSION)
-            raise SpredictError(
-                f"cannot limit {self.name} to {watts:g} W: {_cause(error)}{advice}"
-            ) from error
+            message = f"cannot limit {self.name} to {watts:g} W: {_cause(error)}"
+            if error.value == pynvml.NVML_ERROR_NO_PERMISSION:
+                message += "; that needs root"
+            raise SpredictError(message) from error
 
     def _either(self, newer: tuple[Any, ...], older: tuple[Any, ...]) -> Any:
-        """NVIDIA retires calls, and old drivers lack their successors."""
+        """Try a newer NVML call, and then the older one that it replaced, for the sake of old drivers."""
         answer = _ask(newer[0], self.handle, *newer[1:])
         return _ask(older[0], self.handle, *older[1:]) if answer is None else answer
 
 
 @contextmanager
 def cards() -> Iterator[list[Card | Unmeasurable]]:
-    """Every GPU in NVML's order. One that cannot be opened keeps its place, as the reason."""
+    """Open every GPU, in NVML's order. For one that cannot be opened, the list holds the error."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:

@@ -17,7 +17,7 @@ _MOST_HELD_BYTES = 1 << 20  # no pipe holds more, unless root raised fs.pipe-max
 
 
 class OutputTap:
-    """The command writes to `inlet`. That is a terminal if `target` is one, so that it behaves the same."""
+    """Copies a command's output from `inlet` to `target`. If `target` is a terminal, so is `inlet`."""
 
     def __init__(self, target: int, on_progress: Callable[[Progress], None]) -> None:
         self._target, self._on_progress, self._scanner = target, on_progress, ProgressScanner()
@@ -36,12 +36,12 @@ class OutputTap:
             fcntl.ioctl(self._outlet, termios.TIOCSWINSZ, size)
 
     def start(self) -> None:
-        """Once the command has its copy of `inlet`."""
+        """Start copying. Call this once the command has been started, since it closes our copy of `inlet`."""
         os.close(self.inlet)
         self.thread.start()
 
     def finish(self) -> None:
-        """The command has ended; `thread` ends when what it wrote has been passed on."""
+        """Say that the command has ended. `thread` ends once all that it wrote has been passed on."""
         os.close(self._wake)
 
     def _pump(self) -> None:
@@ -51,6 +51,7 @@ class OutputTap:
         flowing = True
         while flowing and self._woken not in dict(waiting.poll()):
             flowing = self._copy() > 0
+        # Pass on what is left in the pipe, but do not go on following a process that outlives the command.
         waiting.unregister(self._woken)
         left = _MOST_HELD_BYTES
         while flowing and left > 0 and waiting.poll(0):
@@ -59,11 +60,11 @@ class OutputTap:
         if flowing:  # the command left a process behind, which must still be able to write
             with suppress(OSError):
                 subprocess.Popen(["cat"], stdin=self._outlet, stdout=self._target, stderr=subprocess.DEVNULL)
-        os.close(self._outlet)
+        os.close(self._outlet)  # if the reader has gone, this gives the command its SIGPIPE
         os.close(self._woken)
 
     def _copy(self) -> int:
-        """Zero once either end has closed. Closing ours then gives the command its SIGPIPE."""
+        """Copy one chunk and return its size, or zero if the command or its reader has closed."""
         try:
             data = os.read(self._outlet, _CHUNK)
         except OSError:  # how a terminal reports the end

@@ -10,12 +10,12 @@ POWERCAP = "/sys/class/powercap"
 
 
 class Packages:
-    """The sum of all sockets. Read it more often than a counter wraps: minutes, at full power."""
+    """The energy counters of all sockets, summed. A counter wraps within minutes, so read them more often."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
         root = Path(env.get("SPREDICT_POWERCAP") or POWERCAP)
         try:
-            # Sub-zones are parts of their package, `psys` contains it and `intel-rapl-mmio` repeats it.
+            # Only packages are counted. Sub-zones, `psys` and `intel-rapl-mmio` all overlap with them.
             zones = [zone for zone in root.glob("intel-rapl:*") if re.fullmatch(r"intel-rapl:\w+", zone.name)]
             self._zones = [zone for zone in zones if (zone / "name").read_text().startswith("package")]
             self._ranges_uj = self._numbers("max_energy_range_uj")
@@ -32,7 +32,9 @@ class Packages:
         except (OSError, ValueError) as error:
             return Reading(problem=_cause(error))
         for now, last, span in zip(now_uj, self._last_uj, self._ranges_uj, strict=True):
-            self._total_uj += now - last + span * (now < last)
+            self._total_uj += now - last
+            if now < last:  # the counter has wrapped
+                self._total_uj += span
         self._last_uj = now_uj
         return Reading(counter_j=self._total_uj / 1e6)
 
@@ -47,7 +49,7 @@ def _cause(error: OSError | ValueError) -> str:
 
 
 def rapl_problem(env: Mapping[str, str]) -> str | None:
-    """Why CPU energy cannot be measured here, or None if it can."""
+    """Say why CPU energy cannot be measured here, or return None if it can."""
     try:
         Packages(env)
     except Unmeasurable as error:

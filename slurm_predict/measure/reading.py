@@ -14,7 +14,7 @@ class Reading(NamedTuple):
 
     counter_j: float | None = None  # energy since some earlier time
     power_w: float | None = None
-    problem: str | None = None  # why there is neither
+    problem: str | None = None  # why both the counter and the power are unknown
     utilisation: float | None = None
     memory_utilisation: float | None = None
     memory_mib: float | None = None

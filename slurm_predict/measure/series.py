@@ -8,7 +8,7 @@ from slurm_predict.records.metering import Span, Track, Usage, mean, peak, total
 
 
 def joined(spans: Sequence[Span]) -> Span:
-    """Successive spans of one device, as one."""
+    """Join successive spans of one device into one."""
     lengths = [span.end - span.start for span in spans]
 
     def average(values: Iterable[float | None]) -> float | None:
@@ -28,7 +28,7 @@ def joined(spans: Sequence[Span]) -> Span:
 
 
 def thinned(spans: Sequence[Span], most: int) -> list[Span]:
-    """At most `most` spans, of about equal length."""
+    """Join neighbouring spans until there are at most `most`, of about equal length."""
     if len(spans) <= most:
         return list(spans)
     # Any two neighbouring groups are together longer than this, which bounds their number.
@@ -42,12 +42,15 @@ def thinned(spans: Sequence[Span], most: int) -> list[Span]:
 
 
 def within(spans: Sequence[Span], start: float, end: float) -> list[Span]:
-    """Power is taken to be even inside a span that the window cuts."""
+    """Cut spans down to a period. Where that splits a span, its power is taken to have been constant."""
     if end <= start:
         return []
     first = bisect_right(spans, start, key=lambda span: span.end)
-    inside = list(spans[first : bisect_left(spans, end, key=lambda span: span.start)])
-    for at in {0, len(inside) - 1} if inside else ():
+    after_last = bisect_left(spans, end, key=lambda span: span.start)
+    inside = list(spans[first:after_last])
+    if not inside:
+        return []
+    for at in {0, len(inside) - 1}:
         span = inside[at]
         cut = replace(span, start=max(span.start, start), end=min(span.end, end))
         share = (cut.end - cut.start) / (span.end - span.start)
@@ -56,12 +59,13 @@ def within(spans: Sequence[Span], start: float, end: float) -> list[Span]:
 
 
 def once_each(tracks: Iterable[Track]) -> list[Track]:
-    """One track for each device, in which a time that several meters saw is counted once."""
+    """Merge the tracks into one for each device. A period that several meters saw is counted once."""
     merged: dict[tuple[str, str], Track] = {}
     for track in sorted(tracks, key=lambda track: -len(track.spans)):
         device = ("gpu", track.gpu.uuid) if track.gpu else ("cpu", track.node)
         known = merged.setdefault(device, track)
         if known is not track:
+            # The other track is used only to fill the gaps in the one that is known already.
             ends = [float("-inf"), *(span.end for span in known.spans)]
             starts = [*(span.start for span in known.spans), float("inf")]
             new = [span for gap in zip(ends, starts, strict=True) for span in within(track.spans, *gap)]
@@ -71,7 +75,7 @@ def once_each(tracks: Iterable[Track]) -> list[Track]:
 
 
 def usage_of(tracks: Sequence[Track], start: float, end: float, not_measured: Mapping[str, str]) -> Usage:
-    """The devices of one node, each with one track."""
+    """Sum up a period on one node. There must be only one track for each device."""
     seen = [(track, joined(spans)) for track in tracks if (spans := within(track.spans, start, end))]
     gpus = [span for track, span in seen if track.gpu]
     cpus = [span for track, span in seen if not track.gpu]

@@ -17,11 +17,11 @@ from slurm_predict.units import format_duration
 
 _INSTALL = "follow the steps that `spredict init` prints"
 _LOG = "read `journalctl -u spredict` on the controller"
-_MOST_FAILED = 0.05
+_MOST_FAILED = 0.05  # the share of requests that may go unanswered
 
 
 def check_service(site: Site, config: Mapping[str, str], now: float) -> list[Finding]:
-    """`config` is that of `scontrol show config`. It works for any user on any host that sees the site."""
+    """Check the plugin and the service, as any user. `config` is from `scontrol show config`."""
     settings = site.settings.service
     try:
         status = load_status(site.places)
@@ -37,7 +37,7 @@ def check_service(site: Site, config: Mapping[str, str], now: float) -> list[Fin
 def check_names(
     settings: ServiceSettings, partitions: Collection[str], accounts: Collection[str] | None
 ) -> Iterator[Finding]:
-    """Modes that apply to no job. Accounts and users may be hidden from the caller, so those are notes."""
+    """Report the modes set for unknown names. An account or user may only be hidden, so that is a note."""
     for name in settings.partitions:
         if name not in partitions:
             fault = f"[service.partitions] names {name!r}, which is no partition"
@@ -55,7 +55,7 @@ def check_names(
 
 
 def _script(config: Mapping[str, str]) -> str | None:
-    """None where this host does not have it."""
+    """Read the installed job_submit.lua, or return None if this host does not have it."""
     with suppress(OSError, KeyError):
         return Path(config["SLURM_CONF"]).with_name("job_submit.lua").read_text(errors="replace")
     return None
@@ -74,8 +74,10 @@ def _plugin(
     if named and Path(named[1]) != settings.socket:
         fault = f"it asks at {named[1]}, but the service listens at {settings.socket}"
         return Finding("plugin", fault, "give job_submit.lua and site.toml the same socket")
-    remedy = "submit a job; if this stays, install LuaSocket for Slurm's Lua and read slurmctld's log"
-    return Finding("plugin", "it has not asked the service yet", remedy * bool(status and status.running))
+    remedy = ""
+    if status and status.running:
+        remedy = "submit a job; if this stays, install LuaSocket for Slurm's Lua and read slurmctld's log"
+    return Finding("plugin", "it has not asked the service yet", remedy)
 
 
 def _service(status: ServiceStatus | None, settings: ServiceSettings, now: float) -> Iterator[Finding]:
@@ -84,12 +86,10 @@ def _service(status: ServiceStatus | None, settings: ServiceSettings, now: float
         yield Finding("service", "it was stopped" if status else "it has never run", start)
         return
     if (age_s := now - status.time) > 3 * settings.poll_s + 60:
-        at_risk = ", or else `spredict serve --restore`: shortened jobs are at risk" * bool(
-            status.guarded_jobs
-        )
-        yield Finding(
-            "service", f"no sign of life from {status.host} for {format_duration(age_s)}", start + at_risk
-        )
+        remedy = start
+        if status.guarded_jobs:
+            remedy += ", or else `spredict serve --restore`: shortened jobs are at risk"
+        yield Finding("service", f"no sign of life from {status.host} for {format_duration(age_s)}", remedy)
         return
     yield Finding("service", f"running on {status.host}; the default mode is {settings.mode}")
     yield from (Finding("service", fault, _LOG) for fault in status.faults)

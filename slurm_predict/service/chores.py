@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 def described(error: Exception) -> str:
-    """Of an unforeseen error only its kind and place: its message may quote a script."""
+    """Word an error for the log. An unexpected error's message may quote a script, so it is left out."""
     if isinstance(error, SpredictError | OSError):
         return str(error)
     frame = traceback.extract_tb(error.__traceback__)[-1]
@@ -29,22 +29,26 @@ class Chores:
         return tuple(fault for fault in self._faults.copy().values() if fault)
 
     def attempt(self, what: str, step: Callable[[], object]) -> bool:
-        """A fault is logged when it begins and when it ends, not each time."""
+        """Run a step and return whether it worked. A fault is logged only when it begins and when it ends."""
         fault = ""
         try:
             step()
         except Exception as error:
             fault = f"cannot {what}: {described(error)}"
         if fault != self._faults.get(what, "") and not self._stop.is_set():
-            log.log(logging.ERROR if fault else logging.INFO, "%s", fault or f"can {what} again")
+            if fault:
+                log.error("%s", fault)
+            else:
+                log.info("can %s again", what)
         self._faults[what] = fault
         return not fault
 
     def repeat(self, chore: Callable[[], float]) -> threading.Thread:
-        """`chore` returns how long to wait before the next time."""
+        """Keep calling `chore` in a new thread. It returns the seconds to wait before the next call."""
 
         def loop() -> None:
-            # Only answers are urgent. On Linux this sets the priority of one thread, and of what it starts.
+            # Give up the service's high priority, which only its answers need. On Linux this
+            # affects just this thread and the processes that it starts.
             os.setpriority(os.PRIO_PROCESS, 0, max(0, os.getpriority(os.PRIO_PROCESS, 0)))
             wait_s = 0.0
             while not self._stop.wait(wait_s):

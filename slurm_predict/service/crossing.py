@@ -8,16 +8,19 @@ from slurm_predict.records.cluster import Reservation
 def crossed(
     reservations: Iterable[Reservation], nodes: Collection[str], now: float, until: float, own: str = ""
 ) -> Reservation | None:
-    """One that begins on any of the nodes before `until`, other than the job's `own`.
+    """Find a reservation, other than the job's `own`, that begins on any of the nodes before `until`.
 
-    Slurm starts no job on nodes that are reserved already, so only a beginning can be crossed. Where
-    either side names no nodes, as in a reservation of licences, they are taken to meet.
+    Only beginnings matter, since Slurm starts no job on nodes that are reserved already. If the job or
+    the reservation names no nodes, as a reservation of licences does not, they are taken to overlap.
     """
     for reservation in reservations:
-        begins = (
-            reservation.start if reservation.start > now else reservation.end if reservation.repeats else None
-        )
-        meets = not nodes or not reservation.nodes or any(node in nodes for node in reservation.nodes)
-        if begins is not None and begins < until and meets and reservation.name not in own.split(","):
+        if reservation.start > now:
+            begins = reservation.start
+        elif reservation.repeats:
+            begins = reservation.end  # the earliest that its next occurrence can begin
+        else:
+            continue
+        overlaps = not nodes or not reservation.nodes or any(node in nodes for node in reservation.nodes)
+        if begins < until and overlaps and reservation.name not in own.split(","):
             return reservation
     return None

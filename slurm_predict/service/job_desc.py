@@ -12,6 +12,7 @@ from slurm_predict.records.job import Job, Request, Submission
 from slurm_predict.service.protocol import Fields
 
 _INFINITE = 0xFFFFFFFF
+# The sbatch option that corresponds to each field of Slurm's job description.
 _OPTION_OF = {
     "name": "job-name",
     "work_dir": "chdir",
@@ -35,7 +36,7 @@ _GPU_OPTION_OF = {
     "mem_per_tres": "mem-per-gpu",
 }
 _TERMS = ("account", "qos", "reservation", "begin", "clusters")
-_GPU_ENTRY = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?:[:=]([^,]*))?(?=,|$)")  # 23.11 changed `:` to `/`
+_GPU_ENTRY = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?:[:=]([^,]*))?(?=,|$)")  # `gres/` since Slurm 23.11
 
 
 def user_of(fields: Fields) -> str:
@@ -51,27 +52,27 @@ def environment_of(fields: Fields) -> dict[str, str]:
 
 
 def partitions_of(fields: Fields) -> list[Partition]:
-    """Those that the job names, or the default one, as they are at this instant."""
-    defaults = _under(fields, "default_time.")
+    """Return the job's partitions, or the default one, with the times that the plugin has just read."""
+    default_times, max_times = _under(fields, "default_time."), _under(fields, "max_time.")
+    is_default = "partition" not in fields
     return [
-        Partition(name, _finite_s(defaults.get(name)), _finite_s(most), "partition" not in fields)
-        for name, most in _under(fields, "max_time.").items()
+        Partition(name, _finite_s(default_times.get(name)), _finite_s(most), is_default)
+        for name, most in max_times.items()
     ]
 
 
 def as_it_is_now(cluster: Cluster, fields: Fields) -> Cluster:
-    """The cluster with only the job's partitions, whose times may have changed since we last asked."""
+    """Narrow the cluster to the job's partitions, with their current times in place of the cached ones."""
     qos = {partition.name: partition.qos for partition in cluster.partitions}
     return replace(cluster, partitions=tuple(replace(p, qos=qos.get(p.name)) for p in partitions_of(fields)))
 
 
 def submission_of(fields: Fields) -> Submission:
-    """Slurm has merged the job's options already, so they stand as if typed, over the script's header."""
+    """Rebuild the submission. Slurm's final options are given as if typed, so they override #SBATCH."""
     path, *arguments = list(_under(fields, "argv.").values()) or [""]
     script, cwd = os.fsencode(fields["script"]), Path(fields.get("work_dir", "/"))
-    return Submission(
-        tuple(_options(fields)), path or None, tuple(arguments), script, cwd, environment_of(fields)
-    )
+    options, env = tuple(_options(fields)), environment_of(fields)
+    return Submission(options, path or None, tuple(arguments), script, cwd, env)
 
 
 def _options(fields: Fields) -> Iterator[str]:
@@ -86,13 +87,10 @@ def _options(fields: Fields) -> Iterator[str]:
 
 
 def with_terms(job: Job, fields: Fields) -> Job:
-    """What decides a job's limit is taken from Slurm, never from the process that read its script."""
+    """Take all that decides a job's limit from Slurm, since the script reader is not trusted with it."""
     options = {name: value for name, value in job.request.options.items() if name not in _TERMS}
-    terms = {
-        "account": account_of(fields),
-        "qos": fields.get("qos"),
-        "reservation": fields.get("reservation"),
-    }
+    account = account_of(fields)
+    terms = {"account": account, "qos": fields.get("qos"), "reservation": fields.get("reservation")}
     if begin := int(fields.get("begin_time", 0)):
         terms["begin"] = datetime.fromtimestamp(min(begin, 1 << 33), UTC).isoformat()
     request = replace(
@@ -103,8 +101,10 @@ def with_terms(job: Job, fields: Fields) -> Job:
         time_unlimited=fields.get("time_limit") in ("0", str(_INFINITE)),
         time_min_s=_finite_s(fields.get("time_min")),
     )
-    # The plugin sees one component at a time, so all that we know of the others is that they exist.
-    others = (job.more_components or (Request(),)) if "het_job_offset" in fields else ()
+    # The plugin sees one component of a heterogeneous job at a time, and knows only that there are others.
+    others: tuple[Request, ...] = ()
+    if "het_job_offset" in fields:
+        others = job.more_components or (Request(),)
     return replace(job, request=request, more_components=others)
 
 

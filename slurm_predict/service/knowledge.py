@@ -1,4 +1,4 @@
-"""All that an answer rests on, held in memory: slurmctld is locked while it waits, and cannot be asked."""
+"""What answers rest on. It is kept in memory, since slurmctld cannot be asked while it awaits an answer."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

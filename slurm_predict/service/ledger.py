@@ -11,10 +11,12 @@ from slurm_predict.slurm.client import base_id
 from slurm_predict.store.places import Places
 from slurm_predict.store.service import add_decisions, add_outcomes, open_decisions
 
-_UNSEEN_S = 600  # no such job: it was refused or only tested, or the plugin had given up on our answer
-_MOST_HELD = 100_000  # in memory, while Slurm or the disk fails
+# A decision is dropped if its job does not appear in this time. Slurm refused the job, or it was
+# only a test, or the plugin had stopped waiting for our answer.
+_UNSEEN_S = 600
+_MOST_HELD = 100_000  # decisions kept in memory while Slurm or the disk is failing
 _GIVE_UP_S = 180 * 86400
-_SKEW_S = 600
+_SKEW_S = 600  # how far our clock may differ from Slurm's
 
 
 class Ledger:
@@ -29,16 +31,19 @@ class Ledger:
                 self._unbound[decision.ticket] = decision
 
     def bind(self, jobs: Iterable[WatchedJob], now: float) -> None:
-        """Find each decision's job by its mark."""
+        """Give each new decision the id of the job that bears its mark."""
         ids = {mark.ticket: base_id(job.job_id) for job in jobs if (mark := mark_in(job.admin_comment))}
         with self._lock:
-            self._unsaved += [replace(d, job_id=ids[t]) for t, d in self._unbound.items() if t in ids]
-            self._unbound = {
-                t: d for t, d in self._unbound.items() if t not in ids and now - d.time < _UNSEEN_S
-            }
+            still_unbound = {}
+            for ticket, decision in self._unbound.items():
+                if ticket in ids:
+                    self._unsaved.append(replace(decision, job_id=ids[ticket]))
+                elif now - decision.time < _UNSEEN_S:
+                    still_unbound[ticket] = decision
+            self._unbound = still_unbound
 
     def save(self, places: Places) -> None:
-        """What cannot be written stays for the next time."""
+        """Write the decisions that have a job id. If that fails, they are kept for the next call."""
         with self._lock:
             rows, self._unsaved = self._unsaved, []
         try:
@@ -52,17 +57,20 @@ class Ledger:
 def settle(
     places: Places, accounted: Callable[[Sequence[str], float], Iterable[AccountedJob]], now: float
 ) -> None:
-    """Join the saved decisions with accounting. `accounted` gets their ids, and a time before them all."""
+    """Turn decisions into outcomes once their jobs end. `accounted(ids, since)` asks accounting."""
     decisions, files = open_decisions(places)
     if not decisions:
         return
     rows: dict[str, list[AccountedJob]] = {}
-    for job in accounted([d.job_id or "" for d in decisions], min(d.time for d in decisions) - _SKEW_S):
+    job_ids = [decision.job_id or "" for decision in decisions]
+    earliest = min(decision.time for decision in decisions)
+    for job in accounted(job_ids, earliest - _SKEW_S):
         rows.setdefault(base_id(job.job_id), []).append(job)
     outcomes, still_open = [], []
     for decision in decisions:
-        # Ids come round again.
-        jobs = [j for j in rows.get(decision.job_id or "", ()) if (j.submit or now) > decision.time - _SKEW_S]
+        # Slurm reuses job ids, so a job that was submitted before the decision is another one.
+        with_its_id = rows.get(decision.job_id or "", ())
+        jobs = [job for job in with_its_id if (job.submit or now) > decision.time - _SKEW_S]
         if jobs and all(job.finished and job.user == decision.user for job in jobs):
             outcomes.append(Outcome(decision, tuple(replace(job, name="") for job in jobs)))
         elif now - decision.time < _GIVE_UP_S:

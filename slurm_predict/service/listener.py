@@ -14,7 +14,7 @@ _CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
 
 
 def answers(path: Path) -> bool:
-    """Whether anything listens there. Raises PermissionError for those who may not know."""
+    """Tell whether anything listens on the socket. Raises PermissionError if the caller may not connect."""
     with socket.socket(socket.AF_UNIX) as client:
         client.settimeout(1)
         try:
@@ -51,11 +51,10 @@ def listen(path: Path, owner: pwd.struct_passwd) -> socket.socket:
 
 
 def from_slurm(connection: socket.socket) -> bool:
-    """The file's mode keeps others out already; this holds even if someone changes that."""
-    peer = _CREDENTIALS.unpack(
-        connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    )
-    return peer[1] in (0, os.geteuid())
+    """Tell whether the peer is root or our own user, in case someone has loosened the socket's mode."""
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    _, uid, _ = _CREDENTIALS.unpack(credentials)
+    return uid in (0, os.geteuid())
 
 
 def abandoned(connection: socket.socket) -> bool:

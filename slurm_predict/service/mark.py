@@ -20,7 +20,7 @@ class Mark:
     ticket: str
     limit_s: float | None = None  # the last limit that we set; None if the job is not guarded
     full_s: float = math.inf  # the limit that it would have had without us
-    lead_s: int = 0  # of its --signal
+    lead_s: int = 0  # how long before its limit the job wants its --signal
 
     def __str__(self) -> str:
         text = f"spredict:v=1,id={self.ticket}"
@@ -29,14 +29,14 @@ class Mark:
         return f"{text},limit_s={self.limit_s:.0f},full_s={self.full_s:.0f},lead_s={self.lead_s}"
 
     def put_in(self, admin_comment: str) -> str:
-        """In place of the earlier mark. Other tools keep their text there too."""
+        """Return the comment with this mark in place of the earlier one. Other tools' text in it is kept."""
         if earlier := list(_MARK.finditer(admin_comment)):
             return admin_comment[: earlier[-1].start()] + str(self) + admin_comment[earlier[-1].end() :]
         return f"{admin_comment} {self}" if admin_comment else str(self)
 
 
 def mark_in(admin_comment: str) -> Mark | None:
-    """The last one: the plugin appends."""
+    """Find the mark in a comment. If there are several, the last counts, since the plugin appends its own."""
     if not (found := _MARK.findall(admin_comment)):
         return None
     ticket, limit, full, lead = found[-1]

@@ -16,7 +16,7 @@ _MOST_HEADER_BYTES = 32
 _HEADER = re.compile(rb"spredict/1 (\d{1,8})\n")
 
 Fields = Mapping[str, str]
-# Asked once at the start, so that no user waits for modules and tables to load.
+# This script is read once at start-up, so that no user has to wait for modules and tables to load.
 WARM_UP_SCRIPT = (
     "#!/bin/bash\ntorchrun train.py --model resnet50 --dataset imagenet --batch-size 32 --epochs 1\n"
 )
@@ -33,12 +33,13 @@ class Answer:
     message: str = ""  # lines for sbatch's stderr
 
     def fields(self) -> Fields:
+        cut_message = self.message.encode(errors="replace")[:_MOST_MESSAGE_BYTES]
         given = {
             "mark": self.mark,
-            "time_limit": self.limit_s and str(self.limit_s // 60),
-            "time_min": self.time_min_s and str(self.time_min_s // 60),
+            "time_limit": str(self.limit_s // 60) if self.limit_s else None,
+            "time_min": str(self.time_min_s // 60) if self.time_min_s else None,
             "comment": self.comment,
-            "message": self.message.encode(errors="replace")[:_MOST_MESSAGE_BYTES].decode(errors="ignore"),
+            "message": cut_message.decode(errors="ignore"),  # the cut may have split a character
         }
         return {name: value for name, value in given.items() if value}
 
@@ -53,15 +54,17 @@ def send(connection: socket.socket, fields: Fields) -> None:
 
 
 def receive(connection: socket.socket) -> Fields:
-    """Raises ValueError for anything but a whole message, and OSError."""
+    """Read one message. Raises ValueError if it is malformed or cut short, or else OSError."""
     text = _more(connection)
     while b"\n" not in text and len(text) < _MOST_HEADER_BYTES:
         text += _more(connection)
     if not (header := _HEADER.match(text)) or int(header[1]) > MOST_REQUEST_BYTES:
         raise ValueError("not a message of spredict's plugin")
-    while len(text) < (end := header.end() + int(header[1])):
+    end = header.end() + int(header[1])
+    while len(text) < end:
         text += _more(connection)
-    pairs = [pair.partition("=") for pair in os.fsdecode(text[header.end() : end]).split("\0")[:-1]]
+    body = os.fsdecode(text[header.end() : end])
+    pairs = [pair.partition("=") for pair in body.split("\0")[:-1]]
     return {name: value for name, _, value in pairs}
 
 

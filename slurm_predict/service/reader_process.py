@@ -36,7 +36,7 @@ def describe(fields: protocol.Fields, site_dir: Path) -> dict[str, object]:
 
 
 def _slim(record: object) -> dict[str, object]:
-    """Its fields without the defaults and what the service has no use for: slurmctld waits for each."""
+    """Encode a record without its defaults and unused fields, since slurmctld waits while it is sent."""
     fields = fields_of(type(record))
     return {
         name: item
@@ -46,9 +46,9 @@ def _slim(record: object) -> dict[str, object]:
 
 
 def _work(control: socket.socket, site_dir: Path) -> None:
-    """Until the service closes its end."""
+    """Read one script for each connection that the service hands over, until it closes the control socket."""
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
-        signal.alarm(_MOST_S)  # fatal, and so it also ends a loop inside the parser's C code
+        signal.alarm(_MOST_S)  # the alarm kills this worker, even inside the parser's C code
         with socket.socket(fileno=descriptors[0]) as connection, suppress(OSError, ValueError):
             fields = protocol.receive(connection)
             try:
@@ -77,12 +77,13 @@ def main(descriptor: int, site_dir: Path) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     describe({"script": protocol.WARM_UP_SCRIPT}, site_dir)  # workers inherit the loaded modules and tables
     gc.freeze()
-    gc.disable()  # they collect between scripts, when nobody waits
+    gc.disable()  # the workers collect garbage between scripts, when nobody is waiting
     for _ in range(_WORKERS):
         _start_worker(control, site_dir)
     with suppress(ChildProcessError):
         while True:
-            if os.wait()[1]:
+            _, status = os.wait()
+            if status != 0:
                 _start_worker(control, site_dir)
 
 

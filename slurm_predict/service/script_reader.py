@@ -11,55 +11,41 @@ from contextlib import suppress
 from pathlib import Path
 
 from slurm_predict.errors import InputError, SpredictError
-from slurm_predict.records.codec import decode
+from slurm_predict.records.codec import decode, encode
 from slurm_predict.records.frozen import replace
-from slurm_predict.records.job import Job
+from slurm_predict.records.job import Job, Submission
 from slurm_predict.service import protocol
 from slurm_predict.service.job_desc import submission_of, with_terms
 
 _MOST_ANSWER_BYTES = 1 << 20
 _START_S = 60
-_NO_SUBMISSION: dict[str, object] = {
-    "options": [],
-    "script_path": None,
-    "script_args": [],
-    "cwd": "/",
-    "env": {},
-    "script": b"",
-}
+_NO_SUBMISSION = encode(Submission((), None, (), b"", Path("/"), {}))  # the reader sends none back
 
 
 class ScriptReader:
     def __init__(self, user: pwd.struct_passwd, site_dir: Path) -> None:
-        """Start it while this process may still become `user`."""
+        """Start the reader as `user`. This must happen before the service gives up root's rights."""
         self._last: tuple[protocol.Fields, Job] | None = None
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        other = os.geteuid() != user.pw_uid
+        is_other_user = os.geteuid() != user.pw_uid
+        module = f"{__package__}.reader_process"
+        argv = [sys.executable, "-P", "-m", module, str(theirs.fileno()), str(site_dir)]
+        env = {name: os.environ[name] for name in ("PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ}
         cannot = f"user {user.pw_name} cannot run the script reader; let it read {sys.prefix} and {site_dir}"
         try:
             with theirs:
                 self._process = subprocess.Popen(
-                    [
-                        sys.executable,
-                        "-P",
-                        "-m",
-                        f"{__package__}.reader_process",
-                        str(theirs.fileno()),
-                        site_dir,
-                    ],
+                    argv,
                     stdin=subprocess.DEVNULL,
                     pass_fds=[theirs.fileno()],
-                    env={
-                        name: os.environ[name]
-                        for name in ("PYTHONPATH", "LD_LIBRARY_PATH")
-                        if name in os.environ
-                    },
+                    env=env,
                     start_new_session=True,
-                    user=user.pw_uid if other else None,
-                    group=user.pw_gid if other else None,
-                    extra_groups=[] if other else None,
+                    user=user.pw_uid if is_other_user else None,
+                    group=user.pw_gid if is_other_user else None,
+                    extra_groups=[] if is_other_user else None,
                 )
-            with suppress(OSError):  # where Linux schedules by session, a new one starts without our priority
+            # Linux may share the CPU out by session, and the reader's new session lacks our priority.
+            with suppress(OSError):
                 niceness = os.getpriority(os.PRIO_PROCESS, 0)
                 Path(f"/proc/{self._process.pid}/autogroup").write_text(str(niceness))
             self._control.setblocking(False)
@@ -73,9 +59,9 @@ class ScriptReader:
         return self._process.poll() is None
 
     def read(self, fields: protocol.Fields, wait_s: float) -> Job:
-        """Raises InputError with words for the job's owner; other errors if the reader fails."""
+        """Have the script read. An InputError is for the job's owner; other errors are the reader's."""
         fields = {name: value for name, value in fields.items() if name != "wait_ms"}
-        if self._last is None or self._last[0] != fields:  # loops submit one script many times
+        if self._last is None or self._last[0] != fields:  # a loop often submits the same job many times
             self._last = fields, self._ask(fields, wait_s)
         return self._last[1]
 
@@ -86,7 +72,8 @@ class ScriptReader:
         with ours:
             ours.settimeout(max(wait_s, 1e-3))
             with theirs:
-                sent = ours.send(request)  # first, so that the worker is woken only once
+                # The request is sent before the socket is handed over, so that the worker wakes only once.
+                sent = ours.send(request)
                 socket.send_fds(self._control, [b"."], [theirs.fileno()])
             if sent < len(request):
                 ours.sendall(request[sent:])
@@ -94,7 +81,8 @@ class ScriptReader:
                 ours.settimeout(max(deadline - time.monotonic(), 1e-3))
                 if not (more := ours.recv(1 << 16)):
                     break
-                if len(text := text + more) > _MOST_ANSWER_BYTES:
+                text += more
+                if len(text) > _MOST_ANSWER_BYTES:
                     raise ValueError("the reader's answer is too long")
         answer = json.loads(text)
         if "refused" in answer:
@@ -105,7 +93,7 @@ class ScriptReader:
         return with_terms(replace(job, submission=submission_of(fields)), fields)
 
     def close(self) -> None:
-        """It belongs to another user, so it cannot be signalled: it ends when its socket does."""
+        """End the reader by closing its socket. It belongs to another user, so we cannot send it a signal."""
         self._control.close()
         try:
             self._process.wait(10)

@@ -32,13 +32,15 @@ from slurm_predict.store.service import save_status
 
 log = logging.getLogger(__name__)
 
-_READERS_SHARE = 0.7  # of the plugin's wait: a slow script gets an empty answer, and so causes no pause
+# The share of the plugin's waiting time that reading a script may take. A slower script gets an empty
+# answer in time, because a late answer would make the plugin pause for every job.
+_READERS_SHARE = 0.7
 _NICENESS = -15  # slurmctld waits for each answer with its locks held
-_LAST_JOB_S = 1  # for slurmctld to queue the job of our last answer
+_LAST_JOB_S = 1  # time for slurmctld to queue the job that got our last answer
 
 
 def serve(env: Mapping[str, str]) -> None:
-    """Until SIGTERM or SIGINT. Raises SpredictError if it cannot start, or cannot give limits back."""
+    """Serve until SIGTERM or SIGINT. Raises SpredictError if starting or giving limits back fails."""
     site = Site.open(env, personal=False)
     settings = site.settings.service
     slurm = account_named(settings.slurm_user or Control().controller().user, "slurm_user")
@@ -51,9 +53,9 @@ def serve(env: Mapping[str, str]) -> None:
     ):
         become(slurm)
         os.chdir("/")
-        sys.setswitchinterval(0.001)  # an answer gets the interpreter back from a chore quickly
-        exposed = reader_user.pw_uid in (0, slurm.pw_uid)
-        _Service(site, env, reader, exposed).run(door)
+        sys.setswitchinterval(0.001)  # so that a background thread cannot delay an answer for long
+        reader_has_rights = reader_user.pw_uid in (0, slurm.pw_uid)
+        _Service(site, env, reader, reader_has_rights).run(door)
 
 
 def restore(env: Mapping[str, str]) -> int:
@@ -61,7 +63,8 @@ def restore(env: Mapping[str, str]) -> int:
     try:
         site = Site.open(env, personal=False)
     except InputError:  # faulty settings may be just why the service is down
-        site = Site(Places(*[Path("/")] * 4), Settings(), personal=False)
+        nowhere = Path("/")
+        site = Site(Places(nowhere, nowhere, nowhere, nowhere), Settings(), personal=False)
     knowledge, control = Knowledge(site), Control()
     with suppress(SlurmError):
         learn_cluster(knowledge, control)
@@ -80,14 +83,18 @@ def _restored(guard: Guard) -> int:
 
 
 class _Service:
-    def __init__(self, site: Site, env: Mapping[str, str], reader: ScriptReader, exposed: bool) -> None:
+    def __init__(
+        self, site: Site, env: Mapping[str, str], reader: ScriptReader, reader_has_rights: bool
+    ) -> None:
         self._reader, self._knowledge, self._control = reader, Knowledge(site), Control()
         self._guard = Guard(self._knowledge, self._control)
         self._upkeep = Upkeep(self._knowledge, env, reader.sample)
         self._ledger, self._chores = Ledger(), Chores()
         self._asked = self._failed = 0
         self._stopping = False
-        self._warnings = ("scripts are read with Slurm's rights; set reader_user to another user",) * exposed
+        self._warnings: list[str] = []
+        if reader_has_rights:
+            self._warnings.append("scripts are read with Slurm's rights; set reader_user to another user")
 
     @property
     def _settings(self) -> ServiceSettings:
@@ -149,29 +156,30 @@ class _Service:
         except Exception as error:
             self._failed += 1
             log.warning("a job of user %s is left as it is: %s", fields.get("user_id"), described(error))
-        if decision:  # before the job can appear in the queue
+        if decision:  # it is noted before the answer is sent, since the job may appear in the queue at once
             self._ledger.note(decision)
         try:
             protocol.send(connection, answer.fields())
             connection.close()  # the plugin waits for this
         except OSError:
-            self._failed += decision is not None
+            if decision is not None:
+                self._failed += 1
 
     def _watch(self) -> float:
         self._chores.attempt("watch the queue", lambda: self._ledger.bind(self._guard.look(), time.time()))
         return self._settings.poll_s
 
     def _learn_cluster(self) -> float:
-        worked = self._chores.attempt(
-            "describe the cluster", lambda: learn_cluster(self._knowledge, self._control)
-        )
-        return max(self._knowledge.site.settings.cache_s * worked, self._settings.poll_s)
+        knowledge, control = self._knowledge, self._control
+        if not self._chores.attempt("describe the cluster", lambda: learn_cluster(knowledge, control)):
+            return self._settings.poll_s
+        return max(self._knowledge.site.settings.cache_s, self._settings.poll_s)
 
     def _keep_records(self) -> float:
         self._chores.attempt("load the settings and the model", self._upkeep.reload)
         self._save(running=True)
         self._chores.attempt("read the history", self._upkeep.read_history)
-        # `spredict doctor` should soon see that the start, or a fault, is over.
+        # During start-up or a fault, save the status more often, so that `spredict doctor` soon sees it end.
         unsettled = self._knowledge.cluster is None or self._guard.fault
         return min(self._settings.poll_s, 5) if unsettled else self._settings.poll_s
 

@@ -35,11 +35,13 @@ class Setup:
 
 
 def initialise(site: Site, client: SlurmClient, data_dir: Path | None = None) -> Setup:
-    """Writes only inside the site's folder."""
+    """Write the site's first settings and the files to install, all inside the site's folder."""
     cluster, config, places = client.cluster(), client.config(), site.places
     user = site.settings.service.slurm_user or config.get("SlurmUser", "slurm").partition("(")[0]
-    if written := not places.site_settings.exists():
-        write_whole(places.site_settings, "\n".join([*_settings(site, cluster, user, data_dir), ""]).encode())
+    written = not places.site_settings.exists()
+    if written:
+        lines = _settings(site, cluster, user, data_dir)
+        write_whole(places.site_settings, "".join(f"{line}\n" for line in lines).encode())
     files = places.site / "install"
     for name, text in _files(site, user).items():
         write_whole(files / name, text.encode())
@@ -48,7 +50,7 @@ def initialise(site: Site, client: SlurmClient, data_dir: Path | None = None) ->
 
 
 def _quoted(text: object) -> str:
-    """A string of TOML."""
+    """Quote a value as a TOML string."""
     return json.dumps(str(text), ensure_ascii=False)
 
 
@@ -73,12 +75,10 @@ def _settings(site: Site, cluster: Cluster, user: str, data_dir: Path | None) ->
 
 
 def _files(site: Site, user: str) -> dict[str, str]:
-    """The shipped files work as they are with the usual paths; these have the site's own."""
+    """Return the files to install, by name: the shipped ones, with this site's paths and user filled in."""
     socket, python = site.settings.service.socket, sys.executable
-    lua_socket = "".join(
-        c if re.fullmatch(r"[\w/.+-]", c, re.ASCII) else f"\\{ord(c):03}"
-        for c in bytes(socket).decode("latin-1")
-    )
+    # In a Lua string, any byte can be written as a backslash and three decimal digits.
+    lua_socket = re.sub(rb"[^\w/.+-]", lambda byte: b"\\%03d" % ord(byte[0]), bytes(socket)).decode()
     swaps = {
         'local SOCKET = "/run/spredict/service.sock"': f'local SOCKET = "{lua_socket}"',
         "=/usr/local/bin/spredict ": f"={_for_systemd(python)} -P -m slurm_predict ",
@@ -91,11 +91,9 @@ def _files(site: Site, user: str) -> dict[str, str]:
         for name in ("job_submit.lua", *_UNITS)
     }
     variables = f"SPREDICT_PYTHON={shlex.quote(python)}\nSPREDICT_SITE={shlex.quote(str(site.places.site))}\n"
-    return (
-        files
-        | {name: shipped("plugins", name).read_text() for name in _NODE_SCRIPTS}
-        | {"spredict.env": variables}
-    )
+    files |= {name: shipped("plugins", name).read_text() for name in _NODE_SCRIPTS}
+    files["spredict.env"] = variables
+    return files
 
 
 def _for_systemd(text: str) -> str:
@@ -106,22 +104,12 @@ def _steps(site: Site, data: Path, files: Path, user: str, config: Mapping[str, 
     def command(*words: object) -> str:
         return shlex.join(map(str, words))
 
-    spredict = (
-        "sudo",
-        "-u",
-        user,
-        "env",
-        f"SPREDICT_SITE={site.places.site}",
-        sys.executable,
-        "-m",
-        "slurm_predict",
-    )
+    as_slurms_user = ("sudo", "-u", user, "env", f"SPREDICT_SITE={site.places.site}")
+    spredict = (*as_slurms_user, sys.executable, "-m", "slurm_predict")
     etc = Path(config.get("SLURM_CONF", "/etc/slurm/slurm.conf")).parent
     plugin = etc / "job_submit.lua"
-    yield Step(
-        f"Let Slurm's user, {user}, write the data",
-        (command("install", "-d", "-m", "755", "-o", user, data),),
-    )
+    make_data_folder = command("install", "-d", "-m", "755", "-o", user, data)
+    yield Step(f"Let Slurm's user, {user}, write the data", (make_data_folder,))
     yield Step(
         "Learn from accounting (`spredict backtest` shows what that would do to past jobs)",
         (command(*spredict, "import", "sacct"), command(*spredict, "train")),
@@ -134,7 +122,7 @@ def _steps(site: Site, data: Path, files: Path, user: str, config: Mapping[str, 
             "systemctl enable --now spredict.service spredict-train.timer",
         ),
     )
-    # The test is part of the command, since this may be printed on another host than the controller.
+    # The printed command itself looks for a site's own plugin, since we may not be on the controller.
     keep_own = (
         f"if [ -f {command(plugin)} ] && ! grep -q spredict/1 {command(plugin)};"
         f" then {command('cp', '-pn', plugin, etc / 'job_submit_site.lua')}; fi"
@@ -148,20 +136,11 @@ def _steps(site: Site, data: Path, files: Path, user: str, config: Mapping[str, 
         setting = f"JobSubmitPlugins={','.join([*plugins, 'lua'])}"
         yield Step(f"Set {setting} in {etc / 'slurm.conf'}", ("scontrol reconfigure",))
     folder = etc / "spredict"
+    node_files = [files / name for name in (*_NODE_SCRIPTS, "spredict.env")]
     yield Step(
         f"Optional, for every job's GPU energy: on each GPU node, call {folder}/prolog.sh and epilog.sh from"
         " Slurm's Prolog and Epilog",
-        (
-            command(
-                "install",
-                "-D",
-                "-m",
-                "755",
-                "-t",
-                folder,
-                *(files / n for n in (*_NODE_SCRIPTS, "spredict.env")),
-            ),
-        ),
+        (command("install", "-D", "-m", "755", "-t", folder, *node_files),),
     )
     yield Step(
         "Check it. The mode is shadow, which changes no job, until you edit site.toml", ("spredict doctor",)

@@ -30,7 +30,7 @@ def learn_cluster(knowledge: Knowledge, control: Control) -> None:
 
 
 class Upkeep:
-    """`sample` is a job that is predicted once after each change, so that no user waits for a load."""
+    """Reloads the site, and then predicts the job `sample`, so that no user waits for a first load."""
 
     def __init__(self, knowledge: Knowledge, env: Mapping[str, str], sample: Job) -> None:
         self._knowledge, self._sample = knowledge, sample
@@ -48,7 +48,7 @@ class Upkeep:
             return
         site = Site.open(self._env, personal=False)
         try:
-            _ = site.step_model  # `predict` would hide a damaged one in a warning
+            _ = site.step_model  # raises if the model is damaged, where `predict` would only warn
             question = Question(self._sample, site, "", time.time(), history=self._knowledge.history)
             predict(question, self._knowledge.cluster, policy="advise")
         finally:
@@ -57,12 +57,12 @@ class Upkeep:
         log.info("settings and model loaded; the mode is %s", site.settings.service.mode)
 
     def read_history(self) -> None:
-        """Only what is new: jobs that were imported, and a new model."""
+        """Load the jobs that were imported since the last call, and the history model if it is new."""
         self._knowledge.history = self._knowledge.history or SiteHistory(self._knowledge.site.places)
         self._knowledge.history.refresh(time.time())
 
     def import_history(self) -> None:
-        """In a process of its own, where it takes neither time nor memory from the answers."""
+        """Import accounting in a separate process, so that it takes no time or memory from the answers."""
         argv = [sys.executable, "-P", "-m", "slurm_predict", "import", "sacct"]
         with subprocess.Popen(
             argv, env=self._env, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
@@ -70,11 +70,11 @@ class Upkeep:
             try:
                 with suppress(OSError):
                     os.setpriority(os.PRIO_PROCESS, self._importing.pid, 10)
-                said = self._importing.communicate(timeout=_IMPORT_S)[1].decode(errors="replace")
+                _, stderr = self._importing.communicate(timeout=_IMPORT_S)
             finally:
                 self._importing.kill()
         if self._importing.returncode:
-            last = said.strip().rpartition("\n")[2].removeprefix("spredict: ")
+            last = stderr.decode(errors="replace").strip().split("\n")[-1].removeprefix("spredict: ")
             raise SpredictError(f"`spredict import sacct` failed: {last}")
 
     def stop(self) -> None:

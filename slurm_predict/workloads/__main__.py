@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def _load_package() -> str:
-    """Import this folder alone. Its parents on the path would hide the running Python's own packages."""
+    """Import this folder by itself. Putting its parent on the path could hide this Python's packages."""
     name, folder = "spredict_workloads", Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != folder]
     spec = importlib.util.spec_from_file_location(name, folder / "__init__.py")

@@ -22,12 +22,11 @@ Batch = tuple[Tensor, Tensor]
 
 
 def _labels(workload: Workload, shape: tuple[int, ...], device: torch.device | None = None) -> Tensor:
-    """Always new. A model that had learnt its batch would compute with zeros, which draws less power."""
+    """Draw new labels each time. A model that had learnt its batch would use zeros and draw less power."""
     labels = torch.randint(workload.classes, shape, device=device)
     if workload.scored_share < 1:
-        labels[..., 1:].masked_fill_(
-            torch.rand(shape, device=device)[..., 1:] > workload.scored_share, IGNORED
-        )
+        unscored = torch.rand(shape, device=device)[..., 1:] > workload.scored_share
+        labels[..., 1:].masked_fill_(unscored, IGNORED)  # the first token is always scored
     return labels
 
 
@@ -42,7 +41,7 @@ def made_up(workload: Workload, size: int, batch: int, device: torch.device) -> 
 
 
 def _photograph(size: int, rng: random.Random) -> bytes:
-    """For an input size of 224, 500 x 375 pixels and about 100 kB, like a picture of ImageNet."""
+    """Make a JPEG like those of ImageNet: for an input size of 224, 500 x 375 pixels and about 100 kB."""
     width, height = max(size * 500 // 224, 2), max(size * 375 // 224, 2)
     coarse = (width // 2, height // 2)
     noise = Image.frombytes("RGB", coarse, rng.randbytes(coarse[0] * coarse[1] * 3))
@@ -56,16 +55,17 @@ def _document(size: int, rng: random.Random) -> bytes:
 
 
 def write_files(data_dir: str, workload: Workload, size: int) -> list[Path]:
-    """Those that are missing. Each is renamed into place, since many ranks and jobs do this at once."""
+    """Write the missing input files. Each is renamed into place, since many ranks do this at once."""
     images = workload.size_name == "input_size"
     folder = Path(data_dir, f"spredict-{os.getuid()}-{'images' if images else 'texts'}-{size}")
     folder.mkdir(parents=True, exist_ok=True)
-    paths = [folder / f"{index}.{'jpg' if images else 'txt'}" for index in range(FILES)]
+    ending, make_content = ("jpg", _photograph) if images else ("txt", _document)
+    paths = [folder / f"{index}.{ending}" for index in range(FILES)]
     for index, path in enumerate(paths):
         if not path.exists():
             temporary = folder / f".{os.urandom(8).hex()}.tmp"
             with temporary.open("wb") as file:
-                file.write((_photograph if images else _document)(size, random.Random(index)))
+                file.write(make_content(size, random.Random(index)))
                 file.flush()
                 os.fsync(file.fileno())  # only clean pages can be dropped from the cache
             temporary.replace(path)
@@ -73,7 +73,7 @@ def write_files(data_dir: str, workload: Workload, size: int) -> list[Path]:
 
 
 def _read_uncached(path: Path) -> bytes:
-    """A real data set is larger than the page cache, so every read must reach the storage."""
+    """Read a file and drop it from the page cache, which a real data set would be too large to stay in."""
     with path.open("rb") as file:
         data = file.read()
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -81,7 +81,7 @@ def _read_uncached(path: Path) -> bytes:
 
 
 def _augmented(data: bytes, size: int) -> Tensor:
-    """A random crop, resized, flipped at random and normalised."""
+    """Decode an image, then crop, resize, flip and normalise it as a training pipeline would."""
     image = Image.open(io.BytesIO(data)).convert("RGB")
     side = min(image.size) * random.uniform(0.4, 1.0)
     left, top = random.uniform(0, image.width - side), random.uniform(0, image.height - side)

@@ -22,20 +22,20 @@ from .table import WORKLOADS
 from .train import build, say_what_runs, set_precision
 
 TRIES = 3
-GPU_PASSES = 5  # in one try, so that the wait for the GPU is shared out
+GPU_PASSES = 5  # several passes make one try, so that the cost of waiting for the GPU counts for less
 
 
 class Use(NamedTuple):
-    """Layers that agree in this do the same work."""
+    """A layer and the kind of input that it gets. Layers with equal uses do the same work."""
 
     description: str
     sample_shape: tuple[int, ...]
     dtype: torch.dtype
-    needs_gradient: bool  # not so for a model's first layer
+    needs_gradient: bool  # whether the input needs one, which that of a model's first layer does not
 
 
 def distinct_layers(model: nn.Module, batch: Tensor) -> tuple[dict[Use, nn.Module], Counter[Use]]:
-    """One layer for each use, and how often a forward pass makes that use."""
+    """Run a forward pass, and return one layer for each use and how often each use occurs."""
     layers: dict[Use, nn.Module] = {}
     counts: Counter[Use] = Counter()
 
@@ -53,10 +53,13 @@ def distinct_layers(model: nn.Module, batch: Tensor) -> tuple[dict[Use, nn.Modul
 
 
 def _tries_s(layer: nn.Module, x: Tensor, autocast: torch.autocast) -> Iterator[float]:
-    """Times of a forward and a backward pass, after one in which the library chooses its algorithm."""
-    wanted = [*layer.parameters(), *([x] if x.requires_grad else [])]
+    """Yield timings of forward and backward passes, after a first pass has chosen the algorithm."""
+    wanted: list[Tensor] = list(layer.parameters())
+    if x.requires_grad:
+        wanted.append(x)
     forward = autocast(layer)
-    gradient = torch.randn_like(y := forward(x))
+    y = forward(x)
+    gradient = torch.randn_like(y)
     torch.autograd.grad(y, wanted, gradient)
     del y
     passes = GPU_PASSES if x.is_cuda else 1

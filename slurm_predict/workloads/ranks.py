@@ -1,4 +1,4 @@
-"""One process to a GPU, joined by NCCL; on CPUs, by gloo."""
+"""Starts one process for each GPU and joins them with NCCL, or with gloo on CPUs."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def _start_ranks(work: Work, args: Namespace, processes: int, nodes: int) -> Non
             sys.exit(f"--nnodes needs the variable {error.args[0]}")
     listener = None
     if node == 0:
-        # Left to itself, PyTorch would listen on every interface.
+        # We open the socket ourselves, since PyTorch would listen on every interface.
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server((str(address[0]), port), family=family)
         port = listener.getsockname()[1]
@@ -58,8 +58,9 @@ def _start_ranks(work: Work, args: Namespace, processes: int, nodes: int) -> Non
     def run(local_index: int) -> None:
         torch.set_num_threads(threads)
         rank = Rank(node * processes + local_index, nodes * processes, _device(local_index))
-        own = listener.detach() if listener and not rank.number else None
-        store = TCPStore(host, port, rank.world_size, not rank.number, PATIENCE, master_listen_fd=own)
+        is_master = rank.number == 0
+        listen_fd = listener.detach() if listener and is_master else None
+        store = TCPStore(host, port, rank.world_size, is_master, PATIENCE, master_listen_fd=listen_fd)
         _join(work, args, rank, store)
 
     # Forking spares each rank the import of PyTorch. It is safe because CUDA is first touched in `run`.

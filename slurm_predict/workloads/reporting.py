@@ -12,7 +12,8 @@ import torch
 
 from .inputs import Batch
 
-# Waiting for the GPU at every step would stop the host from working ahead, as real programs let it.
+# Progress is printed only this often. Each line waits for the GPU, and doing that at every step
+# would stop the host from working ahead as it does in real programs.
 INTERVAL_S = 0.25
 
 

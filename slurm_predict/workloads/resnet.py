@@ -32,7 +32,9 @@ def _resnet(depths: tuple[int, ...], classes: int, bottleneck: bool) -> nn.Modul
     channels = 64
     for stage, depth in enumerate(depths):
         for index in range(depth):
-            block = _Block(channels, 64 << stage, 2 if stage and not index else 1, bottleneck)
+            # Each stage after the first doubles the width, and halves the image in its first block.
+            stride = 2 if stage > 0 and index == 0 else 1
+            block = _Block(channels, 64 * 2**stage, stride, bottleneck)
             layers.append(block)
             channels = block.outputs
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, classes))

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 
 class Workload(NamedTuple):
-    builder: str  # module and function in this package; it takes the input's size
+    builder: str  # `module.function` in this package; it takes the input's size and the classes
     size_name: str  # the setting that gives the input's size
     size: int
     classes: int  # or the vocabulary's size
     optimizer: str
-    scored_share: float = 1.0  # of the tokens, those that the loss counts
+    scored_share: float = 1.0  # the share of the tokens that the loss counts
 
 
 WORKLOADS = {

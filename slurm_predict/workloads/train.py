@@ -21,15 +21,15 @@ _HALF = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 def build(name: str, size: int) -> nn.Module:
-    module, function = WORKLOADS[name].builder.split(".")
-    model: nn.Module = getattr(import_module(f".{module}", __package__), function)(
-        size, WORKLOADS[name].classes
-    )
+    workload = WORKLOADS[name]
+    module, function = workload.builder.split(".")
+    builder = getattr(import_module(f".{module}", __package__), function)
+    model: nn.Module = builder(size, workload.classes)
     return model
 
 
 def set_precision(precision: str, device: torch.device) -> torch.autocast:
-    """Returns the context for a forward pass. fp32 is PyTorch's default, whose convolutions may use TF32."""
+    """Set the precision and return the forward pass's context. With fp32, convolutions may use TF32."""
     torch.backends.cudnn.benchmark = True
     torch.set_default_dtype(torch.float64 if precision == "fp64" else torch.float32)
     if precision == "tf32":
@@ -68,7 +68,7 @@ def train(args: Namespace, rank: Rank) -> None:
     else:
         batches = inputs.made_up(workload, args.size, args.batch_size, device)
     model = build(args.model, args.size).to(device)
-    if not rank.number:
+    if rank.number == 0:
         say_what_runs(args, model, device, prepare_s)
     if rank.world_size > 1:
         model = DistributedDataParallel(model, device_ids=[device.index] if device.type == "cuda" else None)
@@ -81,7 +81,7 @@ def train(args: Namespace, rank: Rank) -> None:
     total_steps = args.steps or args.epochs * math.ceil(args.samples / per_step["samples"])
     reporter = Reporter(device, total_steps, per_step)
     for step in range(1, total_steps + 1):
-        batch = next(batches) if rank.number else reporter.next_batch(batches)
+        batch = reporter.next_batch(batches) if rank.number == 0 else next(batches)
         x, labels = (part.to(device, non_blocking=True) for part in batch)
         if x.is_floating_point():
             x = x.to(torch.get_default_dtype())
@@ -91,7 +91,7 @@ def train(args: Namespace, rank: Rank) -> None:
         scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
         scaler.step(optimizer)
         scaler.update()
-        if not rank.number:
+        if rank.number == 0:
             reporter.finished(step)
-    if not rank.number:
+    if rank.number == 0:
         print(f"trained for {total_steps} steps; last loss {loss.item():.4f}")

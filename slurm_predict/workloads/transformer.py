@@ -40,12 +40,12 @@ def _layers(*, dropout: float, norm_first: bool, causal: bool = False, gelu: str
 
 
 def _embedding(rows: int) -> nn.Parameter:
-    """Small values: with PyTorch's default, tied logits overflow half precision's gradients."""
+    """Make an embedding with small values, since PyTorch's default overflows in half precision."""
     return nn.Parameter(torch.empty(rows, WIDTH).normal_(std=0.02))
 
 
 def _tied_head(vocabulary: int, bias: bool) -> nn.Linear:
-    """Its weight is also the table of token embeddings."""
+    """Make an output layer whose weight also serves as the table of token embeddings."""
     head = nn.Linear(WIDTH, vocabulary, bias=bias)
     head.weight = _embedding(vocabulary)
     return head
@@ -69,7 +69,7 @@ class VisionTransformer(nn.Module):
 
 
 class Bert(nn.Module):
-    """With the head for masked language modelling."""
+    """BERT base, with the head for masked language modelling."""
 
     def __init__(self, size: int, classes: int) -> None:
         super().__init__()
