@@ -22,14 +22,14 @@ from slurm_predict.predict.facts import local_scheduler
 from slurm_predict.store.sweeps import SweepFolder
 from slurm_predict.sweep import rows
 from slurm_predict.sweep.grid import lay_out
-from slurm_predict.sweep.plan import Grid, Plan
+from slurm_predict.sweep.plan import Grid, SweepPlan
 from slurm_predict.sweep.running import Runner
 
 
 def sweep(folder, args, batches, layer_proxy):
     """The results, and the seconds that each took."""
     grid = Grid((args.workload,), tuple(batches), input_size=(args.input_size,), layer_proxy=layer_proxy)
-    plan = Plan(grid=(grid,), name=folder.name, warmup_s=0.5, measure_s=args.seconds)
+    plan = SweepPlan(grid=(grid,), name=folder.name, warmup_s=0.5, measure_s=args.seconds)
     scheduler = local_scheduler()
     runner = Runner(
         lay_out(plan, folder, scheduler.cluster(), local=True), SweepFolder(folder), scheduler, folder

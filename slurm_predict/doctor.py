@@ -11,7 +11,7 @@ from slurm_predict.measure.gpus import job_gpus, nvml_problem
 from slurm_predict.measure.rapl import rapl_problem
 from slurm_predict.predict.ask import current_user
 from slurm_predict.predict.site import Site
-from slurm_predict.records.finding import Finding
+from slurm_predict.records.finding import Diagnosis
 from slurm_predict.service.checkup import check_names, check_service
 from slurm_predict.slurm import pyslurm_backend
 from slurm_predict.slurm.accounting import ended_slices
@@ -22,13 +22,13 @@ _PATIENCE_S = 15
 _STALE_DAYS = 180  # drivers and frameworks change about this often
 
 
-def examine(now: float) -> Iterator[Finding]:
+def examine(now: float) -> Iterator[Diagnosis]:
     try:
         site = Site.open()
     except SpredictError as error:
         site = None
         meanwhile = "`spredict submit` changes no job, and a running service keeps its earlier settings"
-        yield Finding("settings", str(error), f"mend that line; until then {meanwhile}")
+        yield Diagnosis("settings", str(error), f"mend that line; until then {meanwhile}")
     config: dict[str, str] = {}
     remedy = "check `scontrol ping`; without Slurm, use --local"
     yield from _guarded("slurm", remedy, lambda: _slurm(config, site))
@@ -45,15 +45,15 @@ def examine(now: float) -> Iterator[Finding]:
             yield from check_service(site, config, now)
 
 
-def _guarded(subject: str, remedy: str, check: Callable[[], Iterator[Finding]]) -> Iterator[Finding]:
+def _guarded(subject: str, remedy: str, check: Callable[[], Iterator[Diagnosis]]) -> Iterator[Diagnosis]:
     """Run a check. If it raises, report the error as a finding with the given remedy."""
     try:
         yield from check()
     except (SpredictError, OSError) as error:
-        yield Finding(subject, str(error), remedy)
+        yield Diagnosis(subject, str(error), remedy)
 
 
-def _slurm(config: dict[str, str], site: Site | None) -> Iterator[Finding]:
+def _slurm(config: dict[str, str], site: Site | None) -> Iterator[Diagnosis]:
     """Check that Slurm answers, and put its settings into `config` for the checks that follow."""
     if not shutil.which("sbatch"):
         raise SlurmError("sbatch is not on PATH")
@@ -63,7 +63,7 @@ def _slurm(config: dict[str, str], site: Site | None) -> Iterator[Finding]:
     through = "its commands" if pyslurm_backend.problem() else "pyslurm"
     counts = f"{len(cluster.node_types)} node types in {len(cluster.partitions)} partitions"
     version = config.get("SLURM_VERSION")
-    yield Finding("slurm", f"{version} on cluster {cluster.name}, through {through}: {counts}")
+    yield Diagnosis("slurm", f"{version} on cluster {cluster.name}, through {through}: {counts}")
     client.allowance(current_user(), cluster)
     if site:
         has_accounting = "slurmdbd" in config.get("AccountingStorageType", "")
@@ -71,35 +71,37 @@ def _slurm(config: dict[str, str], site: Site | None) -> Iterator[Finding]:
         yield from check_names(site.settings.service, [p.name for p in cluster.partitions], accounts)
 
 
-def _accounting(config: dict[str, str], now: float) -> Iterator[Finding]:
+def _accounting(config: dict[str, str], now: float) -> Iterator[Diagnosis]:
     if "slurmdbd" not in config.get("AccountingStorageType", ""):
-        yield Finding("accounting", "it is off", "set up slurmdbd, or nothing is learnt from finished jobs")
+        yield Diagnosis("accounting", "it is off", "set up slurmdbd, or nothing is learnt from finished jobs")
         return
     ended_slices(now - 60, now, user=current_user(), timeout_s=_PATIENCE_S)
-    yield Finding("accounting", "sacct answers")
+    yield Diagnosis("accounting", "sacct answers")
     if "job_comment" not in config.get("AccountingStoreFlags", ""):
         remedy = "add job_comment to AccountingStoreFlags in slurm.conf"
-        yield Finding("accounting", "it does not keep the estimates in jobs' comments", remedy, serious=False)
+        yield Diagnosis(
+            "accounting", "it does not keep the estimates in jobs' comments", remedy, serious=False
+        )
 
 
-def _meters() -> Iterator[Finding]:
+def _meters() -> Iterator[Diagnosis]:
     if problem := nvml_problem(os.environ):
         remedy = "this matters only on GPU nodes; check one with `srun --gpus=1 spredict doctor`"
-        yield Finding("nvml", problem, remedy, serious=False)
+        yield Diagnosis("nvml", problem, remedy, serious=False)
     else:
-        yield Finding("nvml", ", ".join(gpu.name for gpu in job_gpus(os.environ)))
+        yield Diagnosis("nvml", ", ".join(gpu.name for gpu in job_gpus(os.environ)))
     if problem := rapl_problem(os.environ):
         remedy = "for CPU energy, let jobs read /sys/class/powercap/*/energy_uj on the nodes"
-        yield Finding("rapl", problem, remedy, serious=False)
+        yield Diagnosis("rapl", problem, remedy, serious=False)
     else:
-        yield Finding("rapl", "CPU energy is readable")
+        yield Diagnosis("rapl", "CPU energy is readable")
 
 
 def _nearest_existing(path: Path) -> Path:
     return next(folder for folder in (path, *path.parents) if os.path.exists(folder))
 
 
-def _permissions(site: Site) -> Iterator[Finding]:
+def _permissions(site: Site) -> Iterator[Diagnosis]:
     places, faults = site.places, []
     for folder in filter(os.path.exists, {places.site, places.data, places.site_settings}):
         if not os.access(folder, os.R_OK):
@@ -111,16 +113,18 @@ def _permissions(site: Site) -> Iterator[Finding]:
     if not os.access(_nearest_existing(places.state), os.W_OK | os.X_OK):
         remedy = "set XDG_STATE_HOME to a shared folder of yours"
         faults.append((f"you cannot write to {places.state}", remedy))
-    yield from (Finding("permissions", *fault) for fault in faults)
+    yield from (Diagnosis("permissions", *fault) for fault in faults)
     if not faults:
         may = "write" if os.access(_nearest_existing(places.data), os.W_OK) else "read"
-        yield Finding("permissions", f"you may {may} the site's data in {places.data}")
+        yield Diagnosis("permissions", f"you may {may} the site's data in {places.data}")
 
 
-def _model(site: Site, now: float) -> Iterator[Finding]:
+def _model(site: Site, now: float) -> Iterator[Diagnosis]:
     if (model := site.step_model) is None:
         remedy = "run `spredict sweep run quick`, `spredict sweep collect` and `spredict train`"
-        yield Finding("model", "none is published, so only probes and runs set limits", remedy, serious=False)
+        yield Diagnosis(
+            "model", "none is published, so only probes and runs set limits", remedy, serious=False
+        )
         return
     measured = last_measured(site.places) or model.trained_at
     # A model is as old as its measurements, however recently it was trained on them.
@@ -131,12 +135,12 @@ def _model(site: Site, now: float) -> Iterator[Finding]:
     elif days > _STALE_DAYS:
         remedy = "run `spredict train`"
     text = f"its newest measurements are {days:.0f} days old; it is for {', '.join(model.gpus())}"
-    yield Finding("model", text, remedy)
+    yield Diagnosis("model", text, remedy)
 
 
-def _measurements(site: Site) -> Iterator[Finding]:
+def _measurements(site: Site) -> Iterator[Diagnosis]:
     damage: list[Exception] = []
     if count := len(load_measurements(site.places, damage.append)):
-        yield Finding("measurements", f"{count:,} rows")
+        yield Diagnosis("measurements", f"{count:,} rows")
     for error in damage:
-        yield Finding("measurements", str(error), "remove that file, then import or collect its rows again")
+        yield Diagnosis("measurements", str(error), "remove that file, then import or collect its rows again")

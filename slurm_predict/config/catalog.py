@@ -7,7 +7,7 @@ from pathlib import Path
 from slurm_predict.config.facts import DatasetFacts, GpuFacts, ModelFacts
 from slurm_predict.config.models import ModelEntry
 from slurm_predict.config.names import GpuName, bare_name, parse_gpu, squashed
-from slurm_predict.config.tables import Table
+from slurm_predict.config.tables import FactTable
 from slurm_predict.records.frozen import replace
 
 __all__ = ["Catalog", "DatasetFacts", "GpuFacts", "ModelFacts"]
@@ -26,9 +26,9 @@ class Catalog:
         """
         self.gpu_names, self._user_env = gpu_names or {}, user_env
         self._site_words = {squashed(word): name for word, name in self.gpu_names.items()}
-        self._gpus = Table("gpus.toml", GpuFacts, site_dir)
-        self._models = Table("models.toml", ModelEntry, site_dir)
-        self._datasets = Table("datasets.toml", DatasetFacts, site_dir)
+        self._gpus = FactTable("gpus.toml", GpuFacts, site_dir)
+        self._models = FactTable("models.toml", ModelEntry, site_dir)
+        self._datasets = FactTable("datasets.toml", DatasetFacts, site_dir)
         self._model_entry = lru_cache(maxsize=256)(self._find_model)
 
     def gpu(self, name: str) -> GpuFacts | None:

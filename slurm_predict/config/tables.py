@@ -29,7 +29,7 @@ def require_positive(record: object) -> None:
             raise Mismatch(f"must be more than 0 and less than {_LARGEST:g}", (name,))
 
 
-class Table(Generic[T]):
+class FactTable(Generic[T]):
     def __init__(self, file: str, kind: type[T], site_dir: Path | None) -> None:
         self._file, self._kind = file, kind
         self._site_file = None if site_dir is None else site_dir / file

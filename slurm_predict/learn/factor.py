@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from slurm_predict.config.settings import Settings
 from slurm_predict.predict.limit import DEFAULT_SWEEP_FACTOR
 from slurm_predict.records.frozen import frozen
-from slurm_predict.records.service import Outcome
+from slurm_predict.records.service import DecisionOutcome
 from slurm_predict.store.places import Places
 from slurm_predict.store.service import load_outcomes
 from slurm_predict.store.service_factor import save_sweep_factor
@@ -43,7 +43,7 @@ def train_sweep_factor(places: Places, settings: Settings, now: float) -> str | 
     return f"sweep factor {factor:.2f}, from {jobs} jobs of {users} users{unused}"
 
 
-def _overruns(outcomes: Iterable[Outcome], settings: Settings) -> Iterable[_Overrun]:
+def _overruns(outcomes: Iterable[DecisionOutcome], settings: Settings) -> Iterable[_Overrun]:
     for outcome in outcomes:
         decision, job = outcome.decision, outcome.longest
         if decision.source != "sweep" or decision.lower_bound or not decision.runtime_s:

@@ -9,7 +9,7 @@ from typing import Self
 
 from slurm_predict.measure.gpus import job_cards
 from slurm_predict.measure.rapl import Packages
-from slurm_predict.measure.reading import Reading, Unmeasurable
+from slurm_predict.measure.reading import SensorReading, Unmeasurable
 from slurm_predict.measure.series import thinned, usage_of
 from slurm_predict.records.metering import Gpu, Span, Track, Usage
 
@@ -23,11 +23,11 @@ def node_name(env: Mapping[str, str]) -> str:
 class Sampler:
     """Turns one device's readings into spans."""
 
-    def __init__(self, read: Callable[[], Reading], gpu: Gpu | None) -> None:
+    def __init__(self, read: Callable[[], SensorReading], gpu: Gpu | None) -> None:
         self._read, self.gpu = read, gpu
         self.spans: list[Span] = []
         self.problem: str | None = None  # why the energy up to the latest sample is unknown
-        self._last: tuple[float, Reading] | None = None
+        self._last: tuple[float, SensorReading] | None = None
         self._counted_s = self._integrated_s = 0.0
 
     @property
@@ -63,7 +63,7 @@ class Sampler:
         if len(self.spans) > MOST_SPANS:
             self.spans = thinned(self.spans, MOST_SPANS // 2)
 
-    def _energy_j(self, before: Reading, after: Reading, elapsed_s: float) -> float | None:
+    def _energy_j(self, before: SensorReading, after: SensorReading, elapsed_s: float) -> float | None:
         # The counter is used unless it has gone back, as it does when the driver is reloaded.
         start_j, end_j = before.counter_j, after.counter_j
         if start_j is not None and end_j is not None and end_j >= start_j:

@@ -7,7 +7,7 @@ from typing import Any
 import pynvml
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.measure.reading import Reading, Unmeasurable
+from slurm_predict.measure.reading import SensorReading, Unmeasurable
 from slurm_predict.records.frozen import frozen
 from slurm_predict.records.metering import Gpu
 
@@ -65,7 +65,7 @@ class Card:
         mode = _ask("nvmlDeviceGetMigMode", self.handle)
         return mode is not None and bool(mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE)
 
-    def read(self) -> Reading:
+    def read(self) -> SensorReading:
         counter_j = _scaled(_ask("nvmlDeviceGetTotalEnergyConsumption", self.handle), 1000)
         try:
             power_w, problem = pynvml.nvmlDeviceGetPowerUsage(self.handle) / 1000, None
@@ -82,7 +82,7 @@ class Card:
             throttle_reasons = tuple(reason for mask, reason in _THROTTLES.items() if bits & mask)
         sensor = pynvml.NVML_TEMPERATURE_GPU
         degrees = self._either(("nvmlDeviceGetTemperatureV", sensor), ("nvmlDeviceGetTemperature", sensor))
-        return Reading(
+        return SensorReading(
             counter_j=counter_j,
             power_w=power_w,
             problem=problem if counter_j is None else None,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from slurm_predict.measure.reading import Reading, Unmeasurable
+from slurm_predict.measure.reading import SensorReading, Unmeasurable
 
 POWERCAP = "/sys/class/powercap"
 
@@ -26,17 +26,17 @@ class Packages:
             raise Unmeasurable(f"no RAPL counters under {root}")
         self._total_uj = 0
 
-    def read(self) -> Reading:
+    def read(self) -> SensorReading:
         try:
             now_uj = self._numbers("energy_uj")
         except (OSError, ValueError) as error:
-            return Reading(problem=_cause(error))
+            return SensorReading(problem=_cause(error))
         for now, last, span in zip(now_uj, self._last_uj, self._ranges_uj, strict=True):
             self._total_uj += now - last
             if now < last:  # the counter has wrapped
                 self._total_uj += span
         self._last_uj = now_uj
-        return Reading(counter_j=self._total_uj / 1e6)
+        return SensorReading(counter_j=self._total_uj / 1e6)
 
     def _numbers(self, name: str) -> list[int]:
         return [int((zone / name).read_text()) for zone in self._zones]

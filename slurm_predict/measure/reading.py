@@ -9,7 +9,7 @@ class Unmeasurable(SpredictError):
     """A device cannot be read. The message is the reason that users see after "not measured"."""
 
 
-class Reading(NamedTuple):
+class SensorReading(NamedTuple):
     """A device at one instant."""
 
     counter_j: float | None = None  # energy since some earlier time

@@ -22,7 +22,7 @@ from slurm_predict.probe.entry import command
 from slurm_predict.probe.processes import MARK
 from slurm_predict.probe.sandbox import shims
 from slurm_predict.probe.srun import Step, read_step, step_env
-from slurm_predict.records.probe_work import Layout
+from slurm_predict.records.probe_work import SandboxLayout
 from slurm_predict.store.files import unique_name
 from slurm_predict.store.probe_work import Work
 
@@ -45,7 +45,7 @@ _REFUSED = ["docker", "pdsh", "rsh", "salloc", "sattach", "scp", "sftp", "ssh"]
 
 class Broker:
     def __init__(
-        self, work: Work, layout: Layout, node: str, scratch: Path, note: Callable[[str], None]
+        self, work: Work, layout: SandboxLayout, node: str, scratch: Path, note: Callable[[str], None]
     ) -> None:
         self._work, self._layout, self._node, self._scratch, self._note = work, layout, node, scratch, note
         self._steps: list[subprocess.Popen[bytes]] = []

@@ -18,7 +18,7 @@ from slurm_predict.probe.setting import script_name
 from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.estimate import Policy
 from slurm_predict.records.job import Job
-from slurm_predict.records.probe_work import Plan, Status
+from slurm_predict.records.probe_work import ProbePlan, ProbeStatus
 from slurm_predict.script.sbatch_options import VARIABLES
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.store.files import write_whole
@@ -70,7 +70,7 @@ def _prepare(
     write_whole(work.scripts / script_name(typed.script_path), typed.script, private=True)
     (work.scripts / script_name(typed.script_path)).chmod(0o700)
     write_whole(work.runner, runner().encode(), private=True)
-    plan = Plan(
+    plan = ProbePlan(
         typed.options, typed.script_path, typed.script_args, typed.cwd, dict(typed.env), typed.hints,
         local, wishes.seconds, wishes.patience_s, limit_s, wishes.yes, awaited, policy,
     )  # fmt: skip
@@ -139,7 +139,7 @@ def probe_now(
     wishes: Wishes | None = None,
     tell: Callable[[str], None] = lambda line: None,
     show: Callable[[float | None], None] = lambda trained_s: None,
-) -> Status:
+) -> ProbeStatus:
     """Waits for the probe, and ends it if interrupted. Raises SpredictError if it leaves no result."""
     wishes = wishes or Wishes(yes=yes)
     if local:
@@ -181,7 +181,7 @@ def _is_queued(client: SlurmClient, job_id: str) -> bool:
 
 def _await(
     work: Work, runs: Callable[[], bool], ask_every_s: float, show: Callable[[float | None], None]
-) -> Status:
+) -> ProbeStatus:
     next_question = 0.0
     while True:
         over = False
@@ -190,7 +190,7 @@ def _await(
             ask_every_s = min(ask_every_s * 1.2, 60)
         if not work.folder.exists():
             raise SpredictError("the probe was cancelled")
-        for status in work.every("status", Status):
+        for status in work.every("status", ProbeStatus):
             if status.result:
                 return status
             show(status.trained_s)

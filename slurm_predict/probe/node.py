@@ -17,7 +17,7 @@ from slurm_predict.probe.broker import Broker
 from slurm_predict.probe.entry import command
 from slurm_predict.probe.processes import Members
 from slurm_predict.records.hook import HookReport
-from slurm_predict.records.probe_work import Entrance, Layout, NodeReport, Window
+from slurm_predict.records.probe_work import Entrance, NodeReport, SandboxLayout, Window
 from slurm_predict.runs.other_nodes import READY
 from slurm_predict.store.hook import read_reports
 from slurm_predict.store.probe_work import Work
@@ -39,7 +39,7 @@ class Node:
         with ExitStack() as stack:
             scratch = Path(tempfile.mkdtemp(prefix="spredict-probe-", dir=_local_disk())).resolve()
             stack.callback(
-                Broker(work, work.get("layout", Layout), self._name, scratch, self.notes.append).close
+                Broker(work, work.get("layout", SandboxLayout), self._name, scratch, self.notes.append).close
             )
             guard = stack.enter_context(
                 subprocess.Popen(

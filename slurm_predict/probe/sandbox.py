@@ -18,7 +18,7 @@ from slurm_predict.errors import SpredictError
 from slurm_predict.probe import kernel, overlay
 from slurm_predict.probe.copies import copy_small
 from slurm_predict.probe.processes import MARK, Members
-from slurm_predict.records.probe_work import Entrance, Layout
+from slurm_predict.records.probe_work import Entrance, SandboxLayout
 from slurm_predict.store.hook import hook_env
 from slurm_predict.store.probe_work import Work, remove_tree
 
@@ -33,7 +33,7 @@ def shims(scratch: Path) -> Path:
 
 def guard(work: Work, node: str, scratch: Path, best: str) -> None:
     """Prints an empty line once the sandbox stands, or why it cannot."""
-    layout = work.get("layout", Layout)
+    layout = work.get("layout", SandboxLayout)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     members = None
@@ -53,7 +53,7 @@ def guard(work: Work, node: str, scratch: Path, best: str) -> None:
         remove_tree(scratch)
 
 
-def _build(work: Work, layout: Layout, scratch: Path, choices: Sequence[str]) -> Entrance:
+def _build(work: Work, layout: SandboxLayout, scratch: Path, choices: Sequence[str]) -> Entrance:
     why_not = []
     if "overlay" in choices:
         try:
@@ -71,7 +71,7 @@ def _build(work: Work, layout: Layout, scratch: Path, choices: Sequence[str]) ->
     return Entrance("none", scratch, notes=(f"{cause}, but for those that it finds in a copy of its folder",))
 
 
-def _hold_overlay(work: Work, layout: Layout, scratch: Path) -> Entrance:
+def _hold_overlay(work: Work, layout: SandboxLayout, scratch: Path) -> Entrance:
     """A child makes the view, and stays in it so that others can join."""
     real = {
         Path(found).resolve(): shim for shim in shims(scratch).iterdir() if (found := shutil.which(shim.name))
@@ -104,7 +104,7 @@ def _hold_overlay(work: Work, layout: Layout, scratch: Path) -> Entrance:
 
 def enter(work: Work, node: str, cwd: str, changes: str, argv: Sequence[str]) -> NoReturn:
     """Become the command, inside this node's sandbox. `changes` are what the script wrote on its own node."""
-    layout, entrance = work.get("layout", Layout), work.get(f"entrance-{node}", Entrance)
+    layout, entrance = work.get("layout", SandboxLayout), work.get(f"entrance-{node}", Entrance)
     scratch, is_task = entrance.scratch, "SLURM_STEP_ID" in os.environ and not layout.local
     env = {**os.environ, **layout.forced, MARK: str(scratch), "SPREDICT_SHIMS": str(shims(scratch))}
     env |= hook_env(env, work.reports, "probe")

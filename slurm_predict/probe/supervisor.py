@@ -25,7 +25,7 @@ from slurm_predict.probe.trial import Seen, Trial
 from slurm_predict.records.estimate import Target
 from slurm_predict.records.job import Job, Submission
 from slurm_predict.records.probe import Probe
-from slurm_predict.records.probe_work import Layout, NodeReport, Plan, Status, Window
+from slurm_predict.records.probe_work import NodeReport, ProbePlan, ProbeStatus, SandboxLayout, Window
 from slurm_predict.runs.other_nodes import OtherNodes
 from slurm_predict.store.probe_work import Work
 from slurm_predict.store.probes import save_probe
@@ -37,7 +37,7 @@ def supervise(work: Work, node: str) -> None:
     start, signals = time.time(), list[int]()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: signals.append(received))
-    plan = work.take("plan", Plan)
+    plan = work.take("plan", ProbePlan)
     parent = os.getppid()
     try:
         script = (work.scripts / setting.script_name(plan.script_path)).read_bytes()
@@ -58,7 +58,7 @@ def supervise(work: Work, node: str) -> None:
         save_probe(question.site.places, probe)
         if plan.policy and probe.pace:
             amend_real_job(work, question, plan.policy)
-        work.put("status", Status(result=probe, output=output))
+        work.put("status", ProbeStatus(result=probe, output=output))
     finally:
         if signals or not plan.awaited or os.getppid() != parent:
             work.remove()
@@ -71,14 +71,15 @@ def _target(question: Question, node: str, *, local: bool) -> Target:
 
 
 def _probe(
-    work: Work, plan: Plan, job: Job, name: str, probe: Probe, cancelled: Callable[[], bool]
+    work: Work, plan: ProbePlan, job: Job, name: str, probe: Probe, cancelled: Callable[[], bool]
 ) -> tuple[Probe, tuple[str, ...]]:
     cwd = Path(os.path.realpath(plan.cwd / job.request.options.get("chdir", "")))
     env, forced = setting.script_env(job, local=plan.local), setting.forced(job, plan.seconds, work.reports)
     real_script = plan.cwd / (plan.script_path or "")
     deadline = probe.time + plan.limit_s
     work.put(
-        "layout", Layout(places(job, cwd, env), forced, plan.local, deadline, plan.yes, str(real_script))
+        "layout",
+        SandboxLayout(places(job, cwd, env), forced, plan.local, deadline, plan.yes, str(real_script)),
     )
     # Slurm runs a copy of the script. Locally a script may look for its files beside itself.
     script = (

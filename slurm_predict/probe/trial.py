@@ -12,7 +12,7 @@ from slurm_predict.probe.node import POLL_S, Node, trainers
 from slurm_predict.probe.output import Output
 from slurm_predict.probe.processes import only_shells
 from slurm_predict.records.hook import HookReport
-from slurm_predict.records.probe_work import Plan, Status
+from slurm_predict.records.probe_work import ProbePlan, ProbeStatus
 from slurm_predict.store.hook import read_reports
 from slurm_predict.store.probe_work import Work
 from slurm_predict.units import format_duration
@@ -40,7 +40,7 @@ class Seen(NamedTuple):
 class Trial:
     """`gated`: the script's shell marks when it reaches and passes its last training command."""
 
-    def __init__(self, work: Work, plan: Plan, node: Node, pattern: str | None, *, gated: bool) -> None:
+    def __init__(self, work: Work, plan: ProbePlan, node: Node, pattern: str | None, *, gated: bool) -> None:
         self._work, self._plan, self._node, self._gated = work, plan, node, gated
         self._bars = Bars(pattern)
         self._reports: list[HookReport] = []
@@ -84,7 +84,7 @@ class Trial:
         return Seen(start, report, series, *ending, bool(self._reports), self._reached, tuple(output.tail))
 
     def _look_around(self, output: Output, now: float) -> None:
-        self._work.put("status", Status(self._began and now - self._began))
+        self._work.put("status", ProbeStatus(self._began and now - self._began))
         here = [each for each in trainers(self._reports) if each.host == os.uname().nodename]
         if here:
             self._deserted = not all(map(_is_alive, here))

@@ -4,7 +4,7 @@ from slurm_predict.records.frozen import frozen
 
 
 @frozen
-class Finding:
+class Diagnosis:
     subject: str
     text: str
     remedy: str = ""  # empty if all is well

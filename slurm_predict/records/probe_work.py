@@ -10,7 +10,7 @@ from slurm_predict.records.probe import Confinement, Probe
 
 
 @frozen
-class Plan:
+class ProbePlan:
     """The job as it was submitted, and how to probe it."""
 
     options: tuple[str, ...]
@@ -29,7 +29,7 @@ class Plan:
 
 
 @frozen
-class Layout:
+class SandboxLayout:
     """What the sandbox of every node is built from."""
 
     places: tuple[str, ...]  # where the job may want to write
@@ -67,7 +67,7 @@ class NodeReport:
 
 
 @frozen
-class Status:
+class ProbeStatus:
     trained_s: float | None = None  # None until the first step
     result: Probe | None = None
     output: tuple[str, ...] = ()  # the job's last lines; given together with the result

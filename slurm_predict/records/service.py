@@ -34,7 +34,7 @@ class Decision:
 
 
 @frozen
-class Outcome:
+class DecisionOutcome:
     """A decision whose job has ended."""
 
     decision: Decision

@@ -14,7 +14,7 @@ Ending = Literal["measured", "out_of_memory", "skipped", "failed"]
 
 
 @frozen
-class Trial:
+class SweepTrial:
     """One point of a sweep: what is run, and on what."""
 
     workload: str
@@ -69,10 +69,10 @@ class Timing:
 
 
 @frozen
-class Layout:
+class SweepLayout:
     """What a sweep was last asked to measure."""
 
-    trials: tuple[Trial, ...]
+    trials: tuple[SweepTrial, ...]
 
 
 @frozen
@@ -80,7 +80,7 @@ class Array:
     """One submission. Task N runs trial N."""
 
     name: str  # names sort by age
-    trials: tuple[Trial, ...]
+    trials: tuple[SweepTrial, ...]
     timing: Timing
     local: bool = False
     gpus_held: int = 0  # by one task, on all its nodes
@@ -106,7 +106,7 @@ class Steady:
 class Result:
     """What one node saw of one trial. Only the first node knows the steps."""
 
-    trial: Trial
+    trial: SweepTrial
     ending: Ending
     host: str
     started: float  # Unix time

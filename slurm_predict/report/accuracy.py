@@ -9,7 +9,7 @@ from scipy.stats import mannwhitneyu
 
 from slurm_predict.model.samples import grouped
 from slurm_predict.records.interval import Interval
-from slurm_predict.records.service import Decision, Outcome
+from slurm_predict.records.service import Decision, DecisionOutcome
 from slurm_predict.report.page import Bar, Bars, Figure, Plot, Section, Series, Table
 
 _MOST_DOTS = 1200
@@ -28,7 +28,7 @@ class Judged(NamedTuple):
         return self.actual / self.said.value
 
 
-def judged(outcomes: Iterable[Outcome], gpu_energy_j: Mapping[str, float]) -> list[Judged]:
+def judged(outcomes: Iterable[DecisionOutcome], gpu_energy_j: Mapping[str, float]) -> list[Judged]:
     """A timeout counts only where it proves the interval wrong; failed and cancelled jobs prove nothing."""
     found = []
     for outcome in outcomes:
@@ -108,7 +108,7 @@ def accuracy(jobs: Sequence[Judged]) -> Section:
     )
 
 
-def drift(jobs: Sequence[Judged], outcomes: Sequence[Outcome]) -> tuple[Figure, Section]:
+def drift(jobs: Sequence[Judged], outcomes: Sequence[DecisionOutcome]) -> tuple[Figure, Section]:
     swept = sorted((job for job in jobs if job.decision.source == "sweep"), key=lambda job: job.decision.time)
     by_gpu = dict(sorted(grouped(swept, lambda job: job.decision.gpu or "unknown").items()))
     rows = [row for gpu, own in by_gpu.items() for row in _drifts(gpu, own)]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from scipy.stats import poisson
 
 from slurm_predict.model.samples import grouped
-from slurm_predict.records.service import Outcome
+from slurm_predict.records.service import DecisionOutcome
 from slurm_predict.report.page import Figure, Plot, Section, Series, Table
 from slurm_predict.units import significant
 
@@ -28,7 +28,7 @@ class Shortened(NamedTuple):
     removed_h: float
 
 
-def shortened(outcomes: Sequence[Outcome]) -> Iterator[Shortened]:
+def shortened(outcomes: Sequence[DecisionOutcome]) -> Iterator[Shortened]:
     for outcome in outcomes:
         decision = outcome.decision
         full_s, ours_s = decision.otherwise_s, decision.limit_s
@@ -57,7 +57,7 @@ def shortened(outcomes: Sequence[Outcome]) -> Iterator[Shortened]:
         )
 
 
-def limits(outcomes: Sequence[Outcome]) -> tuple[tuple[Figure, ...], Section]:
+def limits(outcomes: Sequence[DecisionOutcome]) -> tuple[tuple[Figure, ...], Section]:
     title = "Timeouts caused and hours removed"
     found = sorted(shortened(outcomes))
     if not found:

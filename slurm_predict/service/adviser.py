@@ -19,9 +19,9 @@ from slurm_predict.records.job import Job
 from slurm_predict.records.service import Decision
 from slurm_predict.service import job_desc
 from slurm_predict.service.crossing import crossed
-from slurm_predict.service.knowledge import Knowledge
-from slurm_predict.service.mark import Mark
-from slurm_predict.service.protocol import Answer, Fields
+from slurm_predict.service.knowledge import ServiceKnowledge
+from slurm_predict.service.mark import CommentMark
+from slurm_predict.service.protocol import Fields, PluginReply
 from slurm_predict.textfiles import printable
 from slurm_predict.units import format_duration, format_energy, slurm_duration
 
@@ -51,28 +51,28 @@ class _Case:
 
 
 def advise(
-    fields: Fields, read: Callable[[Fields], Job], knowledge: Knowledge, guard: GuardState, now: float
-) -> tuple[Answer, Decision | None]:
+    fields: Fields, read: Callable[[Fields], Job], knowledge: ServiceKnowledge, guard: GuardState, now: float
+) -> tuple[PluginReply, Decision | None]:
     site, env = knowledge.site, job_desc.environment_of(fields)
     if env.get("SPREDICT_AUTOFILL", "").lower() in ("off", "no", "0") or _OPTED_OUT.search(
         fields.get("comment", "")
     ):
-        return Answer(), None
+        return PluginReply(), None
     claim = _claim(fields, env)
     if claim and not claim.limit_s:
-        return Answer(), None
+        return PluginReply(), None
     user, account = job_desc.user_of(fields), job_desc.account_of(fields)
     partitions = [partition.name for partition in job_desc.partitions_of(fields)]
     mode = site.settings.service.mode_for(user, account, partitions)
     try:
         job = read(fields)
     except InputError as error:
-        return Answer(
+        return PluginReply(
             message=printable(f"job left as it is: {error}") * (mode != "shadow" and not claim)
         ), None
 
     if job.hints.get("policy") == "off":
-        return Answer(), None
+        return PluginReply(), None
 
     cluster = knowledge.cluster and job_desc.as_it_is_now(knowledge.cluster, fields)
     allowance, request = knowledge.allowances.get(user), job.request
@@ -100,32 +100,32 @@ def _claim(fields: Fields, env: Fields) -> Limit | None:
     return Limit() if annotated or (said and not said[1] and "SLURM_JOB_ID" not in env) else None
 
 
-def _adopted(case: _Case, claim: Limit, mode: Mode) -> tuple[Answer, Decision | None]:
+def _adopted(case: _Case, claim: Limit, mode: Mode) -> tuple[PluginReply, Decision | None]:
     """A claim earns no more than plain sbatch would get from the service, so forging one gains nothing."""
     job, found, limit_s = case.question.job, case.ceiling, claim.limit_s or 0
     bounds = (claim.otherwise_s, found.most_s, None if mode == "tighten" else found.otherwise_s)
     full_s = min((bound for bound in bounds if bound is not None), default=math.inf)
     too_short = limit_s < case.question.site.settings.least_limit_s  # submit sets none such
     if found.unknown or job.more_components or too_short or full_s <= limit_s:
-        return Answer(), None
+        return PluginReply(), None
     otherwise_s = int(full_s) if math.isfinite(full_s) else None
     decision = replace(
         case.decision, from_submit=True, limit_s=limit_s, otherwise_s=otherwise_s, applied=True
     )
-    plain = str(Mark(decision.ticket))
+    plain = str(CommentMark(decision.ticket))
     if case.guard is None:
-        return Answer(plain), decision
+        return PluginReply(plain), decision
     if obstacle := _reserved(case, full_s):
         if otherwise_s is None:
-            return Answer(plain, message=f"the limit will not be extended: {obstacle}"), decision
+            return PluginReply(plain, message=f"the limit will not be extended: {obstacle}"), decision
         message = f"time limit put back to {slurm_duration(full_s)}: {obstacle}"
-        return Answer(plain, otherwise_s, message=message), replace(decision, applied=False)
-    mark = Mark(decision.ticket, limit_s, full_s, job.request.signal_lead_s or 0)
+        return PluginReply(plain, otherwise_s, message=message), replace(decision, applied=False)
+    mark = CommentMark(decision.ticket, limit_s, full_s, job.request.signal_lead_s or 0)
     message = "" if case.guard.fault else f"the limit is {_extensible(full_s)}"
-    return Answer(str(mark), message=message), replace(decision, guarded=True)
+    return PluginReply(str(mark), message=message), replace(decision, guarded=True)
 
 
-def _predicted(case: _Case, mode: Mode, comment: str | None) -> tuple[Answer, Decision | None]:
+def _predicted(case: _Case, mode: Mode, comment: str | None) -> tuple[PluginReply, Decision | None]:
     job, settings = case.question.job, case.question.site.settings
     # In the shadow the limit is only recorded, so record the boldest one.
     policy = "tighten" if mode == "shadow" else mode
@@ -134,11 +134,11 @@ def _predicted(case: _Case, mode: Mode, comment: str | None) -> tuple[Answer, De
     )
     estimate, limit = prediction.estimate, prediction.limit
     if estimate.runtime_s is None:
-        return Answer(), None
+        return PluginReply(), None
     decision = _recorded(case, prediction, mode)
-    mark = Mark(decision.ticket)
+    mark = CommentMark(decision.ticket)
     if mode == "shadow":
-        return Answer(str(mark)), decision
+        return PluginReply(str(mark)), decision
 
     full_s = limit.otherwise_s or math.inf
     if case.guard is not None and limit.apply and limit.limit_s and limit.limit_s < full_s:
@@ -147,14 +147,14 @@ def _predicted(case: _Case, mode: Mode, comment: str | None) -> tuple[Answer, De
                 limit, apply=False, warnings=(*limit.warnings, f"limit not shortened: {obstacle}")
             )
         else:
-            mark = Mark(decision.ticket, limit.limit_s, full_s, job.request.signal_lead_s or 0)
+            mark = CommentMark(decision.ticket, limit.limit_s, full_s, job.request.signal_lead_s or 0)
     guarded = mark.limit_s is not None
     lines = [
         _summary(estimate, limit, mode, _extensible(full_s) * guarded),
         *limit.warnings,
         *estimate.warnings,
     ]
-    answer = Answer(
+    answer = PluginReply(
         str(mark),
         limit.limit_s if limit.apply else None,
         limit.time_min_s if limit.apply else None,

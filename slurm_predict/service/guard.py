@@ -17,8 +17,8 @@ from slurm_predict.records.frozen import frozen
 from slurm_predict.records.job import Request
 from slurm_predict.records.service import WatchedJob
 from slurm_predict.service.crossing import crossed
-from slurm_predict.service.knowledge import Knowledge
-from slurm_predict.service.mark import Mark, mark_in
+from slurm_predict.service.knowledge import ServiceKnowledge
+from slurm_predict.service.mark import CommentMark, mark_in
 from slurm_predict.slurm.client import base_id
 from slurm_predict.slurm.control import Control
 from slurm_predict.units import slurm_duration
@@ -38,7 +38,7 @@ _MOST_IDS = 100
 class _Watch:
     """What we remember of a guarded job. All but the mark can be lost without harm."""
 
-    mark: Mark
+    mark: CommentMark
     started_under: tuple[str, str, str] | None = None  # its partition, QOS and account when it started
     most_s: float | None = None  # the longest limit that those allowed at the time
     unsure_s: float | None = None  # its limit before an update whose effect we have not seen yet
@@ -47,7 +47,7 @@ class _Watch:
 @frozen
 class _Change:
     job: WatchedJob
-    mark: Mark
+    mark: CommentMark
     limit_s: float | None  # None if only the mark changes
     why: str
 
@@ -56,7 +56,7 @@ class Guard:
     """Extends the jobs whose mark says that we shortened them, even if `guard` has been turned off since."""
 
     def __init__(
-        self, knowledge: Knowledge, control: Control, clock: Callable[[], float] = time.monotonic
+        self, knowledge: ServiceKnowledge, control: Control, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self._knowledge, self._control, self._clock = knowledge, control, clock
         self._watches: dict[str, _Watch] = {}
@@ -147,7 +147,7 @@ class Guard:
         """Yield the updates that are due, the most urgent first. `at_once` gives all their full limit."""
         for job in sorted(jobs, key=lambda job: (job.state in _WAITING, job.limit_s - job.elapsed_s)):
             watch = self._watches[job.job_id]
-            mark, released = watch.mark, Mark(watch.mark.ticket)
+            mark, released = watch.mark, CommentMark(watch.mark.ticket)
             if job.limit_s != mark.limit_s:
                 yield _Change(job, released, None, "someone else changed its limit")
                 continue
@@ -164,7 +164,7 @@ class Guard:
             else:
                 watch.unsure_s = None
 
-    def _due(self, job: WatchedJob, mark: Mark, full_s: float, now: float) -> tuple[float, str]:
+    def _due(self, job: WatchedJob, mark: CommentMark, full_s: float, now: float) -> tuple[float, str]:
         """Return the limit that a job should have now, and the reason."""
         before_s = self._knowledge.site.settings.service.extend_before_s
         waiting = job.state in _WAITING

@@ -9,7 +9,7 @@ from slurm_predict.records.cluster import Allowance, Cluster
 
 
 @dataclass
-class Knowledge:
+class ServiceKnowledge:
     """Background threads replace a field whole; they never change its value in place."""
 
     site: Site

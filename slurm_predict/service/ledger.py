@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from slurm_predict.records.accounting import AccountedJob
-from slurm_predict.records.service import Decision, Outcome, WatchedJob
+from slurm_predict.records.service import Decision, DecisionOutcome, WatchedJob
 from slurm_predict.service.mark import mark_in
 from slurm_predict.slurm.client import base_id
 from slurm_predict.store.places import Places
@@ -72,7 +72,7 @@ def settle(
         with_its_id = rows.get(decision.job_id or "", ())
         jobs = [job for job in with_its_id if (job.submit or now) > decision.time - _SKEW_S]
         if jobs and all(job.finished and job.user == decision.user for job in jobs):
-            outcomes.append(Outcome(decision, tuple(replace(job, name="") for job in jobs)))
+            outcomes.append(DecisionOutcome(decision, tuple(replace(job, name="") for job in jobs)))
         elif now - decision.time < _GIVE_UP_S:
             still_open.append(decision)
     add_outcomes(places, outcomes)

@@ -16,7 +16,7 @@ _MARK = re.compile(
 
 
 @frozen
-class Mark:
+class CommentMark:
     ticket: str
     limit_s: float | None = None  # the last limit that we set; None if the job is not guarded
     full_s: float = math.inf  # the limit that it would have had without us
@@ -35,9 +35,9 @@ class Mark:
         return f"{admin_comment} {self}" if admin_comment else str(self)
 
 
-def mark_in(admin_comment: str) -> Mark | None:
+def mark_in(admin_comment: str) -> CommentMark | None:
     """Find the mark in a comment. If there are several, the last counts, since the plugin appends its own."""
     if not (found := _MARK.findall(admin_comment)):
         return None
     ticket, limit, full, lead = found[-1]
-    return Mark(ticket, int(limit), float(full), int(lead)) if limit else Mark(ticket)
+    return CommentMark(ticket, int(limit), float(full), int(lead)) if limit else CommentMark(ticket)

@@ -23,8 +23,8 @@ WARM_UP_SCRIPT = (
 
 
 @frozen
-class Answer:
-    """What the plugin is to do. `Answer()` leaves the job untouched."""
+class PluginReply:
+    """What the plugin is to do. `PluginReply()` leaves the job untouched."""
 
     mark: str | None = None  # to append to AdminComment
     limit_s: int | None = None

@@ -21,7 +21,7 @@ from slurm_predict.service.adviser import GuardState, advise
 from slurm_predict.service.chores import Chores, described
 from slurm_predict.service.guard import Guard
 from slurm_predict.service.identity import account_named, become
-from slurm_predict.service.knowledge import Knowledge
+from slurm_predict.service.knowledge import ServiceKnowledge
 from slurm_predict.service.ledger import Ledger, settle
 from slurm_predict.service.script_reader import ScriptReader
 from slurm_predict.service.upkeep import Upkeep, learn_cluster
@@ -65,7 +65,7 @@ def restore(env: Mapping[str, str]) -> int:
     except InputError:  # faulty settings may be just why the service is down
         nowhere = Path("/")
         site = Site(Places(nowhere, nowhere, nowhere, nowhere), Settings(), personal=False)
-    knowledge, control = Knowledge(site), Control()
+    knowledge, control = ServiceKnowledge(site), Control()
     with suppress(SlurmError):
         learn_cluster(knowledge, control)
     return _restored(Guard(knowledge, control))
@@ -86,7 +86,7 @@ class _Service:
     def __init__(
         self, site: Site, env: Mapping[str, str], reader: ScriptReader, reader_has_rights: bool
     ) -> None:
-        self._reader, self._knowledge, self._control = reader, Knowledge(site), Control()
+        self._reader, self._knowledge, self._control = reader, ServiceKnowledge(site), Control()
         self._guard = Guard(self._knowledge, self._control)
         self._upkeep = Upkeep(self._knowledge, env, reader.sample)
         self._ledger, self._chores = Ledger(), Chores()
@@ -142,7 +142,7 @@ class _Service:
         except (OSError, ValueError, KeyError):
             return
         self._asked += 1
-        answer, decision = protocol.Answer(), None
+        answer, decision = protocol.PluginReply(), None
         try:
             if listener.abandoned(connection):
                 raise SpredictError("the plugin had stopped waiting")

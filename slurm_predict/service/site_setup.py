@@ -21,7 +21,7 @@ _NODE_SCRIPTS = ("prolog.sh", "epilog.sh")
 
 
 @frozen
-class Step:
+class SetupStep:
     what: str
     commands: tuple[str, ...]
 
@@ -31,7 +31,7 @@ class Setup:
     settings: Path
     written: bool  # False if the site had settings already: they are never replaced
     files: Path
-    steps: tuple[Step, ...]
+    steps: tuple[SetupStep, ...]
 
 
 def initialise(site: Site, client: SlurmClient, data_dir: Path | None = None) -> Setup:
@@ -100,7 +100,7 @@ def _for_systemd(text: str) -> str:
     return _quoted(text).replace("%", "%%")
 
 
-def _steps(site: Site, data: Path, files: Path, user: str, config: Mapping[str, str]) -> Iterator[Step]:
+def _steps(site: Site, data: Path, files: Path, user: str, config: Mapping[str, str]) -> Iterator[SetupStep]:
     def command(*words: object) -> str:
         return shlex.join(map(str, words))
 
@@ -109,12 +109,12 @@ def _steps(site: Site, data: Path, files: Path, user: str, config: Mapping[str, 
     etc = Path(config.get("SLURM_CONF", "/etc/slurm/slurm.conf")).parent
     plugin = etc / "job_submit.lua"
     make_data_folder = command("install", "-d", "-m", "755", "-o", user, data)
-    yield Step(f"Let Slurm's user, {user}, write the data", (make_data_folder,))
-    yield Step(
+    yield SetupStep(f"Let Slurm's user, {user}, write the data", (make_data_folder,))
+    yield SetupStep(
         "Learn from accounting (`spredict backtest` shows what that would do to past jobs)",
         (command(*spredict, "import", "sacct"), command(*spredict, "train")),
     )
-    yield Step(
+    yield SetupStep(
         "On the controller, start the service and the nightly training",
         (
             command("install", "-m", "644", *(files / name for name in _UNITS), "/etc/systemd/system/"),
@@ -127,21 +127,21 @@ def _steps(site: Site, data: Path, files: Path, user: str, config: Mapping[str, 
         f"if [ -f {command(plugin)} ] && ! grep -q spredict/1 {command(plugin)};"
         f" then {command('cp', '-pn', plugin, etc / 'job_submit_site.lua')}; fi"
     )
-    yield Step(
+    yield SetupStep(
         "Install the package lua-socket, and the plugin; a job_submit.lua of your own is kept and runs first",
         (keep_own, command("install", "--backup=numbered", "-m", "644", files / "job_submit.lua", plugin)),
     )
     plugins = [name for name in config.get("JobSubmitPlugins", "").split(",") if name not in ("", "(null)")]
     if not {"lua", "job_submit/lua"} & set(plugins):
         setting = f"JobSubmitPlugins={','.join([*plugins, 'lua'])}"
-        yield Step(f"Set {setting} in {etc / 'slurm.conf'}", ("scontrol reconfigure",))
+        yield SetupStep(f"Set {setting} in {etc / 'slurm.conf'}", ("scontrol reconfigure",))
     folder = etc / "spredict"
     node_files = [files / name for name in (*_NODE_SCRIPTS, "spredict.env")]
-    yield Step(
+    yield SetupStep(
         f"Optional, for every job's GPU energy: on each GPU node, call {folder}/prolog.sh and epilog.sh from"
         " Slurm's Prolog and Epilog",
         (command("install", "-D", "-m", "755", "-t", folder, *node_files),),
     )
-    yield Step(
+    yield SetupStep(
         "Check it. The mode is shadow, which changes no job, until you edit site.toml", ("spredict doctor",)
     )

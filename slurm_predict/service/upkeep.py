@@ -13,7 +13,7 @@ from slurm_predict.predict.combine import predict
 from slurm_predict.predict.site import Question, Site
 from slurm_predict.predict.site_history import SiteHistory
 from slurm_predict.records.job import Job
-from slurm_predict.service.knowledge import Knowledge
+from slurm_predict.service.knowledge import ServiceKnowledge
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.slurm.control import Control
 from slurm_predict.store.models import step_model_files
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 _IMPORT_S = 4 * 3600  # a site's first import may be long
 
 
-def learn_cluster(knowledge: Knowledge, control: Control) -> None:
+def learn_cluster(knowledge: ServiceKnowledge, control: Control) -> None:
     knowledge.cluster = cluster = SlurmClient().cluster()
     knowledge.allowances = control.allowances(cluster.name) if cluster.enforces_limits else {}
 
@@ -32,7 +32,7 @@ def learn_cluster(knowledge: Knowledge, control: Control) -> None:
 class Upkeep:
     """Reloads the site, and then predicts the job `sample`, so that no user waits for a first load."""
 
-    def __init__(self, knowledge: Knowledge, env: Mapping[str, str], sample: Job) -> None:
+    def __init__(self, knowledge: ServiceKnowledge, env: Mapping[str, str], sample: Job) -> None:
         self._knowledge, self._sample = knowledge, sample
         self._env = {**env, "SPREDICT_SITE": str(knowledge.site.places.site)}
         self._loaded: object = None

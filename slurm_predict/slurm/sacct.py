@@ -11,7 +11,7 @@ from sys import intern
 
 from slurm_predict.errors import InputError
 from slurm_predict.records.accounting import ACTIVE_STATES, ENDED_STATES, AccountedJob
-from slurm_predict.slurm.sacct_rows import HOW_TO_DUMP, Layout, read_rows
+from slurm_predict.slurm.sacct_rows import HOW_TO_DUMP, DumpHeader, read_rows
 from slurm_predict.units import parse_duration, parse_mib
 
 MOST_ARRAY_TASKS = 100_000
@@ -88,7 +88,7 @@ def read_slices(
 
 
 @lru_cache(maxsize=1)
-def _picker(layout: Layout, file: str) -> Callable[[list[str]], tuple[str, ...]]:
+def _picker(layout: DumpHeader, file: str) -> Callable[[list[str]], tuple[str, ...]]:
     """Make a function that picks a row's cells as _COLUMNS orders them, and cell -1 for absent ones."""
     present = set(layout.names)
     if lacking := [what for what, ways in _NEEDED.items() if not any(way <= present for way in ways)]:

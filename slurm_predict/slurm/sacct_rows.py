@@ -43,7 +43,7 @@ _SHAPES = {
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class DumpHeader:
     """The delimiter and the column names of a dump, as its header gives them. Names are in lower case."""
 
     delimiter: str
@@ -147,7 +147,7 @@ def _fits(name: str, cell: str) -> bool:
     return name in _FREE_TEXT or "\n" not in cell
 
 
-def read_header(line: str, used: Collection[str]) -> Layout | None:
+def read_header(line: str, used: Collection[str]) -> DumpHeader | None:
     """Read a line as a header, with whichever delimiter beside `JobID` gives the most known names."""
     line = line.replace('"', "").strip("\ufeff")
     found = re.search(r"job[ _]?id(raw)?", line[:100_000], re.IGNORECASE)
@@ -159,7 +159,7 @@ def read_header(line: str, used: Collection[str]) -> Layout | None:
         for text in (after[:size], before[-size:]):
             if delimiter := text.strip(" ") or text:
                 names = tuple(re.sub(r"[\s_]", "", name).lower() for name in line.split(delimiter))
-                layouts.append(Layout(delimiter, names, frozenset(used)))
+                layouts.append(DumpHeader(delimiter, names, frozenset(used)))
     if not layouts:
         return None
     best = max(layouts, key=lambda layout: (len(layout.used.intersection(layout.names)), -len(layout.names)))
@@ -168,7 +168,7 @@ def read_header(line: str, used: Collection[str]) -> Layout | None:
 
 
 # The line's number, the header in force, and the cells or what is wrong with them.
-Row = tuple[int, Layout, list[str] | str]
+Row = tuple[int, DumpHeader, list[str] | str]
 
 
 def read_rows(lines: Iterable[str], used: Collection[str], file: str) -> Iterator[Row]:
@@ -192,7 +192,7 @@ def read_rows(lines: Iterable[str], used: Collection[str], file: str) -> Iterato
     yield from _joined(loose, layout)
 
 
-def _find_header(numbered: Iterator[tuple[int, str]], used: Collection[str], file: str) -> Layout:
+def _find_header(numbered: Iterator[tuple[int, str]], used: Collection[str], file: str) -> DumpHeader:
     for number, line in islice(numbered, MOST_TITLE_LINES):
         if "\0" in line:
             raise InputError(NOT_TEXT, file, number)
@@ -204,7 +204,7 @@ def _find_header(numbered: Iterator[tuple[int, str]], used: Collection[str], fil
     raise InputError(f"no header line that names sacct's columns, such as JobID; {HOW_TO_DUMP}", file, 1)
 
 
-def _joined(loose: list[tuple[int, str]], layout: Layout) -> Iterator[Row]:
+def _joined(loose: list[tuple[int, str]], layout: DumpHeader) -> Iterator[Row]:
     """Make rows of lines that are not rows by themselves, and report the lines that remain as damage."""
     resume = 0
     for at, (number, line) in enumerate(loose):
@@ -221,7 +221,7 @@ def _joined(loose: list[tuple[int, str]], layout: Layout) -> Iterator[Row]:
             yield number, layout, f"{len(cells)} fields that do not fit the header's {len(layout.names)}"
 
 
-def _whole_row(loose: list[tuple[int, str]], layout: Layout) -> list[str] | None:
+def _whole_row(loose: list[tuple[int, str]], layout: DumpHeader) -> list[str] | None:
     """Find the row that starts on the first of the lines and ends on a later one."""
     text = loose[0][1]
     for _, line in loose[1:]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from slurm_predict.errors import InputError
 from slurm_predict.records.measurement import NO_GPU, Measurement, Point, StepEstimate
-from slurm_predict.store.tables import Row, Table, read_table
+from slurm_predict.store.tables import CsvRow, CsvTable, read_table
 from slurm_predict.textfiles import require_decoded
 
 OPTION = "opt_"
@@ -102,7 +102,7 @@ def answer_cells(estimate: StepEstimate | None) -> list[float | None]:
     return [None if cell is None else float(f"{cell:.6g}") for cell in cells]
 
 
-def _read(path: Path, required: tuple[str, ...]) -> Table:
+def _read(path: Path, required: tuple[str, ...]) -> CsvTable:
     table = read_table(path, required, _RANGES)
     for column in _foreign(table):
         # Dropping a misspelt setting would silently merge rows that differ in it.
@@ -111,7 +111,7 @@ def _read(path: Path, required: tuple[str, ...]) -> Table:
     return table
 
 
-def _column_meant(column: str, table: Table) -> str | None:
+def _column_meant(column: str, table: CsvTable) -> str | None:
     """Find a column that the table lacks and that `column` is a misspelling of, or is without its unit."""
     absent = {*_SETTINGS, *_RESULTS} - set(table.columns)
     is_numeric = all(row.cells.get(column, "0")[0].isdecimal() for row in table.rows)
@@ -121,13 +121,13 @@ def _column_meant(column: str, table: Table) -> str | None:
     return next((name for name in candidates if name.rpartition("_")[0] == column), None)
 
 
-def _foreign(table: Table) -> list[str]:
+def _foreign(table: CsvTable) -> list[str]:
     """List the table's columns that are neither settings, results nor options."""
     known = {*_SETTINGS, *ANSWER_COLUMNS}
     return [column for column in table.columns if column not in known and not column.startswith(OPTION)]
 
 
-def _value(table: Table, row: Row, column: str) -> Any:
+def _value(table: CsvTable, row: CsvRow, column: str) -> Any:
     require_decoded(column, table.path, table.header_line)
     require_decoded(row.cells[column], table.path, row.line)
     cell = unicodedata.normalize("NFC", row.cells[column])
@@ -147,7 +147,7 @@ def _value(table: Table, row: Row, column: str) -> Any:
     return " ".join(cell.split())
 
 
-def _number(table: Table, row: Row, column: str) -> float:
+def _number(table: CsvTable, row: CsvRow, column: str) -> float:
     number = table.number(row, column, is_small=column in _SMALL)
     least, most = _RANGES[column]
     stated = f"{column} is {row.cells[column]}"
@@ -163,14 +163,16 @@ def _number(table: Table, row: Row, column: str) -> float:
     return int(number)
 
 
-def _values(table: Table, row: Row, columns: tuple[str, ...], required: tuple[str, ...]) -> dict[str, Any]:
+def _values(
+    table: CsvTable, row: CsvRow, columns: tuple[str, ...], required: tuple[str, ...]
+) -> dict[str, Any]:
     for column in required:
         if column not in row.cells:
             raise InputError(f"{column} is empty", table.path, row.line)
     return {column: _value(table, row, column) for column in columns if column in row.cells}
 
 
-def _point(table: Table, row: Row) -> Point:
+def _point(table: CsvTable, row: CsvRow) -> Point:
     option_columns = [name for name in row.cells if name.startswith(OPTION)]
     options = {name.removeprefix(OPTION): _value(table, row, name) for name in option_columns}
     point = Point(**_values(table, row, _SETTINGS, _REQUIRED), options=options)
@@ -180,7 +182,7 @@ def _point(table: Table, row: Row) -> Point:
     return point
 
 
-def _measurement(table: Table, row: Row) -> Measurement:
+def _measurement(table: CsvTable, row: CsvRow) -> Measurement:
     point = _point(table, row)
     result = Measurement(point, **_values(table, row, _RESULTS, ("step_time_s",)))
     most_w = point.power_limit_w * MOST_OVER_LIMIT if point.power_limit_w else MOST_GPU_POWER_W

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from slurm_predict.errors import InputError
 from slurm_predict.records.codec import Mismatch, decode
-from slurm_predict.records.service import Decision, Outcome, ServiceStatus
+from slurm_predict.records.service import Decision, DecisionOutcome, ServiceStatus
 from slurm_predict.store.files import Format, unique_name
 from slurm_predict.store.places import Places
 
@@ -58,31 +58,31 @@ def open_decisions(places: Places) -> tuple[list[Decision], list[Path]]:
     return list(by_ticket.values()), list(found)
 
 
-def add_outcomes(places: Places, outcomes: Sequence[Outcome]) -> None:
+def add_outcomes(places: Places, outcomes: Sequence[DecisionOutcome]) -> None:
     if not outcomes:
         return
     folder = service_folder(places) / "ended"
     small = []
     with suppress(FileNotFoundError):
         small = [path for path in _files(folder)[-1:] if path.stat().st_size < _SMALL_BYTES]
-    earlier = _read(_OUTCOMES, Outcome, small)
+    earlier = _read(_OUTCOMES, DecisionOutcome, small)
     earlier_outcomes = [outcome for rows in earlier.values() for outcome in rows]
     _replace(_OUTCOMES, folder, earlier, [*earlier_outcomes, *outcomes])
 
 
-def _written_since(folder: Path, since: float) -> list[Outcome]:
+def _written_since(folder: Path, since: float) -> list[DecisionOutcome]:
     seen: set[Path] = set()
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, DecisionOutcome] = {}
     # The folder is listed until it shows nothing new, since the service may replace a file meanwhile.
     while fresh := [path for path in _files(folder) if path not in seen]:
         seen.update(fresh)
         recent = (path for path in fresh if path.name >= f"{int(since * 1e9):020}")
-        for rows in _read(_OUTCOMES, Outcome, recent).values():
+        for rows in _read(_OUTCOMES, DecisionOutcome, recent).values():
             outcomes |= {row.decision.ticket: row for row in rows if row.jobs}
     return sorted(outcomes.values(), key=lambda outcome: outcome.decision.time)
 
 
-def load_outcomes(places: Places, since: float = 0) -> list[Outcome]:
+def load_outcomes(places: Places, since: float = 0) -> list[DecisionOutcome]:
     """Load the outcomes of decisions from `since` on, oldest first. Other users get an empty list."""
     outcomes = _written_since(service_folder(places) / "ended", since)
     return [outcome for outcome in outcomes if outcome.decision.time >= since]

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from slurm_predict.errors import InputError
 from slurm_predict.records.frozen import frozen
-from slurm_predict.records.sweep import Array, Layout, Result
+from slurm_predict.records.sweep import Array, Result, SweepLayout
 from slurm_predict.store.files import Format, make_folder, write_whole
 from slurm_predict.store.places import Places
 
@@ -32,11 +32,11 @@ class SweepFolder:
     def name(self) -> str:
         return self.path.name
 
-    def save_layout(self, layout: Layout) -> None:
+    def save_layout(self, layout: SweepLayout) -> None:
         _LAYOUT.write(self.path / "layout.json", layout)
 
-    def layout(self, on_damage: OnDamage = None) -> Layout | None:
-        return _read(_LAYOUT, self.path / "layout.json", Layout, on_damage)
+    def layout(self, on_damage: OnDamage = None) -> SweepLayout | None:
+        return _read(_LAYOUT, self.path / "layout.json", SweepLayout, on_damage)
 
     def save_array(self, array: Array) -> None:
         _ARRAY.write(self.path / "arrays" / f"{array.name}.json", array)

@@ -28,20 +28,20 @@ _GROUPED = {
 
 
 @frozen
-class Row:
+class CsvRow:
     line: int
     cells: dict[str, str]  # by column name; a cell that is empty or says "n/a" is left out
 
 
 @frozen
-class Table:
+class CsvTable:
     path: Path
     header_line: int
     columns: tuple[str, ...]  # in lower case, with underscores
-    rows: tuple[Row, ...]
+    rows: tuple[CsvRow, ...]
     decimal_mark: str | None  # None if the file's numbers use both marks, or do not show which
 
-    def number(self, row: Row, column: str, *, is_small: bool = False) -> float:
+    def number(self, row: CsvRow, column: str, *, is_small: bool = False) -> float:
         """Read a cell as a number, with the decimal mark that the rest of the file uses.
 
         Pass `is_small` for a column that seldom reaches a thousand. There `1,234` is refused even
@@ -68,7 +68,7 @@ class _Header(NamedTuple):
     columns: list[str]  # a column without a name has an empty one
 
 
-def read_table(path: Path, required: Collection[str], numeric: Collection[str]) -> Table:
+def read_table(path: Path, required: Collection[str], numeric: Collection[str]) -> CsvTable:
     """Read a CSV file with the `required` columns. Its `numeric` ones show the file's decimal mark."""
     lines = read_text(path, MOST_TABLE_BYTES).split("\n")
     header = _find_header(lines, required, path)
@@ -76,10 +76,10 @@ def read_table(path: Path, required: Collection[str], numeric: Collection[str]) 
     numbers = [cell for row in rows for name, cell in row.cells.items() if name in numeric]
     named_columns = tuple(name for name in header.columns if name)
     decimal_mark = _common_decimal_mark(numbers, header.delimiter)
-    return Table(path, header.line, named_columns, tuple(rows), decimal_mark)
+    return CsvTable(path, header.line, named_columns, tuple(rows), decimal_mark)
 
 
-def _read_rows(lines: Sequence[str], header: _Header, path: Path) -> list[Row]:
+def _read_rows(lines: Sequence[str], header: _Header, path: Path) -> list[CsvRow]:
     width = len(header.columns)
     rows = []
     short_rows: list[tuple[int, int]] = []  # the line of each, and its number of cells
@@ -97,7 +97,9 @@ def _read_rows(lines: Sequence[str], header: _Header, path: Path) -> list[Row]:
         elif len(cells) == width and header.columns[-1] and not cells[-1]:
             writes_empty_last_cells = True
         pairs = zip(header.columns, cells, strict=False)
-        rows.append(Row(line, {name: cell for name, cell in pairs if name and cell.lower() not in _UNKNOWN}))
+        rows.append(
+            CsvRow(line, {name: cell for name, cell in pairs if name and cell.lower() not in _UNKNOWN})
+        )
     # Some programs leave out the empty cells at the end of a row. If this file's program writes
     # them, a short row has lost a cell, and the values after the gap are in the wrong columns.
     if short_rows and writes_empty_last_cells:

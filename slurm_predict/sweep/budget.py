@@ -11,7 +11,7 @@ from slurm_predict.model.acquire import coarse_grid, next_points
 from slurm_predict.model.samples import grouped
 from slurm_predict.records.frozen import frozen
 from slurm_predict.records.measurement import NO_GPU, Point
-from slurm_predict.records.sweep import Trial
+from slurm_predict.records.sweep import SweepTrial
 from slurm_predict.sweep import rows
 from slurm_predict.sweep.grid import Sweep
 from slurm_predict.sweep.running import Runner
@@ -31,7 +31,7 @@ class Goal:
 class Round:
     """The points to measure next, or the reason to stop."""
 
-    trials: tuple[Trial, ...] = ()
+    trials: tuple[SweepTrial, ...] = ()
     stop: Literal["budget", "target", "exhausted"] | None = None
     error: float | None = None  # the model's expected error on the points not yet measured
 
@@ -51,7 +51,7 @@ def spend(
 
 
 def next_round(
-    sweep: Sweep, found: Sequence[Standing], untried: Sequence[Trial], catalog: Catalog, goal: Goal
+    sweep: Sweep, found: Sequence[Standing], untried: Sequence[SweepTrial], catalog: Catalog, goal: Goal
 ) -> Round:
     possible = [s.trial for s in found if s.state == "measured"] + _promising(found, untried)
     trials = {trial.key: trial for trial in possible}
@@ -85,7 +85,7 @@ def next_round(
     return Round(affordable, None if affordable else "budget", error)
 
 
-def planned_point(trial: Trial, catalog: Catalog) -> Point:
+def planned_point(trial: SweepTrial, catalog: Catalog) -> Point:
     """Return the settings of the row that a trial is expected to add to the measurement table."""
     if not trial.gpus_per_node:
         return rows.settings(trial, NO_GPU)
@@ -95,7 +95,7 @@ def planned_point(trial: Trial, catalog: Catalog) -> Point:
     return replace(rows.settings(trial, trial.gpu or trial.node_type), power_limit_w=limit_w)
 
 
-def _promising(found: Sequence[Standing], untried: Sequence[Trial]) -> list[Trial]:
+def _promising(found: Sequence[Standing], untried: Sequence[SweepTrial]) -> list[SweepTrial]:
     """Leave out the trials that are likely to be refused, fail or run out of memory as earlier ones did."""
     to_try = set(untried)
     ended = [standing for standing in found if standing.trial not in to_try]
@@ -109,7 +109,7 @@ def _promising(found: Sequence[Standing], untried: Sequence[Trial]) -> list[Tria
     return [trial for trial in kept if _clocks(trial) not in refused]
 
 
-def _largest_batch_to_try(ended: Sequence[Standing], untried: Sequence[Trial]) -> float:
+def _largest_batch_to_try(ended: Sequence[Standing], untried: Sequence[SweepTrial]) -> float:
     """Judge one curve by its points that have ended. Returns 0 if the curve is given up."""
     measured = [s.trial.batch_per_gpu for s in ended if s.state == "measured"]
     out_of_memory = [s.trial.batch_per_gpu for s in ended if s.state == "out_of_memory"]
@@ -123,18 +123,18 @@ def _largest_batch_to_try(ended: Sequence[Standing], untried: Sequence[Trial]) -
     return median_low(unsure) if unsure else min(fits, too_large - 1)
 
 
-def _curve(trial: Trial) -> str:
+def _curve(trial: SweepTrial) -> str:
     """Name a trial's curve: the trials that differ only in batch size, power limit or CPU frequency."""
     return replace(trial, batch_per_gpu=1, power_limit_w=None, power_limit_share=None, cpu_freq_mhz=None).key
 
 
-def _clocks(trial: Trial) -> tuple[object, ...]:
+def _clocks(trial: SweepTrial) -> tuple[object, ...]:
     return trial.node_type, trial.power_limit_w, trial.power_limit_share, trial.cpu_freq_mhz
 
 
 def _affordable(
-    sweep: Sweep, found: Sequence[Standing], wanted: Sequence[Trial], goal: Goal
-) -> tuple[Trial, ...]:
+    sweep: Sweep, found: Sequence[Standing], wanted: Sequence[SweepTrial], goal: Goal
+) -> tuple[SweepTrial, ...]:
     if goal.gpu_hours is None:
         return tuple(wanted)
     left = goal.gpu_hours - sum(standing.gpu_hours for standing in found)
@@ -147,7 +147,7 @@ def _affordable(
     return tuple(taken)
 
 
-def _expected_s(sweep: Sweep, found: Sequence[Standing], trial: Trial) -> float:
+def _expected_s(sweep: Sweep, found: Sequence[Standing], trial: SweepTrial) -> float:
     """Expect a trial to take as long as its workload's measured points did on average, if there are any."""
     lengths_s = [
         s.result.ended - s.result.started

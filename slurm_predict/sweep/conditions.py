@@ -8,7 +8,7 @@ from string import Template
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.measure.gpus import job_gpus
-from slurm_predict.records.sweep import Trial
+from slurm_predict.records.sweep import SweepTrial
 from slurm_predict.sweep.power_limit import power_limit
 
 CPUS = Path("/sys/devices/system/cpu")
@@ -17,7 +17,7 @@ FREQUENCY_TOLERANCE = 0.07  # Slurm takes the nearest step that the processor ha
 _PASSED = "workload batch_per_gpu precision gpus_per_node nodes cpus loader_workers input_size seq_len"
 
 
-def environment(trial: Trial, env: Mapping[str, str]) -> dict[str, str]:
+def environment(trial: SweepTrial, env: Mapping[str, str]) -> dict[str, str]:
     """Build the workload's environment. The meter gets the same one, so that both see the same GPUs."""
     values = {f"SPREDICT_{name.upper()}": getattr(trial, name) for name in _PASSED.split()}
     values["PYTHONUNBUFFERED"] = 1
@@ -55,7 +55,7 @@ def check_frequency(mhz: float, cpus: Path = CPUS) -> None:
 
 
 @contextmanager
-def applied(trial: Trial, env: Mapping[str, str]) -> Iterator[None]:
+def applied(trial: SweepTrial, env: Mapping[str, str]) -> Iterator[None]:
     """Check the trial's CPU frequency and hold its power limit. Raises SpredictError if the node refuses."""
     if trial.cpu_freq_mhz:
         check_frequency(trial.cpu_freq_mhz)

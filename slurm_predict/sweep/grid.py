@@ -12,9 +12,9 @@ from typing import Any
 from slurm_predict.errors import InputError, nearest
 from slurm_predict.records.cluster import Cluster, NodeType
 from slurm_predict.records.frozen import frozen
-from slurm_predict.records.sweep import Trial
+from slurm_predict.records.sweep import SweepTrial
 from slurm_predict.slurm.local import LOCAL
-from slurm_predict.sweep.plan import IN_MEMORY, MOST_POINTS, Grid, Plan, power_share
+from slurm_predict.sweep.plan import IN_MEMORY, MOST_POINTS, Grid, SweepPlan, power_share
 from slurm_predict.units import whole_minutes
 from slurm_predict.workloads.table import WORKLOADS
 
@@ -29,21 +29,21 @@ MOST_LAYER_BATCHES = 128
 class Sweep:
     """A plan laid out on a cluster."""
 
-    plan: Plan
+    plan: SweepPlan
     path: Path  # of the plan
     cluster: Cluster
     local: bool
-    trials: tuple[Trial, ...]
+    trials: tuple[SweepTrial, ...]
     left_out: dict[str, int]  # how many points cannot run, for each reason
 
-    def node_type(self, trial: Trial) -> NodeType:
+    def node_type(self, trial: SweepTrial) -> NodeType:
         return next(node for node in self.cluster.node_types if node.name == trial.node_type)
 
-    def gpus_held(self, trial: Trial) -> int:
+    def gpus_held(self, trial: SweepTrial) -> int:
         whole_node = trial.exclusive and not self.local
         return trial.nodes * (self.node_type(trial).gpus if whole_node else trial.gpus_per_node)
 
-    def expected_s(self, trial: Trial) -> float:
+    def expected_s(self, trial: SweepTrial) -> float:
         """Guess how long a trial takes, before any has run. Slow steps or file systems make it longer."""
         work_s = self.plan.warmup_s + self.plan.measure_s
         if trial.layer_batches:
@@ -55,9 +55,9 @@ class Sweep:
         return whole_minutes(self.plan.timeout_s + WINDING_UP_S)
 
 
-def lay_out(plan: Plan, path: Path, cluster: Cluster, *, local: bool) -> Sweep:
+def lay_out(plan: SweepPlan, path: Path, cluster: Cluster, *, local: bool) -> Sweep:
     nodes = _in_partitions(plan, path, cluster, local)
-    trials: dict[Trial, str | None] = {}  # each with the reason why it cannot run, if any
+    trials: dict[SweepTrial, str | None] = {}  # each with the reason why it cannot run, if any
     for grid in plan.grid:
         for node in nodes if local else _chosen(grid, path, nodes):
             trials |= {trial: _obstacle(trial, node, local) for trial in _trials(plan, grid, node, local)}
@@ -70,7 +70,7 @@ def lay_out(plan: Plan, path: Path, cluster: Cluster, *, local: bool) -> Sweep:
     return Sweep(plan, path, cluster, local, possible, dict(left_out))
 
 
-def _in_partitions(plan: Plan, path: Path, cluster: Cluster, local: bool) -> list[NodeType]:
+def _in_partitions(plan: SweepPlan, path: Path, cluster: Cluster, local: bool) -> list[NodeType]:
     if local or not plan.partition:
         return list(cluster.node_types)
     names = [partition.name for partition in cluster.partitions]
@@ -98,7 +98,7 @@ def _chosen(grid: Grid, path: Path, nodes: list[NodeType]) -> list[NodeType]:
     return chosen
 
 
-def _trials(plan: Plan, grid: Grid, node: NodeType, local: bool) -> Iterator[Trial]:
+def _trials(plan: SweepPlan, grid: Grid, node: NodeType, local: bool) -> Iterator[SweepTrial]:
     axes: dict[str, Sequence[Any]] = {
         "workload": [plan.workload_named(name) for name in grid.workload],
         "precision": grid.precision or ["fp32"],
@@ -118,14 +118,14 @@ def _trials(plan: Plan, grid: Grid, node: NodeType, local: bool) -> Iterator[Tri
         settings = dict(zip(axes, values, strict=True))
         if isinstance(limit := settings["power_limit_w"], str):
             settings |= {"power_limit_w": None, "power_limit_share": power_share(limit)}
-        trial = Trial(node_type=node.name, gpu=node.gpu, cpu_energy=grid.cpu_energy or local, **settings)
+        trial = SweepTrial(node_type=node.name, gpu=node.gpu, cpu_energy=grid.cpu_energy or local, **settings)
         trial = _completed(trial, plan, node, local)
         yield trial
         if grid.layer_proxy and not trial.command and _is_plain(trial):
             yield replace(trial, batch_per_gpu=1, layer_batches=dense_batches(grid.batch_per_gpu))
 
 
-def _completed(trial: Trial, plan: Plan, node: NodeType, local: bool) -> Trial:
+def _completed(trial: SweepTrial, plan: SweepPlan, node: NodeType, local: bool) -> SweepTrial:
     """Fill in a trial's defaults, and clear the settings that its workload would ignore."""
     if trial.cpus is None and not local:
         share = min(node.cpus // max(node.gpus, 1), CPUS_PER_PROCESS)
@@ -144,7 +144,7 @@ def _completed(trial: Trial, plan: Plan, node: NodeType, local: bool) -> Trial:
     return replace(trial, input_size=None, seq_len=trial.seq_len or workload.size)
 
 
-def _is_plain(trial: Trial) -> bool:
+def _is_plain(trial: SweepTrial) -> bool:
     """Tell whether a trial has one process, default clocks and no files. Layers are timed only for those."""
     alone = trial.nodes * trial.processes_per_node == 1
     return alone and not (trial.limits_power or trial.cpu_freq_mhz or trial.storage)
@@ -159,7 +159,7 @@ def dense_batches(batches: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sorted({*batches, *range(first_multiple, most + 1, stride)}))
 
 
-def _obstacle(trial: Trial, node: NodeType, local: bool) -> str | None:
+def _obstacle(trial: SweepTrial, node: NodeType, local: bool) -> str | None:
     """Say why a trial cannot run on this node type, or return None if it can."""
     name = "this machine" if node.name == LOCAL else node.name
     limits = (

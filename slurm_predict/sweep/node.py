@@ -22,7 +22,7 @@ from slurm_predict import __version__
 from slurm_predict.errors import SpredictError
 from slurm_predict.measure.meter import Meter, node_name
 from slurm_predict.records.frozen import frozen
-from slurm_predict.records.sweep import Array, Ending, Result, Trial
+from slurm_predict.records.sweep import Array, Ending, Result, SweepTrial
 from slurm_predict.slurm.local import interpreter
 from slurm_predict.store.sweeps import SweepFolder
 from slurm_predict.sweep import conditions
@@ -38,14 +38,14 @@ Stop = Literal["enough", "exit", "deadline", "peer"]
 
 
 @frozen
-class Task:
+class NodeTask:
     folder: SweepFolder
     array: Array
     index: int
     node: int  # 0 on the job's first node
 
     @property
-    def trial(self) -> Trial:
+    def trial(self) -> SweepTrial:
         return self.array.trials[self.index]
 
     def peers(self) -> dict[int, Result]:
@@ -59,7 +59,7 @@ class Task:
         self.folder.save_result(self.array.name, self.index, self.node, result)
 
 
-def measure(task: Task, outer_env: Mapping[str, str]) -> Result:
+def measure(task: NodeTask, outer_env: Mapping[str, str]) -> Result:
     versions = {"spredict": __version__, "kernel": platform.release()}
     result = Result(task.trial, "skipped", node_name(outer_env), time.time(), time.time(), versions=versions)
     if task.array.local and task.trial.cpus:
@@ -85,14 +85,14 @@ def measure(task: Task, outer_env: Mapping[str, str]) -> Result:
     return result
 
 
-def _first_nodes_result(task: Task) -> Result | None:
+def _first_nodes_result(task: NodeTask) -> Result | None:
     deadline = time.monotonic() + PEER_PATIENCE_S
     while not (first := task.peers().get(0)) and time.monotonic() < deadline:
         time.sleep(POLL_S)
     return first
 
 
-def _run(task: Task, env: Mapping[str, str], result: Result) -> Result:
+def _run(task: NodeTask, env: Mapping[str, str], result: Result) -> Result:
     trial, timing = task.trial, task.array.timing
     kills_before, started = conditions.oom_kills(), time.time()
     watcher = Watcher(trial, timing, started)
@@ -161,7 +161,7 @@ def _workload(script: Path, env: Mapping[str, str]) -> Iterator["subprocess.Pope
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def _watch(task: Task, process: "subprocess.Popen[bytes]", watcher: Watcher) -> Stop:
+def _watch(task: NodeTask, process: "subprocess.Popen[bytes]", watcher: Watcher) -> Stop:
     """Pass the workload's output to the watcher and the log, and return the reason for stopping."""
     assert process.stdout
     deadline, next_look = time.monotonic() + task.array.timing.timeout_s, 0.0
@@ -207,7 +207,7 @@ def main(args: list[str], env: Mapping[str, str]) -> int:
         folder = SweepFolder(Path(args[0]))
         array = folder.array(args[1])
         node = 0 if array.local else int(env.get("SLURM_NODEID", 0))
-        result = measure(Task(folder, array, int(env["SLURM_ARRAY_TASK_ID"]), node), env)
+        result = measure(NodeTask(folder, array, int(env["SLURM_ARRAY_TASK_ID"]), node), env)
     except KeyboardInterrupt:
         print("spredict: stopped by a signal", file=sys.stderr)
         return 1

@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from slurm_predict.measure.progress import MOST_LINE_BYTES, parse_progress
-from slurm_predict.records.sweep import Steady, Timing, Trial
+from slurm_predict.records.sweep import Steady, SweepTrial, Timing
 
 MOST_FACTS = 64
 _ABOUT = "SPREDICT_ABOUT "
@@ -24,21 +24,21 @@ OUT_OF_MEMORY = re.compile(
 _ERROR = re.compile(r"^(\[rank\d+\]: )?[\w.]*(Error|Exception)\b")
 
 
-class Mark(NamedTuple):
+class StepMark(NamedTuple):
     time: float  # when the workload reported the step
     step: float
     data_wait_s: float | None
 
 
 class Watcher:
-    def __init__(self, trial: Trial, timing: Timing, started: float) -> None:
+    def __init__(self, trial: SweepTrial, timing: Timing, started: float) -> None:
         self._timing, self._started = timing, started
         self._samples_per_step = trial.batch_per_gpu * trial.processes_per_node * trial.nodes
         # Each loader prepares two batches while the model starts, and those hide the loader's pace.
         self._warmup_steps = max(timing.warmup_steps, 2 * (trial.loader_workers or 0))
         self._unfinished = b""
         self._last_lines: deque[str] = deque(maxlen=60)
-        self._marks: list[Mark] = []
+        self._marks: list[StepMark] = []
         self._warm: int | None = None  # the index of the mark at which the warm-up ends
         self.ran_out = False  # memory ran out, and no step followed
         self.about: dict[str, str] = {}
@@ -57,7 +57,7 @@ class Watcher:
             moment = now
             if progress.time and self._started - 1 <= progress.time <= now + 1:
                 moment = progress.time
-            self._mark(Mark(moment, step, progress.data_wait_s))
+            self._mark(StepMark(moment, step, progress.data_wait_s))
         elif match := _LAYERS.search(line):
             self.layer_times_s.append(float(match[1]))
         elif _ABOUT in line:
@@ -71,7 +71,7 @@ class Watcher:
             if OUT_OF_MEMORY.search(line):
                 self.ran_out = True
 
-    def _mark(self, mark: Mark) -> None:
+    def _mark(self, mark: StepMark) -> None:
         """Keep a mark if its step is new. Several ranks may report the same step."""
         if not mark.step or (self._marks and mark.step <= self._marks[-1].step):
             return

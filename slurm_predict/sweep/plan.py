@@ -45,7 +45,7 @@ _OUR_OPTIONS = (
 )
 
 
-def _check_values(record: "Grid | Plan") -> None:
+def _check_values(record: "Grid | SweepPlan") -> None:
     for name in (entry.name for entry in fields(record)):
         given = getattr(record, name)
         for value in given if isinstance(given, tuple) else (given,):
@@ -120,7 +120,7 @@ def _plain(name: str) -> str:
 
 
 @frozen
-class Plan(Timing):
+class SweepPlan(Timing):
     grid: tuple[Grid, ...] = ()
     name: str | None = None
     python: str | None = None  # the interpreter for the built-in workloads
@@ -181,8 +181,8 @@ def find_plan(given: str, site_dir: Path) -> Path:
     return named[given]
 
 
-def load_plan(path: Path) -> Plan:
+def load_plan(path: Path) -> SweepPlan:
     """Read a plan. One that gives itself no name is named after its file."""
-    plan = read_record(Plan, path)
+    plan = read_record(SweepPlan, path)
     stem = re.sub(r"[^\w.-]+", "-", path.stem, flags=re.ASCII).strip("_.-")[:64]
     return replace(plan, name=plan.name or stem or "sweep")

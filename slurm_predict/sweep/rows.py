@@ -7,7 +7,7 @@ from dataclasses import replace
 from slurm_predict.records.frozen import frozen
 from slurm_predict.records.measurement import NO_GPU, LayerCurve, Measurement, Point
 from slurm_predict.records.metering import Usage
-from slurm_predict.records.sweep import Result, Trial
+from slurm_predict.records.sweep import Result, SweepTrial
 from slurm_predict.store.measurements import add_layer_curves, add_measurements
 from slurm_predict.store.places import Places
 from slurm_predict.store.sweeps import OnDamage, SweepFolder
@@ -63,7 +63,7 @@ def versions(result: Result) -> dict[str, str]:
     return {**said, **driver, **result.versions}
 
 
-def settings(trial: Trial, gpu: str) -> Point:
+def settings(trial: SweepTrial, gpu: str) -> Point:
     """Return the part of a row that is known before the trial runs."""
     # On CPUs, several processes may stand in for GPUs. They are counted, to keep those rows apart.
     gpus = None if gpu == NO_GPU and trial.gpus_per_node < 2 else trial.processes_per_node * trial.nodes

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.records.frozen import frozen
-from slurm_predict.records.sweep import Array, Layout, Trial
+from slurm_predict.records.sweep import Array, SweepLayout, SweepTrial
 from slurm_predict.slurm.scheduler import Scheduler
 from slurm_predict.store.files import unique_name
 from slurm_predict.store.sweeps import SweepFolder
@@ -43,13 +43,13 @@ class Runner:
         return standings(self.folder, self.sweep.trials, self.scheduler)
 
     def begin(self) -> None:
-        self.folder.save_layout(Layout(self.sweep.trials))
+        self.folder.save_layout(SweepLayout(self.sweep.trials))
 
-    def to_do(self, *, retry: bool = False) -> list[Trial]:
+    def to_do(self, *, retry: bool = False) -> list[SweepTrial]:
         wanted = (*UNFINISHED, "failed", "skipped") if retry else UNFINISHED
         return [standing.trial for standing in self.standings() if standing.state in wanted]
 
-    def submit(self, trials: Sequence[Trial]) -> None:
+    def submit(self, trials: Sequence[SweepTrial]) -> None:
         """Submit the trials as job arrays. A local sweep runs them here instead, one after another."""
         previous: dict[str, str] = {}
         for done, group in enumerate(self._groups(trials)):
@@ -59,9 +59,9 @@ class Runner:
             if job_id and not self.sweep.local:
                 previous[group[0].node_type] = job_id
 
-    def _groups(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, ...]]:
+    def _groups(self, trials: Sequence[SweepTrial]) -> Iterator[tuple[SweepTrial, ...]]:
         """Split the trials into arrays. The trials of one array need the same sbatch options."""
-        alike: dict[object, list[Trial]] = {}
+        alike: dict[object, list[SweepTrial]] = {}
         for trial in trials:
             key = trial if self.sweep.local else job_options(self.sweep, trial)
             alike.setdefault(key, []).append(trial)
@@ -69,7 +69,7 @@ class Runner:
         for group in sorted(alike.values(), key=lambda group: group[0].exclusive):
             yield from (tuple(group[at : at + MOST_TASKS]) for at in range(0, len(group), MOST_TASKS))
 
-    def _submit(self, trials: tuple[Trial, ...], after: str | None) -> str | None:
+    def _submit(self, trials: tuple[SweepTrial, ...], after: str | None) -> str | None:
         sweep, folder = self.sweep, self.folder
         array = Array(unique_name(), trials, sweep.plan.timing, sweep.local, sweep.gpus_held(trials[0]))
         write_scripts(sweep, folder, array, self.site_dir)

@@ -11,7 +11,7 @@ import jinja2
 from slurm_predict import workloads
 from slurm_predict.errors import InputError
 from slurm_predict.records.cluster import NodeType
-from slurm_predict.records.sweep import Array, Trial
+from slurm_predict.records.sweep import Array, SweepTrial
 from slurm_predict.resources import shipped
 from slurm_predict.store.sweeps import SweepFolder
 from slurm_predict.sweep.grid import Sweep
@@ -22,22 +22,22 @@ MOST_TEMPLATE_BYTES = 1 << 20
 ENDLESS_STEPS = 10**9  # the workload is stopped once it has been measured
 
 
-class Shell(str):
+class ShellCode(str):
     """Text that is meant as code. Every other value is quoted, in a site's templates too."""
 
 
 def _quoted(value: object) -> str:
     """Quote a template's value for the shell. A list becomes several words."""
-    if isinstance(value, Shell):
+    if isinstance(value, ShellCode):
         return value
     if isinstance(value, list | tuple):
         return " ".join(map(_quoted, value))
     return shlex.quote("" if value is None else str(value))
 
 
-def _directive(option: object) -> Shell:
+def _directive(option: object) -> ShellCode:
     """Quote an option for an #SBATCH line, where a backslash is an escape even inside quotes."""
-    return Shell(shlex.quote(str(option).replace("\\", "\\\\").replace("\n", " ")))
+    return ShellCode(shlex.quote(str(option).replace("\\", "\\\\").replace("\n", " ")))
 
 
 def render(name: str, site_dir: Path, **values: object) -> str:
@@ -70,7 +70,7 @@ def render(name: str, site_dir: Path, **values: object) -> str:
         raise InputError(str(error), paths[name]) from None
 
 
-def step_options(trial: Trial) -> list[str]:
+def step_options(trial: SweepTrial) -> list[str]:
     """Return srun's options, which narrow even a whole-node allocation to what the point is meant to use."""
     options = [f"--nodes={trial.nodes}", "--ntasks-per-node=1", f"--cpus-per-task={trial.cpus or 1}"]
     if trial.gpus_per_node:
@@ -84,7 +84,7 @@ def step_options(trial: Trial) -> list[str]:
     return options
 
 
-def job_options(sweep: Sweep, trial: Trial) -> tuple[str, ...]:
+def job_options(sweep: Sweep, trial: SweepTrial) -> tuple[str, ...]:
     """Return sbatch's options for a point. Points with the same options can share an array."""
     node = sweep.node_type(trial)
     partitions = [name for name in sweep.plan.partition if name in node.partitions]
@@ -124,7 +124,7 @@ def _rivals(node: NodeType, others: Sequence[NodeType], partitions: Sequence[str
     return sorted(names - set(node.nodes))
 
 
-def workload_command(trial: Trial, python: str) -> list[str]:
+def workload_command(trial: SweepTrial, python: str) -> list[str]:
     """Return a built-in workload's command. The template adds `storage`, which the node must expand."""
     values = {
         "--model": trial.workload,
@@ -153,8 +153,8 @@ def write_scripts(sweep: Sweep, folder: SweepFolder, array: Array, site_dir: Pat
             site_dir,
             point=trial,
             plan_folder=sweep.path.absolute().parent,
-            setup=[Shell(line) for line in plan.setup],
-            own_command=Shell(trial.command or ""),
+            setup=[ShellCode(line) for line in plan.setup],
+            own_command=ShellCode(trial.command or ""),
             command=[] if trial.command else workload_command(trial, python),
         )
         folder.save_script(array.name, task, text)

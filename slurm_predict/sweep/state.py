@@ -9,7 +9,7 @@ from typing import Literal
 from slurm_predict.records.cluster import QueuedJob
 from slurm_predict.records.frozen import frozen
 from slurm_predict.records.metering import combined
-from slurm_predict.records.sweep import Array, Ending, Result, Trial
+from slurm_predict.records.sweep import Array, Ending, Result, SweepTrial
 from slurm_predict.slurm.scheduler import Scheduler
 from slurm_predict.store.sweeps import OnDamage, SweepFolder
 from slurm_predict.sweep.output import OUT_OF_MEMORY
@@ -23,7 +23,7 @@ _NEVER_STARTED = "its job was cancelled in the queue, or its node cannot write t
 
 @frozen
 class Standing:
-    trial: Trial
+    trial: SweepTrial
     state: State = "not_started"
     reason: str | None = None
     result: Result | None = None  # of all its nodes together
@@ -51,7 +51,7 @@ def results(folder: SweepFolder, on_damage: OnDamage = None) -> Iterator[Result]
 
 
 def standings(
-    folder: SweepFolder, trials: Sequence[Trial], scheduler: Scheduler, on_damage: OnDamage = None
+    folder: SweepFolder, trials: Sequence[SweepTrial], scheduler: Scheduler, on_damage: OnDamage = None
 ) -> list[Standing]:
     found = {trial.key: Standing(trial) for trial in trials}
     arrays = [array for array in folder.arrays(on_damage) if any(t.key in found for t in array.trials)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from slurm_predict.records.codec import encode
 from slurm_predict.records.measurement import NO_GPU
-from slurm_predict.records.sweep import Trial
+from slurm_predict.records.sweep import SweepTrial
 from slurm_predict.sweep import rows
 from slurm_predict.sweep.grid import Sweep
 from slurm_predict.sweep.state import Standing
@@ -28,7 +28,7 @@ _WORDINGS = {
 }
 
 
-def settings(trial: Trial) -> str:
+def settings(trial: SweepTrial) -> str:
     """Describe a trial's settings, apart from its workload and node type."""
     if trial.layer_batches:
         words = [f"layers at batch {min(trial.layer_batches)}-{max(trial.layer_batches)}"]
@@ -43,7 +43,7 @@ def settings(trial: Trial) -> str:
     return ", ".join(words)
 
 
-def cost(sweep: Sweep, trials: Sequence[Trial]) -> dict[str, Any]:
+def cost(sweep: Sweep, trials: Sequence[SweepTrial]) -> dict[str, Any]:
     """Add up what the trials are expected to cost, and the most if each ran into its time limit."""
     gpus = [sweep.gpus_held(trial) for trial in trials]
     hours = [sweep.expected_s(trial) / 3600 for trial in trials]
@@ -56,7 +56,7 @@ def cost(sweep: Sweep, trials: Sequence[Trial]) -> dict[str, Any]:
     }
 
 
-def planned(sweep: Sweep, to_do: Sequence[Trial]) -> dict[str, Any]:
+def planned(sweep: Sweep, to_do: Sequence[SweepTrial]) -> dict[str, Any]:
     """Summarise the points that have yet to run, and their cost."""
     names = dict.fromkeys(trial.node_type for trial in sweep.trials)
     return {

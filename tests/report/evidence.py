@@ -9,7 +9,7 @@ from slurm_predict.records.measurement import Measurement, Point
 from slurm_predict.records.metering import Gpu, Metering, Progress, Span, Track
 from slurm_predict.records.runs import Identity, Observation, Run
 from slurm_predict.records.runs import Outcome as Ending
-from slurm_predict.records.service import Decision, Outcome
+from slurm_predict.records.service import Decision, DecisionOutcome
 from slurm_predict.store.meterings import save_metering
 from slurm_predict.store.runs import meterings_folder, save_run
 
@@ -84,7 +84,7 @@ def outcome(number, ratio=1.0, *, state="COMPLETED", limit_s=None, account="lab"
         limit_s,
         energy_j=node_j,
     )
-    return Outcome(Decision(f"t{number}", time, "secret-user", **fields), (job,))
+    return DecisionOutcome(Decision(f"t{number}", time, "secret-user", **fields), (job,))
 
 
 def series_of_jobs(before, after, count=90, **changes):

@@ -3,7 +3,7 @@ import pytest
 from slurm_predict.errors import SpredictError
 from slurm_predict.records.measurement import Measurement, Point
 from slurm_predict.records.metering import Usage
-from slurm_predict.records.sweep import Array, Result, Steady, Timing, Trial
+from slurm_predict.records.sweep import Array, Result, Steady, SweepTrial, Timing
 from slurm_predict.report.sweep import MOST_TASKS, sweep_page
 from slurm_predict.store.measurements import add_measurements
 from slurm_predict.store.models import step_model_files
@@ -61,7 +61,7 @@ def test_how_much_each_setting_matters(page, site):
 
 
 def test_a_sweep_shows_before_it_is_collected_with_what_it_could_not_measure(site):
-    folder, trials = sweep_folder(site.places, "first"), tuple(Trial("net", "box", n) for n in (1, 2, 4))
+    folder, trials = sweep_folder(site.places, "first"), tuple(SweepTrial("net", "box", n) for n in (1, 2, 4))
     folder.save_array(Array("a", trials, Timing()))
     for task, trial in enumerate(trials[:2]):
         folder.save_result(

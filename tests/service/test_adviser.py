@@ -14,9 +14,9 @@ from slurm_predict.records.codec import Mismatch, encode
 from slurm_predict.script.reader import read_job
 from slurm_predict.service.adviser import GuardState, advise
 from slurm_predict.service.job_desc import submission_of, with_terms
-from slurm_predict.service.knowledge import Knowledge
-from slurm_predict.service.mark import Mark, mark_in
-from slurm_predict.service.protocol import Answer
+from slurm_predict.service.knowledge import ServiceKnowledge
+from slurm_predict.service.mark import CommentMark, mark_in
+from slurm_predict.service.protocol import PluginReply
 from slurm_predict.store.history import HistoryWriter
 from tests.service.support import CLUSTER, NOW, open_site, request, script
 from tests.support.accounting import EPOCH, habits
@@ -37,7 +37,7 @@ def ask(trained_site):
         service = ServiceSettings(mode=mode, guard=guard is not None)
         changed = replace(site, settings=replace(site.settings, service=service, **settings))
         return advise(
-            fields, read, Knowledge(changed, None, cluster, allowances or {}), guard or HEALTHY, NOW
+            fields, read, ServiceKnowledge(changed, None, cluster, allowances or {}), guard or HEALTHY, NOW
         )
 
     return ask
@@ -50,7 +50,7 @@ def claiming(limit_s, otherwise_s, **changes):
 
 def test_the_shadow_only_records(ask):
     answer, decision = ask(request(time_limit=120), "shadow", HEALTHY)
-    assert answer == Answer(str(Mark(decision.ticket)))
+    assert answer == PluginReply(str(CommentMark(decision.ticket)))
     assert (decision.source, decision.limit_s, decision.otherwise_s, decision.applied) == (
         "sweep",
         600,
@@ -76,7 +76,7 @@ def test_modes(ask, mode, minutes, limit_s):
     answer, decision = ask(request(time_limit=minutes, comment="mine"), mode)
     assert (answer.limit_s, decision.applied) == (limit_s, limit_s is not None)
     assert answer.comment.startswith(f"mine {ANNOTATION}")
-    assert mark_in(answer.mark) == Mark(decision.ticket)
+    assert mark_in(answer.mark) == CommentMark(decision.ticket)
     assert ("suggested --time=00:10:00" in answer.message) == (mode == "advise")
 
 
@@ -98,7 +98,7 @@ def test_settings_that_would_defeat_the_guard_are_refused():
 
 @pytest.mark.parametrize("way", [{"env.SPREDICT_AUTOFILL": "OFF"}, {"comment": "mine spredict:off"}])
 def test_opting_out(ask, way):
-    assert ask(request(**way), "tighten") == (Answer(), None)
+    assert ask(request(**way), "tighten") == (PluginReply(), None)
 
 
 def test_a_hint_lowers_the_mode_and_never_raises_it(ask):
@@ -109,12 +109,12 @@ def test_a_hint_lowers_the_mode_and_never_raises_it(ask):
 
 def test_a_bad_hint_is_reported_and_changes_nothing(ask):
     answer, decision = ask(request(script(100, "#SPREDICT epochs=many")))
-    assert (replace(answer, message=""), decision) == (Answer(), None)
+    assert (replace(answer, message=""), decision) == (PluginReply(), None)
     assert "line 2" in answer.message
 
 
 def test_a_job_without_an_estimate_is_untouched(ask):
-    assert ask(request("#!/bin/sh\n./simulate\n", tres_per_node=None)) == (Answer(), None)
+    assert ask(request("#!/bin/sh\n./simulate\n", tres_per_node=None)) == (PluginReply(), None)
 
 
 def test_the_annotation_is_dropped_where_it_is_unwanted_or_too_long(ask):
@@ -133,7 +133,7 @@ def test_no_limit_is_set_on_what_is_not_known(ask):
 
 def test_a_guarded_job_is_marked_with_the_limit_that_it_would_have_had(ask):
     answer, decision = ask(request(script(100, "#SBATCH --signal=B:USR1@120")), guard=HEALTHY)
-    assert mark_in(answer.mark) == Mark(decision.ticket, 600, 3600, 120)
+    assert mark_in(answer.mark) == CommentMark(decision.ticket, 600, 3600, 120)
     assert "extended if need be, up to 01:00:00" in answer.message
     for fields, full_s in (
         (request(time_limit=300), 18000),
@@ -187,7 +187,7 @@ def test_history_alone_goes_below_the_default_only_under_the_guard(tmp_path):
     answers = []
     for guard in (False, True):
         settings = replace(site.settings, service=ServiceSettings("fill", guard=guard))
-        knowledge = Knowledge(replace(site, settings=settings), history, CLUSTER)
+        knowledge = ServiceKnowledge(replace(site, settings=settings), history, CLUSTER)
         answers.append(advise(fields, read, knowledge, HEALTHY, EPOCH)[0])
     assert [answer.comment.split(",")[1] for answer in answers] == ["source=history"] * 2
     assert answers[0].limit_s is None
@@ -201,10 +201,14 @@ def test_lengthening_needs_no_guard(ask):
 
 
 def test_a_job_from_submit_is_not_predicted_again(ask):
-    assert ask(request(**{"env.SPREDICT_SUBMIT": "v=1"})) == (Answer(), None)
-    assert ask(request(comment=f"{ANNOTATION}1", time_limit=120), "tighten", HEALTHY) == (Answer(), None)
+    assert ask(request(**{"env.SPREDICT_SUBMIT": "v=1"})) == (PluginReply(), None)
+    assert ask(request(comment=f"{ANNOTATION}1", time_limit=120), "tighten", HEALTHY) == (PluginReply(), None)
     answer, decision = ask(claiming(1200, 3600), "tighten")
-    assert (answer, decision.from_submit, decision.source) == (Answer(str(Mark(decision.ticket))), True, None)
+    assert (answer, decision.from_submit, decision.source) == (
+        PluginReply(str(CommentMark(decision.ticket))),
+        True,
+        None,
+    )
 
 
 @pytest.mark.parametrize("said", ["v=1", "v=1,limit_s=1200,otherwise_s=3600"])
@@ -225,7 +229,7 @@ def test_a_job_that_inherited_the_variable_is_predicted(ask, said):
 )
 def test_a_job_from_submit_is_guarded_up_to_what_sbatch_would_get(ask, mode, fields, full_s):
     answer, decision = ask(fields, mode, HEALTHY)
-    assert (mark_in(answer.mark), answer.limit_s) == (Mark(decision.ticket, 1200, full_s), None)
+    assert (mark_in(answer.mark), answer.limit_s) == (CommentMark(decision.ticket, 1200, full_s), None)
 
 
 @pytest.mark.parametrize(
@@ -283,7 +287,10 @@ def test_no_file_of_the_user_is_touched_and_nothing_of_the_script_is_kept(ask, t
 
 
 def test_the_script_may_opt_out(ask):
-    assert ask(request(script(100, "#SPREDICT policy=off"), time_limit=120), "tighten") == (Answer(), None)
+    assert ask(request(script(100, "#SPREDICT policy=off"), time_limit=120), "tighten") == (
+        PluginReply(),
+        None,
+    )
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from slurm_predict.predict.site import Site
 from slurm_predict.records.cluster import Partition, Reservation
 from slurm_predict.records.service import WatchedJob
 from slurm_predict.service.guard import Guard
-from slurm_predict.service.knowledge import Knowledge
-from slurm_predict.service.mark import Mark, mark_in
+from slurm_predict.service.knowledge import ServiceKnowledge
+from slurm_predict.service.mark import CommentMark, mark_in
 from slurm_predict.slurm.control import Controller
 from tests.service.support import CLUSTER, NOW
 
@@ -29,14 +29,14 @@ class Queue:
         self.now, self.uid = NOW, os.geteuid()
         self.held, self.lines, self.reserved, self.broken, self.updates = {}, {}, (), set(), []
         self.preempting = False
-        self.knowledge = Knowledge(Site(None, Settings(), personal=False), cluster=CLUSTER)
+        self.knowledge = ServiceKnowledge(Site(None, Settings(), personal=False), cluster=CLUSTER)
         self.restart()
 
     def restart(self):
         self.guard = Guard(self.knowledge, self, lambda: self.now)
 
     def add(self, job_id="7", limit_s=3600, full_s=14400, lead_s=0, state="RUNNING", **more):
-        comment = f"site's {Mark(TICKET, limit_s, full_s, lead_s)} text"
+        comment = f"site's {CommentMark(TICKET, limit_s, full_s, lead_s)} text"
         self.held[job_id] = WatchedJob(
             job_id,
             state,
@@ -120,7 +120,7 @@ def test_no_job_meets_its_limit_or_its_signal_early_through_restarts(limit_min, 
 
 def test_only_marked_jobs_that_run_are_extended(queue):
     queue.add("1", admin_comment="", elapsed_s=3590)
-    queue.add("2", admin_comment=str(Mark(TICKET)), elapsed_s=3590)
+    queue.add("2", admin_comment=str(CommentMark(TICKET)), elapsed_s=3590)
     queue.add("3", state="COMPLETED", elapsed_s=3590)
     queue.add("4", state="PENDING", limit_s=300)
     queue.guard.look()
@@ -179,7 +179,7 @@ def test_a_mark_that_another_tool_overwrote_is_put_back(queue):
     queue.add()
     queue.look()
     queue.look(admin_comment="JS1:abc")
-    assert queue.held["7"].admin_comment == f"JS1:abc {Mark(TICKET, 3600, 14400)}"
+    assert queue.held["7"].admin_comment == f"JS1:abc {CommentMark(TICKET, 3600, 14400)}"
 
 
 def test_moving_to_a_short_partition_earns_no_more_than_its_maximum(queue):
@@ -198,7 +198,7 @@ def test_a_maximum_lowered_after_the_start_does_not_stop_it(queue):
 
 def test_a_signal_from_the_command_line_is_preceded(queue):
     queue.add(elapsed_s=1200)
-    queue.add("8", state="PENDING", limit_s=600, admin_comment=str(Mark("f" * 12, 600, 14400)))
+    queue.add("8", state="PENDING", limit_s=600, admin_comment=str(CommentMark("f" * 12, 600, 14400)))
     queue.lines = {"7": "sbatch --signal=B:USR1@1800 job.sh", "8": "sbatch --sig 10@900 job.sh"}
     assert queue.look() - 1200 > 1800 + 600
     assert queue.held["8"].limit_s > 900 + 600
@@ -270,7 +270,9 @@ def test_it_is_unhealthy_without_the_right_to_raise_a_limit(queue, monkeypatch):
     assert "does not run as slurm" in queue.guard.fault
 
 
-@pytest.mark.parametrize("mark", [Mark(TICKET), Mark(TICKET, 600, 3600, 60), Mark(TICKET, 600)])
+@pytest.mark.parametrize(
+    "mark", [CommentMark(TICKET), CommentMark(TICKET, 600, 3600, 60), CommentMark(TICKET, 600)]
+)
 def test_marks_are_read_back_among_other_text(mark):
-    assert mark_in(mark.put_in(f"a {Mark('f' * 12, 60, 120)}\nb")) == mark
+    assert mark_in(mark.put_in(f"a {CommentMark('f' * 12, 60, 120)}\nb")) == mark
     assert mark_in(f"x{mark}") is None

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from slurm_predict.service.mark import mark_in
-from slurm_predict.service.protocol import Answer
+from slurm_predict.service.protocol import PluginReply
 from slurm_predict.slurm.control import Control
 from slurm_predict.store.history import load_jobs, note_imported
 from slurm_predict.store.service import load_outcomes, original_limits
@@ -141,7 +141,7 @@ def test_the_job_is_untouched_when_the_service_is_down_slow_or_answers_nonsense(
         None,
         b"spredict/1 14\ntime_limit=-1\0",
         os.urandom(64),
-        Answer("spredict:v=1", 10**8 // 2),
+        PluginReply("spredict:v=1", 10**8 // 2),
     ):
         with impostor(slurm.socket, reply) as requests:
             jobs.append(sbatch(box, "-H", GPU, "train.sh"))

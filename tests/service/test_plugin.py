@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from slurm_predict.service.protocol import Answer
+from slurm_predict.service.protocol import PluginReply
 from tests.service.support import impostor, plugin_text
 from tests.support.needs import need, unavailable
 
 MARK = "spredict:v=1,id=0123456789ab"
-FILL = Answer(MARK, 600, comment="mine\nspredict:v=1", message="100% sure\nsecond")
+FILL = PluginReply(MARK, 600, comment="mine\nspredict:v=1", message="100% sure\nsecond")
 UNSET = 4294967294
 UNTOUCHED = {"verdict": 0, "time_limit": UNSET, "time_min": UNSET, "comment": None, "admin_comment": None}
 
@@ -52,7 +52,7 @@ def test_the_answer_is_applied(lua):
 
 
 def test_the_request_carries_the_job_and_only_the_variables_that_it_names(lua):
-    with impostor(lua.socket, Answer()) as requests:
+    with impostor(lua.socket, PluginReply()) as requests:
         [job] = lua(r"""submit{
             script = "#!/bin/sh\necho ${A:-1} $((B * 2)) \255\n",
             time_limit = 90.0, min_mem_per_node = 4096.0,
@@ -115,7 +115,7 @@ def test_nonsense_leaves_the_job_untouched(lua):
 
 
 def test_a_limit_with_which_the_job_could_not_start_is_not_set(lua):
-    with impostor(lua.socket, Answer(MARK, 3600)):
+    with impostor(lua.socket, PluginReply(MARK, 3600)):
         jobs = lua("submit{partition='all,short'} submit{time_min=61.0} submit{partition='nowhere'} submit{}")
     assert [job["time_limit"] for job in jobs] == [UNSET, UNSET, UNSET, 60]
     assert [job["admin_comment"] for job in jobs] == [None, None, None, MARK]

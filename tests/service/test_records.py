@@ -11,9 +11,9 @@ from slurm_predict.errors import SpredictError
 from slurm_predict.learn.factor import train_sweep_factor
 from slurm_predict.records.accounting import AccountedJob
 from slurm_predict.records.interval import Interval
-from slurm_predict.records.service import Decision, Outcome, WatchedJob
+from slurm_predict.records.service import Decision, DecisionOutcome, WatchedJob
 from slurm_predict.service.ledger import Ledger, settle
-from slurm_predict.service.mark import Mark
+from slurm_predict.service.mark import CommentMark
 from slurm_predict.store import service as store
 from slurm_predict.store.service_factor import load_sweep_factor
 from tests.service.support import open_site
@@ -34,7 +34,7 @@ def decision(number, **changes):
 
 def outcomes(ratios, state="COMPLETED", first=0, users=("ada", "bob", "eve"), **changes):
     return [
-        Outcome(
+        DecisionOutcome(
             decision(at, user=users[at % len(users)], **changes),
             (AccountedJob(str(at), state, elapsed_s=1000 * r),),
         )
@@ -52,9 +52,9 @@ def test_only_decisions_that_reached_a_job_are_saved(places):
     ledger = Ledger()
     for number in (1, 2):
         ledger.note(decision(number, job_id=None))
-    ledger.bind([WatchedJob("27_3", "PENDING", 60, admin_comment=str(Mark(f"{1:012x}")))], NOW)
+    ledger.bind([WatchedJob("27_3", "PENDING", 60, admin_comment=str(CommentMark(f"{1:012x}")))], NOW)
     ledger.bind([], NOW + 601)
-    ledger.bind([WatchedJob("28", "PENDING", 60, admin_comment=str(Mark(f"{2:012x}")))], NOW + 602)
+    ledger.bind([WatchedJob("28", "PENDING", 60, admin_comment=str(CommentMark(f"{2:012x}")))], NOW + 602)
     ledger.save(places)
     decisions, [path] = store.open_decisions(places)
     assert decisions == [decision(1, job_id="27")]
@@ -64,7 +64,7 @@ def test_only_decisions_that_reached_a_job_are_saved(places):
 def test_decisions_outlast_a_disk_that_fails(places):
     ledger = Ledger()
     ledger.note(decision(1))
-    ledger.bind([WatchedJob("1", "PENDING", 60, admin_comment=str(Mark(f"{1:012x}")))], NOW)
+    ledger.bind([WatchedJob("1", "PENDING", 60, admin_comment=str(CommentMark(f"{1:012x}")))], NOW)
     store.service_folder(places).write_text("in the way")
     with pytest.raises(SpredictError):
         ledger.save(places)

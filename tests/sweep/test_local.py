@@ -185,7 +185,7 @@ def test_a_kill_is_out_of_memory_only_if_the_kernel_counted_one(box, monkeypatch
     array = Array("one", runner.sweep.trials, runner.sweep.plan.timing, local=True)
     write_scripts(runner.sweep, runner.folder, array, box.site)
     monkeypatch.setattr(conditions, "oom_kills", iter(kills).__next__)
-    assert node.measure(node.Task(runner.folder, array, 0, 0), box.env).ending == ending
+    assert node.measure(node.NodeTask(runner.folder, array, 0, 0), box.env).ending == ending
 
 
 def test_a_frequency_counts_only_if_the_cpu_has_it(box):

@@ -2,14 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurm_predict.records.sweep import Timing, Trial
+from slurm_predict.records.sweep import SweepTrial, Timing
 from slurm_predict.sweep.output import Watcher
 
 TIMING = Timing(warmup_steps=2, warmup_s=1, measure_steps=3, measure_s=2)
 
 
 def watch(*lines, **settings):
-    watcher = Watcher(Trial("w", "n", 8, **settings), TIMING, started=1000)
+    watcher = Watcher(SweepTrial("w", "n", 8, **settings), TIMING, started=1000)
     for line in lines:
         watcher.feed(f"{line}\n".encode(), now=2000)
     return watcher
