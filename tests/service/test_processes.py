@@ -55,6 +55,8 @@ def test_scripts_are_read_as_another_user_by_workers_that_are_replaced(reader):
         reader.read(request(script(1)), 0.05)
     for pid in first:
         os.kill(pid, signal.SIGKILL)
+    # A worker that has not yet noticed its signal could still take the next request with it.
+    wait_for(lambda: not set(first) & set(workers(reader)), "the killed workers to go")
     assert reader.read(request(script(2)), 60).tasks[0].trainings[0].steps == 2  # not the late answer
 
 
