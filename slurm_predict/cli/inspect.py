@@ -67,6 +67,8 @@ def _show(job: Job) -> None:
         say(f"Note: {len(job.tasks) - _MOST_SHOWN} more kinds of array task; see one with --array=N")
     if job.requeues_itself:
         say("Note: the job requeues or resubmits itself, so its limit is one slice")
+    if job.runs_once:
+        say(f"Note: the job cannot be restarted with a longer limit: {job.runs_once}")
     for text in job.notes:
         say(f"Note: {text}")
 
