@@ -9,12 +9,12 @@ class Unmeasurable(SpredictError):
     """A device cannot be read. The message is the reason that users see after "not measured"."""
 
 
-class Reading(NamedTuple):
+class SensorReading(NamedTuple):
     """A device at one instant."""
 
     counter_j: float | None = None  # energy since some earlier time
     power_w: float | None = None
-    problem: str | None = None  # why there is neither
+    problem: str | None = None  # why both the counter and the power are unknown
     utilisation: float | None = None
     memory_utilisation: float | None = None
     memory_mib: float | None = None

@@ -4,12 +4,14 @@ from slurm_predict.records.frozen import frozen
 
 
 @frozen
-class Finding:
+class Diagnosis:
     subject: str
     text: str
     remedy: str = ""  # empty if all is well
-    serious: bool = True  # False for a lack that spredict works without
+    serious: bool = True  # False if spredict works without what is missing
 
     @property
     def state(self) -> str:
-        return "ok" if not self.remedy else "fault" if self.serious else "note"
+        if not self.remedy:
+            return "ok"
+        return "fault" if self.serious else "note"

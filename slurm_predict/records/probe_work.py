@@ -10,7 +10,7 @@ from slurm_predict.records.probe import Confinement, Probe
 
 
 @frozen
-class Plan:
+class ProbePlan:
     """The job as it was submitted, and how to probe it."""
 
     options: tuple[str, ...]
@@ -20,16 +20,16 @@ class Plan:
     env: Mapping[str, str]
     hints: Mapping[str, str]
     local: bool
-    seconds: float  # of training
-    patience_s: float  # for the first step
-    limit_s: float  # for everything
-    yes: bool  # go on where nothing can enforce that no harm is done
+    seconds: float  # how long to let it train
+    patience_s: float  # how long to wait for the first step
+    limit_s: float  # how long the whole probe may take
+    yes: bool  # probe even where the kernel cannot keep the job from changing files
     awaited: bool  # someone waits for the result, and will remove the folder
     policy: Policy | None = None  # for the limit of the real job, if one follows
 
 
 @frozen
-class Layout:
+class SandboxLayout:
     """What the sandbox of every node is built from."""
 
     places: tuple[str, ...]  # where the job may want to write
@@ -37,7 +37,7 @@ class Layout:
     local: bool
     deadline: float  # Unix time
     yes: bool
-    script: str  # as the user knows it
+    script: str  # the script's name as the user gave it
 
 
 @frozen
@@ -52,7 +52,7 @@ class Entrance:
 
 @frozen
 class Window:
-    """Unix times, by which every node reads its meter."""
+    """The Unix times between which every node reports what its meter saw."""
 
     start: float
     first_step: float
@@ -67,7 +67,7 @@ class NodeReport:
 
 
 @frozen
-class Status:
+class ProbeStatus:
     trained_s: float | None = None  # None until the first step
     result: Probe | None = None
-    output: tuple[str, ...] = ()  # the job's last lines, with a result
+    output: tuple[str, ...] = ()  # the job's last lines; given together with the result

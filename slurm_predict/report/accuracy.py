@@ -7,7 +7,7 @@ from statistics import median
 import pandas as pd
 from scipy.stats import mannwhitneyu
 
-from slurm_predict.records.service import Outcome
+from slurm_predict.records.service import DecisionOutcome
 from slurm_predict.report.page import Bar, BarChart, Figure, PageTable, Plot, PlotSeries, Section
 
 _MOST_DOTS = 1200
@@ -15,7 +15,7 @@ _LEAST_JOBS, _DRIFT, _SIGNIFICANCE = 8, 1.15, 0.01
 _HEADER = ("Source", "Jobs", "Median error", "Actual / predicted", "Within interval", "Median energy error")
 
 
-def judged(outcomes: Iterable[Outcome], gpu_energy_j: Mapping[str, float]) -> pd.DataFrame:
+def judged(outcomes: Iterable[DecisionOutcome], gpu_energy_j: Mapping[str, float]) -> pd.DataFrame:
     """A row for each estimate that its job put to the test.
 
     A timeout counts only where it proves the interval wrong. Failed and cancelled jobs prove nothing.
@@ -84,7 +84,7 @@ def accuracy(jobs: pd.DataFrame) -> Section:
     )
 
 
-def drift(jobs: pd.DataFrame, outcomes: Sequence[Outcome]) -> tuple[Figure, Section]:
+def drift(jobs: pd.DataFrame, outcomes: Sequence[DecisionOutcome]) -> tuple[Figure, Section]:
     """Whether a new sweep is advised, and the evidence for that."""
     swept = jobs[jobs.source == "sweep"].sort_values("time", kind="stable")
     stride = len(swept) // _MOST_DOTS + 1
@@ -114,7 +114,7 @@ def drift(jobs: pd.DataFrame, outcomes: Sequence[Outcome]) -> tuple[Figure, Sect
     return verdict, Section("Drift", (note,), tuple(charts), tuple(tables))
 
 
-def _never_swept(outcomes: Sequence[Outcome]) -> Iterator[tuple[str, str, str]]:
+def _never_swept(outcomes: Sequence[DecisionOutcome]) -> Iterator[tuple[str, str, str]]:
     """The GPU types on which many jobs had nothing better than a datasheet's estimate."""
     rough = [outcome.decision for outcome in outcomes if outcome.decision.source == "datasheet"]
     jobs = pd.DataFrame([(d.gpu or "unknown", d.workload or "?") for d in rough], columns=["gpu", "workload"])

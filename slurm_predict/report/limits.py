@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 from scipy.stats import poisson
 
-from slurm_predict.records.service import Outcome
+from slurm_predict.records.service import DecisionOutcome
 from slurm_predict.report.page import Figure, PageTable, Plot, PlotSeries, Section
 from slurm_predict.units import significant
 
@@ -28,7 +28,7 @@ class Shortened(NamedTuple):
     removed_h: float
 
 
-def shortened(outcomes: Sequence[Outcome]) -> Iterator[Shortened]:
+def shortened(outcomes: Sequence[DecisionOutcome]) -> Iterator[Shortened]:
     for outcome in outcomes:
         decision = outcome.decision
         full_s, ours_s = decision.otherwise_s, decision.limit_s
@@ -54,7 +54,7 @@ def shortened(outcomes: Sequence[Outcome]) -> Iterator[Shortened]:
         yield Shortened(decision.time, decision.mode, decision.applied, len(started), killed, allowed, *hours)
 
 
-def limits(outcomes: Sequence[Outcome]) -> tuple[tuple[Figure, ...], Section]:
+def limits(outcomes: Sequence[DecisionOutcome]) -> tuple[tuple[Figure, ...], Section]:
     title = "Timeouts caused and hours removed"
     found = pd.DataFrame(sorted(shortened(outcomes)))
     if found.empty:

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from slurm_predict.errors import InputError
 from slurm_predict.records.frozen import frozen
-from slurm_predict.records.sweep import Array, Layout, Result
+from slurm_predict.records.sweep import Array, Result, SweepLayout
 from slurm_predict.store.files import Format, make_folder, write_whole
 from slurm_predict.store.places import Places
 
@@ -32,11 +32,11 @@ class SweepFolder:
     def name(self) -> str:
         return self.path.name
 
-    def save_layout(self, layout: Layout) -> None:
+    def save_layout(self, layout: SweepLayout) -> None:
         _LAYOUT.write(self.path / "layout.json", layout)
 
-    def layout(self, on_damage: OnDamage = None) -> Layout | None:
-        return _read(_LAYOUT, self.path / "layout.json", Layout, on_damage)
+    def layout(self, on_damage: OnDamage = None) -> SweepLayout | None:
+        return _read(_LAYOUT, self.path / "layout.json", SweepLayout, on_damage)
 
     def save_array(self, array: Array) -> None:
         _ARRAY.write(self.path / "arrays" / f"{array.name}.json", array)
@@ -45,16 +45,16 @@ class SweepFolder:
         return _ARRAY.read_record(self.path / "arrays" / f"{name}.json", Array)
 
     def arrays(self, on_damage: OnDamage = None) -> list[Array]:
-        """Oldest first."""
+        """Load the sweep's submissions, oldest first."""
         paths = sorted((self.path / "arrays").glob("[!.]*.json"))
         return [array for path in paths if (array := _read(_ARRAY, path, Array, on_damage))]
 
     def script(self, array: str, task: int | None = None) -> Path:
-        """The batch script, or the one that starts a task's workload."""
+        """Return the path of a task's script, or of the batch script if no task is given."""
         return self.path / "scripts" / array / f"{'job' if task is None else task}.sh"
 
     def save_script(self, array: str, task: int | None, text: str) -> None:
-        """Slurm fails a job whose log has no folder, so that is made too."""
+        """Write a script, and make the folder for the logs, without which Slurm would fail the job."""
         write_whole(self.script(array, task), text.encode())
         make_folder(self.log(array, 0).parent)
 
@@ -67,7 +67,7 @@ class SweepFolder:
     def results(
         self, array: str, on_damage: OnDamage = None, only_task: int | None = None
     ) -> dict[int, dict[int, Result]]:
-        """By task and node. The folder is listed because NFS remembers for a while that a name was absent."""
+        """Load results by task and node. It lists the folder, since NFS caches that a name is absent."""
         found: dict[int, dict[int, Result]] = {}
         pattern = f"{'*' if only_task is None else only_task}-*.json"
         for path in sorted((self.path / "results" / array).glob(pattern)):
