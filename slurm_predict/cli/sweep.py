@@ -126,8 +126,7 @@ def run_command(
 
     After an interruption, give the same command again. Jobs in Slurm's queue go on meanwhile.
     """
-    from dataclasses import replace
-
+    from slurm_predict.records.frozen import replace
     from slurm_predict.sweep import summary
 
     choosing = bool(budget or target_error)

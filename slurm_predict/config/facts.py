@@ -1,9 +1,7 @@
 """What the catalog knows of a GPU, a model and a data set. `None` is unknown."""
 
-from dataclasses import replace
-
 from slurm_predict.config.tables import require_positive
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 
 # A precision that the card has no units for runs on those of the next wider one.
 _WIDER = {"fp8": "bf16", "bf16": "fp32", "fp16": "fp32", "tf32": "fp32"}

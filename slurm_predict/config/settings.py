@@ -1,6 +1,5 @@
 """The site's and the user's settings. `site_config/defaults.toml` explains each of them."""
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import field
 from pathlib import Path
@@ -10,7 +9,7 @@ from slurm_predict.config.service import ServiceSettings
 from slurm_predict.config.typed import read_checked, read_record
 from slurm_predict.records.codec import Mismatch
 from slurm_predict.records.estimate import Policy
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 
 
 @frozen
@@ -61,4 +60,4 @@ def load_settings(site_file: Path, user_file: Path | None) -> Settings:
         return settings
     own, table = read_checked(UserSettings, user_file)
     names = [key.lower().replace("-", "_") for key in table]
-    return dataclasses.replace(settings, **{name: getattr(own, name) for name in names})
+    return replace(settings, **{name: getattr(own, name) for name in names})

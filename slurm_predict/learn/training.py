@@ -2,14 +2,13 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.learn.factor import train_sweep_factor
 from slurm_predict.learn.history import train_history
 from slurm_predict.learn.steps import restore_steps, train_steps
 from slurm_predict.predict.site import Site
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.store.history_model import restore_history_model
 from slurm_predict.store.models import step_model_files
 

@@ -2,8 +2,8 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.metering import Span, Track, Usage, mean, peak, total
 
 

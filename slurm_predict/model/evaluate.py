@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -16,7 +15,7 @@ from slurm_predict.model.fit import Show, fit_step_model
 from slurm_predict.model.fit_trees import plain_xgboost
 from slurm_predict.model.samples import Sample, by_workload, grouped, prepare
 from slurm_predict.model.steps import StepModel
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.measurement import LayerCurve, Measurement, Point
 
 MOST_ROWS = 3000  # a site with more rows is scored on a sample of its workloads

@@ -1,10 +1,10 @@
 """Carrying a finished run over to other hardware or settings."""
 
 import math
-from dataclasses import replace
 from statistics import median
 
 from slurm_predict.model.steps import StepModel
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.measurement import Point
 

@@ -1,10 +1,10 @@
 """Whether CPUs or storage, and not the GPU, set the pace of a training."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from slurm_predict.predict.site import Site
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.measurement import Measurement, Point
 
 WAITING_SHARE = 0.15  # input is the bottleneck once it takes this share of the training time

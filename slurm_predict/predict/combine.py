@@ -1,11 +1,11 @@
 """The best evidence for each node type that a job may get, and the limit that follows."""
 
-from collections.abc import Iterator, Sequence
-from importlib import import_module
+from collections.abc import Callable, Iterator, Sequence
 
 from slurm_predict.errors import SpredictError
+from slurm_predict.predict import probed, runs, swept
 from slurm_predict.predict.ceiling import ceiling
-from slurm_predict.predict.limit import UNBOUNDED, decide
+from slurm_predict.predict.limit import decide
 from slurm_predict.predict.protection import cover_for
 from slurm_predict.predict.site import Question
 from slurm_predict.predict.targets import eligible
@@ -14,9 +14,6 @@ from slurm_predict.records.estimate import Estimate, Policy, Prediction, Target
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
 
-# Modules of this package, best evidence first. Each is imported only if those before it leave a gap.
-_PERSONAL_SOURCES = ("runs", "probed")
-_SITE_SOURCES = ("swept", "history", "datasheet")
 _SHARPER = 2  # how much narrower a probe's interval must be than that of runs, to replace them
 _BORROWED_POWER_SPREAD = 1.3  # the power is that of a reference program or a short trial
 
@@ -37,34 +34,57 @@ def predict(
     estimates = [estimate for _, estimate in by_target]
     allowed = ceiling(job.request, cluster, allowance, question.now)
     cover = cover_for(question, cluster, allowed)
-    limit = decide(
-        job, estimates, allowed, site.settings, policy=policy, cover=cover, sweep_factor=site.sweep_factor
-    )
+    limit = decide(job, estimates, allowed, site.settings, policy=policy, cover=cover)
     target, estimate = _slowest(by_target)
     warnings = (*estimate.warnings, *_memory_warnings(question, by_target))
     return Prediction(replace(estimate, warnings=warnings), limit, target, by_target, cover)
 
 
-def best_estimate(question: Question, target: Target) -> Estimate:
-    best, missing, warnings = Estimate(), list[str](), list[str]()
-    for name in (_PERSONAL_SOURCES if question.site.personal else ()) + _SITE_SOURCES:
-        if best.runtime_s and name in ("history", "datasheet"):
-            break
+class _Inquiry:
+    """Asks sources about one target, and keeps what they lack and any faults in their files."""
+
+    def __init__(self, question: Question, target: Target) -> None:
+        self._question, self._target = question, target
+        self.missing: list[str] = []
+        self.faults: list[str] = []
+
+    def ask(self, source: Callable[[Question, Target], Estimate]) -> Estimate:
         try:
-            found: Estimate = import_module(f"slurm_predict.predict.{name}").estimate(question, target)
+            found = source(self._question, self._target)
         except SpredictError as error:  # one damaged file must not hide the other evidence
-            warnings.append(str(error))
-            continue
-        missing += found.missing
-        best = _better(best, found)
-        if name != "runs" and best.runtime_s and best.energy_j and _is_proof(best):
-            break
-    if best.source in (None, "history", "datasheet"):
-        best = replace(best, missing=tuple(dict.fromkeys(missing)))
-    return replace(best, warnings=tuple(dict.fromkeys([*warnings, *best.warnings])))
+            self.faults.append(str(error))
+            return Estimate()
+        self.missing += found.missing
+        return found
 
 
-def _better(best: Estimate, found: Estimate) -> Estimate:
+def best_estimate(question: Question, target: Target) -> Estimate:
+    """The sources are asked in the order of their merit, and only while they leave a gap."""
+    inquiry = _Inquiry(question, target)
+    best, rests_on_runs = Estimate(), False
+    if question.site.personal:
+        from_runs, from_probe = inquiry.ask(runs.estimate), inquiry.ask(probed.estimate)
+        rests_on_runs = from_runs.runtime_s is not None and not _probe_overrules(from_probe, from_runs)
+        best = _filled(from_runs, from_probe) if rests_on_runs or not from_runs.runtime_s else from_probe
+    if not (best.runtime_s and best.energy_j and best.trust == "firm"):
+        from_sweep = inquiry.ask(swept.estimate)
+        best = from_sweep if rests_on_runs and _says_longer(from_sweep, best) else _filled(best, from_sweep)
+    if best.runtime_s is None:
+        best = _guessed(best, inquiry)
+    return replace(best, warnings=tuple(dict.fromkeys([*inquiry.faults, *best.warnings])))
+
+
+def _guessed(best: Estimate, inquiry: _Inquiry) -> Estimate:
+    """With no measurement of the job's program, all that any source lacks is worth telling."""
+    from slurm_predict.predict import datasheet, history
+
+    for source in (history.estimate, datasheet.estimate):
+        if best.runtime_s is None:
+            best = _filled(best, inquiry.ask(source))
+    return replace(best, missing=tuple(dict.fromkeys(inquiry.missing)))
+
+
+def _filled(best: Estimate, found: Estimate) -> Estimate:
     """`best` with its gaps filled from a later source."""
     if best.runtime_s is None:
         steps = best if best.total_steps_kind else found
@@ -74,8 +94,6 @@ def _better(best: Estimate, found: Estimate) -> Estimate:
         )
     if found.runtime_s is None:
         return best
-    if best.source == "runs" and _overrules(found, found.runtime_s, best, best.runtime_s):
-        return found
     if best.energy_j is None and found.energy_j is not None and found.runtime_s.value:
         power_w = Interval.around(found.energy_j.value / found.runtime_s.value, _BORROWED_POWER_SPREAD)
         best = replace(
@@ -87,24 +105,26 @@ def _better(best: Estimate, found: Estimate) -> Estimate:
     return replace(best, gpu_memory_mib=best.gpu_memory_mib or found.gpu_memory_mib)
 
 
-def _overrules(found: Estimate, found_s: Interval, runs: Estimate, runs_s: Interval) -> bool:
+def _says_longer(found: Estimate, own: Estimate) -> bool:
     """Earlier runs are the best evidence only of a job that has not changed, and that they finished."""
-    if runs.lower_bound:  # it says only "longer than this", so whatever agrees with it says more
-        return found_s.value > runs_s.value
-    longer, probed = found_s.low > runs_s.high, found.source == "probe"
-    if runs.safe_s == UNBOUNDED:
-        return longer or (probed and _is_proof(found))
-    if not probed:
+    if found.runtime_s is None or own.runtime_s is None:
         return False
+    if own.lower_bound:  # it says only "longer than this", so whatever agrees with it says more
+        return found.runtime_s.value > own.runtime_s.value
+    return own.trust == "likely" and found.runtime_s.low > own.runtime_s.high
+
+
+def _probe_overrules(probe: Estimate, own: Estimate) -> bool:
+    probe_s, runs_s = probe.runtime_s, own.runtime_s
+    if probe_s is None or runs_s is None:
+        return False
+    if own.trust != "firm":
+        return _says_longer(probe, own) or (own.trust == "likely" and probe.trust == "firm")
     # Runs that were carried far say less than a probe of the job as it is, if that agrees with them.
-    is_sharper = _SHARPER * found_s.high * runs_s.low < runs_s.high * found_s.low
-    if is_sharper and _is_proof(found) and found_s.high >= runs_s.value:
+    is_sharper = _SHARPER * probe_s.high * runs_s.low < runs_s.high * probe_s.low
+    if is_sharper and probe.trust == "firm" and probe_s.high >= runs_s.value:
         return True
-    return longer and found_s.high / found_s.value < runs_s.high / runs_s.value
-
-
-def _is_proof(estimate: Estimate) -> bool:
-    return not estimate.lower_bound and estimate.safe_s != UNBOUNDED
+    return probe_s.low > runs_s.high and probe_s.high / probe_s.value < runs_s.high / runs_s.value
 
 
 def _slowest(by_target: Sequence[tuple[Target, Estimate]]) -> tuple[Target, Estimate]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -17,7 +16,7 @@ from slurm_predict.predict.site import Question
 from slurm_predict.predict.targets import eligible
 from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.estimate import Estimate, Limit, Prediction, Target
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.job import Job, Training
 from slurm_predict.records.measurement import NO_GPU, Measurement

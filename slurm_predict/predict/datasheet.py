@@ -1,12 +1,12 @@
 """The `datasheet` source: a rough figure from a model's FLOPs and a GPU's peak rates. Never a limit."""
 
-from dataclasses import replace
 from itertools import product
 
 from slurm_predict.config.catalog import Catalog
 from slurm_predict.predict import roofline, work
 from slurm_predict.predict.site import Question
 from slurm_predict.records.estimate import Estimate, Target
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Training
 from slurm_predict.records.measurement import NO_GPU, StepEstimate
 
@@ -15,13 +15,16 @@ def estimate(question: Question, target: Target) -> Estimate:
     catalog = question.site.catalog
     if target.gpu in (None, NO_GPU) or work.lacking(question.job, catalog):
         return Estimate()  # the sweep source has said what is missing
-    return work.add_up(
+    found = work.add_up(
         question,
         target,
         lambda training: step(training, target, catalog),
         source="datasheet",
         energy_method="estimated from the GPU's power limit",
     )
+    if found.runtime_s is None or found.lower_bound:
+        return replace(found, gives_limit=False)
+    return replace(found, trust="rough", why="it rests on the GPU's peak rates", gives_limit=False)
 
 
 def step(training: Training, target: Target, catalog: Catalog) -> StepEstimate | str:

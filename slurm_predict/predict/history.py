@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from slurm_predict.predict.site import Question
-from slurm_predict.records.estimate import Estimate, Target
+from slurm_predict.records.estimate import Estimate, Target, Trust
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.job import Job
 from slurm_predict.store.history_model import history_model_path
@@ -59,6 +59,12 @@ def estimate_from(case: "Case", answer: "HistoryAnswer") -> Estimate:
     else:
         verdict = f"the chance that it outlasts {format_duration(answer.bound_s)} is {answer.chance:.1%}"
     jobs = f"{case.similar} similar jobs" if case.similar > 1 else f"{case.similar} similar job"
+    trust: Trust = "firm"
+    why = ""
+    if case.always_times_out:
+        trust, why = "lower bound", "similar jobs have all run into their limits"
+    elif answer.bound_s is None:
+        trust, why = "rough", verdict
     energy_j = None
     if case.powers_w:
         middle = case.powers_w[len(case.powers_w) // 2]
@@ -67,8 +73,12 @@ def estimate_from(case: "Case", answer: "HistoryAnswer") -> Estimate:
     return Estimate(
         "history",
         runtime_s,
-        lower_bound=case.always_times_out,
-        safe_s=answer.bound_s,
+        trust=trust,
+        why=why,
+        gives_limit=answer.bound_s is not None,
+        by_analogy=True,
+        bound_s=answer.bound_s,
+        bound_why=f"{format_duration(answer.bound_s or 0)} is the bound from history",
         energy_j=energy_j,
         energy_scope="node" if energy_j else None,
         energy_method="from Slurm's accounting of similar jobs" if energy_j else None,

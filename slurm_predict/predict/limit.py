@@ -7,11 +7,10 @@ from slurm_predict.config.settings import Settings
 from slurm_predict.predict.ceiling import Ceiling
 from slurm_predict.records.estimate import Cover, Estimate, Limit, Policy, Protection
 from slurm_predict.records.frozen import replace
+from slurm_predict.records.interval import Interval
 from slurm_predict.records.job import Job
 from slurm_predict.units import format_duration, slurm_duration, whole_minutes
 
-DEFAULT_SWEEP_FACTOR = 1.5
-UNBOUNDED = math.inf  # as an estimate's `safe_s`: the figure is likely, but may not shorten a job
 SIGNAL_EARLY_S = 60  # Slurm may send a --signal this much before it is due
 _FAR_TOO_LONG = 2, 1800  # times the limit needed, and seconds more
 
@@ -24,10 +23,9 @@ def decide(
     *,
     policy: Policy,
     cover: Cover,
-    sweep_factor: float = DEFAULT_SWEEP_FACTOR,
 ) -> Limit:
     """`estimates` has one entry for each node type that the job may get."""
-    limit = _wished(job, estimates, ceiling, settings, policy, cover.guard, sweep_factor)
+    limit = _wished(job, estimates, ceiling, settings, policy, cover.guard)
     if limit.shortens and cover.protection is None and policy != "tighten":
         why = (
             f"nothing would save the job if it proved too short, since {cover.no_rescue or cover.no_way_back}"
@@ -52,7 +50,6 @@ def _wished(
     settings: Settings,
     policy: Policy,
     guarded: bool,
-    sweep_factor: float,
 ) -> Limit:
     """The limit that the evidence and the policy call for, whatever would protect it."""
     request = job.request
@@ -61,7 +58,7 @@ def _wished(
     left = Limit(otherwise_s=otherwise_s, warnings=_misfit(job, estimates, otherwise_s, own=bool(own_s)))
     if job.requeues_itself:
         return replace(left, reason=_slices(estimates, otherwise_s), warnings=())
-    bounds = [_bound(estimate, settings.risk, sweep_factor) for estimate in estimates]
+    bounds = [_bound(estimate, settings.risk) for estimate in estimates]
     if not any(bounds):
         rough = any(estimate.runtime_s for estimate in estimates)
         return replace(
@@ -75,7 +72,7 @@ def _wished(
         floor_s = own_s or ceiling.default_s
         if not floor_s or needed_s <= floor_s:
             return replace(left, reason=doubt)
-    if own_s and all(estimate.source == "history" for estimate in estimates):
+    if own_s and all(estimate.by_analogy for estimate in estimates):
         needed_s = int(min(needed_s, own_s))
 
     limit = replace(left, limit_s=needed_s)
@@ -86,7 +83,7 @@ def _wished(
             return replace(limit, reason=f"{ceiling.set_by} allows no more")
     if own_s:
         return _beside_own(limit, own_s, tighten=policy == "tighten" and _may_set(job, ceiling) == "")
-    if refusal := "the policy is advise" * (policy == "advise") or _may_set(job, ceiling):
+    if refusal := "the policy is advise" if policy == "advise" else _may_set(job, ceiling):
         return replace(limit, reason=refusal)
     # Slurm cancels a job as soon as its limit cannot meet its deadline. To a job without a limit it
     # gives a minimum of one minute and trims the limit at the start instead, so we keep that.
@@ -95,21 +92,18 @@ def _wished(
     return replace(limit, apply=True, time_min_s=60 if trimmed else None, warnings=warnings)
 
 
-def _bound(estimate: Estimate, risk: float, sweep_factor: float) -> tuple[float, str] | None:
-    if estimate.runtime_s is None or estimate.source == "datasheet":
+def _bound(estimate: Estimate, risk: float) -> tuple[float, str] | None:
+    """The time that the job exceeds only with that risk, and how it was found."""
+    if estimate.runtime_s is None or not estimate.gives_limit:
         return None
-    if estimate.safe_s is not None and estimate.safe_s != UNBOUNDED:
-        upper_s = estimate.safe_s
-        how = f"{format_duration(upper_s)} is the bound from {estimate.source}"
-    elif estimate.source == "history":  # it abstained
-        return None
-    else:
-        upper_s = estimate.runtime_s.upper(risk)
-        how = f"{format_duration(upper_s)} is exceeded with a risk of {risk * 100:g}%"
-    if estimate.source != "sweep":
-        return upper_s, how
-    why = "since a sweep measures a reference program, not this one"
-    return upper_s * sweep_factor, f"{how}; x {sweep_factor:.3g}, {why}"
+    if estimate.bound_s is not None:
+        return estimate.bound_s, estimate.bound_why
+    return upper_bound(estimate.runtime_s, risk)
+
+
+def upper_bound(runtime_s: Interval, risk: float) -> tuple[float, str]:
+    upper_s = runtime_s.upper(risk)
+    return upper_s, f"{format_duration(upper_s)} is exceeded with a risk of {risk * 100:g}%"
 
 
 def _with_margins(bound_s: float, job: Job, settings: Settings) -> tuple[int, list[str]]:
@@ -133,9 +127,9 @@ def _doubt(estimates: Sequence[Estimate], bounds: Sequence[object], *, may_short
         return "the job may get a node type on which its runtime is not known"
     if any(estimate.lower_bound for estimate in estimates):
         return "only a lower bound of the runtime is known"
-    if any(estimate.safe_s == UNBOUNDED for estimate in estimates):
+    if any(estimate.trust == "likely" for estimate in estimates):
         return "the job may take far longer than what was seen of it"
-    if not may_shorten_on_history and any(estimate.source == "history" for estimate in estimates):
+    if not may_shorten_on_history and any(estimate.by_analogy for estimate in estimates):
         return "history alone does not shorten a job that asked for no limit"
     return ""
 
@@ -168,13 +162,15 @@ def _beside_own(limit: Limit, own_s: float, *, tighten: bool) -> Limit:
 def _verdict(estimates: Sequence[Estimate], limit_s: float | None) -> str:
     """Whether the job overruns a limit on the node types that it may get."""
     known = [(e, e.runtime_s) for e in estimates if e.runtime_s]
-    if not limit_s or not any(
-        (runtime.value if e.source in ("history", "datasheet") else runtime.high) > limit_s
-        for e, runtime in known
-    ):
+    if not limit_s or not any(_telling_s(e, runtime) > limit_s for e, runtime in known):
         return ""
     sure = all(runtime.low > limit_s and e.total_steps_kind != "at_most" for e, runtime in known)
     return "will not fit" if sure and len(known) == len(estimates) else "may not fit"
+
+
+def _telling_s(estimate: Estimate, runtime_s: Interval) -> float:
+    """The upper end of a wide guess passes nearly every limit, so it would warn of nothing."""
+    return runtime_s.value if estimate.by_analogy or not estimate.gives_limit else runtime_s.high
 
 
 def _misfit(job: Job, estimates: Sequence[Estimate], limit_s: int | None, *, own: bool) -> tuple[str, ...]:
@@ -190,4 +186,4 @@ def _slices(estimates: Sequence[Estimate], slice_s: int | None) -> str:
     if not runtime_s or not slice_s:
         return "the job requeues itself"
     count = math.ceil(runtime_s / slice_s)
-    return f"the job requeues itself: about {count} slice{'s' * (count > 1)}"
+    return f"the job requeues itself: about {count} {'slice' if count == 1 else 'slices'}"

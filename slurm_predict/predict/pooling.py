@@ -1,15 +1,14 @@
 """Several runs of one program, each carried to the job at hand, as one estimate."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from slurm_predict.predict import trials, work
 from slurm_predict.predict.endings import Ending, endings
-from slurm_predict.predict.limit import UNBOUNDED
 from slurm_predict.predict.scaling import SAME, Carried, carry
 from slurm_predict.predict.site import Question
 from slurm_predict.records.estimate import Estimate, StepsKind, Target
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.runs import Outcome, Run
 from slurm_predict.units import format_duration
@@ -92,7 +91,14 @@ def _from_cut(lesson: _Lesson, least_s: Interval) -> Estimate:
         runtime_s = runtime_s if outcome.total_steps_kind == "at_most" else replace(runtime_s, value=whole_s)
         working.append(f"it had taken {outcome.steps:,} of {outcome.total_steps:,} steps")
     missing = ("a run that finishes: give it more time, or run `spredict probe`",)
-    return Estimate("runs", runtime_s, lower_bound=True, missing=missing, working=tuple(working))
+    return Estimate(
+        "runs",
+        runtime_s,
+        trust="lower bound",
+        why="the last run was cut short",
+        missing=missing,
+        working=tuple(working),
+    )
 
 
 def _from_whole(chosen: list[_Lesson], whole: list[_Lesson], question: Question, target: Target) -> Estimate:
@@ -118,8 +124,7 @@ def _from_whole(chosen: list[_Lesson], whole: list[_Lesson], question: Question,
     found = Estimate(
         "runs",
         runtime_s,
-        lower_bound=resumed,
-        safe_s=UNBOUNDED if is_unproven else None,
+        trust="lower bound" if resumed else "likely" if is_unproven else "firm",
         total_steps=steps,
         total_steps_kind=kind,
         gpu_memory_mib=Interval.around(max(memory), 1.05) if memory else None,

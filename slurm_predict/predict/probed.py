@@ -1,11 +1,10 @@
 """The `probe` source: what a short trial of the real job showed."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from slurm_predict.predict.limit import UNBOUNDED
 from slurm_predict.predict.site import Question
 from slurm_predict.records.estimate import Estimate, Target
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
 from slurm_predict.store.probes import has_probes, load_probes
 from slurm_predict.units import format_duration
@@ -59,7 +58,7 @@ def from_probe(probe: "Probe", pace: "Pace", carried: "Carried") -> Estimate:
     runtime_s = (startup_s + training_s) * carried.doubt
 
     # Scaled steps are no longer a count, and edited code or data may have changed them.
-    counted = carried.steps == Interval(1, 1, 1) and not any("has changed" in note for note in carried.notes)
+    counted = carried.steps == Interval(1, 1, 1) and not carried.is_edited and not carried.has_other_data
     usage, energy_j = probe.usage, None
     if usage and usage.energy_j and usage.elapsed_s and carried.power:
         power_w = _POWER * carried.power * (usage.energy_j / usage.elapsed_s)
@@ -69,12 +68,13 @@ def from_probe(probe: "Probe", pace: "Pace", carried: "Carried") -> Estimate:
 
     bound = {"at_most": "the steps are a ceiling", "at_least": "more steps may follow"}.get(pace.kind)
     warnings = [f"{bound}: {pace.reason}"] if bound else []
+    is_partial = pace.kind == "at_least" or probe.untimed is not None
     memory_mib = probe.gpu_memory_mib if carried.same_memory else None
     return Estimate(
         source="probe",
         runtime_s=runtime_s,
-        lower_bound=pace.kind == "at_least" or probe.untimed is not None,
-        safe_s=UNBOUNDED if carried.unbounded else None,
+        trust="lower bound" if is_partial else "likely" if carried.unbounded else "firm",
+        why=carried.unbounded,
         energy_j=energy_j,
         energy_scope=usage.energy_scope if usage and energy_j else None,
         energy_method=f"runtime x power in the probe ({usage.energy_method})" if usage and energy_j else None,

@@ -1,9 +1,10 @@
 """The rows of a comparison, and what shows only when they stand side by side."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from slurm_predict.records.estimate import EnergyScope, Source
+from slurm_predict.records.frozen import replace
 
 SETTINGS = ("precision", "batch_per_gpu", "power_limit_w")
 

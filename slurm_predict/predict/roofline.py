@@ -5,10 +5,10 @@ The constants are round figures near a fit to public measurements; benchmarks/da
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from slurm_predict.config.catalog import GpuFacts, ModelFacts
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.measurement import StepEstimate
 

@@ -1,6 +1,6 @@
 """Carrying what was seen of a program to other lengths, batch sizes and hardware."""
 
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import reduce
 from operator import mul
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from slurm_predict.predict import work
 from slurm_predict.predict.identity import identify
 from slurm_predict.predict.site import Question, Site
 from slurm_predict.records.estimate import Target
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.job import Job, Training
 from slurm_predict.records.runs import Identity, Observation, Stage
@@ -35,10 +36,8 @@ class Carried(NamedTuple):
     same_memory: bool = True  # whether the GPU memory that was seen still holds
     notes: tuple[str, ...] = ()
     unbounded: str = ""  # a change that could multiply the work unseen, if there is one
-
-    @property
-    def is_edited(self) -> bool:
-        return _CODE_NOTE in self.notes
+    is_edited: bool = False
+    has_other_data: bool = False
 
     @property
     def training_time(self) -> Interval:
@@ -80,6 +79,8 @@ def carry(seen: Observation, question: Question, target: Target) -> Carried | No
         (*dict.fromkeys(note for part in known for note in part.notes), *doubts),
         _only_a_part(seen.identity, identity, steps, job)
         or _unbounded(doubts, [new for _, new in pairs or ()]),
+        is_edited=identity.code != seen.identity.code,
+        has_other_data=_DATA_NOTE in doubts,
     )
 
 

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 from slurm_predict.config.catalog import Catalog
 from slurm_predict.config.settings import Settings
 from slurm_predict.model.steps import StepModel
-from slurm_predict.predict.limit import DEFAULT_SWEEP_FACTOR
 from slurm_predict.records.frozen import frozen
 from slurm_predict.records.job import Job
 from slurm_predict.store.models import load_step_model
 from slurm_predict.store.places import Places, locate
-from slurm_predict.store.service_factor import load_sweep_factor
+from slurm_predict.store.service_factor import DEFAULT_SWEEP_FACTOR, load_sweep_factor
 
 if TYPE_CHECKING:
     from slurm_predict.predict.site_history import SiteHistory

@@ -5,13 +5,13 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from slurm_predict.errors import InputError
 from slurm_predict.model.history import HistoryModel
 from slurm_predict.model.history_features import MOST_JOBS, WINDOW_S, Ask, Case, TrackRecord, known_at
 from slurm_predict.model.history_rule import HistoryAnswer
 from slurm_predict.records.accounting import AccountedJob, join_slices
+from slurm_predict.records.frozen import replace
 from slurm_predict.store.history import Segment, read_segments, segments
 from slurm_predict.store.history_model import history_model_path, load_history_model
 from slurm_predict.store.places import Places

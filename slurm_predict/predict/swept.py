@@ -2,6 +2,7 @@
 
 from slurm_predict.model.steps import StepModel
 from slurm_predict.predict import work
+from slurm_predict.predict.limit import upper_bound
 from slurm_predict.predict.site import Question, Site
 from slurm_predict.records.estimate import Estimate, Target
 from slurm_predict.records.frozen import replace
@@ -11,6 +12,17 @@ from slurm_predict.units import format_duration
 
 
 def estimate(question: Question, target: Target) -> Estimate:
+    found = _unpadded(question, target)
+    if found.runtime_s is None:
+        return found
+    upper_s, how = upper_bound(found.runtime_s, question.site.settings.risk)
+    if found.bound_s is not None:
+        upper_s, how = found.bound_s, found.bound_why
+    factor, why = question.site.sweep_factor, "since a sweep measures a reference program, not this one"
+    return replace(found, bound_s=upper_s * factor, bound_why=f"{how}; x {factor:.3g}, {why}")
+
+
+def _unpadded(question: Question, target: Target) -> Estimate:
     site = question.site
     if missing := work.lacking(question.job, site.catalog):
         return Estimate(missing=missing)
@@ -31,7 +43,9 @@ def estimate(question: Question, target: Target) -> Estimate:
         return Estimate(missing=missing)
     _, gpu, slowest = max(known, key=lambda entry: entry[0])
     working = (f"no GPU type is known, so this is for {gpu}, the slowest that was measured", *slowest.working)
-    return replace(slowest, lower_bound=True, missing=missing, working=working)
+    return replace(
+        slowest, trust="lower bound", why="a slower GPU type may exist", missing=missing, working=working
+    )
 
 
 def _on(question: Question, target: Target, model: StepModel) -> Estimate:
@@ -43,10 +57,12 @@ def _on(question: Question, target: Target, model: StepModel) -> Estimate:
     if not alone_s or alone_s.high <= found.runtime_s.high:
         return found
     risk = question.site.settings.risk
+    upper_s = max(alone_s.upper(risk), found.runtime_s.upper(risk))
     return replace(
         found,
         runtime_s=replace(found.runtime_s, high=alone_s.high),
-        safe_s=max(alone_s.upper(risk), found.runtime_s.upper(risk)),
+        bound_s=upper_s,
+        bound_why=f"{format_duration(upper_s)} is the bound from sweep",
         total_steps_kind="at_least" if found.total_steps_kind == "exact" else found.total_steps_kind,
         missing=(
             *found.missing,

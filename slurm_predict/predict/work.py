@@ -80,12 +80,14 @@ def add_up(
     missing = tuple(dict.fromkeys(line for answer in answers for line in answer.missing))
     if not known:
         return Estimate(missing=missing)
+    is_partial = len(known) < len(answers) or any(answer.lower_bound for answer in known)
     longest = max(known, key=lambda answer: answer.runtime_s.high if answer.runtime_s else 0)
     memories = [answer.gpu_memory_mib for answer in known if answer.gpu_memory_mib]
     return replace(
         longest,
         source=source,
-        lower_bound=len(known) < len(answers) or any(answer.lower_bound for answer in known),
+        trust="lower bound" if is_partial else "firm",
+        why="part of the job's work is of unknown length" if is_partial else "",
         energy_method=energy_method if longest.energy_j else None,
         gpu_memory_mib=max(memories, key=lambda memory: memory.value, default=None),
         missing=missing,
@@ -138,7 +140,7 @@ def _task(
     memories = [step.gpu_memory_mib for _, _, step in parts if step.gpu_memory_mib]
     return Estimate(
         runtime_s=replace(runtime_s, low=0) if fewer or task.concurrent else runtime_s,
-        lower_bound=more or bool(task.other_work or unsure),
+        trust="lower bound" if more or task.other_work or unsure else "firm",
         energy_j=energy_j if scope else None,
         energy_scope=scope,
         total_steps=all_steps if kind else None,

@@ -4,7 +4,6 @@ The wait is an `afterany` dependency, so whatever becomes of the probe, the job 
 """
 
 import time
-from dataclasses import replace
 from typing import NamedTuple
 
 from slurm_predict.errors import SpredictError
@@ -15,6 +14,7 @@ from slurm_predict.predict.site import Question
 from slurm_predict.probe.launch import Wishes, queue
 from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.estimate import Policy
+from slurm_predict.records.frozen import replace
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.store.probe_work import Work
 from slurm_predict.store.runs import find_run, meterings_folder, save_run

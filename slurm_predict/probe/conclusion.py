@@ -1,12 +1,12 @@
 """What a trial showed, as the record that is stored."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from slurm_predict.probe.printed_report import as_report
 from slurm_predict.probe.scope import probed_training, whole_job
 from slurm_predict.probe.timing import pace
 from slurm_predict.probe.trial import ENDED, Seen
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Training
 from slurm_predict.records.metering import Usage, combined, peak
 from slurm_predict.records.probe import Probe

@@ -2,12 +2,12 @@
 
 import os
 from contextlib import suppress
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from slurm_predict.predict.identity import identify
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import SETTINGS, Job, Origin, Task, Training
 from slurm_predict.records.probe import Pace
 from slurm_predict.script.knowledge import IRRELEVANT, OUTPUT, load_knowledge

@@ -5,7 +5,6 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 from slurm_predict.errors import SpredictError
@@ -23,6 +22,7 @@ from slurm_predict.probe.node import Node
 from slurm_predict.probe.places import places
 from slurm_predict.probe.trial import Seen, Trial
 from slurm_predict.records.estimate import Target
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Submission
 from slurm_predict.records.probe import Probe
 from slurm_predict.records.probe_work import NodeReport, ProbePlan, ProbeStatus, SandboxLayout, Window

@@ -1,9 +1,9 @@
 """From the steps that were timed to the time of the whole training."""
 
 import math
-from dataclasses import replace
 from itertools import accumulate, count
 
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.hook import Forecast, HookReport
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.probe import Pace

@@ -1,7 +1,9 @@
 """A job as Slurm's accounting knows it. `None` is unknown; times are Unix times."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from slurm_predict.records.frozen import replace
 
 ACTIVE_STATES = frozenset({
     "PENDING", "RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING", "SIGNALING", "STAGE_OUT", "STOPPED",

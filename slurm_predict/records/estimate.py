@@ -10,6 +10,9 @@ Source = Literal["runs", "probe", "sweep", "history", "datasheet"]
 StepsKind = Literal["exact", "at_most", "at_least"]
 EnergyScope = Literal["gpu", "cpu", "gpu+cpu", "node"]
 Policy = Literal["fill", "advise", "tighten"]
+# firm: the job should end within the interval. likely: so it should, unless something unseen has changed.
+# lower bound: it takes at least this long, perhaps far longer. rough: the figure gives only an idea.
+Trust = Literal["firm", "likely", "lower bound", "rough"]
 Protection = Literal["slurm", "guard", "rescue"]
 
 
@@ -32,8 +35,12 @@ class Estimate:
 
     source: Source | None = None
     runtime_s: Interval | None = None
-    lower_bound: bool = False  # the job takes at least this long, perhaps far longer
-    safe_s: float | None = None  # the source's own bound for the risk, used instead of the interval's
+    trust: Trust = "firm"
+    why: str = ""  # why the trust is less than firm
+    gives_limit: bool = True  # False if the source vouches for no limit, not even a longer one
+    by_analogy: bool = False  # it rests on similar jobs and their requests, and not on this job's program
+    bound_s: float | None = None  # the source's own bound for the risk, used instead of the interval's
+    bound_why: str = ""
     energy_j: Interval | None = None
     energy_scope: EnergyScope | None = None
     energy_method: str | None = None
@@ -44,6 +51,10 @@ class Estimate:
     missing: tuple[str, ...] = ()  # each names what is unknown, and the hint or command that supplies it
     warnings: tuple[str, ...] = ()
     working: tuple[str, ...] = ()  # inputs with their origins, and the arithmetic, for --explain
+
+    @property
+    def lower_bound(self) -> bool:
+        return self.trust == "lower bound"
 
 
 @frozen

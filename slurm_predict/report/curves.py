@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from slurm_predict.model.samples import grouped
 from slurm_predict.model.steps import StepModel
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.measurement import Measurement, Point, StepEstimate
 from slurm_predict.report.page import PageTable, Plot, PlotSeries, Scale, Section

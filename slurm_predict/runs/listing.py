@@ -1,12 +1,10 @@
 """`spredict jobs`: the user's submissions, predicted beside actual."""
 
-from dataclasses import replace
-
 from slurm_predict.errors import SlurmError
 from slurm_predict.predict.site import Site
 from slurm_predict.records.accounting import AccountedJob
 from slurm_predict.records.estimate import EnergyScope, Source
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.runs import Run
 from slurm_predict.runs.learning import join
 from slurm_predict.store.runs import entries, load_runs, meterings_folder

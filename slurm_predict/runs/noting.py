@@ -1,12 +1,12 @@
 """Noting a submission, so that the next one of the same program can learn from it."""
 
 import os
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from slurm_predict.predict.facts import known_cluster
 from slurm_predict.predict.site import Question
 from slurm_predict.records.estimate import Estimate, Prediction, Target
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.measurement import NO_GPU
 from slurm_predict.store.runs import save_run
 
@@ -59,7 +59,7 @@ def _run(question: Question, prediction: Prediction | None, job_id: str, recorde
     )
     predicted, limit_s = Estimate(), request.time_limit_s
     if prediction:
-        predicted = replace(prediction.estimate, safe_s=None, missing=(), warnings=(), working=())
+        predicted = replace(prediction.estimate, missing=(), warnings=(), working=())
         limit_s = prediction.limit.limit_s if prediction.limit.apply else prediction.limit.otherwise_s
     script = job.submission.script_path
     name = request.options.get("job-name") or (script and os.path.basename(script))

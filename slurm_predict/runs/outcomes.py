@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from slurm_predict.predict.site import Site
 from slurm_predict.records.accounting import AccountedJob
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.runs import Observation, Outcome, Run
 from slurm_predict.store.runs import meterings_folder, was_metered
 from slurm_predict.watch.setbacks import NO_WATCHER, Setback, note_setback, note_working_watcher

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from slurm_predict.errors import InputError, SlurmError, SpredictError
 from slurm_predict.predict.site import Site
 from slurm_predict.records.cluster import QueuedJob
 from slurm_predict.records.estimate import EnergyScope, StepsKind
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.runs import Run
 from slurm_predict.runs.listing import catch_up

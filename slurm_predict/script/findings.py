@@ -1,10 +1,10 @@
 """What a script was seen to do, and how findings add up over branches and loops."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import SETTINGS, Origin, Task, Training
 
 _LIKELIHOOD = ("training", "likely", "hidden", "work")

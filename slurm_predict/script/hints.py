@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from slurm_predict.errors import InputError, nearest
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Origin, Task, Training
 
 PRECISIONS = ("fp64", "fp32", "tf32", "fp16", "bf16", "fp8")

@@ -3,10 +3,10 @@
 import copy
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Origin, Request, Submission, Task
 from slurm_predict.script import limits, written
 from slurm_predict.script.command_line import COMMAND_LINE

@@ -7,13 +7,13 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.predict.ceiling import ceiling
 from slurm_predict.predict.soft_limit import extended_s
 from slurm_predict.records.cluster import Reservation
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.job import Request
 from slurm_predict.records.service import WatchedJob
 from slurm_predict.service.crossing import crossed

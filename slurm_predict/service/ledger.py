@@ -2,9 +2,9 @@
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 
 from slurm_predict.records.accounting import AccountedJob
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.service import Decision, DecisionOutcome, WatchedJob
 from slurm_predict.service.mark import mark_in
 from slurm_predict.slurm.client import base_id

@@ -3,10 +3,10 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 
 from slurm_predict.errors import InputError, SlurmError
 from slurm_predict.records.accounting import ENDED_STATES, AccountedJob, join_slices
+from slurm_predict.records.frozen import replace
 from slurm_predict.slurm import pyslurm_backend
 from slurm_predict.slurm.commands import PATIENCE_S, query_env, run
 from slurm_predict.slurm.sacct import read_slices

@@ -4,12 +4,12 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.records.cluster import Allowance, Cluster, QueuedJob
+from slurm_predict.records.frozen import replace
 from slurm_predict.slurm import facts, pyslurm_backend
 from slurm_predict.slurm.commands import PATIENCE_S, run
 from slurm_predict.units import slurm_duration

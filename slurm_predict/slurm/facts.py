@@ -5,10 +5,10 @@ import re
 import time
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 from slurm_predict.hostlist import expand
 from slurm_predict.records.cluster import Allowance, Association, NodeType, Partition, Qos, Reservation
+from slurm_predict.records.frozen import replace
 from slurm_predict.units import parse_duration
 
 NODE_FORMAT = "%N|%R|%G|%c|%m|%f"

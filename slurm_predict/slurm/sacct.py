@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
 from operator import itemgetter
@@ -11,6 +10,7 @@ from sys import intern
 
 from slurm_predict.errors import InputError
 from slurm_predict.records.accounting import ACTIVE_STATES, ENDED_STATES, AccountedJob
+from slurm_predict.records.frozen import replace
 from slurm_predict.slurm.sacct_rows import HOW_TO_DUMP, DumpHeader, read_rows
 from slurm_predict.units import parse_duration, parse_mib
 

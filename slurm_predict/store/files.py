@@ -7,6 +7,7 @@ another's work takes a `unique_name`. Temporary files start with a dot and end i
 import json
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -60,6 +61,7 @@ class Format:
     name: str
     version: int = 1
     private: bool = False
+    upgrade: Callable[[Any, int], Any] | None = None  # makes today's data from that of an earlier version
 
     def dump(self, data: object) -> bytes:
         """Return the file's bytes for `data`, which is a record or plain values."""
@@ -89,7 +91,12 @@ class Format:
             raise InputError(f"holds {name!r}, not {self.name!r}", path)
         if is_newer:
             raise InputError(f"written by a newer spredict (format {document['version']}); upgrade", path)
-        return data
+        if self.upgrade is None or document["version"] == self.version:
+            return data
+        try:
+            return self.upgrade(data, document["version"])
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"damaged: not a whole {self.name} file", path) from error
 
     def read_record(self, path: Path, kind: type[T]) -> T:
         try:

@@ -5,12 +5,13 @@ RUN is the job's id as sacct prints it. Each process rewrites only its own file.
 
 import os
 from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import fields
 from itertools import count
 from pathlib import Path
 
 from slurm_predict.errors import InputError
 from slurm_predict.records.codec import decode, encode
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.metering import Metering, Span
 from slurm_predict.store.files import Format, make_folder
 

@@ -1,11 +1,10 @@
 """The folders in which everything is kept. Each format's module names its files under them."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from slurm_predict.config.settings import Settings, load_settings
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 
 SYSTEM_SITE = Path("/etc/spredict")
 

@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from slurm_predict.errors import InputError
 from slurm_predict.store.files import Format, make_folder
@@ -22,8 +22,17 @@ if TYPE_CHECKING:
     from slurm_predict.records.runs import Run
 
 MOST_PER_PROGRAM = 10
-_FORMAT = Format("run", private=True)
 _NAME = re.compile(r"(\d{13})-(\d+)\.json")
+
+
+def _upgraded(run: dict[str, Any], version: int) -> dict[str, Any]:
+    """In version 1, a prediction had a flag for a lower bound instead of its trust."""
+    if run["predicted"].pop("lower_bound", False):
+        run["predicted"]["trust"] = "lower bound"
+    return run
+
+
+_FORMAT = Format("run", 2, private=True, upgrade=_upgraded)
 
 
 class Entry(NamedTuple):

@@ -7,6 +7,7 @@ from slurm_predict.errors import InputError
 from slurm_predict.store.files import Format
 from slurm_predict.store.places import Places
 
+DEFAULT_SWEEP_FACTOR = 1.5  # until it has been measured
 _FORMAT = Format("sweep-factor")
 
 

@@ -1,11 +1,11 @@
 """What a prediction adds to a call of sbatch. The user's own words are never changed or dropped."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from slurm_predict.predict.annotation import annotation, appended
 from slurm_predict.predict.site import Question
 from slurm_predict.records.estimate import Prediction
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Submission
 from slurm_predict.units import slurm_duration
 

@@ -1,7 +1,6 @@
 """A prediction on up-to-date evidence, however slow Slurm is."""
 
 from contextlib import suppress
-from dataclasses import replace
 from typing import cast
 
 from slurm_predict.errors import SlurmError
@@ -11,6 +10,7 @@ from slurm_predict.predict.combine import predict
 from slurm_predict.predict.facts import cached_cluster, known_allowance, local_scheduler
 from slurm_predict.predict.site import Question
 from slurm_predict.records.estimate import Policy, Prediction
+from slurm_predict.records.frozen import replace
 from slurm_predict.runs.learning import settle
 from slurm_predict.slurm.client import SlurmClient
 

@@ -1,7 +1,6 @@
 """The call of sbatch that a prediction leads to, and what must follow it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from slurm_predict.errors import SpredictError
@@ -10,7 +9,7 @@ from slurm_predict.predict.ask import question_for
 from slurm_predict.predict.facts import cached_cluster
 from slurm_predict.predict.site import Question, Site
 from slurm_predict.records.estimate import Prediction
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.job import Submission
 from slurm_predict.runs.noting import note_submission
 from slurm_predict.slurm.client import SlurmClient

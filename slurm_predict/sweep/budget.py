@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from statistics import fmean, median_low
 from typing import Literal
 
 from slurm_predict.config.catalog import Catalog
 from slurm_predict.model.acquire import coarse_grid, next_points
 from slurm_predict.model.samples import grouped
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.measurement import NO_GPU, Point
 from slurm_predict.records.sweep import SweepTrial
 from slurm_predict.sweep import rows

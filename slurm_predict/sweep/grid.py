@@ -4,14 +4,13 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from slurm_predict.errors import InputError, nearest
 from slurm_predict.records.cluster import Cluster, NodeType
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.sweep import SweepTrial
 from slurm_predict.slurm.local import LOCAL
 from slurm_predict.sweep.plan import IN_MEMORY, MOST_POINTS, Grid, SweepPlan, power_share

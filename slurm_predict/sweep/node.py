@@ -14,14 +14,13 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from slurm_predict import __version__
 from slurm_predict.errors import SpredictError
 from slurm_predict.measure.meter import Meter, node_name
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.sweep import Array, Ending, Result, SweepTrial
 from slurm_predict.slurm.local import interpreter
 from slurm_predict.store.sweeps import SweepFolder

@@ -3,14 +3,14 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import field, fields, replace
+from dataclasses import field, fields
 from pathlib import Path
 from typing import Literal
 
 from slurm_predict.config.typed import read_record
 from slurm_predict.errors import InputError, nearest
 from slurm_predict.records.codec import Mismatch
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.sweep import Timing
 from slurm_predict.resources import shipped
 from slurm_predict.store.sweeps import NAME

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.measurement import NO_GPU, LayerCurve, Measurement, Point
 from slurm_predict.records.metering import Usage
 from slurm_predict.records.sweep import Result, SweepTrial

@@ -3,11 +3,11 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import field
 from pathlib import Path
 
 from slurm_predict.errors import SlurmError
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.sweep import Array, SweepLayout, SweepTrial
 from slurm_predict.slurm.scheduler import Scheduler
 from slurm_predict.store.files import unique_name

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from slurm_predict.records.cluster import QueuedJob
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.metering import combined
 from slurm_predict.records.sweep import Array, Ending, Result, SweepTrial
 from slurm_predict.slurm.scheduler import Scheduler

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from slurm_predict.records.codec import encode
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.measurement import NO_GPU
 from slurm_predict.records.sweep import SweepTrial
 from slurm_predict.sweep import rows

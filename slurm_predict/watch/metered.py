@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
 from slurm_predict.measure.series import once_each, usage_of, within
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.metering import NO_GPUS, Metering, Progress, Track, Usage, combined
 from slurm_predict.store.meterings import load_meterings
 from slurm_predict.store.places import Places

@@ -5,13 +5,13 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.measure.meter import Meter
 from slurm_predict.measure.progress import ProgressLog
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.metering import NO_GPUS, Metering, Progress
 from slurm_predict.store.files import make_folder
 from slurm_predict.store.meterings import save_metering

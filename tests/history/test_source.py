@@ -66,32 +66,32 @@ def test_a_steady_series_gets_its_runtime_its_energy_and_a_tight_bound(site):
     assert found.runtime_s.value == pytest.approx(HOUR, rel=0.05)
     assert HOUR / 2 < found.runtime_s.low < HOUR < found.runtime_s.high < 2 * HOUR
     assert found.energy_j.value == pytest.approx(300 * HOUR, rel=0.05)
-    assert max(done.elapsed_s for done in JOBS[-40::4]) < found.safe_s < 3 * HOUR
+    assert max(done.elapsed_s for done in JOBS[-40::4]) < found.bound_s < 3 * HOUR
 
 
 def test_a_job_without_a_request_is_answered_too(site):
     found = estimate(site, "-J steady")
     assert found.runtime_s.value == pytest.approx(HOUR, rel=0.05)
-    assert HOUR < found.safe_s < 4 * HOUR
+    assert HOUR < found.bound_s < 4 * HOUR
 
 
 def test_a_request_for_unlimited_time_is_no_ceiling_to_tighten(site):
     found = estimate(site, "-J steady -t 0")
-    assert (found.source, found.safe_s) == ("history", None)
+    assert (found.source, found.bound_s) == ("history", None)
 
 
 def test_an_erratic_series_is_hardly_cut_unless_guarded(site):
     found = estimate(site, "-J explore -t 600", "erratic")
-    assert (found.safe_s or math.inf) > 9 * HOUR
+    assert (found.bound_s or math.inf) > 9 * HOUR
     assert found.runtime_s.high > 4 * found.runtime_s.low
-    assert estimate(site, "-J explore -t 600", "erratic", guarded=True).safe_s < 9 * HOUR
+    assert estimate(site, "-J explore -t 600", "erratic", guarded=True).bound_s < 9 * HOUR
 
 
 @pytest.mark.parametrize("options", ["-t 240", "-t 2400", ""])
 @pytest.mark.parametrize("guarded", [False, True])
 def test_a_checkpointing_series_is_left_alone(site, options, guarded):
     found = estimate(site, f"-J chain {options}", "slicer", guarded=guarded)
-    assert (found.safe_s, found.lower_bound) == (None, True)
+    assert (found.bound_s, found.lower_bound) == (None, True)
     assert "checkpoint" in found.working[-1]
 
 
@@ -99,19 +99,19 @@ def test_one_timeout_stops_the_tightening(site):
     """Even under a limit that we set, and that accounting shows instead of the request."""
     killed = job(999, EPOCH - 3 * HOUR, 2 * HOUR, "TIMEOUT", name="steady", time_limit_s=2 * HOUR)
     HistoryWriter(site.places).add([killed])
-    assert estimate(site, "-J steady -t 600").safe_s is None
+    assert estimate(site, "-J steady -t 600").bound_s is None
 
 
 def test_a_lower_risk_never_gives_a_shorter_bound(site):
     sites = [replace(site, settings=replace(site.settings, risk=risk)) for risk in (0.1, 0.01, 0.001, 1e-6)]
-    bounds = [estimate(each, "-J steady -t 600").safe_s or math.inf for each in sites]
+    bounds = [estimate(each, "-J steady -t 600").bound_s or math.inf for each in sites]
     assert bounds == sorted(bounds)
     assert bounds[0] < bounds[-1] == math.inf
 
 
 def test_old_jobs_give_an_estimate_but_no_limit(site):
     found = estimate(site, "-J steady -t 600", now=EPOCH + 100 * DAY)
-    assert (found.source, found.safe_s) == ("history", None)
+    assert (found.source, found.bound_s) == ("history", None)
 
 
 def test_strangers_and_unlike_jobs_are_unknown(site):
@@ -128,7 +128,7 @@ def test_the_service_answers_as_a_user_is_answered_and_follows_the_site(site):
     assert estimate(service, "-J steady -t 600", history=everyone) == estimate(site, "-J steady -t 600")
     HistoryWriter(site.places).add([job(999, EPOCH - 9 * HOUR, 8 * HOUR, name="steady")])
     everyone.refresh(EPOCH)
-    assert (estimate(service, "-J steady -t 600", history=everyone).safe_s or math.inf) > 8 * HOUR
+    assert (estimate(service, "-J steady -t 600", history=everyone).bound_s or math.inf) > 8 * HOUR
     history_model_path(site.places).unlink()
     everyone.refresh(EPOCH)
     assert estimate(service, "-J steady -t 600", history=everyone) == Estimate()
@@ -237,7 +237,7 @@ def test_a_user_is_answered_from_their_own_sacct_which_is_seldom_asked(site, box
         history.refresh(question(site, "", now=EPOCH + later_s), 60)
     assert ["--user=ada" in call for call in calls()] == [True, True]
     assert "--starttime=2024-12-31T23:00:00" in calls()[1]
-    assert estimate(site, "-J steady -t 600").safe_s < 3 * HOUR
+    assert estimate(site, "-J steady -t 600").bound_s < 3 * HOUR
     assert {path.stat().st_mode & 0o077 for path in (site.places.state / "cache").iterdir()} == {0}
 
 

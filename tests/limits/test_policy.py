@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from slurm_predict.config.settings import Settings
 from slurm_predict.predict.annotation import annotation, appended
 from slurm_predict.predict.ceiling import Ceiling
-from slurm_predict.predict.limit import UNBOUNDED, decide
+from slurm_predict.predict.limit import decide
 from slurm_predict.records.estimate import Cover, Estimate
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.job import Job, Request, Submission
@@ -21,7 +21,8 @@ NO_DEFAULT = Ceiling(24 * HOUR, "the maximum of partition cpu", None, 24 * HOUR)
 
 
 def takes(hours, source="runs", spread=1.0, **fields):
-    return Estimate(source, Interval.around(hours * HOUR, spread), **fields)
+    habits = {"datasheet": {"gives_limit": False}, "history": {"by_analogy": True}}.get(source, {})
+    return Estimate(source, Interval.around(hours * HOUR, spread), **habits, **fields)
 
 
 def limit(*estimates, ceiling=GPU, policy="fill", guarded=False, cover=None, job=(), **request):
@@ -42,8 +43,8 @@ def test_the_limit_lies_beyond_the_interval():
     assert 2 * 1.2 < hours_set(takes(2, spread=1.2)) < 2 * 1.4
 
 
-def test_a_sweep_carries_its_factor():
-    assert hours_set(takes(2, "sweep")) == 3
+def test_a_sources_own_bound_replaces_the_intervals():
+    assert hours_set(takes(2, "sweep", bound_s=3 * HOUR)) == 3
 
 
 def test_a_datasheet_never_sets_a_limit():
@@ -57,7 +58,8 @@ def test_margins():
 
 
 @pytest.mark.parametrize(
-    "doubt", [Estimate(), takes(0.1, "datasheet"), takes(0.1, lower_bound=True), takes(0.1, safe_s=UNBOUNDED)]
+    "doubt",
+    [Estimate(), takes(0.1, "datasheet"), takes(0.1, trust="lower bound"), takes(0.1, trust="likely")],
 )
 def test_without_proof_a_limit_may_only_rise_above_the_default(doubt):
     assert hours_set(takes(1), doubt) is None
@@ -67,12 +69,12 @@ def test_without_proof_a_limit_may_only_rise_above_the_default(doubt):
 
 
 def test_history_alone():
-    history = takes(0.5, "history", safe_s=HOUR)
+    history = takes(0.5, "history", bound_s=HOUR)
     assert hours_set(history) is None
     assert hours_set(history, guarded=True) == 1
     assert hours_set(history, policy="tighten", time_limit_s=9 * HOUR) == 1
     assert limit(history, policy="tighten", time_limit_s=1800).limit_s == 1800
-    assert hours_set(replace(history, safe_s=None), guarded=True) is None
+    assert hours_set(replace(history, gives_limit=False), guarded=True) is None
 
 
 @pytest.mark.parametrize("own", [{"time_limit_s": 9 * HOUR}, {"time_unlimited": True}])
@@ -133,7 +135,7 @@ def test_a_job_that_requeues_itself_keeps_its_slice():
             st.floats(0.001, 100),
             st.sampled_from(["runs", "probe", "sweep", "history", "datasheet"]),
             st.floats(1, 3),
-            lower_bound=st.booleans(),
+            trust=st.sampled_from(["firm", "likely", "lower bound"]),
         ),
         min_size=1,
         max_size=2,
@@ -158,7 +160,7 @@ def test_annotation():
     estimate = takes(6, "sweep", energy_j=Interval.around(4.81e6, 1.1), energy_scope="gpu")
     text = annotation(estimate)
     assert text == "spredict:v=1,source=sweep,runtime_s=21600,energy_j=4810000,energy_scope=gpu"
-    assert annotation(takes(1, lower_bound=True)) == "spredict:v=1,source=runs,runtime_s=3600,bound=lower"
+    assert annotation(takes(1, trust="lower bound")) == "spredict:v=1,source=runs,runtime_s=3600,bound=lower"
     assert annotation(Estimate()) is None
     assert appended("grant-42 spredict:v=1,source=runs,runtime_s=1", text) == f"grant-42 {text}"
     assert len(appended("x" * (1023 - len(text)), text)) == 1024

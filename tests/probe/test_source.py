@@ -7,7 +7,6 @@ import pytest
 
 from slurm_predict.predict import probed
 from slurm_predict.predict.ask import question_for
-from slurm_predict.predict.limit import UNBOUNDED
 from slurm_predict.predict.scaling import observe
 from slurm_predict.predict.site import Site
 from slurm_predict.records.estimate import Estimate, Target
@@ -68,7 +67,7 @@ def test_edited_code_widens_the_interval_and_is_not_exact(ask):
 def test_an_edit_that_may_have_changed_the_length_proves_no_limit(ask):
     store(ask(""))
     found = probed.estimate(ask("", code="loss.backward()\nmore()"), A100)
-    assert found.safe_s == UNBOUNDED
+    assert found.trust == "likely"
     assert found.missing[0].startswith("a probe of the job as it is now")
 
 

@@ -7,7 +7,6 @@ import pytest
 from slurm_predict.predict import probed
 from slurm_predict.predict.combine import best_estimate
 from slurm_predict.predict.identity import identify
-from slurm_predict.predict.limit import UNBOUNDED
 from slurm_predict.records.cluster import NodeType
 from slurm_predict.records.estimate import Estimate, Target
 from slurm_predict.records.interval import Interval
@@ -29,14 +28,14 @@ TRACEBACK = "Traceback (most recent call last):\n  ...\nModuleNotFoundError: No 
 )
 def test_a_crash_that_the_script_hides_teaches_nothing(desk, box, body):
     desk.ran(body, 7)
-    assert desk.estimate(body).safe_s == UNBOUNDED
+    assert desk.estimate(body).trust == "likely"
     box.write("slurm-100.out", "epoch 10 of 10\n")
-    assert desk.estimate(body).safe_s is None
+    assert desk.estimate(body).trust == "firm"
     box.write("slurm-100.out", "starting\n" * 9999 + TRACEBACK + "done\n")
     assert desk.estimate(body).runtime_s is None
     assert "job 100 ends in an error" in desk.estimate(body).missing[0]
     desk.ran(body, 5000)
-    assert (desk.estimate(body).runtime_s.value, desk.estimate(body).safe_s) == (5000, None)
+    assert (desk.estimate(body).runtime_s.value, desk.estimate(body).trust) == (5000, "firm")
 
 
 @pytest.mark.parametrize(
@@ -45,7 +44,7 @@ def test_a_crash_that_the_script_hides_teaches_nothing(desk, box, body):
 def test_a_script_that_passes_failure_on_is_believed(desk, box, body):
     desk.ran(body, 7)
     box.write("slurm-100.out", TRACEBACK)
-    assert (desk.estimate(body).runtime_s.value, desk.estimate(body).safe_s) == (7, None)
+    assert (desk.estimate(body).runtime_s.value, desk.estimate(body).trust) == (7, "firm")
 
 
 def test_errors_are_looked_for_where_the_job_sends_them(desk, box):
@@ -56,7 +55,7 @@ def test_errors_are_looked_for_where_the_job_sends_them(desk, box):
     body = f"{JOB} --other > log 2>&1\necho done"
     desk.ran(body, 7)
     box.write("slurm-101.out", "done\n")
-    assert desk.estimate(body).safe_s == UNBOUNDED
+    assert desk.estimate(body).trust == "likely"
 
 
 def test_a_run_that_ended_at_its_signal_is_a_lower_bound(desk):
@@ -67,15 +66,15 @@ def test_a_run_that_ended_at_its_signal_is_a_lower_bound(desk):
 def test_a_trial_on_small_data_does_not_bound_the_real_run(desk):
     desk.ran(f"{JOB} --dataset cifar10", 900)
     found = desk.estimate(f"{JOB} --dataset imagenet")
-    assert (found.source, found.safe_s) == ("runs", UNBOUNDED)
+    assert (found.source, found.trust) == ("runs", "likely")
     assert "data has changed" in found.missing[0]
 
 
-@pytest.mark.parametrize(("body", "safe_s"), [("python train.py", UNBOUNDED), (JOB, None)])
-def test_an_edit_may_change_a_length_that_was_not_read(desk, box, body, safe_s):
+@pytest.mark.parametrize(("body", "trust"), [("python train.py", "likely"), (JOB, "firm")])
+def test_an_edit_may_change_a_length_that_was_not_read(desk, box, body, trust):
     desk.ran(body, 900)
     box.write("train.py", (box.work / "train.py").read_text().replace("[]", "batches()"))
-    assert desk.estimate(body).safe_s == safe_s
+    assert desk.estimate(body).trust == trust
 
 
 def test_a_probe_of_the_edited_program_overrules_runs_from_before(desk, box, monkeypatch):
@@ -117,16 +116,16 @@ def test_a_run_that_began_beside_a_checkpoint(desk, box, source, left):
     desk.ran(f"{JOB} --output-dir old", 20)
     (box.work / left).rename(box.work / "moved")
     fresh = f"{JOB} --output-dir new"
-    assert desk.estimate(fresh).safe_s == UNBOUNDED
+    assert desk.estimate(fresh).trust == "likely"
     assert "may have resumed" in desk.estimate(fresh).missing[0]
     desk.ran(fresh, 2000)
-    assert (desk.estimate(fresh).runtime_s.value, desk.estimate(fresh).safe_s) == (2000, None)
+    assert (desk.estimate(fresh).runtime_s.value, desk.estimate(fresh).trust) == (2000, "firm")
 
 
 def test_a_run_after_another_job_may_have_resumed(desk, box):
     box.write("train.py", RESUMING["its own"])
     desk.ran(JOB, 20, "COMPLETED", "--dependency=singleton")
-    assert desk.estimate(JOB).safe_s == UNBOUNDED
+    assert desk.estimate(JOB).trust == "likely"
 
 
 @pytest.mark.parametrize(
@@ -141,7 +140,7 @@ def test_checkpoints_mean_nothing_to_a_program_that_does_not_resume(desk, box, s
     box.write("train.py", source)
     box.write("old/last.pt", "")
     desk.ran(f"{JOB} --output-dir old", 20)
-    assert desk.estimate(f"{hint}{JOB} --output-dir new").safe_s is None
+    assert desk.estimate(f"{hint}{JOB} --output-dir new").trust == "firm"
 
 
 @pytest.mark.parametrize(
@@ -158,8 +157,8 @@ def test_one_task_of_an_array_says_nothing_of_those_that_differ(desk, box, body,
     box.write("train.py", source)
     desk.account(f"{desk.submit(body, '--array=0')}_0", 20)
     desk.later()
-    assert desk.estimate(body, "--array=0").safe_s is None
-    assert (desk.estimate(body, "--array=0-2%1").safe_s is None) == is_proof
+    assert desk.estimate(body, "--array=0").trust == "firm"
+    assert (desk.estimate(body, "--array=0-2%1").trust == "firm") == is_proof
 
 
 def test_a_folder_that_the_program_lists_has_grown(desk, box):
@@ -190,7 +189,7 @@ def test_a_probe_of_the_job_overrules_a_run_that_was_carried_far(desk, monkeypat
 )
 def test_a_run_that_was_a_small_part_of_the_job(desk, elapsed_s, epochs, is_proof):
     desk.ran(JOB, elapsed_s)
-    assert (desk.estimate(JOB.replace("10", str(epochs))).safe_s is None) == is_proof
+    assert (desk.estimate(JOB.replace("10", str(epochs))).trust == "firm") == is_proof
 
 
 def edit(box, name, text, at):
@@ -222,9 +221,9 @@ def edit(box, name, text, at):
 def test_a_trial_and_then_the_real_thing(desk, box, elapsed_s, body, name, before, after, is_proof):
     edit(box, name, before, desk.now - 9)
     desk.ran(body, elapsed_s)
-    assert desk.estimate(body).safe_s is None
+    assert desk.estimate(body).trust == "firm"
     edit(box, name, after, desk.now)
-    assert (desk.estimate(body).safe_s is None) == is_proof
+    assert (desk.estimate(body).trust == "firm") == is_proof
 
 
 @pytest.mark.parametrize(

@@ -164,3 +164,11 @@ def test_only_a_real_launcher_shortens_the_limit_of_a_job_with_several_gpus(pred
         return predict(body, "--gres=gpu:a100:4", "--ntasks=4").limit_s
 
     assert limit_s(f"# we do not use srun here\n{COMMAND}") == limit_s(COMMAND) > limit_s(f"srun {COMMAND}")
+
+
+def test_a_limit_from_a_sweep_carries_its_factor(swept):
+    limits_s = []
+    for factor in (1, 2):
+        swept.write(swept.site / "site.toml", f"sweep_factor = {factor}\n")
+        limits_s.append(swept.json("predict", "--json", "train.sh")["limit_s"])
+    assert limits_s[1] == pytest.approx(2 * limits_s[0], abs=60)

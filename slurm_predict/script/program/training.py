@@ -1,9 +1,9 @@
 """Whether a program trains, and if so the record of its training."""
 
 import os
-from dataclasses import replace
 from typing import Any
 
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Origin, Training
 from slurm_predict.script.files import Document
 from slurm_predict.script.knowledge import Knowledge
