@@ -1,7 +1,6 @@
 """sbatch's arguments -> the question that the sources answer."""
 
 import os
-import pwd
 import sys
 import time
 from collections.abc import Sequence
@@ -11,13 +10,7 @@ from slurm_predict.predict.site import Question, Site
 from slurm_predict.records.job import Submission
 from slurm_predict.script.command_line import load_submission
 from slurm_predict.script.reader import read_job
-
-
-def current_user() -> str:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:  # in a container
-        return os.environ.get("USER") or str(os.getuid())
+from slurm_predict.store.installation import current_user
 
 
 def ask(args: Sequence[str], site: Site, *, hints: Sequence[str] = ()) -> Question:

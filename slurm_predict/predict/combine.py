@@ -6,11 +6,11 @@ from slurm_predict.errors import SpredictError
 from slurm_predict.predict import probed, runs, swept
 from slurm_predict.predict.ceiling import ceiling
 from slurm_predict.predict.limit import decide
-from slurm_predict.predict.protection import cover_for
+from slurm_predict.predict.protection import Circumstances, cover_for
 from slurm_predict.predict.site import Question
 from slurm_predict.predict.targets import eligible
 from slurm_predict.records.cluster import Allowance, Cluster
-from slurm_predict.records.estimate import Estimate, Policy, Prediction, Target
+from slurm_predict.records.estimate import Cover, Estimate, Policy, Prediction, Target
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
 
@@ -33,7 +33,12 @@ def predict(
     )
     estimates = [estimate for _, estimate in by_target]
     allowed = ceiling(job.request, cluster, allowance, question.now)
-    cover = cover_for(question, cluster, allowed)
+    if site.personal:
+        cover = cover_for(
+            Circumstances(job, site, question.now, question.is_watched, question.is_late), cluster, allowed
+        )
+    else:  # the service is asking, and plain sbatch starts no watcher
+        cover = Cover(guard=question.guarded)
     limit = decide(job, estimates, allowed, site.settings, policy=policy, cover=cover)
     target, estimate = _slowest(by_target)
     warnings = (*estimate.warnings, *_memory_warnings(question, by_target))

@@ -1,17 +1,13 @@
 """A site's settings and evidence, each read when it is first needed."""
 
-import os
-from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from slurm_predict.config.catalog import Catalog
-from slurm_predict.config.settings import Settings
 from slurm_predict.model.steps import StepModel
 from slurm_predict.records.frozen import frozen
 from slurm_predict.records.job import Job
+from slurm_predict.store.installation import Installation
 from slurm_predict.store.models import load_step_model
-from slurm_predict.store.places import Places, locate
 from slurm_predict.store.service_factor import DEFAULT_SWEEP_FACTOR, load_sweep_factor
 
 if TYPE_CHECKING:
@@ -19,18 +15,8 @@ if TYPE_CHECKING:
 
 
 @frozen
-class Site:
-    places: Places
-    settings: Settings
-    personal: bool = True  # False in the service, which opens none of a user's files
-
-    @classmethod
-    def open(cls, env: Mapping[str, str] | None = None, *, personal: bool = True) -> "Site":
-        return cls(*locate(os.environ if env is None else env, personal=personal), personal)
-
-    @cached_property
-    def catalog(self) -> Catalog:
-        return Catalog(self.places.site, self.settings.gpu_names, os.environ if self.personal else None)
+class Site(Installation):
+    """An installation with the models that the site has published."""
 
     @cached_property
     def sweep_factor(self) -> float:

@@ -18,8 +18,8 @@ from typing import Any
 from slurm_predict.errors import SpredictError
 from slurm_predict.probe import overlay
 from slurm_predict.probe.copies import copy_small
-from slurm_predict.probe.entry import command
 from slurm_predict.probe.processes import MARK
+from slurm_predict.probe.role_commands import command
 from slurm_predict.probe.sandbox import shims
 from slurm_predict.probe.srun import Step, read_step, step_env
 from slurm_predict.records.probe_work import SandboxLayout

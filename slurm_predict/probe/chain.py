@@ -17,7 +17,8 @@ from slurm_predict.records.estimate import Policy
 from slurm_predict.records.frozen import replace
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.store.probe_work import Work
-from slurm_predict.store.runs import find_run, meterings_folder, save_run
+from slurm_predict.store.run_folders import meterings_folder
+from slurm_predict.store.runs import find_run, save_run
 from slurm_predict.watch.slices import save_late_limit
 
 _LINK_PATIENCE_S = 60  # the real job is submitted a moment after its probe

@@ -1,4 +1,4 @@
-"""The processes of a probe, and how each is started whatever the job does to its environment."""
+"""Where each process of a probe begins: it takes up the role that its command line names."""
 
 import os
 import sys
@@ -7,17 +7,6 @@ from pathlib import Path
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.store.probe_work import Work
-
-
-def runner() -> str:
-    """The text of the program that `command` runs: it finds spredict where this process did."""
-    path = [os.path.abspath(entry) for entry in sys.path[0 if sys.flags.safe_path else 1 :]]
-    home = str(Path(__file__).parents[2])
-    return f"import sys\nsys.path[:] = {[*path, home]!a}\nfrom {__name__} import main\nmain(sys.argv)\n"
-
-
-def command(work: Work, role: str, *args: str) -> list[str]:
-    return [sys.executable, "-I", str(work.runner), role, *args]
 
 
 def main(argv: Sequence[str]) -> None:
@@ -39,7 +28,7 @@ def _play(work: Work, role: str, args: list[str]) -> int:
         from slurm_predict.probe.sandbox import enter
 
         origin, cwd, changes, *argv = args
-        enter(work, node, cwd, changes * (origin != node), argv)
+        enter(work, node, cwd, changes if origin != node else "", argv)
     if role == "guard":
         from slurm_predict.probe.sandbox import guard
 

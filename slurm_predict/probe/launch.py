@@ -12,7 +12,7 @@ from slurm_predict.errors import InputError, SlurmError, SpredictError, nearest
 from slurm_predict.predict.ceiling import ceiling
 from slurm_predict.predict.facts import cached_cluster, known_allowance
 from slurm_predict.predict.site import Question
-from slurm_predict.probe.entry import command, runner
+from slurm_predict.probe.role_commands import command, runner
 from slurm_predict.probe.sandbox import CHOICES
 from slurm_predict.probe.setting import script_name
 from slurm_predict.records.cluster import Cluster

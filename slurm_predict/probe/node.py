@@ -14,8 +14,8 @@ from slurm_predict.errors import SpredictError
 from slurm_predict.measure.meter import Meter
 from slurm_predict.payload.totals import LEAST_STEPS
 from slurm_predict.probe.broker import Broker
-from slurm_predict.probe.entry import command
 from slurm_predict.probe.processes import Members
+from slurm_predict.probe.role_commands import command
 from slurm_predict.records.hook import HookReport
 from slurm_predict.records.probe_work import Entrance, NodeReport, SandboxLayout, Window
 from slurm_predict.store.hook import read_reports

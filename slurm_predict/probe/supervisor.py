@@ -17,9 +17,9 @@ from slurm_predict.probe import setting
 from slurm_predict.probe.chain import amend_real_job
 from slurm_predict.probe.conclusion import concluded
 from slurm_predict.probe.copies import mirror
-from slurm_predict.probe.entry import command
 from slurm_predict.probe.node import Node
 from slurm_predict.probe.places import places
+from slurm_predict.probe.role_commands import command
 from slurm_predict.probe.trial import Seen, Trial
 from slurm_predict.records.estimate import Target
 from slurm_predict.records.frozen import replace

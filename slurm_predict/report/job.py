@@ -15,7 +15,8 @@ from slurm_predict.report.course import Course
 from slurm_predict.report.page import Bar, BarChart, Figure, Page, PageTable, Section
 from slurm_predict.runs.learning import settle
 from slurm_predict.slurm.client import base_id
-from slurm_predict.store.runs import entries, find_run, meterings_folder
+from slurm_predict.store.run_folders import meterings_folder
+from slurm_predict.store.runs import entries, find_run
 from slurm_predict.units import JOULES_PER_KWH, format_duration, format_energy, significant
 from slurm_predict.watch.metered import Metered, load_metered
 from slurm_predict.watch.wording import metered_lines

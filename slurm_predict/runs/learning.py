@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.predict.site import Site
 from slurm_predict.store.cache import cached
+from slurm_predict.store.installation import Installation
 from slurm_predict.store.runs import Entry, entries, load_runs, save_run
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _ACCOUNTING_LAG_S = 600
 _GIVE_UP_S = 90 * 86400
 
 
-def settle(site: Site, now: float, timeout_s: float) -> None:
+def settle(site: Installation, now: float, timeout_s: float) -> None:
     """Learn from the jobs that have ended, if that is due. A failure leaves them for the next time.
 
     A loop of submissions asks accounting once for each `cache_s`; a person who comes back later is
@@ -36,13 +36,13 @@ def settle(site: Site, now: float, timeout_s: float) -> None:
 
 
 def join(
-    site: Site, pending: Sequence[Entry], now: float, timeout_s: float
+    site: Installation, pending: Sequence[Entry], now: float, timeout_s: float
 ) -> dict[str, list["AccountedJob"]]:
     """One query. Stores those that have ended, and returns the others' tasks by job id."""
-    from slurm_predict.predict.ask import current_user
     from slurm_predict.runs.outcomes import ended
     from slurm_predict.slurm.accounting import jobs_by_id
     from slurm_predict.slurm.client import base_id
+    from slurm_predict.store.installation import current_user
 
     deadline = time.monotonic() + timeout_s
     since = min(entry.submitted for entry in pending) - _CLOCKS_AGREE_S

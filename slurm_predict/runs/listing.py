@@ -1,13 +1,14 @@
 """`spredict jobs`: the user's submissions, predicted beside actual."""
 
 from slurm_predict.errors import SlurmError
-from slurm_predict.predict.site import Site
 from slurm_predict.records.accounting import AccountedJob
 from slurm_predict.records.estimate import EnergyScope, Source
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.runs import Run
 from slurm_predict.runs.learning import join
-from slurm_predict.store.runs import entries, load_runs, meterings_folder
+from slurm_predict.store.installation import Installation
+from slurm_predict.store.run_folders import meterings_folder
+from slurm_predict.store.runs import entries, load_runs
 from slurm_predict.watch.slices import load_slices, lost_s
 
 PATIENCE_S = 20
@@ -34,7 +35,7 @@ class Listed:
     lost_s: float = 0  # to restarts from the top; it is not part of `elapsed_s`
 
 
-def catch_up(site: Site, now: float) -> tuple[dict[str, list[AccountedJob]], str | None]:
+def catch_up(site: Installation, now: float) -> tuple[dict[str, list[AccountedJob]], str | None]:
     """Accounting's view of the jobs that have not ended, or why there is none."""
     pending = entries(site.places, "pending")
     try:
@@ -43,7 +44,7 @@ def catch_up(site: Site, now: float) -> tuple[dict[str, list[AccountedJob]], str
         return {}, f"cannot tell which jobs have ended: {error}"
 
 
-def latest_jobs(site: Site, count: int, now: float) -> tuple[list[Listed], str | None]:
+def latest_jobs(site: Installation, count: int, now: float) -> tuple[list[Listed], str | None]:
     """Oldest first, and a remark."""
     unfinished, remark = catch_up(site, now)
     by_name = {
@@ -53,7 +54,7 @@ def latest_jobs(site: Site, count: int, now: float) -> tuple[list[Listed], str |
     return [_listed(run, unfinished.get(run.job_id, []), site) for run in runs], remark
 
 
-def _listed(run: Run, tasks: list[AccountedJob], site: Site) -> Listed:
+def _listed(run: Run, tasks: list[AccountedJob], site: Installation) -> Listed:
     predicted, outcome = run.predicted, run.outcome
     row = Listed(run.job_id, run.name, run.submitted, run.limit_s, predicted.source)
     if runtime := predicted.runtime_s:

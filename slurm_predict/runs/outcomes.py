@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from slurm_predict.predict.site import Site
 from slurm_predict.records.accounting import AccountedJob
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.runs import Observation, Outcome, Run
-from slurm_predict.store.runs import meterings_folder, was_metered
+from slurm_predict.store.installation import Installation
+from slurm_predict.store.run_folders import meterings_folder, was_metered
 from slurm_predict.watch.setbacks import NO_WATCHER, Setback, note_setback, note_working_watcher
 from slurm_predict.watch.slices import CLOCKS_AGREE_S, Slice, load_slices, lost_s, lost_slices
 
@@ -17,7 +17,7 @@ _STARTS_WITHIN_S = 10  # a watcher has left its record by then
 _METERED_ENOUGH = 0.5  # of the job's time, to take the mean power for the whole
 
 
-def ended(run: Run, tasks: Sequence[AccountedJob], site: Site) -> Run:
+def ended(run: Run, tasks: Sequence[AccountedJob], site: Installation) -> Run:
     """`tasks` is empty for a job that accounting never showed."""
     if not tasks:
         return replace(run, outcome=Outcome("UNKNOWN"))
@@ -58,12 +58,12 @@ def ended(run: Run, tasks: Sequence[AccountedJob], site: Site) -> Run:
     )
 
 
-def _slices(run: Run, task: AccountedJob, site: Site) -> list[Slice]:
+def _slices(run: Run, task: AccountedJob, site: Installation) -> list[Slice]:
     return load_slices(meterings_folder(site.places) / task.job_id, run.submitted) if run.recorded else []
 
 
 def _note_setbacks(
-    run: Run, tasks: Sequence[AccountedJob], watched: dict[str, list[Slice]], site: Site
+    run: Run, tasks: Sequence[AccountedJob], watched: dict[str, list[Slice]], site: Installation
 ) -> None:
     """Whether a watcher could be relied on shows only once a job has run."""
     has_run = any((task.elapsed_s or 0) >= _STARTS_WITHIN_S for task in tasks)
@@ -115,7 +115,7 @@ def _was_cut_short(task: AccountedJob) -> bool:
     return task.slices == 1 and (task.elapsed_s or 0) >= _AT_THE_LIMIT * (task.time_limit_s or float("inf"))
 
 
-def _placed(run: Run, task: AccountedJob, gpu: str | None, site: Site) -> Observation:
+def _placed(run: Run, task: AccountedJob, gpu: str | None, site: Installation) -> Observation:
     """The hardware that the job got, of all that it might have."""
     seen = run.seen
     if not seen.gpus:
@@ -132,7 +132,7 @@ def _placed(run: Run, task: AccountedJob, gpu: str | None, site: Site) -> Observ
 
 
 def _with_metering(
-    outcome: Outcome, run: Run, run_id: str, since: float, site: Site
+    outcome: Outcome, run: Run, run_id: str, since: float, site: Installation
 ) -> tuple[Outcome, str | None]:
     from slurm_predict.watch.metered import load_metered
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 
 from slurm_predict.errors import InputError, SlurmError, SpredictError
-from slurm_predict.predict.site import Site
 from slurm_predict.records.cluster import QueuedJob
 from slurm_predict.records.estimate import EnergyScope, StepsKind
 from slurm_predict.records.frozen import frozen, replace
@@ -13,7 +12,9 @@ from slurm_predict.records.runs import Run
 from slurm_predict.runs.listing import catch_up
 from slurm_predict.slurm.client import base_id
 from slurm_predict.slurm.scheduler import Scheduler
-from slurm_predict.store.runs import entries, find_run, metered_ids, meterings_folder
+from slurm_predict.store.installation import Installation
+from slurm_predict.store.run_folders import metered_ids, meterings_folder
+from slurm_predict.store.runs import entries, find_run
 from slurm_predict.units import format_duration, slurm_duration, whole_minutes
 from slurm_predict.watch.counters import Series
 from slurm_predict.watch.follower import Course, Unit, printed_course
@@ -51,7 +52,7 @@ class Status:
 
 
 def statuses(
-    site: Site, scheduler: Scheduler, job_id: str | None, now: float
+    site: Installation, scheduler: Scheduler, job_id: str | None, now: float
 ) -> tuple[list[Status], str | None]:
     """Of one job, or of all that have not ended; and a remark."""
     if job_id is not None and not re.fullmatch(r"\d+(_\d+)?", job_id, re.ASCII):
@@ -74,17 +75,17 @@ def statuses(
     return found, remark
 
 
-def _of(site: Site, job: QueuedJob, run: Run | None, now: float) -> Status:
+def _of(site: Installation, job: QueuedJob, run: Run | None, now: float) -> Status:
     return judge(job, run, *_seen(site, job.job_id, run), now)
 
 
-def _seen(site: Site, job_id: str, run: Run | None) -> tuple[Metered | None, list[Slice]]:
+def _seen(site: Installation, job_id: str, run: Run | None) -> tuple[Metered | None, list[Slice]]:
     submitted = run.submitted if run else 0
     metered = load_metered(site.places, job_id, since=submitted - CLOCKS_AGREE_S)
     return metered, load_slices(meterings_folder(site.places) / job_id, submitted)
 
 
-def _unqueued(site: Site, job_id: str, now: float) -> Status | None:
+def _unqueued(site: Installation, job_id: str, now: float) -> Status | None:
     run = find_run(site.places, base_id(job_id))
     metered, slices = _seen(site, job_id, run)
     if run and run.outcome and (run.job_id == job_id or not metered):

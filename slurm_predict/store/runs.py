@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from slurm_predict.errors import InputError
-from slurm_predict.store.files import Format, make_folder
+from slurm_predict.store.files import Format
 from slurm_predict.store.places import Places
+from slurm_predict.store.run_folders import names_in, private_folder, runs_folder
 
 if TYPE_CHECKING:
     from slurm_predict.records.runs import Run
@@ -42,33 +43,8 @@ class Entry(NamedTuple):
     name: str
 
 
-def runs_folder(places: Places) -> Path:
-    return places.state / "runs"
-
-
-def private_folder(places: Places, *names: str) -> Path:
-    """Create a folder under `runs`, which only its owner can enter."""
-    folder = runs_folder(places)
-    for name in ("", *names):
-        make_folder(folder := folder / name, private=True)
-    return folder
-
-
 def has_programs(places: Places) -> bool:
     return os.path.isdir(runs_folder(places) / "programs")
-
-
-def meterings_folder(places: Places, *, create: bool = False) -> Path:
-    """See `store.meterings`."""
-    return private_folder(places, "meterings") if create else runs_folder(places) / "meterings"
-
-
-def was_metered(places: Places, run_id: str) -> bool:
-    return os.path.isdir(meterings_folder(places) / run_id)
-
-
-def metered_ids(places: Places) -> list[str]:
-    return _names(meterings_folder(places))
 
 
 def entries(places: Places, kind: Literal["pending", "ended"]) -> list[Entry]:
@@ -116,13 +92,6 @@ def save_run(places: Places, run: "Run") -> None:
     (runs_folder(places) / "pending" / name).unlink(missing_ok=True)
 
 
-def _names(folder: Path) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []
-
-
 def _entries(folder: Path, suffix: str = "") -> list[Entry]:
-    names = sorted(name for name in _names(folder) if name.endswith(suffix))
+    names = sorted(name for name in names_in(folder) if name.endswith(suffix))
     return [Entry(int(m[1]) / 1000, m[2], folder, m[0]) for name in names if (m := _NAME.fullmatch(name))]

@@ -9,7 +9,7 @@ from slurm_predict.predict.site import Question
 from slurm_predict.records.estimate import Prediction
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Submission
-from slurm_predict.store.runs import meterings_folder
+from slurm_predict.store.run_folders import meterings_folder
 from slurm_predict.submit.amend import arguments, with_options
 from slurm_predict.submit.foresee import policy_for
 from slurm_predict.watch.launch import obstacle, watched

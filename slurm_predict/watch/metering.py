@@ -9,7 +9,7 @@ from slurm_predict.slurm.local import local_job_id
 from slurm_predict.store import meterings as store
 from slurm_predict.store.files import unique_name
 from slurm_predict.store.places import locate
-from slurm_predict.store.runs import meterings_folder
+from slurm_predict.store.run_folders import meterings_folder
 from slurm_predict.watch import allocation
 from slurm_predict.watch.metered import Metered, summarise
 from slurm_predict.watch.recorder import Recorder

@@ -10,7 +10,7 @@ from slurm_predict.errors import InputError
 from slurm_predict.records.frozen import frozen
 from slurm_predict.store.files import Format
 from slurm_predict.store.places import Places
-from slurm_predict.store.runs import runs_folder
+from slurm_predict.store.run_folders import runs_folder
 
 NO_WATCHER = "its watcher left no record"
 _FORMAT = Format("setback", private=True)

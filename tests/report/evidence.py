@@ -11,7 +11,8 @@ from slurm_predict.records.runs import Identity, Observation, Run
 from slurm_predict.records.runs import Outcome as Ending
 from slurm_predict.records.service import Decision, DecisionOutcome
 from slurm_predict.store.meterings import save_metering
-from slurm_predict.store.runs import meterings_folder, save_run
+from slurm_predict.store.run_folders import meterings_folder
+from slurm_predict.store.runs import save_run
 
 NOW = 1_790_000_000
 HOSTILE = "</svg><script>alert(1)</script><img src=//x.invalid> $\\frac{$ \x1b[2J 网络"

@@ -15,7 +15,7 @@ from slurm_predict.runs.status import statuses
 from slurm_predict.slurm import accounting
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.store.meterings import save_metering
-from slurm_predict.store.runs import meterings_folder
+from slurm_predict.store.run_folders import meterings_folder
 
 HOUR = Estimate("sweep", Interval(3000, 2500, 3500), energy_j=Interval(9e5, 8e5, 1e6), energy_scope="gpu")
 
