@@ -12,11 +12,11 @@ import zlib
 from pathlib import Path
 from statistics import fmean
 
-from slurm_predict.config.catalog import Catalog
-from slurm_predict.model.fit import fit_step_model
-from slurm_predict.model.samples import grouped
-from slurm_predict.model.steps import StepModel
-from slurm_predict.store.measurement_table import read_measurements
+from slurm_predict.catalog.lookup import Catalog
+from slurm_predict.stepmodel.answering import StepModel
+from slurm_predict.stepmodel.fit.document import fit_step_model
+from slurm_predict.stepmodel.fit.samples import grouped
+from slurm_predict.stepmodel.measurement_table import read_measurements
 
 PUBLISHERS = {"tf", "gluon", "tv", "ig", "ssl", "swsl", "legacy", "adv", "ens", "dm"}
 

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import least_squares
 
-from slurm_predict.config.catalog import Catalog, ModelFacts
-from slurm_predict.predict import roofline
-from slurm_predict.store.measurement_table import read_measurements
+from slurm_predict.catalog.lookup import Catalog, ModelFacts
+from slurm_predict.predict.sources import roofline
+from slurm_predict.stepmodel.measurement_table import read_measurements
 
 CATALOG = Catalog()
 variants = cache(CATALOG.gpu_variants)

@@ -12,9 +12,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from slurm_predict.model.history_features import Ask
-from slurm_predict.predict.site_history import SiteHistory
-from slurm_predict.store.places import locate
+from slurm_predict.history.job_features import Ask
+from slurm_predict.history.recent_jobs import SiteHistory
+from slurm_predict.site.places import locate
 from slurm_predict.units import slurm_duration
 
 HEADER = "JobID|User|Account|JobName|Partition|Submit|Start|End|Elapsed|Timelimit|State|ReqTRES|AllocTRES\n"

@@ -15,14 +15,14 @@ from pathlib import Path
 
 import numpy as np
 
-from slurm_predict.config.catalog import Catalog
-from slurm_predict.model.fit import fit_step_model
-from slurm_predict.model.steps import StepModel
-from slurm_predict.predict.facts import local_scheduler
-from slurm_predict.store.sweeps import SweepFolder
+from slurm_predict.catalog.lookup import Catalog
+from slurm_predict.predict.cluster_facts import local_scheduler
+from slurm_predict.stepmodel.answering import StepModel
+from slurm_predict.stepmodel.fit.document import fit_step_model
 from slurm_predict.sweep import rows
+from slurm_predict.sweep.folder import SweepFolder
 from slurm_predict.sweep.grid import lay_out
-from slurm_predict.sweep.plan import Grid, SweepPlan
+from slurm_predict.sweep.plan_file import Grid, SweepPlan
 from slurm_predict.sweep.running import Runner
 
 

@@ -12,8 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from slurm_predict.store.places import locate
-from slurm_predict.store.runs import entries, find_run, save_run
+from slurm_predict.runs.run_files import entries, find_run, save_run
+from slurm_predict.site.places import locate
 
 RUNS, PROGRAMS = 10_000, 100
 COMMANDS = {"predict": ["predict", "--local", "--json", "job.sh"], "jobs": ["jobs", "--json"]}

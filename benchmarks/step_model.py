@@ -13,12 +13,12 @@ import time
 from pathlib import Path
 from statistics import median
 
-from slurm_predict.config.catalog import Catalog
-from slurm_predict.learn.steps import train_steps
-from slurm_predict.store import models
-from slurm_predict.store.measurement_table import read_measurements
-from slurm_predict.store.measurements import add_measurements
-from slurm_predict.store.places import locate
+from slurm_predict.catalog.lookup import Catalog
+from slurm_predict.learn.step_training import train_steps
+from slurm_predict.site.places import locate
+from slurm_predict.stepmodel import model_files
+from slurm_predict.stepmodel.measurement_files import add_measurements
+from slurm_predict.stepmodel.measurement_table import read_measurements
 
 ASK = """
 import sys, time
@@ -35,7 +35,7 @@ print(time.process_time() - start)
 def report(label, places, point):
     command = [sys.executable, "-c", ASK, places.site, point.workload, point.gpu]
     cpu_s = median(float(subprocess.check_output(command)) for _ in range(7))
-    size_mb = models.step_model_files(places)[-1].stat().st_size / 1e6
+    size_mb = model_files.step_model_files(places)[-1].stat().st_size / 1e6
     print(f"{label}: {size_mb:.1f} MB; loading it and answering takes {cpu_s * 1000:.1f} ms of CPU")
 
 
@@ -52,11 +52,11 @@ def main(tables):
         print(f"training on {len(rows)} rows takes {wall_s:.1f} s, {cpu_s:.1f} s of CPU")
         print(f"asking about the workload with the most rows: {point.workload} on {point.gpu}")
         report("the model", places, point)
-        sections = dict(models.load_step_model(places))
+        sections = dict(model_files.load_step_model(places))
         copies = {
             f"{name}{n}": own for name, own in sections.items() if " workload " in name for n in range(9)
         }
-        models.publish_step_model(places, models.new_model_name(places, 0), copies | sections)
+        model_files.publish_step_model(places, model_files.new_model_name(places, 0), copies | sections)
         report("ten times the workloads", places, point)
 
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from slurm_predict.errors import InputError, SlurmError, SpredictError
 from slurm_predict.predict.answer import Answer, answer
 from slurm_predict.predict.ask import ask
-from slurm_predict.predict.site import Site
+from slurm_predict.predict.question import Site
 from slurm_predict.submit import flow
 from slurm_predict.submit.choices import Choices, Voice
 from slurm_predict.submit.foresee import foresee

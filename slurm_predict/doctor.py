@@ -9,14 +9,14 @@ from pathlib import Path
 from slurm_predict.errors import SlurmError, SpredictError
 from slurm_predict.measure.gpus import job_gpus, nvml_problem
 from slurm_predict.measure.rapl import rapl_problem
-from slurm_predict.predict.site import Site
+from slurm_predict.predict.question import Site
 from slurm_predict.records.finding import Diagnosis
 from slurm_predict.service.checkup import check_names, check_service
+from slurm_predict.site.installation import current_user
 from slurm_predict.slurm import pyslurm_backend
 from slurm_predict.slurm.accounting import ended_slices
 from slurm_predict.slurm.client import SlurmClient
-from slurm_predict.store.installation import current_user
-from slurm_predict.store.measurements import last_measured, load_measurements
+from slurm_predict.stepmodel.measurement_files import last_measured, load_measurements
 
 _PATIENCE_S = 15
 _STALE_DAYS = 180  # drivers and frameworks change about this often

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from slurm_predict.cli.checks import FiniteRange, refuse_overwriting
-from slurm_predict.cli.output import json_option, print_json, print_table, progress, say, tell
+from slurm_predict.cli.printing import json_option, print_json, print_table, progress, say, tell
 from slurm_predict.errors import InputError
 from slurm_predict.records.estimate import Policy
 
@@ -51,9 +51,9 @@ def command(
     FILE is `sacct -P` text with its header; without it, the site's imported history is replayed.
     Nothing is stored or published, and the settings are the default ones.
     """
-    from slurm_predict.config.settings import Settings
-    from slurm_predict.learn.backtest import predictions_table, read_log, replay
     from slurm_predict.learn.backtest_scores import report
+    from slurm_predict.learn.backtesting import predictions_table, read_log, replay
+    from slurm_predict.site.settings import Settings
 
     settings = Settings(risk=risk) if risk else Settings()
     if predictions and not predictions.absolute().parent.is_dir():

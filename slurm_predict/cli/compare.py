@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from slurm_predict.cli.job_command import JobCommand, job_argument, set_option
-from slurm_predict.cli.output import json_option, print_json, print_table, progress, say
+from slurm_predict.cli.printing import json_option, print_json, print_table, progress, say
 from slurm_predict.script.hints import PRECISIONS
 from slurm_predict.units import format_duration, format_energy
 
 if TYPE_CHECKING:
-    from slurm_predict.predict.ranking import Row
+    from slurm_predict.compare.ranking import Row
 
 
 def _list_option(flag: str, name: str, kind: Any, text: str) -> Callable[..., Any]:
@@ -40,10 +40,10 @@ def _list_option(flag: str, name: str, kind: Any, text: str) -> Callable[..., An
 @job_argument
 def command(as_json: bool, hints: tuple[str, ...], job: tuple[str, ...], **axes: tuple[Any, ...]) -> None:
     """Show a job's runtime, energy and memory on every node type that it could use."""
+    from slurm_predict.compare.comparison import Axes, compare
     from slurm_predict.predict.ask import ask
-    from slurm_predict.predict.compare import Axes, compare
-    from slurm_predict.predict.facts import known_cluster
-    from slurm_predict.predict.site import Site
+    from slurm_predict.predict.cluster_facts import known_cluster
+    from slurm_predict.predict.question import Site
     from slurm_predict.runs.learning import settle
 
     site = Site.open()

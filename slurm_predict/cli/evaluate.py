@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slurm_predict.cli.output import json_option, print_json, print_table, progress, say, tell
+from slurm_predict.cli.printing import json_option, print_json, print_table, progress, say, tell
 from slurm_predict.errors import SpredictError
 
 if TYPE_CHECKING:
-    from slurm_predict.model.evaluate import Evaluation
+    from slurm_predict.stepmodel.fit.evaluation import Evaluation
 
 
 @click.command(epilog="\b\nExamples:\n  spredict evaluate\n  spredict evaluate --suggest 20 --json")
@@ -20,10 +20,10 @@ def command(suggest: int, as_json: bool) -> None:
     Rows are left out in several ways, the model is fitted to the rest, and it is compared with plain
     XGBoost. Nothing is published.
     """
-    from slurm_predict.model.evaluate import evaluate
-    from slurm_predict.predict.site import Site
-    from slurm_predict.store.measurement_table import table_row
-    from slurm_predict.store.measurements import load_layer_curves, load_measurements
+    from slurm_predict.predict.question import Site
+    from slurm_predict.stepmodel.fit.evaluation import evaluate
+    from slurm_predict.stepmodel.measurement_files import load_layer_curves, load_measurements
+    from slurm_predict.stepmodel.measurement_table import table_row
 
     site = Site.open()
     rows = load_measurements(site.places, lambda error: tell(f"left out {error}"))
@@ -39,7 +39,7 @@ def command(suggest: int, as_json: bool) -> None:
         return
     _print_scores(found)
     if proposed:
-        from slurm_predict.model.cases import FACTS
+        from slurm_predict.stepmodel.cases import FACTS
 
         stated = dict.fromkeys(name for row in proposed for name in row)
         columns = [name for name in stated if name not in (*FACTS, "expected_error")]

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from slurm_predict.cli.job_command import JobCommand, job_argument, set_option
-from slurm_predict.cli.output import json_option, print_json, print_table, say
+from slurm_predict.cli.printing import json_option, print_json, print_table, say
 from slurm_predict.records.job import SETTINGS, Job, Request, Task, Training
 from slurm_predict.units import slurm_duration
 
@@ -32,7 +32,7 @@ def command(as_json: bool, hints: tuple[str, ...], job: tuple[str, ...]) -> None
     from slurm_predict.script.command_line import load_submission
     from slurm_predict.script.reader import read_job
     from slurm_predict.script.summary import summary
-    from slurm_predict.store.places import locate
+    from slurm_predict.site.places import locate
 
     submission = load_submission(job, cwd=Path.cwd(), env=os.environ, hints=hints, read_stdin=_standard_input)
     found = read_job(submission, site_dir=locate(os.environ)[0].site)

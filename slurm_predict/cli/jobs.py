@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slurm_predict.cli.output import json_option, print_json, print_table, say, tell
+from slurm_predict.cli.printing import json_option, print_json, print_table, say, tell
 from slurm_predict.units import format_duration, format_energy, slurm_duration
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _RESCUES = "Rescues"
 @json_option
 def command(last: int, as_json: bool) -> None:
     """List your submissions, predicted beside actual."""
-    from slurm_predict.predict.site import Site
+    from slurm_predict.predict.question import Site
     from slurm_predict.runs.listing import latest_jobs
 
     jobs, remark = latest_jobs(Site.open(), last, time.time())

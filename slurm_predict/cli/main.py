@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from slurm_predict import __version__
-from slurm_predict.cli.output import tell
+from slurm_predict.cli.printing import tell
 from slurm_predict.errors import SpredictError
 
 
@@ -37,7 +37,7 @@ _FOR_USERS = "submit predict inspect compare probe status jobs run report"
 _FOR_ADMINS = "init sweep train query evaluate backtest serve doctor"
 
 spredict = LazyGroup(
-    {name: name for name in f"{_FOR_USERS} {_FOR_ADMINS}".split()},
+    {name: name for name in f"{_FOR_USERS} {_FOR_ADMINS}".split()} | {"doctor": "diagnose"},
     name="spredict",
     help="Predict how long a Slurm training job takes and how much energy it uses, and fill in its walltime.",
     epilog="\b\nExamples:\n  spredict submit train.sh\n  spredict predict --explain train.sh",

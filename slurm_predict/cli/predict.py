@@ -3,7 +3,7 @@
 import click
 
 from slurm_predict.cli.job_command import JobCommand, explain_option, job_argument, set_option
-from slurm_predict.cli.output import json_option, local_option, print_json, say
+from slurm_predict.cli.printing import json_option, local_option, print_json, say
 
 
 @click.command(
@@ -20,10 +20,10 @@ from slurm_predict.cli.output import json_option, local_option, print_json, say
 @job_argument
 def command(local: bool, as_json: bool, explain: bool, hints: tuple[str, ...], job: tuple[str, ...]) -> None:
     """Estimate a job's runtime and energy, and submit nothing."""
-    from slurm_predict.cli.summary import summary
+    from slurm_predict.cli.answer_lines import summary
     from slurm_predict.predict.answer import answer
     from slurm_predict.predict.ask import ask
-    from slurm_predict.predict.site import Site
+    from slurm_predict.predict.question import Site
     from slurm_predict.submit.foresee import foresee
 
     question = ask(job, Site.open(), hints=hints)

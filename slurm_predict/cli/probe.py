@@ -7,12 +7,12 @@ import click
 
 from slurm_predict.cli.checks import FiniteRange
 from slurm_predict.cli.job_command import JobCommand, explain_option, job_argument, set_option
-from slurm_predict.cli.output import json_option, local_option, print_json, progress, say, tell
+from slurm_predict.cli.printing import json_option, local_option, print_json, progress, say, tell
 from slurm_predict.errors import SpredictError
 from slurm_predict.units import format_duration
 
 if TYPE_CHECKING:
-    from slurm_predict.records.probe import Pace, Probe
+    from slurm_predict.runs.probe_record import Pace, Probe
 
 _DAY_S = 86400
 
@@ -42,11 +42,11 @@ def command(
     hints: tuple[str, ...], job: tuple[str, ...],
 ) -> None:  # fmt: skip
     """Run a job briefly and harmlessly, to time its steps and count how many it will take."""
-    from slurm_predict.cli.summary import summary
+    from slurm_predict.cli.answer_lines import summary
     from slurm_predict.predict.answer import answer
     from slurm_predict.predict.ask import ask
-    from slurm_predict.predict.site import Site
-    from slurm_predict.probe.launch import Wishes, probe_now, queue
+    from slurm_predict.predict.question import Site
+    from slurm_predict.probe.starting import Wishes, probe_now, queue
     from slurm_predict.submit.foresee import foresee
 
     if local and no_wait:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from slurm_predict.cli.output import json_option, print_json, progress, say
+from slurm_predict.cli.printing import json_option, print_json, progress, say
 
 if TYPE_CHECKING:
     from slurm_predict.report.page import Page
@@ -33,8 +33,8 @@ def _output_options(function: Callable[..., None]) -> Any:
 @_output_options
 def job(job_id: str | None, output: Path | None, as_json: bool) -> None:
     """Chart one of your jobs, by default the latest: its course, its prediction and what bounds it."""
-    from slurm_predict.predict.site import Site
-    from slurm_predict.report.job import job_page, latest_job
+    from slurm_predict.predict.question import Site
+    from slurm_predict.report.job_page import job_page, latest_job
 
     site = Site.open()
     job_id = job_id or latest_job(site)
@@ -51,8 +51,8 @@ def job(job_id: str | None, output: Path | None, as_json: bool) -> None:
 @_output_options
 def sweep(name: str | None, workloads: tuple[str, ...], output: Path | None, as_json: bool) -> None:
     """Chart a sweep, or without a name all the site's measurements, on the fitted curves."""
-    from slurm_predict.predict.site import Site
-    from slurm_predict.report.sweep import sweep_page
+    from slurm_predict.predict.question import Site
+    from slurm_predict.report.sweep_page import sweep_page
 
     page = sweep_page(Site.open(), name, workloads)
     _deliver(page, output, f"sweep-{name or 'all'}", as_json, private=False)
@@ -65,8 +65,8 @@ def sweep(name: str | None, workloads: tuple[str, ...], output: Path | None, as_
 @_output_options
 def site(days: int, output: Path | None, as_json: bool) -> None:
     """Chart the site's accuracy, timeouts, savings, energy and drift. Only you can read the file."""
-    from slurm_predict.predict.site import Site
-    from slurm_predict.report.site import site_page
+    from slurm_predict.predict.question import Site
+    from slurm_predict.report.site_page import site_page
 
     _deliver(site_page(Site.open(personal=False), time.time(), days), output, "site", as_json, private=True)
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import click
 
-from slurm_predict.cli.output import tell
+from slurm_predict.cli.printing import tell
 
 
 @click.command(

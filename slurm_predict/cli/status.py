@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slurm_predict.cli.output import json_option, print_json, say, tell
+from slurm_predict.cli.printing import json_option, print_json, say, tell
 from slurm_predict.units import format_duration, format_energy, slurm_duration
 
 if TYPE_CHECKING:
-    from slurm_predict.runs.status import Status
+    from slurm_predict.runs.standing import Status
 
 _BOUNDS = {"at_most": "at most ", "at_least": "at least "}
 
@@ -33,8 +33,8 @@ def command(job_id: str | None, log: Path | None, as_json: bool) -> None:
     if log:
         _show_log(log, as_json)
         return
-    from slurm_predict.predict.site import Site
-    from slurm_predict.runs.status import statuses
+    from slurm_predict.predict.question import Site
+    from slurm_predict.runs.standing import statuses
     from slurm_predict.slurm.client import SlurmClient, base_id
 
     found, remark = statuses(Site.open(), SlurmClient(), job_id, time.time())

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from slurm_predict.cli.job_command import JobCommand, explain_option, job_argument, set_option
-from slurm_predict.cli.output import local_option, tell
+from slurm_predict.cli.printing import local_option, tell
 from slurm_predict.submit.choices import Choices, Voice
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def command(
             tell(line)
 
     def show(answer: "Answer") -> None:
-        from slurm_predict.cli.summary import summary
+        from slurm_predict.cli.answer_lines import summary
 
         for line in summary(answer, explain=explain, submitting=True):
             remark(line)

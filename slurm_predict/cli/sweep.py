@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from slurm_predict.cli.checks import FiniteRange
-from slurm_predict.cli.output import json_option, local_option, print_json, print_table, progress, say, tell
+from slurm_predict.cli.printing import json_option, local_option, print_json, print_table, progress, say, tell
 from slurm_predict.errors import InputError, SpredictError, nearest
-from slurm_predict.store.places import Places, locate
+from slurm_predict.site.places import Places, locate
 from slurm_predict.units import significant
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from slurm_predict.store.sweeps import SweepFolder
     from slurm_predict.sweep.budget import Goal, Round
+    from slurm_predict.sweep.folder import SweepFolder
+    from slurm_predict.sweep.point_states import Standing
     from slurm_predict.sweep.running import Runner
-    from slurm_predict.sweep.state import Standing
 
 _STOPS = {
     "budget": "the budget allows no more points",
@@ -41,11 +41,11 @@ def command() -> None:
 
 
 def _runner(plan: str, local: bool) -> "Runner":
-    from slurm_predict.predict.facts import local_scheduler
+    from slurm_predict.predict.cluster_facts import local_scheduler
     from slurm_predict.slurm.client import SlurmClient
-    from slurm_predict.store.sweeps import sweep_folder
+    from slurm_predict.sweep.folder import sweep_folder
     from slurm_predict.sweep.grid import lay_out
-    from slurm_predict.sweep.plan import find_plan, load_plan
+    from slurm_predict.sweep.plan_file import find_plan, load_plan
     from slurm_predict.sweep.running import Runner
 
     places, _ = locate(os.environ)
@@ -80,11 +80,11 @@ def _left_out(cost: dict[str, Any]) -> list[str]:
 @json_option
 def plan_command(plan: str, local: bool, points: bool, as_json: bool) -> None:
     """Show what PLAN would cost and measure. Runs nothing."""
-    from slurm_predict.sweep import summary
+    from slurm_predict.sweep import overview
 
     runner = _runner(plan, local)
     to_do = runner.to_do()
-    cost = summary.planned(runner.sweep, to_do)
+    cost = overview.planned(runner.sweep, to_do)
     if as_json:
         print_json(cost)
         return
@@ -98,7 +98,7 @@ def plan_command(plan: str, local: bool, points: bool, as_json: bool) -> None:
         say(line)
     if points:
         say()
-        listed = ((trial.workload, trial.node_type, summary.settings(trial)) for trial in to_do)
+        listed = ((trial.workload, trial.node_type, overview.settings(trial)) for trial in to_do)
         print_table(("workload", "node type", "settings"), listed)
 
 
@@ -127,14 +127,14 @@ def run_command(
     After an interruption, give the same command again. Jobs in Slurm's queue go on meanwhile.
     """
     from slurm_predict.records.frozen import replace
-    from slurm_predict.sweep import summary
+    from slurm_predict.sweep import overview
 
     choosing = bool(budget or target_error)
     if no_wait and (choosing or local):
         raise click.UsageError("--no-wait cannot go with --local, --budget or --target-error")
     runner = _runner(plan, local)
     to_do = runner.to_do(retry=retry)
-    cost = summary.planned(runner.sweep, to_do)
+    cost = overview.planned(runner.sweep, to_do)
     tell(f"{_cost_line(cost)}; the most useful go first" if choosing else _cost_line(cost))
     for line in _left_out(cost):
         tell(line)
@@ -153,14 +153,14 @@ def run_command(
             runner.submit(to_do)
         found = runner.standings() if no_wait else runner.wait()
     if as_json:
-        print_json(summary.progress(runner.folder.name, found) | ending)
+        print_json(overview.progress(runner.folder.name, found) | ending)
     else:
         _print_standings(runner.folder.name, found, table=False)
     _advise(found)
 
 
 def _spend(runner: "Runner", goal: "Goal", retry: bool) -> "Round":
-    from slurm_predict.predict.site import Site
+    from slurm_predict.predict.question import Site
     from slurm_predict.sweep.budget import spend
 
     def error(step: "Round") -> str:
@@ -188,8 +188,8 @@ def _advise(found: "Sequence[Standing]") -> None:
 
 def _folders(places: Places, plans: tuple[str, ...]) -> "list[SweepFolder]":
     """Find the sweeps that are given by name or by their plan's file. If none is given, return all."""
-    from slurm_predict.store.sweeps import sweep_folders
-    from slurm_predict.sweep.plan import find_plan, load_plan
+    from slurm_predict.sweep.folder import sweep_folders
+    from slurm_predict.sweep.plan_file import find_plan, load_plan
 
     known = {folder.name: folder for folder in sweep_folders(places)}
     if not known:
@@ -215,20 +215,20 @@ def _damaged(error: InputError) -> None:
 def status_command(plans: tuple[str, ...], as_json: bool) -> None:
     """Show each point's state and result. Without a PLAN, of every sweep."""
     from slurm_predict.slurm.client import SlurmClient
-    from slurm_predict.sweep import summary
-    from slurm_predict.sweep.state import latest_standings
+    from slurm_predict.sweep import overview
+    from slurm_predict.sweep.point_states import latest_standings
 
     folders = _folders(locate(os.environ)[0], plans)
     sweeps = {folder.name: latest_standings(folder, SlurmClient(), _damaged) for folder in folders}
     if as_json:
-        print_json([summary.progress(name, found) for name, found in sweeps.items()])
+        print_json([overview.progress(name, found) for name, found in sweeps.items()])
         return
     for name, found in sweeps.items():
         _print_standings(name, found, table=True)
 
 
 def _print_standings(name: str, found: "Sequence[Standing]", *, table: bool) -> None:
-    from slurm_predict.sweep import summary
+    from slurm_predict.sweep import overview
 
     counts = Counter(standing.state.replace("_", " ") for standing in found)
     states = ", ".join(f"{count} {state}" for state, count in counts.items())
@@ -237,18 +237,18 @@ def _print_standings(name: str, found: "Sequence[Standing]", *, table: bool) -> 
     if table:
         header = ("workload", "node type", "settings", "state", "step", "start-up", "data wait", "power")
         print_table(header, (_cells(standing) for standing in found if standing.state != "not_started"))
-    for remark in summary.remarks(found):
+    for remark in overview.remarks(found):
         say(remark)
 
 
 def _cells(standing: "Standing") -> tuple[str | None, ...]:
-    from slurm_predict.sweep import rows, summary
+    from slurm_predict.sweep import overview, rows
 
     trial, result = standing.trial, standing.result
     state = standing.state.replace("_", " ")
     if standing.state == "queued" and standing.reason:
         state += f" ({standing.reason})"
-    cells = (trial.workload, trial.node_type, summary.settings(trial), state)
+    cells = (trial.workload, trial.node_type, overview.settings(trial), state)
     if not result or not result.steady or not (row := rows.measurement(result)):
         return (*cells, None, None, None, None)
     spread_s, power_w = result.steady.step_time_sd_s, row.power_w or row.cpu_power_w

@@ -5,13 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from slurm_predict.config.settings import Settings
-from slurm_predict.learn.backtest import Replayed
-from slurm_predict.model.history_features import known_at, request_of, timed_out
-from slurm_predict.predict.soft_limit import extended_s
-from slurm_predict.records.accounting import AccountedJob
+from slurm_predict.history.job_features import known_at, request_of, timed_out
+from slurm_predict.learn.backtesting import Replayed
+from slurm_predict.limit.soft_limit import extended_s
+from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.estimate import Policy
 from slurm_predict.records.frozen import frozen
+from slurm_predict.site.settings import Settings
 from slurm_predict.units import whole_minutes
 
 _LAST_REQUESTS = 15

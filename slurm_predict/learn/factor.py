@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from slurm_predict.config.settings import Settings
+from slurm_predict.limit.service_files import load_outcomes
+from slurm_predict.limit.sweep_factor import DEFAULT_SWEEP_FACTOR, save_sweep_factor
+from slurm_predict.records.decisions import DecisionOutcome
 from slurm_predict.records.frozen import frozen
-from slurm_predict.records.service import DecisionOutcome
-from slurm_predict.store.places import Places
-from slurm_predict.store.service import load_outcomes
-from slurm_predict.store.service_factor import DEFAULT_SWEEP_FACTOR, save_sweep_factor
+from slurm_predict.site.places import Places
+from slurm_predict.site.settings import Settings
 
 _WINDOW_S = 180 * 86400
 _LEAST_JOBS = 20

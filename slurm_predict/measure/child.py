@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from slurm_predict.measure.output_tap import OutputTap
-from slurm_predict.records.metering import Progress
+from slurm_predict.measure.usage import Progress
 
 _NAMES = "HUP INT QUIT ABRT USR1 USR2 ALRM TERM URG XCPU VTALRM PROF WINCH IO PWR"
 RELAYED = {signal.Signals[f"SIG{name}"].value for name in _NAMES.split()}

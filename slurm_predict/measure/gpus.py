@@ -10,7 +10,7 @@ from slurm_predict.measure.reading import Unmeasurable
 
 if TYPE_CHECKING:
     from slurm_predict.measure.nvml import Card
-    from slurm_predict.records.metering import Gpu
+    from slurm_predict.measure.usage import Gpu
 
 _SLICED = "the job has a MIG slice, and energy is counted only for a whole GPU"
 _SHARED = "the job shares its GPU with others, and energy is counted only for a whole GPU"
@@ -21,7 +21,7 @@ _SHARES = ("SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
 @contextmanager
 def job_cards(env: Mapping[str, str], *, whole: bool = True) -> Iterator[list["Card"]]:
     """Open the job's cards, or raise Unmeasurable. With `whole`, a sliced or shared card is refused."""
-    from slurm_predict.records.metering import NO_GPUS
+    from slurm_predict.measure.usage import NO_GPUS
 
     words = _visible(env)
     if words == []:

@@ -11,7 +11,7 @@ from slurm_predict.measure.gpus import job_cards
 from slurm_predict.measure.rapl import Packages
 from slurm_predict.measure.reading import SensorReading, Unmeasurable
 from slurm_predict.measure.series import thinned, usage_of
-from slurm_predict.records.metering import Gpu, Span, Track, Usage
+from slurm_predict.measure.usage import Gpu, Span, Track, Usage
 
 MOST_SPANS = 4096  # for each device; a longer series is thinned to half
 

@@ -8,8 +8,8 @@ import pynvml
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.measure.reading import SensorReading, Unmeasurable
+from slurm_predict.measure.usage import Gpu
 from slurm_predict.records.frozen import frozen
-from slurm_predict.records.metering import Gpu
 
 _CAUSES = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "no NVIDIA driver is installed (libnvidia-ml.so.1 was not found)",

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from slurm_predict.measure.progress import ProgressScanner
-from slurm_predict.records.metering import Progress
+from slurm_predict.measure.usage import Progress
 
 _CHUNK = 1 << 16
 _MOST_HELD_BYTES = 1 << 20  # no pipe holds more, unless root raised fs.pipe-max-size

@@ -10,7 +10,7 @@ import threading
 from dataclasses import fields
 from typing import Any
 
-from slurm_predict.records.metering import Progress
+from slurm_predict.measure.usage import Progress
 
 __all__ = ["Progress", "ProgressLog", "ProgressScanner", "parse_progress"]
 

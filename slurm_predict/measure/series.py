@@ -3,8 +3,8 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 
+from slurm_predict.measure.usage import Span, Track, Usage, mean, peak, total
 from slurm_predict.records.frozen import replace
-from slurm_predict.records.metering import Span, Track, Usage, mean, peak, total
 
 
 def joined(spans: Sequence[Span]) -> Span:

@@ -22,7 +22,7 @@ def watch(folder: str) -> dict[str, Callable[[Any], None]]:
         @functools.wraps(start)
         def call(*args: Any, **keywords: Any) -> Any:
             with suppress(Exception):
-                from .repeats import launches_again
+                from .rehearsal.repeats import launches_again
 
                 reason = launches_again(sys._getframe(1))
                 with open(_note(folder, os.getpid()), "w", encoding="utf-8", errors="replace") as note:

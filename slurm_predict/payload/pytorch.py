@@ -13,7 +13,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from .source import passes_through, stack
+from .rehearsal.source import passes_through, stack
 from .unnoticed import is_the_programs
 from .watch import Watch
 

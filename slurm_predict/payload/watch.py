@@ -1,4 +1,4 @@
-"""Counting one process's steps, and reporting them. `records/hook.py` describes the report."""
+"""Counting one process's steps, and reporting them. `watch/hook_report.py` describes the report."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from contextlib import suppress
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from .pace import Pace
 from .passes import Passes
-from .source import own_frames
+from .rehearsal.source import own_frames
+from .step_clock import Pace
 from .totals import LEAST_STEPS, Total, believed
 from .unnoticed import Writer, is_the_programs, reading_source
 
 if TYPE_CHECKING:
-    from .forecast import Forecaster
+    from .rehearsal.forecast import Forecaster
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 _WRITE_PATIENCE_S, _LAST_WRITE_PATIENCE_S = 0.02, 5.0
@@ -104,9 +104,9 @@ class Watch:
 
     def look_ahead(self, frame: FrameType, budget: int, seconds: float) -> Total:
         """It may rehearse `budget` statements and calls, and use about `seconds` of CPU time."""
-        from .calls import Seen
-        from .forecast import Forecaster
-        from .frameworks import follow_count
+        from .rehearsal.calls import Seen
+        from .rehearsal.forecast import Forecaster
+        from .rehearsal.frameworks import follow_count
 
         self._trainer_is_still = follow_count(frame)
         self._forecaster = self._forecaster or Forecaster()

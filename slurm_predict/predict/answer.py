@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from slurm_predict.predict.site import Question
+from slurm_predict.predict.question import Question
 from slurm_predict.records.estimate import EnergyScope, Prediction, Protection, Source, StepsKind
 from slurm_predict.records.interval import Interval
 from slurm_predict.units import JOULES_PER_KWH, slurm_duration

@@ -6,11 +6,11 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from slurm_predict.predict.site import Question, Site
+from slurm_predict.predict.question import Question, Site
 from slurm_predict.records.job import Submission
 from slurm_predict.script.command_line import load_submission
 from slurm_predict.script.reader import read_job
-from slurm_predict.store.installation import current_user
+from slurm_predict.site.installation import current_user
 
 
 def ask(args: Sequence[str], site: Site, *, hints: Sequence[str] = ()) -> Question:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.predict import probed, runs, swept
-from slurm_predict.predict.ceiling import ceiling
-from slurm_predict.predict.limit import decide
-from slurm_predict.predict.protection import Circumstances, cover_for
-from slurm_predict.predict.site import Question
-from slurm_predict.predict.targets import eligible
+from slurm_predict.limit.ceiling import ceiling
+from slurm_predict.limit.policy import decide
+from slurm_predict.limit.protection import Circumstances, cover_for
+from slurm_predict.limit.targets import eligible
+from slurm_predict.predict.question import Question
+from slurm_predict.predict.sources import from_probes, from_runs, from_sweeps
 from slurm_predict.records.cluster import Allowance, Cluster
 from slurm_predict.records.estimate import Cover, Estimate, Policy, Prediction, Target
 from slurm_predict.records.frozen import replace
@@ -68,12 +68,12 @@ def best_estimate(question: Question, target: Target) -> Estimate:
     inquiry = _Inquiry(question, target)
     best, rests_on_runs = Estimate(), False
     if question.site.personal:
-        from_runs, from_probe = inquiry.ask(runs.estimate), inquiry.ask(probed.estimate)
-        rests_on_runs = from_runs.runtime_s is not None and not _probe_overrules(from_probe, from_runs)
-        best = _filled(from_runs, from_probe) if rests_on_runs or not from_runs.runtime_s else from_probe
+        ran, probed = inquiry.ask(from_runs.estimate), inquiry.ask(from_probes.estimate)
+        rests_on_runs = ran.runtime_s is not None and not _probe_overrules(probed, ran)
+        best = _filled(ran, probed) if rests_on_runs or not ran.runtime_s else probed
     if not (best.runtime_s and best.energy_j and best.trust == "firm"):
-        from_sweep = inquiry.ask(swept.estimate)
-        best = from_sweep if rests_on_runs and _says_longer(from_sweep, best) else _filled(best, from_sweep)
+        swept = inquiry.ask(from_sweeps.estimate)
+        best = swept if rests_on_runs and _says_longer(swept, best) else _filled(best, swept)
     if best.runtime_s is None:
         best = _guessed(best, inquiry)
     return replace(best, warnings=tuple(dict.fromkeys([*inquiry.faults, *best.warnings])))
@@ -81,9 +81,9 @@ def best_estimate(question: Question, target: Target) -> Estimate:
 
 def _guessed(best: Estimate, inquiry: _Inquiry) -> Estimate:
     """With no measurement of the job's program, all that any source lacks is worth telling."""
-    from slurm_predict.predict import datasheet, history
+    from slurm_predict.predict.sources import from_datasheet, from_history
 
-    for source in (history.estimate, datasheet.estimate):
+    for source in (from_history.estimate, from_datasheet.estimate):
         if best.runtime_s is None:
             best = _filled(best, inquiry.ask(source))
     return replace(best, missing=tuple(dict.fromkeys(inquiry.missing)))

@@ -17,14 +17,14 @@ from typing import Any
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.probe import overlay
-from slurm_predict.probe.copies import copy_small
+from slurm_predict.probe.messages import SandboxLayout
 from slurm_predict.probe.processes import MARK
 from slurm_predict.probe.role_commands import command
 from slurm_predict.probe.sandbox import shims
 from slurm_predict.probe.srun import Step, read_step, step_env
-from slurm_predict.records.probe_work import SandboxLayout
-from slurm_predict.store.files import unique_name
-from slurm_predict.store.probe_work import Work
+from slurm_predict.probe.tree_copies import copy_small
+from slurm_predict.probe.work_folder import Work
+from slurm_predict.site.atomic_files import unique_name
 
 _QUESTIONS = ("sacct", "sinfo", "sprio", "squeue", "sshare", "sstat")
 # A script goes on after these as if they had worked.

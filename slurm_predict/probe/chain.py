@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.predict.annotation import annotation, appended
+from slurm_predict.predict.cluster_facts import cached_cluster, known_allowance
 from slurm_predict.predict.combine import predict
-from slurm_predict.predict.facts import cached_cluster, known_allowance
-from slurm_predict.predict.site import Question
-from slurm_predict.probe.launch import Wishes, queue
+from slurm_predict.predict.question import Question
+from slurm_predict.probe.starting import Wishes, queue
+from slurm_predict.probe.work_folder import Work
 from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.estimate import Policy
 from slurm_predict.records.frozen import replace
+from slurm_predict.runs.run_files import find_run, save_run
+from slurm_predict.site.run_folders import meterings_folder
 from slurm_predict.slurm.client import SlurmClient
-from slurm_predict.store.probe_work import Work
-from slurm_predict.store.run_folders import meterings_folder
-from slurm_predict.store.runs import find_run, save_run
 from slurm_predict.watch.slices import save_late_limit
 
 _LINK_PATIENCE_S = 60  # the real job is submitted a moment after its probe

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
+from slurm_predict.measure.usage import Usage, combined, peak
+from slurm_predict.probe.messages import NodeReport
 from slurm_predict.probe.printed_report import as_report
 from slurm_predict.probe.scope import probed_training, whole_job
 from slurm_predict.probe.timing import pace
 from slurm_predict.probe.trial import ENDED, Seen
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Training
-from slurm_predict.records.metering import Usage, combined, peak
-from slurm_predict.records.probe import Probe
-from slurm_predict.records.probe_work import NodeReport
+from slurm_predict.runs.probe_record import Probe
 from slurm_predict.watch.plan import outline_of
 
 _BLOCKED_WRITES = ("Read-only file system", "Value too large for defined data type")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.store.probe_work import Work
+from slurm_predict.probe.work_folder import Work
 
 
 def main(argv: Sequence[str]) -> None:
@@ -34,7 +34,7 @@ def _play(work: Work, role: str, args: list[str]) -> int:
 
         guard(work, node, Path(args[0]), args[1])
     elif role == "node":
-        from slurm_predict.probe.node import keep_other_node
+        from slurm_predict.probe.probe_node import keep_other_node
 
         keep_other_node(work, node, *args)
     else:

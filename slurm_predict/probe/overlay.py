@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from slurm_predict.probe import kernel
-from slurm_predict.probe.copies import copy_small
+from slurm_predict.probe.tree_copies import copy_small
 
 # Name look-ups, logging, and the GPU's own daemons.
 _HARMLESS_SOCKETS = re.compile(r"nvidia|/sss/|nscd|nslcd|winbind|userdb|resolve|journal|^/dev/log$")

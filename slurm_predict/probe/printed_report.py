@@ -2,8 +2,8 @@
 
 from itertools import pairwise
 
-from slurm_predict.records.hook import Forecast, HookReport
 from slurm_predict.watch.counters import Series
+from slurm_predict.watch.hook_report import Forecast, HookReport
 from slurm_predict.watch.plan import Outline
 from slurm_predict.watch.printed import printed_total
 

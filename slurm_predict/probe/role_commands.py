@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from slurm_predict.store.probe_work import Work
+from slurm_predict.probe.work_folder import Work
 
 _ENTRY = "slurm_predict.probe.entry"
 

@@ -16,11 +16,11 @@ from typing import NoReturn
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.probe import kernel, overlay
-from slurm_predict.probe.copies import copy_small
+from slurm_predict.probe.messages import Entrance, SandboxLayout
 from slurm_predict.probe.processes import MARK, Members
-from slurm_predict.records.probe_work import Entrance, SandboxLayout
-from slurm_predict.store.hook import hook_env
-from slurm_predict.store.probe_work import Work, remove_tree
+from slurm_predict.probe.tree_copies import copy_small
+from slurm_predict.probe.work_folder import Work, remove_tree
+from slurm_predict.watch.hook_files import hook_env
 
 CHOICES = ("overlay", "landlock", "none")  # best first
 _UNCONFINED = "nothing here can keep the job from changing files"

@@ -6,10 +6,10 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from slurm_predict.predict.identity import identify
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import SETTINGS, Job, Origin, Task, Training
-from slurm_predict.records.probe import Pace
+from slurm_predict.runs.identity import identify
+from slurm_predict.runs.probe_record import Pace
 from slurm_predict.script.knowledge import IRRELEVANT, OUTPUT, load_knowledge
 from slurm_predict.script.reader import read_job
 

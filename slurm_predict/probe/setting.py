@@ -10,7 +10,7 @@ from slurm_predict.resources import shipped
 from slurm_predict.script.environment import set_by_export
 from slurm_predict.script.request import array_ids
 from slurm_predict.script.written import lines_of_command
-from slurm_predict.slurm.local import job_variables, local_job_id
+from slurm_predict.slurm.this_machine import job_variables, local_job_id
 
 
 def script_name(script_path: str | None) -> str:

@@ -8,26 +8,26 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from slurm_predict.errors import SpredictError
+from slurm_predict.limit.targets import eligible
 from slurm_predict.predict.ask import question_for
-from slurm_predict.predict.facts import known_cluster
-from slurm_predict.predict.scaling import observe
-from slurm_predict.predict.site import Question, Site
-from slurm_predict.predict.targets import eligible
+from slurm_predict.predict.cluster_facts import known_cluster
+from slurm_predict.predict.question import Question, Site
+from slurm_predict.predict.sources.scaling import observe
 from slurm_predict.probe import setting
 from slurm_predict.probe.chain import amend_real_job
 from slurm_predict.probe.conclusion import concluded
-from slurm_predict.probe.copies import mirror
-from slurm_predict.probe.node import Node
-from slurm_predict.probe.places import places
+from slurm_predict.probe.messages import NodeReport, ProbePlan, ProbeStatus, SandboxLayout, Window
+from slurm_predict.probe.probe_node import Node
 from slurm_predict.probe.role_commands import command
+from slurm_predict.probe.tree_copies import mirror
 from slurm_predict.probe.trial import Seen, Trial
+from slurm_predict.probe.work_folder import Work
+from slurm_predict.probe.write_places import places
 from slurm_predict.records.estimate import Target
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Submission
-from slurm_predict.records.probe import Probe
-from slurm_predict.records.probe_work import NodeReport, ProbePlan, ProbeStatus, SandboxLayout, Window
-from slurm_predict.store.probe_work import Work
-from slurm_predict.store.probes import save_probe
+from slurm_predict.runs.probe_files import save_probe
+from slurm_predict.runs.probe_record import Probe
 from slurm_predict.watch.other_nodes import OtherNodes
 
 WINDING_UP_S = 45  # of the probe's limit, kept for stopping and storing

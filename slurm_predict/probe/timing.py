@@ -4,10 +4,10 @@ import math
 from itertools import accumulate, count
 
 from slurm_predict.records.frozen import replace
-from slurm_predict.records.hook import Forecast, HookReport
 from slurm_predict.records.interval import Interval
-from slurm_predict.records.probe import Pace
+from slurm_predict.runs.probe_record import Pace
 from slurm_predict.units import format_duration
+from slurm_predict.watch.hook_report import Forecast, HookReport
 from slurm_predict.watch.pace import pace_of
 
 _WARM_UP = 0.1  # of the steps that were seen

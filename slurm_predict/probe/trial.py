@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from slurm_predict.probe.node import POLL_S, Node, trainers
+from slurm_predict.probe.messages import ProbePlan, ProbeStatus
+from slurm_predict.probe.probe_node import POLL_S, Node, trainers
 from slurm_predict.probe.processes import only_shells
-from slurm_predict.records.hook import HookReport
-from slurm_predict.records.probe_work import ProbePlan, ProbeStatus
-from slurm_predict.store.hook import read_reports
-from slurm_predict.store.probe_work import Work
+from slurm_predict.probe.work_folder import Work
 from slurm_predict.units import format_duration
 from slurm_predict.watch.counters import Counters, Series
+from slurm_predict.watch.hook_files import read_reports
+from slurm_predict.watch.hook_report import HookReport
 from slurm_predict.watch.output import Output
 
 ENDED = "the training ended"

@@ -84,7 +84,7 @@ class Limit:
     limit_s: int | None = None  # the limit that spredict would ask for
     apply: bool = False  # whether a submission gets it
     otherwise_s: int | None = None  # what the job has without spredict; None if unlimited or unknown
-    time_min_s: int | None = None  # must be set with the limit; see predict/limit.py
+    time_min_s: int | None = None  # must be set with the limit; see limit/policy.py
     protection: Protection | None = None  # of the limit that the job gets
     reason: str = ""
     warnings: tuple[str, ...] = ()

@@ -7,7 +7,7 @@ from statistics import median
 import pandas as pd
 from scipy.stats import mannwhitneyu
 
-from slurm_predict.records.service import DecisionOutcome
+from slurm_predict.records.decisions import DecisionOutcome
 from slurm_predict.report.page import Bar, BarChart, Figure, PageTable, Plot, PlotSeries, Section
 
 _MOST_DOTS = 1200

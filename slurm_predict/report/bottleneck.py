@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from slurm_predict.predict.bound import waiting
-from slurm_predict.records.metering import NO_GPUS, mean
+from slurm_predict.compare.bound import waiting
+from slurm_predict.measure.usage import NO_GPUS, mean
 from slurm_predict.watch.metered import Metered
 
 _BUSY, _MEMORY_BUSY, _OFTEN, _LONG_STARTUP = 0.8, 0.7, 0.25, 0.3  # shares of the time

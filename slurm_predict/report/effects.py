@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from slurm_predict.records.measurement import Measurement
 from slurm_predict.report.page import Bar, BarChart, PageTable, Section
-from slurm_predict.report.slices import SETTINGS, along, task, time_s, written
+from slurm_predict.report.sweep_slices import SETTINGS, along, task, time_s, written
+from slurm_predict.stepmodel.measurement import Measurement
 
 _ALWAYS_NAMED = ("gpus", "cpus", "cpu_freq_mhz", "host_memory_mib", "storage")
 

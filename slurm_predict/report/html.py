@@ -10,7 +10,7 @@ import jinja2
 from slurm_predict import __version__
 from slurm_predict.report.charts import GREY, PALETTE, SHADE, svg
 from slurm_predict.report.page import BarChart, Page, Plot
-from slurm_predict.store.files import write_whole
+from slurm_predict.site.atomic_files import write_whole
 from slurm_predict.textfiles import printable
 
 

@@ -7,12 +7,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.store.cache import cached
-from slurm_predict.store.installation import Installation
-from slurm_predict.store.runs import Entry, entries, load_runs, save_run
+from slurm_predict.runs.run_files import Entry, entries, load_runs, save_run
+from slurm_predict.site.cache import cached
+from slurm_predict.site.installation import Installation
 
 if TYPE_CHECKING:
-    from slurm_predict.records.accounting import AccountedJob
+    from slurm_predict.records.accounted_job import AccountedJob
 
 _PAUSE_S = 5  # submissions closer together than this are a loop
 _CLOCKS_AGREE_S = 600
@@ -40,9 +40,9 @@ def join(
 ) -> dict[str, list["AccountedJob"]]:
     """One query. Stores those that have ended, and returns the others' tasks by job id."""
     from slurm_predict.runs.outcomes import ended
+    from slurm_predict.site.installation import current_user
     from slurm_predict.slurm.accounting import jobs_by_id
     from slurm_predict.slurm.client import base_id
-    from slurm_predict.store.installation import current_user
 
     deadline = time.monotonic() + timeout_s
     since = min(entry.submitted for entry in pending) - _CLOCKS_AGREE_S

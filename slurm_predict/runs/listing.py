@@ -1,14 +1,14 @@
 """`spredict jobs`: the user's submissions, predicted beside actual."""
 
 from slurm_predict.errors import SlurmError
-from slurm_predict.records.accounting import AccountedJob
+from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.estimate import EnergyScope, Source
 from slurm_predict.records.frozen import frozen, replace
-from slurm_predict.records.runs import Run
 from slurm_predict.runs.learning import join
-from slurm_predict.store.installation import Installation
-from slurm_predict.store.run_folders import meterings_folder
-from slurm_predict.store.runs import entries, load_runs
+from slurm_predict.runs.run_files import entries, load_runs
+from slurm_predict.runs.run_record import Run
+from slurm_predict.site.installation import Installation
+from slurm_predict.site.run_folders import meterings_folder
 from slurm_predict.watch.slices import load_slices, lost_s
 
 PATIENCE_S = 20

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 
 from slurm_predict.measure import nvml
 from slurm_predict.measure.meter import node_name
-from slurm_predict.records.metering import total
-from slurm_predict.store.job_energy import NodeEnergy, add_node_energy
-from slurm_predict.store.node_notes import CounterNote, note_counters, notes_folder, take_counters
-from slurm_predict.store.places import locate
+from slurm_predict.measure.usage import total
+from slurm_predict.runs.job_energy import NodeEnergy, add_node_energy
+from slurm_predict.site.places import locate
+from slurm_predict.sweep.node_notes import CounterNote, note_counters, notes_folder, take_counters
 from slurm_predict.sweep.power_limit import restore_power_limits
 from slurm_predict.watch.allocation import run_id
 

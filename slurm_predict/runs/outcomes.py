@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from slurm_predict.records.accounting import AccountedJob
+from slurm_predict.limit.setbacks import NO_WATCHER, Setback, note_setback, note_working_watcher
+from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.frozen import replace
-from slurm_predict.records.runs import Observation, Outcome, Run
-from slurm_predict.store.installation import Installation
-from slurm_predict.store.run_folders import meterings_folder, was_metered
-from slurm_predict.watch.setbacks import NO_WATCHER, Setback, note_setback, note_working_watcher
+from slurm_predict.runs.run_record import Observation, Outcome, Run
+from slurm_predict.site.installation import Installation
+from slurm_predict.site.run_folders import meterings_folder, was_metered
 from slurm_predict.watch.slices import CLOCKS_AGREE_S, Slice, load_slices, lost_s, lost_slices
 
 _CUT_SHORT = ("TIMEOUT", "DEADLINE")

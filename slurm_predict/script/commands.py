@@ -24,7 +24,7 @@ from slurm_predict.script.launchers import (
 from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.training import Judge
 from slurm_predict.script.shell.assignments import set_options
-from slurm_predict.script.shell.evaluate import Shell
+from slurm_predict.script.shell.evaluator import Shell
 from slurm_predict.script.shell.state import UNKNOWN_ARG, UNSET, Variable
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, known
 from slurm_predict.script.tools import Tools

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from slurm_predict.script import limits
 from slurm_predict.script.files import Document, Files, is_pattern, lies_in
-from slurm_predict.script.shell.evaluate import Shell
+from slurm_predict.script.shell.evaluator import Shell
 from slurm_predict.script.text import UNKNOWN, known, shown
 
 _SETTINGS = (".yaml", ".yml", ".json", ".toml", ".env")

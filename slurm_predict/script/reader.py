@@ -20,7 +20,7 @@ from slurm_predict.script.knowledge import load_knowledge
 from slurm_predict.script.launchers import SHELLS, is_python
 from slurm_predict.script.request import array_ids, read_requests
 from slurm_predict.script.second_start import FRESH, FRESH_VARIABLES, SecondStart, folders_made, may_run_once
-from slurm_predict.script.shell.evaluate import Shell
+from slurm_predict.script.shell.evaluator import Shell
 from slurm_predict.script.shell.state import State
 from slurm_predict.script.shell.syntax import Script
 from slurm_predict.script.text import SOMETHING, Arg, Place, known, shown

@@ -12,7 +12,7 @@ from itertools import pairwise
 from slurm_predict.records.job import Origin
 from slurm_predict.script.file_changes import OUTPUT_FLAG, operands_in, value_in
 from slurm_predict.script.files import Disk, lies_in
-from slurm_predict.script.shell.evaluate import Shell
+from slurm_predict.script.shell.evaluator import Shell
 from slurm_predict.script.text import SOMETHING, Arg, known, shown
 from slurm_predict.script.trace import WRITES, Call
 

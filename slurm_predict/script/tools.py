@@ -10,7 +10,7 @@ from slurm_predict.script.file_changes import CHANGERS, edits_in_place
 from slurm_predict.script.files import Document
 from slurm_predict.script.knowledge import Knowledge
 from slurm_predict.script.launchers import is_python
-from slurm_predict.script.shell.evaluate import Shell
+from slurm_predict.script.shell.evaluator import Shell
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg
 from slurm_predict.script.trace import Call
 

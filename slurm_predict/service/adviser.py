@@ -5,23 +5,23 @@ import os
 import re
 from collections.abc import Callable, Sequence
 
-from slurm_predict.config.service import MODES, Mode
 from slurm_predict.errors import InputError
+from slurm_predict.limit.ceiling import Ceiling, ceiling, parse_moment
+from slurm_predict.limit.targets import eligible
 from slurm_predict.predict.annotation import annotation, appended
-from slurm_predict.predict.ceiling import Ceiling, ceiling, parse_moment
 from slurm_predict.predict.combine import predict
-from slurm_predict.predict.site import Question
-from slurm_predict.predict.targets import eligible
+from slurm_predict.predict.question import Question
 from slurm_predict.records.cluster import Allowance, Cluster, Reservation
+from slurm_predict.records.decisions import Decision
 from slurm_predict.records.estimate import Estimate, Limit, Prediction
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.job import Job
-from slurm_predict.records.service import Decision
 from slurm_predict.service import job_desc
 from slurm_predict.service.crossing import crossed
-from slurm_predict.service.knowledge import ServiceKnowledge
 from slurm_predict.service.mark import CommentMark
+from slurm_predict.service.memory import ServiceKnowledge
 from slurm_predict.service.protocol import Fields, PluginReply
+from slurm_predict.site.service_settings import MODES, Mode
 from slurm_predict.textfiles import printable
 from slurm_predict.units import format_duration, format_energy, slurm_duration
 

@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from slurm_predict import __version__
-from slurm_predict.config.service import ServiceSettings
 from slurm_predict.errors import InputError, nearest
-from slurm_predict.predict.site import Site
+from slurm_predict.limit.service_files import load_status
+from slurm_predict.predict.question import Site
+from slurm_predict.records.decisions import ServiceStatus
 from slurm_predict.records.finding import Diagnosis
-from slurm_predict.records.service import ServiceStatus
-from slurm_predict.store.service import load_status
+from slurm_predict.site.service_settings import ServiceSettings
 from slurm_predict.units import format_duration
 
 _INSTALL = "follow the steps that `spredict init` prints"

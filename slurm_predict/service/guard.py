@@ -10,15 +10,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from slurm_predict.errors import SlurmError
-from slurm_predict.predict.ceiling import ceiling
-from slurm_predict.predict.soft_limit import extended_s
+from slurm_predict.limit.ceiling import ceiling
+from slurm_predict.limit.soft_limit import extended_s
 from slurm_predict.records.cluster import Reservation
+from slurm_predict.records.decisions import WatchedJob
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.job import Request
-from slurm_predict.records.service import WatchedJob
 from slurm_predict.service.crossing import crossed
-from slurm_predict.service.knowledge import ServiceKnowledge
 from slurm_predict.service.mark import CommentMark, mark_in
+from slurm_predict.service.memory import ServiceKnowledge
 from slurm_predict.slurm.client import base_id
 from slurm_predict.slurm.control import Control
 from slurm_predict.units import slurm_duration

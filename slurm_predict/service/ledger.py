@@ -3,13 +3,13 @@
 import threading
 from collections.abc import Callable, Iterable, Sequence
 
-from slurm_predict.records.accounting import AccountedJob
+from slurm_predict.limit.service_files import add_decisions, add_outcomes, open_decisions
+from slurm_predict.records.accounted_job import AccountedJob
+from slurm_predict.records.decisions import Decision, DecisionOutcome, WatchedJob
 from slurm_predict.records.frozen import replace
-from slurm_predict.records.service import Decision, DecisionOutcome, WatchedJob
 from slurm_predict.service.mark import mark_in
+from slurm_predict.site.places import Places
 from slurm_predict.slurm.client import base_id
-from slurm_predict.store.places import Places
-from slurm_predict.store.service import add_decisions, add_outcomes, open_decisions
 
 # A decision is dropped if its job does not appear in this time. Slurm refused the job, or it was
 # only a test, or the plugin had stopped waiting for our answer.

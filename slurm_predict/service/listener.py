@@ -8,7 +8,7 @@ import struct
 from pathlib import Path
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.store.files import make_folder
+from slurm_predict.site.atomic_files import make_folder
 
 _CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
 

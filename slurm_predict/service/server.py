@@ -11,24 +11,24 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from slurm_predict import __version__
-from slurm_predict.config.service import ServiceSettings
-from slurm_predict.config.settings import Settings
 from slurm_predict.errors import InputError, SlurmError, SpredictError
-from slurm_predict.predict.site import Site
-from slurm_predict.records.service import ServiceStatus
+from slurm_predict.limit.service_files import save_status
+from slurm_predict.predict.question import Site
+from slurm_predict.records.decisions import ServiceStatus
 from slurm_predict.service import listener, protocol
 from slurm_predict.service.adviser import GuardState, advise
 from slurm_predict.service.chores import Chores, described
 from slurm_predict.service.guard import Guard
-from slurm_predict.service.identity import account_named, become
-from slurm_predict.service.knowledge import ServiceKnowledge
 from slurm_predict.service.ledger import Ledger, settle
+from slurm_predict.service.memory import ServiceKnowledge
+from slurm_predict.service.privileges import account_named, become
 from slurm_predict.service.script_reader import ScriptReader
 from slurm_predict.service.upkeep import Upkeep, learn_cluster
+from slurm_predict.site.places import Places
+from slurm_predict.site.service_settings import ServiceSettings
+from slurm_predict.site.settings import Settings
 from slurm_predict.slurm.accounting import jobs_by_id
 from slurm_predict.slurm.control import Control
-from slurm_predict.store.places import Places
-from slurm_predict.store.service import save_status
 
 log = logging.getLogger(__name__)
 

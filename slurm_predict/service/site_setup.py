@@ -7,12 +7,12 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from slurm_predict.predict.site import Site
+from slurm_predict.predict.question import Site
 from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.frozen import frozen
 from slurm_predict.resources import shipped
+from slurm_predict.site.atomic_files import write_whole
 from slurm_predict.slurm.client import SlurmClient
-from slurm_predict.store.files import write_whole
 from slurm_predict.textfiles import printable
 from slurm_predict.units import slurm_duration
 

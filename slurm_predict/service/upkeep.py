@@ -9,15 +9,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from slurm_predict.errors import SpredictError
+from slurm_predict.history.recent_jobs import SiteHistory
+from slurm_predict.limit.sweep_factor import load_sweep_factor
 from slurm_predict.predict.combine import predict
-from slurm_predict.predict.site import Question, Site
-from slurm_predict.predict.site_history import SiteHistory
+from slurm_predict.predict.question import Question, Site
 from slurm_predict.records.job import Job
-from slurm_predict.service.knowledge import ServiceKnowledge
+from slurm_predict.service.memory import ServiceKnowledge
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.slurm.control import Control
-from slurm_predict.store.models import step_model_files
-from slurm_predict.store.service_factor import load_sweep_factor
+from slurm_predict.stepmodel.model_files import step_model_files
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from slurm_predict.errors import InputError, SlurmError
-from slurm_predict.records.accounting import ENDED_STATES, AccountedJob, join_slices
+from slurm_predict.records.accounted_job import ENDED_STATES, AccountedJob, join_slices
 from slurm_predict.records.frozen import replace
 from slurm_predict.slurm import pyslurm_backend
-from slurm_predict.slurm.commands import PATIENCE_S, query_env, run
+from slurm_predict.slurm.calling import PATIENCE_S, query_env, run
 from slurm_predict.slurm.sacct import read_slices
 
 # State comes after JobName, so that a line break in a job's name can be told from the end of its row.

@@ -10,8 +10,8 @@ from typing import TypeVar
 from slurm_predict.errors import SlurmError
 from slurm_predict.records.cluster import Allowance, Cluster, QueuedJob
 from slurm_predict.records.frozen import replace
-from slurm_predict.slurm import facts, pyslurm_backend
-from slurm_predict.slurm.commands import PATIENCE_S, run
+from slurm_predict.slurm import descriptions, pyslurm_backend
+from slurm_predict.slurm.calling import PATIENCE_S, run
 from slurm_predict.units import slurm_duration
 
 T = TypeVar("T")
@@ -56,12 +56,14 @@ class SlurmClient:
 
     def _nodes_and_partitions(self) -> Cluster:
         return self.within_budget(pyslurm_backend.nodes_and_partitions) or Cluster(
-            facts.group_nodes(facts.parse_nodes(self._ask("sinfo", "-haNe", "-o", facts.NODE_FORMAT))),
-            facts.parse_partitions(self._ask("scontrol", "-oa", "show", "partitions")),
+            descriptions.group_nodes(
+                descriptions.parse_nodes(self._ask("sinfo", "-haNe", "-o", descriptions.NODE_FORMAT))
+            ),
+            descriptions.parse_partitions(self._ask("scontrol", "-oa", "show", "partitions")),
         )
 
     def config(self) -> dict[str, str]:
-        return facts.parse_config(self._ask("scontrol", "show", "config"))
+        return descriptions.parse_config(self._ask("scontrol", "show", "config"))
 
     def cluster(self) -> Cluster:
         try:
@@ -69,7 +71,9 @@ class SlurmClient:
             enforced = set(config.get("AccountingStorageEnforce", "").split(","))
             return replace(
                 self._nodes_and_partitions(),
-                reservations=facts.parse_reservations(self._ask("scontrol", "-o", "show", "reservations")),
+                reservations=descriptions.parse_reservations(
+                    self._ask("scontrol", "-o", "show", "reservations")
+                ),
                 name=config["ClusterName"],
                 enforces_limits=bool(enforced & {"limits", "safe", "all"}),
                 requeues=config.get("JobRequeue", "").strip().lower() in _YES,
@@ -86,10 +90,10 @@ class SlurmClient:
         if not cluster.enforces_limits:
             return Allowance()
         show = ("sacctmgr", "-nP", "show")
-        own = self._ask(*show, "user", f"name={user}", "withassoc", f"format={facts.USER_FIELDS}")
-        qos = self._ask(*show, "qos", f"format={facts.QOS_FIELDS}")
+        own = self._ask(*show, "user", f"name={user}", "withassoc", f"format={descriptions.USER_FIELDS}")
+        qos = self._ask(*show, "qos", f"format={descriptions.QOS_FIELDS}")
         try:
-            return facts.parse_allowance(own, qos, cluster.name)
+            return descriptions.parse_allowance(own, qos, cluster.name)
         except ValueError as error:
             raise SlurmError(f"cannot read sacctmgr's answer: {error}") from error
 
@@ -121,7 +125,9 @@ class SlurmClient:
             raise
         rows = (line.split("|", 4) for line in text.splitlines() if line.count("|") >= 4)
         return [
-            QueuedJob(job_id, state, reason, facts.finite_s(elapsed) or 0, facts.finite_s(limit))
+            QueuedJob(
+                job_id, state, reason, descriptions.finite_s(elapsed) or 0, descriptions.finite_s(limit)
+            )
             for job_id, state, elapsed, limit, reason in rows
             if wanted & {job_id, base_id(job_id)}
         ]

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from slurm_predict.errors import SlurmError
 from slurm_predict.hostlist import expand
 from slurm_predict.records.cluster import Allowance, Reservation
+from slurm_predict.records.decisions import WatchedJob
 from slurm_predict.records.frozen import frozen
-from slurm_predict.records.service import WatchedJob
-from slurm_predict.slurm import facts
+from slurm_predict.slurm import descriptions
+from slurm_predict.slurm.calling import query_env, run
 from slurm_predict.slurm.client import base_id
-from slurm_predict.slurm.commands import query_env, run
 from slurm_predict.units import slurm_duration
 
 _JOB_FIELDS = (
@@ -42,7 +42,7 @@ class Control:
     def controller(self) -> Controller:
         text = self._ask("scontrol", "show", "config")
         now = re.search(r"^Configuration data as of (\d+)$", text, re.MULTILINE)
-        user = re.fullmatch(r"(.+)\((\d+)\)", facts.parse_config(text).get("SlurmUser", ""))
+        user = re.fullmatch(r"(.+)\((\d+)\)", descriptions.parse_config(text).get("SlurmUser", ""))
         if not now or not user:
             raise SlurmError("cannot find the time and SlurmUser in `scontrol show config`")
         return Controller(max(float(now[1]), time.time()), user[1], int(user[2]))
@@ -50,7 +50,7 @@ class Control:
     def reservations(self) -> tuple[Reservation, ...]:
         text = run(["scontrol", "-o", "show", "reservations"], timeout_s=self._timeout_s)
         try:
-            return facts.parse_reservations(text)
+            return descriptions.parse_reservations(text)
         except (ValueError, KeyError) as error:
             raise SlurmError(f"cannot read Slurm's reservations: {error!r}") from error
 
@@ -91,8 +91,8 @@ class Control:
     def allowances(self, cluster_name: str) -> Mapping[str, Allowance]:
         """Fetch the limits of all users at once, since none can be looked up while a submission waits."""
         show = ("sacctmgr", "-nP", "show")
-        users = run([*show, "user", "withassoc", f"format=User,{facts.USER_FIELDS}"])
-        qos = run([*show, "qos", f"format={facts.QOS_FIELDS}"])
+        users = run([*show, "user", "withassoc", f"format=User,{descriptions.USER_FIELDS}"])
+        qos = run([*show, "qos", f"format={descriptions.QOS_FIELDS}"])
         try:
             return dict(_allowances(users, qos, cluster_name))
         except ValueError as error:
@@ -109,9 +109,9 @@ def _allowances(users: str, qos: str, cluster_name: str) -> Iterator[tuple[str, 
     for line in users.splitlines():
         user, _, rest = line.partition("|")
         lines.setdefault(user, []).append(rest)
-    shared = facts.parse_allowance("", qos, cluster_name).qos
+    shared = descriptions.parse_allowance("", qos, cluster_name).qos
     for user, own in lines.items():
-        allowance = facts.parse_allowance("\n".join(own), "", cluster_name)
+        allowance = descriptions.parse_allowance("\n".join(own), "", cluster_name)
         yield user, Allowance(allowance.default_account, allowance.associations, shared)
 
 
@@ -119,14 +119,14 @@ def _job(row: Sequence[str], now: float) -> WatchedJob:
     job_id, state, limit, used, end, deadline, *names, nodes, tres, comment = (
         "" if field == "(null)" else field for field in row
     )
-    limit_s = facts.finite_s(limit) or math.inf
+    limit_s = descriptions.finite_s(limit) or math.inf
     # A running job's elapsed time is worked out from its end time. That allows for suspensions,
     # and does not depend on this host's clock as squeue's TimeUsed does.
     if state in ("RUNNING", "CONFIGURING") and end.isdigit() and math.isfinite(limit_s):
         elapsed_s = limit_s - (int(end) - now)
     else:
-        elapsed_s = facts.finite_s(used) or 0
-    counts = facts.parse_tres(tres)
+        elapsed_s = descriptions.finite_s(used) or 0
+    counts = descriptions.parse_tres(tres)
     user, account, qos, partition, reservation = names
     return WatchedJob(
         job_id=job_id.strip(),

@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from slurm_predict.errors import SlurmError
-from slurm_predict.slurm.commands import run
-from slurm_predict.slurm.facts import finite_s
+from slurm_predict.slurm.calling import run
+from slurm_predict.slurm.descriptions import finite_s
 from slurm_predict.units import slurm_duration
 
 _PATIENCE_S = 15

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from slurm_predict.errors import SlurmError
 from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.codec import decode
-from slurm_predict.slurm.commands import run
+from slurm_predict.slurm.calling import run
 
 if TYPE_CHECKING:
-    from slurm_predict.records.accounting import AccountedJob
+    from slurm_predict.records.accounted_job import AccountedJob
 
 
 class FoundJobs(NamedTuple):
@@ -34,7 +34,7 @@ def jobs(
     start: float, end: float, timeout_s: float, *, ids: Sequence[str] = (), user: str | None = None
 ) -> FoundJobs | None:
     """Ask accounting for the jobs of a period, narrowed to some ids or one user if those are given."""
-    from slurm_predict.records.accounting import AccountedJob
+    from slurm_predict.records.accounted_job import AccountedJob
 
     if not all(job_id.isdigit() for job_id in ids):  # it cannot select an array task
         return None

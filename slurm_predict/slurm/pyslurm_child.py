@@ -10,10 +10,10 @@ import os
 import sys
 from typing import Any
 
-from slurm_predict.records.accounting import AccountedJob
+from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.cluster import Cluster, NodeType, Partition
 from slurm_predict.records.codec import encode
-from slurm_predict.slurm.facts import describe_node, group_nodes
+from slurm_predict.slurm.descriptions import describe_node, group_nodes
 
 
 def _seconds(minutes: object) -> int | None:

@@ -9,7 +9,7 @@ from operator import itemgetter
 from sys import intern
 
 from slurm_predict.errors import InputError
-from slurm_predict.records.accounting import ACTIVE_STATES, ENDED_STATES, AccountedJob
+from slurm_predict.records.accounted_job import ACTIVE_STATES, ENDED_STATES, AccountedJob
 from slurm_predict.records.frozen import replace
 from slurm_predict.slurm.sacct_rows import HOW_TO_DUMP, DumpHeader, read_rows
 from slurm_predict.units import parse_duration, parse_mib

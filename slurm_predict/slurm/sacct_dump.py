@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from slurm_predict.errors import InputError
-from slurm_predict.records.accounting import AccountedJob
+from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.slurm.sacct import read_slices
 
 MOST_LINE_CHARS = 4 << 20

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 from slurm_predict.errors import SlurmError
+from slurm_predict.slurm.calling import signals_passed_to
 from slurm_predict.slurm.client import job_id_in
-from slurm_predict.slurm.commands import signals_passed_to
 
 
 def call_sbatch(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from slurm_predict.predict.annotation import annotation, appended
-from slurm_predict.predict.site import Question
+from slurm_predict.predict.question import Question
 from slurm_predict.records.estimate import Prediction
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Submission

@@ -4,11 +4,11 @@ from contextlib import suppress
 from typing import cast
 
 from slurm_predict.errors import SlurmError
-from slurm_predict.predict import history
-from slurm_predict.predict.ceiling import NO_CLUSTER
+from slurm_predict.limit.ceiling import NO_CLUSTER
+from slurm_predict.predict.cluster_facts import cached_cluster, known_allowance, local_scheduler
 from slurm_predict.predict.combine import predict
-from slurm_predict.predict.facts import cached_cluster, known_allowance, local_scheduler
-from slurm_predict.predict.site import Question
+from slurm_predict.predict.question import Question
+from slurm_predict.predict.sources import from_history
 from slurm_predict.records.estimate import Policy, Prediction
 from slurm_predict.records.frozen import replace
 from slurm_predict.runs.learning import settle
@@ -38,5 +38,5 @@ def foresee(question: Question, *, local: bool) -> Prediction:
     allowance = known_allowance(site, client, cluster, question.user)
     with suppress(SlurmError):  # out of time: the evidence at hand will do
         client.within_budget(lambda timeout_s: settle(site, question.now, timeout_s))
-        client.within_budget(lambda timeout_s: history.refresh(question, timeout_s))
+        client.within_budget(lambda timeout_s: from_history.refresh(question, timeout_s))
     return predict(question, cluster, allowance, policy=policy)

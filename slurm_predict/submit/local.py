@@ -9,16 +9,16 @@ from pathlib import Path
 
 from slurm_predict.predict.answer import answer
 from slurm_predict.predict.ask import ask
-from slurm_predict.predict.identity import identify
-from slurm_predict.predict.site import Site
+from slurm_predict.predict.question import Site
 from slurm_predict.records.frozen import replace
-from slurm_predict.runs.noting import note_local_run
+from slurm_predict.runs.identity import identify
 from slurm_predict.script.environment import set_by_export
 from slurm_predict.script.request import array_ids
-from slurm_predict.slurm.commands import signals_passed_to
-from slurm_predict.slurm.local import interpreter, job_variables, local_job_id
+from slurm_predict.slurm.calling import signals_passed_to
+from slurm_predict.slurm.this_machine import interpreter, job_variables, local_job_id
 from slurm_predict.submit.choices import Choices, Outcome, Voice
 from slurm_predict.submit.foresee import foresee
+from slurm_predict.submit.noting import note_local_run
 from slurm_predict.submit.optional import optional
 from slurm_predict.submit.watching import with_watcher
 from slurm_predict.units import format_duration
@@ -30,7 +30,7 @@ def run_locally(args: Sequence[str], choices: Choices, voice: Voice) -> Outcome:
     submission, options = question.job.submission, question.job.request.options
     if choices.probe and not choices.dry_run:
         with optional(voice.tell, "running the job without a probe", patience_s=None):
-            from slurm_predict.probe.launch import probe_now
+            from slurm_predict.probe.starting import probe_now
 
             probe_now(question, local=True, yes=choices.yes)
     prediction = shown = None

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 from slurm_predict.errors import SpredictError
 from slurm_predict.predict.answer import Answer, answer
 from slurm_predict.predict.ask import question_for
-from slurm_predict.predict.facts import cached_cluster
-from slurm_predict.predict.site import Question, Site
+from slurm_predict.predict.cluster_facts import cached_cluster
+from slurm_predict.predict.question import Question, Site
 from slurm_predict.records.estimate import Prediction
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.job import Submission
-from slurm_predict.runs.noting import note_submission
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.submit.amend import MARK, amended, arguments, with_options
 from slurm_predict.submit.choices import Choices, Voice
 from slurm_predict.submit.foresee import foresee, policy_for
+from slurm_predict.submit.noting import note_submission
 from slurm_predict.submit.watching import with_watcher
 
 if TYPE_CHECKING:

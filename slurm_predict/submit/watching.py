@@ -4,12 +4,12 @@ import math
 from typing import NamedTuple
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.predict.limit import SIGNAL_EARLY_S
-from slurm_predict.predict.site import Question
+from slurm_predict.limit.policy import SIGNAL_EARLY_S
+from slurm_predict.predict.question import Question
 from slurm_predict.records.estimate import Prediction
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Submission
-from slurm_predict.store.run_folders import meterings_folder
+from slurm_predict.site.run_folders import meterings_folder
 from slurm_predict.submit.amend import arguments, with_options
 from slurm_predict.submit.foresee import policy_for
 from slurm_predict.watch.launch import obstacle, watched

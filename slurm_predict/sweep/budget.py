@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from statistics import fmean, median_low
 from typing import Literal
 
-from slurm_predict.config.catalog import Catalog
-from slurm_predict.model.acquire import coarse_grid, next_points
-from slurm_predict.model.samples import grouped
+from slurm_predict.catalog.lookup import Catalog
 from slurm_predict.records.frozen import frozen, replace
-from slurm_predict.records.measurement import NO_GPU, Point
-from slurm_predict.records.sweep import SweepTrial
+from slurm_predict.stepmodel.fit.acquire import coarse_grid, next_points
+from slurm_predict.stepmodel.fit.samples import grouped
+from slurm_predict.stepmodel.measurement import NO_GPU, Point
 from slurm_predict.sweep import rows
 from slurm_predict.sweep.grid import Sweep
+from slurm_predict.sweep.point_states import Standing
+from slurm_predict.sweep.points import SweepTrial
 from slurm_predict.sweep.running import Runner
-from slurm_predict.sweep.state import Standing
 
 MOST_FAULTS = 3  # a curve with this many faults and no success is given up
 NOMINAL_POWER_W = 300.0  # assumed for a card that the catalog lacks, only to put its limits in order

@@ -11,9 +11,9 @@ from typing import Any
 from slurm_predict.errors import InputError, nearest
 from slurm_predict.records.cluster import Cluster, NodeType
 from slurm_predict.records.frozen import frozen, replace
-from slurm_predict.records.sweep import SweepTrial
-from slurm_predict.slurm.local import LOCAL
-from slurm_predict.sweep.plan import IN_MEMORY, MOST_POINTS, Grid, SweepPlan, power_share
+from slurm_predict.slurm.this_machine import LOCAL
+from slurm_predict.sweep.plan_file import IN_MEMORY, MOST_POINTS, Grid, SweepPlan, power_share
+from slurm_predict.sweep.points import SweepTrial
 from slurm_predict.units import whole_minutes
 from slurm_predict.workloads.table import WORKLOADS
 

@@ -21,11 +21,11 @@ from slurm_predict import __version__
 from slurm_predict.errors import SpredictError
 from slurm_predict.measure.meter import Meter, node_name
 from slurm_predict.records.frozen import frozen, replace
-from slurm_predict.records.sweep import Array, Ending, Result, SweepTrial
-from slurm_predict.slurm.local import interpreter
-from slurm_predict.store.sweeps import SweepFolder
-from slurm_predict.sweep import conditions
-from slurm_predict.sweep.output import Watcher
+from slurm_predict.slurm.this_machine import interpreter
+from slurm_predict.sweep import node_conditions
+from slurm_predict.sweep.folder import SweepFolder
+from slurm_predict.sweep.points import Array, Ending, Result, SweepTrial
+from slurm_predict.sweep.workload_output import Watcher
 from slurm_predict.textfiles import printable
 
 POLL_S = 0.25
@@ -62,11 +62,11 @@ def measure(task: NodeTask, outer_env: Mapping[str, str]) -> Result:
     versions = {"spredict": __version__, "kernel": platform.release()}
     result = Result(task.trial, "skipped", node_name(outer_env), time.time(), time.time(), versions=versions)
     if task.array.local and task.trial.cpus:
-        conditions.keep_to_cpus(task.trial.cpus)
+        node_conditions.keep_to_cpus(task.trial.cpus)
     with ExitStack() as stack:
         try:
-            env = conditions.environment(task.trial, outer_env)
-            stack.enter_context(conditions.applied(task.trial, env))
+            env = node_conditions.environment(task.trial, outer_env)
+            stack.enter_context(node_conditions.applied(task.trial, env))
         except SpredictError as error:
             task.save(result := replace(result, reason=str(error)))
             return result
@@ -93,7 +93,7 @@ def _first_nodes_result(task: NodeTask) -> Result | None:
 
 def _run(task: NodeTask, env: Mapping[str, str], result: Result) -> Result:
     trial, timing = task.trial, task.array.timing
-    kills_before, started = conditions.oom_kills(), time.time()
+    kills_before, started = node_conditions.oom_kills(), time.time()
     watcher = Watcher(trial, timing, started)
     with _workload(task.folder.script(task.array.name, task.index), env) as process:
         stop = _watch(task, process, watcher)
@@ -113,7 +113,7 @@ def _run(task: NodeTask, env: Mapping[str, str], result: Result) -> Result:
         ending = "measured"
     elif crashed and (reason := watcher.memory_error()):
         ending = "measured" if watcher.layer_times_s else "out_of_memory"
-    elif status is not None and killed and conditions.oom_kills() > kills_before:
+    elif status is not None and killed and node_conditions.oom_kills() > kills_before:
         ending, reason = "out_of_memory", "the kernel killed it for want of host memory"
     else:
         reason = _failure(stop, status, watcher, timing.timeout_s)

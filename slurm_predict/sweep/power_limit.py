@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.measure.gpus import job_cards
-from slurm_predict.store.node_notes import LimitNote, forget_limit, note_limit, noted_limit, notes_folder
+from slurm_predict.sweep.node_notes import LimitNote, forget_limit, note_limit, noted_limit, notes_folder
 
 if TYPE_CHECKING:
     from slurm_predict.measure.nvml import Card

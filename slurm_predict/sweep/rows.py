@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterable
 
+from slurm_predict.measure.usage import Usage
 from slurm_predict.records.frozen import frozen, replace
-from slurm_predict.records.measurement import NO_GPU, LayerCurve, Measurement, Point
-from slurm_predict.records.metering import Usage
-from slurm_predict.records.sweep import Result, SweepTrial
-from slurm_predict.store.measurements import add_layer_curves, add_measurements
-from slurm_predict.store.places import Places
-from slurm_predict.store.sweeps import OnDamage, SweepFolder
-from slurm_predict.sweep.output import positive
-from slurm_predict.sweep.state import results
+from slurm_predict.site.places import Places
+from slurm_predict.stepmodel.measurement import NO_GPU, LayerCurve, Measurement, Point
+from slurm_predict.stepmodel.measurement_files import add_layer_curves, add_measurements
+from slurm_predict.sweep.folder import OnDamage, SweepFolder
+from slurm_predict.sweep.point_states import results
+from slurm_predict.sweep.points import Result, SweepTrial
+from slurm_predict.sweep.workload_output import positive
 
 LEAST_UTILISATION = 0.01  # a GPU that was less busy than this did not do the work
 _COLUMNS = (

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.records.frozen import frozen, replace
-from slurm_predict.records.sweep import Array, SweepLayout, SweepTrial
+from slurm_predict.site.atomic_files import unique_name
 from slurm_predict.slurm.scheduler import Scheduler
-from slurm_predict.store.files import unique_name
-from slurm_predict.store.sweeps import SweepFolder
+from slurm_predict.sweep.folder import SweepFolder
 from slurm_predict.sweep.grid import Sweep
+from slurm_predict.sweep.point_states import ACTIVE, UNFINISHED, Standing, process_identity, standings
+from slurm_predict.sweep.points import Array, SweepLayout, SweepTrial
 from slurm_predict.sweep.scripts import job_options, write_scripts
-from slurm_predict.sweep.state import ACTIVE, UNFINISHED, Standing, process_identity, standings
 
 MOST_TASKS = 1000  # Slurm's default MaxArraySize is 1001
 FIRST_POLL_S, LAST_POLL_S = 1.0, 30.0

@@ -11,10 +11,10 @@ import jinja2
 from slurm_predict import workloads
 from slurm_predict.errors import InputError
 from slurm_predict.records.cluster import NodeType
-from slurm_predict.records.sweep import Array, SweepTrial
 from slurm_predict.resources import shipped
-from slurm_predict.store.sweeps import SweepFolder
+from slurm_predict.sweep.folder import SweepFolder
 from slurm_predict.sweep.grid import Sweep
+from slurm_predict.sweep.points import Array, SweepTrial
 from slurm_predict.textfiles import read_text, require_decoded_outside_comments
 from slurm_predict.units import slurm_duration
 

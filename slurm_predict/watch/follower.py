@@ -5,9 +5,9 @@ from typing import Literal
 
 from slurm_predict.records.estimate import StepsKind
 from slurm_predict.records.frozen import frozen, replace
-from slurm_predict.records.hook import HookReport
 from slurm_predict.records.interval import Interval
 from slurm_predict.watch.counters import MOST_POINTS, Counters, Series
+from slurm_predict.watch.hook_report import HookReport
 from slurm_predict.watch.pace import Pace, Point, pace_of, time_left
 from slurm_predict.watch.plan import Outline
 from slurm_predict.watch.printed import printed_total

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from slurm_predict.errors import SlurmError
-from slurm_predict.slurm.commands import run
+from slurm_predict.slurm.calling import run
 from slurm_predict.watch.allocation import node_counts
 
 READY = b"spredict-ready\n"

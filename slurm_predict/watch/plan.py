@@ -5,7 +5,7 @@ from pathlib import Path
 
 from slurm_predict.records.frozen import frozen
 from slurm_predict.records.job import Job, Training
-from slurm_predict.store.files import Format
+from slurm_predict.site.atomic_files import Format
 
 PLAN_VARIABLE = "SPREDICT_WATCH"
 # A job may wait in the queue while spredict is upgraded, so new fields need defaults.

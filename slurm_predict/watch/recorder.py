@@ -11,11 +11,11 @@ from typing import Self
 from slurm_predict.errors import SpredictError
 from slurm_predict.measure.meter import Meter
 from slurm_predict.measure.progress import ProgressLog
+from slurm_predict.measure.usage import NO_GPUS, Metering, Progress
 from slurm_predict.records.frozen import replace
-from slurm_predict.records.metering import NO_GPUS, Metering, Progress
-from slurm_predict.store.files import make_folder
-from slurm_predict.store.meterings import save_metering
+from slurm_predict.site.atomic_files import make_folder
 from slurm_predict.watch import allocation
+from slurm_predict.watch.metering_files import save_metering
 from slurm_predict.watch.other_nodes import OtherNodes
 
 BATCH = "batch"  # the rank of the watcher beside a job's script

@@ -8,7 +8,7 @@ from typing import Literal
 
 from slurm_predict.errors import InputError
 from slurm_predict.records.frozen import frozen
-from slurm_predict.store.files import Format
+from slurm_predict.site.atomic_files import Format
 from slurm_predict.watch.follower import Course
 
 _SLICE = Format("slice", private=True)

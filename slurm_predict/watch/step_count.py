@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from slurm_predict.measure.usage import Progress, total
 from slurm_predict.records.estimate import StepsKind
 from slurm_predict.records.frozen import frozen
-from slurm_predict.records.hook import HookReport
-from slurm_predict.records.metering import Progress, total
-from slurm_predict.store.hook import read_reports
-from slurm_predict.store.meterings import steps_folder
+from slurm_predict.watch.hook_files import read_reports
+from slurm_predict.watch.hook_report import HookReport
+from slurm_predict.watch.metering_files import steps_folder
 
 
 @frozen

@@ -18,16 +18,16 @@ from pathlib import Path
 from slurm_predict.errors import SpredictError
 from slurm_predict.measure.child import hold_signals
 from slurm_predict.measure.progress import parse_progress
+from slurm_predict.measure.usage import Progress
 from slurm_predict.records.codec import decode
 from slurm_predict.records.frozen import replace
-from slurm_predict.records.metering import Progress
+from slurm_predict.site.atomic_files import make_folder, unique_name
 from slurm_predict.slurm.own_job import OwnJob
-from slurm_predict.store.files import make_folder, unique_name
-from slurm_predict.store.hook import read_reports
-from slurm_predict.store.meterings import steps_folder
 from slurm_predict.watch import allocation
 from slurm_predict.watch.follower import Course, Follower
+from slurm_predict.watch.hook_files import read_reports
 from slurm_predict.watch.keeper import Keeper, tell_job
+from slurm_predict.watch.metering_files import steps_folder
 from slurm_predict.watch.output import Output
 from slurm_predict.watch.plan import PLAN, PLAN_VARIABLE, Plan
 from slurm_predict.watch.recorder import BATCH, Recorder, save_interval_s

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
+from slurm_predict.measure.usage import Usage
 from slurm_predict.records.codec import encode
-from slurm_predict.records.metering import Usage
 from slurm_predict.units import format_duration, format_energy, significant
 from slurm_predict.watch.metered import Metered
 

@@ -16,10 +16,10 @@ import torch
 from torch import Tensor, nn
 
 from . import inputs
+from .loop import build, say_what_runs, set_precision
 from .ranks import Rank
 from .reporting import synchronise
 from .table import WORKLOADS
-from .train import build, say_what_runs, set_precision
 
 TRIES = 3
 GPU_PASSES = 5  # several passes make one try, so that the cost of waiting for the GPU counts for less

@@ -55,8 +55,8 @@ def main() -> None:
     args = parse()
     try:
         from .layers import time_layers
+        from .loop import train
         from .ranks import launch
-        from .train import train
     except ModuleNotFoundError as error:
         sys.exit(f"{sys.executable} has no {error.name}: the workloads need the packages torch and pillow")
     launch(time_layers if args.time_layers else train, args)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurm_predict.config.catalog import Catalog
+from slurm_predict.catalog.lookup import Catalog
 
 CATALOG = Catalog()
 

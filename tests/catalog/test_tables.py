@@ -1,8 +1,8 @@
 import pytest
 
-from slurm_predict.config.catalog import Catalog, DatasetFacts, GpuFacts
-from slurm_predict.config.models import ModelEntry
-from slurm_predict.config.names import squashed
+from slurm_predict.catalog.lookup import Catalog, DatasetFacts, GpuFacts
+from slurm_predict.catalog.model_costs import ModelEntry
+from slurm_predict.catalog.names import squashed
 from slurm_predict.errors import InputError
 from slurm_predict.records.codec import decode
 from slurm_predict.resources import table

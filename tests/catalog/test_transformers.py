@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from slurm_predict.config.catalog import Catalog
-from slurm_predict.config.huggingface import MOST_CONFIG_BYTES, entry_for
+from slurm_predict.catalog.huggingface import MOST_CONFIG_BYTES, entry_for
+from slurm_predict.catalog.lookup import Catalog
 
 TOKENS = 48
 SMALL = {"num_hidden_layers": 2}

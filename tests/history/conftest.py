@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from slurm_predict.store.places import locate
+from slurm_predict.site.places import locate
 
 
 @pytest.fixture(autouse=True)

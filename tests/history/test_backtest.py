@@ -3,11 +3,11 @@ from dataclasses import replace
 
 import pytest
 
-from slurm_predict.config.settings import Settings
-from slurm_predict.learn import backtest
-from slurm_predict.learn.backtest import Replayed, replay
+from slurm_predict.learn import backtesting
 from slurm_predict.learn.backtest_scores import report
+from slurm_predict.learn.backtesting import Replayed, replay
 from slurm_predict.records.interval import Interval
+from slurm_predict.site.settings import Settings
 from tests.support.accounting import DAY, EPOCH, HOUR, habits, job, sacct_text
 
 JOBS = list(habits(240))
@@ -15,7 +15,7 @@ JOBS = list(habits(240))
 
 @pytest.fixture(autouse=True)
 def few_trainings(monkeypatch):
-    monkeypatch.setattr(backtest, "_GROWTH", 1.7)
+    monkeypatch.setattr(backtesting, "_GROWTH", 1.7)
 
 
 def answers(jobs, policy="tighten"):

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from slurm_predict.errors import InputError, SlurmError, SpredictError
-from slurm_predict.learn.history_import import import_dumps, import_live
+from slurm_predict.history import archive
+from slurm_predict.history.archive import HistoryWriter, history_folder, imported_until, load_jobs, segments
+from slurm_predict.history.importing import import_dumps, import_live
 from slurm_predict.slurm.accounting import ended_slices, jobs_by_id
-from slurm_predict.store import history
-from slurm_predict.store.history import HistoryWriter, history_folder, imported_until, load_jobs, segments
 from tests.support.accounting import DAY, EPOCH, HOUR, habits, job, sacct_text
 from tests.support.cluster import wait_for
 
@@ -98,7 +98,7 @@ def test_slices_of_two_imports_make_one_job(places):
 
 
 def test_a_period_or_the_latest_jobs_can_be_loaded(places, dump, monkeypatch):
-    monkeypatch.setattr(history, "SEGMENT_ROWS", 10)
+    monkeypatch.setattr(archive, "SEGMENT_ROWS", 10)
     import_dumps(places, [dump])
     assert load_jobs(places, JOBS[60].end) == [found for found in JOBS if found.end >= JOBS[60].end]
     assert load_jobs(places, most=25) == JOBS[-25:]
@@ -118,7 +118,7 @@ def test_every_file_is_looked_at_before_any_is_stored(box, places, dump):
 
 
 def test_a_damaged_file_hides_no_other_and_an_import_makes_up_for_it(places, dump, monkeypatch):
-    monkeypatch.setattr(history, "SEGMENT_ROWS", 50)
+    monkeypatch.setattr(archive, "SEGMENT_ROWS", 50)
     import_dumps(places, [dump])
     os.truncate(segments(places)[0].path, 700)
     damage = []
@@ -129,7 +129,7 @@ def test_a_damaged_file_hides_no_other_and_an_import_makes_up_for_it(places, dum
 
 
 def test_a_full_disk_loses_nothing(places, dump, monkeypatch):
-    monkeypatch.setattr(history, "SEGMENT_ROWS", 30)
+    monkeypatch.setattr(archive, "SEGMENT_ROWS", 30)
     room = iter(range(2))
 
     def fsync(_):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurm_predict.errors import InputError
-from slurm_predict.records.accounting import AccountedJob, join_slices
+from slurm_predict.records.accounted_job import AccountedJob, join_slices
 from slurm_predict.slurm import sacct_dump
 from slurm_predict.slurm.sacct import read_slices
 from tests.support.accounting import DAY, EPOCH, HEADER, HOUR, job, sacct_line, sacct_text

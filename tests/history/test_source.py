@@ -11,23 +11,23 @@ from pathlib import Path
 import pytest
 
 from slurm_predict.errors import InputError
-from slurm_predict.learn.history import train_history
-from slurm_predict.learn.history_replay import cases, example
-from slurm_predict.model import history_features
-from slurm_predict.model.history import HistoryModel
-from slurm_predict.model.history_features import WIDTH, Ask, TrackRecord
-from slurm_predict.model.history_fit import fit
-from slurm_predict.predict import history
+from slurm_predict.history import job_features
+from slurm_predict.history.archive import HistoryWriter, history_folder
+from slurm_predict.history.fitting import fit
+from slurm_predict.history.job_features import WIDTH, Ask, TrackRecord
+from slurm_predict.history.model_file import history_model_path, restore_history_model
+from slurm_predict.history.own_cache import load_own_jobs
+from slurm_predict.history.own_jobs import own_history
+from slurm_predict.history.published import HistoryModel
+from slurm_predict.history.publishing import train_history
+from slurm_predict.history.recent_jobs import SiteHistory, as_requested
+from slurm_predict.history.replay import cases, example
 from slurm_predict.predict.ask import question_for
-from slurm_predict.predict.own_history import own_history
-from slurm_predict.predict.site import Site
-from slurm_predict.predict.site_history import SiteHistory, as_requested
+from slurm_predict.predict.question import Site
+from slurm_predict.predict.sources import from_history
 from slurm_predict.records.estimate import Estimate, Target
 from slurm_predict.script.command_line import load_submission
-from slurm_predict.store.history import HistoryWriter, history_folder
-from slurm_predict.store.history_model import history_model_path, restore_history_model
-from slurm_predict.store.history_own import load_own_jobs
-from slurm_predict.store.places import locate
+from slurm_predict.site.places import locate
 from tests.support.accounting import DAY, EPOCH, HOUR, habits, job, sacct_text
 
 JOBS = list(habits(400))
@@ -57,7 +57,7 @@ def question(site, options, user="ada", now=EPOCH, **fields):
 
 def estimate(*args, **fields):
     own_history.cache_clear()
-    return history.estimate(question(*args, **fields), Target(None))
+    return from_history.estimate(question(*args, **fields), Target(None))
 
 
 def test_a_steady_series_gets_its_runtime_its_energy_and_a_tight_bound(site):
@@ -234,7 +234,7 @@ def test_a_user_is_answered_from_their_own_sacct_which_is_seldom_asked(site, box
     calls = sacct(f"cat {box.write('own', sacct_text(JOBS[::4]))}")
     assert estimate(site, "-J steady -t 600") == Estimate()
     for later_s in (0, 1, 299, 301):
-        history.refresh(question(site, "", now=EPOCH + later_s), 60)
+        from_history.refresh(question(site, "", now=EPOCH + later_s), 60)
     assert ["--user=ada" in call for call in calls()] == [True, True]
     assert "--starttime=2024-12-31T23:00:00" in calls()[1]
     assert estimate(site, "-J steady -t 600").bound_s < 3 * HOUR
@@ -244,13 +244,13 @@ def test_a_user_is_answered_from_their_own_sacct_which_is_seldom_asked(site, box
 def test_a_hung_sacct_is_asked_for_less_the_next_time(site, sacct):
     calls = sacct("exec sleep 600")
     for later_s in (0, 10, 400):
-        history.refresh(question(site, "", now=EPOCH + later_s), 1)
+        from_history.refresh(question(site, "", now=EPOCH + later_s), 1)
     assert [call.split("--starttime=")[1][:10] for call in calls()] == ["2024-11-02", "2024-12-17"]
 
 
 def test_without_a_model_slurm_is_not_asked(box, sacct):
     calls = sacct("")
-    history.refresh(question(Site.open(box.env), ""), 60)
+    from_history.refresh(question(Site.open(box.env), ""), 60)
     assert calls() == []
 
 
@@ -273,7 +273,7 @@ def test_other_ways_of_using_the_whole_limit(ending):
 
 
 def test_a_long_lived_track_forgets_what_a_fresh_one_never_sees(monkeypatch):
-    monkeypatch.setattr(history_features, "MOST_JOBS", 50)
+    monkeypatch.setattr(job_features, "MOST_JOBS", 50)
     jobs = [
         job(at, EPOCH + at * 2 * HOUR, HOUR + at, name="train" if at % 2 else chr(1000 + at))
         for at in range(420)

@@ -2,7 +2,7 @@ import pytest
 
 from slurm_predict.measure import meter as meter_module
 from slurm_predict.measure.meter import Meter
-from slurm_predict.records.metering import NO_GPUS, Usage, combined
+from slurm_predict.measure.usage import NO_GPUS, Usage, combined
 from tests.support.cluster import wait_for
 
 

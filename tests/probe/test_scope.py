@@ -5,7 +5,7 @@ import pytest
 from slurm_predict.probe.scope import whole_job
 from slurm_predict.probe.setting import forced
 from slurm_predict.records.interval import Interval
-from slurm_predict.records.probe import Pace
+from slurm_predict.runs.probe_record import Pace
 from slurm_predict.script.command_line import load_submission
 from slurm_predict.script.reader import read_job
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from slurm_predict.probe.timing import pace
-from slurm_predict.records.hook import Forecast, HookReport
+from slurm_predict.watch.hook_report import Forecast, HookReport
 
 
 def replay(seen, *, epochs=10, length=100, step_s=0.5, validation=40, batch_s=0.2, noise=0.0, **fields):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.catalog.asking import site_in
+from tests.support.asking import site_in
 
 
 @pytest.fixture

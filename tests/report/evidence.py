@@ -2,17 +2,17 @@
 
 import random
 
-from slurm_predict.records.accounting import AccountedJob
+from slurm_predict.measure.usage import Gpu, Metering, Progress, Span, Track
+from slurm_predict.records.accounted_job import AccountedJob
+from slurm_predict.records.decisions import Decision, DecisionOutcome
 from slurm_predict.records.estimate import Estimate
 from slurm_predict.records.interval import Interval
-from slurm_predict.records.measurement import Measurement, Point
-from slurm_predict.records.metering import Gpu, Metering, Progress, Span, Track
-from slurm_predict.records.runs import Identity, Observation, Run
-from slurm_predict.records.runs import Outcome as Ending
-from slurm_predict.records.service import Decision, DecisionOutcome
-from slurm_predict.store.meterings import save_metering
-from slurm_predict.store.run_folders import meterings_folder
-from slurm_predict.store.runs import save_run
+from slurm_predict.runs.run_files import save_run
+from slurm_predict.runs.run_record import Identity, Observation, Run
+from slurm_predict.runs.run_record import Outcome as Ending
+from slurm_predict.site.run_folders import meterings_folder
+from slurm_predict.stepmodel.measurement import Measurement, Point
+from slurm_predict.watch.metering_files import save_metering
 
 NOW = 1_790_000_000
 HOSTILE = "</svg><script>alert(1)</script><img src=//x.invalid> $\\frac{$ \x1b[2J 网络"

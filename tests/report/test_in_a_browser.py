@@ -3,13 +3,13 @@ import shutil
 
 import pytest
 
-from slurm_predict.predict.site import Site
+from slurm_predict.limit.service_files import add_outcomes
+from slurm_predict.predict.question import Site
 from slurm_predict.report.html import render, save
-from slurm_predict.report.job import job_page
-from slurm_predict.report.site import site_page
-from slurm_predict.report.sweep import sweep_page
-from slurm_predict.store.measurements import add_measurements
-from slurm_predict.store.service import add_outcomes
+from slurm_predict.report.job_page import job_page
+from slurm_predict.report.site_page import site_page
+from slurm_predict.report.sweep_page import sweep_page
+from slurm_predict.stepmodel.measurement_files import add_measurements
 from tests.report import evidence
 from tests.report.evidence import HOSTILE, NOW
 from tests.support.needs import need

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.report.job import job_page, latest_job
+from slurm_predict.report.job_page import job_page, latest_job
 from tests.report.evidence import NOW, chart, figures, meter, note, notes, table
 
 

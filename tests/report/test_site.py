@@ -1,10 +1,10 @@
 import pytest
 
 from slurm_predict.errors import SpredictError
+from slurm_predict.limit.service_files import add_outcomes
 from slurm_predict.records.interval import Interval
-from slurm_predict.report.site import site_page
-from slurm_predict.store.job_energy import NodeEnergy, add_node_energy
-from slurm_predict.store.service import add_outcomes
+from slurm_predict.report.site_page import site_page
+from slurm_predict.runs.job_energy import NodeEnergy, add_node_energy
 from tests.report.evidence import NOW, chart, figures, outcome, series_of_jobs, table
 
 

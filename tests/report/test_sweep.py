@@ -1,15 +1,15 @@
 import pytest
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.records.measurement import Measurement, Point
-from slurm_predict.records.metering import Usage
-from slurm_predict.records.sweep import Array, Result, Steady, SweepTrial, Timing
-from slurm_predict.report.sweep import MOST_TASKS, sweep_page
-from slurm_predict.store.measurements import add_measurements
-from slurm_predict.store.models import step_model_files
-from slurm_predict.store.sweeps import sweep_folder
-from tests.catalog.asking import site_in, trained
+from slurm_predict.measure.usage import Usage
+from slurm_predict.report.sweep_page import MOST_TASKS, sweep_page
+from slurm_predict.stepmodel.measurement import Measurement, Point
+from slurm_predict.stepmodel.measurement_files import add_measurements
+from slurm_predict.stepmodel.model_files import step_model_files
+from slurm_predict.sweep.folder import sweep_folder
+from slurm_predict.sweep.points import Array, Result, Steady, SweepTrial, Timing
 from tests.report.evidence import chart, figures, measurements, notes, table
+from tests.support.asking import site_in, trained
 
 
 @pytest.fixture(scope="module")

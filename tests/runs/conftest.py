@@ -3,15 +3,15 @@ from dataclasses import replace
 
 import pytest
 
-from slurm_predict.predict import runs
 from slurm_predict.predict.ask import question_for
-from slurm_predict.predict.site import Site
-from slurm_predict.records.accounting import AccountedJob
+from slurm_predict.predict.question import Site
+from slurm_predict.predict.sources import from_runs
+from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.estimate import Estimate, Limit, Prediction, Target
 from slurm_predict.runs.learning import settle
-from slurm_predict.runs.noting import note_submission
 from slurm_predict.script.command_line import load_submission
 from slurm_predict.slurm import accounting
+from slurm_predict.submit.noting import note_submission
 
 TRAIN = "import torch\n\nfor batch in []:\n    torch.ones(1).backward()\n"
 V100 = Target("v100", 1)
@@ -61,7 +61,7 @@ class Desk:
         self.later()
 
     def estimate(self, body, *options, target=V100):
-        return runs.estimate(self.ask(body, *options), target)
+        return from_runs.estimate(self.ask(body, *options), target)
 
     def jobs_by_id(self, job_ids, **_):
         self.queries += 1

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from slurm_predict.predict.identity import identify
+from slurm_predict.runs.identity import identify
 from slurm_predict.script.knowledge import load_knowledge
 
 BASE = "python train.py --epochs 3 --batch-size 32 --hidden 256 --seed 1 --output-dir runs/a"

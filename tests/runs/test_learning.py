@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 
 from slurm_predict.errors import SlurmError
-from slurm_predict.model.steps import StepModel
-from slurm_predict.predict.site import Site
+from slurm_predict.predict.question import Site
 from slurm_predict.records.cluster import NodeType
 from slurm_predict.records.estimate import Target
-from slurm_predict.records.measurement import Measurement, Point
 from slurm_predict.runs.learning import join, settle
+from slurm_predict.runs.run_files import MOST_PER_PROGRAM, entries, find_run, save_run
 from slurm_predict.slurm import accounting
-from slurm_predict.store.runs import MOST_PER_PROGRAM, entries, find_run, save_run
+from slurm_predict.stepmodel.answering import StepModel
+from slurm_predict.stepmodel.measurement import Measurement, Point
 
 
 def job(epochs=10, batch=32, launcher="python", more=""):
@@ -73,7 +73,7 @@ def test_more_gpus_are_not_assumed_to_help_a_plain_program(desk):
 
 
 def test_another_gpu_type_needs_the_sweep_model(desk, monkeypatch):
-    from slurm_predict.model.fit import fit_step_model
+    from slurm_predict.stepmodel.fit.document import fit_step_model
 
     body = job(launcher="torchrun --nproc_per_node $SLURM_GPUS_ON_NODE", more="--model resnet50")
     desk.ran(body, 9030, energy_j=9030 * 300.0)

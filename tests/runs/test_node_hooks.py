@@ -8,8 +8,8 @@ import pytest
 from slurm_predict.errors import SpredictError
 from slurm_predict.resources import shipped
 from slurm_predict.runs import node_hooks
-from slurm_predict.store.job_energy import load_job_energy
-from slurm_predict.store.places import locate
+from slurm_predict.runs.job_energy import load_job_energy
+from slurm_predict.site.places import locate
 from slurm_predict.sweep.power_limit import power_limit
 from tests.support.cluster import start_cluster, wait_for
 

@@ -4,13 +4,13 @@ import os
 
 import pytest
 
-from slurm_predict.predict import probed
 from slurm_predict.predict.combine import best_estimate
-from slurm_predict.predict.identity import identify
+from slurm_predict.predict.sources import from_probes
 from slurm_predict.records.cluster import NodeType
 from slurm_predict.records.estimate import Estimate, Target
 from slurm_predict.records.interval import Interval
-from slurm_predict.store.runs import entries
+from slurm_predict.runs.identity import identify
+from slurm_predict.runs.run_files import entries
 
 JOB = "python train.py --epochs 10 --batch-size 32"
 TRACEBACK = "Traceback (most recent call last):\n  ...\nModuleNotFoundError: No module named 'timm'\n"
@@ -79,7 +79,7 @@ def test_an_edit_may_change_a_length_that_was_not_read(desk, box, body, trust):
 
 def test_a_probe_of_the_edited_program_overrules_runs_from_before(desk, box, monkeypatch):
     desk.ran(JOB, 900, energy_j=1e5)
-    monkeypatch.setattr(probed, "estimate", lambda *_: Estimate("probe", Interval.around(9000, 1.3)))
+    monkeypatch.setattr(from_probes, "estimate", lambda *_: Estimate("probe", Interval.around(9000, 1.3)))
     assert best_estimate(desk.ask(JOB), Target("v100", 1)).source == "runs"
     box.write("train.py", (box.work / "train.py").read_text() + "validate()\n")
     assert best_estimate(desk.ask(JOB), Target("v100", 1)).source == "probe"
@@ -178,9 +178,9 @@ def test_a_flag_may_override_the_length_in_a_configuration(desk, box):
 
 def test_a_probe_of_the_job_overrules_a_run_that_was_carried_far(desk, monkeypatch):
     desk.ran(JOB, 8)
-    monkeypatch.setattr(probed, "estimate", lambda *_: Estimate("probe", Interval.around(60, 1.2)))
+    monkeypatch.setattr(from_probes, "estimate", lambda *_: Estimate("probe", Interval.around(60, 1.2)))
     assert best_estimate(desk.ask(JOB.replace("10", "100")), Target("v100", 1)).source == "probe"
-    monkeypatch.setattr(probed, "estimate", lambda *_: Estimate("probe", Interval.around(5, 1.2)))
+    monkeypatch.setattr(from_probes, "estimate", lambda *_: Estimate("probe", Interval.around(5, 1.2)))
     assert best_estimate(desk.ask(JOB.replace("10", "100")), Target("v100", 1)).source == "runs"
 
 

@@ -3,12 +3,12 @@
 import shutil
 from pathlib import Path
 
-from slurm_predict.store.job_energy import load_job_energy
-from slurm_predict.store.meterings import load_meterings
-from slurm_predict.store.node_notes import CounterNote, LimitNote, noted_limit, take_counters
-from slurm_predict.store.places import Places
-from slurm_predict.store.runs import find_run
+from slurm_predict.runs.job_energy import load_job_energy
+from slurm_predict.runs.run_files import find_run
+from slurm_predict.site.places import Places
+from slurm_predict.sweep.node_notes import CounterNote, LimitNote, noted_limit, take_counters
 from slurm_predict.watch.metered import summarise
+from slurm_predict.watch.metering_files import load_meterings
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 

@@ -7,15 +7,15 @@ from click.testing import CliRunner
 
 from slurm_predict.cli import jobs, status
 from slurm_predict.errors import SlurmError, SpredictError
+from slurm_predict.measure.usage import Gpu, Metering, Progress, Span, Track
 from slurm_predict.records.cluster import QueuedJob
 from slurm_predict.records.estimate import Estimate
 from slurm_predict.records.interval import Interval
-from slurm_predict.records.metering import Gpu, Metering, Progress, Span, Track
-from slurm_predict.runs.status import statuses
+from slurm_predict.runs.standing import statuses
+from slurm_predict.site.run_folders import meterings_folder
 from slurm_predict.slurm import accounting
 from slurm_predict.slurm.client import SlurmClient
-from slurm_predict.store.meterings import save_metering
-from slurm_predict.store.run_folders import meterings_folder
+from slurm_predict.watch.metering_files import save_metering
 
 HOUR = Estimate("sweep", Interval(3000, 2500, 3500), energy_j=Interval(9e5, 8e5, 1e6), energy_scope="gpu")
 

@@ -7,7 +7,7 @@ import pytest
 
 from slurm_predict.records.job import Origin
 from slurm_predict.script.files import Disk, Document
-from slurm_predict.script.shell.evaluate import Shell
+from slurm_predict.script.shell.evaluator import Shell
 from slurm_predict.script.shell.state import State
 from slurm_predict.script.text import UNKNOWN, choices, known
 from tests.support.needs import need

@@ -10,7 +10,7 @@ from slurm_predict.script.knowledge import load_knowledge
 
 TRAIN = "python train.py --epochs 3"
 # These give the script to sbatch or to a local runner, or put the watcher into it.
-PASSERS_ON = {"probe/launch.py", "submit/local.py", "watch/launch.py"}
+PASSERS_ON = {"probe/starting.py", "submit/local.py", "watch/launch.py"}
 
 
 def reads_the_script(source):

@@ -9,14 +9,14 @@ import subprocess
 import threading
 from contextlib import contextmanager, suppress
 
-from slurm_predict.learn.steps import train_steps
-from slurm_predict.predict.site import Site
+from slurm_predict.learn.step_training import train_steps
+from slurm_predict.limit.service_files import load_status
+from slurm_predict.predict.question import Site
 from slurm_predict.records.cluster import Cluster, NodeType, Partition
-from slurm_predict.records.measurement import Measurement, Point
 from slurm_predict.resources import shipped
 from slurm_predict.service import protocol
-from slurm_predict.store.measurements import add_measurements
-from slurm_predict.store.service import load_status
+from slurm_predict.stepmodel.measurement import Measurement, Point
+from slurm_predict.stepmodel.measurement_files import add_measurements
 from tests.support.cluster import wait_for
 from tests.support.sandbox import ORDINARY_USER, others_can_run_spredict
 

@@ -6,18 +6,18 @@ from dataclasses import replace
 
 import pytest
 
-from slurm_predict.config.service import ServiceSettings
-from slurm_predict.learn.history import train_history
-from slurm_predict.predict.site_history import SiteHistory
+from slurm_predict.history.archive import HistoryWriter
+from slurm_predict.history.publishing import train_history
+from slurm_predict.history.recent_jobs import SiteHistory
 from slurm_predict.records.cluster import Allowance, Association, Reservation
 from slurm_predict.records.codec import Mismatch, encode
 from slurm_predict.script.reader import read_job
 from slurm_predict.service.adviser import GuardState, advise
 from slurm_predict.service.job_desc import submission_of, with_terms
-from slurm_predict.service.knowledge import ServiceKnowledge
 from slurm_predict.service.mark import CommentMark, mark_in
+from slurm_predict.service.memory import ServiceKnowledge
 from slurm_predict.service.protocol import PluginReply
-from slurm_predict.store.history import HistoryWriter
+from slurm_predict.site.service_settings import ServiceSettings
 from tests.service.support import CLUSTER, NOW, open_site, request, script
 from tests.support.accounting import EPOCH, habits
 

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurm_predict.config.settings import Settings
 from slurm_predict.errors import SlurmError
-from slurm_predict.predict.site import Site
+from slurm_predict.predict.question import Site
 from slurm_predict.records.cluster import Partition, Reservation
-from slurm_predict.records.service import WatchedJob
+from slurm_predict.records.decisions import WatchedJob
 from slurm_predict.service.guard import Guard
-from slurm_predict.service.knowledge import ServiceKnowledge
 from slurm_predict.service.mark import CommentMark, mark_in
+from slurm_predict.service.memory import ServiceKnowledge
+from slurm_predict.site.settings import Settings
 from slurm_predict.slurm.control import Controller
 from tests.service.support import CLUSTER, NOW
 

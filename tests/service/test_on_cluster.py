@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
+from slurm_predict.history.archive import load_jobs, note_imported
+from slurm_predict.limit.service_files import load_outcomes, original_limits
 from slurm_predict.service.mark import mark_in
 from slurm_predict.service.protocol import PluginReply
 from slurm_predict.slurm.control import Control
-from slurm_predict.store.history import load_jobs, note_imported
-from slurm_predict.store.service import load_outcomes, original_limits
 from tests.service.support import (
     impostor,
     open_site,

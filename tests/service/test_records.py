@@ -6,16 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from slurm_predict.config.settings import Settings
 from slurm_predict.errors import SpredictError
 from slurm_predict.learn.factor import train_sweep_factor
-from slurm_predict.records.accounting import AccountedJob
+from slurm_predict.limit import service_files as store
+from slurm_predict.limit.sweep_factor import load_sweep_factor
+from slurm_predict.records.accounted_job import AccountedJob
+from slurm_predict.records.decisions import Decision, DecisionOutcome, WatchedJob
 from slurm_predict.records.interval import Interval
-from slurm_predict.records.service import Decision, DecisionOutcome, WatchedJob
 from slurm_predict.service.ledger import Ledger, settle
 from slurm_predict.service.mark import CommentMark
-from slurm_predict.store import service as store
-from slurm_predict.store.service_factor import load_sweep_factor
+from slurm_predict.site.settings import Settings
 from tests.service.support import open_site
 
 SAMPLES = Path(__file__).parent.parent / "samples"

@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 
 from slurm_predict import __version__
-from slurm_predict.records.service import ServiceStatus
+from slurm_predict.limit.service_files import save_status
+from slurm_predict.records.decisions import ServiceStatus
 from slurm_predict.service.checkup import check_service
-from slurm_predict.store.service import save_status
 from tests.service.support import ME, NOW, open_site, plugin_text
 from tests.support.needs import need
 

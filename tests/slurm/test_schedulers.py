@@ -6,7 +6,7 @@ import pytest
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.slurm.client import SlurmClient, job_id_in
-from slurm_predict.slurm.local import LocalScheduler
+from slurm_predict.slurm.this_machine import LocalScheduler
 from tests.support.cluster import wait_for
 
 

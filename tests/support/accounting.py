@@ -3,7 +3,7 @@
 import random
 import time
 
-from slurm_predict.records.accounting import AccountedJob
+from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.units import slurm_duration
 
 EPOCH = 1_735_689_600  # 2025-01-01 UTC

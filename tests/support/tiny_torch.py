@@ -1,6 +1,6 @@
 """Just enough of PyTorch's shape for the hook to attach to, so that loops can be tried in milliseconds.
 
-tests/probe/test_totals.py covers the same events with the real one.
+tests/payload/test_totals.py covers the same events with the real one.
 """
 
 import math

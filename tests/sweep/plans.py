@@ -1,11 +1,11 @@
 """Plans, a cluster on paper, and workloads of bash that report made-up times."""
 
 from slurm_predict.records.cluster import Cluster, NodeType, Partition
-from slurm_predict.slurm.local import LocalScheduler
-from slurm_predict.store.places import locate
-from slurm_predict.store.sweeps import sweep_folder
+from slurm_predict.site.places import locate
+from slurm_predict.slurm.this_machine import LocalScheduler
+from slurm_predict.sweep.folder import sweep_folder
 from slurm_predict.sweep.grid import lay_out
-from slurm_predict.sweep.plan import load_plan
+from slurm_predict.sweep.plan_file import load_plan
 from slurm_predict.sweep.running import Runner
 
 CLUSTER = Cluster(

@@ -2,11 +2,11 @@
 
 import pytest
 
-from slurm_predict.config.catalog import Catalog
-from slurm_predict.records.metering import Usage
-from slurm_predict.records.sweep import Result, Steady
-from slurm_predict.store.sweeps import SweepFolder
+from slurm_predict.catalog.lookup import Catalog
+from slurm_predict.measure.usage import Usage
 from slurm_predict.sweep.budget import Goal, spend
+from slurm_predict.sweep.folder import SweepFolder
+from slurm_predict.sweep.points import Result, Steady
 from tests.sweep.plans import CLUSTER, own_plan, runner_of
 
 BATCHES = [8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256]

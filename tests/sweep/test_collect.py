@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.records.measurement import Point
-from slurm_predict.slurm.local import LocalScheduler
-from slurm_predict.store.measurements import load_layer_curves, load_measurements
-from slurm_predict.store.sweeps import sweep_folder
+from slurm_predict.slurm.this_machine import LocalScheduler
+from slurm_predict.stepmodel.measurement import Point
+from slurm_predict.stepmodel.measurement_files import load_layer_curves, load_measurements
 from slurm_predict.sweep import rows
-from slurm_predict.sweep.state import latest_standings
+from slurm_predict.sweep.folder import sweep_folder
+from slurm_predict.sweep.point_states import latest_standings
 from tests.sweep.plans import places_of
 
 SAMPLES = Path(__file__).parent.parent / "samples"

@@ -8,14 +8,14 @@ import sys
 import pytest
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.records.sweep import Array
-from slurm_predict.slurm.local import LocalScheduler
-from slurm_predict.store.measurements import load_measurements
-from slurm_predict.store.sweeps import sweep_folders
-from slurm_predict.sweep import conditions, node, rows, summary
-from slurm_predict.sweep.conditions import check_frequency
+from slurm_predict.slurm.this_machine import LocalScheduler
+from slurm_predict.stepmodel.measurement_files import load_measurements
+from slurm_predict.sweep import node, node_conditions, overview, rows
+from slurm_predict.sweep.folder import sweep_folders
+from slurm_predict.sweep.node_conditions import check_frequency
+from slurm_predict.sweep.point_states import process_identity
+from slurm_predict.sweep.points import Array
 from slurm_predict.sweep.scripts import write_scripts
-from slurm_predict.sweep.state import process_identity
 from tests.support.cluster import wait_for
 from tests.sweep.plans import BRIEF, STEPPING, own_plan, places_of, run, runner_of
 
@@ -157,7 +157,7 @@ def test_without_privileges_the_power_axis_is_skipped_with_one_message(box, nvml
     nvml.add(may_set_limit=0)
     found = run(box, own_plan(grid="batch_per_gpu = 8\npower_limit_w = [150, 200]"), LocalScheduler([V100]))
     assert [standing.state for standing in found] == ["measured", "skipped", "skipped"]
-    (remark,) = summary.remarks(found)
+    (remark,) = overview.remarks(found)
     assert remark.startswith("2 point(s) on local skipped: ")
 
 
@@ -167,7 +167,7 @@ def test_work_done_on_the_cpu_is_not_put_down_to_the_gpu(box, nvml, command, uti
     found = run(box, own_plan(command + STEPPING), LocalScheduler([V100]))
     row = rows.measurement(found[0].result)
     assert (row.point.gpu, row.point.power_limit_w, row.power_w) == ("none", None, None)
-    assert "ran on the CPU" in summary.remarks(found)[0]
+    assert "ran on the CPU" in overview.remarks(found)[0]
 
 
 def test_a_mig_slice_is_not_taken_for_a_cpu(box, nvml):
@@ -176,7 +176,7 @@ def test_a_mig_slice_is_not_taken_for_a_cpu(box, nvml):
     found = run(box, own_plan(), LocalScheduler(["1g.10gb"]))
     row = rows.measurement(found[0].result)
     assert (row.point.gpu, row.power_w) == ("1g.10gb", None)
-    assert "lack GPU energy" in summary.remarks(found)[0]
+    assert "lack GPU energy" in overview.remarks(found)[0]
 
 
 @pytest.mark.parametrize(("kills", "ending"), [([7, 8], "out_of_memory"), ([7, 7], "failed")])
@@ -184,7 +184,7 @@ def test_a_kill_is_out_of_memory_only_if_the_kernel_counted_one(box, monkeypatch
     runner = runner_of(box, own_plan("kill -KILL $$"))
     array = Array("one", runner.sweep.trials, runner.sweep.plan.timing, local=True)
     write_scripts(runner.sweep, runner.folder, array, box.site)
-    monkeypatch.setattr(conditions, "oom_kills", iter(kills).__next__)
+    monkeypatch.setattr(node_conditions, "oom_kills", iter(kills).__next__)
     assert node.measure(node.NodeTask(runner.folder, array, 0, 0), box.env).ending == ending
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from slurm_predict.slurm.client import SlurmClient
-from slurm_predict.store.measurements import load_measurements
+from slurm_predict.stepmodel.measurement_files import load_measurements
 from slurm_predict.sweep import rows
 from slurm_predict.units import parse_duration
 from tests.support.cluster import start_cluster, wait_for

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurm_predict.records.sweep import SweepTrial, Timing
-from slurm_predict.sweep.output import Watcher
+from slurm_predict.sweep.points import SweepTrial, Timing
+from slurm_predict.sweep.workload_output import Watcher
 
 TIMING = Timing(warmup_steps=2, warmup_s=1, measure_steps=3, measure_s=2)
 

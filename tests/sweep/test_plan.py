@@ -2,10 +2,10 @@ import pytest
 
 from slurm_predict.errors import InputError
 from slurm_predict.resources import shipped
-from slurm_predict.slurm.local import LocalScheduler
-from slurm_predict.sweep import summary
+from slurm_predict.slurm.this_machine import LocalScheduler
+from slurm_predict.sweep import overview
 from slurm_predict.sweep.grid import dense_batches
-from slurm_predict.sweep.plan import find_plan, load_plan
+from slurm_predict.sweep.plan_file import find_plan, load_plan
 from tests.sweep.plans import own_plan, sweep_of
 
 GRID = '[[grid]]\nworkload = "resnet50"\nbatch_per_gpu = [8, 16]\n'
@@ -112,7 +112,7 @@ def test_the_default_power_limit_is_always_measured_and_whole_nodes_are_paid_for
     sweep = sweep_of(box, text)
     limits = {(t.power_limit_w, t.power_limit_share, t.exclusive) for t in sweep.trials}
     assert limits == {(None, None, False), (200, None, True), (None, 0.7, True)}
-    cost = summary.cost(sweep, sweep.trials)
+    cost = overview.cost(sweep, sweep.trials)
     assert cost["gpu_hours"] == pytest.approx((2 * 1 + 4 * 4) * 36 / 3600)
     assert cost["most_gpu_hours"] == pytest.approx(18 * 13 / 60)
 

@@ -8,9 +8,9 @@ from click.testing import CliRunner
 
 from slurm_predict.cli import status
 from slurm_predict.errors import InputError
-from slurm_predict.records.hook import Forecast, HookReport
 from slurm_predict.watch import log
 from slurm_predict.watch.follower import Follower
+from slurm_predict.watch.hook_report import Forecast, HookReport
 from slurm_predict.watch.plan import Outline
 
 

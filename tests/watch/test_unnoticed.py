@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from slurm_predict.store.places import locate
-from slurm_predict.store.run_folders import meterings_folder
+from slurm_predict.site.places import locate
+from slurm_predict.site.run_folders import meterings_folder
 from slurm_predict.watch.metered import load_metered
 from slurm_predict.watch.slices import load_slices
 from tests.support.programs import install_tiny_torch, trainer

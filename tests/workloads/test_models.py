@@ -3,9 +3,9 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from slurm_predict.workloads import layers, options, transformer
+from slurm_predict.workloads.loop import build, train
 from slurm_predict.workloads.ranks import Rank
 from slurm_predict.workloads.table import WORKLOADS
-from slurm_predict.workloads.train import build, train
 
 # As torchvision and transformers count them; BERT with its masked-language head.
 PARAMETERS = {
@@ -75,7 +75,7 @@ def test_training_reaches_every_parameter(small, monkeypatch, capsys, name, prec
     """DDP fails on a parameter that gets no gradient."""
     models = []
     monkeypatch.setattr(
-        "slurm_predict.workloads.train.build", lambda *a: models.append(build(*a)) or models[0]
+        "slurm_predict.workloads.loop.build", lambda *a: models.append(build(*a)) or models[0]
     )
     train(arguments(name, "--batch-size=2", "--steps=2", f"--precision={precision}"), CPU)
     output = capsys.readouterr().out

@@ -6,10 +6,10 @@ import re
 
 from slurm_predict.script.program.choice import Choice, Chooser, Settings, agreed, divided, value_of
 from slurm_predict.script.program.doubts import is_scaled
-from slurm_predict.script.program.expressions import is_plain
 from slurm_predict.script.program.facts import CONFIG, FLAG, LIBRARY
 from slurm_predict.script.program.invocation import Invocation
-from slurm_predict.script.program.source import Spot, argument, call_of
+from slurm_predict.script.program.module_index import Spot, argument, call_of
+from slurm_predict.script.program.possible_values import is_plain
 from slurm_predict.script.program.uses import Uses
 
 _PARALLELISM = ("tensor_parallel", "pipeline_parallel", "context_parallel")

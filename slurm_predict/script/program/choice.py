@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from slurm_predict.records.job import Origin
 from slurm_predict.script.findings import candidate
-from slurm_predict.script.program.expressions import plain
 from slurm_predict.script.program.facts import (
     CONFIG,
     CONSTANT,
@@ -22,6 +21,7 @@ from slurm_predict.script.program.facts import (
 )
 from slurm_predict.script.program.gather import Gathered
 from slurm_predict.script.program.meanings import Vocabulary
+from slurm_predict.script.program.possible_values import plain
 from slurm_predict.script.program.screen import Screen
 from slurm_predict.script.program.uses import Uses
 from slurm_predict.script.text import UNKNOWN

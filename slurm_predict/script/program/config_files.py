@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from slurm_predict.script.program.facts import CONFIG, FORCED, Fact, tokens
 from slurm_predict.script.program.formats import ENDINGS, Table, ending_of
 from slurm_predict.script.program.invocation import Invocation
-from slurm_predict.script.program.source import Spot, argument, call_of, dotted, entries
-from slurm_predict.script.program.values import Evaluator, holds_settings
+from slurm_predict.script.program.module_index import Spot, argument, call_of, dotted, entries
+from slurm_predict.script.program.tracing import Evaluator, holds_settings
 from slurm_predict.script.text import UNKNOWN, Arg
 
 Names = Mapping[str, frozenset[str]]

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterator
 
 from slurm_predict.script.program.config_files import DEEPSPEED
-from slurm_predict.script.program.expressions import is_plain, plain
 from slurm_predict.script.program.facts import (
     CONFIG,
     CONSTANT,
@@ -20,9 +19,8 @@ from slurm_predict.script.program.facts import (
 )
 from slurm_predict.script.program.flags import Declared
 from slurm_predict.script.program.formats import Table
-from slurm_predict.script.program.modules import Program
-from slurm_predict.script.program.python_config import flatten
-from slurm_predict.script.program.source import (
+from slurm_predict.script.program.local_modules import Program
+from slurm_predict.script.program.module_index import (
     LOOPED,
     Function,
     Scope,
@@ -34,7 +32,9 @@ from slurm_predict.script.program.source import (
     entries,
     label,
 )
-from slurm_predict.script.program.values import Evaluator, holds_settings
+from slurm_predict.script.program.possible_values import is_plain, plain
+from slurm_predict.script.program.python_config import flatten
+from slurm_predict.script.program.tracing import Evaluator, holds_settings
 from slurm_predict.script.text import UNKNOWN, Arg, Place
 
 _STORES = {"store_true": True, "store_false": False}

@@ -4,10 +4,10 @@ import ast
 from collections.abc import Iterator
 
 from slurm_predict.script.program.facts import tokens
-from slurm_predict.script.program.modules import Program
-from slurm_predict.script.program.source import Binding, Scope, dotted
+from slurm_predict.script.program.local_modules import Program
+from slurm_predict.script.program.module_index import Binding, Scope, dotted
+from slurm_predict.script.program.tracing import first_operand, is_for_evaluation
 from slurm_predict.script.program.uses import Uses
-from slurm_predict.script.program.values import first_operand, is_for_evaluation
 
 # These calls turn a name into a model or another object.
 _MAKERS = (

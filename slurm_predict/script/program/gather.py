@@ -15,16 +15,16 @@ from slurm_predict.script.program.declarations import (
     own_arguments,
     record_defaults,
 )
-from slurm_predict.script.program.expressions import Holder
 from slurm_predict.script.program.facts import CONFIG, DEFAULT, FLAG, FORCED, Fact, Key, key_of, tokens, typed
 from slurm_predict.script.program.flags import read_arguments, with_files
 from slurm_predict.script.program.formats import Table
 from slurm_predict.script.program.hydra import Composition
 from slurm_predict.script.program.invocation import Invocation
-from slurm_predict.script.program.modules import Program
+from slurm_predict.script.program.local_modules import Program
+from slurm_predict.script.program.module_index import parse_module
+from slurm_predict.script.program.possible_values import Holder
 from slurm_predict.script.program.python_config import config_table
-from slurm_predict.script.program.source import parse_module
-from slurm_predict.script.program.values import Evaluator
+from slurm_predict.script.program.tracing import Evaluator
 from slurm_predict.script.text import UNKNOWN
 
 _DEEPSPEED_KEYS = ("zero_optimization", "train_micro_batch_size_per_gpu", "steps_per_print")

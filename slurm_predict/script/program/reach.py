@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterator
 
 from slurm_predict.script.program.facts import CONFIG
-from slurm_predict.script.program.source import LOOPED, Binding, Function, Scope, Spot, dotted
-from slurm_predict.script.program.values import Evaluator, holds_settings, may_call
+from slurm_predict.script.program.module_index import LOOPED, Binding, Function, Scope, Spot, dotted
+from slurm_predict.script.program.tracing import Evaluator, holds_settings, may_call
 
 # How surely a run gets to a place. IDLE means that the source never calls its function; a framework may.
 IDLE, SKIPPED, POSSIBLE, SURE = range(4)

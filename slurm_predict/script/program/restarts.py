@@ -8,8 +8,8 @@ from functools import lru_cache
 
 from slurm_predict.records.job import Origin
 from slurm_predict.script.program.facts import tokens
-from slurm_predict.script.program.modules import Program
-from slurm_predict.script.program.source import Scope, argument, call_of, dotted
+from slurm_predict.script.program.local_modules import Program
+from slurm_predict.script.program.module_index import Scope, argument, call_of, dotted
 
 _FINDS_ITS_LAST = re.compile(
     r"(last|latest)_(checkpoint|ckpt)\(|BackupAndRestore|ckpt_path *= *.last|resume_from_checkpoint *= *True"

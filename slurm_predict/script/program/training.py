@@ -7,17 +7,17 @@ from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Origin, Training
 from slurm_predict.script.files import Document
 from slurm_predict.script.knowledge import Knowledge
-from slurm_predict.script.program import batches, restarts, settings
+from slurm_predict.script.program import batches, restarts, training_settings
 from slurm_predict.script.program.choice import Choice, Chooser
 from slurm_predict.script.program.facts import CONFIG, FLAG, LIBRARY, Fact, key_of, tokens, typed
 from slurm_predict.script.program.formats import Table
 from slurm_predict.script.program.gather import Gathered
 from slurm_predict.script.program.hydra import multirun
 from slurm_predict.script.program.invocation import Invocation
+from slurm_predict.script.program.local_modules import Program
 from slurm_predict.script.program.meanings import Vocabulary, frameworks_in_use
-from slurm_predict.script.program.modules import Program
+from slurm_predict.script.program.module_index import Scope, parse_module
 from slurm_predict.script.program.purpose import holds_commands, purpose
-from slurm_predict.script.program.source import Scope, parse_module
 from slurm_predict.script.program.uses import Uses
 from slurm_predict.script.text import UNKNOWN, known, shown
 
@@ -82,10 +82,10 @@ class Judge:
             del call.files.disk.notes[notes:]
             return kind, None
         found = batches.batches(choose, call, uses, stated.value if stated else allocated)
-        found |= settings.length(choose, uses, found["grad_accum"])
+        found |= training_settings.length(choose, uses, found["grad_accum"])
         found |= {
-            "workload": settings.workload(choose, self._groups(choose)),
-            "precision": settings.precision(choose, uses),
+            "workload": training_settings.workload(choose, self._groups(choose)),
+            "precision": training_settings.precision(choose, uses),
             "seq_len": choose("seq_len") or choose("token_limit"),
         }
         found |= {"gpus": stated, **{name: choose(name) for name in _AS_NAMED}}

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from typing import TypeGuard
 
 from slurm_predict.script.knowledge import Knowledge
-from slurm_predict.script.program.expressions import Made, is_plain, plain
 from slurm_predict.script.program.facts import FLAG, LITERAL, Fact, key_of, tokens
 from slurm_predict.script.program.formats import Table
+from slurm_predict.script.program.module_index import Binding, Scope, Spot, argument, call_of, dotted, entries
+from slurm_predict.script.program.possible_values import Made, is_plain, plain
 from slurm_predict.script.program.python_config import flatten
 from slurm_predict.script.program.reach import IDLE, POSSIBLE, SKIPPED, Reach
-from slurm_predict.script.program.repeats import is_in_a_series, is_repeated
-from slurm_predict.script.program.source import Binding, Scope, Spot, argument, call_of, dotted, entries
-from slurm_predict.script.program.values import Evaluator, first_operand, is_for_evaluation
+from slurm_predict.script.program.repetition import is_in_a_series, is_repeated
+from slurm_predict.script.program.tracing import Evaluator, first_operand, is_for_evaluation
 from slurm_predict.script.text import UNKNOWN
 
 # A call of one of these shows that a program trains.

@@ -13,7 +13,7 @@ from slurm_predict.script.shell.state import NOWHERE, UNKNOWN_ARG, Key, State, V
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, Place, choices, is_empty, known, one_of
 
 if TYPE_CHECKING:
-    from slurm_predict.script.shell.flow import Flow
+    from slurm_predict.script.shell.control_flow import Flow
 
 _FOLDER = f"{UNKNOWN}/"  # an unknown folder is taken to have no space in its name
 _INERT = re.compile(r"[\w.,=+/:-]{1,255}")  # no expansion changes such a word

@@ -9,9 +9,9 @@ from slurm_predict.records.job import Origin
 from slurm_predict.script import limits
 from slurm_predict.script.files import Disk, Document
 from slurm_predict.script.shell.assignments import descriptor
-from slurm_predict.script.shell.flow import Flow, Step
+from slurm_predict.script.shell.control_flow import Flow, Step
+from slurm_predict.script.shell.echoes import excerpt
 from slurm_predict.script.shell.lexer import Word
-from slurm_predict.script.shell.output import excerpt
 from slurm_predict.script.shell.state import UNKNOWABLE, UNKNOWN_ARG, State
 from slurm_predict.script.shell.syntax import Node
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, Place, choices, known

@@ -1,0 +1,1 @@
+"""Facts about GPUs, models and data sets, by any of their names."""

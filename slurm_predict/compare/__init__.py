@@ -1,0 +1,1 @@
+"""One job on other hardware, and with other settings."""

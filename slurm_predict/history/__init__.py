@@ -1,0 +1,1 @@
+"""From Slurm's accounting to the distribution of a job's runtime."""

@@ -1,0 +1,173 @@
+"""Fitting the history model: XGBoost learns whether a job outlasts a given duration.
+
+One classifier, monotone in the duration, gives the whole distribution, and a timeout is simply a
+job that outlasted every duration under its limit.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xgboost
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from slurm_predict.history.job_features import PLAIN, WIDTH, Case
+from slurm_predict.history.published import INPUTS
+from slurm_predict.history.rule import LEAST_WORTH_S, PRICES, Outlook, Terms, best_offer, durations
+from slurm_predict.stepmodel.fit.fit_trees import forest_of
+
+FEWEST_JOBS = 20
+_MOST_ROWS, _ROWS_PER_JOB, _FEWEST_ROWS = 180_000, 12, 5000
+_MOST_PRICED = 3000
+_BATCH = 2000
+_TREES, _LEAF_WEIGHT, _JOBS_PER_LEAF_WEIGHT = 60, 20, 100
+# Risk is not spent on small gains: doubling the kills must free at least this share more time.
+_LEAST_RETURN = 0.12
+_TRIAL_UNDER, _TRIAL_SHARE = 5000, 0.75
+_TRIAL_WEIGHT = 0.6  # the trial has less to learn from, and its count of kills is noisy
+_PRICED_RISK = 0.01
+# Cutting a job that runs into its limit anyway is a far smaller loss than killing one that would
+# complete. Those that do so on purpose are left alone by rule.
+_TIMEOUT_WEIGHT = 0.05
+_SETTINGS = {
+    "objective": "binary:logistic", "base_score": 0.5, "eta": 0.15, "max_depth": 7,
+    "colsample_bytree": 0.3, "max_bin": 64, "monotone_constraints": (0,) * PLAIN + (1,) * (WIDTH - PLAIN),
+    "nthread": 1, "seed": 0, "verbosity": 0,
+}  # fmt: skip
+
+Floats = NDArray[np.float64]
+
+
+class Example(NamedTuple):
+    """A job that completed or timed out, with the evidence that there was when it was submitted."""
+
+    case: Case
+    start: float
+    elapsed_s: float
+    timed_out: bool
+    sitting: int  # the same for jobs that one user submitted on one day with one request
+
+
+class Fitted:
+    """A model that XGBoost itself evaluates, which is quick for many jobs at once."""
+
+    def __init__(self, booster: xgboost.Booster, terms: Terms) -> None:
+        self._booster, self.terms = booster, terms
+
+    def outlooks(self, cases: Sequence[Case]) -> Iterator[Outlook]:
+        for at in range(0, len(cases), _BATCH):
+            batch = cases[at : at + _BATCH]
+            lengths = [durations(case, self.terms.long_s) for case in batch]
+            counts = [len(of_case) for of_case in lengths]
+            rows = _rows(np.repeat(_values(batch), counts, axis=0), np.concatenate(lengths))
+            chances = np.split(self._booster.inplace_predict(rows), np.cumsum(counts)[:-1])
+            for case, lengths_s, of_case in zip(batch, lengths, chances, strict=True):
+                yield Outlook(case, self.terms, lengths_s, of_case.tolist())
+
+    def document(self) -> dict[str, Any]:
+        """The model as `HistoryModel` reads it. Its self-check has made-up inputs, which reveal no job."""
+        made_up = np.random.default_rng(0).uniform(-2, 2, (3, WIDTH)).round(2)
+        chances = self._booster.inplace_predict(made_up.astype(np.float32))
+        checks = list(zip(made_up.tolist(), chances.tolist(), strict=True))
+        return {"forest": forest_of(self._booster, INPUTS), "terms": self.terms._asdict(), "checks": checks}
+
+
+def fit(examples: Sequence[Example], now: float) -> Fitted | None:
+    """Train a model, and work out the risk that each price of a kill leads to. None with too few examples."""
+    if len(examples) < FEWEST_JOBS:
+        return None
+    long_s = max(2 * float(np.quantile([job.elapsed_s for job in examples], 0.99)), 60)
+    # Of the jobs that started lately only the short ones have ended, so none of them is used.
+    usable = [job for job in examples if job.start + min(job.case.request_s or long_s, long_s) <= now]
+    usable.sort(key=lambda job: job.start)
+    completed = [job for job in usable if not job.timed_out]
+    if len(completed) < FEWEST_JOBS:
+        return None
+    spare_s = np.mean([max((job.case.request_s or long_s) - job.elapsed_s, 0) for job in completed])
+    cpu_s = np.mean([job.elapsed_s * job.case.cpus for job in completed])
+    terms = Terms(long_s, max(float(spare_s), 60), max(float(cpu_s), 60), len(completed))
+    random = np.random.default_rng(0)
+    fitted = Fitted(_boost(usable, long_s, random), terms)
+    own = _outcomes(fitted, completed, np.ones(len(completed)), random)
+    needed = [own.expected, own.gain * _LEAST_RETURN / np.array(PRICES)]
+
+    # A model of few jobs is too sure of them, so a second one is tried on later jobs.
+    cut = int(len(usable) * _TRIAL_SHARE)
+    later = [job for job in usable[cut:] if not job.timed_out]
+    if later and len(usable) < _TRIAL_UNDER:
+        trial = Fitted(_boost(usable[:cut], long_s, random), terms)
+        needed.append(_outcomes(trial, later, _weights(later), random).killed * _TRIAL_WEIGHT)
+    # Take the most cautious figure at each price, and never let a higher price mean a higher risk.
+    risks = np.maximum.accumulate(np.max(needed, axis=0)[::-1])[::-1]
+    fitted.terms = terms._replace(risks=risks.round(9).tolist())
+    return fitted
+
+
+def _weights(jobs: Sequence[Example]) -> Floats:
+    """Jobs of one sitting share their weight: a thousand tasks say far less than a thousand jobs."""
+    sizes = Counter(job.sitting for job in jobs)
+    alone = np.array([_TIMEOUT_WEIGHT if job.timed_out else 1 for job in jobs])
+    return np.asarray(alone / np.sqrt([sizes[job.sitting] for job in jobs]))
+
+
+def _boost(jobs: Sequence[Example], long_s: float, random: Generator) -> xgboost.Booster:
+    """Train the classifier. Each row is a job drawn at random, paired with one of its durations."""
+    weights = _weights(jobs)
+    count = min(max(len(jobs) * _ROWS_PER_JOB, _FEWEST_ROWS), _MOST_ROWS)
+    draws = random.multinomial(count, weights / weights.sum())
+    drawn = [job for job, times in zip(jobs, draws, strict=True) if times]
+    draws = draws[draws > 0]
+    choices = [durations(job.case, long_s) for job in drawn]
+    # All the jobs' durations lie in one array, from which each row picks one within its job's stretch.
+    sizes = np.array([len(lengths) for lengths in choices])
+    firsts = np.repeat(np.cumsum(sizes) - sizes, draws)
+    lengths_s = np.concatenate(choices)[firsts + random.integers(np.repeat(sizes, draws))]
+    elapsed_s = np.repeat([math.inf if job.timed_out else job.elapsed_s for job in drawn], draws)
+    rows = _rows(np.repeat(_values([job.case for job in drawn]), draws, axis=0), lengths_s)
+    # Finding the bins takes longer than the boosting, and a sample shows them as well.
+    bins = xgboost.QuantileDMatrix(rows[:: count // _FEWEST_ROWS].copy(), max_bin=64, nthread=1)
+    data = xgboost.QuantileDMatrix(rows, elapsed_s > lengths_s, ref=bins, max_bin=64, nthread=1)
+    # No chance can fall below a leaf's weight divided by the number of rows, so few jobs need small leaves.
+    leaf = min(len(jobs) / _JOBS_PER_LEAF_WEIGHT, _LEAF_WEIGHT)
+    return xgboost.train(_SETTINGS | {"min_child_weight": leaf}, data, _TREES)
+
+
+class _Outcomes(NamedTuple):
+    """What the limits lead to at each of PRICES. Kills count by jobs or by hours, whichever is worse."""
+
+    expected: Floats
+    killed: Floats
+    gain: Floats
+
+
+def _outcomes(fitted: Fitted, jobs: Sequence[Example], weights: Floats, random: Generator) -> _Outcomes:
+    sample = random.choice(len(jobs), min(len(jobs), _MOST_PRICED), replace=False)
+    sums = np.zeros((5, len(PRICES)))
+    for at, outlook in zip(sample, fitted.outlooks([jobs[at].case for at in sample]), strict=True):
+        job, offers = jobs[at], outlook.offers(_PRICED_RISK)
+        hours = job.elapsed_s * job.case.cpus / fitted.terms.cpu_s
+        rows = []
+        for price in PRICES:
+            if not (offer := best_offer(offers, price)):
+                break
+            if job.elapsed_s > max(offer.limit_s, LEAST_WORTH_S):
+                rows.append((offer.chance, offer.hours, 1, hours, offer.gain))
+            else:
+                rows.append((offer.chance, offer.hours, 0, 0, offer.gain))
+        if rows:
+            sums[:, : len(rows)] += weights[at] * np.array(rows).T
+    expected_jobs, expected_hours, killed_jobs, killed_hours, gain = sums / weights[sample].sum()
+    return _Outcomes(np.maximum(expected_jobs, expected_hours), np.maximum(killed_jobs, killed_hours), gain)
+
+
+def _values(cases: Sequence[Case]) -> NDArray[np.float32]:
+    return np.frombuffer(b"".join(case.values for case in cases), np.float32).reshape(-1, WIDTH)
+
+
+def _rows(values: NDArray[np.float32], lengths_s: Floats) -> NDArray[np.float32]:
+    """Turn each row's log durations, in place, into log ratios to the length that it asks about."""
+    values[:, PLAIN:] -= np.log(lengths_s)[:, None]
+    return values

@@ -1,0 +1,44 @@
+"""The published model of runtime from history, evaluated with the standard library."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from slurm_predict.history.job_features import PLAIN, WIDTH, Case
+from slurm_predict.history.rule import PRICES, HistoryAnswer, Outlook, Terms, durations
+from slurm_predict.stepmodel.trees import tree_sum
+
+INPUTS = tuple(f"x{at}" for at in range(WIDTH))
+
+
+class HistoryModel:
+    """Trees that give the chance that a job outlasts a duration. Raises ValueError for a broken document."""
+
+    def __init__(self, document: Mapping[str, Any]) -> None:
+        try:
+            self._forest, self._terms = document["forest"], Terms(**document["terms"])
+            right_shape = tuple(self._forest["inputs"]) == INPUTS and len(self._terms.risks) == len(PRICES)
+            sound = right_shape and all(
+                math.isclose(self.chances(values, [1.0])[0], chance, rel_tol=1e-3)
+                for values, chance in document["checks"]
+            )
+        except (LookupError, TypeError, OverflowError) as error:
+            raise ValueError("it is damaged") from error
+        if not sound:
+            raise ValueError("it fails its self-check")
+
+    def chances(self, values: Sequence[float], lengths_s: Sequence[float]) -> list[float]:
+        """For each length, the chance that the job outlasts it. `values` are those of its `Case`."""
+        known = [(at, value) for at, value in enumerate(values) if not math.isnan(value)]
+        inputs = {INPUTS[at]: value for at, value in known}
+        scaled = [(INPUTS[at], value) for at, value in known if at >= PLAIN]
+        chances = []
+        for length in map(math.log, lengths_s):
+            inputs.update([(name, value - length) for name, value in scaled])
+            chances.append(1 / (1 + math.exp(-tree_sum(self._forest, inputs))))
+        return chances
+
+    def answer(self, case: Case, risk: float, *, guarded: bool) -> HistoryAnswer:
+        lengths_s = durations(case, self._terms.long_s)
+        outlook = Outlook(case, self._terms, lengths_s, self.chances(case.values, lengths_s))
+        return outlook.answer(risk, guarded=guarded)

@@ -1,0 +1,155 @@
+"""From a job's chances of outlasting each of some thirty durations to its runtime and its bound.
+
+The bound weighs the time that a shorter limit frees against the chance that it kills the job and
+the CPU hours that would be lost. The price of a kill is set for each site, so that the expected
+share of its jobs, and of its hours, that are killed stays under the stated risk.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from slurm_predict.history.job_features import Case
+
+_TIMES_TYPICAL = (1 / 100, 1 / 10, 1 / 3, 1 / 1.5, 1 / 1.1, 1.1, 1.5, 3, 6, 15, 60)
+_TIMES_LONGEST = (1.05, 1.2, 1.5, 2)
+_SHARES_OF_TOP = (0.03, 0.08, 0.16, 0.26, 0.38, 0.5, 0.6, 0.7, 0.78, 0.86, 0.93)
+LEAST_WORTH_S = 600  # nothing is gained by a limit under the shortest that is ever set
+_BURST_POWER = 0.25  # jobs that are submitted together die together
+_MOST_TIMES_RISK, _MOST_CHANCE = 20, 0.2  # what one job may bear, however much time that frees
+GUARDED_CHANCE = 0.15  # under the guard a short limit costs only an extension
+PRICES = tuple(2 * 1.12**step for step in range(64))
+
+
+class Terms(NamedTuple):
+    """A site's scales."""
+
+    long_s: float  # stands in for the request of a job that has none
+    spare_s: float  # mean over-request of a completed job
+    cpu_s: float  # mean CPU time of a completed job
+    jobs: int  # the number of jobs that the model learnt from
+    risks: Sequence[float] = ()  # the risk that each of PRICES leads to
+
+
+class CandidateLimit(NamedTuple):
+    """A limit that a job might get, in the units of `Terms`."""
+
+    limit_s: float
+    chance: float  # the chance that the job outlasts it
+    hours: float  # the CPU time that a kill is expected to waste
+    gain: float  # the time that it is expected to free
+    cost: float  # chance and hours together, weighted for a burst of jobs
+
+
+class HistoryAnswer(NamedTuple):
+    runtime_s: float
+    low_s: float
+    high_s: float
+    bound_s: float | None
+    chance: float | None  # the chance that the job outlasts the bound
+
+
+def top_s(case: Case, long_s: float) -> float:
+    """The longest that the job may run: its request, or a generous stand-in for one."""
+    return case.request_s or max(long_s, 4 * case.longest_s, 4 * case.typical_s)
+
+
+def durations(case: Case, long_s: float) -> list[float]:
+    """The durations about which the model is asked, from the shortest."""
+    top = top_s(case, long_s)
+    found = {
+        *(case.typical_s * times for times in _TIMES_TYPICAL),
+        *(case.longest_s * times for times in _TIMES_LONGEST),
+        *(top * share for share in _SHARES_OF_TOP),
+    }
+    return sorted(seconds for seconds in found if 0 < seconds <= top * _SHARES_OF_TOP[-1])
+
+
+class Outlook:
+    """The distribution of a job's runtime: its chance of ending in each span between its `durations`."""
+
+    def __init__(
+        self, case: Case, terms: Terms, lengths_s: Sequence[float], chances: Sequence[float]
+    ) -> None:
+        self._case, self._terms, self._top_s = case, terms, top_s(case, terms.long_s)
+        self._edges = [lengths_s[0] / 3, *lengths_s, self._top_s]
+        self._outlasts = [1.0, *accumulate(chances, min), 0.0]
+        self._middles = [math.sqrt(low * high) for low, high in pairwise(self._edges)]
+        self._shares = [more - less for more, less in pairwise(self._outlasts)]
+
+    def answer(self, risk: float, *, guarded: bool) -> HistoryAnswer:
+        case = self._case
+        runtime_s = case.typical_s if case.always_times_out else self._likeliest()
+        low_s = runtime_s if case.always_times_out else min(self._outlasted(0.95), runtime_s)
+        high_s = max(self._outlasted(0.05), runtime_s)
+        bound_s, chance = self._guarded_bound() if guarded else self._priced_bound(risk)
+        if bound_s is not None:
+            bound_s = max(bound_s, runtime_s)
+        return HistoryAnswer(max(runtime_s, 1), max(low_s, 1), max(high_s, 1), bound_s, chance)
+
+    def _guarded_bound(self) -> tuple[float, float] | tuple[None, None]:
+        """The shortest duration that the job is unlikely to outlast, and the chance that it does."""
+        for limit_s, chance in zip(self._edges[1:-1], self._outlasts[1:-1], strict=True):
+            if chance <= GUARDED_CHANCE and not self._case.hands_off:
+                return limit_s, chance
+        return None, None
+
+    def _priced_bound(self, risk: float) -> tuple[float, float] | tuple[None, None]:
+        """The best limit at the lowest price that keeps to the risk, and its chance of killing the job."""
+        prices = zip(PRICES, self._terms.risks, strict=True)
+        price = next((price for price, needed in prices if needed <= risk), math.inf)
+        offer = best_offer(self.offers(risk), price)
+        return (offer.limit_s, offer.chance) if offer else (None, None)
+
+    def offers(self, risk: float) -> list[CandidateLimit]:
+        """The limits worth weighing, from the longest. All exceed what the last similar jobs took."""
+        case, terms = self._case, self._terms
+        found, lost_s, weight = list[CandidateLimit](), 0.0, case.burst**_BURST_POWER
+        seen_s = case.longest_s or case.typical_s
+        for at in range(len(self._edges) - 2, 0, -1):
+            limit_s = self._edges[at]
+            # The next job may be the longest yet, which a model of few jobs cannot foresee.
+            unforeseen = min(seen_s / limit_s, 1) ** 3 / terms.jobs
+            chance = self._outlasts[at] + unforeseen
+            too_risky = chance > min(_MOST_TIMES_RISK * risk, _MOST_CHANCE)
+            if case.hands_off or too_risky or limit_s < case.longest_s * _TIMES_LONGEST[0]:
+                break
+            # Trees never give a chance of zero, and that residue must not count as a full-length run.
+            lost_s += self._shares[at] * min(self._middles[at], max(terms.long_s, 4 * seen_s))
+            hours = (lost_s + unforeseen * limit_s) * case.cpus / terms.cpu_s
+            gain = (1 - chance) * (self._top_s - max(limit_s, LEAST_WORTH_S)) / terms.spare_s
+            found.append(CandidateLimit(limit_s, chance, hours, gain, weight * (chance + hours)))
+            if limit_s <= LEAST_WORTH_S:
+                break
+        return found
+
+    def _likeliest(self) -> float:
+        """The runtime with the best expected ratio of the lesser of guess and truth to the greater.
+
+        Runtimes cluster, and a median may fall between two clusters, where no job ends.
+        """
+        pairs = list(zip(self._shares, self._middles, strict=True))
+        below, above = 0.0, sum(share / middle for share, middle in pairs)
+        scores = []
+        for share, middle in pairs:
+            below, above = below + share * middle, above - share / middle
+            scores.append(below / middle + above * middle)
+        at = scores.index(max(scores))
+        typical_s = self._case.typical_s
+        return typical_s if self._edges[at] <= typical_s <= self._edges[at + 1] else self._middles[at]
+
+    def _outlasted(self, chance: float) -> float:
+        """The duration that the job outlasts with this chance."""
+        at = next(at for at, outlasts in enumerate(self._outlasts[1:]) if outlasts < chance)
+        within = (self._outlasts[at] - chance) / self._shares[at]
+        return self._edges[at] * math.pow(self._edges[at + 1] / self._edges[at], within)
+
+
+def best_offer(offers: Sequence[CandidateLimit], price: float) -> CandidateLimit | None:
+    """The limit whose gain most exceeds its cost at this price, or None if no limit is worth its cost."""
+    best, most = None, 0.0
+    for offer in offers:
+        if (worth := offer.gain - price * offer.cost) > most:
+            best, most = offer, worth
+    return best

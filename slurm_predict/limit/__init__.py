@@ -1,0 +1,1 @@
+"""From an estimate to a time limit: its ceilings, its policy and what protects it."""

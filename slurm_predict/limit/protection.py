@@ -1,0 +1,100 @@
+"""What saves a job if the limit that spredict gives it proves too short."""
+
+import math
+from typing import NamedTuple
+
+from slurm_predict.errors import InputError
+from slurm_predict.limit.ceiling import Ceiling
+from slurm_predict.limit.setbacks import load_setback
+from slurm_predict.records.cluster import Cluster
+from slurm_predict.records.estimate import Cover
+from slurm_predict.records.job import Job
+from slurm_predict.site.installation import Installation
+from slurm_predict.slurm.this_machine import LOCAL
+from slurm_predict.watch.launch import obstacle, passes_all_variables
+
+_MISSED_POLLS = 3  # after which the service counts as dead
+
+
+class Circumstances(NamedTuple):
+    job: Job
+    site: Installation
+    now: float
+    is_watched: bool  # neither an option nor a setting has turned the watcher off
+    is_late: bool  # the job is in the queue already, so the site's service will not see its limit
+
+
+def _rescue_mode(given: Circumstances) -> str:
+    """The job's own hint, else the user's or the site's setting."""
+    return given.job.hints.get("rescue", given.site.settings.rescue)
+
+
+def cover_for(given: Circumstances, cluster: Cluster | None, ceiling: Ceiling) -> Cover:
+    if cluster is None or ceiling.unknown:
+        return Cover(no_rescue=ceiling.unknown)
+    if cluster.name == LOCAL:
+        return Cover(no_rescue="a local run is not stopped")
+    no_rescue = _why_no_rescue(given, cluster)
+    return Cover(
+        guard=not given.is_late and _is_guarded(given, ceiling),
+        no_rescue=no_rescue,
+        no_way_back="" if no_rescue else _why_no_way_back(given, ceiling),
+        covers_own=_rescue_mode(given) == "always",
+        most_s=ceiling.most_update_s,
+        end_by=ceiling.end_by,
+        appends_output=cluster.appends_output,
+    )
+
+
+def _why_no_rescue(given: Circumstances, cluster: Cluster) -> str:
+    job, options = given.job, given.job.request.options
+    if not given.is_watched:
+        return "the watcher is turned off"
+    if _rescue_mode(given) == "off":
+        return "rescue is turned off"
+    if "no-requeue" in options:
+        return "it has --no-requeue"
+    if not cluster.requeues and "requeue" not in options:
+        return "this cluster requeues no job without --requeue"
+    if job.requeues_itself:
+        return "it requeues itself"
+    if job.more_components:
+        return "it is a heterogeneous job"
+    return job.runs_once or obstacle(job)
+
+
+def _why_no_way_back(given: Circumstances, ceiling: Ceiling) -> str:
+    """Why a rescue might not get the job the limit that it would have had."""
+    request = given.job.request
+    own_s = math.inf if request.time_unlimited else request.time_limit_s
+    if ceiling.end_by is not None:
+        return "a restart could miss its deadline, or the end of its reservation"
+    if (own_s or ceiling.otherwise_s or math.inf) > (ceiling.most_update_s or math.inf):
+        return "Slurm would not let a waiting job's owner set the full limit"
+    setback = load_setback(given.site.places, given.now)
+    return f"job {setback.job_id} could not have been rescued: {setback.why}" if setback else ""
+
+
+def _is_guarded(given: Circumstances, ceiling: Ceiling) -> bool:
+    """Whether the site's service is alive, and would take the job under its guard."""
+    settings, job = given.site.settings.service, given.job
+    if not settings.guard or not _reaches_the_service(job) or job.reads_its_limit:
+        return False
+    # Unless it tightens for this user, the guard gives no more than a job without --time gets.
+    if (job.request.time_limit_s or 0) > (ceiling.otherwise_s or math.inf) or job.request.time_unlimited:
+        return False
+    from slurm_predict.limit.service_files import load_status
+
+    try:
+        status = load_status(given.site.places)
+    except InputError:
+        return False
+    if status is None or given.now - status.time > _MISSED_POLLS * settings.poll_s:
+        return False
+    return status.running and status.answering and not status.guard_fault
+
+
+def _reaches_the_service(job: Job) -> bool:
+    opts_out = job.submission.env.get("SPREDICT_AUTOFILL", "").lower() in ("off", "no", "0")
+    opts_out |= "spredict:off" in job.request.options.get("comment", "").lower().split()
+    return passes_all_variables(job) and not opts_out and not job.more_components

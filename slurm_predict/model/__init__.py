@@ -1,1 +1,0 @@
-"""The models of step time and of runtime from history: fitting them, and answering from them."""

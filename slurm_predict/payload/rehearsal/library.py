@@ -1,0 +1,194 @@
+"""The few calls of builtins and libraries whose result a rehearsal can tell."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ..passes import Passes
+from .copies import Copies
+from .functions import UNPACKED
+from .iterables import LIBRARY, folds, items_of, length_of
+from .spelling import CHANGES_A_CONTAINER
+from .values import (
+    ABSENT,
+    MOST_LISTED,
+    PLAIN,
+    UNKNOWN,
+    Fresh,
+    Items,
+    attempt,
+    is_a,
+    is_array,
+    is_number,
+    package_of,
+)
+
+_CONVERSIONS: dict[str, Callable[..., Any]] = {
+    "int": int, "float": float, "round": round, "ceil": math.ceil, "floor": math.floor,
+}  # fmt: skip
+_GIVE_SETTINGS = ("get_rank", "get_world_size", "is_initialized", "is_available", "device_count")
+_KEEP_THE_LENGTH = ("to", "cuda", "cpu", "tolist", "numpy", "copy", "clone", "contiguous")
+_READ_A_TEXT = ("lower", "upper", "strip", "startswith", "endswith")
+_DEPTH = 5
+_HOLD_THE_DATA = ("sampler", "batch_sampler", "iterable")
+
+
+class Library(Copies):
+    passes: Passes
+
+    def items(self, value: Any) -> Items:
+        if self._is_resized(value):
+            return Items(None)
+        iterate = UNKNOWN if type(value) is Items else self.attribute(value, "__iter__")
+        function = self.own(iterate)
+        if function and function.is_generator:
+            generated = self.invoke(iterate, [], {})
+            if type(generated) is Items and generated.length is not None:
+                return generated.take()
+        items = items_of(value, self.passes)
+        return items.but(source=value) if type(value) is Items and items.source is None else items
+
+    def _is_resized(self, value: Any, depth: int = _DEPTH) -> bool:
+        """Whether the rehearsal has touched a list, or something that gives a loader its length."""
+        state, sizing = self.state, self.relevance.sizing
+        if type(value) in (list, dict, set, Items):
+            return state.changed(value) or (
+                depth < _DEPTH and any(state.was_set(value, name) for name in sizing)
+            )
+        length = inspect.getattr_static(type(value), "__len__", None)
+        if not depth or is_array(value) or (length is None and depth == _DEPTH):
+            return False
+        fields = attempt(object.__getattribute__, value, "__dict__")
+        if type(fields) is not dict:
+            return False
+        parts = [fields[name] for name in {*sizing, *_HOLD_THE_DATA}.intersection(fields)]
+        if self.own(length) and inspect.isfunction(length):
+            names = _globals_read(length)
+            if any(state.was_set(length.__globals__, name) for name in names):
+                return True
+            parts += [length.__globals__[name] for name in names]
+        was_set = any(state.was_set(value, name) for name in (*sizing, *_HOLD_THE_DATA))
+        return was_set or any(self._is_resized(part, depth - 1) for part in parts)
+
+    def result_of(self, callee: Any, owner: Any, name: str, args: list[Any], keywords: dict[str, Any]) -> Any:
+        """ABSENT for a call of which nothing is known."""
+        if type(owner) is dict and name == "update" and len(args) < 2 and UNPACKED not in keywords:
+            return self._update(owner, self.table(args[0]) if args else {}, keywords)
+        found = self._method(owner, name, [*args, *keywords.values()])
+        is_plain = (
+            inspect.isroutine(callee) or issubclass(type(callee), type) or is_a(callee, "numpy", "ufunc")
+        )
+        if found is not ABSENT or UNPACKED in keywords or not is_plain:
+            return found
+        if (found := self.settings_from(callee, args, keywords)) is not ABSENT:
+            return found
+        # Some compiled functions do not say whose they are.
+        package = package_of(callee) if getattr(callee, "__module__", None) else "numpy"
+        name = getattr(callee, "__name__", "")
+        if (package, name) in LIBRARY:
+            iterated, result = LIBRARY[package, name]
+            args = args or [keywords.pop(key) for key in ("dataset", "iterable") if key in keywords]
+            return attempt(result, *map(self.items, args[:iterated]), *args[iterated:], **keywords)
+        is_splitter = package == "sklearn" and name.endswith("KFold")  # which only keeps its settings
+        if is_splitter and all(type(each) in PLAIN for each in (*args, *keywords.values())):
+            return attempt(callee, *args, **keywords)
+        if (package, name) == ("sklearn", "ParameterGrid") and len(args) == 1:
+            grid = attempt(callee, self.copied(args[0], {}))
+            return list(grid) if 0 < (length_of(grid) or 0) <= MOST_LISTED else UNKNOWN
+        if (package, name) == ("os", "getenv") or (
+            package == "torch" and name in _GIVE_SETTINGS and not args
+        ):
+            return attempt(callee, *args)
+        if package not in ("builtins", "math", "numpy") or keywords:
+            return ABSENT
+        if name in ("min", "max") and len(args) == 1 and type(args[0]) in (list, tuple):
+            args = [UNKNOWN] if self.state.changed(args[0]) else list(args[0])
+        if args and type(args[0]) in (bool, int, float, str):
+            return self._arithmetic(name, args)
+        return self._builtin(name, args)
+
+    def _update(self, table: dict[Any, Any], given: Any, keywords: dict[str, Any]) -> Any:
+        if given is UNKNOWN or any(type(key) is not str for key in given):
+            return ABSENT
+        for key, value in {**given, **keywords}.items():
+            self.state.set_element(table, key, value)
+        return None
+
+    def _method(self, owner: Any, name: str, args: list[Any]) -> Any:
+        if type(owner) is Items and name in CHANGES_A_CONTAINER and name != "update":  # a bar has one too
+            self.state.change(owner)
+        if type(owner) in (dict, list) and name == "copy":
+            return self.copied(owner)
+        if type(owner) is Items and name == "copy":  # which may then grow apart from it
+            return self.items(owner).but(source=None)
+        if type(owner) is Items or is_array(owner):
+            if name == "size" and all(type(arg) is int for arg in args):
+                shape = self.attribute(owner, "shape")
+                return self.element(shape, args[0]) if args else shape
+            if name == "split" and len(args) == 1:
+                return LIBRARY["torch", "split"][1](self.items(owner), args[0])
+            return owner if name in _KEEP_THE_LENGTH else UNKNOWN
+        if type(owner) is str and name in _READ_A_TEXT:
+            return attempt(getattr(owner, name), *args)
+        if name == "split" and args and is_a(owner, "sklearn", "KFold", "StratifiedKFold"):
+            return folds(owner.n_splits, self.items(args[0]))
+        if name == "split" and is_a(owner, "sklearn", "_BaseKFold", "BaseShuffleSplit"):
+            return Items(owner.n_splits)
+        if name == "get" and args and owner is not UNKNOWN:
+            found = self.element(owner, args[0])
+            return (*args, None)[1] if found is ABSENT else found
+        if type(owner) is dict and name in ("items", "keys", "values"):
+            pairs = {key: self.element(owner, key) for key in owner if not self.state.changed(owner)}
+            return list(getattr(pairs, name)()) or UNKNOWN
+        return ABSENT
+
+    def _builtin(self, name: str, args: list[Any]) -> Any:
+        if name == "super":
+            function, instance = self.state.scopes[-1].function, self.state.variable("self")
+            kind = next((each for each in type(instance).__mro__ if each.__name__ == function.owner), None)
+            return super(kind, instance) if kind else UNKNOWN
+        if name == "next" and args and type(args[0]) is Items:
+            args[0].take()
+        if name == "len" and len(args) == 1:
+            return self._length(args[0])
+        if name in ("getattr", "hasattr") and len(args) > 1 and type(args[1]) is str:
+            found = self.attribute(args[0], args[1])
+            if name == "hasattr":
+                return UNKNOWN if found is UNKNOWN else found is not ABSENT
+            return (*args, UNKNOWN)[2] if found is ABSENT else found
+        is_real = args and args[0] is not UNKNOWN and type(args[0]) not in (Items, Fresh)
+        return attempt(issubclass, type(args[0]), *args[1:]) if name == "isinstance" and is_real else ABSENT
+
+    def _arithmetic(self, name: str, args: list[Any]) -> Any:
+        if name in ("min", "max") and len(args) > 1 and all(map(is_number, args)):
+            op = ast.Lt() if name == "min" else ast.Gt()
+            return functools.reduce(lambda best, each: each if self.compare(op, each, best) else best, args)
+        if name == "divmod" and len(args) == 2:
+            return self.arithmetic(ast.FloorDiv(), *args), self.arithmetic(ast.Mod(), *args)
+        if name == "bool":
+            return self.truth(args[0])
+        if name not in _CONVERSIONS:
+            return self._builtin(name, args)
+        if name != "float" and type(args[0]) is float:
+            self.fixed(args[0])
+        return attempt(_CONVERSIONS[name], *args)
+
+    def _length(self, value: Any) -> Any:
+        if type(value) is Items:
+            is_firm = type(value.length) is int and not value.ceiling and not self.state.changed(value)
+            return value.length if is_firm else UNKNOWN
+        changed = (self.state.changed(value) and not is_array(value)) or self._is_resized(value)
+        length = None if value is UNKNOWN or changed else length_of(value)
+        return UNKNOWN if length is None else length
+
+
+@functools.lru_cache(maxsize=64)
+def _globals_read(function: Any) -> list[str]:
+    names = (each.argval for each in dis.get_instructions(function) if each.opname == "LOAD_GLOBAL")
+    return [name for name in names if name in function.__globals__]

@@ -1,0 +1,1 @@
+"""The sources of evidence. Each `from_*` module has `estimate(question, target)`."""

@@ -1,0 +1,205 @@
+"""Starting a probe, in Slurm or on this machine, and waiting for it."""
+
+import os
+import shlex
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from slurm_predict.errors import InputError, SlurmError, SpredictError, nearest
+from slurm_predict.limit.ceiling import ceiling
+from slurm_predict.predict.cluster_facts import cached_cluster, known_allowance
+from slurm_predict.predict.question import Question
+from slurm_predict.probe.messages import ProbePlan, ProbeStatus
+from slurm_predict.probe.role_commands import command, runner
+from slurm_predict.probe.sandbox import CHOICES
+from slurm_predict.probe.setting import script_name
+from slurm_predict.probe.work_folder import Work
+from slurm_predict.records.cluster import Cluster
+from slurm_predict.records.estimate import Policy
+from slurm_predict.records.job import Job
+from slurm_predict.script.sbatch_options import VARIABLES
+from slurm_predict.site.atomic_files import write_whole
+from slurm_predict.slurm.client import SlurmClient
+from slurm_predict.units import slurm_duration
+
+# What belongs to the real run alone. Slurm itself would act on these, outside any sandbox.
+_NOT_FOR_A_PROBE = frozenset({
+    "array", "bb", "bbf", "begin", "comment", "container-save", "deadline", "dependency", "error", "hold",
+    "ignore-pbs", "input", "job-name", "kill-on-invalid-dep", "mail-type", "mail-user", "no-requeue",
+    "open-mode", "output", "parsable", "quiet", "requeue", "signal", "test-only", "time", "time-min",
+    "verbose", "wait", "wrap",
+})  # fmt: skip
+_SLACK_S = 240  # beyond start-up and three times the seconds asked for: slow steps, and winding up
+
+
+class Wishes(NamedTuple):
+    seconds: float = 60
+    patience_s: float = 600
+    yes: bool = False
+
+    @property
+    def limit_s(self) -> float:
+        return self.patience_s + 3 * self.seconds + _SLACK_S
+
+
+class Launched(NamedTuple):
+    work: Work
+    job_id: str
+
+
+def _prepare(
+    question: Question,
+    wishes: Wishes,
+    limit_s: float,
+    *,
+    local: bool,
+    awaited: bool,
+    policy: Policy | None = None,
+) -> Work:
+    job, typed = question.job, question.job.submission
+    if job.more_components:
+        raise SpredictError("a heterogeneous job cannot be probed")
+    if not local and {"container", "container-image", "clusters"} & job.request.options.keys():
+        raise SpredictError("a job that sbatch puts in a container or on another cluster cannot be probed")
+    if (choice := typed.env.get("SPREDICT_SANDBOX") or CHOICES[0]) not in CHOICES:
+        raise InputError(f"SPREDICT_SANDBOX={choice}: {nearest(choice, CHOICES)}")
+    work = Work.create(question.site.places.state)
+    write_whole(work.scripts / script_name(typed.script_path), typed.script, private=True)
+    (work.scripts / script_name(typed.script_path)).chmod(0o700)
+    write_whole(work.runner, runner().encode(), private=True)
+    plan = ProbePlan(
+        typed.options, typed.script_path, typed.script_args, typed.cwd, dict(typed.env), typed.hints,
+        local, wishes.seconds, wishes.patience_s, limit_s, wishes.yes, awaited, policy,
+    )  # fmt: skip
+    work.put("plan", plan)
+    return work
+
+
+def probe_options(job: Job, output: str, limit_s: float) -> list[str]:
+    """The job's own resources, and nothing else of it."""
+    options = job.request.options
+    kept = [
+        f"--{name}={value}" if value else f"--{name}"
+        for name, value in options.items()
+        if name not in _NOT_FOR_A_PROBE
+    ]
+    own = ["--job-name=spredict-probe", "--no-requeue", "--mail-type=NONE", "--input=/dev/null"]
+    pattern = output.replace("%", "%%")
+    return [*kept, *own, f"--output={pattern}", f"--error={pattern}", f"--time={slurm_duration(limit_s)}"]
+
+
+def _submit_env(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name not in VARIABLES} | {
+        "SPREDICT_AUTOFILL": "off"
+    }
+
+
+def queue(
+    question: Question,
+    wishes: Wishes,
+    cluster: Cluster | None = None,
+    *,
+    awaited: bool,
+    policy: Policy | None = None,
+    options: Sequence[str] = (),
+) -> Launched:
+    job, site, client = question.job, question.site, SlurmClient()
+    cluster = cluster or cached_cluster(site, client)
+    allowance = known_allowance(site, client, cluster, question.user)
+    limit_s = min(
+        wishes.limit_s, ceiling(job.request, cluster, allowance, question.now).most_s or wishes.limit_s
+    )
+    work = _prepare(question, wishes, limit_s, local=False, awaited=awaited, policy=policy)
+    try:
+        write_whole(
+            work.batch_script,
+            os.fsencode(f"#!/bin/sh\nexec {shlex.join(command(work, 'head'))}\n"),
+            private=True,
+        )
+        every = [*probe_options(job, str(work.batch_output), limit_s), *options]
+        return Launched(
+            work,
+            client.submit(
+                work.batch_script, every, env=_submit_env(job.submission.env), cwd=job.submission.cwd
+            ),
+        )
+    except BaseException:
+        work.remove()
+        raise
+
+
+def probe_now(
+    question: Question,
+    *,
+    local: bool,
+    yes: bool = False,
+    wishes: Wishes | None = None,
+    tell: Callable[[str], None] = lambda line: None,
+    show: Callable[[float | None], None] = lambda trained_s: None,
+) -> ProbeStatus:
+    """Waits for the probe, and ends it if interrupted. Raises SpredictError if it leaves no result."""
+    wishes = wishes or Wishes(yes=yes)
+    if local:
+        work = _prepare(question, wishes, wishes.limit_s, local=True, awaited=True)
+        env = {name: value for name, value in os.environ.items() if name != "SLURMD_NODENAME"}
+        with work.batch_output.open("wb") as log:
+            head = subprocess.Popen(
+                command(work, "head"), env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        try:
+            return _await(work, lambda: head.poll() is None, 0, show)
+        finally:
+            head.terminate()
+            head.wait()
+            work.remove()
+    client, (work, job_id) = SlurmClient(), queue(question, wishes, awaited=True)
+    tell(f"probing as job {job_id}")
+    try:
+        return _await(work, lambda: _is_queued(client, job_id), 5, show)
+    except BaseException:
+        with suppress(SlurmError):
+            client.cancel([job_id])
+        raise
+    finally:
+        work.remove()
+
+
+def _is_queued(client: SlurmClient, job_id: str) -> bool:
+    try:
+        jobs = client.queued([job_id])
+    except SlurmError:
+        return True  # the controller may be restarting
+    if stuck := [
+        job.reason for job in jobs if job.reason.startswith(("PartitionTimeLimit", "PartitionNodeLimit"))
+    ]:
+        raise SpredictError(f"the probe can never start: {stuck[0]}")
+    return bool(jobs)
+
+
+def _await(
+    work: Work, runs: Callable[[], bool], ask_every_s: float, show: Callable[[float | None], None]
+) -> ProbeStatus:
+    next_question = 0.0
+    while True:
+        over = False
+        if time.monotonic() >= next_question:
+            over, next_question = not runs(), time.monotonic() + ask_every_s
+            ask_every_s = min(ask_every_s * 1.2, 60)
+        if not work.folder.exists():
+            raise SpredictError("the probe was cancelled")
+        for status in work.every("status", ProbeStatus):
+            if status.result:
+                return status
+            show(status.trained_s)
+        if over:
+            said = work.batch_output.read_text(errors="replace").strip() if work.batch_output.exists() else ""
+            cause = (
+                said.splitlines()[-1]
+                if said
+                else f"it was cancelled, or its node cannot see {work.folder.parent}"
+            )
+            raise SpredictError(f"the probe left no result: {cause}")
+        time.sleep(0.25)

@@ -1,0 +1,49 @@
+"""A user's probes: `probes/KEY/NAME.json` under their state folder, KEY being the program's."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from slurm_predict.errors import InputError
+from slurm_predict.site.atomic_files import Format, make_folder, unique_name
+from slurm_predict.site.places import Places
+
+if TYPE_CHECKING:
+    from slurm_predict.runs.probe_record import Probe
+
+PROBE = Format("probe", private=True)
+MOST_KEPT = 12  # of one program
+
+
+def _folder(places: Places) -> Path:
+    return places.state / "probes"
+
+
+def has_probes(places: Places) -> bool:
+    return _folder(places).is_dir()
+
+
+def _files(places: Places, key: str) -> list[Path]:
+    return sorted((_folder(places) / key).glob("[0-9]*.json"), reverse=True)
+
+
+def save_probe(places: Places, probe: "Probe") -> None:
+    key = probe.seen.identity.key
+    make_folder(_folder(places), private=True)
+    PROBE.write(_folder(places) / key / f"{unique_name()}.json", probe)
+    for old in _files(places, key)[MOST_KEPT:]:
+        old.unlink(missing_ok=True)
+
+
+def load_probes(places: Places, key: str) -> tuple[list["Probe"], list[str]]:
+    """Newest first, and what is wrong with the files that could not be read."""
+    probes, damage = [], []
+    for path in _files(places, key):
+        from slurm_predict.runs.probe_record import Probe
+
+        with suppress(FileNotFoundError):
+            try:
+                probes.append(PROBE.read_record(path, Probe))
+            except InputError as error:
+                damage.append(str(error))
+    return probes, damage

@@ -1,0 +1,97 @@
+"""The user's own submissions, one file each, under `runs` in the state folder.
+
+    pending/NAME        submitted, and not yet seen to end
+    ended/NAME          every other run
+    programs/KEY/NAME   copies of a program's latest instructive runs: all that a prediction reads
+
+NAME holds the time of submission and the job's id, so listing a folder answers most questions.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from slurm_predict.errors import InputError
+from slurm_predict.site.atomic_files import Format
+from slurm_predict.site.places import Places
+from slurm_predict.site.run_folders import names_in, private_folder, runs_folder
+
+if TYPE_CHECKING:
+    from slurm_predict.runs.run_record import Run
+
+MOST_PER_PROGRAM = 10
+_NAME = re.compile(r"(\d{13})-(\d+)\.json")
+
+
+def _upgraded(run: dict[str, Any], version: int) -> dict[str, Any]:
+    """In version 1, a prediction had a flag for a lower bound instead of its trust."""
+    if run["predicted"].pop("lower_bound", False):
+        run["predicted"]["trust"] = "lower bound"
+    return run
+
+
+_FORMAT = Format("run", 2, private=True, upgrade=_upgraded)
+
+
+class Entry(NamedTuple):
+    submitted: float
+    job_id: str
+    folder: Path
+    name: str
+
+
+def has_programs(places: Places) -> bool:
+    return os.path.isdir(runs_folder(places) / "programs")
+
+
+def entries(places: Places, kind: Literal["pending", "ended"]) -> list[Entry]:
+    """Oldest first."""
+    return _entries(runs_folder(places) / kind)
+
+
+def find_run(places: Places, job_id: str) -> "Run | None":
+    """The latest with that id, or with that of the array to which the task belongs."""
+    suffix = f"-{job_id.partition('_')[0]}.json"
+    for kind in ("pending", "ended"):
+        if runs := load_runs(_entries(runs_folder(places) / kind, suffix)[-1:]):
+            return runs[0]
+    return None
+
+
+def program_runs(places: Places, key: str) -> list["Run"]:
+    """Oldest first."""
+    return load_runs(_entries(runs_folder(places) / "programs" / key)[-MOST_PER_PROGRAM:])
+
+
+def load_runs(wanted: Iterable[Entry]) -> list["Run"]:
+    """A file that is damaged, or that another process has just moved, is left out."""
+    from slurm_predict.runs.run_record import Run
+
+    runs = []
+    for entry in wanted:
+        with suppress(FileNotFoundError, InputError):
+            runs.append(_FORMAT.read_record(entry.folder / entry.name, Run))
+    return runs
+
+
+def save_run(places: Places, run: "Run") -> None:
+    """The pending file goes last, so that whoever finds it after a crash writes the same files again."""
+    name = f"{round(run.submitted * 1000):013}-{run.job_id}.json"
+    if run.outcome is None:
+        _FORMAT.write(private_folder(places, "pending") / name, run)
+        return
+    _FORMAT.write(private_folder(places, "ended") / name, run)
+    if run.outcome.teaches:
+        folder = private_folder(places, "programs", run.seen.identity.key)
+        _FORMAT.write(folder / name, run)
+        for old in _entries(folder)[:-MOST_PER_PROGRAM]:
+            (folder / old.name).unlink(missing_ok=True)
+    (runs_folder(places) / "pending" / name).unlink(missing_ok=True)
+
+
+def _entries(folder: Path, suffix: str = "") -> list[Entry]:
+    names = sorted(name for name in names_in(folder) if name.endswith(suffix))
+    return [Entry(int(m[1]) / 1000, m[2], folder, m[0]) for name in names if (m := _NAME.fullmatch(name))]

@@ -1,0 +1,1 @@
+"""The site's model of a training step: measurements, curves, trees and interpolation."""

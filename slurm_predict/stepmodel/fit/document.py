@@ -1,0 +1,135 @@
+"""From measurements to the sections of a step model."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import permutations
+from statistics import median_low
+from typing import Any
+
+from slurm_predict.catalog.lookup import Catalog
+from slurm_predict.stepmodel.answering import StepModel, calibration_key
+from slurm_predict.stepmodel.cases import device_kind, labels
+from slurm_predict.stepmodel.fit import holdouts
+from slurm_predict.stepmodel.fit.calibrate import calibrate
+from slurm_predict.stepmodel.fit.fit_layers import useful_layers
+from slurm_predict.stepmodel.fit.fit_swept import FitChoices, fit_swept
+from slurm_predict.stepmodel.fit.fit_unswept import fit_unswept
+from slurm_predict.stepmodel.fit.samples import Sample, by_workload, grouped, prepare
+from slurm_predict.stepmodel.measurement import LayerCurve, Measurement
+
+Document = dict[str, Any]
+Show = Callable[[float, float | None], None]
+MOST_CALIBRATION_ROWS = 2000
+MOST_TRIALS = 250  # in one fold
+MOST_EXAMPLES = 8
+UNSWEPT_FOLDS = 5
+CALIBRATED = ("step_time_s", "power_w", "gpu_memory_mib")
+
+
+def fit_step_model(
+    rows: Sequence[Measurement],
+    catalog: Catalog,
+    layer_curves: Sequence[LayerCurve] = (),
+    *,
+    calibrated: bool = True,
+    show: Show = lambda done, total: None,
+) -> Document:
+    """Fit a model. Skipping its calibration saves most of the time, and changes only the intervals."""
+    samples, gpus = prepare(rows, catalog)
+    kinds = _by_kind(samples)
+    choices = {kind: FitChoices(useful_layers(found, layer_curves, catalog)) for kind, found in kinds.items()}
+    document: Document = {}
+    for kind, found in kinds.items():
+        document |= _swept_sections(kind, found, choices[kind]) | _unswept_section(kind, found, choices[kind])
+    document["summary"] = summary = _summary(samples, gpus, document)
+    if calibrated:
+        folds = [(kind, *fold) for kind, found in kinds.items() for fold in _folds(found)]
+        trials = defaultdict(list)
+        for done, (kind, swept, kept, left_out) in enumerate(folds, 1):
+            show(done, len(folds) + 1)
+            fit = _swept_sections if swept else _unswept_section
+            # An unswept fold keeps the whole fit's site section; a swept one replaces it with its own.
+            part = {f"{kind} site": document[f"{kind} site"]} | fit(kind, kept, choices[kind])
+            model = StepModel(part | {"summary": _summary(kept, gpus, part)}, catalog)
+            for quantity, trial in _trials(model, left_out, swept):
+                trials[calibration_key(kind, quantity, swept)].append(trial)
+        summary["calibration"] = {key: calibrate(found) for key, found in trials.items()}
+    summary["checks"] = _checks(samples, StepModel(document, catalog))
+    return document
+
+
+def _by_kind(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
+    return grouped(samples, lambda sample: device_kind(sample.case["gpu"]))
+
+
+def _swept_sections(kind: str, samples: Sequence[Sample], choices: FitChoices) -> Document:
+    site, workloads = fit_swept(samples, choices)
+    return {f"{kind} site": site, **workloads}
+
+
+def _unswept_section(kind: str, samples: Sequence[Sample], choices: FitChoices) -> Document:
+    general = fit_unswept(samples, choices)
+    return {f"{kind} general": general} if general else {}
+
+
+def _summary(samples: Sequence[Sample], power: Mapping[str, Document], sections: Document) -> Document:
+    links = _links(samples)
+    gpus = {}
+    for gpu, rows in grouped(samples, lambda sample: str(sample.case["gpu"])).items():
+        richest = sorted(by_workload(rows).values(), key=len, reverse=True)
+        gpus[gpu] = {
+            **power[gpu],
+            "node_types": sorted({s.case["node_type"] for s in rows if "node_type" in s.case}),
+            "links": {other: len(found) for (one, other), found in sorted(links.items()) if one == gpu},
+            "general": gpu in sections.get(f"{device_kind(gpu)} general", {}).get("gpus", ()),
+            "examples": [
+                [found[0].point.workload, median_low(sample.case["batch"] for sample in found)]
+                for found in richest[:MOST_EXAMPLES]
+            ],
+        }
+    rows_by_kind = {kind: len(rows) for kind, rows in _by_kind(samples).items()}
+    return {"trained_at": time.time(), "rows": rows_by_kind, "gpus": gpus, "calibration": {}, "checks": []}
+
+
+def _links(samples: Sequence[Sample]) -> dict[tuple[str, str], set[str]]:
+    """For two GPU types, the workloads that ran on both with the same settings, and so compare them."""
+    links = defaultdict(set)
+    alike = grouped(samples, lambda s: (s.section, *sorted((labels(s.case) | {"node_type": ""}).items())))
+    for rows in alike.values():
+        for one, other in permutations({sample.case["gpu"] for sample in rows}, 2):
+            links[one, other].add(rows[0].section)
+    return links
+
+
+def _folds(samples: Sequence[Sample]) -> Iterator[tuple[bool, list[Sample], list[Sample]]]:
+    """Yield for each fold whether it tests swept workloads, the samples kept, and those left out."""
+    some = holdouts.some_workloads(samples, MOST_CALIBRATION_ROWS)
+    swept = [
+        *(holdouts.mixed(some, fold, outer=outer) for outer in (False, True) for fold in range(2)),
+        *(holdouts.other_gpu(some, fold, 3, keep_one=fold < 2) for fold in range(3)),
+    ]
+    unswept = [holdouts.other_workloads(samples, fold, UNSWEPT_FOLDS) for fold in range(UNSWEPT_FOLDS)]
+    for is_swept, rows, folds in ((True, some, swept), (False, samples, unswept)):
+        for at, fold in enumerate(folds):
+            if 0 < len(fold) < len(rows) and fold not in folds[:at]:
+                yield is_swept, *holdouts.split(rows, fold)
+
+
+def _trials(model: StepModel, left_out: Sequence[Sample], swept: bool) -> Iterator[tuple[str, Any]]:
+    """Yield each quantity with the model's error and doubts, for evenly spaced samples of those left out."""
+    count, quantities = min(len(left_out), MOST_TRIALS), CALIBRATED if swept else ("step_time_s",)
+    for sample in (left_out[at * len(left_out) // count] for at in range(count)):
+        if interpretations := model.interpretations(sample.point):
+            answers = model.principal(interpretations).answers
+            for quantity in quantities:
+                if quantity in answers and quantity in sample.logs:
+                    value, doubts = answers[quantity]
+                    yield quantity, (value - sample.logs[quantity], doubts)
+
+
+def _checks(samples: Sequence[Sample], model: StepModel) -> list[Document]:
+    """A prediction to repeat on loading. It lies away from every row, so all the arithmetic is tested."""
+    sample = min(by_workload(samples).values(), key=len)[0]
+    check = {"section": sample.section, "case": sample.case | {"batch": sample.case["batch"] + 3, "cap": 0.6}}
+    return [check | {"expected": model.reproduce(check)}]

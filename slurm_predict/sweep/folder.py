@@ -1,0 +1,96 @@
+"""A sweep's folder. Every file has one writer, so jobs on many nodes need no lock.
+
+sweeps/NAME/layout.json                     the points last asked for
+            arrays/ARRAY.json               one submission
+            scripts/ARRAY/job.sh, TASK.sh   as rendered from the templates
+            logs/ARRAY-TASK.out
+            results/ARRAY/TASK-NODE.json
+"""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from slurm_predict.errors import InputError
+from slurm_predict.records.frozen import frozen
+from slurm_predict.site.atomic_files import Format, make_folder, write_whole
+from slurm_predict.site.places import Places
+from slurm_predict.sweep.points import Array, Result, SweepLayout
+
+T = TypeVar("T")
+OnDamage = Callable[[InputError], None] | None
+NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
+_LAYOUT, _ARRAY, _RESULT = Format("sweep-layout"), Format("sweep-array"), Format("sweep-result")
+
+
+@frozen
+class SweepFolder:
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    def save_layout(self, layout: SweepLayout) -> None:
+        _LAYOUT.write(self.path / "layout.json", layout)
+
+    def layout(self, on_damage: OnDamage = None) -> SweepLayout | None:
+        return _read(_LAYOUT, self.path / "layout.json", SweepLayout, on_damage)
+
+    def save_array(self, array: Array) -> None:
+        _ARRAY.write(self.path / "arrays" / f"{array.name}.json", array)
+
+    def array(self, name: str) -> Array:
+        return _ARRAY.read_record(self.path / "arrays" / f"{name}.json", Array)
+
+    def arrays(self, on_damage: OnDamage = None) -> list[Array]:
+        """Load the sweep's submissions, oldest first."""
+        paths = sorted((self.path / "arrays").glob("[!.]*.json"))
+        return [array for path in paths if (array := _read(_ARRAY, path, Array, on_damage))]
+
+    def script(self, array: str, task: int | None = None) -> Path:
+        """Return the path of a task's script, or of the batch script if no task is given."""
+        return self.path / "scripts" / array / f"{'job' if task is None else task}.sh"
+
+    def save_script(self, array: str, task: int | None, text: str) -> None:
+        """Write a script, and make the folder for the logs, without which Slurm would fail the job."""
+        write_whole(self.script(array, task), text.encode())
+        make_folder(self.log(array, 0).parent)
+
+    def log(self, array: str, task: int | str) -> Path:
+        return self.path / "logs" / f"{array}-{task}.out"
+
+    def save_result(self, array: str, task: int, node: int, result: Result) -> None:
+        _RESULT.write(self.path / "results" / array / f"{task}-{node}.json", result)
+
+    def results(
+        self, array: str, on_damage: OnDamage = None, only_task: int | None = None
+    ) -> dict[int, dict[int, Result]]:
+        """Load results by task and node. It lists the folder, since NFS caches that a name is absent."""
+        found: dict[int, dict[int, Result]] = {}
+        pattern = f"{'*' if only_task is None else only_task}-*.json"
+        for path in sorted((self.path / "results" / array).glob(pattern)):
+            task, _, node = path.stem.partition("-")
+            if task.isdecimal() and node.isdecimal() and (result := _read(_RESULT, path, Result, on_damage)):
+                found.setdefault(int(task), {})[int(node)] = result
+        return found
+
+
+def sweep_folder(places: Places, name: str) -> SweepFolder:
+    return SweepFolder(places.data / "sweeps" / name)
+
+
+def sweep_folders(places: Places) -> list[SweepFolder]:
+    return [SweepFolder(path) for path in sorted(places.data.glob("sweeps/*/"))]
+
+
+def _read(form: Format, path: Path, kind: type[T], on_damage: OnDamage) -> T | None:
+    try:
+        return form.read_record(path, kind)
+    except FileNotFoundError:
+        return None
+    except InputError as error:
+        if on_damage:
+            on_damage(error)
+        return None

@@ -1,0 +1,40 @@
+"""Loading the hook into a job's Pythons, and reading the folder to which it reports."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from slurm_predict.errors import InputError
+from slurm_predict.resources import shipped
+from slurm_predict.site.atomic_files import Format
+from slurm_predict.watch.hook_report import HookReport
+
+REPORT = Format("hook-report")
+
+
+def hook_env(
+    env: Mapping[str, str], folder: Path, mode: Literal["record", "probe"] = "record"
+) -> dict[str, str]:
+    """The variables to add to `env`. The folder must exist, and every node must see it."""
+    boot, startup = str(shipped("payload", "boot")), str(shipped("payload", "boot/startup.sh"))
+    others = [entry for entry in env.get("PYTHONPATH", "").split(":") if entry != boot]
+    added = {
+        "SPREDICT_HOOK": mode,
+        "SPREDICT_HOOK_DIR": str(folder),
+        "SPREDICT_HOOK_PATH": boot,
+        "PYTHONPATH": ":".join([boot, *others]) if any(others) else boot,
+        "BASH_ENV": startup,
+    }
+    if env.get("BASH_ENV", startup) != startup:
+        added["SPREDICT_BASH_ENV"] = env["BASH_ENV"]
+    return added
+
+
+def read_reports(folder: Path) -> list[HookReport]:
+    """One for each process that reported, earliest first."""
+    reports = []
+    for path in folder.glob("process-*.json"):
+        with suppress(FileNotFoundError, InputError):
+            reports.append(REPORT.read_record(path, HookReport))
+    return sorted(reports, key=lambda report: report.started)

@@ -1,0 +1,114 @@
+"""The `probe` source, and the stored probes that it reads."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from slurm_predict.measure.usage import Usage
+from slurm_predict.predict.ask import question_for
+from slurm_predict.predict.question import Site
+from slurm_predict.predict.sources import from_probes
+from slurm_predict.predict.sources.scaling import observe
+from slurm_predict.records.estimate import Estimate, Target
+from slurm_predict.records.interval import Interval
+from slurm_predict.runs.probe_files import MOST_KEPT, PROBE, load_probes, save_probe
+from slurm_predict.runs.probe_record import Pace, Probe
+from slurm_predict.script.command_line import load_submission
+from slurm_predict.watch.hook_files import read_reports
+
+SAMPLES = Path(__file__).parent.parent / "samples"
+A100 = Target("a100", 1)
+PACE = Pace(120, 0.5, 8.0, Interval(1000, 900, 1200), 2000, "exact", "counted from the program's loops")
+
+
+@pytest.fixture
+def ask(box):
+    def ask(arguments="--epochs 10", code="loss.backward()"):
+        box.write("train.py", code)
+        box.write("job.sh", f"#!/bin/bash\n#SBATCH --gres=gpu:1\npython train.py {arguments}\n")
+        submission = load_submission(["job.sh"], cwd=box.work, env=box.env, hints=(), read_stdin=bytes)
+        return question_for(submission, Site.open(box.env))
+
+    return ask
+
+
+def store(question, **fields):
+    usages = {"startup_usage": Usage(20, 1000), "usage": Usage(60, 18_000, gpu_method="NVML energy counter")}
+    probe = Probe(
+        0, observe(question.job, A100), "overlay", startup_s=19, pace=PACE, gpu_memory_mib=9000, **usages
+    )
+    save_probe(question.site.places, replace(probe, **fields))
+    return question
+
+
+def test_time_energy_and_memory(ask):
+    found = from_probes.estimate(store(ask(), trainings=3), A100)
+    assert (found.total_steps, found.total_steps_kind, found.lower_bound) == (6000, "exact", False)
+    assert found.runtime_s.value == pytest.approx(3 * (20 + 1000))
+    assert (found.energy_j.value, found.energy_scope) == (pytest.approx(3 * (20 * 50 + 1000 * 300)), "gpu")
+    assert found.gpu_memory_mib.value == 9000
+
+
+def test_more_epochs_are_scaled_but_no_longer_counted(ask):
+    store(ask())
+    found = from_probes.estimate(ask("--epochs 30 --seed 5"), A100)
+    assert found.runtime_s.value == pytest.approx(20 + 3000)
+    assert found.total_steps_kind is None
+
+
+def test_edited_code_widens_the_interval_and_is_not_exact(ask):
+    before = from_probes.estimate(store(ask()), A100)
+    after = from_probes.estimate(ask(code="loss.backward()\nmore()"), A100)
+    assert after.runtime_s.high > 1.3 * before.runtime_s.high
+    assert after.total_steps_kind is None
+
+
+def test_an_edit_that_may_have_changed_the_length_proves_no_limit(ask):
+    store(ask(""))
+    found = from_probes.estimate(ask("", code="loss.backward()\nmore()"), A100)
+    assert found.trust == "likely"
+    assert found.missing[0].startswith("a probe of the job as it is now")
+
+
+def test_another_program_or_an_unknown_gpu_gets_no_estimate(ask):
+    question = store(ask())
+    assert "run `spredict probe` again" in from_probes.estimate(question, Target("v100", 1)).missing[0]
+    assert from_probes.estimate(ask("--epochs 10 --width 9"), A100) == Estimate()
+
+
+@pytest.mark.parametrize(
+    "fields", [{"pace": replace(PACE, kind="at_least")}, {"untimed": "the command at job.sh:9"}]
+)
+def test_what_may_follow_makes_a_lower_bound(ask, fields):
+    assert from_probes.estimate(store(ask(), **fields), A100).lower_bound
+
+
+def test_a_ceiling_may_end_far_sooner(ask):
+    found = from_probes.estimate(store(ask(), pace=replace(PACE, kind="at_most")), A100)
+    assert not found.lower_bound
+    assert found.runtime_s.low < 100 < 1000 < found.runtime_s.value
+
+
+def test_the_newest_good_probe_counts_whatever_failed_or_was_damaged_since(ask, box):
+    question = store(store(store(ask(), trainings=5), trainings=2), pace=None, problem="it crashed")
+    [folder] = (box.state / "probes").iterdir()
+    (folder / "99999999999999999999-cut.json").write_text('{"format": "pro')
+    found = from_probes.estimate(question, A100)
+    assert found.total_steps == 4000
+    assert "damaged" in found.warnings[0]
+    assert found.warnings[1] == "the last probe failed: it crashed"
+
+
+def test_probes_are_private_and_few(ask, box):
+    for _ in range(MOST_KEPT + 2):
+        question = store(ask())
+    assert len(load_probes(question.site.places, observe(question.job, A100).identity.key)[0]) == MOST_KEPT
+    assert (box.state / "probes").stat().st_mode & 0o077 == 0
+
+
+def test_the_samples_of_version_1_still_open():
+    probe = PROBE.read_record(SAMPLES / "probe-v1" / "probe.json", Probe)
+    assert (probe.confinement, probe.pace.total_steps, probe.pace.kind) == ("overlay", 880, "exact")
+    [report] = read_reports(SAMPLES / "hook-report-v1")
+    assert (report.state, report.steps, report.forecast.total_steps) == ("finished", 12, 12)
