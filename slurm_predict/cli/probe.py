@@ -12,7 +12,7 @@ from slurm_predict.errors import SpredictError
 from slurm_predict.units import format_duration
 
 if TYPE_CHECKING:
-    from slurm_predict.runs.probe_record import Pace, Probe
+    from slurm_predict.runs.probe_record import Probe, ProbedPace
 
 _DAY_S = 86400
 
@@ -80,7 +80,7 @@ def command(
         say("\n".join([*_measured(probe, probe.pace), *summary(found, explain=explain)]))
 
 
-def _measured(probe: "Probe", pace: "Pace") -> Iterator[str]:
+def _measured(probe: "Probe", pace: "ProbedPace") -> Iterator[str]:
     pause = "no epoch's end seen"
     if pace.pause_s is not None:
         pause = f"{format_duration(pace.pause_s)} between epochs"

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from slurm_predict.sweep.budget import Goal, Round
     from slurm_predict.sweep.folder import SweepFolder
-    from slurm_predict.sweep.point_states import Standing
+    from slurm_predict.sweep.point_states import PointStanding
     from slurm_predict.sweep.running import Runner
 
 _STOPS = {
@@ -174,7 +174,7 @@ def _spend(runner: "Runner", goal: "Goal", retry: bool) -> "Round":
     return last
 
 
-def _advise(found: "Sequence[Standing]") -> None:
+def _advise(found: "Sequence[PointStanding]") -> None:
     states = {standing.state for standing in found}
     if states & {"failed", "skipped"}:
         tell("once the cause is mended, `spredict sweep run --retry` repeats failed and skipped points")
@@ -227,7 +227,7 @@ def status_command(plans: tuple[str, ...], as_json: bool) -> None:
         _print_standings(name, found, table=True)
 
 
-def _print_standings(name: str, found: "Sequence[Standing]", *, table: bool) -> None:
+def _print_standings(name: str, found: "Sequence[PointStanding]", *, table: bool) -> None:
     from slurm_predict.sweep import overview
 
     counts = Counter(standing.state.replace("_", " ") for standing in found)
@@ -241,7 +241,7 @@ def _print_standings(name: str, found: "Sequence[Standing]", *, table: bool) -> 
         say(remark)
 
 
-def _cells(standing: "Standing") -> tuple[str | None, ...]:
+def _cells(standing: "PointStanding") -> tuple[str | None, ...]:
     from slurm_predict.sweep import overview, rows
 
     trial, result = standing.trial, standing.result

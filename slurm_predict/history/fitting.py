@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from slurm_predict.history.job_features import PLAIN, WIDTH, Case
 from slurm_predict.history.published import INPUTS
-from slurm_predict.history.rule import LEAST_WORTH_S, PRICES, Outlook, Terms, best_offer, durations
+from slurm_predict.history.rule import LEAST_WORTH_S, PRICES, Outlook, RuleTerms, best_offer, durations
 from slurm_predict.stepmodel.fit.fit_trees import forest_of
 
 FEWEST_JOBS = 20
@@ -54,7 +54,7 @@ class Example(NamedTuple):
 class Fitted:
     """A model that XGBoost itself evaluates, which is quick for many jobs at once."""
 
-    def __init__(self, booster: xgboost.Booster, terms: Terms) -> None:
+    def __init__(self, booster: xgboost.Booster, terms: RuleTerms) -> None:
         self._booster, self.terms = booster, terms
 
     def outlooks(self, cases: Sequence[Case]) -> Iterator[Outlook]:
@@ -88,7 +88,7 @@ def fit(examples: Sequence[Example], now: float) -> Fitted | None:
         return None
     spare_s = np.mean([max((job.case.request_s or long_s) - job.elapsed_s, 0) for job in completed])
     cpu_s = np.mean([job.elapsed_s * job.case.cpus for job in completed])
-    terms = Terms(long_s, max(float(spare_s), 60), max(float(cpu_s), 60), len(completed))
+    terms = RuleTerms(long_s, max(float(spare_s), 60), max(float(cpu_s), 60), len(completed))
     random = np.random.default_rng(0)
     fitted = Fitted(_boost(usable, long_s, random), terms)
     own = _outcomes(fitted, completed, np.ones(len(completed)), random)

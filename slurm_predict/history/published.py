@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from slurm_predict.history.job_features import PLAIN, WIDTH, Case
-from slurm_predict.history.rule import PRICES, HistoryAnswer, Outlook, Terms, durations
+from slurm_predict.history.rule import PRICES, HistoryAnswer, Outlook, RuleTerms, durations
 from slurm_predict.stepmodel.trees import tree_sum
 
 INPUTS = tuple(f"x{at}" for at in range(WIDTH))
@@ -16,7 +16,7 @@ class HistoryModel:
 
     def __init__(self, document: Mapping[str, Any]) -> None:
         try:
-            self._forest, self._terms = document["forest"], Terms(**document["terms"])
+            self._forest, self._terms = document["forest"], RuleTerms(**document["terms"])
             right_shape = tuple(self._forest["inputs"]) == INPUTS and len(self._terms.risks) == len(PRICES)
             sound = right_shape and all(
                 math.isclose(self.chances(values, [1.0])[0], chance, rel_tol=1e-3)

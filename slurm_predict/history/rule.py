@@ -22,7 +22,7 @@ GUARDED_CHANCE = 0.15  # under the guard a short limit costs only an extension
 PRICES = tuple(2 * 1.12**step for step in range(64))
 
 
-class Terms(NamedTuple):
+class RuleTerms(NamedTuple):
     """A site's scales."""
 
     long_s: float  # stands in for the request of a job that has none
@@ -33,7 +33,7 @@ class Terms(NamedTuple):
 
 
 class CandidateLimit(NamedTuple):
-    """A limit that a job might get, in the units of `Terms`."""
+    """A limit that a job might get, in the units of `RuleTerms`."""
 
     limit_s: float
     chance: float  # the chance that the job outlasts it
@@ -70,7 +70,7 @@ class Outlook:
     """The distribution of a job's runtime: its chance of ending in each span between its `durations`."""
 
     def __init__(
-        self, case: Case, terms: Terms, lengths_s: Sequence[float], chances: Sequence[float]
+        self, case: Case, terms: RuleTerms, lengths_s: Sequence[float], chances: Sequence[float]
     ) -> None:
         self._case, self._terms, self._top_s = case, terms, top_s(case, terms.long_s)
         self._edges = [lengths_s[0] / 3, *lengths_s, self._top_s]

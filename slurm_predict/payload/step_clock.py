@@ -16,7 +16,7 @@ from .gaps import Pauses
 _MOST_UNJUDGED = 200
 
 
-class Pace:
+class StepClock:
     """`device` is the `torch.device` that trains, if known. A GPU gets an event at most every `every_s`."""
 
     def __init__(self, device: Any, every_s: float, keeps_gaps: bool) -> None:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from .passes import Passes
 from .rehearsal.source import own_frames
-from .step_clock import Pace
+from .step_clock import StepClock
 from .totals import LEAST_STEPS, Total, believed
 from .unnoticed import Writer, is_the_programs, reading_source
 
@@ -35,7 +35,7 @@ class Watch:
         self.steps = self.backwards = 0  # that the host has taken; `pace` has those that are finished
         self.optimizer: weakref.ref[Any] | None = None
         self.device: Any = None  # of the latest loss
-        self.pace = Pace(None, self.event_every_s, self.keeps_gaps)
+        self.pace = StepClock(None, self.event_every_s, self.keeps_gaps)
         self.totals: list[Total] = []
         self.data_wait_s = self._last_wait_s = self._next_report = 0.0
         self.is_fed = False  # a backward pass or a batch has come since the last step
@@ -94,7 +94,7 @@ class Watch:
     def start(self) -> None:
         """At the first step that is counted."""
         self._rank, self._ranks = _rank_and_size()
-        self.pace = Pace(self.device, self.event_every_s, self.keeps_gaps)
+        self.pace = StepClock(self.device, self.event_every_s, self.keeps_gaps)
 
     def report_every_s(self, now: float) -> float:
         return 1.0

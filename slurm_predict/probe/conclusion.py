@@ -7,7 +7,7 @@ from slurm_predict.probe.messages import NodeReport
 from slurm_predict.probe.printed_report import as_report
 from slurm_predict.probe.scope import probed_training, whole_job
 from slurm_predict.probe.timing import pace
-from slurm_predict.probe.trial import ENDED, Seen
+from slurm_predict.probe.trial import ENDED, TrialResult
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Training
 from slurm_predict.runs.probe_record import Probe
@@ -17,7 +17,7 @@ _BLOCKED_WRITES = ("Read-only file system", "Value too large for defined data ty
 _DENIED = ("Permission denied", "Invalid cross-device link")
 
 
-def concluded(probe: Probe, job: Job, seen: Seen, nodes: Sequence[NodeReport]) -> Probe:
+def concluded(probe: Probe, job: Job, seen: TrialResult, nodes: Sequence[NodeReport]) -> Probe:
     task = job.tasks[0]
     at = probed_training(task)
     training = Training() if at is None else task.trainings[at]
@@ -59,7 +59,7 @@ def _combined(usages: Sequence[Usage | None]) -> Usage | None:
     return combined(known) if len(known) == len(usages) else None
 
 
-def _problem(probe: Probe, seen: Seen, *, stepped: bool) -> str:
+def _problem(probe: Probe, seen: TrialResult, *, stepped: bool) -> str:
     problem = seen.ending if stepped else f"no training step was seen before {seen.ending}"
     said = "\n".join((seen.ending, *seen.output))
     if probe.confinement == "overlay" and any(words in said for words in _BLOCKED_WRITES):

@@ -25,7 +25,7 @@ from slurm_predict.watch.other_nodes import READY
 POLL_S = 0.25
 
 
-class Node:
+class ProbeNode:
     """A context manager. `best` is the best confinement to try."""
 
     def __init__(self, work: Work, name: str, best: str) -> None:
@@ -92,7 +92,7 @@ def trainers(reports: Sequence[HookReport]) -> list[HookReport]:
 def keep_other_node(work: Work, name: str, head: str, confinement: str) -> None:
     """Until standard input ends."""
     with ExitStack() as stack:
-        node = None if name == head else stack.enter_context(Node(work, name, confinement))
+        node = None if name == head else stack.enter_context(ProbeNode(work, name, confinement))
         if node and node.entrance.confinement != confinement:
             raise SpredictError(f"{name} cannot confine the job as {head} does: {node.notes[0]}")
         os.write(sys.stdout.fileno(), READY)

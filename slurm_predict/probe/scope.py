@@ -9,15 +9,15 @@ from typing import NamedTuple
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import SETTINGS, Job, Origin, Task, Training
 from slurm_predict.runs.identity import identify
-from slurm_predict.runs.probe_record import Pace
+from slurm_predict.runs.probe_record import ProbedPace
 from slurm_predict.script.knowledge import IRRELEVANT, OUTPUT, load_knowledge
 from slurm_predict.script.reader import read_job
 
 _MOST_TASKS_READ = 16
 
 
-class Scope(NamedTuple):
-    pace: Pace  # with the kind that holds for the whole job
+class JobScope(NamedTuple):
+    pace: ProbedPace  # with the kind that holds for the whole job
     trainings: int
     untimed: str | None
 
@@ -35,14 +35,16 @@ def _stem(program: str) -> str:
     return os.path.basename(program).removesuffix(".py").rpartition(".")[2]
 
 
-def whole_job(job: Job, pace: Pace, program: str | None, *, reached: bool) -> Scope:
+def whole_job(job: Job, pace: ProbedPace, program: str | None, *, reached: bool) -> JobScope:
     """`program` is the one that trained, if the hook saw it. `reached`: so was the last training command."""
     task = job.tasks[0]
     at = probed_training(task, program)
     if at is None and reached:
         at = len(task.trainings) - 1
     if at is None:
-        return Scope(_at_least(pace, "the script's commands could not be followed to this training"), 1, None)
+        return JobScope(
+            _at_least(pace, "the script's commands could not be followed to this training"), 1, None
+        )
     timed, *later = task.trainings[at:]
     alike = [each for each in later if _alike(job, timed, each)]
     counts = [_launches(job, each, hooked=program is not None) for each in (timed, *alike)]
@@ -59,7 +61,7 @@ def whole_job(job: Job, pace: Pace, program: str | None, *, reached: bool) -> Sc
         pace = _at_least(pace, "the array's other tasks may train differently")
     elif count > 1 and (timed.resumes or task.concurrent or task.may_skip) and pace.kind == "exact":
         pace = replace(pace, kind="at_most", reason="later trainings may resume, be skipped or overlap")
-    return Scope(pace, count, f"the command at {after[0]}" if after else None)
+    return JobScope(pace, count, f"the command at {after[0]}" if after else None)
 
 
 def _launches(job: Job, training: Training, *, hooked: bool) -> int | None:
@@ -81,7 +83,7 @@ def _varied(job: Job, training: Training) -> str | None:
     return None
 
 
-def _at_least(pace: Pace, reason: str) -> Pace:
+def _at_least(pace: ProbedPace, reason: str) -> ProbedPace:
     if pace.kind != "at_most":
         return replace(pace, kind="at_least", reason=pace.reason if pace.kind == "at_least" else reason)
     # Of a ceiling, only the steps that were seen are certain.

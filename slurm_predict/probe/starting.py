@@ -45,7 +45,7 @@ class Wishes(NamedTuple):
         return self.patience_s + 3 * self.seconds + _SLACK_S
 
 
-class Launched(NamedTuple):
+class StartedProbe(NamedTuple):
     work: Work
     job_id: str
 
@@ -105,7 +105,7 @@ def queue(
     awaited: bool,
     policy: Policy | None = None,
     options: Sequence[str] = (),
-) -> Launched:
+) -> StartedProbe:
     job, site, client = question.job, question.site, SlurmClient()
     cluster = cluster or cached_cluster(site, client)
     allowance = known_allowance(site, client, cluster, question.user)
@@ -120,7 +120,7 @@ def queue(
             private=True,
         )
         every = [*probe_options(job, str(work.batch_output), limit_s), *options]
-        return Launched(
+        return StartedProbe(
             work,
             client.submit(
                 work.batch_script, every, env=_submit_env(job.submission.env), cwd=job.submission.cwd

@@ -17,10 +17,10 @@ from slurm_predict.probe import setting
 from slurm_predict.probe.chain import amend_real_job
 from slurm_predict.probe.conclusion import concluded
 from slurm_predict.probe.messages import NodeReport, ProbePlan, ProbeStatus, SandboxLayout, Window
-from slurm_predict.probe.probe_node import Node
+from slurm_predict.probe.probe_node import ProbeNode
 from slurm_predict.probe.role_commands import command
 from slurm_predict.probe.tree_copies import mirror
-from slurm_predict.probe.trial import Seen, Trial
+from slurm_predict.probe.trial import Trial, TrialResult
 from slurm_predict.probe.work_folder import Work
 from slurm_predict.probe.write_places import places
 from slurm_predict.records.estimate import Target
@@ -88,7 +88,7 @@ def _probe(
         else work.scripts / setting.script_name(plan.script_path)
     )
     with ExitStack() as stack:
-        node = stack.enter_context(Node(work, name, plan.env.get("SPREDICT_SANDBOX") or "overlay"))
+        node = stack.enter_context(ProbeNode(work, name, plan.env.get("SPREDICT_SANDBOX") or "overlay"))
         confinement = node.entrance.confinement
         if confinement != "overlay":
             real, cwd = cwd, mirror(cwd, work.mirror)
@@ -120,7 +120,7 @@ def _moved(path: Path, real: Path, copy: Path) -> Path:
     return copy / resolved.relative_to(real) if resolved.is_relative_to(real) else path
 
 
-def _window(seen: Seen) -> Window | None:
+def _window(seen: TrialResult) -> Window | None:
     if seen.report and seen.report.first_step and seen.report.last_step:
         return Window(seen.start, seen.report.first_step, seen.report.last_step)
     return Window(seen.start, seen.series.points[0][0], seen.series.points[-1][0]) if seen.series else None

@@ -5,7 +5,7 @@ from itertools import accumulate, count
 
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
-from slurm_predict.runs.probe_record import Pace
+from slurm_predict.runs.probe_record import ProbedPace
 from slurm_predict.units import format_duration
 from slurm_predict.watch.hook_report import Forecast, HookReport
 from slurm_predict.watch.pace import pace_of
@@ -20,7 +20,7 @@ _UNSEEN_PAUSES, _UNSEEN_CHECKPOINTS = 0.25, 0.08  # of the time ahead; with no p
 _OTHER_STEP = Interval(1, 0.5, 3)  # of a later phase, which may train more of the model
 
 
-def pace(report: HookReport) -> Pace:
+def pace(report: HookReport) -> ProbedPace:
     """The report must have two steps or more."""
     elapsed_s = (report.last_step or 0) - (report.first_step or 0)
     gaps = list(report.gaps_s) or [elapsed_s / (report.steps - 1)]
@@ -65,7 +65,7 @@ def pace(report: HookReport) -> Pace:
             )
             allowance = f"{validating}, and {allowance}"
         working.append(f"no epoch's end was seen: + {allowance}")
-    return Pace(
+    return ProbedPace(
         steps_seen=report.steps,
         step_s=step_s,
         pause_s=paused_s / pauses_seen if paused else None,

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from slurm_predict.probe.messages import ProbePlan, ProbeStatus
-from slurm_predict.probe.probe_node import POLL_S, Node, trainers
+from slurm_predict.probe.probe_node import POLL_S, ProbeNode, trainers
 from slurm_predict.probe.processes import only_shells
 from slurm_predict.probe.work_folder import Work
 from slurm_predict.units import format_duration
@@ -26,7 +26,7 @@ def overrun_s(seconds: float) -> float:
     return 3 * seconds + 120
 
 
-class Seen(NamedTuple):
+class TrialResult(NamedTuple):
     start: float
     report: HookReport | None  # of the process that trained
     series: Series | None  # a counter in the output, where the hook saw no step
@@ -40,7 +40,9 @@ class Seen(NamedTuple):
 class Trial:
     """`gated`: the script's shell marks when it reaches and passes its last training command."""
 
-    def __init__(self, work: Work, plan: ProbePlan, node: Node, pattern: str | None, *, gated: bool) -> None:
+    def __init__(
+        self, work: Work, plan: ProbePlan, node: ProbeNode, pattern: str | None, *, gated: bool
+    ) -> None:
         self._work, self._plan, self._node, self._gated = work, plan, node, gated
         self._counters = Counters(pattern)
         self._reports: list[HookReport] = []
@@ -49,7 +51,7 @@ class Trial:
 
     def run(
         self, argv: Sequence[str], env: Mapping[str, str], until: float, cancelled: Callable[[], bool]
-    ) -> Seen:
+    ) -> TrialResult:
         read, write = os.pipe()
         output, start, looked = Output(self._counters.read, read), time.time(), 0.0
         script = subprocess.Popen(
@@ -81,7 +83,9 @@ class Trial:
             output.close()
         report = self._best_report()
         series = None if report else self._series(last_resort=late)
-        return Seen(start, report, series, *ending, bool(self._reports), self._reached, tuple(output.tail))
+        return TrialResult(
+            start, report, series, *ending, bool(self._reports), self._reached, tuple(output.tail)
+        )
 
     def _look_around(self, output: Output, now: float) -> None:
         self._work.put("status", ProbeStatus(self._began and now - self._began))

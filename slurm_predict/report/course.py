@@ -15,7 +15,7 @@ _COUNTS = {"tokens": "tokens", "samples": "samples", "step": "steps"}
 Timeline = Sequence[tuple[float, Usage]]
 
 
-class Course:
+class CourseCharts:
     def __init__(self, metered: Metered) -> None:
         self._metered, length_s = metered, metered.end - metered.start
         self._unit_s, self._unit = _time_unit(length_s)

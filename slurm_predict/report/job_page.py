@@ -10,7 +10,7 @@ from slurm_predict.errors import SpredictError
 from slurm_predict.predict.question import Site
 from slurm_predict.records.interval import Interval
 from slurm_predict.report.bottleneck import bottleneck
-from slurm_predict.report.course import Course
+from slurm_predict.report.course import CourseCharts
 from slurm_predict.report.page import Bar, BarChart, Figure, Page, PageTable, Section
 from slurm_predict.runs.learning import settle
 from slurm_predict.runs.run_files import entries, find_run
@@ -58,7 +58,7 @@ def job_page(site: Site, job_id: str, now: float) -> Page:
     if metered:
         verdict, reasons = bottleneck(metered)
         figures.append(Figure("Bound by", verdict, reasons[0]))
-        charts = Course(metered).plots()
+        charts = CourseCharts(metered).plots()
         facts = (line.split(": ", 1) for line in metered_lines(metered))
         rows = [(what[0].upper() + what[1:], text) for what, text in facts]
         table = PageTable.of("In all", ("What", "Measured"), rows)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.runs.run_files import Entry, entries, load_runs, save_run
+from slurm_predict.runs.run_files import RunEntry, entries, load_runs, save_run
 from slurm_predict.site.cache import cached
 from slurm_predict.site.installation import Installation
 
@@ -36,7 +36,7 @@ def settle(site: Installation, now: float, timeout_s: float) -> None:
 
 
 def join(
-    site: Installation, pending: Sequence[Entry], now: float, timeout_s: float
+    site: Installation, pending: Sequence[RunEntry], now: float, timeout_s: float
 ) -> dict[str, list["AccountedJob"]]:
     """One query. Stores those that have ended, and returns the others' tasks by job id."""
     from slurm_predict.runs.outcomes import ended
@@ -66,5 +66,5 @@ def join(
     return unfinished
 
 
-def _is_the_submission(job: "AccountedJob", entry: Entry) -> bool:
+def _is_the_submission(job: "AccountedJob", entry: RunEntry) -> bool:
     return job.submit is None or -_CLOCKS_AGREE_S < job.submit - entry.submitted < _SAME_SUBMISSION_S

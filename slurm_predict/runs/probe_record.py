@@ -12,7 +12,7 @@ Confinement = Literal["overlay", "landlock", "none"]
 
 
 @frozen
-class Pace:
+class ProbedPace:
     """One training, timed for a while and extended to its end."""
 
     steps_seen: int
@@ -33,7 +33,7 @@ class Probe:
     confinement: Confinement | None = None
     problem: str | None = None  # why it has no pace
     startup_s: float | None = None  # from the script's start to the first step
-    pace: Pace | None = None
+    pace: ProbedPace | None = None
     trainings: int = 1  # how many trainings like the timed one the job runs in turn
     untimed: str | None = None  # what else the job does, which makes its time a lower bound
     startup_usage: Usage | None = None

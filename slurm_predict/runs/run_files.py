@@ -36,7 +36,7 @@ def _upgraded(run: dict[str, Any], version: int) -> dict[str, Any]:
 _FORMAT = Format("run", 2, private=True, upgrade=_upgraded)
 
 
-class Entry(NamedTuple):
+class RunEntry(NamedTuple):
     submitted: float
     job_id: str
     folder: Path
@@ -47,7 +47,7 @@ def has_programs(places: Places) -> bool:
     return os.path.isdir(runs_folder(places) / "programs")
 
 
-def entries(places: Places, kind: Literal["pending", "ended"]) -> list[Entry]:
+def entries(places: Places, kind: Literal["pending", "ended"]) -> list[RunEntry]:
     """Oldest first."""
     return _entries(runs_folder(places) / kind)
 
@@ -66,7 +66,7 @@ def program_runs(places: Places, key: str) -> list["Run"]:
     return load_runs(_entries(runs_folder(places) / "programs" / key)[-MOST_PER_PROGRAM:])
 
 
-def load_runs(wanted: Iterable[Entry]) -> list["Run"]:
+def load_runs(wanted: Iterable[RunEntry]) -> list["Run"]:
     """A file that is damaged, or that another process has just moved, is left out."""
     from slurm_predict.runs.run_record import Run
 
@@ -92,6 +92,6 @@ def save_run(places: Places, run: "Run") -> None:
     (runs_folder(places) / "pending" / name).unlink(missing_ok=True)
 
 
-def _entries(folder: Path, suffix: str = "") -> list[Entry]:
+def _entries(folder: Path, suffix: str = "") -> list[RunEntry]:
     names = sorted(name for name in names_in(folder) if name.endswith(suffix))
-    return [Entry(int(m[1]) / 1000, m[2], folder, m[0]) for name in names if (m := _NAME.fullmatch(name))]
+    return [RunEntry(int(m[1]) / 1000, m[2], folder, m[0]) for name in names if (m := _NAME.fullmatch(name))]

@@ -8,7 +8,7 @@ from pathlib import Path
 from slurm_predict.errors import InputError
 from slurm_predict.records.job import Origin, Submission
 from slurm_predict.script import limits
-from slurm_predict.script.sbatch_options import SBATCH, Option, Word, is_option, refusal
+from slurm_predict.script.sbatch_options import SBATCH, Option, OptionWord, is_option, refusal
 
 COMMAND_LINE = Origin("command line")
 _WRAPPED = "#!/bin/sh\n# This script was created by sbatch --wrap.\n\n{}\n"
@@ -45,13 +45,13 @@ def _is_script(path: Path) -> bool:
 
 def components(options: Sequence[str]) -> list[list[Option]]:
     """The options of each component of the job; `:` separates them."""
-    parts: list[list[Word]] = [[]]
+    parts: list[list[OptionWord]] = [[]]
     is_value = False
     for text in options:
         if text == ":" and not is_value:
             parts.append([])
             continue
-        parts[-1].append(Word(text, COMMAND_LINE))
+        parts[-1].append(OptionWord(text, COMMAND_LINE))
         is_value = not is_value and is_option(text) and bool(SBATCH.split(text)[1])
     return [list(SBATCH.read(words)) for words in parts]
 

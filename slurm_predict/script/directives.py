@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from slurm_predict.errors import InputError
 from slurm_predict.records.job import Origin
 from slurm_predict.script import limits
-from slurm_predict.script.sbatch_options import SBATCH, Option, OptionTable, Word, refusal
+from slurm_predict.script.sbatch_options import SBATCH, Option, OptionTable, OptionWord, refusal
 
 _SPACE = " \t\n\v\f\r"
 _SEPARATOR = re.compile(r"\s*(?:hetjob|packjob)(?=\s|$)", re.ASCII | re.IGNORECASE)
@@ -78,7 +78,7 @@ def script_text(script: bytes, name: str) -> str:
 
 def sbatch_directives(text: str, name: str) -> list[list[Option]]:
     """The options of each component. An option's value may stand on the next line."""
-    parts: list[list[Word]] = [[]]
+    parts: list[list[OptionWord]] = [[]]
     for number, line in enumerate(text.split("\n"), 1):
         if line.startswith(("#SBATCH", "#SLURM")):
             rest = line.removeprefix("#SBATCH" if line.startswith("#SBATCH") else "#SLURM")
@@ -91,15 +91,15 @@ def sbatch_directives(text: str, name: str) -> list[list[Option]]:
     return [list(SBATCH.read(words)) for words in parts]
 
 
-def _words(line: str, origin: Origin) -> Iterator[Word]:
+def _words(line: str, origin: Origin) -> Iterator[OptionWord]:
     if _PLAIN_LINE.fullmatch(line):
-        yield from (Word(word, origin) for word in line.split())
+        yield from (OptionWord(word, origin) for word in line.split())
         return
     word, quote, escaped, started = "", "", False, False
     for char in line + " ":
         if not quote and (char in _SPACE or (char == "#" and not escaped)):
             if word:
-                yield Word(word, origin)
+                yield OptionWord(word, origin)
             if char == "#" or (started and not word):  # sbatch takes an empty word for the line's end
                 return
             word, escaped, started = "", False, False

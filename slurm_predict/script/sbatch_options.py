@@ -53,7 +53,7 @@ spread-job thread-spec threads-per-core tres-bind tres-per-task use-min-nodes wa
 VARIABLES = {f"SBATCH_{n.upper().replace('-', '_')}": n for n in _WITH_A_VARIABLE.split()} | _ODD_VARIABLES
 
 
-class Word(NamedTuple):
+class OptionWord(NamedTuple):
     text: str
     origin: Origin
 
@@ -106,7 +106,7 @@ class OptionTable:
             found.append((name, ""))
         return found, False
 
-    def read(self, words: Sequence[Word]) -> Iterator[Option]:
+    def read(self, words: Sequence[OptionWord]) -> Iterator[Option]:
         """Every word must be an option or its value. One that is not in the table keeps its spelling."""
         at = 0
         while at < len(words):

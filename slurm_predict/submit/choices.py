@@ -23,7 +23,7 @@ class Voice(NamedTuple):
     output: Callable[[bytes], None]  # sbatch's stdout
 
 
-class Outcome(NamedTuple):
+class SubmitResult(NamedTuple):
     status: int  # negative for a signal
     job_id: str | None = None
     answer: "Answer | None" = None

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from slurm_predict.slurm.sbatch import call_sbatch
-from slurm_predict.submit.choices import Choices, Outcome, Voice
+from slurm_predict.submit.choices import Choices, SubmitResult, Voice
 from slurm_predict.submit.optional import optional
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _UNCHANGED = "submitting the job unchanged"
 
 
-def submit(args: Sequence[str], choices: Choices, voice: Voice) -> Outcome:
+def submit(args: Sequence[str], choices: Choices, voice: Voice) -> SubmitResult:
     taken: bytes | None = None
 
     def read_stdin() -> bytes:
@@ -53,7 +53,7 @@ def submit(args: Sequence[str], choices: Choices, voice: Voice) -> Outcome:
     answer = ready.answer if ready else None
     if choices.dry_run:
         voice.output(os.fsencode(shlex.join(["sbatch", *final_args]) + "\n"))
-        return Outcome(0, None, answer)
+        return SubmitResult(0, None, answer)
 
     job_ids: list[str] = []
 
@@ -75,4 +75,4 @@ def submit(args: Sequence[str], choices: Choices, voice: Voice) -> Outcome:
         if ready is not None and not job_ids:
             with optional(voice.tell, "the probe may still run"):
                 ready.not_submitted()
-    return Outcome(status, job_ids[0] if job_ids else None, answer)
+    return SubmitResult(status, job_ids[0] if job_ids else None, answer)

@@ -16,7 +16,7 @@ from slurm_predict.script.environment import set_by_export
 from slurm_predict.script.request import array_ids
 from slurm_predict.slurm.calling import signals_passed_to
 from slurm_predict.slurm.this_machine import interpreter, job_variables, local_job_id
-from slurm_predict.submit.choices import Choices, Outcome, Voice
+from slurm_predict.submit.choices import Choices, SubmitResult, Voice
 from slurm_predict.submit.foresee import foresee
 from slurm_predict.submit.noting import note_local_run
 from slurm_predict.submit.optional import optional
@@ -25,7 +25,7 @@ from slurm_predict.units import format_duration
 from slurm_predict.watch.launch import obstacle
 
 
-def run_locally(args: Sequence[str], choices: Choices, voice: Voice) -> Outcome:
+def run_locally(args: Sequence[str], choices: Choices, voice: Voice) -> SubmitResult:
     question = replace(ask(args, Site.open(), hints=choices.hints), record=choices.record)
     submission, options = question.job.submission, question.job.request.options
     if choices.probe and not choices.dry_run:
@@ -39,7 +39,7 @@ def run_locally(args: Sequence[str], choices: Choices, voice: Voice) -> Outcome:
         voice.show(shown := answer(question, prediction))
         identify(question.job)  # which is remembered, so that its files are noted as they were before it ran
     if choices.dry_run:
-        return Outcome(0, None, shown)
+        return SubmitResult(0, None, shown)
 
     script, env, is_recorded = submission.script, submission.env, False
     if choices.record or (question.is_watched and not obstacle(question.job)):
@@ -73,4 +73,4 @@ def run_locally(args: Sequence[str], choices: Choices, voice: Voice) -> Outcome:
     voice.tell(f"job {job_id} took {format_duration(longest_s)}")
     with optional(voice.tell, "spredict will not learn from this run"):
         note_local_run(question, prediction, job_id, longest_s, status, is_recorded)
-    return Outcome(status, job_id, shown)
+    return SubmitResult(status, job_id, shown)

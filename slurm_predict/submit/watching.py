@@ -16,7 +16,7 @@ from slurm_predict.watch.launch import obstacle, watched
 from slurm_predict.watch.plan import Plan, Terms, outline_of
 
 
-class Call(NamedTuple):
+class SbatchCall(NamedTuple):
     args: list[str]
     submission: Submission  # with the script and the environment that the job gets
     stdin: bytes | None = None  # a script to give sbatch in place of the user's
@@ -24,7 +24,7 @@ class Call(NamedTuple):
 
 def with_watcher(
     question: Question, prediction: Prediction | None, call: Submission, *, all_nodes: bool
-) -> Call:
+) -> SbatchCall:
     """`call` is the submission as amended. Raises SpredictError if the job cannot be watched."""
     job = replace(question.job, submission=call)
     if why := obstacle(job):
@@ -39,10 +39,10 @@ def with_watcher(
     found = watched(job, plan, keeps_output=prediction is not None and _must_append(question, prediction))
     call = with_options(replace(call, env=found.env, script=found.script), found.options)
     if not found.replaces_file:
-        return Call(arguments(call), call)
+        return SbatchCall(arguments(call), call)
     options = call.options[:-1] if call.options[-1:] == ("--",) else call.options
     script_args = ("/dev/stdin", *call.script_args) if call.script_args else ()
-    return Call([*options, *script_args], call, found.script)
+    return SbatchCall([*options, *script_args], call, found.script)
 
 
 def _must_append(question: Question, prediction: Prediction) -> bool:

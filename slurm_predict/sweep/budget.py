@@ -12,7 +12,7 @@ from slurm_predict.stepmodel.fit.samples import grouped
 from slurm_predict.stepmodel.measurement import NO_GPU, Point
 from slurm_predict.sweep import rows
 from slurm_predict.sweep.grid import Sweep
-from slurm_predict.sweep.point_states import Standing
+from slurm_predict.sweep.point_states import PointStanding
 from slurm_predict.sweep.points import SweepTrial
 from slurm_predict.sweep.running import Runner
 
@@ -50,7 +50,7 @@ def spend(
 
 
 def next_round(
-    sweep: Sweep, found: Sequence[Standing], untried: Sequence[SweepTrial], catalog: Catalog, goal: Goal
+    sweep: Sweep, found: Sequence[PointStanding], untried: Sequence[SweepTrial], catalog: Catalog, goal: Goal
 ) -> Round:
     possible = [s.trial for s in found if s.state == "measured"] + _promising(found, untried)
     trials = {trial.key: trial for trial in possible}
@@ -94,7 +94,7 @@ def planned_point(trial: SweepTrial, catalog: Catalog) -> Point:
     return replace(rows.settings(trial, trial.gpu or trial.node_type), power_limit_w=limit_w)
 
 
-def _promising(found: Sequence[Standing], untried: Sequence[SweepTrial]) -> list[SweepTrial]:
+def _promising(found: Sequence[PointStanding], untried: Sequence[SweepTrial]) -> list[SweepTrial]:
     """Leave out the trials that are likely to be refused, fail or run out of memory as earlier ones did."""
     to_try = set(untried)
     ended = [standing for standing in found if standing.trial not in to_try]
@@ -108,7 +108,7 @@ def _promising(found: Sequence[Standing], untried: Sequence[SweepTrial]) -> list
     return [trial for trial in kept if _clocks(trial) not in refused]
 
 
-def _largest_batch_to_try(ended: Sequence[Standing], untried: Sequence[SweepTrial]) -> float:
+def _largest_batch_to_try(ended: Sequence[PointStanding], untried: Sequence[SweepTrial]) -> float:
     """Judge one curve by its points that have ended. Returns 0 if the curve is given up."""
     measured = [s.trial.batch_per_gpu for s in ended if s.state == "measured"]
     out_of_memory = [s.trial.batch_per_gpu for s in ended if s.state == "out_of_memory"]
@@ -132,7 +132,7 @@ def _clocks(trial: SweepTrial) -> tuple[object, ...]:
 
 
 def _affordable(
-    sweep: Sweep, found: Sequence[Standing], wanted: Sequence[SweepTrial], goal: Goal
+    sweep: Sweep, found: Sequence[PointStanding], wanted: Sequence[SweepTrial], goal: Goal
 ) -> tuple[SweepTrial, ...]:
     if goal.gpu_hours is None:
         return tuple(wanted)
@@ -146,7 +146,7 @@ def _affordable(
     return tuple(taken)
 
 
-def _expected_s(sweep: Sweep, found: Sequence[Standing], trial: SweepTrial) -> float:
+def _expected_s(sweep: Sweep, found: Sequence[PointStanding], trial: SweepTrial) -> float:
     """Expect a trial to take as long as its workload's measured points did on average, if there are any."""
     lengths_s = [
         s.result.ended - s.result.started

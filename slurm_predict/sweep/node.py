@@ -25,7 +25,7 @@ from slurm_predict.slurm.this_machine import interpreter
 from slurm_predict.sweep import node_conditions
 from slurm_predict.sweep.folder import SweepFolder
 from slurm_predict.sweep.points import Array, Ending, Result, SweepTrial
-from slurm_predict.sweep.workload_output import Watcher
+from slurm_predict.sweep.workload_output import WorkloadOutput
 from slurm_predict.textfiles import printable
 
 POLL_S = 0.25
@@ -94,7 +94,7 @@ def _first_nodes_result(task: NodeTask) -> Result | None:
 def _run(task: NodeTask, env: Mapping[str, str], result: Result) -> Result:
     trial, timing = task.trial, task.array.timing
     kills_before, started = node_conditions.oom_kills(), time.time()
-    watcher = Watcher(trial, timing, started)
+    watcher = WorkloadOutput(trial, timing, started)
     with _workload(task.folder.script(task.array.name, task.index), env) as process:
         stop = _watch(task, process, watcher)
         status = process.returncode
@@ -128,7 +128,7 @@ def _run(task: NodeTask, env: Mapping[str, str], result: Result) -> Result:
     )
 
 
-def _failure(stop: Stop, status: int | None, watcher: Watcher, timeout_s: float) -> str:
+def _failure(stop: Stop, status: int | None, watcher: WorkloadOutput, timeout_s: float) -> str:
     if stop == "peer":
         return "another node stopped first"
     if stop == "deadline":
@@ -160,7 +160,7 @@ def _workload(script: Path, env: Mapping[str, str]) -> Iterator["subprocess.Pope
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def _watch(task: NodeTask, process: "subprocess.Popen[bytes]", watcher: Watcher) -> Stop:
+def _watch(task: NodeTask, process: "subprocess.Popen[bytes]", watcher: WorkloadOutput) -> Stop:
     """Pass the workload's output to the watcher and the log, and return the reason for stopping."""
     assert process.stdout
     deadline, next_look = time.monotonic() + task.array.timing.timeout_s, 0.0

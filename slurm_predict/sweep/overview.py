@@ -9,7 +9,7 @@ from slurm_predict.records.frozen import replace
 from slurm_predict.stepmodel.measurement import NO_GPU
 from slurm_predict.sweep import rows
 from slurm_predict.sweep.grid import Sweep
-from slurm_predict.sweep.point_states import Standing
+from slurm_predict.sweep.point_states import PointStanding
 from slurm_predict.sweep.points import SweepTrial
 
 _RESULTS = ("step_time_s", "startup_s", "data_wait_s", "power_w", "cpu_power_w", "gpu_memory_mib")
@@ -72,7 +72,7 @@ def planned(sweep: Sweep, to_do: Sequence[SweepTrial]) -> dict[str, Any]:
     }
 
 
-def progress(name: str, found: Sequence[Standing]) -> dict[str, Any]:
+def progress(name: str, found: Sequence[PointStanding]) -> dict[str, Any]:
     return {
         "name": name,
         "states": dict(Counter(standing.state for standing in found)),
@@ -81,7 +81,7 @@ def progress(name: str, found: Sequence[Standing]) -> dict[str, Any]:
     }
 
 
-def _point(standing: Standing) -> dict[str, Any]:
+def _point(standing: PointStanding) -> dict[str, Any]:
     result = standing.result
     row = rows.measurement(result) if result else None
     usage = result.usage if result and row else None
@@ -101,7 +101,7 @@ def _point(standing: Standing) -> dict[str, Any]:
     }
 
 
-def remarks(found: Sequence[Standing]) -> list[str]:
+def remarks(found: Sequence[PointStanding]) -> list[str]:
     """List the problems that an admin should hear of, each once for all its points on a node type."""
     counts: Counter[str] = Counter()
     log_hints = {}
@@ -114,7 +114,7 @@ def remarks(found: Sequence[Standing]) -> list[str]:
     return [f"{count} point(s) {remark}{log_hints.get(remark, '')}" for remark, count in counts.items()]
 
 
-def _problem(standing: Standing) -> str | None:
+def _problem(standing: PointStanding) -> str | None:
     if standing.state in ("failed", "skipped", "refused", "interrupted"):
         return f"{standing.state}: {standing.reason}"
     result = standing.result

@@ -21,7 +21,7 @@ _NEVER_STARTED = "its job was cancelled in the queue, or its node cannot write t
 
 
 @frozen
-class Standing:
+class PointStanding:
     trial: SweepTrial
     state: State = "not_started"
     reason: str | None = None
@@ -51,8 +51,8 @@ def results(folder: SweepFolder, on_damage: OnDamage = None) -> Iterator[Result]
 
 def standings(
     folder: SweepFolder, trials: Sequence[SweepTrial], scheduler: Scheduler, on_damage: OnDamage = None
-) -> list[Standing]:
-    found = {trial.key: Standing(trial) for trial in trials}
+) -> list[PointStanding]:
+    found = {trial.key: PointStanding(trial) for trial in trials}
     arrays = [array for array in folder.arrays(on_damage) if any(t.key in found for t in array.trials)]
     stored = {array.name: _stored(folder, array, on_damage) for array in arrays}
     unfinished = [array for array in arrays if len(stored[array.name]) < len(array.trials)]
@@ -71,7 +71,9 @@ def standings(
     return list(found.values())
 
 
-def latest_standings(folder: SweepFolder, scheduler: Scheduler, on_damage: OnDamage = None) -> list[Standing]:
+def latest_standings(
+    folder: SweepFolder, scheduler: Scheduler, on_damage: OnDamage = None
+) -> list[PointStanding]:
     """Find where the latest plan's points stand, or all submitted points if that plan's list is lost."""
     layout = folder.layout(on_damage)
     trials = layout.trials if layout else [trial for array in folder.arrays() for trial in array.trials]
@@ -98,29 +100,35 @@ def _stored(folder: SweepFolder, array: Array, on_damage: OnDamage) -> dict[int,
 
 def _standing(
     folder: SweepFolder, array: Array, task: int, result: Result | None, queue: Mapping[str, QueuedJob]
-) -> Standing:
+) -> PointStanding:
     trial, log = array.trials[task], folder.log(array.name, task)
     job_id = f"{array.job_id}_{task}" if array.job_id and not array.local else None
     if result:
         hours = (result.ended - result.started) * (array.gpus_held or trial.nodes) / 3600
-        return Standing(trial, result.ending, result.reason, result, job_id, log, hours)
+        return PointStanding(trial, result.ending, result.reason, result, job_id, log, hours)
     if job := queue.get(job_id or ""):
         if job.state == "PENDING":
-            return Standing(trial, "queued", None if job.reason == "None" else job.reason, job_id=job_id)
-        return Standing(trial, "running", job_id=job_id, log=log)
+            return PointStanding(trial, "queued", None if job.reason == "None" else job.reason, job_id=job_id)
+        return PointStanding(trial, "running", job_id=job_id, log=log)
     if array.refusal:
-        return Standing(trial, "refused", array.refusal)
+        return PointStanding(trial, "refused", array.refusal)
     if array.process and array.process == process_identity(int(array.process.split()[0])):
-        return Standing(trial, "running", log=log)
+        return PointStanding(trial, "running", log=log)
     if not log.exists():
-        return Standing(trial, "interrupted", _NEVER_STARTED, job_id=job_id) if job_id else Standing(trial)
+        return (
+            PointStanding(trial, "interrupted", _NEVER_STARTED, job_id=job_id)
+            if job_id
+            else PointStanding(trial)
+        )
     lines = _last_lines(log)
     # Slurm may kill the whole step for memory, and then only its own message is left.
     if killed := [line for line in lines if "slurmstepd" in line and OUT_OF_MEMORY.search(line)]:
-        return Standing(trial, "out_of_memory", killed[0], job_id=job_id, log=log)
+        return PointStanding(trial, "out_of_memory", killed[0], job_id=job_id, log=log)
     said = [line for line in lines if line.startswith(("spredict:", "slurmstepd", "srun:"))]
     said = said or [line for line in lines[-1:] if "SPREDICT_" not in line]
-    return Standing(trial, "interrupted", said[0] if said else "it left no result", job_id=job_id, log=log)
+    return PointStanding(
+        trial, "interrupted", said[0] if said else "it left no result", job_id=job_id, log=log
+    )
 
 
 def _last_lines(log: Path) -> list[str]:

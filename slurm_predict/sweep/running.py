@@ -12,7 +12,7 @@ from slurm_predict.site.atomic_files import unique_name
 from slurm_predict.slurm.scheduler import Scheduler
 from slurm_predict.sweep.folder import SweepFolder
 from slurm_predict.sweep.grid import Sweep
-from slurm_predict.sweep.point_states import ACTIVE, UNFINISHED, Standing, process_identity, standings
+from slurm_predict.sweep.point_states import ACTIVE, UNFINISHED, PointStanding, process_identity, standings
 from slurm_predict.sweep.points import Array, SweepLayout, SweepTrial
 from slurm_predict.sweep.scripts import job_options, write_scripts
 
@@ -39,7 +39,7 @@ class Runner:
     sleep: Callable[[float], None] = time.sleep
     env: Mapping[str, str] = field(default_factory=lambda: os.environ)
 
-    def standings(self) -> list[Standing]:
+    def standings(self) -> list[PointStanding]:
         return standings(self.folder, self.sweep.trials, self.scheduler)
 
     def begin(self) -> None:
@@ -90,7 +90,7 @@ class Runner:
         folder.save_array(replace(array, job_id=job_id))
         return job_id
 
-    def wait(self) -> list[Standing]:
+    def wait(self) -> list[PointStanding]:
         """Wait until no point is queued or running, even through a restart of Slurm's controller."""
         pause_s, faults, most_active = FIRST_POLL_S, 0, 0
         while True:

@@ -30,7 +30,7 @@ class StepMark(NamedTuple):
     data_wait_s: float | None
 
 
-class Watcher:
+class WorkloadOutput:
     def __init__(self, trial: SweepTrial, timing: Timing, started: float) -> None:
         self._timing, self._started = timing, started
         self._samples_per_step = trial.batch_per_gpu * trial.processes_per_node * trial.nodes

@@ -13,13 +13,13 @@ from slurm_predict.predict.sources.scaling import observe
 from slurm_predict.records.estimate import Estimate, Target
 from slurm_predict.records.interval import Interval
 from slurm_predict.runs.probe_files import MOST_KEPT, PROBE, load_probes, save_probe
-from slurm_predict.runs.probe_record import Pace, Probe
+from slurm_predict.runs.probe_record import Probe, ProbedPace
 from slurm_predict.script.command_line import load_submission
 from slurm_predict.watch.hook_files import read_reports
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 A100 = Target("a100", 1)
-PACE = Pace(120, 0.5, 8.0, Interval(1000, 900, 1200), 2000, "exact", "counted from the program's loops")
+PACE = ProbedPace(120, 0.5, 8.0, Interval(1000, 900, 1200), 2000, "exact", "counted from the program's loops")
 
 
 @pytest.fixture

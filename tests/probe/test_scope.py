@@ -5,7 +5,7 @@ import pytest
 from slurm_predict.probe.scope import whole_job
 from slurm_predict.probe.setting import forced
 from slurm_predict.records.interval import Interval
-from slurm_predict.runs.probe_record import Pace
+from slurm_predict.runs.probe_record import ProbedPace
 from slurm_predict.script.command_line import load_submission
 from slurm_predict.script.reader import read_job
 
@@ -29,7 +29,9 @@ def job_of(folder, body, program=PROGRAM):
 
 
 def scope_of(job, kind="exact", program="train.py", reached=True):
-    return whole_job(job, Pace(10, 1, None, Interval(100, 90, 120), 100, kind, ""), program, reached=reached)
+    return whole_job(
+        job, ProbedPace(10, 1, None, Interval(100, 90, 120), 100, kind, ""), program, reached=reached
+    )
 
 
 @pytest.mark.parametrize(

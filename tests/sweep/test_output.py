@@ -3,13 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurm_predict.sweep.points import SweepTrial, Timing
-from slurm_predict.sweep.workload_output import Watcher
+from slurm_predict.sweep.workload_output import WorkloadOutput
 
 TIMING = Timing(warmup_steps=2, warmup_s=1, measure_steps=3, measure_s=2)
 
 
 def watch(*lines, **settings):
-    watcher = Watcher(SweepTrial("w", "n", 8, **settings), TIMING, started=1000)
+    watcher = WorkloadOutput(SweepTrial("w", "n", 8, **settings), TIMING, started=1000)
     for line in lines:
         watcher.feed(f"{line}\n".encode(), now=2000)
     return watcher

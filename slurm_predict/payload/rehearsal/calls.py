@@ -13,7 +13,7 @@ from typing import Any
 from ..passes import Passes
 from .library import Library
 from .relevance import Relevance
-from .shadow import COUNTERS, OTHER_STEPS, PAUSES, SHUFFLED, STEPS, NoBound, State, flag
+from .shadow import COUNTERS, OTHER_STEPS, PAUSES, SHUFFLED, STEPS, NoBound, ShadowState, flag
 from .source import Function, Program, last_name
 from .spelling import (
     EXITS,
@@ -58,7 +58,7 @@ class Calls(Library):
     """`site` is the call that has just taken a step."""
 
     def __init__(
-        self, state: State, program: Program, relevance: Relevance, seen: Seen, site: ast.Call
+        self, state: ShadowState, program: Program, relevance: Relevance, seen: Seen, site: ast.Call
     ) -> None:
         super().__init__(state, program, relevance)
         self.seen, self.site, self.passes = seen, site, seen.passes

@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from .shadow import SHUFFLED, State
+from .shadow import SHUFFLED, ShadowState
 from .source import last_name, whole_of
 from .values import (
     ABSENT,
@@ -57,7 +57,7 @@ def _is_method(owner: Any, name: str) -> bool:
 class Expressions:
     """A subclass supplies calls and the hidden work of what cannot be evaluated."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: ShadowState) -> None:
         self.state = state
 
     def invoke(self, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:

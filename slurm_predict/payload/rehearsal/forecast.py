@@ -18,7 +18,7 @@ from .comprehensions import FRAME_NAMES, under_way
 from .interpreter import BREAK, CONTINUE, FAIL, ON, RAISE, Rehearsal
 from .modules import read_own
 from .relevance import Relevance
-from .shadow import OTHER_STEPS, PAUSES, STEPS, VALIDATED, NoBound, Scope, State
+from .shadow import OTHER_STEPS, PAUSES, STEPS, VALIDATED, NoBound, ShadowScope, ShadowState
 from .source import (
     Function,
     Program,
@@ -47,7 +47,7 @@ class _Level:
         self.nodes = [block[index] for block, index in path]
         live = variables(frame)
         self.comprehension = under_way(self.nodes[-1], frame, inside, live)
-        self.scope = Scope(function, live, frame.f_globals)
+        self.scope = ShadowScope(function, live, frame.f_globals)
         self.line = (inside or frame).f_lineno
         self.calls = [c for c in calls(self.nodes[-1]) if c.lineno <= self.line <= (c.end_lineno or c.lineno)]
 
@@ -133,7 +133,7 @@ class Forecaster:
         if key not in self._relevance:
             running = [(level.function, level.nodes[-1]) for level in levels]
             self._relevance[key] = Relevance(self._program, self._carriers, running, site)
-        state = State(budget, self._program.deadline)
+        state = ShadowState(budget, self._program.deadline)
         state.store[STEPS] = stated.steps if stated else seen.steps
         rehearsal = Rehearsal(state, self._program, self._relevance[key], seen, site)
         for name in rehearsal.relevance.volatile:

@@ -10,7 +10,7 @@ from typing import Any
 
 from .expressions import Expressions
 from .relevance import Relevance
-from .shadow import State
+from .shadow import ShadowState
 from .source import Function, Program
 from .values import UNKNOWN, attempt
 
@@ -21,7 +21,7 @@ _MOST_WRAPPERS = 8
 class Functions(Expressions):
     """A subclass runs their bodies."""
 
-    def __init__(self, state: State, program: Program, relevance: Relevance) -> None:
+    def __init__(self, state: ShadowState, program: Program, relevance: Relevance) -> None:
         super().__init__(state)
         self.program, self.relevance = program, relevance
 

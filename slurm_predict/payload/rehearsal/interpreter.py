@@ -14,7 +14,7 @@ from typing import Any
 from .calls import PAUSED, SYNCING, Exit
 from .comprehensions import Comprehensions
 from .relevance import caught_names, raised_name
-from .shadow import COUNTERS, STEPS, VALIDATED, YIELDED, NoBound, Scope, Store, flag, is_flag
+from .shadow import COUNTERS, STEPS, VALIDATED, YIELDED, NoBound, ShadowScope, Store, flag, is_flag
 from .skipping import Skipper
 from .source import Function, last_name
 from .values import ABSENT, ENDLESS, UNKNOWN, Items, is_a, same
@@ -87,7 +87,7 @@ class Rehearsal(Comprehensions):
         if any(isinstance(each.node, ast.stmt) for each in self.open):
             self.overshoot = max(self.overshoot, steps)
 
-    def finish_call(self, scope: Scope, action: Callable[[], int]) -> tuple[int, Any]:
+    def finish_call(self, scope: ShadowScope, action: Callable[[], int]) -> tuple[int, Any]:
         """Run what remains of the innermost function, and leave it."""
         self.state.store[scope.key, _RESULT] = None
         try:
@@ -105,7 +105,7 @@ class Rehearsal(Comprehensions):
             return UNKNOWN  # a recursion over the data
         if len(self.state.scopes) > MOST_DEPTH:
             raise NoBound("its calls are nested too deeply")
-        scope = Scope(function, values, module)
+        scope = ShadowScope(function, values, module)
         self.state.scopes.append(scope)
         if function.is_generator:
             return self._generate(scope)
@@ -114,7 +114,7 @@ class Rehearsal(Comprehensions):
             raise _Unwinding if end == RAISE else Exit(failure=end == FAIL)
         return result
 
-    def _generate(self, scope: Scope) -> Any:
+    def _generate(self, scope: ShadowScope) -> Any:
         """A generator is run at once, to count its items. Whatever else it would change becomes unknown."""
         state, function = self.state, scope.function
         may_step = self.relevance.steps(function)

@@ -33,17 +33,17 @@ class NoBound(Exception):
     """The rehearsal cannot go on: more steps may follow than were counted."""
 
 
-class Scope:
+class ShadowScope:
     def __init__(self, function: Function, live: Mapping[str, Any], module: dict[str, Any]) -> None:
         self.function, self.live, self.module = function, live, module
         self.key = id(module) if function.parent is None else id(self)
         self.inner: dict[str, Any] = {}  # the variables of the comprehensions under way
 
 
-class State:
+class ShadowState:
     def __init__(self, budget: int, deadline: Deadline) -> None:
         self.store: Store = dict.fromkeys(COUNTERS, 0)
-        self.scopes: list[Scope] = []
+        self.scopes: list[ShadowScope] = []
         # What each decision depended on, for skipping.py: (modulus, number), where modulus 0
         # means that the number's sign was used, and None its very value.
         self.decisions: list[tuple[int | None, float]] = []
@@ -63,7 +63,7 @@ class State:
         if self.sure is None:
             self.sure, self.doubt = self.store[STEPS], why
 
-    def _home(self, name: str) -> Scope | None:
+    def _home(self, name: str) -> ShadowScope | None:
         """The innermost running function that owns the name; None for a global or a finished closure's."""
         function: Function | None = self.scopes[-1].function
         while function and function.parent and not function.binds(name):

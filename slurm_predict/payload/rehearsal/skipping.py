@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from .shadow import State, Store
+from .shadow import ShadowState, Store
 from .values import UNKNOWN, is_number, same
 
 MOST_PERIOD = 256  # `step % 4` is taken as a rhythm, and `step % 2000` as an event to stop at
@@ -19,7 +19,7 @@ Decisions = list[tuple["int | None", float]]
 class Skipper:
     """Call `skip` between the iterations of one run of a loop."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: ShadowState) -> None:
         self._state, self._period = state, 1
         self._restart()
 

@@ -11,7 +11,7 @@ from slurm_predict.units import format_duration
 
 if TYPE_CHECKING:
     from slurm_predict.predict.sources.scaling import Carried
-    from slurm_predict.runs.probe_record import Pace, Probe
+    from slurm_predict.runs.probe_record import Probe, ProbedPace
 
 # Half-widths of 90% intervals. They are judgement, on the side of caution.
 _STARTUP = Interval(1, 0.6, 2)  # caches may be cold next time, or warm
@@ -50,7 +50,7 @@ def _distance(carried: "Carried") -> tuple[float, int]:
     return round(whole.high / whole.low, 6), len(carried.notes)
 
 
-def from_probe(probe: "Probe", pace: "Pace", carried: "Carried") -> Estimate:
+def from_probe(probe: "Probe", pace: "ProbedPace", carried: "Carried") -> Estimate:
     startup_s = (_STARTUP * (probe.startup_s or 0) + _AFTER_THE_LAST_STEP_S) * probe.trainings
     training_s = pace.training_s * carried.training_time * probe.trainings
     if pace.kind == "at_most":

@@ -19,7 +19,7 @@ from slurm_predict.script.program.facts import (
 )
 from slurm_predict.script.program.flags import Declared
 from slurm_predict.script.program.formats import Table
-from slurm_predict.script.program.local_modules import Program
+from slurm_predict.script.program.local_modules import LocalProgram
 from slurm_predict.script.program.module_index import (
     LOOPED,
     Function,
@@ -83,7 +83,7 @@ def declared_options(code: Evaluator) -> list[Declared]:
     return found
 
 
-def _strangers(program: Program) -> set[Scope]:
+def _strangers(program: LocalProgram) -> set[Scope]:
     """The modules whose options are ignored, since the main module has its own and imports none of theirs.
 
     Such options came along with borrowed code, and were meant for another program.

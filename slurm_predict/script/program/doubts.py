@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from slurm_predict.script.program.facts import tokens
-from slurm_predict.script.program.local_modules import Program
+from slurm_predict.script.program.local_modules import LocalProgram
 from slurm_predict.script.program.module_index import Binding, Scope, dotted
 from slurm_predict.script.program.tracing import first_operand, is_for_evaluation
 from slurm_predict.script.program.uses import Uses
@@ -15,14 +15,14 @@ _MAKERS = (
 )  # fmt: skip
 
 
-def only_goes_to(program: Program, name: str, words: frozenset[str]) -> bool:
+def only_goes_to(program: LocalProgram, name: str, words: frozenset[str]) -> bool:
     """Whether an option is read only into texts, and into calls that have one of `words` in their name."""
     reads = program.reads(f".{name}")
     is_used = any(_goes_elsewhere(read.value, name, words) for read in reads)
     return bool(reads) and not is_used and not program.may_use_unseen(name)
 
 
-def only_goes_to_evaluation(program: Program, name: str) -> bool:
+def only_goes_to_evaluation(program: LocalProgram, name: str) -> bool:
     """Whether an option is read only as the value of keywords such as `eval_batch_size=`."""
     mentions: set[ast.AST] = set()
     for_evaluation: set[ast.AST] = set()

@@ -20,7 +20,7 @@ from slurm_predict.script.program.flags import read_arguments, with_files
 from slurm_predict.script.program.formats import Table
 from slurm_predict.script.program.hydra import Composition
 from slurm_predict.script.program.invocation import Invocation
-from slurm_predict.script.program.local_modules import Program
+from slurm_predict.script.program.local_modules import LocalProgram
 from slurm_predict.script.program.module_index import parse_module
 from slurm_predict.script.program.possible_values import Holder
 from slurm_predict.script.program.python_config import config_table
@@ -37,7 +37,7 @@ class Gathered:
     def __init__(
         self,
         call: Invocation,
-        program: Program | None,
+        program: LocalProgram | None,
         knowledge: Knowledge,
         is_wanted: Callable[[str], bool],
         parsed: dict[Document, Table | None],
@@ -72,7 +72,7 @@ class Gathered:
 
     def _python_table(self, document: Document) -> Table:
         module = parse_module(document, False, self.call.files.disk.budget)
-        alone = Program(module, self.call.files._replace(disk=Disk("", allowed=False)), [], frozenset())
+        alone = LocalProgram(module, self.call.files._replace(disk=Disk("", allowed=False)), [], frozenset())
         return config_table(Evaluator(alone, self.call, lambda source, key: [UNKNOWN]))
 
     def _launcher_settings(self) -> None:

@@ -30,7 +30,7 @@ def _all_scopes(scope: Scope) -> Iterator[Scope]:
         yield from _all_scopes(child)
 
 
-class Program:
+class LocalProgram:
     """The main module and the local ones that bear on training. `scopes` are those that may run."""
 
     def __init__(

@@ -63,7 +63,7 @@ def _unknown(*operands: object) -> str:
     return UNKNOWN
 
 
-class Expressions:
+class PossibleValues:
     """Evaluates expressions. A node of the class `ast.Name` goes to the method `_name`, and so on."""
 
     def __init__(self, budget: limits.Budget) -> None:

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from slurm_predict.records.job import Origin
 from slurm_predict.script.program.facts import tokens
-from slurm_predict.script.program.local_modules import Program
+from slurm_predict.script.program.local_modules import LocalProgram
 from slurm_predict.script.program.module_index import Scope, argument, call_of, dotted
 
 _FINDS_ITS_LAST = re.compile(
@@ -43,7 +43,7 @@ def names_its_latest(value: object, arguments: Sequence[str]) -> bool:
     return given.count(value.rstrip("/")) > 1  # as in Megatron's `--save out --load out`
 
 
-def unguarded_mkdir(program: Program) -> Origin | None:
+def unguarded_mkdir(program: LocalProgram) -> Origin | None:
     """Where the main module makes a folder of a fixed name, and would raise if it were there already."""
     if "rmtree" in program.uses:
         return None
@@ -67,7 +67,7 @@ def _is_caught(call: ast.Call, scope: Scope) -> bool:
     return any(node.lineno <= call.lineno <= (node.end_lineno or 0) for node in handlers)
 
 
-def _is_fixed(path: ast.expr, scope: Scope, program: Program, depth: int = 0) -> bool:
+def _is_fixed(path: ast.expr, scope: Scope, program: LocalProgram, depth: int = 0) -> bool:
     """Whether a path is built from constants and the program's arguments alone."""
     parts: Sequence[ast.expr | None]
     match path:

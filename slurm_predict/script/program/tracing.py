@@ -9,7 +9,7 @@ from typing import Any
 from slurm_predict.script import limits
 from slurm_predict.script.program.facts import CONSTANT, DEFAULT, FLAG, LITERAL, Fact, Key, is_known, tokens
 from slurm_predict.script.program.invocation import Invocation
-from slurm_predict.script.program.local_modules import Program
+from slurm_predict.script.program.local_modules import LocalProgram
 from slurm_predict.script.program.module_index import (
     LOOPED,
     MAYBE,
@@ -24,7 +24,7 @@ from slurm_predict.script.program.module_index import (
     entries,
     label,
 )
-from slurm_predict.script.program.possible_values import DEPTH, Expressions, Holder, Made, Values
+from slurm_predict.script.program.possible_values import DEPTH, Holder, Made, PossibleValues, Values
 from slurm_predict.script.text import UNKNOWN
 
 # The usual names of an object that holds settings.
@@ -62,17 +62,19 @@ def holds_settings(name: str) -> bool:
     return is_named_so or last in _HOLDERS
 
 
-class Evaluator(Expressions):
+class Evaluator(PossibleValues):
     """Evaluates a program's expressions. It looks the program's settings up through `setting`."""
 
-    def __init__(self, program: Program, call: Invocation, setting: Callable[[str, Key], list[Any]]) -> None:
+    def __init__(
+        self, program: LocalProgram, call: Invocation, setting: Callable[[str, Key], list[Any]]
+    ) -> None:
         super().__init__(call.files.disk.budget)
         self.program, self.call, self.setting = program, call, setting
         self.world_size: int | None = None
         self.entry_points: set[Scope] = set()  # functions whose parameters are the program's options
         self._callers: dict[Scope, list[Spot]] = {}
 
-    def begin(self, program: Program, world_size: int | None) -> None:
+    def begin(self, program: LocalProgram, world_size: int | None) -> None:
         """Start afresh once all settings are gathered, forgetting what was worked out without them."""
         self.program, self.world_size, self._callers = program, world_size, {}
 

@@ -14,7 +14,7 @@ from slurm_predict.script.program.formats import Table
 from slurm_predict.script.program.gather import Gathered
 from slurm_predict.script.program.hydra import multirun
 from slurm_predict.script.program.invocation import Invocation
-from slurm_predict.script.program.local_modules import Program
+from slurm_predict.script.program.local_modules import LocalProgram
 from slurm_predict.script.program.meanings import Vocabulary, frameworks_in_use
 from slurm_predict.script.program.module_index import Scope, parse_module
 from slurm_predict.script.program.purpose import holds_commands, purpose
@@ -29,7 +29,7 @@ class Judge:
 
     def __init__(self, knowledge: Knowledge) -> None:
         self.knowledge = knowledge
-        self.programs: dict[object, Program | None] = {}
+        self.programs: dict[object, LocalProgram | None] = {}
         self.modules: dict[Document, Scope] = {}
         self.parsed: dict[Document, Table | None] = {}
 
@@ -42,7 +42,7 @@ class Judge:
         first_kind, _ = verdicts[0]
         return first_kind, found
 
-    def _program(self, call: Invocation, targets: tuple[str, ...] = ()) -> Program | None:
+    def _program(self, call: Invocation, targets: tuple[str, ...] = ()) -> LocalProgram | None:
         """Parse the program's source, once for each job. It is None if that cannot be read."""
         if call.source is None:
             return None
@@ -53,7 +53,9 @@ class Judge:
                 if call.source not in self.modules:
                     self.modules[call.source] = parse_module(call.source, True, call.files.disk.budget)
                 libraries = self.knowledge.names["libraries"]
-                self.programs[key] = Program(self.modules[call.source], call.files, roots, libraries, targets)
+                self.programs[key] = LocalProgram(
+                    self.modules[call.source], call.files, roots, libraries, targets
+                )
             except ValueError as error:
                 call.files.disk.notes.append(f"{call.source.origin.place} was not read: {error}")
                 self.programs[key] = None

@@ -2,18 +2,15 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from slurm_predict.script import limits
-from slurm_predict.script.files import is_pattern
+from slurm_predict.script.files import Files, is_pattern
 from slurm_predict.script.shell.arithmetic import Arithmetic
 from slurm_predict.script.shell.lexer import Part, Parts, Word, in_quotes
 from slurm_predict.script.shell.patterns import Pattern, brace_expanded
 from slurm_predict.script.shell.state import NOWHERE, UNKNOWN_ARG, Key, State, Variable, elements
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, Place, choices, is_empty, known, one_of
-
-if TYPE_CHECKING:
-    from slurm_predict.script.shell.control_flow import Flow
 
 _FOLDER = f"{UNKNOWN}/"  # an unknown folder is taken to have no space in its name
 _INERT = re.compile(r"[\w.,=+/:-]{1,255}")  # no expansion changes such a word
@@ -38,8 +35,19 @@ class Piece(NamedTuple):
     starts_word: bool = False  # true of each element of "$@" after the first
 
 
+class Surroundings(Protocol):
+    """What an expansion needs of the shell: its files, and the running of a substitution."""
+
+    @property
+    def files(self) -> Files: ...
+
+    def substitute(self, text: str, place: Place, /) -> str: ...
+
+    def as_file(self, text: str, place: Place, /) -> str: ...
+
+
 class Expander:
-    def __init__(self, state: State, budget: limits.Budget, shell: "Flow") -> None:
+    def __init__(self, state: State, budget: limits.Budget, shell: Surroundings) -> None:
         self.state, self.budget, self.shell = state, budget, shell
         self.arithmetic = Arithmetic(self.text_of, self.assign_to, budget)
         self.place = NOWHERE  # the place of the word being expanded
