@@ -28,7 +28,7 @@ _GROWTH = 1.2  # the model is trained again once the examples have grown by this
 _MOST_WAITING = 5000
 _NO_SCRIPT = Submission((), None, (), b"", Path(), {})
 # A log does not show the partitions' defaults. With one that no job fits in, every bound becomes a limit.
-_CEILING = Ceiling(default_s=1)
+_CEILING = Ceiling(default_s=1, otherwise_s=1)
 
 
 class Replayed(NamedTuple):

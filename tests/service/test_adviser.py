@@ -64,7 +64,7 @@ def test_the_shadow_only_records(ask):
     ("mode", "minutes", "limit_s"),
     [
         ("advise", None, None),
-        ("fill", None, 600),
+        ("fill", None, None),  # nothing would protect it
         ("fill", 120, None),
         ("fill", 0xFFFFFFFF, None),
         ("tighten", None, 600),
@@ -118,7 +118,10 @@ def test_a_job_without_an_estimate_is_untouched(ask):
 
 
 def test_the_annotation_is_dropped_where_it_is_unwanted_or_too_long(ask):
-    for answer, _ in (ask(request(), annotate=False), ask(request(comment="x" * 1000))):
+    for answer, _ in (
+        ask(request(), guard=HEALTHY, annotate=False),
+        ask(request(comment="x" * 1000), guard=HEALTHY),
+    ):
         assert (answer.limit_s, answer.comment) == (600, None)
 
 
@@ -213,7 +216,9 @@ def test_a_job_from_submit_is_not_predicted_again(ask):
 
 @pytest.mark.parametrize("said", ["v=1", "v=1,limit_s=1200,otherwise_s=3600"])
 def test_a_job_that_inherited_the_variable_is_predicted(ask, said):
-    assert ask(request(**{"env.SPREDICT_SUBMIT": said, "env.SLURM_JOB_ID": 7}))[0].limit_s == 600
+    assert (
+        ask(request(**{"env.SPREDICT_SUBMIT": said, "env.SLURM_JOB_ID": 7}), guard=HEALTHY)[0].limit_s == 600
+    )
 
 
 @pytest.mark.parametrize(

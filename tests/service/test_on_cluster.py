@@ -90,7 +90,7 @@ def field(cluster, job_id, name):
 
 
 def test_plain_sbatch_gets_its_limit_and_the_outcome_is_recorded(box, slurm):
-    write_settings(box, slurm.socket, mode="fill", refresh_s=2)
+    write_settings(box, slurm.socket, mode="fill", guard=True, extend_before_s=60, refresh_s=2)
     box.write("go", "")
     with running_service(box) as service:
         assert slurm.socket.stat().st_mode & 0o777 == 0o600
