@@ -5,8 +5,6 @@ from slurm_predict.stepmodel.measurement import NO_GPU
 from slurm_predict.units import format_duration, format_energy, significant, slurm_duration
 
 _SOURCES = {
-    "runs": "your finished runs of this program",
-    "probe": "a short trial of this job",
     "sweep": "this site's measurements",
     "history": "similar jobs in accounting",
     "datasheet": "the GPU's peak rates, so only a rough figure",
@@ -40,7 +38,7 @@ def summary(answer: Answer, *, explain: bool = False, submitting: bool = False) 
 
 
 def _source(answer: Answer, source: str) -> str:
-    text = f"{source}: {_SOURCES[source]}"
+    text = f"{source}: {answer.basis or _SOURCES.get(source)}"
     if answer.node_type:
         return f"{text}, for {answer.node_type}"
     return f"{text}, for {answer.gpu}" if answer.gpu and answer.gpu != NO_GPU else text
@@ -54,7 +52,8 @@ def _runtime(answer: Answer) -> str:
         return _open_ended(value, answer)
     if answer.total_steps_kind == "at_most" or not answer.runtime_low_s:
         return f"{value} if it runs to its last step (90%: under {high})"
-    return f"{value} (90%: {format_duration(answer.runtime_low_s)} to {high})"
+    likely = "likely " if answer.trust == "likely" else ""
+    return f"{likely}{value} (90%: {format_duration(answer.runtime_low_s)} to {high})"
 
 
 def _open_ended(value: str, answer: Answer) -> str:

@@ -25,7 +25,7 @@ def decide(
     cover: Cover,
 ) -> Limit:
     """`estimates` has one entry for each node type that the job may get."""
-    limit = _wished(job, estimates, ceiling, settings, policy, cover.guard)
+    limit = _wished(job, estimates, ceiling, settings, policy, cover)
     if limit.shortens and cover.protection is None and policy != "tighten":
         why = (
             f"nothing would save the job if it proved too short, since {cover.no_rescue or cover.no_way_back}"
@@ -49,7 +49,7 @@ def _wished(
     ceiling: Ceiling,
     settings: Settings,
     policy: Policy,
-    guarded: bool,
+    cover: Cover,
 ) -> Limit:
     """The limit that the evidence and the policy call for, whatever would protect it."""
     request = job.request
@@ -68,10 +68,11 @@ def _wished(
     bound_s, how = max(filter(None, bounds))
     needed_s, working = _with_margins(bound_s, job, settings)
     left = replace(left, working=(how, *working))
-    if doubt := _doubt(estimates, bounds, may_shorten_on_history=bool(own_s) or guarded):
+    if doubt := _doubt(estimates, bounds, cover, has_own_limit=bool(own_s)):
         floor_s = own_s or ceiling.default_s
         if not floor_s or needed_s <= floor_s:
-            return replace(left, reason=doubt)
+            is_advice = all(bounds) and all(each.trust != "lower bound" and each.is_followed for each in estimates)
+            return replace(left, limit_s=needed_s if is_advice else None, reason=doubt)
     if own_s and all(estimate.by_analogy for estimate in estimates):
         needed_s = int(min(needed_s, own_s))
 
@@ -121,15 +122,17 @@ def _with_margins(bound_s: float, job: Job, settings: Settings) -> tuple[int, li
     return whole_minutes(bound_s), [*working, f"= {slurm_duration(whole_minutes(bound_s))} in whole minutes"]
 
 
-def _doubt(estimates: Sequence[Estimate], bounds: Sequence[object], *, may_shorten_on_history: bool) -> str:
+def _doubt(estimates: Sequence[Estimate], bounds: Sequence[object], cover: Cover, *, has_own_limit: bool) -> str:
     """Why the bound is no proof that the job ends within it."""
     if not all(bounds):
         return "the job may get a node type on which its runtime is not known"
     if any(estimate.lower_bound for estimate in estimates):
         return "only a lower bound of the runtime is known"
-    if any(estimate.trust == "likely" for estimate in estimates):
-        return "the job may take far longer than what was seen of it"
-    if not may_shorten_on_history and any(estimate.by_analogy for estimate in estimates):
+    for estimate in estimates:
+        if estimate.trust == "likely" and not (estimate.is_followed and cover.protection):
+            remedy = "nothing protects it" if estimate.is_followed else "a rescue could not come early"
+            return f"{estimate.why or 'the job may take far longer than what was seen of it'}, and {remedy}"
+    if not (has_own_limit or cover.guard) and any(estimate.by_analogy for estimate in estimates):
         return "history alone does not shorten a job that asked for no limit"
     return ""
 

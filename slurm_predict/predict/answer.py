@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from slurm_predict.predict.question import Question
-from slurm_predict.records.estimate import EnergyScope, Prediction, Protection, Source, StepsKind
+from slurm_predict.records.estimate import EnergyScope, Prediction, Protection, Source, StepsKind, Trust
 from slurm_predict.records.interval import Interval
 from slurm_predict.units import JOULES_PER_KWH, slurm_duration
 from slurm_predict.watch.launch import obstacle
@@ -18,6 +18,8 @@ class Answer:
     runtime_low_s: float | None
     runtime_high_s: float | None
     runtime_is_lower_bound: bool
+    trust: Trust | None
+    basis: str | None  # the run or probe that counted most, and how the job differs from it
     limit_s: int | None
     limit_applies: bool
     limit_reason: str | None
@@ -35,6 +37,9 @@ class Answer:
     total_steps: int | None
     total_steps_kind: StepsKind | None
     gpu_memory_mib: float | None
+    host_memory_mib: float | None
+    host_memory_low_mib: float | None
+    host_memory_high_mib: float | None
     gpu: str | None
     node_type: str | None
     missing: tuple[str, ...]
@@ -50,6 +55,7 @@ def answer(question: Question, prediction: Prediction) -> Answer:
         question.site.settings,
     )
     runtime, energy = _ends(estimate.runtime_s), _ends(estimate.energy_j)
+    memory = _ends(estimate.host_memory_mib)
 
     def per_kwh(factor: float | None) -> float | None:
         return None if factor is None or energy[0] is None else factor * energy[0] / JOULES_PER_KWH
@@ -60,6 +66,8 @@ def answer(question: Question, prediction: Prediction) -> Answer:
         runtime_low_s=runtime[1],
         runtime_high_s=runtime[2],
         runtime_is_lower_bound=estimate.lower_bound,
+        trust=estimate.trust if estimate.runtime_s else None,
+        basis=estimate.basis or None,
         limit_s=limit.limit_s,
         limit_applies=limit.apply,
         limit_reason=limit.reason or None,
@@ -77,6 +85,9 @@ def answer(question: Question, prediction: Prediction) -> Answer:
         total_steps=estimate.total_steps,
         total_steps_kind=estimate.total_steps_kind,
         gpu_memory_mib=_ends(estimate.gpu_memory_mib)[0],
+        host_memory_mib=memory[0],
+        host_memory_low_mib=memory[1],
+        host_memory_high_mib=memory[2],
         gpu=target.gpu if target else None,
         node_type=target.node_type.name if target and target.node_type else None,
         missing=(*question.job.notes, *estimate.missing),

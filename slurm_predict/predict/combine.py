@@ -1,5 +1,6 @@
 """The best evidence for each node type that a job may get, and the limit that follows."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 from slurm_predict.errors import SpredictError
@@ -8,13 +9,15 @@ from slurm_predict.limit.policy import decide
 from slurm_predict.limit.protection import Circumstances, cover_for
 from slurm_predict.limit.targets import eligible
 from slurm_predict.predict.question import Question
-from slurm_predict.predict.sources import from_probes, from_runs, from_sweeps
+from slurm_predict.predict.sources import from_sweeps
 from slurm_predict.records.cluster import Allowance, Cluster
 from slurm_predict.records.estimate import Cover, Estimate, Policy, Prediction, Target
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
+from slurm_predict.records.job import Job
+from slurm_predict.units import format_duration
 
-_SHARPER = 2  # how much narrower a probe's interval must be than that of runs, to replace them
+_FAR_TOO_MUCH, _SPARE_MIB = 4, 8192  # times the memory that is needed, and how much more at the least
 _BORROWED_POWER_SPREAD = 1.3  # the power is that of a reference program or a short trial
 
 
@@ -41,7 +44,7 @@ def predict(
         cover = Cover(guard=question.guarded)
     limit = decide(job, estimates, allowed, site.settings, policy=policy, cover=cover)
     target, estimate = _slowest(by_target)
-    warnings = (*estimate.warnings, *_memory_warnings(question, by_target))
+    warnings = (*estimate.warnings, *_memory_warnings(question, by_target), *_host_memory_advice(job, estimate))
     return Prediction(replace(estimate, warnings=warnings), limit, target, by_target, cover)
 
 
@@ -66,17 +69,31 @@ class _Inquiry:
 def best_estimate(question: Question, target: Target) -> Estimate:
     """The sources are asked in the order of their merit, and only while they leave a gap."""
     inquiry = _Inquiry(question, target)
-    best, rests_on_runs = Estimate(), False
-    if question.site.personal:
-        ran, probed = inquiry.ask(from_runs.estimate), inquiry.ask(from_probes.estimate)
-        rests_on_runs = ran.runtime_s is not None and not _probe_overrules(probed, ran)
-        best = _filled(ran, probed) if rests_on_runs or not ran.runtime_s else probed
+    best = inquiry.ask(_from_sightings) if question.site.personal else Estimate()
     if not (best.runtime_s and best.energy_j and best.trust == "firm"):
-        swept = inquiry.ask(from_sweeps.estimate)
-        best = swept if rests_on_runs and _says_longer(swept, best) else _filled(best, swept)
+        swept = _with_hinted_tail(inquiry.ask(from_sweeps.estimate), question)
+        best = swept if _says_more(swept, best) else _filled(best, swept)
     if best.runtime_s is None:
         best = _guessed(best, inquiry)
     return replace(best, warnings=tuple(dict.fromkeys([*inquiry.faults, *best.warnings])))
+
+
+def _from_sightings(question: Question, target: Target) -> Estimate:
+    """Its modules are loaded only for a user who has run or probed something."""
+    if not any((question.site.places.state / name).is_dir() for name in ("runs", "probes")):
+        return Estimate()
+    from slurm_predict.predict.sources import from_sightings
+
+    return from_sightings.estimate(question, target)
+
+
+def _with_hinted_tail(found: Estimate, question: Question) -> Estimate:
+    tail_s = question.job.tail_s
+    if not tail_s or found.runtime_s is None:
+        return found
+    runtime_s = found.runtime_s + Interval(tail_s, tail_s, tail_s)
+    working = (*found.working, f"+ {format_duration(tail_s)} after the training, as hinted")
+    return replace(found, runtime_s=runtime_s, bound_s=found.bound_s and found.bound_s + tail_s, working=working)
 
 
 def _guessed(best: Estimate, inquiry: _Inquiry) -> Estimate:
@@ -110,26 +127,13 @@ def _filled(best: Estimate, found: Estimate) -> Estimate:
     return replace(best, gpu_memory_mib=best.gpu_memory_mib or found.gpu_memory_mib)
 
 
-def _says_longer(found: Estimate, own: Estimate) -> bool:
-    """Earlier runs are the best evidence only of a job that has not changed, and that they finished."""
+def _says_more(found: Estimate, own: Estimate) -> bool:
+    """The user's own evidence is best, unless it is only a floor, or is doubtful and far below."""
     if found.runtime_s is None or own.runtime_s is None:
         return False
-    if own.lower_bound:  # it says only "longer than this", so whatever agrees with it says more
+    if own.lower_bound:
         return found.runtime_s.value > own.runtime_s.value
-    return own.trust == "likely" and found.runtime_s.low > own.runtime_s.high
-
-
-def _probe_overrules(probe: Estimate, own: Estimate) -> bool:
-    probe_s, runs_s = probe.runtime_s, own.runtime_s
-    if probe_s is None or runs_s is None:
-        return False
-    if own.trust != "firm":
-        return _says_longer(probe, own) or (own.trust == "likely" and probe.trust == "firm")
-    # Runs that were carried far say less than a probe of the job as it is, if that agrees with them.
-    is_sharper = _SHARPER * probe_s.high * runs_s.low < runs_s.high * probe_s.low
-    if is_sharper and probe.trust == "firm" and probe_s.high >= runs_s.value:
-        return True
-    return probe_s.low > runs_s.high and probe_s.high / probe_s.value < runs_s.high / runs_s.value
+    return own.trust == "likely" and not own.is_followed and found.runtime_s.low > own.runtime_s.high
 
 
 def _slowest(by_target: Sequence[tuple[Target, Estimate]]) -> tuple[Target, Estimate]:
@@ -160,3 +164,16 @@ def _memory_warnings(question: Question, by_target: Sequence[tuple[Target, Estim
                 f"the job {verdict} in the {facts.memory_mib / 1024:.0f} GiB of {gpu}: it needs about "
                 f"{needed.value / 1024:.0f} GiB; lower the batch size, or ask for a larger GPU"
             )
+
+
+def _host_memory_advice(job: Job, estimate: Estimate) -> Iterator[str]:
+    """This is only advice: running out of memory cannot be rescued early."""
+    asked_mib, needed = job.request.memory_mib, estimate.host_memory_mib
+    if not asked_mib or needed is None:
+        return
+    enough = f"--mem={math.ceil(needed.upper(0.01) / 1024)}G"
+    need = f"it needs about {needed.value / 1024:.3g} GiB of its {asked_mib / 1024:.3g} GiB of host memory"
+    if needed.value > asked_mib:
+        yield f"the job {'will' if needed.low > asked_mib else 'may'} run out of memory: {need}; ask for {enough}"
+    elif asked_mib > max(_FAR_TOO_MUCH * needed.high, needed.high + _SPARE_MIB):
+        yield f"{need}: {enough} is enough, and may start sooner"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import SETTINGS, Job, Origin, Task, Training
-from slurm_predict.runs.identity import identify
+from slurm_predict.runs.signing import same_settings
 from slurm_predict.runs.probe_record import ProbedPace
 from slurm_predict.script.knowledge import IRRELEVANT, OUTPUT, load_knowledge
 from slurm_predict.script.reader import read_job
@@ -50,7 +50,7 @@ def whole_job(job: Job, pace: ProbedPace, program: str | None, *, reached: bool)
     counts = [_launches(job, each, hooked=program is not None) for each in (timed, *alike)]
     count = sum(each or 1 for each in counts)
     other = next((each for each in later if each not in alike), None)
-    after = [origin for origin in task.other_work if not _precedes(origin, timed.origin)]
+    after = [origin for origin in task.other_work if not (timed.origin and origin.precedes(timed.origin))]
     if other:
         pace = _at_least(pace, f"{other.origin} {'trains' if other.certain else 'may train'} too")
     elif None in counts or (not task.complete and (after or not task.other_work)):
@@ -93,16 +93,11 @@ def _at_least(pace: ProbedPace, reason: str) -> ProbedPace:
     )
 
 
-def _precedes(one: Origin, other: Origin | None) -> bool:
-    return other is not None and one.place == other.place and (one.line or 0) < (other.line or 0)
-
-
 def _alike(job: Job, one: Training, other: Training) -> bool:
     """They differ at most in seeds, output folders and the like."""
     if any(getattr(one, name) != getattr(other, name) for name in SETTINGS) or _varied(job, other):
         return False
-    first, second = (identify(replace(job, tasks=(Task((each,)),))) for each in (one, other))
-    return (first.key, first.data) == (second.key, second.data)
+    return same_settings(one, other, job.site_dir)
 
 
 def _tasks_differ(job: Job) -> bool:

@@ -12,7 +12,7 @@ from slurm_predict.limit.targets import eligible
 from slurm_predict.predict.ask import question_for
 from slurm_predict.predict.cluster_facts import known_cluster
 from slurm_predict.predict.question import Question, Site
-from slurm_predict.predict.sources.scaling import observe
+from slurm_predict.runs.signing import observe
 from slurm_predict.probe import setting
 from slurm_predict.probe.chain import amend_real_job
 from slurm_predict.probe.conclusion import concluded

@@ -39,6 +39,8 @@ class Estimate:
     why: str = ""  # why the trust is less than firm
     gives_limit: bool = True  # False if the source vouches for no limit, not even a longer one
     by_analogy: bool = False  # it rests on similar jobs and their requests, and not on this job's program
+    is_followed: bool = False  # a watcher has seen this program's progress, so a rescue would come early
+    basis: str = ""  # the evidence that counted most, and how the job differs from it
     bound_s: float | None = None  # the source's own bound for the risk, used instead of the interval's
     bound_why: str = ""
     energy_j: Interval | None = None
@@ -47,6 +49,7 @@ class Estimate:
     total_steps: int | None = None
     total_steps_kind: StepsKind | None = None
     gpu_memory_mib: Interval | None = None
+    host_memory_mib: Interval | None = None  # peak, on one node
     data_wait_share: float | None = None  # of the training time
     missing: tuple[str, ...] = ()  # each names what is unknown, and the hint or command that supplies it
     warnings: tuple[str, ...] = ()

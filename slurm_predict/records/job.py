@@ -17,6 +17,9 @@ class Origin:
     def __str__(self) -> str:
         return f"{self.place}:{self.line}" if self.line else self.place
 
+    def precedes(self, other: "Origin") -> bool:
+        return self.place == other.place and (self.line or 0) < (other.line or 0)
+
 
 @frozen
 class Submission:
@@ -112,6 +115,19 @@ SETTINGS = (
 
 
 @frozen
+class Command:
+    """One command that a script runs, without its launchers. An unknown part of a text is a NUL."""
+
+    words: tuple[str, ...]
+    origin: Origin
+    cwd: str
+    takes_time: bool = False
+    is_program: bool = False  # it is no common tool
+    input: str = ""  # its standard input, where the script shows that
+    variables: tuple[tuple[str, str], ...] = ()  # those that the script has exported to a program
+
+
+@frozen
 class Task:
     """What a job does; for an array, what those of its tasks do that train alike."""
 
@@ -121,6 +137,7 @@ class Task:
     complete: bool = True  # False if more trainings may run than were found
     concurrent: bool = False  # some trainings run side by side, so their sum is only an upper bound
     may_skip: bool = False  # some run only on a condition that cannot be decided; all are listed
+    commands: tuple[Command, ...] = ()  # in order; only where the user's files may be opened
 
 
 @frozen
@@ -139,10 +156,10 @@ class Job:
     resumes_itself: bool = False  # started again, it goes on from its own latest checkpoint
     reads_its_limit: bool = False  # it looks up its time limit or its end, and so may stop by itself
     asks_its_path: bool = False  # it asks Slurm for the path of its script
+    tail_s: float | None = None  # the hinted time of what follows the training
     shebang: tuple[str, ...] = ()  # the program of the `#!` line and, as one word, the rest of that line
     # The rest is worked out only where the user's files may be opened, so not for the site's service.
     hides_failure: bool = False  # its exit status may be 0 although a training failed
-    redirects_errors: bool = False  # some errors go to a file other than the job's output
-    commands: tuple[tuple[str | None, ...], ...] = ()  # evaluated, each once; None is an unknown word
+    sampled_tasks: Mapping[int, Task] = field(default_factory=dict)  # of an array that reads its index, by that
     paths: tuple[str, ...] = ()  # the absolute paths that it names
     site_dir: Path | None = None  # the site whose vocabulary it was read with

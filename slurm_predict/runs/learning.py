@@ -39,7 +39,7 @@ def join(
     site: Installation, pending: Sequence[RunEntry], now: float, timeout_s: float
 ) -> dict[str, list["AccountedJob"]]:
     """One query. Stores those that have ended, and returns the others' tasks by job id."""
-    from slurm_predict.runs.outcomes import ended
+    from slurm_predict.runs.outcomes import store_ended
     from slurm_predict.site.installation import current_user
     from slurm_predict.slurm.accounting import jobs_by_id
     from slurm_predict.slurm.client import base_id
@@ -59,7 +59,7 @@ def join(
             # Accounting may not have heard of an array's last tasks yet.
             quiet_s = now - max((task.end or 0 for task in tasks), default=0)
             if len(tasks) >= (run.array_tasks or 1) or quiet_s > _ACCOUNTING_LAG_S:
-                save_run(site.places, ended(run, tasks, site))
+                store_ended(run, tasks, site)
                 break
         else:
             unfinished[entry.job_id] = tasks

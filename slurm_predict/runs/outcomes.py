@@ -1,4 +1,4 @@
-"""What an ended job teaches. A timeout is a lower bound; a failed or cancelled job teaches nothing."""
+"""How a job ended, from accounting and from its watchers, and the sightings that it leaves."""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from slurm_predict.limit.setbacks import NO_WATCHER, Setback, note_setback, note_working_watcher
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.frozen import replace
+from slurm_predict.limit.policy import SIGNAL_EARLY_S
+from slurm_predict.runs.run_files import save_run
+from slurm_predict.runs.sightings import Sighting, of_run, save_sighting
 from slurm_predict.runs.run_record import Observation, Outcome, Run
 from slurm_predict.site.installation import Installation
 from slurm_predict.site.run_folders import meterings_folder, was_metered
@@ -17,49 +20,82 @@ _STARTS_WITHIN_S = 10  # a watcher has left its record by then
 _METERED_ENOUGH = 0.5  # of the job's time, to take the mean power for the whole
 
 
-def ended(run: Run, tasks: Sequence[AccountedJob], site: Installation) -> Run:
-    """`tasks` is empty for a job that accounting never showed."""
+def store_ended(run: Run, tasks: Sequence[AccountedJob], site: Installation) -> None:
+    """Store the run with its outcome, and what it teaches. `tasks` is empty if accounting never showed it."""
     if not tasks:
-        return replace(run, outcome=Outcome("UNKNOWN"))
-    watched = {task.job_id: _slices(run, task, site) for task in tasks}
+        save_run(site.places, replace(run, outcome=Outcome("UNKNOWN")))
+        return
+    watched = {task.job_id: _slices(run, task.job_id, site) for task in tasks}
     _note_setbacks(run, tasks, watched, site)
     tasks = [_without_lost_slices(task, watched[task.job_id]) for task in tasks]
     instructive = [task for task in tasks if task.state == "COMPLETED" or task.state in _CUT_SHORT]
     longest = max(instructive or tasks, key=lambda task: task.elapsed_s or 0)
-    states = sorted({task.state for task in tasks}, key=lambda state: state == "COMPLETED")
+    # Tasks that differ each teach their own settings. Of tasks that are alike, the longest stands for all.
+    differing = [task for task in tasks if len(run.tasks) > 1 and task.job_id.partition("_")[2] in run.tasks]
+    results = {task.job_id: _of_task(run, task, watched[task.job_id], site) for task in (longest, *differing)}
+    seen, outcome = results[longest.job_id]
+
     # The task that failed may be the one that would have taken longest.
-    may_miss_longer = len(instructive) < len(tasks) and (len(run.seen.tasks) > 1 or "+" in longest.job_id)
+    may_miss_longer = len(instructive) < len(tasks) and (len(run.tasks) > 1 or "+" in longest.job_id)
     may_miss_longer |= 2 * len(instructive) < len(tasks)
-    outcome = Outcome(
-        states[0],
-        longest.elapsed_s,
-        teaches=bool(instructive) and longest.elapsed_s is not None and site.settings.learn,
-        lower_bound=bool(instructive) and (may_miss_longer or any(map(_was_cut_short, instructive))),
-        slices=longest.slices,
+    outcome = replace(
+        outcome,
+        state=min((task.state for task in tasks), key=lambda state: (state == "COMPLETED", state)),
+        lower_bound=bool(instructive) and (may_miss_longer or any(_was_cut_short(run, x) for x in instructive)),
         rescues=sum(each.rescue is not None for slices in watched.values() for each in slices),
         lost_s=sum(map(lost_s, watched.values())),
     )
-    if longest.energy_j:
-        outcome = replace(outcome, energy_j=longest.energy_j, energy_scope="node", energy_method="Slurm")
-    gpu = longest.gpu_type
-    if was_metered(site.places, longest.job_id):
-        slices = watched[longest.job_id]
-        kept = slices[len(lost_slices(slices)) :]
-        since = kept[0].start if kept else run.submitted - CLOCKS_AGREE_S
-        outcome, metered_gpu = _with_metering(outcome, run, longest.job_id, since, site)
-        outcome = _with_phases(outcome, kept)
-        gpu = gpu or metered_gpu
+    if not differing:
+        results[longest.job_id] = seen, replace(outcome, state=longest.state)
+    for task in (differing or [longest]) if site.settings.learn else ():
+        if sighting := of_run(run, task.job_id, *results[task.job_id], _kept(watched[task.job_id])):
+            save_sighting(site.places, sighting)
     limit_s = longest.time_limit_s
-    return replace(
-        run,
-        seen=_placed(run, longest, gpu, site),
-        limit_s=int(limit_s) if limit_s and limit_s != float("inf") else run.limit_s,
-        outcome=outcome,
+    limit_s = int(limit_s) if limit_s and math.isfinite(limit_s) else run.limit_s
+    save_run(site.places, replace(run, seen=seen, limit_s=limit_s, outcome=outcome))
+
+
+def live_sightings(run: Run, site: Installation) -> list[Sighting]:
+    """What the watchers have seen so far of a job that accounting has not yet shown to have ended."""
+    found = []
+    for task_id in [f"{run.job_id}_{index}" for index in run.tasks] or [run.job_id]:
+        slices = [each for each in _slices(run, task_id, site) if each.course and each.course.left_s]
+        if slices and (course := (last := slices[-1]).course):
+            state = "COMPLETED" if last.finished and course.done == course.total else "RUNNING"
+            task = AccountedJob(task_id, state, elapsed_s=last.seen - last.start)
+            if sighting := of_run(run, task_id, *_of_task(run, task, [last], site), [last]):
+                found.append(sighting)
+    return found
+
+
+def _kept(slices: Sequence[Slice]) -> Sequence[Slice]:
+    """Those whose work was not done again. The last start counts also if it was to be repeated."""
+    return slices[len(lost_slices(slices)) :] or slices[-1:]
+
+
+def _of_task(run: Run, task: AccountedJob, slices: Sequence[Slice], site: Installation) -> tuple[Observation, Outcome]:
+    is_instructive = task.state == "COMPLETED" or task.state in _CUT_SHORT
+    outcome = Outcome(
+        task.state,
+        task.elapsed_s,
+        teaches=is_instructive and task.elapsed_s is not None and site.settings.learn,
+        lower_bound=is_instructive and _was_cut_short(run, task),
+        slices=task.slices,
     )
+    if task.energy_j:
+        outcome = replace(outcome, energy_j=task.energy_j, energy_scope="node", energy_method="Slurm")
+    gpu = task.gpu_type
+    if was_metered(site.places, task.job_id):
+        kept = _kept(slices)
+        since = kept[0].start if kept else run.submitted - CLOCKS_AGREE_S
+        outcome, metered_gpu = _with_metering(outcome, run, task.job_id, since, site)
+        outcome, gpu = _with_phases(outcome, kept), gpu or metered_gpu
+    signature = run.tasks.get(task.job_id.partition("_")[2], run.seen.signature)
+    return replace(_placed(run, task, gpu, site), signature=signature), outcome
 
 
-def _slices(run: Run, task: AccountedJob, site: Installation) -> list[Slice]:
-    return load_slices(meterings_folder(site.places) / task.job_id, run.submitted) if run.recorded else []
+def _slices(run: Run, task_id: str, site: Installation) -> list[Slice]:
+    return load_slices(meterings_folder(site.places) / task_id, run.submitted) if run.recorded else []
 
 
 def _note_setbacks(
@@ -109,10 +145,15 @@ def _with_phases(outcome: Outcome, slices: Sequence[Slice]) -> Outcome:
     return replace(outcome, paused_s=sum(seen.paused_s or 0 for _, _, seen in followed), tail_s=tail_s)
 
 
-def _was_cut_short(task: AccountedJob) -> bool:
+def _was_cut_short(run: Run, task: AccountedJob) -> bool:
+    """A job that is warned of its limit may save a checkpoint and leave with status 0."""
     if task.state in _CUT_SHORT:
         return True
-    return task.slices == 1 and (task.elapsed_s or 0) >= _AT_THE_LIMIT * (task.time_limit_s or float("inf"))
+    limit_s = task.time_limit_s or math.inf
+    ends_by_s = _AT_THE_LIMIT * limit_s
+    if run.signal_lead_s and limit_s > run.signal_lead_s + SIGNAL_EARLY_S:
+        ends_by_s = limit_s - run.signal_lead_s - SIGNAL_EARLY_S
+    return task.slices == 1 and (task.elapsed_s or 0) >= ends_by_s
 
 
 def _placed(run: Run, task: AccountedJob, gpu: str | None, site: Installation) -> Observation:

@@ -1,17 +1,25 @@
-"""A user's probes: `probes/KEY/NAME.json` under their state folder, KEY being the program's."""
+"""A user's probes: `probes/FAMILY/NAME.json` under their state folder."""
 
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from slurm_predict.errors import InputError
+from slurm_predict.runs.run_files import upgrade_observation
 from slurm_predict.site.atomic_files import Format, make_folder, unique_name
 from slurm_predict.site.places import Places
 
 if TYPE_CHECKING:
     from slurm_predict.runs.probe_record import Probe
 
-PROBE = Format("probe", private=True)
+
+
+def _upgraded(probe: dict[str, Any], version: int) -> dict[str, Any]:
+    upgrade_observation(probe["seen"], probe["seen"]["identity"]["key"])
+    return probe
+
+
+PROBE = Format("probe", 2, private=True, upgrade=_upgraded)
 MOST_KEPT = 12  # of one program
 
 
@@ -19,16 +27,12 @@ def _folder(places: Places) -> Path:
     return places.state / "probes"
 
 
-def has_probes(places: Places) -> bool:
-    return _folder(places).is_dir()
-
-
 def _files(places: Places, key: str) -> list[Path]:
     return sorted((_folder(places) / key).glob("[0-9]*.json"), reverse=True)
 
 
 def save_probe(places: Places, probe: "Probe") -> None:
-    key = probe.seen.identity.key
+    key = probe.seen.signature.family
     make_folder(_folder(places), private=True)
     PROBE.write(_folder(places) / key / f"{unique_name()}.json", probe)
     for old in _files(places, key)[MOST_KEPT:]:

@@ -1,6 +1,10 @@
 """What a probe found. `None` is not measured."""
 
+from collections.abc import Mapping
+from dataclasses import field
 from typing import Literal
+
+from slurm_predict.records.fingerprint import Fingerprint
 
 from slurm_predict.measure.usage import Usage
 from slurm_predict.records.estimate import StepsKind
@@ -35,8 +39,11 @@ class Probe:
     startup_s: float | None = None  # from the script's start to the first step
     pace: ProbedPace | None = None
     trainings: int = 1  # how many trainings like the timed one the job runs in turn
-    untimed: str | None = None  # what else the job does, which makes its time a lower bound
+    untimed: str | None = None  # what the job does after the training
     startup_usage: Usage | None = None
     usage: Usage | None = None  # while training
     gpu_memory_mib: float | None = None
     notes: tuple[str, ...] = ()
+    lengths: tuple[int, ...] = ()  # of the loops around its step
+    code: Mapping[str, str] = field(default_factory=dict)  # digests of the modules that it loaded, by path
+    fingerprint: Fingerprint | None = None

@@ -2,7 +2,6 @@
 
     pending/NAME        submitted, and not yet seen to end
     ended/NAME          every other run
-    programs/KEY/NAME   copies of a program's latest instructive runs: all that a prediction reads
 
 NAME holds the time of submission and the job's id, so listing a folder answers most questions.
 """
@@ -14,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from slurm_predict.digests import digest
 from slurm_predict.errors import InputError
 from slurm_predict.site.atomic_files import Format
 from slurm_predict.site.places import Places
@@ -22,12 +22,27 @@ from slurm_predict.site.run_folders import names_in, private_folder, runs_folder
 if TYPE_CHECKING:
     from slurm_predict.runs.run_record import Run
 
-MOST_PER_PROGRAM = 10
 _NAME = re.compile(r"(\d{13})-(\d+)\.json")
 
 
+def family_by_name(name: str) -> str:
+    return f"named-{digest(name)}"
+
+
+def upgrade_observation(seen: dict[str, Any], family: str) -> list[dict[str, Any]]:
+    """Version 1 had one key in place of the settings. Returns a signature for each of its tasks."""
+    identity = seen.pop("identity")
+    shared = {"family": family, "code": {"": identity["code"]}, "data": identity.get("data", {})}
+    signatures = [{**shared, "stages": stages} for stages in seen.pop("tasks")]
+    seen["signature"] = signatures[0]
+    return signatures
+
+
 def _upgraded(run: dict[str, Any], version: int) -> dict[str, Any]:
-    """In version 1, a prediction had a flag for a lower bound instead of its trust."""
+    """Version 1 had no signature, and its prediction had a flag for a lower bound instead of its trust."""
+    signatures = upgrade_observation(run["seen"], family_by_name(run["name"]))
+    if len(signatures) > 1:
+        run["tasks"] = {f"kind {at}": signature for at, signature in enumerate(signatures)}
     if run["predicted"].pop("lower_bound", False):
         run["predicted"]["trust"] = "lower bound"
     return run
@@ -41,10 +56,6 @@ class RunEntry(NamedTuple):
     job_id: str
     folder: Path
     name: str
-
-
-def has_programs(places: Places) -> bool:
-    return os.path.isdir(runs_folder(places) / "programs")
 
 
 def entries(places: Places, kind: Literal["pending", "ended"]) -> list[RunEntry]:
@@ -61,9 +72,10 @@ def find_run(places: Places, job_id: str) -> "Run | None":
     return None
 
 
-def program_runs(places: Places, key: str) -> list["Run"]:
-    """Oldest first."""
-    return load_runs(_entries(runs_folder(places) / "programs" / key)[-MOST_PER_PROGRAM:])
+def released_copies(places: Places) -> list[RunEntry]:
+    """Version 1 kept copies of each program's latest instructive runs, under `programs/KEY/`."""
+    programs = runs_folder(places) / "programs"
+    return sorted(entry for key in names_in(programs) for entry in _entries(programs / key))
 
 
 def load_runs(wanted: Iterable[RunEntry]) -> list["Run"]:
@@ -84,11 +96,6 @@ def save_run(places: Places, run: "Run") -> None:
         _FORMAT.write(private_folder(places, "pending") / name, run)
         return
     _FORMAT.write(private_folder(places, "ended") / name, run)
-    if run.outcome.teaches:
-        folder = private_folder(places, "programs", run.seen.identity.key)
-        _FORMAT.write(folder / name, run)
-        for old in _entries(folder)[:-MOST_PER_PROGRAM]:
-            (folder / old.name).unlink(missing_ok=True)
     (runs_folder(places) / "pending" / name).unlink(missing_ok=True)
 
 

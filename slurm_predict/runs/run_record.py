@@ -7,20 +7,12 @@ from slurm_predict.records.estimate import EnergyScope, Estimate, Protection, St
 from slurm_predict.records.frozen import frozen
 
 
-@frozen
-class Identity:
-    key: str  # equal for submissions of the same program
-    code: str  # differs if its code was edited
-    data: Mapping[str, int | None] = field(default_factory=dict)  # bytes by digest of the name, if known
-    files: Mapping[str, int] = field(default_factory=dict)  # likewise, for files that may be input
-    checkpoints: str = ""  # a digest of those that it may resume from, if there are any
-    cuts: str = ""  # a digest of the lines of its code that may cut it short, as for debugging
-    array: str = ""  # its tasks, as in --array, if their work may depend on their index
+UNREADABLE = "?"  # the value of a setting that comes from a command or from the scheduler
 
 
 @frozen
 class Stage:
-    """The settings of a training that may change while the program stays the same. See `Training`."""
+    """The settings of a training whose effect on its time is known. See `Training`."""
 
     epochs: float | None = None
     steps: int | None = None
@@ -34,11 +26,24 @@ class Stage:
 
 
 @frozen
+class Signature:
+    """All that may bear on the time of a job, or of one task of an array. See `signing`."""
+
+    family: str  # equal for submissions of the same program
+    settings: Mapping[str, str] = field(default_factory=dict)  # a number, a truth value, or # and a digest
+    stages: tuple[Stage, ...] = ()  # one for each training
+    code: Mapping[str, str] = field(default_factory=dict)  # digests, by path
+    shapes: Mapping[str, str] = field(default_factory=dict)  # likewise, without the constants in `settings`
+    data: Mapping[str, int | None] = field(default_factory=dict)  # bytes, by a digest of the name
+    outputs: str = ""  # a digest of the places that it writes to; empty if they are new each time
+    is_opaque: bool = False  # its work is hidden in a pickle
+
+
+@frozen
 class Observation:
     """The circumstances in which a program was seen running."""
 
-    identity: Identity
-    tasks: tuple[tuple[Stage, ...], ...]  # each different series of trainings, once
+    signature: Signature
     gpu: str | None  # as in `Target`
     gpus: int = 0
     nodes: int = 1
@@ -68,6 +73,7 @@ class Outcome:
     paused_s: float | None = None  # of `stepping_s`: validations, checkpoints and the like
     tail_s: float | None = None  # from the last step to the job's end
     rescues: int = 0
+    host_memory_mib: float | None = None
     lost_s: float = 0  # the time of the slices that a restart from the top repeated
 
 
@@ -85,3 +91,6 @@ class Run:
     outcome: Outcome | None = None  # None until it has ended
     protection: Protection | None = None  # of its limit
     is_shortened: bool = False  # spredict gave it less than it would have had
+    tasks: Mapping[str, Signature] = field(default_factory=dict)  # of an array, by index; see `signatures`
+    hides_failure: bool = False  # its exit status may be 0 although a training failed
+    signal_lead_s: int | None = None

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from slurm_predict.errors import InputError, nearest
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Origin, Task, Training
+from slurm_predict.units import parse_duration
 
 PRECISIONS = ("fp64", "fp32", "tf32", "fp16", "bf16", "fp8")
 # `##SPREDICT` and `# #SPREDICT` are switched off, as `##SBATCH` is.
@@ -67,6 +68,7 @@ _HINTS: dict[str, Callable[[str], Any]] = {
     "trainings": _number(int, 1),
     "progress": _pattern,
     "writes": str,
+    "tail": parse_duration,
     "policy": _choice("fill", "advise", "tighten", "off"),
     "rescue": _choice("filled", "always", "off"),
 }
@@ -108,6 +110,9 @@ def _hint(word: str, origin: Origin) -> tuple[str, Hint]:
 
 def hinted(task: Task, hints: Mapping[str, Hint]) -> Task:
     """Hints hold for every training of the task. If none was found, they describe one."""
+    if "tail" in hints and task.trainings and (last := task.trainings[-1].origin):
+        before = tuple(origin for origin in task.other_work if origin.precedes(last))
+        task = replace(task, other_work=before, complete=task.complete or (bool(task.other_work) and not before))
     settings = {name: hint for name, hint in hints.items() if name in _SETTINGS}
     if not settings and "trainings" not in hints:
         return task

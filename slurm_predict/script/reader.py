@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from slurm_predict.records.frozen import replace
-from slurm_predict.records.job import Job, Origin, Request, Submission, Task
+from slurm_predict.records.job import Command, Job, Origin, Request, Submission, Task
 from slurm_predict.script import limits, written
 from slurm_predict.script.command_line import COMMAND_LINE
 from slurm_predict.script.commands import SPOOLED, Commands
@@ -58,17 +58,17 @@ def read_job(submission: Submission, *, site_dir: Path | None, open_files: bool 
         resumes_itself=bool(trainings) and all(training.resumes_itself for training in trainings),
         reads_its_limit=bool(written.READS_ITS_LIMIT.search(code)),
         asks_its_path=bool(written.ASKS_ITS_PATH.search(code)),
+        tail_s=hints["tail"].value if "tail" in hints else None,
         shebang=tuple(shebang.split(maxsplit=1)),
     )
     if not open_files:
         return job
-    commands = list(dict.fromkeys(call.words for call in reading.trace or ()))[:_MOST_COMMANDS]
+    commands = dict.fromkeys(command.words for command in tasks[0].commands)
     evaluated = "\n".join(shown(" ".join(words)) for words in commands)
     return replace(
         job,
         hides_failure=written.hides_failure(code),
-        redirects_errors=bool(written.REDIRECTS_ERRORS.search(code)),
-        commands=tuple(tuple(word if known(word) else None for word in words) for words in commands),
+        sampled_tasks={index: hinted(task, hints) for index, task in reading.sampled_tasks().items()},
         paths=tuple(dict.fromkeys(written.absolute_paths(f"{code}\n{evaluated}", submission.env))),
         site_dir=site_dir,
     )
@@ -97,6 +97,7 @@ class _Reading:
         self.runs_once = ""
         self.trace: list[Call] | None = None  # of the first array task, which stands for the others
         self.stops: list[str] = []
+        self.evaluated: dict[str, Task] = {}  # by array index
 
     def tasks(self) -> list[Task]:
         first = self._task(str(self.ids[0]) if self.ids else SOMETHING)
@@ -114,6 +115,13 @@ class _Reading:
             task = self._task(str(index))
             groups.setdefault(_alike(task), (task, []))[1].append(index)
         return [replace(task, array_ids=tuple(ids)) for task, ids in groups.values()]
+
+    def sampled_tasks(self) -> dict[int, Task]:
+        """Tasks that train alike may still differ in other words, so a few are kept one by one."""
+        if not self.environment.index_was_read:
+            return {}
+        sample = self.ids[:: (len(self.ids) - 1) // _FEW_TASKS + 1]
+        return {at: self.evaluated.get(str(at)) or self._task(str(at)) for at in sample if not self.stops}
 
     def _shell(self, variables: Callable[[str], str | None], commands: Commands) -> Shell:
         state = State(variables, self.cwd, SPOOLED)
@@ -140,7 +148,10 @@ class _Reading:
             self.trace = shell.trace
             if may_run_once(shell.trace, self.disk):
                 self.runs_once = self._second_start(shell.trace)
-        return as_task(findings, complete=True)
+        calls = shell.trace[:_MOST_COMMANDS] if self.disk.allowed else ()
+        commands = (Command(c.words, c.origin, c.cwd, bool(c.kind), c.is_program, c.input, c.variables) for c in calls)
+        self.evaluated[index] = replace(as_task(findings, complete=True), commands=tuple(commands))
+        return self.evaluated[index]
 
     def _second_start(self, first: Sequence[Call]) -> str:
         """Why the script would fail if it were started again. Nothing else is kept of this evaluation."""

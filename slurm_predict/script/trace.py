@@ -15,6 +15,8 @@ class Call(NamedTuple):
     kind: str = ""  # that of its finding; empty for a quick command
     is_program: bool = False  # it is no common tool, so it may read and write any file
     training: Training | None = None
+    input: str = ""
+    variables: tuple[tuple[str, str], ...] = ()  # those that the script has exported
 
     @property
     def name(self) -> str:

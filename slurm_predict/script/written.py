@@ -9,7 +9,6 @@ from slurm_predict.records.job import Origin, Submission
 READS_ITS_LIMIT = re.compile(r"SLURM_JOB_END_TIME|TimeLimit\b|EndTime\b|squeue\b.*(%\.?\d*[Lle]\b|(?i:time))")
 ASKS_ITS_PATH = re.compile(r"scontrol.*Command|squeue.*(%o|[Cc]ommand)")
 REQUEUES = re.compile(r"scontrol +requeue")
-REDIRECTS_ERRORS = re.compile(r"(&>|>&(?!\d)|2>(?!&))(?! */dev/null)|>.*2>&1")
 _QUOTED_OR_COMMENT = re.compile(r"""('[^'\n]*'|"(?:\\.|[^"\\\n])*"|\\.|\A#!.*)|(?<![^\s;])#.*""")
 _STOPS_AT_ERRORS = r"(?m)(\A#!|^[ \t]*set\b).* -(\w*e|o errexit)"
 _DROPS_STATUS = r"(?m)\|\| *(true|:|echo)|^[ \t]*(wait[ \t]*$|set \+e)"
@@ -20,8 +19,6 @@ _TIDYING = (
 )
 _ABSOLUTE = r"(?<![\w./}$*-])(?:/[\w.@+-]+)+"
 _GOES_ON = rb"(\\|(?<!\|)\|&?)[ \t]*$"
-_WORD = r"""\n|(?:[^\s"';|&<>#]|(?<=\S)#|"[^"]*"|'[^']*')+|#.*|\d?[<>]+&?|\S"""
-_CHATTER = ("echo", "printf", "mkdir", "date", "hostname", "pwd")
 
 
 def without_comments(text: str) -> str:
@@ -64,30 +61,3 @@ def lines_of_command(submission: Submission, origin: Origin) -> tuple[int, int]:
     while last < len(lines) and re.search(_GOES_ON, lines[last - 1]):
         last += 1
     return first, last
-
-
-def written_commands(submission: Submission, edit: Callable[[str], str]) -> list[list[str]]:
-    """Each command's words with variables unexpanded, without comments, messages and output files.
-
-    `edit` may first change the script, for example to blank the numbers that should not count.
-    """
-    text = edit(submission.script.decode(errors="replace")).replace("\\\n", " ")
-    commands: list[list[str]] = [[]]
-    words = iter(re.findall(_WORD, text))
-    for word in words:
-        if word in ("\n", ";", "|", "&"):
-            commands.append([])
-        elif word.strip("12&") in (">", ">>"):
-            next(words, None)
-        elif not word.startswith("#"):
-            commands[-1].append(word)
-    return [words for words in commands if words and not _is_chatter(words, text)]
-
-
-def _is_chatter(words: list[str], script: str) -> bool:
-    """What is echoed into a pipe or a file may be a command's input, as may a here-document's lines."""
-    if words[0] not in _CHATTER or "<<" in script:
-        return False
-    if re.search(r"(\$\(|`)(?!date|hostname|pwd|whoami|which)", " ".join(words)):
-        return False
-    return words[0] not in ("echo", "printf") or not re.search(re.escape(words[-1]) + r"[ \t]*[|>]", script)

@@ -11,7 +11,7 @@ from slurm_predict.predict.answer import answer
 from slurm_predict.predict.ask import ask
 from slurm_predict.predict.question import Site
 from slurm_predict.records.frozen import replace
-from slurm_predict.runs.identity import identify
+from slurm_predict.runs.signing import signatures
 from slurm_predict.script.environment import set_by_export
 from slurm_predict.script.request import array_ids
 from slurm_predict.slurm.calling import signals_passed_to
@@ -37,7 +37,7 @@ def run_locally(args: Sequence[str], choices: Choices, voice: Voice) -> SubmitRe
     with optional(voice.tell, "running the job without an estimate"):
         prediction = foresee(question, local=True)
         voice.show(shown := answer(question, prediction))
-        identify(question.job)  # which is remembered, so that its files are noted as they were before it ran
+        signatures(question.job)  # these are remembered, so its files are noted as they were before it ran
     if choices.dry_run:
         return SubmitResult(0, None, shown)
 

@@ -35,17 +35,17 @@ def note_local_run(
     recorded: bool = False,
 ) -> None:
     from slurm_predict.records.accounted_job import AccountedJob
-    from slurm_predict.runs.outcomes import ended
+    from slurm_predict.runs.outcomes import store_ended
 
     if question.site.settings.learn or recorded:
         run = replace(_run(question, prediction, job_id, recorded), limit_s=None)
         state = "COMPLETED" if exit_status == 0 else "CANCELLED" if exit_status < 0 else "FAILED"
         job = AccountedJob(job_id, state, elapsed_s=elapsed_s)
-        save_run(question.site.places, ended(run, [job], question.site))
+        store_ended(run, [job], question.site)
 
 
 def _run(question: Question, prediction: Prediction | None, job_id: str, recorded: bool) -> "Run":
-    from slurm_predict.predict.sources.scaling import observe
+    from slurm_predict.runs.signing import job_name, observe, signatures
     from slurm_predict.runs.run_record import Run
 
     job, request = question.job, question.job.request
@@ -61,11 +61,19 @@ def _run(question: Question, prediction: Prediction | None, job_id: str, recorde
     if prediction:
         predicted = replace(prediction.estimate, missing=(), warnings=(), working=())
         limit_s = prediction.limit.limit_s if prediction.limit.apply else prediction.limit.otherwise_s
-    script = job.submission.script_path
-    name = request.options.get("job-name") or (script and os.path.basename(script))
-    name = name or ("wrap" if "wrap" in request.options else "sbatch")
     run = Run(
-        job_id, name, question.now, seen, predicted, limit_s, request.array_tasks, recorded, node_type_gpus
+        job_id,
+        job_name(job),
+        question.now,
+        seen,
+        predicted,
+        limit_s,
+        request.array_tasks,
+        recorded,
+        node_type_gpus,
+        tasks={str(index): found for index, (found, _) in signatures(job).items() if index is not None},
+        hides_failure=job.hides_failure,
+        signal_lead_s=request.signal_lead_s,
     )
     if prediction is None:
         return run

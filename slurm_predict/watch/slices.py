@@ -1,12 +1,14 @@
 """The watcher's record of each start of a job: `runs/meterings/RUN/slice-NAME.json` in the state folder."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import field
 from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
 from typing import Literal
 
 from slurm_predict.errors import InputError
+from slurm_predict.records.fingerprint import Fingerprint
 from slurm_predict.records.frozen import frozen
 from slurm_predict.site.atomic_files import Format
 from slurm_predict.watch.follower import Course
@@ -41,6 +43,9 @@ class Slice:
     extended_to_s: float | None = None  # the limit that Slurm let the running job have
     warning: str | None = None  # as it stands in the job's output
     obstacle: str | None = None  # why the job could not have been rescued, though it was meant to be
+    crashed: bool = False  # a program of the script ended in an error, whatever the script's exit status
+    code: Mapping[str, str] = field(default_factory=dict)  # digests of the user's modules that were loaded
+    fingerprint: Fingerprint | None = None
 
 
 def save_slice(run_folder: Path, record: Slice) -> None:

@@ -47,3 +47,13 @@ def data_bytes(path: Path) -> int | None:
     except (OSError, ValueError):
         return None
     return size
+
+
+def meaningful_lines(text: str) -> list[str]:
+    """The lines of code or of a configuration, without empty lines and lines of comment."""
+    lines = (line.rstrip() for line in text.split("\n"))
+    return [line for line in lines if line and not line.lstrip().startswith("#")]
+
+
+def code_digest(path: str) -> str:
+    return digest(meaningful_lines(file_text(Path(path))))

@@ -1,0 +1,125 @@
+"""Sorting the settings that differ between a sighting and a job: lengths, known effects, and the rest."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
+from typing import NamedTuple
+
+from slurm_predict.digests import digest
+from slurm_predict.predict.sources.effects import EDITED_CODE, HIDDEN_WORK, Difference
+from slurm_predict.records.interval import Interval
+from slurm_predict.runs.run_record import UNREADABLE, Signature, Stage
+from slurm_predict.runs.setting_values import as_number
+from slurm_predict.runs.sightings import Sighting
+
+KindOf = Callable[[str], str | None]
+CODE = "the code"
+_LENGTHS = ("epochs", "steps")
+_STAGE_FIELDS = [field.name for field in fields(Stage)]
+
+
+class SettingChanges(NamedTuple):
+    length: Interval  # the job's over the sighting's, by settings that the reader did not take for a length
+    unknown: dict[str, Difference]
+    known: dict[str, Difference]  # these are in the stages, or in the hardware
+    notes: list[str]
+
+
+def length_settings(sightings: Sequence[Sighting], kind_of: KindOf) -> set[str]:
+    """The settings whose number equalled the epochs or steps that were watched, in every sighting."""
+    agrees: dict[str, bool] = {}
+    for sighting in sightings:
+        signature = sighting.seen.signature
+        watched = {*sighting.lengths, sighting.steps} - {None, 1}
+        if not watched or sighting.is_floor:
+            continue
+        # A number that a known length accounts for is a coincidence in any other setting.
+        named = [text for name, text in signature.settings.items() if kind_of(name) in _LENGTHS]
+        staged = [getattr(stage, name) for stage in signature.stages for name in _LENGTHS]
+        free = watched - {*map(as_number, named), *staged}
+        for name, text in signature.settings.items():
+            agrees[name] = agrees.get(name, True) and as_number(text) in free
+    return {name for name, is_length in agrees.items() if is_length}
+
+
+def setting_changes(old: Signature, new: Signature, lengths: set[str], kind_of: KindOf) -> SettingChanges:
+    changes = SettingChanges(Interval(1, 1, 1), {}, {}, [])
+    staged = [
+        (name, getattr(before, name), getattr(after, name))
+        for before, after in zip(old.stages, new.stages, strict=False)
+        for name in _STAGE_FIELDS
+    ]
+    read = {name for name, before, after in staged if before and after}
+    moved = [(before, after) for _, before, after in staged if before != after]
+    ratios: dict[float, list[float]] = defaultdict(list)  # by the old number, since one length may have two names
+    for name in sorted(old.settings.keys() | new.settings.keys()):
+        was, now = old.settings.get(name, ""), new.settings.get(name, "")
+        if was == now != UNREADABLE:
+            continue
+        before, after, kind = as_number(was), as_number(now), kind_of(name.rstrip(" 0123456789"))
+        are_numbers = before and after and before > 0 and after > 0
+        if before and after and are_numbers:
+            difference = Difference.of_numbers(before, after)
+        else:  # what could not be read may be anything, also if it could not be read before
+            difference = Difference(digest(old) if was == UNREADABLE else was)
+        if kind in read or kind == "gpus" or any(_moves_alike(before, after, *pair) for pair in moved):
+            changes.known[name] = difference
+            continue
+        changes.notes.append(_note(name, was, now))
+        if before and after and are_numbers and (name in lengths or (kind in _LENGTHS and not read & {*_LENGTHS})):
+            rivals = [other for other in lengths if old.settings.get(other) == was == new.settings.get(other)]
+            ratios[before].append(after / before if not rivals else -after / before)
+        else:
+            changes.unknown[name] = difference
+    if new.is_opaque:
+        changes.unknown["the work in its pickle"] = Difference(digest(old, id(old)), spread=HIDDEN_WORK)
+        changes.notes.append("its work is hidden in a pickle")
+    return changes._replace(length=_length(ratios))
+
+
+def _moves_alike(before: float | None, after: float | None, old: float | None, new: float | None) -> bool:
+    """Whether a setting changed as one of the reader's did, and so is the same under another name."""
+    if before and after and old and new:
+        is_same_ratio = math.isclose(after / before, new / old)
+        return is_same_ratio and (before == old or max(before, old) % min(before, old) == 0)
+    return (before is None and after is not None and after == new) or (
+        after is None and before is not None and before == old
+    )
+
+
+def _length(ratios: Mapping[float, list[float]]) -> Interval:
+    """A negative ratio marks a setting that may be the length or not, since another with its number stayed."""
+    length = Interval(1, 1, 1)
+    for found in ratios.values():
+        ratio = max(found, key=abs)
+        if ratio > 0:
+            length *= ratio
+        else:
+            length *= Interval(math.sqrt(-ratio), min(-ratio, 1), max(-ratio, 1))
+    return length
+
+
+def _note(name: str, was: str, now: str) -> str:
+    if not was or not now:
+        return f"{name} {'added' if now else 'removed'}"
+    if now == UNREADABLE:
+        return f"{name} cannot be read"
+    return f"other {name}" if "#" in was + now or was == UNREADABLE else f"{name} {was} -> {now}"
+
+
+def code_change(sighting: Sighting, new: Signature, digest_of: Callable[[str], str]) -> tuple[str, Difference] | None:
+    """The first edited file, and the difference. Only the modules that were really loaded count, if known."""
+    old = sighting.seen.signature
+    counted = dict(old.code)
+    if sighting.code:
+        counted = {path: then for path, then in counted.items() if not path.endswith(".py")} | dict(sighting.code)
+    edited = {}
+    for path, then in counted.items():
+        # A change to the constants of a file that was taken apart is among the settings.
+        has_same_shape = path in old.shapes and old.shapes[path] == new.shapes.get(path)
+        is_other_configuration = path in old.shapes and path not in new.shapes
+        if not is_other_configuration and not (has_same_shape and then == old.code[path]):
+            if then != (new.code.get(path) or digest_of(path)):
+                edited[path] = then
+    return (min(edited), Difference(digest(edited), spread=EDITED_CODE)) if edited else None
