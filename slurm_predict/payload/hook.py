@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 import time
@@ -54,6 +55,17 @@ def install() -> None:
 
         attach(torch, lambda: (Probing if mode == "probe" else Recording)(folder, started))
 
+    def at_exit(pid: int) -> None:
+        try:
+            if os.getpid() == pid:  # a forked worker has only what its parent has
+                from .loaded import note_modules, stated_rank
+
+                if stated_rank() == 0:
+                    note_modules(folder, started, at_exit=True)
+        except Exception:
+            pass
+
+    atexit.register(at_exit, os.getpid())
     actions = {"torch": watch}
     if mode == "probe":
         from . import launches, trackers

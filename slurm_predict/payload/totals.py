@@ -14,6 +14,7 @@ class Total:
     def __init__(self, at_step: int, steps: int, reason: str = "", kind: str = "exact") -> None:
         self.at_step, self.steps, self.reason, self.kind = at_step, steps, reason, kind
         self.pauses = self.validation_batches = self.other_steps = 0
+        self.loop_lengths: tuple[int, ...] = ()  # of the loops around the step, outermost first
         self.lost = False  # how far a loop had come could not be told
         self.timed_out = False  # or ran out of budget, so that it says nothing against an earlier total
         self.certain_site = True  # each call of the stepping line is known to be one step

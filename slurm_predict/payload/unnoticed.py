@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import _thread
 import gc
-import os
 import re
 import signal
 import sys
@@ -61,29 +59,3 @@ def is_the_programs(error: Exception) -> bool:
     handlers = (signal.getsignal(number) for number in signal.valid_signals())
     codes = {getattr(getattr(each, "func", each), "__code__", None) for each in handlers}
     return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
-
-
-class Writer:
-    """Writes from a thread that `threading` does not list, so that a hung file system holds no step up."""
-
-    def __init__(self) -> None:
-        self._busy = _thread.allocate_lock()
-
-    def write(self, path: str, text: str, patience_s: float, *, is_last: bool) -> None:
-        """While an earlier write hangs, only the last one waits for its turn."""
-        if not self._busy.acquire(timeout=patience_s if is_last else 0):
-            return
-        try:
-            _thread.start_new_thread(self._write, (path, text))
-        except RuntimeError:  # no thread is to be had, as when Python 3.12 exits
-            self._write(path, text)
-        if self._busy.acquire(timeout=patience_s):
-            self._busy.release()
-
-    def _write(self, path: str, text: str) -> None:
-        folder, name = os.path.split(path)
-        with suppress(Exception):  # a full disk may have room again by the next report
-            with open(os.path.join(folder, f".{name}.tmp"), "wb") as file:
-                file.write(text.encode())
-            os.replace(file.name, path)
-        self._busy.release()

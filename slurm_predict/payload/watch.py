@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 import sys
@@ -13,17 +12,16 @@ from contextlib import suppress
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from .loaded import note_modules, stated_rank
 from .passes import Passes
 from .rehearsal.source import own_frames
 from .step_clock import StepClock
 from .totals import LEAST_STEPS, Total, believed
-from .unnoticed import Writer, is_the_programs, reading_source
+from .unnoticed import is_the_programs, reading_source
+from .writer import Writer, write_record
 
 if TYPE_CHECKING:
     from .rehearsal.forecast import Forecaster
-
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
-_WRITE_PATIENCE_S, _LAST_WRITE_PATIENCE_S = 0.02, 5.0
 
 
 class Watch:
@@ -94,6 +92,8 @@ class Watch:
     def start(self) -> None:
         """At the first step that is counted."""
         self._rank, self._ranks = _rank_and_size()
+        if self._rank == 0:  # the job may be killed before Python exits
+            note_modules(self.folder, self.started, at_exit=False)
         self.pace = StepClock(self.device, self.event_every_s, self.keeps_gaps)
 
     def report_every_s(self, now: float) -> float:
@@ -147,24 +147,22 @@ class Watch:
             "paused_s": pace.pauses().total_s if steps > 1 else None,
             "pauses": pace.pauses().count,
             "forecast": total and total.report(),
+            "loop_lengths": max((each.loop_lengths for each in reversed(self.totals)), key=len, default=()),
         }
 
     def report(self, state: str) -> None:
         host, pid = os.uname().nodename, os.getpid()
         data = {"host": host, "pid": pid, "state": state, "started": self.started, "written": time.time()}
-        document = {"format": "hook-report", "version": 1, "data": {**data, **self.details(state)}}
+        data.update(self.details(state))
         path = os.path.join(self.folder, f"process-{host}-{pid}.json")
-        is_last = state != "training"
-        patience_s = _LAST_WRITE_PATIENCE_S if is_last else _WRITE_PATIENCE_S
-        self._writer.write(path, json.dumps(document), patience_s, is_last=is_last)
+        self._writer.attempt(lambda: write_record(path, "hook-report", data), is_last=state != "training")
 
 
 def _rank_and_size() -> tuple[int, int]:
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
-    ranks = (os.environ.get(name, "") for name in _RANK_VARIABLES)
-    return next((int(rank) for rank in ranks if rank.isdecimal()), 0), 1
+    return stated_rank(), 1
 
 
 class Recording(Watch):

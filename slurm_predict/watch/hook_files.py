@@ -8,9 +8,10 @@ from typing import Literal
 from slurm_predict.errors import InputError
 from slurm_predict.resources import shipped
 from slurm_predict.site.atomic_files import Format
-from slurm_predict.watch.hook_report import HookReport
+from slurm_predict.watch.hook_report import HookReport, LoadedModules
 
 REPORT = Format("hook-report")
+MODULES = Format("hook-modules")
 
 
 def hook_env(
@@ -38,3 +39,12 @@ def read_reports(folder: Path) -> list[HookReport]:
         with suppress(FileNotFoundError, InputError):
             reports.append(REPORT.read_record(path, HookReport))
     return sorted(reports, key=lambda report: report.started)
+
+
+def read_modules(folder: Path) -> list[LoadedModules]:
+    """Earliest first."""
+    notes = []
+    for path in folder.glob("modules-*.json"):
+        with suppress(FileNotFoundError, InputError):
+            notes.append(MODULES.read_record(path, LoadedModules))
+    return sorted(notes, key=lambda note: (note.started, note.failed, len(note.files)))

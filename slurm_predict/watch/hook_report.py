@@ -20,6 +20,18 @@ class Forecast:
 
 
 @frozen
+class LoadedModules:
+    """The user's own files that a Python had loaded, at its first step or at its exit.
+
+    Of Pythons that loaded the same files and ended alike, only the first leaves one.
+    """
+
+    started: float
+    files: tuple[str, ...]  # absolute paths, the main script first
+    failed: bool = False  # it ended in an uncaught exception
+
+
+@frozen
 class HookReport:
     """One Python process. All times are Unix times."""
 
@@ -37,6 +49,7 @@ class HookReport:
     paused_s: float | None = None  # since the first step: what gaps far longer than the usual step had extra
     pauses: int = 0  # the number of such gaps, which are validations, checkpoints and the like
     forecast: Forecast | None = None  # the best so far
+    loop_lengths: tuple[int, ...] = ()  # of those loops around the step that are known, outermost first
     # The rest is filled in only in a probe.
     forecasts: tuple[Forecast, ...] = ()  # each, as it was made
     gaps_s: tuple[float, ...] = ()  # from each step to the next, without the hook's own time

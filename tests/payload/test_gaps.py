@@ -90,7 +90,7 @@ def gpu(monkeypatch):
 
 @pytest.mark.parametrize("host_steps", [40, 60, 500])
 def test_the_pace_is_the_gpus_though_the_host_runs_ahead(gpu, host_steps):
-    timed = step_clock.Pace(CUDA, every_s=0.015, keeps_gaps=False)
+    timed = step_clock.StepClock(CUDA, every_s=0.015, keeps_gaps=False)
     gpu.train(timed, range(1, host_steps + 1))
     assert 1 < timed.steps <= host_steps - 27
     assert (timed.last_step - timed.first_step) / (timed.steps - 1) == pytest.approx(0.1)
@@ -98,7 +98,7 @@ def test_the_pace_is_the_gpus_though_the_host_runs_ahead(gpu, host_steps):
 
 
 def test_a_probe_gets_each_of_the_gpus_gaps_without_the_hooks_own_time(gpu):
-    timed = step_clock.Pace(CUDA, every_s=0, keeps_gaps=True)
+    timed = step_clock.StepClock(CUDA, every_s=0, keeps_gaps=True)
     gpu.train(timed, range(1, 9))
     gpu.now += 5
     timed.resume(8)
@@ -108,7 +108,7 @@ def test_a_probe_gets_each_of_the_gpus_gaps_without_the_hooks_own_time(gpu):
 
 
 def test_a_pause_is_told_by_the_gpus_clock(gpu):
-    timed = step_clock.Pace(CUDA, every_s=0.05, keeps_gaps=False)
+    timed = step_clock.StepClock(CUDA, every_s=0.05, keeps_gaps=False)
     gpu.train(timed, range(1, 101))
     gpu.now = gpu.busy_until + 7
     gpu.train(timed, range(101, 201))
@@ -116,16 +116,16 @@ def test_a_pause_is_told_by_the_gpus_clock(gpu):
 
 
 def test_nothing_is_asked_of_a_gpu_that_captures_a_graph_or_does_not_train(gpu):
-    gpu.train(step_clock.Pace(SimpleNamespace(type="cpu"), every_s=0, keeps_gaps=False), range(1, 9))
+    gpu.train(step_clock.StepClock(SimpleNamespace(type="cpu"), every_s=0, keeps_gaps=False), range(1, 9))
     gpu.capturing = True
-    timed = step_clock.Pace(CUDA, every_s=0, keeps_gaps=False)
+    timed = step_clock.StepClock(CUDA, every_s=0, keeps_gaps=False)
     gpu.train(timed, range(1, 9))
     assert (gpu.events, timed.steps) == (0, 1)
 
 
 def test_after_a_fault_of_the_gpu_the_hosts_clock_serves(gpu):
     gpu.current_stream = None
-    timed = step_clock.Pace(CUDA, every_s=0, keeps_gaps=False)
+    timed = step_clock.StepClock(CUDA, every_s=0, keeps_gaps=False)
     gpu.train(timed, range(1, 9))
     assert (timed.steps, timed.last_step) == (8, gpu.now)
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from slurm_predict.watch.hook_files import hook_env, read_reports
+from slurm_predict.watch.hook_files import hook_env, read_modules, read_reports
 from tests.support.programs import install_tiny_torch, trainer
 
 
@@ -34,6 +34,49 @@ def test_it_counts_each_training_and_finds_its_total(tmp_path, run):
     reports = read_reports(tmp_path / "reports")
     assert [(each.state, each.steps) for each in reports] == [("finished", 12), ("failed", 12)]
     assert (reports[0].forecast.total_steps, reports[0].forecast.kind) == (12, "exact")
+
+
+def test_the_lengths_of_the_loops_are_those_that_they_began_with(tmp_path, run):
+    (tmp_path / "train.py").write_text("""
+import torch
+optimizer, start = torch.Optimizer(), 2
+for epoch in range(start, 6):
+    for batch in torch.DataLoader(range(5)):
+        optimizer.step()
+    start += 1
+""")
+    run("python train.py")
+    assert read_reports(tmp_path / "reports")[0].loop_lengths == (4, 5)
+
+
+def noted(tmp_path):
+    notes = read_modules(tmp_path / "reports")
+    return [([os.path.relpath(file, tmp_path) for file in note.files], note.failed) for note in notes]
+
+
+def test_every_python_notes_the_users_modules_that_it_loaded_once(tmp_path, run):
+    for name in ("used", "unused", "other"):
+        (tmp_path / f"{name}.py").write_text("")
+    (tmp_path / "work.py").write_text("import json, iniconfig, sys; __import__(sys.argv[1])")
+    run("for n in 1 2 3; do python work.py used; done; python work.py missing; python -m other")
+    assert noted(tmp_path) == [(["work.py", "used.py"], False), (["work.py"], True), (["other.py"], False)]
+
+
+def test_commands_other_ranks_and_forks_note_no_modules(tmp_path, run):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "tool").write_text("import iniconfig")
+    (tmp_path / "work.py").write_text("import os\nif os.fork(): os.wait(); os._exit(0)")
+    (tmp_path / "empty.py").write_text("")
+    assert run("python -c pass; python bin/tool; python work.py; RANK=1 python empty.py") == (0, "", "")
+    assert noted(tmp_path) == []
+
+
+def test_a_training_that_is_killed_has_noted_its_modules(tmp_path, run):
+    (tmp_path / "net.py").write_text("")
+    program = trainer(before="import net" + SLOW_CLOCK, during="os.kill(os.getpid(), 9)")
+    (tmp_path / "train.py").write_text(program)
+    run("python train.py")
+    assert noted(tmp_path) == [(["train.py", "net.py"], False)]
 
 
 SHELL_HABITS = """\
@@ -138,8 +181,8 @@ now = [time.time()]
 time.time = lambda: now[0]
 time.sleep = lambda _: now.__setitem__(0, now[0] + 1)
 written, replace = [], os.replace
-os.replace = lambda *paths: (written.append(now[0]), replace(*paths))
-sys.modules["_spredict_payload.watch"]._WRITE_PATIENCE_S = 60
+os.replace = lambda *paths: ("process-" in paths[1] and written.append(now[0]), replace(*paths))
+sys.modules["_spredict_payload.writer"].PATIENCE_S = 60
 """
 
 
@@ -159,7 +202,7 @@ def test_reports_grow_rarer(tmp_path, run):
     assert (gaps_s[:5], gaps_s[-5:], max(gaps_s)) == ([1] * 5, [30] * 5, 30)
 
 
-@pytest.mark.parametrize(("rank", "while_training", "at_the_end"), [(0, 1, 1), (3, 0, 1), (200, 0, 0)])
+@pytest.mark.parametrize(("rank", "while_training", "at_the_end"), [(0, 2, 1), (3, 0, 1), (200, 0, 0)])
 def test_only_the_first_rank_reports_as_it_goes(tmp_path, run, rank, while_training, at_the_end):
     program = trainer(steps=9, before=SLOW_CLOCK, after="print(len(os.listdir('reports')))")
     (tmp_path / "train.py").write_text(program)
@@ -169,8 +212,9 @@ def test_only_the_first_rank_reports_as_it_goes(tmp_path, run, rank, while_train
 
 def test_a_hung_file_system_holds_up_neither_the_steps_nor_the_exit(tmp_path, run):
     before = """
-os.mkfifo(f"reports/.process-{os.uname().nodename}-{os.getpid()}.json.tmp")
-sys.modules["_spredict_payload.watch"]._LAST_WRITE_PATIENCE_S = 0.01
+for kind in ("report", "modules"):
+    os.mkfifo(f"reports/.hook-{kind}-{os.uname().nodename}-{os.getpid()}.tmp")
+sys.modules["_spredict_payload.writer"].LAST_PATIENCE_S = 0.01
 """
     after = "import threading; print(threading.active_count())"
     (tmp_path / "train.py").write_text(trainer(steps=9, before=before, after=after))

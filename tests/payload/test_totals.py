@@ -73,6 +73,23 @@ def test_steps_of_a_later_phase_are_told_apart(loops):
     assert others == {"epochs": 0, "phases": 0, "second_loop": 3 * 7, "grid": 3 * 23}
 
 
+def test_the_lengths_of_the_loops_around_the_step(loops, libraries):
+    found = {name: result["loop_lengths"] for name, result in (loops | libraries).items()}
+    expected = {
+        "imagenet": [90, 5005],
+        "nano_gpt": [],
+        "hugging_face": [5, 12],
+        "hugging_face_twice": [2, 20],
+        "lightning": [5, 23],
+        "lightning_in_two_phases": [20],
+        "keras_on_pytorch": [4, 18],
+        "ignite_engine": [4, 23],
+        "skorch_fit": [4, 5],
+        "ppo": [45],
+    }
+    assert {name: found[name] for name in expected} == expected
+
+
 def test_a_bound_names_the_line_that_causes_it(loops):
     assert re.search(r"early_stopping_inline.py:\d+", loops["early_stopping_inline"]["beliefs"][0]["reason"])
 

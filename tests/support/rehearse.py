@@ -21,7 +21,10 @@ HERE = Path(__file__).parent
 torch.__path__.append(str(HERE))  # so that the loop below is not taken for one of a program's
 sys.modules["payload"] = types.ModuleType("payload")
 sys.modules["payload"].__path__ = [str(HERE.parents[1] / "slurm_predict" / "payload")]
-from payload import forecast, pytorch, totals, watch  # noqa: E402, F401
+from payload import pytorch, totals, watch  # noqa: E402
+from payload.rehearsal import forecast  # noqa: E402, F401
+
+watch.note_modules = lambda *_, **__: None
 
 
 class Enough(BaseException):
@@ -60,7 +63,8 @@ def rehearse(program):
     pytorch.attach(torch, lambda: trying)
     with redirect_stdout(sys.stderr), suppress(SystemExit, Enough):
         runpy.run_path(str(program), run_name="__main__")
-    return {"steps": trying.steps, "beliefs": trying.beliefs}
+    lengths = trying.details("finished")["loop_lengths"]
+    return {"steps": trying.steps, "beliefs": trying.beliefs, "loop_lengths": lengths}
 
 
 for name in sys.argv[2:]:

@@ -156,6 +156,7 @@ class Forecaster:
         total.pauses += state.store[PAUSES]
         total.validation_batches += state.store[VALIDATED]
         total.other_steps = state.store[OTHER_STEPS]
+        total.loop_lengths = (*resumption.lengths, *total.loop_lengths)
         total.lost = resumption.lost
         total.certain_site &= rehearsal.certain_site
         return total
@@ -187,6 +188,7 @@ class _Resumption:
         running = (node for level in reversed(levels) for node in level.nodes[:-1])
         self._outermost = next((node for node in running if isinstance(node, (ast.For, ast.While))), None)
         self.lost = False  # how far some loop has come could not be told
+        self.lengths: list[int] = []  # of the running loops, where they are known, outermost first
 
     def run(self) -> None:
         rehearsal, state = self._rehearsal, self._rehearsal.state
@@ -250,6 +252,9 @@ class _Resumption:
             items = rehearsal.items(rehearsal.recall(source))
         if rewritten & _bounds(source):
             items = Items(None)
+        start_has_moved = rehearsal.seen.steps > 1 and rewritten & set(map(last_name, ast.walk(source)))
+        if type(items.length) is int and not items.ceiling and not start_has_moved:
+            self.lengths.append(items.length)
         index = items.find(self._current(node.target, rewritten))
         if index is None and items.length == 1:
             index = 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from operator import attrgetter
 from types import FrameType
 from typing import Any
@@ -34,14 +35,34 @@ def total(frame: FrameType, steps: int) -> Total | None:
         read = _TRAINERS.get((_package(each), each.f_code.co_name))
         if read and is_a(trainer := variables(each).get("self"), "", *_TRAINER_CLASSES):
             methods = (variables(inner) for inner in frames[at:] if _package(inner) == _package(each))
-            found = read(
-                {k: v for own in methods if own.get("self") is trainer for k, v in own.items()}, steps
-            )
+            own = {k: v for method in methods if method.get("self") is trainer for k, v in method.items()}
+            found = read(own, steps)
+            with suppress(AttributeError, KeyError):  # the total does not depend on them
+                found.loop_lengths = tuple(int(n) for n in _loop_lengths(read, own) if n and 0 < n < math.inf)
             if any(inner.f_code.co_name in _TRIALS for inner in stack(frame)):
                 found = Total(steps, steps, "Lightning's tuner is running", "at_least")
             found.caller, found.method = each.f_back, each.f_code.co_name
             return found
     return None
+
+
+def _loop_lengths(read: Callable[..., Total], own: Variables) -> tuple[Any, ...]:
+    """A trainer's epochs and the steps of each, or its steps alone where they end the training."""
+    trainer = own["self"]
+    if read is _hugging_face:
+        steps, epochs = trainer.state.max_steps, trainer.args.num_train_epochs
+        return (steps,) if trainer.args.max_steps > 0 or epochs % 1 else (epochs, steps // epochs)
+    if read is _lightning:
+        if trainer.max_steps == trainer.estimated_stepping_batches:
+            return (trainer.max_steps,)
+        return trainer.max_epochs, trainer.num_training_batches
+    if read is _keras:
+        return own["epochs"] - own["initial_epoch"], own["epoch_iterator"].num_batches
+    if read is _ignite:
+        return trainer.state.max_epochs, trainer.state.epoch_length
+    if read is _skorch:
+        return own.get("epochs"), length_of(own.get("iterator_train"))
+    return (trainer._total_timesteps - trainer._num_timesteps_at_start,)
 
 
 def follow_count(frame: FrameType) -> Callable[[FrameType], bool] | None:

@@ -6,8 +6,9 @@ import ast
 import os
 import re
 import sys
-from types import FrameType, ModuleType
+from types import FrameType
 
+from ..loaded import file_of
 from .source import STANDARD_LIBRARY, Program, installed_package, passes_through, variables
 
 _TRAINS = re.compile(rb"\.(backward|step|fit|learn)\(")
@@ -17,7 +18,7 @@ def _own_files(frames: list[FrameType]) -> list[str]:
     """The files on the stack, then the other modules of the user's and of those packages."""
     on_stack = [frame.f_code.co_filename for frame in frames]
     files = dict.fromkeys(
-        on_stack + _own([_file_of(module) for module in list(sys.modules.values())], on_stack)
+        on_stack + _own([file_of(module) for module in list(sys.modules.values())], on_stack)
     )
     return [file for file in files if not passes_through(file) and os.path.isfile(file)]
 
@@ -45,7 +46,7 @@ def _own(files: list[str], on_stack: list[str]) -> list[str]:
 def _files_in_use(frames: list[FrameType]) -> set[str]:
     """Those that define the classes of the running functions' variables."""
     kinds = {kind for frame in frames for value in variables(frame).values() for kind in type(value).__mro__}
-    return {_file_of(sys.modules.get(str(kind.__module__))) for kind in kinds if not hasattr(kind, "forward")}
+    return {file_of(sys.modules.get(str(kind.__module__))) for kind in kinds if not hasattr(kind, "forward")}
 
 
 def _most_telling(files: list[str], in_use: set[str]) -> list[str]:
@@ -88,18 +89,11 @@ def _not_yet_loaded(node: ast.Import | ast.ImportFrom, importer: str) -> list[st
 
 def _stems(module: str) -> list[str]:
     if module in sys.modules:
-        file = _file_of(sys.modules[module])
+        file = file_of(sys.modules[module])
         return [os.path.dirname(file)] if file.endswith("__init__.py") else []
     return [os.path.join(folder, *module.split(".")) for folder in sys.path if isinstance(folder, str)]
 
 
 def _is_loaded(file: str) -> bool:
     parts = file.removesuffix(".py").removesuffix("/__init__").split(os.sep)
-    return any(_file_of(sys.modules.get(".".join(parts[start:]))) == file for start in range(len(parts)))
-
-
-def _file_of(module: object) -> str:
-    """A module's `__file__`, read in a way that does not make a lazy module load."""
-    fields = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
-    file = fields.get("__file__")
-    return file if isinstance(file, str) else ""
+    return any(file_of(sys.modules.get(".".join(parts[start:]))) == file for start in range(len(parts)))
