@@ -20,13 +20,21 @@ _EPOCH = re.compile(rf"(?i)(?<![a-z_-])epoch[\s:=\[(#]{{0,8}}{_COUNT}")
 _STEP = re.compile(
     rf"(?i)(?<![a-z_/-])(?:global_)?(?:step|iter|iteration|batch|update)[\s:=\[(#]{{0,8}}{_COUNT}"
 )
-# As in `Epoch: [3][ 120/5005]` and `Train Epoch: 3 [640/60000 (1%)]`.
-_WITHIN_EPOCH = re.compile(r"(?i)(?:epoch|train)\W{0,3}(\d{1,9})(?:/\d+)?\]? *\[ *(\d{1,12})/ *(\d{1,12})")
+# As in `Epoch: [3][ 120/5005]`, `Train Epoch: 3 [640/60000 (1%)]` and `| epoch 3 | 200/2983 batches`.
+_WITHIN_EPOCH = re.compile(
+    r"(?i)(?:epoch|train)\W{0,5}(\d{1,9})(?:/\d+)?\]? *(?:\[|[|:](?=[ \d/]+(?:batches|loss=)))"
+    r" *(\d{1,12}) ?/ *(\d{1,12})"
+)
+# The epochs of `Train: [3/90][120/5005]`, and of YOLO's `3/90  2.1G`, which is followed by its memory.
+_UNNAMED_EPOCH = re.compile(r"(?:\[|^ *(?:\d+: +)?)(\d{1,6})/(\d{1,6})(?:\]\[ *\d+/| +[\d.]+G )")
+# These end just before a number that is not the present count, as in `best loss at epoch 3`.
+_MENTION = re.compile(r"(?i)(?:\bbest[^|;]{0,40}\b(?:at|in|from|was)|\b(?:best|per|warm-?up)) \W?$")
 _KERAS = re.compile(r"\s*(?:\d+: +)?(\d{1,12})/(\d{1,12}|Unknown) +(?:\[[=>.]+\]|\u2501+|- )")
 _KERAS_STEP = re.compile(r"(\d+)(us|ms|s)/step")
 _TQDM = re.compile(r"(?<![\d.])(\d{1,12})(?:/(\d{1,12})|it|batch|step) \[(\d{1,6}(?::\d\d){1,2})[<,]")
 _CLOCK = re.compile(r"^.{0,40}?(?<![\d:])(\d\d:\d\d:\d\d(?:[.,]\d+)?)")
-_REMAINING = re.compile(r"(?i)eta|remain|left")
+_DURATION = re.compile(r"(?i)(?<![a-z])eta|remain|left|took|duration")
+_RANK_LABEL = re.compile(r" *\d+: |\[[a-z]+\d+\]:")  # from `srun --label` or torchrun
 _TRAINING = re.compile(r"(?i)loss|epoch|train|step|iter")
 _OTHER_WORK = re.compile(
     r"(?i)^[^|]*(load|\bmap\b|generat|tokeni|extract|preprocess|prepar|cach|fetch|scan|resolv|filter|"
@@ -61,26 +69,40 @@ class Series:
     first_epoch: int | None = None  # the epoch's number when it first appeared
     epoch: int | None = None  # and when it last did
     seen: float = 0.0
+    _label: str | None = None  # of the rank that last raised it
+    _stride: int = 0  # the most that its count has risen at once
     _began_s: float = 0.0  # when this pass began, in a log that has only the bar's own clock
 
-    def add(self, reading: _Reading, now: float | None, epoch: int | None) -> None:
+    def add(self, reading: _Reading, now: float | None, epoch: int | None, label: str | None) -> None:
         is_next_epoch = epoch != self.epoch and self.epoch is not None
+        if label and label != self._label and 0 < reading.value <= self.count and not is_next_epoch:
+            return  # another rank has reported this already
+        self._label = label
         repeats = reading.restarts_each_epoch and is_next_epoch and reading.value <= self.count
         if reading.value < self.count or repeats:
             if not repeats and reading.value > self.count / 2 and self.count != self.length:
                 return  # the line is that of a slower rank
-            self.before += self.length or self.count
-            self._began_s = self.seen
+            self._end_pass()
             self.restarts_each_epoch = self.restarts_each_epoch or is_next_epoch or None
         elif is_next_epoch and reading.value > self.count and self.restarts_each_epoch is None:
             self.restarts_each_epoch = False
         if reading.value != self.count or self.epoch is None or repeats:
             self.epoch = epoch
+        self._stride = max(self._stride, reading.value - self.count)
         self.count = reading.value
+        if self.length and self.count > self.length:
+            self.length = reading.length  # this pass is not cut short as the one before was
         if now is None and reading.pass_s is not None:
             now = self._began_s + reading.pass_s
         if now is not None:
             self._add_point(now, self.before + self.count)
+
+    def _end_pass(self) -> None:
+        """A loop that was left long before its stated end, as by `break`, will be left there again."""
+        if self.length and self.count and self.count + 2 * self._stride < self.length / 2:
+            self.length = self.count
+        self.before += self.length or self.count
+        self._began_s = self.seen
 
     def _add_point(self, now: float, done: int) -> None:
         self.seen = now
@@ -104,16 +126,19 @@ class Counters:
 
     def read(self, line: str, now: float | None) -> None:
         """`now` is when the line arrived. Without it, only the times that the line shows count."""
-        line = _ESCAPE.sub("", line)[-MOST_LINE_CHARACTERS:]
+        line = _ESCAPE.sub("", line)[-MOST_LINE_CHARACTERS:].replace("(train)", "")
         readings = []
-        if epoch := _EPOCH.search(line):
-            self._epoch, last = _whole(epoch[1]), _whole(epoch[2])
-            self._last_epoch = last or self._last_epoch
+        label = rank[0] if (rank := _RANK_LABEL.match(line)) else None
+        if epoch := _present_count(_EPOCH, line) or _present_count(_UNNAMED_EPOCH, line):
+            number, last = _whole(epoch[1]), _whole(epoch[2])
+            if label and self._epoch and number == self._epoch - 1:
+                return  # the line is that of a slower rank
+            self._epoch, self._last_epoch = number, last or self._last_epoch
             readings.append(_Reading("epochs", self._epoch or 0, self._last_epoch))
         if finer := self._finer_reading(line):
             readings.append(finer)
         for reading in readings:
-            self._series_of(reading).add(reading, self._time_of(reading, line, now), self._epoch)
+            self._series_of(reading).add(reading, self._time_of(reading, line, now), self._epoch, label)
 
     def _finer_reading(self, line: str) -> _Reading | None:
         if (stated := parse_progress(line)) and stated.step is not None:
@@ -132,10 +157,10 @@ class Counters:
             is_training = self._epoch is not None or _TRAINING.search(line)
             style: Style = "training bar" if is_training else "bar"
             return _Reading(style, int(match[1]), _whole(match[2]), None, _seconds(match[3]))
-        if match := _WITHIN_EPOCH.search(line):
+        if (match := _WITHIN_EPOCH.search(line)) and not _is_other_work(line, match):
             self._epoch = int(match[1])
             return _Reading("steps", int(match[2]), int(match[3]), restarts_each_epoch=True)
-        if (match := _STEP.search(line)) and not _OTHER_WORK.search(line[: match.start()][-20:]):
+        if (match := _present_count(_STEP, line)) and not _is_other_work(line, match):
             return _Reading("steps", _whole(match[1]) or 0, _whole(match[2]))
         return None
 
@@ -155,7 +180,7 @@ class Counters:
         if reading.time is not None or reading.pass_s is not None:
             return reading.time
         clock = _CLOCK.search(line)
-        if clock is None or _REMAINING.search(line[: clock.start(1)]):
+        if clock is None or _DURATION.search(line[: clock.start(1)]):
             return None
         # Loggers spell dates in many ways, so only the time of day is read. Midnight is assumed to pass.
         ahead_s = (_seconds(clock[1]) - self._clock_s) % _DAY_S
@@ -193,6 +218,8 @@ class Counters:
         if not moving:
             return None
         current = [series for series in moving if not any(_follows(other, series) for other in moving)]
+        current = [series for series in current if not self._is_left_behind(series)] or current
+        current = [series for series in current if not any(_interrupts(series, other) for other in current)]
         best = min(current, key=_order_of_merit)
         inner = self._nested_in(best)
         best = inner or best
@@ -204,6 +231,12 @@ class Counters:
         else:
             best.epochs = None
         return best
+
+    def _is_left_behind(self, series: Series) -> bool:
+        """Whether a bar has stood full for whole epochs, as that of a preparation does."""
+        if not series.style.endswith("bar") or series.before or series.count != series.length:
+            return False
+        return (self._epoch or 0) > (series.epoch or 0) + 1
 
     def _may_count_within_epochs(self, series: Series) -> bool:
         if series.style in ("stated", "epochs") or series.restarts_each_epoch is False:
@@ -228,10 +261,31 @@ class Counters:
         return None
 
 
+def _present_count(pattern: re.Pattern[str], line: str) -> re.Match[str] | None:
+    """The first match that does not merely mention a count."""
+    for match in pattern.finditer(line):
+        if not _MENTION.search(line[: match.start()][-60:]):
+            return match
+    return None
+
+
+def _is_other_work(line: str, count: re.Match[str]) -> bool:
+    return bool(_OTHER_WORK.search(line[: count.start()][-20:]))
+
+
 def _order_of_merit(series: Series) -> tuple[bool, int, int]:
     """A counter with a total comes before one without, unless the user asked for that one."""
     is_guess = series.length is None and series.style not in ("stated", "pattern")
     return is_guess, _RANKS[series.style], -series.points[-1][1]
+
+
+def _interrupts(bar: Series, other: Series) -> bool:
+    """Whether a bar runs in the pauses of one over the whole training, as that of an evaluation does."""
+    if not (bar.style.endswith("bar") and other.style.endswith("bar")) or other.before:
+        return False
+    is_under_way = other.length is not None and 1 < other.count < other.length
+    began_in_it = other.points[1][0] < bar.points[0][0]
+    return is_under_way and began_in_it and _RANKS[other.style] <= _RANKS[bar.style]
 
 
 def _follows(later: Series, earlier: Series) -> bool:

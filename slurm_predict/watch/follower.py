@@ -156,7 +156,12 @@ def _says_more(printed: Course, hooked: Course) -> bool:
         return True
     if hooked.done == hooked.total:
         return printed.last > hooked.last + printed.interval_s + 30
-    return hooked.more_may_follow and _end(printed) > _end(hooked)
+    if not hooked.more_may_follow:
+        return False
+    # Where both count the same steps, their totals are compared, since their paces differ only by chance.
+    if abs(printed.done - hooked.done) < hooked.done / 4 and printed.total and hooked.total:
+        return printed.total > hooked.total
+    return _end(printed) > _end(hooked)
 
 
 def _checked(hooked: Course, printed: Course) -> Course:

@@ -36,6 +36,8 @@ def bar(n, total, label=""):
         ("step:{}/90 train_time:1234ms", {}),
         ("INFO 12:00:01 Iteration: {} / 90", {}),
         ("0: global_step={}/90", {}),
+        ("12/30 10:00:01 - mmengine - INFO - Iter(train) [{:4}/90]  eta: 0:10:00", {}),
+        ("{:>8}/90      2.1G      1.2      1.5        640", {}),
         ("epoch:  {}, train_loss: 0.1", {"epochs": 90}),
         ("iter {}: loss 3.1, time 12ms", {"steps": 90}),
         ("generation {} out of 90", {"pattern": r"generation (\d+) out of (\d+)"}),
@@ -56,6 +58,8 @@ def test_plain_lines(line, outline):
         "12/{}/2026",
         "batch_size {}/90",
         "epoch 0.{}",
+        "Epoch 1: 91{:02} / 10000",
+        "Val epoch [1][{}/90]",
     ],
 )
 def test_other_numbers_show_no_end(line):
@@ -76,7 +80,15 @@ def test_a_count_through_all_epochs_is_not_multiplied_by_them():
 
 
 @pytest.mark.parametrize(
-    "line", ["Epoch: [{}][{:4}/20]", "Train Epoch: {} [{}/20 (5%)]", "Train: {} [{:4}/20 (5%)]"]
+    "line",
+    [
+        "Epoch: [{}][{:4}/20]",
+        "Train Epoch: {} [{}/20 (5%)]",
+        "Train: {} [{:4}/20 (5%)]",
+        "mmengine - INFO - Epoch(train)   [{}][{:4}/20]  lr: 1e-2",
+        "| epoch {:3} | {:5}/   20 batches | lr 20.00 | ms/batch 31.20",
+        "train_inner | epoch {:03}: {:6} / 20 loss=9.1",
+    ],
 )
 def test_the_script_supplies_the_epochs_of_a_line_that_lacks_them(line):
     lines = [line.format(epoch, step) for epoch in (1, 2) for step in range(1, 21)][:30]
@@ -86,6 +98,49 @@ def test_the_script_supplies_the_epochs_of_a_line_that_lacks_them(line):
 
 def test_a_finished_preparation_gives_way_to_the_training():
     lines = [*(bar(n, 5000) for n in range(0, 5001, 500)), *(f"Epoch {n}/90" for n in range(1, 6))]
+    assert (followed(lines).unit, followed(lines).total) == ("epoch", 90)
+
+
+@pytest.mark.parametrize("line", ["INFO Train: [{}/5][{}/20] eta 0:01:00", "   {}/5   2.1G   640: {}"])
+def test_epochs_without_their_name(line):
+    shown = (lambda step: bar(step, 20)) if line.endswith("{}") else str
+    course = followed([line.format(epoch, shown(step)) for epoch in (1, 2) for step in range(1, 21)][:30])
+    assert (course.done, course.total) == (30, 100)
+
+
+@pytest.mark.parametrize(
+    "remark", ["Best epoch: 1", "best_acc 0.91 at epoch 1", "Time per epoch: 12s", "steps per epoch: 500"]
+)
+def test_a_mention_of_an_epoch_is_no_progress(remark):
+    course = followed(line for epoch in range(1, 31) for line in (f"Epoch {epoch}/90", remark))
+    assert (course.done, course.total, course.left_s.value) == (30, 90, pytest.approx(120))
+
+
+def test_epochs_that_are_cut_short_count_for_what_they_ran():
+    lines = [f"Epoch {epoch}/20 step {step}/5000" for epoch in (1, 2) for step in range(1, 51)]
+    course = followed(lines[:60])
+    assert (course.done, course.total, course.left_s.value) == (60, 1000, pytest.approx(940))
+    longer = followed([*lines, "Epoch 2/20 step 51/5000"])
+    assert (longer.done, longer.total) == (101, 100_000)
+
+
+@pytest.mark.parametrize("label", ["{:2}: ", "[rank{}]:"])
+def test_a_rank_that_lags_does_not_start_the_count_again(label):
+    reports = [(rank, step - 3 * rank) for step in range(50) for rank in (0, 1) if step >= 3 * rank]
+    course = followed(
+        f"{label.format(rank)}Epoch {n // 20 + 1}/5 step {n % 20 + 1}/20" for rank, n in reports
+    )
+    assert (course.done, course.total) == (50, 100)
+
+
+def test_a_long_evaluation_bar_does_not_replace_the_trainings():
+    evaluation = [bar(n, 800) for n in range(0, 801, 200)]
+    course = followed([*(bar(n, 100) for n in range(1, 31)), *evaluation, bar(31, 100)])
+    assert (course.done, course.total) == (31, 100)
+
+
+def test_a_bar_that_ran_in_the_first_epoch_only_is_not_multiplied_by_the_epochs():
+    lines = ["Epoch 1/90", *(bar(n, 50) for n in range(1, 51)), *(f"Epoch {n}/90" for n in (2, 3, 4))]
     assert (followed(lines).unit, followed(lines).total) == ("epoch", 90)
 
 
@@ -122,6 +177,13 @@ def test_the_output_completes_a_hook_that_found_no_total():
     for epoch in (1, 2, 3):
         follower.counters.read(f"Epoch {epoch}/10", 10 + 10 * epoch)
     assert follower.course().left_s.value == pytest.approx(70)
+
+
+def test_the_outputs_total_completes_a_hook_that_counted_a_part_of_the_same_steps():
+    follower = hooked(Follower(Outline()), 30, 95, "at_least")
+    for step in range(1, 31):
+        follower.counters.read(f"step {step}/100", 16 + 0.8 * step)
+    assert (follower.course().total, follower.course().kind) == (100, "exact")
 
 
 def test_a_hook_that_the_programs_own_count_contradicts_cannot_cause_a_restart():
@@ -162,7 +224,14 @@ def test_a_log_alone_gives_the_time_from_its_first_progress_to_its_end(tmp_path,
 
 
 @pytest.mark.parametrize(
-    "text", ["", "hello\n", "step 1/9\nstep 2/9\n", "step 1/9 eta 00:10:00\nstep 2/9 eta 00:09:00\n"]
+    "text",
+    [
+        "",
+        "hello\n",
+        "step 1/9\nstep 2/9\n",
+        "step 1/9 eta 00:10:00\nstep 2/9 eta 00:09:00\n",
+        "Epoch 1/9 took 00:10:00\nEpoch 2/9 took 00:08:00\n",
+    ],
 )
 def test_a_log_without_timed_progress_gives_nulls_and_says_why(tmp_path, text):
     found = from_log(tmp_path, text)
