@@ -219,7 +219,7 @@ class Counters:
             return None
         current = [series for series in moving if not any(_follows(other, series) for other in moving)]
         current = [series for series in current if not self._is_left_behind(series)] or current
-        current = [series for series in current if not any(_interrupts(series, other) for other in current)]
+        current = [each for at, each in enumerate(current) if not _interrupts(each, current[:at])]
         best = min(current, key=_order_of_merit)
         inner = self._nested_in(best)
         best = inner or best
@@ -279,13 +279,14 @@ def _order_of_merit(series: Series) -> tuple[bool, int, int]:
     return is_guess, _RANKS[series.style], -series.points[-1][1]
 
 
-def _interrupts(bar: Series, other: Series) -> bool:
+def _interrupts(bar: Series, earlier: list[Series]) -> bool:
     """Whether a bar runs in the pauses of one over the whole training, as that of an evaluation does."""
-    if not (bar.style.endswith("bar") and other.style.endswith("bar")) or other.before:
-        return False
-    is_under_way = other.length is not None and 1 < other.count < other.length
-    began_in_it = other.points[1][0] < bar.points[0][0]
-    return is_under_way and began_in_it and _RANKS[other.style] <= _RANKS[bar.style]
+    for other in earlier:
+        are_bars = bar.style.endswith("bar") and other.style.endswith("bar")
+        is_under_way = not other.before and 1 < other.count < (other.length or 0)
+        if are_bars and is_under_way and _RANKS[other.style] <= _RANKS[bar.style]:
+            return True
+    return False
 
 
 def _follows(later: Series, earlier: Series) -> bool:

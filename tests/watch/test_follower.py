@@ -133,10 +133,11 @@ def test_a_rank_that_lags_does_not_start_the_count_again(label):
     assert (course.done, course.total) == (50, 100)
 
 
-def test_a_long_evaluation_bar_does_not_replace_the_trainings():
-    evaluation = [bar(n, 800) for n in range(0, 801, 200)]
-    course = followed([*(bar(n, 100) for n in range(1, 31)), *evaluation, bar(31, 100)])
-    assert (course.done, course.total) == (31, 100)
+def test_a_long_evaluation_bar_does_not_replace_the_trainings(tmp_path):
+    evaluation = [f"{200 * n}/800 [00:0{n}<00:01, 200it/s]" for n in range(5)]
+    lines = [*(bar(n, 100) for n in range(1, 31)), *evaluation, bar(31, 100)]
+    assert (followed(lines).done, followed(lines).total) == (31, 100)
+    assert from_log(tmp_path, "\r".join(lines))["total_steps"] == 100
 
 
 def test_a_bar_that_ran_in_the_first_epoch_only_is_not_multiplied_by_the_epochs():
