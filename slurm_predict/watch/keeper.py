@@ -20,7 +20,7 @@ _MOST_ATTEMPTS, _RETRY_S = 3, 5
 
 
 class Keeper:
-    """`record` holds what was done. `save` stores it, and `tell` writes a line to the job's output."""
+    """`record` holds what was done. `save` says whether it stored that; `tell` writes to the job's output."""
 
     def __init__(
         self,
@@ -28,7 +28,7 @@ class Keeper:
         terms: Terms,
         record: Slice,
         earlier: Sequence[Slice],
-        save: Callable[[Slice], None],
+        save: Callable[[Slice], bool],
         tell: Callable[[str], None],
     ) -> None:
         self._job, self._earlier, self._save, self._tell = job, earlier, save, tell
@@ -66,11 +66,19 @@ class Keeper:
         self._ask(now)  # somebody may have changed the limit, or the job may have been suspended
         found = verdict(self._situation(course, now))
         if isinstance(found, Restart):
-            self._restart(found, now)
+            self._restart(found if self._save(self.record) else self._in_one_go(found, now), now)
         elif found and self._is_news(found):
             self.record = replace(self.record, warning=found)
             self._tell(f"warning: {found}")
             self._save(self.record)
+
+    def _in_one_go(self, restart: Restart, now: float) -> Restart:
+        """Without a record, the next start takes its limit for the user's own, and has no last resort."""
+        job = self._situation(None, now)
+        if not job.is_shortened:
+            return restart
+        to_s = max(restart.rescue.to_s, min(self.terms.full_s, job.most_s))
+        return restart._replace(rescue=replace(restart.rescue, to_s=to_s))
 
     def _is_news(self, found: Restart | str | None) -> bool:
         return isinstance(found, Restart) or (found is not None and self.record.warning is None)

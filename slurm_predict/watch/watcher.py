@@ -41,6 +41,7 @@ _MOST_DELAY_S = 30  # that the script waits for us at its start
 _LAST_SAVE_S = 2  # and for the meter at its end
 _POLL_S = 0.5
 _MOST_PROCESSES = 256
+_MOST_UNRECORDED_STARTS = 5  # the other bounds on restarts rest on records, which a full disk does not keep
 
 
 class Watcher:
@@ -57,8 +58,10 @@ class Watcher:
         now, terms = time.time(), plan.terms
         if late_s := load_late_limit(plan.meterings, run_id.partition("_")[0], plan.submitted):
             terms = replace(terms, limit_s=late_s)
-        is_restart = "SLURM_RESTART_COUNT" in os.environ
-        earlier = load_slices(self._folder, plan.submitted) if is_restart else []
+        restarts = int(os.environ.get("SLURM_RESTART_COUNT") or 0)
+        earlier = load_slices(self._folder, plan.submitted) if restarts else []
+        if restarts - len(earlier) >= _MOST_UNRECORDED_STARTS:
+            terms = replace(terms, may_restart=False)
         record, tell = Slice(unique_name(), now, now), partial(tell_job, (_STDERR, _STDOUT))
         self.keeper = Keeper(OwnJob(run_id), terms, record, earlier, self._save, tell)
         self.stores = self._make_folder()
@@ -115,7 +118,12 @@ class Watcher:
         received = signal.sigtimedwait({_SHELL_LEAVES}, _POLL_S)
         if received and received.si_pid == self._shell:
             return True
-        return not os.path.exists(f"/proc/{self._shell}/exe")
+        try:
+            os.readlink(f"/proc/{self._shell}/exe")
+        except OSError as error:
+            # After `exec sg` or `exec apptainer` the process lives on, but may be closed to its own user.
+            return not isinstance(error, PermissionError)
+        return False
 
     def _read_line(self, line: str, now: float) -> None:
         self._follower.counters.read(line, now)
@@ -140,10 +148,12 @@ class Watcher:
                 Progress(count.done, count.total, count.samples, None, count.data_wait_s, count.last)
             )
 
-    def _save(self, record: Slice) -> None:
+    def _save(self, record: Slice) -> bool:
         with suppress(SpredictError):
             if self.stores:
                 save_slice(self._folder, replace(record, seen=time.time()))
+                return True
+        return False
 
 
 def _descendants(root: int) -> list[int]:
@@ -170,7 +180,9 @@ def main(shell: int) -> None:
     watcher = Watcher(plan, run_id, shell)
     watcher.keeper.mend_lost_update(time.time())
     if watcher.keeper.record.rescue:
-        time.sleep(_MOST_DELAY_S)  # the script must not start, and Slurm is about to end it
+        # The script must not start, and Slurm is about to end its shell.
+        os.write(_TO_THE_SHELL, f"command -p sleep {_MOST_DELAY_S}".encode())
+        return
     signal.alarm(0)
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGALRM})
     watcher.start_metering()

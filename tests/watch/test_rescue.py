@@ -144,9 +144,9 @@ class Slurm:
         self.requeued_with = limit_s
 
 
-def kept(slurm, terms, until_s, needs_s=None, start_s=0, keeper=None):
+def kept(slurm, terms, until_s, needs_s=None, start_s=0, keeper=None, stores=True):
     lines = []
-    keeper = keeper or Keeper(slurm, terms, Slice("a", 0, 0), [], lambda record: None, lines.append)
+    keeper = keeper or Keeper(slurm, terms, Slice("a", 0, 0), [], lambda record: stores, lines.append)
     for slurm.now in range(start_s, until_s, 10):
         keeper.look(needs_s and course(slurm.now, needs_s), slurm.now)
     return keeper, lines
@@ -169,6 +169,13 @@ def test_a_job_is_not_requeued_for_a_limit_that_the_site_would_refuse():
     keeper, (warning,) = kept(closed, DEFAULT, HOUR, 6 * HOUR)
     assert closed.requeued_with is None
     assert keeper.record.obstacle in warning
+
+
+def test_a_rescue_that_leaves_no_record_gives_back_the_whole_limit_at_once():
+    noted, forgotten = Slurm(HOUR), Slurm(HOUR)
+    kept(noted, SHORTENED, 100, 1.5 * HOUR)
+    kept(forgotten, SHORTENED, 100, 1.5 * HOUR, stores=False)
+    assert noted.requeued_with < forgotten.requeued_with == 4 * HOUR
 
 
 def test_time_spent_suspended_does_not_bring_on_the_last_resort():

@@ -77,6 +77,7 @@ def jobs(trained_site):
     box.write("train.py", trainer(steps=STEPS, before="import time", during="time.sleep(0.1)"))
     box.write("trains.sh", TRAINS)
     box.write("prints.sh", PRINTS)
+    box.write("unrecorded.sh", '#!/bin/sh\nfor n in $(seq 30); do echo "step $n/600"; sleep 1; done\n')
     box.write("misleads.sh", MISLEADS.format(before=""))
     box.write("unwatched.sh", MISLEADS.format(before="kill -9 $__spredict_watcher"))
     box.write("silent", SILENT).chmod(0o755)
@@ -97,6 +98,8 @@ def jobs(trained_site):
         jobs.submit("array", "-p", "short", "--array=0-1", "--wrap", command)
         path = f"{box.work / 'forgetful'}:{box.env['PATH']}"
         jobs.submit("lost update", "-p", "short", "prints.sh", env={"PATH": path})
+        # This start looks like the sixth of a job whose earlier starts left no record.
+        jobs.submit("unrecorded", "-p", "short", "unrecorded.sh", env={"SLURM_RESTART_COUNT": "5"})
         yield jobs
     shutil.rmtree(root, ignore_errors=True)
 
@@ -147,6 +150,12 @@ def test_a_job_that_comes_back_with_its_old_limit_does_not_run_with_it(jobs):
     assert jobs.states("lost update")[-1] == "COMPLETED"
     assert jobs.limit("lost update") != "1:00"
     assert jobs.output("lost update").count("began") == 2
+
+
+def test_restarts_are_bounded_where_no_record_is_kept(jobs):
+    assert jobs.states("unrecorded") == ["COMPLETED"]
+    (warning,) = jobs.output("unrecorded")
+    assert "cannot be restarted" in warning
 
 
 def test_a_users_own_limit_stands_unless_they_ask_for_a_rescue(jobs):

@@ -19,15 +19,19 @@ __spredict_backstop() {
     set +eu
     limit_s=$1 lead_s=$2 full=$3 job=$SLURM_JOB_ID
     [ -z "$SLURM_ARRAY_JOB_ID" ] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+    # This bounds the restarts even where each one loses its new limit.
+    [ "${SLURM_RESTART_COUNT:-0}" -lt 10 ] || return
+    unset SQUEUE_ACCOUNT SQUEUE_LICENSES SQUEUE_NAMES SQUEUE_PARTITION SQUEUE_QOS SQUEUE_STATES SQUEUE_USERS
     # The job's clock may have begun before its script, so Slurm is asked some time ahead.
-    due=$(($(date +%s) + (limit_s - lead_s) * 3 / 4))
+    end=$(($(date +%s) + limit_s))
+    due=$((end - limit_s + (limit_s - lead_s) * 3 / 4))
     for question in 1 2 3 4; do
         while [ "$(date +%s)" -lt "$due" ]; do
             sleep 2
-            [ -e "/proc/$$/exe" ] || return
+            grep -qs '^State:.[^Z]' "/proc/$$/status" || return
         done
         answer=$(SLURM_TIME_FORMAT=%s squeue -h -a -j "$job" -o '%T %e %l')
-        [ -n "$answer" ] || answer="RUNNING $(($(date +%s) + lead_s)) $((limit_s / 60)):00"
+        [ -n "$answer" ] || answer="RUNNING $end $((limit_s / 60)):00"
         IFS=' :-' read -r state end first second third fourth <<END
 $answer
 END
@@ -39,6 +43,12 @@ END
         [ "$state" = RUNNING ] && [ "$minutes" = $((limit_s / 60)) ] || return
         due=$((end - lead_s))
         [ "$(date +%s)" -lt "$due" ] && [ "$question" -lt 4 ] && continue
+        # A requeue cannot be undone, so it must not come before an update that the site will refuse.
+        # Slurm lets an operator's job run on. It denies others permission, but lets them keep their limit.
+        case $(LC_ALL=C scontrol update "JobId=$job" "TimeLimit=$full" 2>&1) in
+        *"permission denied"*) scontrol update "JobId=$job" "TimeLimit=$minutes" || return ;;
+        *) return ;;
+        esac
         printf '\nspredict: %s\n' "$4" >&9
         printf 'requeue %s\nupdate JobId=%s TimeLimit=%s\n' "$job" "$job" "$full" | scontrol
         return
@@ -47,6 +57,7 @@ END
 
 # Slurm kills the watcher when this shell ends, so the shell waits until a rescue or a last save is done.
 __spredict_leave() {
+    set +x
     kill -s URG "$__spredict_watcher" || return 0
     __spredict_waits=0
     while [ -e "/proc/$__spredict_watcher/exe" ] && [ $((__spredict_waits += 1)) -le 400 ]; do
@@ -64,7 +75,14 @@ if [ -n "${SPREDICT_WATCH-}" ]; then
         fi
     fi
     __spredict_watcher=
-    eval "$("$SPREDICT_WATCH_PYTHON" -P -m slurm_predict.watch.watcher $$ 3>&1 >/dev/null </dev/null)" || :
+    # The watcher may have to repeat a rescue. Slurm must not end this shell, and with it the watcher, between
+    # the requeue and the new limit.
+    [ -z "${SLURM_RESTART_COUNT-}" ] || trap '__spredict_is_ended=1' TERM
+    __spredict_setup=$("$SPREDICT_WATCH_PYTHON" -P -m slurm_predict.watch.watcher $$ 3>&1 >/dev/null </dev/null) || :
+    [ -z "${SLURM_RESTART_COUNT-}" ] || trap - TERM
+    [ -z "${__spredict_is_ended-}" ] || exit 143
+    eval "$__spredict_setup" || :
+    unset __spredict_setup
     if [ -n "${SPREDICT_WATCH_BACKSTOP-}" ]; then
         (eval "__spredict_backstop $SPREDICT_WATCH_BACKSTOP" >/dev/null 8>&- </dev/null &) || :
     fi
