@@ -9,6 +9,7 @@ from slurm_predict.store.places import locate
 from slurm_predict.store.runs import meterings_folder
 from slurm_predict.watch.metered import load_metered
 from slurm_predict.watch.slices import load_slices
+from tests.support.cluster import wait_for
 from tests.support.programs import install_tiny_torch, trainer
 
 BEHAVIOUR = """#!{shell}
@@ -52,6 +53,45 @@ def test_a_script_cannot_tell(box, nvml, shell):
     metered, (record,) = only_run(box)
     assert (metered.usage.energy_scope, metered.steps.done, metered.steps.total) == ("gpu", 7, 9)
     assert metered.finished and record.finished
+
+
+HABITS = {
+    "RETURN trap": "inner() { :; }; outer() { trap 'echo cleaned up' RETURN; inner; echo worked; }; outer",
+    "DEBUG trap": "unset PYTHONPATH; trap : DEBUG; echo ${PYTHONPATH:-src} $-",
+    "ERR trap": "set -E; trap 'echo failed with $?' ERR; PYTHONPATH=src python -c 'exit(3)'",
+    "tracing": "trap : EXIT; (exec 5>&1; BASH_XTRACEFD=5; set -x; echo a)\nset -uv\necho b",
+    "read-only names": "set -e; readonly status=1 path=2 word=3; PYTHONPATH=src python -V",
+    "read-only PYTHONPATH": "set -e; declare -rx PYTHONPATH=src; python -V",
+    "exported names": "export path=a shell=b; PYTHONPATH=src env | grep -E '^(path|shell)=' | sort",
+    "set -a": "set -a; PYTHONPATH=src env bash -c 'env true; echo goes on'",
+    "arguments": "PYTHONPATH=src python -c 'import sys; print(sys.argv)' PYTHONPATH=other",
+    "long loop": "for ((i = 0; i < 6000; i++)); do :; done; trap -p DEBUG; echo ${PYTHONPATH-unset}",
+}
+
+
+@pytest.mark.parametrize("habit", HABITS)
+def test_a_habit_of_bash_scripts_has_its_usual_effect(box, habit):
+    script = f"#!/bin/bash\n{HABITS[habit]}\n"
+    plain = box.command("bash", box.write("plain.sh", script), check=False)
+    box.write("job.sh", script)
+    watched = box.run("submit", "--local", "job.sh", check=False)
+    errors = [line for line in watched.stderr.splitlines() if not line.startswith("spredict: ")]
+    assert (watched.returncode, watched.stdout) == (plain.returncode, plain.stdout)
+    assert errors == plain.stderr.splitlines()
+
+
+def test_a_program_that_takes_the_shells_place_and_hides_from_its_user_is_still_followed(box):
+    program = """import ctypes, time
+ctypes.CDLL(None).prctl(4, 0)  # PR_SET_DUMPABLE, as for a setuid program
+time.sleep(1.5)
+print("SPREDICT_PROGRESS step=7 total_steps=9", flush=True)
+"""
+    box.write("hides.py", program)
+    box.write("job.sh", "")
+    box.become_ordinary()
+    run(box, "#!/bin/bash\nexec python hides.py\n")
+    wait_for(lambda: only_run(box)[1][0].finished, "the watcher to end")
+    assert only_run(box)[0].steps.done == 7
 
 
 @pytest.mark.parametrize("shell", ["/bin/sh -eu", "/bin/bash -eu"])

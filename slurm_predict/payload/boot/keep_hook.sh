@@ -1,24 +1,29 @@
 # shellcheck shell=bash disable=SC2153
 # This keeps the hook on PYTHONPATH, whatever the script or an activated environment does to that variable.
 # In a probe it also stops the script after its training command.
+# Even local variables have our prefix, since the script's own may be read-only or exported.
 
 # `PYTHONPATH=src python train.py` takes effect after the trap, so a function stands in for the command once.
 __spredict_wrap() {
-    local words word
-    IFS=$' \t\n' read -ra words <<<"${1//[\"\'\{\}]/}"
-    for word in "${words[@]}"; do
-        if [[ $word == \$[A-Za-z_]* && ${word:1} != *[!A-Za-z0-9_]* ]]; then
-            word=${word:1} && word=${!word-}
+    local __spredict_words __spredict_word
+    IFS=$' \t\n' read -ra __spredict_words <<<"${1//[\"\'\{\}]/}"
+    for __spredict_word in "${__spredict_words[@]}"; do
+        if [[ $__spredict_word == \$[A-Za-z_]* && ${__spredict_word:1} != *[!A-Za-z0-9_]* ]]; then
+            __spredict_word=${__spredict_word:1} && __spredict_word=${!__spredict_word-}
         fi
-        [[ $word != *[!A-Za-z0-9_./+-]* ]] || continue
-        case ${word##*/} in
+        set -- "$__spredict_word"
+        [[ $1 != *[!A-Za-z0-9_./+-]* ]] || continue
+        case ${1##*/} in
         python | python[0-9]* | torchrun | accelerate | deepspeed | srun | mpirun | mpiexec | uv | poetry | \
             apptainer | singularity | env | nohup | timeout)
             # In POSIX mode a function with such a name would be a fatal error.
-            [[ ! -o posix || $word != *[!A-Za-z0-9_]* ]] || continue
-            if ! declare -F "$word" >/dev/null; then
-                eval "$word() { __spredict_run $BASHPID $word \"\$@\"; }"
-                __spredict_wrapped+=("$word")
+            [[ ! -o posix || $1 != *[!A-Za-z0-9_]* ]] || continue
+            if ! declare -F "$1" >/dev/null; then
+                # Without the `&&` a failure would run the script's ERR trap twice.
+                eval "$1() { __spredict_run $BASHPID $1 \"\$@\" && { :; } 2>/dev/null; }"
+                # shellcheck disable=SC2163
+                export -fn "$1" || : # `set -a` would hand the function to other shells
+                __spredict_wrapped+=("$1")
                 return
             fi
             ;;
@@ -29,17 +34,39 @@ __spredict_wrap() {
 # Arguments: the shell that met the command, and the command.
 __spredict_run() {
     {
-        local shell=$1 path=$SPREDICT_HOOK_PATH${PYTHONPATH:+:$PYTHONPATH} trace=+x
+        local __spredict_owner=$1 __spredict_trace=+x __spredict_status=0
+        local __spredict_path=$SPREDICT_HOOK_PATH${PYTHONPATH:+:$PYTHONPATH}
         shift
-        [[ $- != *x* ]] || trace=-x
+        [[ $- != *x* ]] || __spredict_trace=-x
         set +x
     } 2>/dev/null
-    set -- "${@/#PYTHONPATH=/PYTHONPATH=$SPREDICT_HOOK_PATH:}"
+    [[ ${1##*/} == python* ]] || set -- "${@/#PYTHONPATH=/PYTHONPATH=$SPREDICT_HOOK_PATH:}"
     # In the background or in a pipe this process is the command's own, and `$!` must stay its id.
-    [[ $shell == "$BASHPID" ]] || PYTHONPATH=$path exec "$@"
-    local status=0
-    PYTHONPATH=$path command "$@" || status=$?
-    { set "$trace" && return "$status"; } 2>/dev/null
+    [[ $__spredict_owner == "$BASHPID" ]] || PYTHONPATH=$__spredict_path exec "$@"
+    PYTHONPATH=$__spredict_path command "$@" || __spredict_status=$?
+    { set "$__spredict_trace" && return "$__spredict_status"; } 2>/dev/null
+}
+
+# Gives PYTHONPATH the value that it would have had without us.
+__spredict_hide() {
+    if [[ ${PYTHONPATH-} == "$SPREDICT_HOOK_PATH" ]]; then
+        unset PYTHONPATH
+    elif [[ ${PYTHONPATH-} == "$SPREDICT_HOOK_PATH":* ]]; then
+        PYTHONPATH=${PYTHONPATH#"$SPREDICT_HOOK_PATH":}
+    fi
+}
+
+# Whether the trap must go before the given command, since the script would then notice it.
+# For example, `functrace` would run a function's RETURN trap, which cleans up, after each call that it makes.
+__spredict_is_in_the_way() {
+    case $1 in
+    trap\ *\ RETURN* | trap\ *\ DEBUG* | *BASH_XTRACEFD=* | export\ *SHELLOPTS* | shopt\ *extdebug*) return 0 ;;
+    readonly\ *PYTHONPATH*) return 0 ;;
+    declare\ *PYTHONPATH* | typeset\ *PYTHONPATH* | local\ *PYTHONPATH*) [[ $1 != *\ -*([a-zA-Z])r* ]] || return 0 ;;
+    set\ [-+][!-]*) [[ $1 != *\ @(-*([a-zA-Z])[vT]|verbose|functrace)* ]] || return 0 ;;
+    esac
+    # The trap makes each command many times slower, which a long loop in the shell would feel.
+    ((++__spredict_commands > 10000))
 }
 
 # Arguments: the last command's status, and the next command's file, line and depth of calls.
@@ -64,14 +91,15 @@ __spredict_before() {
         unset -f "${__spredict_wrapped[@]}"
         __spredict_wrapped=()
     fi
-    if [[ $3 == *PYTHONPATH* ]]; then
+    if [[ ${SPREDICT_HOOK-} != probe ]] && __spredict_is_in_the_way "$3"; then
+        # The hook goes too, as nothing could hide it any more. The job's output is still followed.
+        trap - DEBUG
+        set +o functrace
+        __spredict_hide
+    elif [[ $3 == *PYTHONPATH* ]]; then
         # A command that reads the variable sees it as it would be without us. It may ask whether it is set,
         # and extending an empty one leaves an empty entry, which means the working folder.
-        if [[ ${PYTHONPATH-} == "$SPREDICT_HOOK_PATH" ]]; then
-            unset PYTHONPATH
-        elif [[ -n ${PYTHONPATH-} ]]; then
-            PYTHONPATH=${PYTHONPATH#"$SPREDICT_HOOK_PATH":}
-        fi
+        __spredict_hide
         [[ $3 != *PYTHONPATH=* && $3 != *' -x PYTHONPATH'* ]] || __spredict_wrap "$3"
     elif [[ :${PYTHONPATH-}: != *:"$SPREDICT_HOOK_PATH":* ]]; then
         export PYTHONPATH=$SPREDICT_HOOK_PATH${PYTHONPATH:+:$PYTHONPATH}
@@ -85,8 +113,10 @@ __spredict_before() {
     [[ -z ${SPREDICT_TRAINING_FILE-} ]] || __spredict_gate "$1" "${BASH_SOURCE[1]-}" "$2" "${#BASH_SOURCE[@]}"
 }
 
-if [[ -n ${SPREDICT_HOOK_PATH-} ]]; then
-    __spredict_wrapped=()
+if [[ ${SPREDICT_HOOK-} == record && ($- == *[vT]* || -n ${BASH_XTRACEFD-}) ]]; then
+    __spredict_hide
+elif [[ -n ${SPREDICT_HOOK_PATH-} ]]; then
+    __spredict_wrapped=() __spredict_commands=0
     set -o functrace
     # The last argument gives `$_` its value back; the redirection keeps `set -x` quiet.
     trap '{ __spredict_before "$?" "$LINENO" "$BASH_COMMAND" "$_" || : "$_"; } 2>/dev/null' DEBUG
