@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import median
 
 from slurm_predict.runs.run_files import entries, find_run, save_run
+from slurm_predict.runs.sightings import load_sightings, save_sighting
 from slurm_predict.site.places import locate
 
 RUNS, PROGRAMS = 10_000, 100
@@ -38,17 +39,13 @@ def main() -> None:
         run = find_run(places, entries(places, "ended")[0].job_id)
         assert run
         places = locate(many)[0]
+        (seen,) = load_sightings(locate(one)[0], run.seen.signature.family)
         for n in range(RUNS):  # half are of the program that is asked about
-            identity = run.seen.identity if n % 2 else replace(run.seen.identity, key=str(n % (2 * PROGRAMS)))
-            save_run(
-                places,
-                replace(
-                    run,
-                    job_id=str(n),
-                    submitted=run.submitted - RUNS + n,
-                    seen=replace(run.seen, identity=identity),
-                ),
-            )
+            family = run.seen.signature.family if n % 2 else str(n % (2 * PROGRAMS))
+            observation = replace(run.seen, signature=replace(run.seen.signature, family=family))
+            submitted = run.submitted - RUNS + n
+            save_run(places, replace(run, job_id=str(n), submitted=submitted, seen=observation))
+            save_sighting(places, replace(seen, label=f"job {n}", time=submitted, seen=observation))
         for name, args in COMMANDS.items():
             pairs = [[spredict(args, folder, env) for env in (one, many)] for _ in range(11)]
             few_s, many_s = (median(column) for column in zip(*pairs, strict=True))

@@ -130,7 +130,9 @@ def _changed(
         own = own_job.tasks[at].trainings if at < len(own_job.tasks) else ()
         pairs = zip(task.trainings, own if len(own) == len(task.trainings) else task.trainings, strict=True)
         tasks.append(replace(task, trainings=tuple(changed(*pair) for pair in pairs)))
-    return replace(job, tasks=tuple(tasks), sampled_tasks={} if changes else job.sampled_tasks), tuple(changes)
+    return replace(job, tasks=tuple(tasks), sampled_tasks={} if changes else job.sampled_tasks), tuple(
+        changes
+    )
 
 
 def _samples_per_step(training: Training, target: Target) -> int:

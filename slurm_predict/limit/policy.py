@@ -71,7 +71,9 @@ def _wished(
     if doubt := _doubt(estimates, bounds, cover, has_own_limit=bool(own_s)):
         floor_s = own_s or ceiling.default_s
         if not floor_s or needed_s <= floor_s:
-            is_advice = all(bounds) and all(each.trust != "lower bound" and each.is_followed for each in estimates)
+            is_advice = all(bounds) and all(
+                each.trust != "lower bound" and each.is_followed for each in estimates
+            )
             return replace(left, limit_s=needed_s if is_advice else None, reason=doubt)
     if own_s and all(estimate.by_analogy for estimate in estimates):
         needed_s = int(min(needed_s, own_s))
@@ -122,7 +124,9 @@ def _with_margins(bound_s: float, job: Job, settings: Settings) -> tuple[int, li
     return whole_minutes(bound_s), [*working, f"= {slurm_duration(whole_minutes(bound_s))} in whole minutes"]
 
 
-def _doubt(estimates: Sequence[Estimate], bounds: Sequence[object], cover: Cover, *, has_own_limit: bool) -> str:
+def _doubt(
+    estimates: Sequence[Estimate], bounds: Sequence[object], cover: Cover, *, has_own_limit: bool
+) -> str:
     """Why the bound is no proof that the job ends within it."""
     if not all(bounds):
         return "the job may get a node type on which its runtime is not known"

@@ -44,7 +44,11 @@ def predict(
         cover = Cover(guard=question.guarded)
     limit = decide(job, estimates, allowed, site.settings, policy=policy, cover=cover)
     target, estimate = _slowest(by_target)
-    warnings = (*estimate.warnings, *_memory_warnings(question, by_target), *_host_memory_advice(job, estimate))
+    warnings = (
+        *estimate.warnings,
+        *_memory_warnings(question, by_target),
+        *_host_memory_advice(job, estimate),
+    )
     return Prediction(replace(estimate, warnings=warnings), limit, target, by_target, cover)
 
 
@@ -93,7 +97,9 @@ def _with_hinted_tail(found: Estimate, question: Question) -> Estimate:
         return found
     runtime_s = found.runtime_s + Interval(tail_s, tail_s, tail_s)
     working = (*found.working, f"+ {format_duration(tail_s)} after the training, as hinted")
-    return replace(found, runtime_s=runtime_s, bound_s=found.bound_s and found.bound_s + tail_s, working=working)
+    return replace(
+        found, runtime_s=runtime_s, bound_s=found.bound_s and found.bound_s + tail_s, working=working
+    )
 
 
 def _guessed(best: Estimate, inquiry: _Inquiry) -> Estimate:
@@ -174,6 +180,7 @@ def _host_memory_advice(job: Job, estimate: Estimate) -> Iterator[str]:
     enough = f"--mem={math.ceil(needed.upper(0.01) / 1024)}G"
     need = f"it needs about {needed.value / 1024:.3g} GiB of its {asked_mib / 1024:.3g} GiB of host memory"
     if needed.value > asked_mib:
-        yield f"the job {'will' if needed.low > asked_mib else 'may'} run out of memory: {need}; ask for {enough}"
+        verb = "will" if needed.low > asked_mib else "may"
+        yield f"the job {verb} run out of memory: {need}; ask for {enough}"
     elif asked_mib > max(_FAR_TOO_MUCH * needed.high, needed.high + _SPARE_MIB):
         yield f"{need}: {enough} is enough, and may start sooner"

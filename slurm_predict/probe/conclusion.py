@@ -1,6 +1,6 @@
 """What a trial showed, as the record that is stored."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from slurm_predict.measure.usage import Usage, combined, peak
 from slurm_predict.probe.messages import NodeReport
@@ -17,7 +17,9 @@ _BLOCKED_WRITES = ("Read-only file system", "Value too large for defined data ty
 _DENIED = ("Permission denied", "Invalid cross-device link")
 
 
-def concluded(probe: Probe, job: Job, seen: TrialResult, nodes: Sequence[NodeReport]) -> Probe:
+def concluded(
+    probe: Probe, job: Job, seen: TrialResult, nodes: Sequence[NodeReport], code: Mapping[str, str]
+) -> Probe:
     task = job.tasks[0]
     at = probed_training(task)
     training = Training() if at is None else task.trainings[at]
@@ -48,6 +50,8 @@ def concluded(probe: Probe, job: Job, seen: TrialResult, nodes: Sequence[NodeRep
         pace=scope.pace,
         trainings=scope.trainings,
         untimed=scope.untimed,
+        lengths=report.loop_lengths,
+        code=code,
         startup_usage=_combined([node.startup for node in nodes]),
         usage=usage,
         gpu_memory_mib=peak([usage.gpu_memory_mib if usage else None, report.gpu_memory_mib]),

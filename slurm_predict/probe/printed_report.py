@@ -21,6 +21,7 @@ def as_report(series: Series, outline: Outline) -> HookReport:
     return HookReport(
         "", 0, "training", first_s, last_s, steps=steps, first_step=first_s, last_step=last_s,
         forecast=_forecast(series, outline, steps), gaps_s=tuple(gaps_s),
+        loop_lengths=tuple(filter(None, (series.epochs, series.length))),
     )  # fmt: skip
 
 

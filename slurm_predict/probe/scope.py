@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from slurm_predict.records.frozen import replace
-from slurm_predict.records.job import SETTINGS, Job, Origin, Task, Training
-from slurm_predict.runs.signing import same_settings
+from slurm_predict.records.job import SETTINGS, Job, Task, Training
 from slurm_predict.runs.probe_record import ProbedPace
+from slurm_predict.runs.signing import same_settings
 from slurm_predict.script.knowledge import IRRELEVANT, OUTPUT, load_knowledge
 from slurm_predict.script.reader import read_job
 

@@ -12,7 +12,6 @@ from slurm_predict.limit.targets import eligible
 from slurm_predict.predict.ask import question_for
 from slurm_predict.predict.cluster_facts import known_cluster
 from slurm_predict.predict.question import Question, Site
-from slurm_predict.runs.signing import observe
 from slurm_predict.probe import setting
 from slurm_predict.probe.chain import amend_real_job
 from slurm_predict.probe.conclusion import concluded
@@ -28,6 +27,8 @@ from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Submission
 from slurm_predict.runs.probe_files import save_probe
 from slurm_predict.runs.probe_record import Probe
+from slurm_predict.runs.signing import observe
+from slurm_predict.watch.hook_files import loaded_code, read_modules
 from slurm_predict.watch.other_nodes import OtherNodes
 
 WINDING_UP_S = 45  # of the probe's limit, kept for stopping and storing
@@ -111,8 +112,9 @@ def _probe(
         if window := _window(seen):
             work.put("window", window)
         own = node.report(window)
+    code = loaded_code(read_modules(work.reports)) if confinement == "overlay" else {}  # else it ran a copy
     probe = replace(probe, time=time.time(), confinement=confinement)
-    return concluded(probe, job, seen, [own, *work.every("node-*", NodeReport)]), seen.output
+    return concluded(probe, job, seen, [own, *work.every("node-*", NodeReport)], code), seen.output
 
 
 def _moved(path: Path, real: Path, copy: Path) -> Path:

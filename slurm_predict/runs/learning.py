@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.runs.run_files import RunEntry, entries, load_runs, save_run
+from slurm_predict.runs.run_files import RunEntry, entries, load_runs
 from slurm_predict.site.cache import cached
 from slurm_predict.site.installation import Installation
 

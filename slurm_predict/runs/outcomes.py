@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
+from slurm_predict.limit.policy import SIGNAL_EARLY_S
 from slurm_predict.limit.setbacks import NO_WATCHER, Setback, note_setback, note_working_watcher
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.frozen import replace
-from slurm_predict.limit.policy import SIGNAL_EARLY_S
 from slurm_predict.runs.run_files import save_run
-from slurm_predict.runs.sightings import Sighting, of_run, save_sighting
 from slurm_predict.runs.run_record import Observation, Outcome, Run
+from slurm_predict.runs.sightings import Sighting, of_run, save_sighting
 from slurm_predict.site.installation import Installation
 from slurm_predict.site.run_folders import meterings_folder, was_metered
 from slurm_predict.watch.slices import CLOCKS_AGREE_S, Slice, load_slices, lost_s, lost_slices
@@ -41,7 +41,8 @@ def store_ended(run: Run, tasks: Sequence[AccountedJob], site: Installation) -> 
     outcome = replace(
         outcome,
         state=min((task.state for task in tasks), key=lambda state: (state == "COMPLETED", state)),
-        lower_bound=bool(instructive) and (may_miss_longer or any(_was_cut_short(run, x) for x in instructive)),
+        lower_bound=bool(instructive)
+        and (may_miss_longer or any(_was_cut_short(run, x) for x in instructive)),
         rescues=sum(each.rescue is not None for slices in watched.values() for each in slices),
         lost_s=sum(map(lost_s, watched.values())),
     )
@@ -73,7 +74,9 @@ def _kept(slices: Sequence[Slice]) -> Sequence[Slice]:
     return slices[len(lost_slices(slices)) :] or slices[-1:]
 
 
-def _of_task(run: Run, task: AccountedJob, slices: Sequence[Slice], site: Installation) -> tuple[Observation, Outcome]:
+def _of_task(
+    run: Run, task: AccountedJob, slices: Sequence[Slice], site: Installation
+) -> tuple[Observation, Outcome]:
     is_instructive = task.state == "COMPLETED" or task.state in _CUT_SHORT
     outcome = Outcome(
         task.state,

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from slurm_predict.runs.probe_record import Probe
 
 
-
 def _upgraded(probe: dict[str, Any], version: int) -> dict[str, Any]:
     upgrade_observation(probe["seen"], probe["seen"]["identity"]["key"])
     return probe

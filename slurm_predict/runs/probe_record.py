@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import field
 from typing import Literal
 
-from slurm_predict.records.fingerprint import Fingerprint
-
 from slurm_predict.measure.usage import Usage
 from slurm_predict.records.estimate import StepsKind
+from slurm_predict.records.fingerprint import Fingerprint
 from slurm_predict.records.frozen import frozen
 from slurm_predict.records.interval import Interval
 from slurm_predict.runs.run_record import Observation

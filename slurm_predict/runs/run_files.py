@@ -6,7 +6,6 @@
 NAME holds the time of submission and the job's id, so listing a folder answers most questions.
 """
 
-import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress

@@ -6,7 +6,7 @@ from dataclasses import field
 from slurm_predict.records.estimate import EnergyScope, Estimate, Protection, StepsKind
 from slurm_predict.records.frozen import frozen
 
-
+SIZE_OF = "size of "  # begins the name of a setting that holds the bytes of a file
 UNREADABLE = "?"  # the value of a setting that comes from a command or from the scheduler
 
 

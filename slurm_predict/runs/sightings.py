@@ -64,7 +64,9 @@ class Sighting:
         return self.training_s is not None and not self.is_floor
 
 
-def of_run(run: Run, task_id: str, seen: Observation, outcome: Outcome, slices: Sequence[Slice]) -> Sighting | None:
+def of_run(
+    run: Run, task_id: str, seen: Observation, outcome: Outcome, slices: Sequence[Slice]
+) -> Sighting | None:
     """None for a run that teaches nothing. `slices` are those whose work was kept."""
     last = slices[-1] if slices else None
     course = last.course if last else None
@@ -80,11 +82,15 @@ def of_run(run: Run, task_id: str, seen: Observation, outcome: Outcome, slices: 
 
     if outcome.stepping_s is None or (course and course.total is None and not is_finished):
         return found if outcome.teaches and not has_crashed else None
-    trained_s = Interval(outcome.stepping_s, outcome.stepping_s, outcome.stepping_s)
-    startup_s = outcome.startup_s or 0
+    # Warming up and compiling happen once, so they count as start-up and do not grow with the length.
+    stepping_s = outcome.stepping_s
+    if course and course.step_s and len(slices) == 1 and course.done == (outcome.steps or course.done):
+        stepping_s = min(stepping_s, course.step_s * course.done)
+    trained_s = Interval(stepping_s, stepping_s, stepping_s)
+    startup_s = (outcome.startup_s or 0) + outcome.stepping_s - stepping_s
     found = replace(found, startup_s=startup_s, training_s=trained_s, steps=outcome.steps, steps_kind="exact")
     if is_finished:
-        found = replace(found, tail_s=max(found.elapsed_s - startup_s - outcome.stepping_s, 0))
+        found = replace(found, tail_s=max(found.elapsed_s - startup_s - stepping_s, 0))
     if course is None or course.total is None:
         # It was seen to train, but nothing showed where that would end.
         return replace(found, steps_kind="exact" if is_finished else "at_least") if outcome.teaches else None
@@ -153,7 +159,9 @@ def of_probe(probe: Probe) -> Sighting | None:
     return replace(
         found,
         power_w=Interval.around(usage.energy_j / usage.elapsed_s, 1.15),
-        startup_power_w=before.energy_j / before.elapsed_s if before and before.energy_j and before.elapsed_s else None,
+        startup_power_w=before.energy_j / before.elapsed_s
+        if before and before.energy_j and before.elapsed_s
+        else None,
         energy_scope=usage.energy_scope,
         energy_method=f"runtime x power in the probe ({usage.energy_method})",
     )

@@ -13,7 +13,7 @@ from pathlib import Path
 from slurm_predict.digests import code_digest, data_bytes, digest, file_text
 from slurm_predict.records.estimate import Target
 from slurm_predict.records.job import Command, Job, Task, Training
-from slurm_predict.runs.run_record import UNREADABLE, Observation, Signature, Stage
+from slurm_predict.runs.run_record import SIZE_OF, UNREADABLE, Observation, Signature, Stage
 from slurm_predict.runs.setting_values import as_number, in_arguments, in_configuration, in_source
 from slurm_predict.script.environment import ARRAY_INDEX, set_by_export
 from slurm_predict.script.knowledge import DATA, IRRELEVANT, OUTPUT, load_knowledge
@@ -24,19 +24,25 @@ MOST_TASKS = 16  # of an array, which stand for the others
 _CODE = (".py", ".sh", ".bash", ".R", ".r", ".jl", ".m", ".pl", ".lua", ".ipynb")
 _CONFIGURATION = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".gin")
 _RUNS_A_PICKLE = ("submitit.core._submit",)
+_UNPACKS = ("tar", "unzip")
 _SETS_UP = ("module", "ml", "conda", "mamba", "micromamba", "spack")
-_READS_VARIABLE = re.compile(r"""(?:(?:environ(?:\.get)?[\[(]|getenv\()\s*["']|oc\.env:)(\w+)""")
+_READS_VARIABLE = re.compile(  # a name in capitals counts if a variable of that name is set
+    r"""(?:(?:environ(?:\.get)?[\[(]|getenv\()\s*["']|oc\.env:|["'](?=[A-Z][A-Z\d_]+["']))(\w+)"""
+)
+_NAMES_A_FILE = re.compile(r"""["']([\w./-]{1,200}\.[a-z]\w{0,7})["']""")
 _AMBIENT = re.compile(r"SLURM_\w*|SPREDICT_\w*|\w*PATH|HOME|USER|PWD|OLDPWD|TMPDIR|HOSTNAME|CUDA_\w*|\w*RANK")
 
 _latest: list[tuple[Job, dict[int | None, tuple[Signature, Task]]]] = []  # every node type asks about one job
 
 
 def signatures(job: Job) -> dict[int | None, tuple[Signature, Task]]:
-    """By array index, for each task whose work may differ from the others'; else one, under its first index."""
+    """One for each task of an array whose work may differ from the others', by its index."""
     for asked, found in _latest[:]:
         if asked is job:
             return found
-    tasks: dict[int | None, Task] = {next(iter(task.array_ids), None): task for task in job.tasks[:MOST_TASKS]}
+    tasks: dict[int | None, Task] = {
+        next(iter(task.array_ids), None): task for task in job.tasks[:MOST_TASKS]
+    }
     tasks |= {index: task for index, task in job.sampled_tasks.items() if index not in tasks}
     first_index, first = next(iter(tasks.items()))
     signing = _Signing(job, first, first_index)
@@ -90,6 +96,7 @@ class _Signing:
         self._code: dict[str, str] = {}
         self._shapes: dict[str, str] = {}
         self._data: dict[str, Path] = {}
+        self._sizes: dict[str, str] = {}
         self._outputs: list[str] = []
         self._files_read: set[str] = set()
         self._aliases: dict[str, str] = {}
@@ -110,14 +117,18 @@ class _Signing:
         if not is_opaque:
             self._put("", self._variables(own))
             self._put("", self._arguments(own))
+        elif own:
+            self._put("", _of_hydra(Path(self._path(own[0].words[-1], own))))
         self._put_other_commands(name)
 
         if family is None:
             place = program if program and os.path.isabs(program) else (os.fspath(self._cwd), name)
-            family = digest(place, job_name(self._job) if is_opaque or not name else "")
+            # One launcher runs all of a workflow's rules, and all pickles.
+            rule = [self._settings.get(name) for name in ("snakefile", "allowed_rules")]
+            family = digest(place, job_name(self._job) if is_opaque or not name else "", rule)
         return Signature(
             family,
-            self._settings,
+            self._settings | self._sizes,
             tuple(map(stage_of, self._task.trainings or (Training(),))),
             self._code,
             self._shapes,
@@ -156,6 +167,8 @@ class _Signing:
                 self._code[path] = code_digest(path)
             if path == program:
                 self._put("", found.values)
+                for file in _NAMES_A_FILE.findall(text)[:MOST_PATHS]:
+                    self._note_size(os.path.basename(file), self._path(file, commands))
             else:
                 configured += found.values
                 rests.append(found.rest)
@@ -184,13 +197,10 @@ class _Signing:
             if command.input:
                 given["standard input"] = command.input.strip()
             for name, text in given.items():
-                path = self._path(text, [command])
-                if path in self._files_read:
-                    continue
-                if as_number(text) is None and self._kind(name) != OUTPUT and os.path.isfile(path):
-                    self._data[text] = Path(path)
-                else:
+                if (path := self._path(text, [command])) not in self._files_read:
                     values[self._aliases.get(name, name)].append(text)
+                if self._kind(name) is None:
+                    self._note_size(name.strip("-"), path)
         return [(name, " ".join(dict.fromkeys(texts))) for name, texts in values.items()]
 
     def _put_other_commands(self, main: str) -> None:
@@ -209,11 +219,25 @@ class _Signing:
             # What is copied or unpacked has a new name each time, and seldom takes long.
             if commands[0].is_program or name in ("sleep", "make"):
                 self._put(f"{name} ", self._arguments(commands))
-            if os.path.isfile(path := self._path(commands[0].words[0], commands)):
+            elif name in _UNPACKS:
+                for word in commands[0].words[1:]:
+                    self._note_size(f"the archive of {name}", self._path(word, commands))
+            if os.path.isfile(
+                path := self._path("Makefile" if name == "make" else commands[0].words[0], commands)
+            ):
                 self._code[path] = code_digest(path)
         runs = sum(command.words[0] == main for command in self._task.commands)
         if runs > 1 and not self._task.trainings:
             self._settings[f"runs of {os.path.basename(main)}"] = str(runs)
+
+    def _note_size(self, name: str, path: str) -> None:
+        """A file that a program is given, or that its source names, may be its input."""
+        if (
+            not path.endswith((*_CODE, *_CONFIGURATION))
+            and len(self._sizes) < MOST_PATHS
+            and os.path.isfile(path)
+        ):
+            self._sizes[f"{SIZE_OF}{name}"] = str(data_bytes(Path(path)))
 
     def _kind(self, name: str) -> str | None:
         return self._knowledge.kind_of(name)
@@ -232,6 +256,15 @@ class _Signing:
                 counts[name] += 1
                 numbered = name if counts[name] == 1 else f"{name} {counts[name]}"
                 self._settings[numbered] = _stored(text)
+
+
+def _of_hydra(log_folder: Path) -> list[tuple[str, str]]:
+    """Before Hydra's launcher submits a pickle, it writes the configuration and its overrides beside it."""
+    text = file_text(log_folder.parent.parent / "multirun.yaml")
+    overrides = re.search(r"(?m)^    task:\n((?:    - .*\n)*)", text)
+    values = dict(in_configuration(re.sub(r"(?m)^hydra:\n(?: .*\n|\n)*", "", text)).values)
+    given = in_arguments(re.findall(r"- (.*)", overrides[1]) if overrides else [])
+    return list((values | {plain_name(name): value for name, value in given}).items())
 
 
 def _stored(text: str) -> str:

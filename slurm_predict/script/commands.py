@@ -289,9 +289,13 @@ class Commands:
         if state.launch.in_parallel:
             trainings = [replace(training, in_parallel=True) for training in trainings]
         words = (name, *(arg.text for arg in args))
-        exported = tuple((name, state.exported(name) or "") for name, each in state.variables.items() if "x" in each.flags)
-        given = state.input.text if state.input else ""
-        shell.trace.append(Call(words, origin, state.cwd, kind, True, next(iter(trainings), None), given, exported))
+        exported = tuple(
+            (name, state.exported(name) or "") for name, each in state.variables.items() if "x" in each.flags
+        )
+        stdin = state.input.text if state.input else ""
+        shell.trace.append(
+            Call(words, origin, state.cwd, kind, True, next(iter(trainings), None), stdin, exported)
+        )
         own_rank = (value for flag, value in pairwise(args) if flag.text in ("--node_rank", "--node-rank"))
         rank = (state.launch.counts.get("rank") or next(own_rank, UNKNOWN_ARG)).text
         state.findings += [

@@ -112,7 +112,9 @@ def hinted(task: Task, hints: Mapping[str, Hint]) -> Task:
     """Hints hold for every training of the task. If none was found, they describe one."""
     if "tail" in hints and task.trainings and (last := task.trainings[-1].origin):
         before = tuple(origin for origin in task.other_work if origin.precedes(last))
-        task = replace(task, other_work=before, complete=task.complete or (bool(task.other_work) and not before))
+        task = replace(
+            task, other_work=before, complete=task.complete or (bool(task.other_work) and not before)
+        )
     settings = {name: hint for name, hint in hints.items() if name in _SETTINGS}
     if not settings and "trainings" not in hints:
         return task

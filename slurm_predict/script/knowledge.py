@@ -13,7 +13,7 @@ from slurm_predict.textfiles import MOST_TOML_BYTES, parse_toml, read_text, read
 
 FILE = "frameworks.toml"
 Lists = Mapping[str, list[str]]
-IRRELEVANT, OUTPUT, DATA = "irrelevant", "output", "data"
+IRRELEVANT, OUTPUT, DATA, LENGTH = "irrelevant", "output", "data", "length"
 _FIELD_OF_ROLE = {
     **{name: name for name in ("epochs", "steps", "batch_per_gpu", "grad_accum", "loader_workers")},
     **dict.fromkeys(("batch", "total_batch", "global_batch"), "batch_per_gpu"),

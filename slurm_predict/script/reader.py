@@ -23,7 +23,7 @@ from slurm_predict.script.second_start import FRESH, FRESH_VARIABLES, SecondStar
 from slurm_predict.script.shell.evaluator import Shell
 from slurm_predict.script.shell.state import State
 from slurm_predict.script.shell.syntax import Script
-from slurm_predict.script.text import SOMETHING, Arg, Place, known, shown
+from slurm_predict.script.text import SOMETHING, Arg, Place, shown
 from slurm_predict.script.trace import Call
 
 FAULT = "a fault in spredict"
@@ -149,7 +149,9 @@ class _Reading:
             if may_run_once(shell.trace, self.disk):
                 self.runs_once = self._second_start(shell.trace)
         calls = shell.trace[:_MOST_COMMANDS] if self.disk.allowed else ()
-        commands = (Command(c.words, c.origin, c.cwd, bool(c.kind), c.is_program, c.input, c.variables) for c in calls)
+        commands = (
+            Command(c.words, c.origin, c.cwd, bool(c.kind), c.is_program, c.input, c.variables) for c in calls
+        )
         self.evaluated[index] = replace(as_task(findings, complete=True), commands=tuple(commands))
         return self.evaluated[index]
 

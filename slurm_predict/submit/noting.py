@@ -1,6 +1,5 @@
 """Noting a submission, so that the next one of the same program can learn from it."""
 
-import os
 from typing import TYPE_CHECKING
 
 from slurm_predict.predict.cluster_facts import known_cluster
@@ -45,8 +44,8 @@ def note_local_run(
 
 
 def _run(question: Question, prediction: Prediction | None, job_id: str, recorded: bool) -> "Run":
-    from slurm_predict.runs.signing import job_name, observe, signatures
     from slurm_predict.runs.run_record import Run
+    from slurm_predict.runs.signing import job_name, observe, signatures
 
     job, request = question.job, question.job.request
     asked = Target(request.gpu_type if request.gpus else NO_GPU, request.gpus or 0, request.nodes or 1)

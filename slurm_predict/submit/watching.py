@@ -9,11 +9,13 @@ from slurm_predict.predict.question import Question
 from slurm_predict.records.estimate import Prediction
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Submission
+from slurm_predict.runs.signing import signatures
+from slurm_predict.script.knowledge import LENGTH, load_knowledge
 from slurm_predict.site.run_folders import meterings_folder
 from slurm_predict.submit.amend import arguments, with_options
 from slurm_predict.submit.foresee import policy_for
 from slurm_predict.watch.launch import obstacle, watched
-from slurm_predict.watch.plan import Plan, Terms, outline_of
+from slurm_predict.watch.plan import Outline, Plan, Terms, outline_of
 
 
 class SbatchCall(NamedTuple):
@@ -34,7 +36,7 @@ def with_watcher(
     except OSError as error:
         raise SpredictError(f"cannot create {error.filename}: {error.strerror}") from error
     terms = _terms(question, prediction) if prediction else Terms()
-    plan = Plan(meterings, question.now, outline_of(job), terms, all_nodes)
+    plan = Plan(meterings, question.now, _outline(question), terms, all_nodes)
 
     found = watched(job, plan, keeps_output=prediction is not None and _must_append(question, prediction))
     call = with_options(replace(call, env=found.env, script=found.script), found.options)
@@ -43,6 +45,19 @@ def with_watcher(
     options = call.options[:-1] if call.options[-1:] == ("--",) else call.options
     script_args = ("/dev/stdin", *call.script_args) if call.script_args else ()
     return SbatchCall([*options, *script_args], call, found.script)
+
+
+def _outline(question: Question) -> Outline:
+    """A length such as `--total-timesteps` counts no optimizer steps, but it is what the program prints."""
+    outline = outline_of(question.job)
+    kind_of = load_knowledge(question.job.site_dir).kind_of
+    (signature, _), *others = signatures(question.job).values()
+    lengths = [
+        text for name, text in signature.settings.items() if kind_of(name) == LENGTH and text.isdecimal()
+    ]
+    if outline.steps or others or len(lengths) != 1:
+        return outline
+    return replace(outline, steps=int(lengths[0]))
 
 
 def _must_append(question: Question, prediction: Prediction) -> bool:

@@ -36,6 +36,7 @@ class Course:
     step_s: float | None = None
     paused_s: float | None = None
     left_s: Interval | None = None  # from the latest progress, if it runs to its last step
+    lengths: tuple[int, ...] = ()  # the numbers of epochs, and of batches in each, as far as they were seen
 
     @property
     def kind(self) -> StepsKind | None:
@@ -101,10 +102,14 @@ class Follower:
     def _process_course(self, process: tuple[str, int, float]) -> Course:
         report, points = self._reports[process], self._points[process]
         pace = pace_of(points)
-        course = replace(_course_so_far("step", points, pace), paused_s=report.paused_s)
-        if report.state == "finished":
-            return replace(course, total=report.steps, left_s=Interval(0, 0, 0))
+        course = replace(
+            _course_so_far("step", points, pace), paused_s=report.paused_s, lengths=report.loop_lengths
+        )
         forecast = report.forecast
+        if report.state == "finished":
+            is_ceiling = forecast is not None and forecast.kind == "at_most"
+            total = max(forecast.total_steps, report.steps) if forecast and is_ceiling else report.steps
+            return replace(course, total=total, may_stop_early=is_ceiling, left_s=Interval(0, 0, 0))
         if forecast is None or report.state == "failed":
             return course
         if forecast.kind == "at_least" and forecast.total_steps <= report.steps:
@@ -129,6 +134,7 @@ def printed_course(series: Series, outline: Outline) -> Course:
     course = replace(
         course,
         total=total.likely,
+        lengths=tuple(filter(None, (series.epochs, series.length, total.likely))),
         may_stop_early=outline.stops_early,
         more_may_follow=bool(total.more_may_follow) or outline.repeats > 1,
     )
@@ -154,7 +160,7 @@ def _says_more(printed: Course, hooked: Course) -> bool:
     """Whether the output knows of more work than the hook, which may have seen only a part or an end."""
     if hooked.left_s is None:
         return True
-    if hooked.done == hooked.total:
+    if not hooked.left_s.value:
         return printed.last > hooked.last + printed.interval_s + 30
     if not hooked.more_may_follow:
         return False

@@ -1,10 +1,12 @@
 """Loading the hook into a job's Pythons, and reading the folder to which it reports."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from slurm_predict.digests import code_digest
 from slurm_predict.errors import InputError
 from slurm_predict.resources import shipped
 from slurm_predict.site.atomic_files import Format
@@ -48,3 +50,13 @@ def read_modules(folder: Path) -> list[LoadedModules]:
         with suppress(FileNotFoundError, InputError):
             notes.append(MODULES.read_record(path, LoadedModules))
     return sorted(notes, key=lambda note: (note.started, note.failed, len(note.files)))
+
+
+def loaded_code(notes: Iterable[LoadedModules]) -> dict[str, str]:
+    """A digest for each file that was loaded. That of a file which has been edited since is empty."""
+    code = {}
+    for note in notes:
+        for path in note.files:
+            with suppress(OSError):
+                code[path] = code_digest(path) if os.stat(path).st_mtime <= note.started else ""
+    return code

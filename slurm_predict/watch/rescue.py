@@ -108,7 +108,7 @@ def _is_firm(job: Situation, course: Course) -> bool:
     least_counts = 2 if course.unit == "epoch" else _LEAST_STEPS
     if course.last - course.first < _LEAST_SEEN_S or course.done - course.began_at < least_counts:
         return False
-    if course.done == course.total and not (course.left_s and course.left_s.value):
+    if not (course.left_s and course.left_s.value):
         return False
     # A training that may stop early is given the time in which a restart stays cheap, to do so.
     if course.may_stop_early and job.elapsed_s < min(0.9 * _CHEAP_S, job.limit_s / 2):

@@ -1,8 +1,8 @@
 """The watcher's record of each start of a job: `runs/meterings/RUN/slice-NAME.json` in the state folder."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import field
 from contextlib import suppress
+from dataclasses import field
 from itertools import zip_longest
 from pathlib import Path
 from typing import Literal

@@ -7,6 +7,7 @@ Descriptors 8 and 9 are the job's standard output and standard error.
 """
 
 import os
+import re
 import signal
 import sys
 import threading
@@ -25,7 +26,8 @@ from slurm_predict.site.atomic_files import make_folder, unique_name
 from slurm_predict.slurm.own_job import OwnJob
 from slurm_predict.watch import allocation
 from slurm_predict.watch.follower import Course, Follower
-from slurm_predict.watch.hook_files import read_reports
+from slurm_predict.watch.hook_files import loaded_code, read_modules, read_reports
+from slurm_predict.watch.hook_report import LoadedModules
 from slurm_predict.watch.keeper import Keeper, tell_job
 from slurm_predict.watch.metering_files import steps_folder
 from slurm_predict.watch.output import Output
@@ -41,6 +43,10 @@ _MOST_DELAY_S = 30  # that the script waits for us at its start
 _LAST_SAVE_S = 2  # and for the meter at its end
 _POLL_S = 0.5
 _MOST_PROCESSES = 256
+_CRASH = re.compile(  # in the last lines of the job's output
+    r"^[\w.]*Error: |srun: error: |\(core dumped\)|Segmentation fault|oom.kill|\d Killed\b"
+    r"|: (command )?not found$|can't open file|: error: |line \d+: .*(No such file|denied)"
+)
 _MOST_UNRECORDED_STARTS = 5  # the other bounds on restarts rest on records, which a full disk does not keep
 
 
@@ -52,6 +58,7 @@ class Watcher:
         for descriptor in (_STDOUT, _STDERR):
             self._output.follow_file(f"/proc/self/fd/{descriptor}")
         self._states_progress = False
+        self._modules: set[LoadedModules] = set()
         self._course: Course | None = None
         self._stopped = threading.Event()
 
@@ -110,7 +117,8 @@ class Watcher:
         with suppress(Exception):
             self._output.read_files()
             self._follow()
-        self._save(replace(self.keeper.record, finished=True))
+        crashed = self.keeper.record.crashed or any(map(_CRASH.search, self._output.tail))
+        self._save(replace(self.keeper.record, finished=True, crashed=crashed))
         self._stopped.set()
         self._meter.join(_LAST_SAVE_S)
 
@@ -136,6 +144,9 @@ class Watcher:
         start = self.keeper.record.start
         reports = [each for each in read_reports(steps_folder(self._folder)) if each.started >= start - 5]
         self._follower.note_reports(reports)
+        self._note_modules(
+            [each for each in read_modules(steps_folder(self._folder)) if each.started >= start - 5]
+        )
         before, self._course = self._course, self._follower.course()
         if self._course is None or self._course == before:
             return
@@ -147,6 +158,13 @@ class Watcher:
             self._recorder.add_progress(
                 Progress(count.done, count.total, count.samples, None, count.data_wait_s, count.last)
             )
+
+    def _note_modules(self, notes: list[LoadedModules]) -> None:
+        if new := [note for note in notes if note not in self._modules]:
+            self._modules.update(new)
+            record = self.keeper.record
+            crashed = record.crashed or any(note.failed for note in new)
+            self.keeper.record = replace(record, code=loaded_code(new) | dict(record.code), crashed=crashed)
 
     def _save(self, record: Slice) -> bool:
         with suppress(SpredictError):

@@ -5,11 +5,8 @@ made-up measurements of `support/swept.py` and the made-up log `habits(400)`. Th
 `nobody`, who ran the scripts of `work/` from /srv/work on the test cluster, with the stand-in for torch.
 """
 
-import json
 import os
 import shutil
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -17,7 +14,6 @@ import pytest
 
 from tests.support import swept
 from tests.support.accounting import habits, sacct_text
-from tests.support.needs import need, unavailable
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "released-1"
 BEFORE_THE_RUNS = 1_700_000_000  # Unix time
@@ -32,26 +28,6 @@ def released(box):
         os.utime(path, (BEFORE_THE_RUNS, BEFORE_THE_RUNS))
     box.env["TZ"] = "UTC0"
     return box
-
-
-@pytest.fixture
-def predict_in_original_folder(released):
-    """Runs and probes are stored under a key that includes the program's absolute path.
-
-    So each command gets a mount namespace of its own in which the sandbox is /srv. No other process sees it.
-    """
-    need("unshare", "mount")
-    if subprocess.run(["unshare", "-Urm", "true"], check=False).returncode:
-        unavailable("needs user namespaces")
-    if any(Path(path).resolve().is_relative_to("/srv") for path in (SAMPLE, sys.prefix, sys.base_prefix)):
-        unavailable("needs a checkout and a Python outside /srv")
-
-    def predict(script):
-        inner = 'mount --bind "$1" /srv && cd /srv/work && exec spredict predict --json "$2"'
-        done = released.command("unshare", "-Urm", "sh", "-c", inner, "sh", released.root, script)
-        return json.loads(done.stdout)
-
-    return predict
 
 
 def assert_the_step_model_answers(box):
@@ -127,19 +103,13 @@ def test_the_report_of_the_recorded_run(released):
 
 
 @pytest.mark.parametrize(("script", "took_s"), [("plain.sh", 16), ("recorded.sh", 21)])
-def test_a_finished_run_answers_for_the_same_job(predict_in_original_folder, script, took_s):
-    answer = predict_in_original_folder(script)
-    assert (answer["source"], answer["runtime_is_lower_bound"]) == ("runs", False)
+def test_a_finished_run_answers_by_its_name(released, script, took_s):
+    answer = released.json("predict", "--json", script)
+    assert (answer["source"], answer["trust"]) == ("runs", "likely")
     assert answer["runtime_s"] == pytest.approx(took_s, rel=0.05)
 
 
-def test_a_timeout_is_still_a_lower_bound(predict_in_original_folder):
-    answer = predict_in_original_folder("timeout.sh")
+def test_a_timeout_is_still_a_lower_bound(released):
+    answer = released.json("predict", "--json", "timeout.sh")
     assert (answer["source"], answer["runtime_is_lower_bound"]) == ("runs", True)
     assert answer["runtime_s"] >= 81
-
-
-def test_the_probe_answers_for_the_same_job(predict_in_original_folder):
-    answer = predict_in_original_folder("probed.sh")
-    assert (answer["source"], answer["total_steps"]) == ("probe", 400 * 50)
-    assert answer["runtime_s"] == pytest.approx(400 * 50 * 0.1, rel=0.02)

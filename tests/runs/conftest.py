@@ -5,13 +5,17 @@ import pytest
 
 from slurm_predict.predict.ask import question_for
 from slurm_predict.predict.question import Site
-from slurm_predict.predict.sources import from_runs
+from slurm_predict.predict.sources import from_sightings
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.estimate import Estimate, Limit, Prediction, Target
+from slurm_predict.records.interval import Interval
 from slurm_predict.runs.learning import settle
 from slurm_predict.script.command_line import load_submission
+from slurm_predict.site.run_folders import meterings_folder
 from slurm_predict.slurm import accounting
 from slurm_predict.submit.noting import note_submission
+from slurm_predict.watch.follower import Course
+from slurm_predict.watch.slices import Slice, save_slice
 
 TRAIN = "import torch\n\nfor batch in []:\n    torch.ones(1).backward()\n"
 V100 = Target("v100", 1)
@@ -60,8 +64,30 @@ class Desk:
         self.account(self.submit(body, *options, targets=targets), elapsed_s, state, **facts)
         self.later()
 
+    def watched(
+        self, body, *options, steps=400, done=None, step_s=1.0, state="COMPLETED", task="", tail_s=5, **seen
+    ):
+        """A job whose watcher saw ten seconds of start-up, then the steps. Without `state` it goes on."""
+        job_id = self.submit(body, *options, recorded=True) + task
+        self.record(job_id, steps, done or steps, step_s, **seen)
+        if state:
+            self.account(
+                job_id, 10 + (done or steps) * step_s + (tail_s if state == "COMPLETED" else 0), state
+            )
+        self.later()
+
+    def record(self, task_id, steps, done, step_s, lengths=(), may_stop_early=False, **fields):
+        start, left_s = self.now, (steps - done) * step_s
+        first, last = start + 10 + step_s, start + 10 + done * step_s
+        ahead_s = Interval(left_s, left_s / 1.2, left_s * 1.5)
+        course = Course(
+            "count", done, first, last, 1, 1, steps, may_stop_early, False, step_s, 0, ahead_s, lengths
+        )
+        folder = meterings_folder(self.site.places, create=True) / task_id
+        save_slice(folder, Slice("a", start, last, done == steps, first, course, **fields))
+
     def estimate(self, body, *options, target=V100):
-        return from_runs.estimate(self.ask(body, *options), target)
+        return from_sightings.estimate(self.ask(body, *options), target)
 
     def jobs_by_id(self, job_ids, **_):
         self.queries += 1

@@ -10,7 +10,8 @@ from slurm_predict.predict.question import Site
 from slurm_predict.records.cluster import NodeType
 from slurm_predict.records.estimate import Target
 from slurm_predict.runs.learning import join, settle
-from slurm_predict.runs.run_files import MOST_PER_PROGRAM, entries, find_run, save_run
+from slurm_predict.runs.run_files import entries, find_run
+from slurm_predict.runs.sightings import MOST_PER_FAMILY, load_sightings, save_sighting
 from slurm_predict.slurm import accounting
 from slurm_predict.stepmodel.answering import StepModel
 from slurm_predict.stepmodel.measurement import Measurement, Point
@@ -18,6 +19,10 @@ from slurm_predict.stepmodel.measurement import Measurement, Point
 
 def job(epochs=10, batch=32, launcher="python", more=""):
     return f"{launcher} train.py --epochs {epochs} --batch-size {batch} {more}"
+
+
+def seconds(estimate):
+    return round(estimate.runtime_s.value)
 
 
 def width(estimate):
@@ -28,11 +33,11 @@ def test_the_same_job_again_takes_as_long_and_more_runs_narrow_it(desk):
     assert desk.estimate(job()).source is None
     desk.ran(job(more="--seed 1"), 3600)
     once = desk.estimate(job(more="--seed 2"))
-    assert (once.source, once.runtime_s.value, once.lower_bound, once.energy_j) == ("runs", 3600, False, None)
+    assert (once.source, seconds(once), once.lower_bound, once.energy_j) == ("runs", 3600, False, None)
     desk.ran(job(), 3650)
     desk.ran(job(), 3700)
     thrice = desk.estimate(job())
-    assert thrice.runtime_s.value == 3650
+    assert thrice.runtime_s.value == pytest.approx(3650, rel=0.005)
     assert width(thrice) < width(once)
 
 
@@ -49,13 +54,13 @@ def test_epochs_scale_the_training_but_not_the_start_up(desk, epochs, truth_s):
 def test_steps_scale_it_and_are_reported(desk):
     desk.ran("python train.py --max_steps 1000", 10_030)
     found = desk.estimate("python train.py --max_steps 4000")
-    assert (found.runtime_s.value, found.total_steps, found.total_steps_kind) == (40_030, 4000, "exact")
+    assert (seconds(found), found.total_steps, found.total_steps_kind) == (40_030, 4000, "exact")
 
 
 def test_counted_steps_scale_exactly_with_epochs_but_not_with_the_batch(desk):
     desk.ran(job(10, batch=64), 3600)
-    run = find_run(desk.site.places, "100")
-    save_run(desk.site.places, replace(run, outcome=replace(run.outcome, steps=910)))
+    (seen,) = load_sightings(desk.site.places, find_run(desk.site.places, "100").seen.signature.family)
+    save_sighting(desk.site.places, replace(seen, steps=910, steps_kind="exact"))
     assert desk.estimate(job(30, batch=64)).total_steps == 2730
     assert desk.estimate(job(10, batch=128)).total_steps is None  # 460, not 455
 
@@ -72,14 +77,13 @@ def test_more_gpus_are_not_assumed_to_help_a_plain_program(desk):
     assert desk.estimate(job(), "--gres=gpu:4", target=Target("v100", 4)).runtime_s.high > 10_000
 
 
-def test_another_gpu_type_needs_the_sweep_model(desk, monkeypatch):
+def test_another_gpu_type_is_only_likely_without_the_sweep_model(desk, monkeypatch):
     from slurm_predict.stepmodel.fit.document import fit_step_model
 
     body = job(launcher="torchrun --nproc_per_node $SLURM_GPUS_ON_NODE", more="--model resnet50")
     desk.ran(body, 9030, energy_j=9030 * 300.0)
     unknown = desk.estimate(body, target=Target("a100", 1))
-    assert unknown.runtime_s is None
-    assert "on a100" in unknown.missing[0]
+    assert (unknown.trust, width(unknown) > 4) == ("likely", True)
     rows = [
         Measurement(Point("resnet50", gpu, batch, gpus=n), (0.01 + batch * 0.003) * slow, power_w=watts * n)
         for gpu, slow, watts in (("Tesla V100-SXM2-32GB", 3, 200), ("NVIDIA A100-SXM4-40GB", 1, 300))
@@ -98,10 +102,10 @@ def test_another_gpu_type_needs_the_sweep_model(desk, monkeypatch):
 def test_accounting_tells_which_of_the_eligible_gpus_it_got(desk):
     targets = tuple(Target(gpu, 1, 1, NodeType(gpu, gpu, 4)) for gpu in ("a100", "v100"))
     desk.ran(job(), 1000, targets=targets, gpu_type="v100")
-    assert desk.estimate(job(), target=targets[0]).runtime_s is None
+    assert desk.estimate(job(), target=targets[0]).trust == "likely"
     known = desk.estimate(job(), target=targets[1])
-    desk.ran(job(more="--other"), 1000, targets=targets)
-    assert width(desk.estimate(job(more="--other"), target=targets[1])) > 4 * width(known)
+    desk.ran("./other", 1000, targets=targets)
+    assert width(desk.estimate("./other", target=targets[1])) > 4 * width(known)
 
 
 def test_changed_code_and_data_widen_the_interval(desk, box):
@@ -115,10 +119,10 @@ def test_changed_code_and_data_widen_the_interval(desk, box):
     box.write("corpus.txt", "x" * 100)
     box.write("train.py", (box.work / "train.py").read_text() + "validate()\n")
     edited = desk.estimate(body)
-    assert (edited.runtime_s.value, "the code has changed" in edited.working[0]) == (1000, True)
-    assert width(edited) > 2 * width(before)
+    assert (seconds(edited), "train.py edited" in edited.working[0]) == (1000, True)
+    assert width(edited) > 1.5 * width(before)
     desk.ran(body, 1500)
-    assert desk.estimate(body).runtime_s.value == 1500
+    assert seconds(desk.estimate(body)) == pytest.approx(1500, rel=0.05)
 
 
 @pytest.mark.parametrize("state", ["FAILED", "CANCELLED", "OUT_OF_MEMORY", "NODE_FAIL", "PREEMPTED"])
@@ -135,18 +139,18 @@ def test_a_run_that_used_its_whole_limit_is_a_lower_bound_until_one_finishes(des
     assert (found.lower_bound, found.runtime_s.low) == (True, 3590)
     assert found.runtime_s.upper(0.01) > 1.5 * 3600
     desk.ran(job(), 5000)
-    assert (desk.estimate(job()).lower_bound, desk.estimate(job()).runtime_s.value) == (False, 5000)
+    assert (desk.estimate(job()).lower_bound, seconds(desk.estimate(job()))) == (False, 5000)
 
 
 def test_a_later_timeout_overrules_earlier_runs(desk):
     desk.ran(job(), 1000)
     desk.ran(job(), 2000, "TIMEOUT")
-    assert (desk.estimate(job()).lower_bound, desk.estimate(job()).runtime_s.value) == (True, 2000)
+    assert (desk.estimate(job()).lower_bound, seconds(desk.estimate(job()))) == (True, 2000)
 
 
-def test_a_run_that_may_have_resumed_shortens_nothing(desk):
+def test_a_run_that_may_have_resumed_is_no_firm_evidence(desk):
     desk.ran(job(more="--resume last.pt"), 20)
-    assert desk.estimate(job(more="--resume last.pt")).lower_bound
+    assert desk.estimate(job(more="--resume last.pt")).trust == "likely"
 
 
 def test_a_requeued_job_waits_for_its_last_slice(desk):
@@ -157,7 +161,7 @@ def test_a_requeued_job_waits_for_its_last_slice(desk):
     desk.accounted.clear()
     desk.account(job_id, 250, slices=2)
     desk.later()
-    assert "took 4 min 10 s in 2 slices" in desk.estimate("./simulate").working[0]
+    assert "took 4 min 10 s" in desk.estimate("./simulate").working[0]
 
 
 def test_an_array_is_its_longest_task_once_all_are_known(desk):
@@ -169,7 +173,7 @@ def test_an_array_is_its_longest_task_once_all_are_known(desk):
     desk.account(f"{job_id}_2", 300)
     desk.later()
     found = desk.estimate("./simulate")
-    assert (found.runtime_s.value, found.lower_bound) == (300, False)
+    assert (seconds(found), found.lower_bound) == (300, False)
 
 
 def test_another_job_with_the_same_id_is_not_taken_for_it(desk):
@@ -201,11 +205,11 @@ def test_a_failing_accounting_loses_nothing(desk, monkeypatch):
         patch.setattr(accounting, "jobs_by_id", down)
         desk.later()
     desk.later()
-    assert desk.estimate(job()).runtime_s.value == 700
+    assert seconds(desk.estimate(job())) == 700
 
 
 def test_concurrent_joins_store_each_run_once_and_a_program_keeps_only_its_latest(desk):
-    for _ in range(MOST_PER_PROGRAM + 4):
+    for _ in range(MOST_PER_FAMILY + 4):
         desk.now += 1
         desk.account(desk.submit("./simulate"), 100)
     site = desk.site
@@ -213,14 +217,14 @@ def test_concurrent_joins_store_each_run_once_and_a_program_keeps_only_its_lates
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda _: join(site, pending, desk.now, 600), range(8)))
     assert (len(entries(site.places, "ended")), entries(site.places, "pending")) == (len(pending), [])
-    assert len(list(desk.box.state.glob("runs/programs/*/*"))) == MOST_PER_PROGRAM
+    assert len(list(desk.box.state.glob("runs/families/*/*"))) == MOST_PER_FAMILY
 
 
 def test_a_damaged_run_hides_no_other(desk, box):
     desk.ran(job(), 100)
     desk.ran(job(), 200)
-    min(box.state.glob("runs/programs/*/*")).write_text('{"format": "run", "ver')
-    assert desk.estimate(job()).runtime_s.value == 200
+    min(box.state.glob("runs/families/*/*")).write_text('{"format": "run", "ver')
+    assert seconds(desk.estimate(job())) == 200
 
 
 def test_records_are_private_and_hold_no_script_text(desk, box):

@@ -15,7 +15,11 @@ SAMPLES = Path(__file__).parents[1] / "samples"
 
 def test_run():
     run = find_run(Places(*[SAMPLES / "run-v1"] * 4), "41")
-    assert (run.name, run.predicted.runtime_s.high, run.seen.tasks[0][0].epochs) == ("train.sh", 130, 3)
+    assert (run.name, run.predicted.runtime_s.high, run.seen.signature.stages[0].epochs) == (
+        "train.sh",
+        130,
+        3,
+    )
     assert (run.outcome.elapsed_s, run.outcome.energy_j, run.outcome.steps) == (110, 22_000, 300)
 
 

@@ -50,24 +50,26 @@ def test_whether_a_launcher_starts_the_training(read, body, in_parallel):
 
 
 @pytest.mark.parametrize(
-    ("body", "hides", "redirects"),
+    ("body", "hides"),
     [
-        (TRAIN, False, False),
-        (f"{TRAIN}  # || true; 2> errors", False, False),
-        (f"{TRAIN}\necho done", True, False),
-        (f"set -e\n{TRAIN}\necho done", False, False),
-        (f"{TRAIN} 2> errors || true", True, True),
-        (f"{TRAIN} | tee log", True, False),
+        (TRAIN, False),
+        (f"{TRAIN}  # || true; 2> errors", False),
+        (f"{TRAIN}\necho done", True),
+        (f"set -e\n{TRAIN}\necho done", False),
+        (f"{TRAIN} 2> errors || true", True),
+        (f"{TRAIN} | tee log", True),
     ],
 )
-def test_what_becomes_of_a_failure(read, body, hides, redirects):
+def test_what_becomes_of_a_failure(read, body, hides):
     job = read(body)
-    assert (job.hides_failure, job.redirects_errors) == (hides, redirects)
+    assert job.hides_failure == hides
 
 
-def test_commands_are_evaluated_and_listed_once(read):
+def test_commands_are_evaluated_and_in_order(read):
     job = read("N=2  # two\nfor i in 1 2; do module load cuda; done\nsrun ./simulate $N $RANDOM > log")
-    assert job.commands == (("module", "load", "cuda"), ("./simulate", "2", None), (">", "log"))
+    found = [command.words for command in job.tasks[0].commands]
+    assert found[:2] == [("module", "load", "cuda")] * 2
+    assert (found[2][:2], found[3]) == (("./simulate", "2"), (">", "log"))
 
 
 def test_paths_come_from_code_and_not_from_comments(read):

@@ -60,7 +60,7 @@ def change(
     kind_of: KindOf,
     digest_of: Callable[[str], str],
 ) -> Change | None:
-    """None if one of the two has GPUs and the other has not. `lengths` are the family's names for a length."""
+    """None if only one of the two has GPUs. `lengths` are the family's names for a length."""
     seen, old = sighting.seen, sighting.seen.signature
     if bool(seen.gpus) != bool(target.gpus):
         return None
@@ -79,6 +79,8 @@ def change(
     if settings.length.low != settings.length.high:
         why = "a setting that may be its length has changed"
     sizes = {name: each for name, each in settings.known.items() if kind_of(name) not in ("epochs", "steps")}
+    if (seen.cpus or 1) != (cpus := cpus_of(question.job, target)):  # each worker or thread takes memory
+        sizes["CPUs"] = Difference.of_numbers(seen.cpus or 1, cpus)
     return found._replace(
         steps=found.steps * settings.length,
         doubt=reduce(mul, doubts.values(), SAME),
@@ -150,7 +152,9 @@ def _training(sighting: Sighting, stage: Stage, new: Training, target: Target, s
         step_time *= _between(1, (old.loader_workers or 1) / (new.loader_workers or 1))
     repeats = (new.repeats or 1) / (old.repeats or 1)
     same_memory = old.batch_per_gpu == new.batch_per_gpu
-    return Change(steps * repeats, step_time, power, repeats, same_memory=same_memory, notes=tuple(notes), why=why)
+    return Change(
+        steps * repeats, step_time, power, repeats, same_memory=same_memory, notes=tuple(notes), why=why
+    )
 
 
 def _short(value: object) -> str:
@@ -229,7 +233,9 @@ def _data(old: Signature, new: Signature) -> Interval | None:
     pairs = list(zip(old.stages, new.stages, strict=False))
     if any(before.samples and before.samples != after.samples for before, after in pairs):
         return Interval.around(1, _CHANGED_DATA)  # the new number of samples is in the steps already
-    if not all(before > 0 and after > 0 for before, after in sizes):  # a size that is missing, or only sampled
+    if not all(
+        before > 0 and after > 0 for before, after in sizes
+    ):  # a size that is missing, or only sampled
         return Interval.around(1, _OTHER_DATA)
     grown = sum(after for _, after in sizes) / sum(before for before, _ in sizes)
     # Time follows the size only in a program that counts in epochs.

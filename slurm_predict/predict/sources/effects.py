@@ -8,17 +8,30 @@ sighting widens the interval by the prior, and several fit the effects, the near
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, product
 from operator import mul
+from statistics import fmean
 from typing import NamedTuple
 
 # Standard deviations of logarithms. They are judgement; benchmarks/nupack.py tries them on public runs.
-_EXPONENT, _BEND = 0.6, 0.1  # of a number's power, and of its departure from any one power
+_EXPONENT, _BEND = 0.6, 0.15  # of a number's power, and of its departure from any one power
+_TRIED_EXPONENT, _TRIED_VALUES = 2.0, 3  # a number that was tried at so many values speaks for itself
 _FRACTION_EXPONENT = 0.25  # a number that is not whole is more often a rate than a size
 OTHER_VALUE, EDITED_CODE, HIDDEN_WORK = 0.35, 0.25, 0.6
-_DRIFT = 0.15  # from one sighting to the next, in units of the noise
+_DRIFT = 0.2  # from one sighting to the next, in units of the noise
 # The noise from run to run is chosen among these by the sightings. Each has the logarithm of its prior.
-_NOISES = {0.03: -3.0, 0.055: -0.7, 0.08: 0.0, 0.13: -0.7, 0.22: -1.4, 0.4: -2.0, 0.8: -2.7, 1.6: -3.5}
+_NOISES = {
+    0.015: -3.5,
+    0.03: -3.0,
+    0.055: -0.7,
+    0.08: 0.0,
+    0.13: -0.7,
+    0.22: -1.4,
+    0.4: -2.0,
+    0.8: -2.7,
+    1.6: -3.5,
+}
+_STRENGTHS = {1: 0.0, 3: -1.5}  # likewise, how many times stronger than the above the effects are
 _SAME_TIME = 0.12  # two sightings this close show that what differs between them did not matter
 _TELLING_RATIO = math.log(1.5)  # a number that moved less than this shows nothing by that
 Z_95 = 1.645
@@ -54,6 +67,16 @@ def pool(evidence: Sequence[Evidence]) -> Pooled:
     """`evidence` is oldest first."""
     harmless = _never_mattered(evidence)
     differences = [{k: d for k, d in each.differences.items() if k not in harmless} for each in evidence]
+    for name in {name for each in differences for name in each}:
+        tried = {each[name].log_ratio if name in each else 0.0 for each in differences} - {None}
+        for each in differences:
+            if (
+                len(tried) >= _TRIED_VALUES
+                and name in each
+                and each[name].spread == _EXPONENT
+                and each[name].log_ratio
+            ):
+                each[name] = each[name]._replace(spread=_TRIED_EXPONENT)
     # Of many differences at once, most do nothing.
     scales = [max(len(each) / 2, 1) ** -0.25 for each in differences]
     count = len(evidence)
@@ -63,13 +86,21 @@ def pool(evidence: Sequence[Evidence]) -> Pooled:
     ]
     least = min(each.variance for each in evidence)
     fits = []
-    for noise, log_prior in _NOISES.items():
-        matrix = [[cell + (_DRIFT * noise) ** 2 * (count - 1 - i) for cell in row] for i, row in enumerate(shared)]
+    strengths = _STRENGTHS if any(differences) and count > 1 else {1: 0.0}
+    for noise, strength in product(_NOISES, strengths):
+        drift = (_DRIFT * noise) ** 2
+        matrix = [
+            [cell * strength**2 + drift * (count - 1 - i) for cell in row] for i, row in enumerate(shared)
+        ]
         for i, each in enumerate(evidence):
             matrix[i][i] += noise**2 + each.variance - least
         log_likelihood, mean, variance = _least_squares(matrix, [each.log_value for each in evidence])
-        fits.append((log_likelihood + log_prior, mean, variance + noise**2))
-    _, mean, variance = max(fits)
+        fits.append((log_likelihood + _NOISES[noise] + strengths[strength], mean, variance + noise**2))
+    best = max(fit[0] for fit in fits)
+    weights = [math.exp(fit[0] - best) for fit in fits]
+    mean = fmean([fit[1] for fit in fits], weights)
+    # Where one sighting cannot tell the noises apart, the rare large ones must not set the width.
+    variance = math.exp(fmean([math.log(fit[2] + (fit[1] - mean) ** 2) for fit in fits], weights))
     nearest = min(range(count), key=lambda i: (round(shared[i][i] + evidence[i].variance, 3), -i))
     factor = math.exp(Z_95 * math.sqrt(variance))
     return Pooled(math.exp(mean), factor, nearest, tuple(differences[nearest]))
@@ -91,12 +122,17 @@ def _covariance(one: Mapping[str, Difference], other: Mapping[str, Difference]) 
 
 def _never_mattered(evidence: Sequence[Evidence]) -> set[str]:
     """The settings that differed between sightings of equal time, and never alone between unequal ones."""
-    idle, telling = set(), set()
+    idle: set[str] = set()
+    telling: set[str] = set()
     for one, other in combinations(evidence, 2):
         names = one.differences.keys() | other.differences.keys()
         differing = [name for name in names if one.differences.get(name) != other.differences.get(name)]
         if abs(one.log_value - other.log_value) <= _SAME_TIME:
-            idle.update(name for name in differing if _shows_it_idle(one.differences.get(name), other.differences.get(name)))
+            idle.update(
+                name
+                for name in differing
+                if _shows_it_idle(one.differences.get(name), other.differences.get(name))
+            )
         elif len(differing) == 1:
             telling.update(differing)
     # Where most sightings that differ in it also differ in time, a few that agree are chance.

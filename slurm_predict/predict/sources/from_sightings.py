@@ -30,7 +30,9 @@ _BORROWED_TAIL = Interval.around(1, 1.5)
 _LIKELY_STARTUP_S, _MOST_STARTUP_S = 30, 600  # of a run that was not followed
 _NEAR_LENGTH, _UNSEEN_EXPONENT, _MOST_UNSEEN = 3, 0.15, 2
 _BEYOND_FLOOR = 1.5
-_LATE_RESCUE_MARGIN = 1.5  # on the limit of a program that shows no progress, since only a late rescue could mend it
+_LATE_RESCUE_MARGIN = (
+    1.5  # on the limit of a program that shows no progress, since only a late rescue could mend it
+)
 _EARLIEST_STOP = 0.05  # of a ceiling
 _CLOCK_S = 2  # accounting counts whole seconds, and a node's own start-up varies by about as much
 _MOST_NOTES = 3
@@ -47,7 +49,9 @@ class _Carried(NamedTuple):
 
     @property
     def evidence(self) -> Evidence:
-        low_s, value_s, high_s = (max(s, 1) for s in (self.runtime_s.low, self.runtime_s.value, self.runtime_s.high))
+        low_s, value_s, high_s = (
+            max(s, 1) for s in (self.runtime_s.low, self.runtime_s.value, self.runtime_s.high)
+        )
         variance = (math.log(high_s / low_s) / (2 * Z_95)) ** 2 + math.log1p(_CLOCK_S / value_s) ** 2
         return Evidence(math.log(value_s), variance, self.change.unknown)
 
@@ -65,7 +69,9 @@ def estimate(question: Question, target: Target) -> Estimate:
         longest = replace(longest, trust="lower bound")
     elif len(tasks) >= MOST_TASKS / 2 and (job.request.array_tasks or 1) > len(tasks):
         longest = replace(longest, trust="likely", why="only some of the array's tasks were compared")
-    elif longest.trust == "firm" and (doubtful := next((each for each in found if each.trust != "firm"), None)):
+    elif longest.trust == "firm" and (
+        doubtful := next((each for each in found if each.trust != "firm"), None)
+    ):
         longest = replace(longest, trust=doubtful.trust, why=doubtful.why)
     return replace(longest, warnings=(*warnings, *longest.warnings))
 
@@ -75,7 +81,9 @@ def _of_task(
 ) -> Estimate:
     kind_of = cache(load_knowledge(question.job.site_dir).kind_of)
     lengths, digest_of = length_settings(sightings, kind_of), cache(code_digest)
-    changes = [change(each, signature, task, question, target, lengths, kind_of, digest_of) for each in sightings]
+    changes = [
+        change(each, signature, task, question, target, lengths, kind_of, digest_of) for each in sightings
+    ]
     pairs = [(sighting, found) for sighting, found in zip(sightings, changes, strict=True) if found]
     if not pairs:
         return Estimate(missing=("a run of this program on such hardware: the next will teach it",))
@@ -84,7 +92,7 @@ def _of_task(
 
     whole = _from_the_start([each for each in carried if not each.is_floor], task)
     floors = [each for each in carried if each.is_floor]
-    found = _pooled(whole, question, target) if whole else None
+    found = _pooled(whole, task, question, target) if whole else None
     if floors:
         floor = max(floors, key=lambda each: (-len(each.change.unknown), each.runtime_s.value))
         is_later = not whole or floor.sighting.time > whole[-1].sighting.time
@@ -95,8 +103,8 @@ def _of_task(
             high_s = max(found.runtime_s.high, floor.runtime_s.value)
             found = replace(found, runtime_s=replace(found.runtime_s, high=high_s))
     assert found and found.runtime_s
-    found = _with_usage(found, found.runtime_s, carried, task)
-    return _what_is_left(found, whole, signature, question) if question.job.resumes_itself else found
+    found = _with_usage(found, found.runtime_s, carried)
+    return _what_is_left(found, whole, signature) if question.job.resumes_itself else found
 
 
 def _tail_s(sightings: Sequence[Sighting], task: Task, question: Question) -> Interval | None:
@@ -155,37 +163,53 @@ def _may_resume(task: Task) -> bool:
     return any(training.resumes or training.resumes_unasked for training in task.trainings)
 
 
+def _took_every_step(sighting: Sighting) -> bool:
+    """Whether it was seen to go through all the epochs or steps that it asked for."""
+    stage = sighting.seen.signature.stages[0]
+    return sighting.steps == stage.steps if stage.steps else stage.epochs in sighting.lengths
+
+
 def _from_the_start(whole: list[_Carried], task: Task) -> list[_Carried]:
-    """A run that wrote where an earlier one had written may have resumed. It is left out if it was shorter."""
+    """A run that wrote where an earlier one did may have resumed. It is left out if it was shorter."""
     if not _may_resume(task):
         return whole
     kept: list[_Carried] = []
     for each in whole:
         outputs = each.sighting.seen.signature.outputs
-        earlier_s = [x.runtime_s.low for x in kept if outputs and x.sighting.seen.signature.outputs == outputs]
+        earlier_s = [
+            x.runtime_s.low for x in kept if outputs and x.sighting.seen.signature.outputs == outputs
+        ]
         if each.runtime_s.value >= min(earlier_s, default=0) / 1.2:
             kept.append(each)
     return kept
 
 
-def _pooled(whole: list[_Carried], question: Question, target: Target) -> Estimate:
+def _pooled(whole: list[_Carried], task: Task, question: Question, target: Target) -> Estimate:
     pooled = pool([each.evidence for each in whole])
     nearest = whole[pooled.nearest]
     sighting, found = nearest.sighting, nearest.change
-    runtime_s = nearest.runtime_s * (pooled.value / max(nearest.runtime_s.value, 1)) * Interval.around(1, pooled.factor)
+    runtime_s = (
+        nearest.runtime_s
+        * (pooled.value / max(nearest.runtime_s.value, 1))
+        * Interval.around(1, pooled.factor)
+    )
     why = sighting.doubt or found.why
+    if _may_resume(task) and not _took_every_step(sighting):
+        why = why or f"{sighting.label} may have resumed from a checkpoint"
     if pooled.matters:
         why = f"{', '.join(pooled.matters[:_MOST_NOTES])} changed, to an effect that is not known"
     is_followed = any(each.sighting.is_followed for each in whole) and not found.is_opaque
     steps, kind = _steps(nearest, question, target, is_counted=not pooled.matters)
     if sighting.steps_kind == "at_most":
         runtime_s = replace(runtime_s, low=runtime_s.low * _EARLIEST_STOP)
-    elif sighting.training_s is None and any(t.stops_early for task in question.job.tasks for t in task.trainings):
+    elif sighting.training_s is None and any(each.stops_early for each in task.trainings):
         runtime_s, why = runtime_s * Interval.around(1, 2), why or "it may stop later than the last time"
 
     working = [_told(nearest), *sighting.working]
     if len(whole) > 1:
-        working.append(f"with {len(whole) - 1} more, each weighed by its nearness: {format_duration(pooled.value)}")
+        working.append(
+            f"with {len(whole) - 1} more, each weighed by its nearness: {format_duration(pooled.value)}"
+        )
     upper_s, how = upper_bound(runtime_s, question.site.settings.risk)
     if not is_followed:
         upper_s *= _LATE_RESCUE_MARGIN
@@ -212,7 +236,9 @@ def _at_least(floor: _Carried) -> Estimate:
         why, missing = f"{sighting.label} did not show its end", "a run that finishes: give it more time"
     else:
         why = "what follows the training has not been timed"
-        missing = "the time of what follows the training: let a short run finish, or add `#SPREDICT tail=10:00`"
+        missing = (
+            "the time of what follows the training: let a short run finish, or add `#SPREDICT tail=10:00`"
+        )
     is_counted = floor.change.steps == SAME and not floor.change.unknown
     return Estimate(
         sighting.source,
@@ -228,9 +254,13 @@ def _at_least(floor: _Carried) -> Estimate:
     )
 
 
-def _what_is_left(found: Estimate, whole: list[_Carried], signature: Signature, question: Question) -> Estimate:
+def _what_is_left(found: Estimate, whole: list[_Carried], signature: Signature) -> Estimate:
     """A job that takes up an earlier one's checkpoint has only the rest to do. Its limit covers the whole."""
-    same = [each for each in whole if signature.outputs and each.sighting.seen.signature.outputs == signature.outputs]
+    same = [
+        each
+        for each in whole
+        if signature.outputs and each.sighting.seen.signature.outputs == signature.outputs
+    ]
     runs = [each for each in same if each.sighting.source == "runs" and each.sighting.is_followed]
     if not runs or found.runtime_s is None or found.lower_bound or not runs[-1].change.is_length_only:
         return found
@@ -251,10 +281,10 @@ def _what_is_left(found: Estimate, whole: list[_Carried], signature: Signature, 
     )
 
 
-def _with_usage(found: Estimate, runtime_s: Interval, carried: list[_Carried], task: Task) -> Estimate:
+def _with_usage(found: Estimate, runtime_s: Interval, carried: list[_Carried]) -> Estimate:
     """Each of energy and memory comes from the nearest sighting that measured it."""
-    by_nearness = sorted(reversed(carried), key=lambda each: (len(each.change.unknown), each.evidence.variance // 0.05))
-    for sighting, changed, *_ in reversed(by_nearness):
+    furthest_first = sorted(carried, key=lambda x: (-len(x.change.unknown), -round(x.evidence.variance, 1)))
+    for sighting, changed, *_ in furthest_first:
         if sighting.power_w and changed.power:
             power_w = sighting.power_w * changed.power
             idle_j = (sighting.startup_s or 0) * (power_w.value - (sighting.startup_power_w or power_w.value))
@@ -265,7 +295,9 @@ def _with_usage(found: Estimate, runtime_s: Interval, carried: list[_Carried], t
             found = replace(found, gpu_memory_mib=sighting.gpu_memory_mib)
         if sighting.fingerprint:
             found = replace(found, data_wait_share=sighting.fingerprint.data_wait_share)
-    measured = [(each.sighting.host_memory_mib, each.change) for each in carried if each.sighting.host_memory_mib]
+    measured = [
+        (each.sighting.host_memory_mib, each.change) for each in carried if each.sighting.host_memory_mib
+    ]
     if not measured:
         return found
     memory = pool([Evidence(math.log(mib), 0, changed.of_memory) for mib, changed in measured])
@@ -280,11 +312,15 @@ def _steps(
     if sighting.steps and is_counted and found.is_length_only:
         return round(sighting.steps * found.steps.value), sighting.steps_kind
     task, *others = question.job.tasks
-    counts = [(work.total_steps(each, target, question.site.catalog), each.repeats) for each in task.trainings]
+    counts = [
+        (work.total_steps(each, target, question.site.catalog), each.repeats) for each in task.trainings
+    ]
     if others or not task.complete or not counts or not all(steps and repeats for steps, repeats in counts):
         return None, None
     may_be_fewer = task.may_skip or any(each.stops_early or each.resumes for each in task.trainings)
-    return sum((steps or 0) * (repeats or 1) for steps, repeats in counts), "at_most" if may_be_fewer else "exact"
+    return sum(
+        (steps or 0) * (repeats or 1) for steps, repeats in counts
+    ), "at_most" if may_be_fewer else "exact"
 
 
 def _basis(nearest: _Carried) -> str:
@@ -299,8 +335,14 @@ def _told(each: _Carried) -> str:
     sighting = each.sighting
     text = f"{sighting.label} took {format_duration(sighting.elapsed_s)}"
     if sighting.training_s is not None:
-        terms = [("start-up", sighting.startup_s), ("training", sighting.training_s.value), ("tail", sighting.tail_s)]
-        text = f"{sighting.label}: " + ", ".join(f"{n} {format_duration(s)}" for n, s in terms if s is not None)
+        terms = [
+            ("start-up", sighting.startup_s),
+            ("training", sighting.training_s.value),
+            ("tail", sighting.tail_s),
+        ]
+        text = f"{sighting.label}: " + ", ".join(
+            f"{n} {format_duration(s)}" for n, s in terms if s is not None
+        )
     if each.change.notes:
         text += f" ({', '.join(each.change.notes)}: {format_duration(each.runtime_s.value)} now)"
     return text

@@ -1,21 +1,26 @@
 """Sorting the settings that differ between a sighting and a job: lengths, known effects, and the rest."""
 
 import math
+import os
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
+from functools import reduce
+from operator import mul
 from typing import NamedTuple
 
 from slurm_predict.digests import digest
 from slurm_predict.predict.sources.effects import EDITED_CODE, HIDDEN_WORK, Difference
 from slurm_predict.records.interval import Interval
-from slurm_predict.runs.run_record import UNREADABLE, Signature, Stage
+from slurm_predict.runs.run_record import SIZE_OF, UNREADABLE, Signature, Stage
 from slurm_predict.runs.setting_values import as_number
 from slurm_predict.runs.sightings import Sighting
+from slurm_predict.script.knowledge import LENGTH
 
 KindOf = Callable[[str], str | None]
 CODE = "the code"
-_LENGTHS = ("epochs", "steps")
+_LENGTHS = ("epochs", "steps", LENGTH)
+_SAME = Interval(1, 1, 1)
 _STAGE_FIELDS = [field.name for field in fields(Stage)]
 
 
@@ -36,7 +41,7 @@ def length_settings(sightings: Sequence[Sighting], kind_of: KindOf) -> set[str]:
             continue
         # A number that a known length accounts for is a coincidence in any other setting.
         named = [text for name, text in signature.settings.items() if kind_of(name) in _LENGTHS]
-        staged = [getattr(stage, name) for stage in signature.stages for name in _LENGTHS]
+        staged = [getattr(stage, name) for stage in signature.stages for name in ("epochs", "steps")]
         free = watched - {*map(as_number, named), *staged}
         for name, text in signature.settings.items():
             agrees[name] = agrees.get(name, True) and as_number(text) in free
@@ -44,7 +49,7 @@ def length_settings(sightings: Sequence[Sighting], kind_of: KindOf) -> set[str]:
 
 
 def setting_changes(old: Signature, new: Signature, lengths: set[str], kind_of: KindOf) -> SettingChanges:
-    changes = SettingChanges(Interval(1, 1, 1), {}, {}, [])
+    changes = SettingChanges(_SAME, {}, {}, [])
     staged = [
         (name, getattr(before, name), getattr(after, name))
         for before, after in zip(old.stages, new.stages, strict=False)
@@ -52,14 +57,16 @@ def setting_changes(old: Signature, new: Signature, lengths: set[str], kind_of: 
     ]
     read = {name for name, before, after in staged if before and after}
     moved = [(before, after) for _, before, after in staged if before != after]
-    ratios: dict[float, list[float]] = defaultdict(list)  # by the old number, since one length may have two names
+    ratios: dict[float, list[Interval]] = defaultdict(
+        list
+    )  # by the old number, since one length may have two names
     for name in sorted(old.settings.keys() | new.settings.keys()):
         was, now = old.settings.get(name, ""), new.settings.get(name, "")
-        if was == now != UNREADABLE:
+        # A file that was not there before is one that the job has made.
+        if was == now != UNREADABLE or (name.startswith(SIZE_OF) and not was):
             continue
         before, after, kind = as_number(was), as_number(now), kind_of(name.rstrip(" 0123456789"))
-        are_numbers = before and after and before > 0 and after > 0
-        if before and after and are_numbers:
+        if before and after and before > 0 and after > 0:
             difference = Difference.of_numbers(before, after)
         else:  # what could not be read may be anything, also if it could not be read before
             difference = Difference(digest(old) if was == UNREADABLE else was)
@@ -67,15 +74,21 @@ def setting_changes(old: Signature, new: Signature, lengths: set[str], kind_of: 
             changes.known[name] = difference
             continue
         changes.notes.append(_note(name, was, now))
-        if before and after and are_numbers and (name in lengths or (kind in _LENGTHS and not read & {*_LENGTHS})):
-            rivals = [other for other in lengths if old.settings.get(other) == was == new.settings.get(other)]
-            ratios[before].append(after / before if not rivals else -after / before)
+        is_length = name in lengths or kind == LENGTH or (kind in _LENGTHS and not read & {*_LENGTHS})
+        if before and after and difference.log_ratio is not None and is_length:
+            # Another setting with the same number has stayed, so that one may be the length instead.
+            has_rival = any(old.settings.get(other) == was == new.settings.get(other) for other in lengths)
+            ratio = after / before
+            ratios[before].append(
+                Interval(math.sqrt(ratio), min(ratio, 1), max(ratio, 1)) if has_rival else _SAME * ratio
+            )
         else:
             changes.unknown[name] = difference
     if new.is_opaque:
         changes.unknown["the work in its pickle"] = Difference(digest(old, id(old)), spread=HIDDEN_WORK)
         changes.notes.append("its work is hidden in a pickle")
-    return changes._replace(length=_length(ratios))
+    lengths_changed = (max(found, key=lambda ratio: ratio.value) for found in ratios.values())
+    return changes._replace(length=reduce(mul, lengths_changed, _SAME))
 
 
 def _moves_alike(before: float | None, after: float | None, old: float | None, new: float | None) -> bool:
@@ -88,18 +101,6 @@ def _moves_alike(before: float | None, after: float | None, old: float | None, n
     )
 
 
-def _length(ratios: Mapping[float, list[float]]) -> Interval:
-    """A negative ratio marks a setting that may be the length or not, since another with its number stayed."""
-    length = Interval(1, 1, 1)
-    for found in ratios.values():
-        ratio = max(found, key=abs)
-        if ratio > 0:
-            length *= ratio
-        else:
-            length *= Interval(math.sqrt(-ratio), min(-ratio, 1), max(-ratio, 1))
-    return length
-
-
 def _note(name: str, was: str, now: str) -> str:
     if not was or not now:
         return f"{name} {'added' if now else 'removed'}"
@@ -108,18 +109,21 @@ def _note(name: str, was: str, now: str) -> str:
     return f"other {name}" if "#" in was + now or was == UNREADABLE else f"{name} {was} -> {now}"
 
 
-def code_change(sighting: Sighting, new: Signature, digest_of: Callable[[str], str]) -> tuple[str, Difference] | None:
+def code_change(
+    sighting: Sighting, new: Signature, digest_of: Callable[[str], str]
+) -> tuple[str, Difference] | None:
     """The first edited file, and the difference. Only the modules that were really loaded count, if known."""
     old = sighting.seen.signature
     counted = dict(old.code)
-    if sighting.code:
-        counted = {path: then for path, then in counted.items() if not path.endswith(".py")} | dict(sighting.code)
+    if old.shapes.keys() & sighting.code.keys():  # the program itself is among those that were seen loading
+        counted = {
+            path: then for path, then in counted.items() if path in old.shapes or not path.endswith(".py")
+        }
     edited = {}
-    for path, then in counted.items():
+    for path, then in (counted | dict(sighting.code)).items():
         # A change to the constants of a file that was taken apart is among the settings.
-        has_same_shape = path in old.shapes and old.shapes[path] == new.shapes.get(path)
-        is_other_configuration = path in old.shapes and path not in new.shapes
-        if not is_other_configuration and not (has_same_shape and then == old.code[path]):
-            if then != (new.code.get(path) or digest_of(path)):
-                edited[path] = then
+        if path in old.shapes and then == old.code[path] and new.shapes.get(path) in (None, old.shapes[path]):
+            continue
+        if then != (new.code.get(path) or digest_of(path)) and os.path.exists(path):
+            edited[path] = then
     return (min(edited), Difference(digest(edited), spread=EDITED_CODE)) if edited else None

@@ -1,25 +1,33 @@
+"""What counts as a difference between two submissions."""
+
 import os
 
 import pytest
 
-from slurm_predict.runs.identity import identify
+from slurm_predict.predict.sources.setting_changes import code_change, setting_changes
+from slurm_predict.runs.run_record import Observation
+from slurm_predict.runs.sightings import Sighting
+from slurm_predict.runs.signing import signatures
 from slurm_predict.script.knowledge import load_knowledge
 
 BASE = "python train.py --epochs 3 --batch-size 32 --hidden 256 --seed 1 --output-dir runs/a"
 
 
 def relation(old, new):
-    if old.key != new.key:
-        return "other"
-    if old.code != new.code:
+    """ "same" also where all that differs has a known effect."""
+    if old.family != new.family:
+        return "family"
+    unknown = setting_changes(old, new, set(), load_knowledge(None).kind_of).unknown
+    if old.data != new.data or any(name.startswith("size of") for name in unknown):
+        return "data"
+    if code_change(Sighting("job 1", 0, Observation(old, None), 1), new, str):
         return "code"
-    sizes = [(size, new.files.get(name, size)) for name, size in old.files.items()]
-    return "same" if old.data == new.data and all(a == b for a, b in sizes) else "data"
+    return "other" if unknown else "same"
 
 
 @pytest.fixture
 def of(desk):
-    return lambda *args, **options: identify(desk.ask(*args, **options).job)
+    return lambda *args, **options: next(iter(signatures(desk.ask(*args, **options).job).values()))[0]
 
 
 @pytest.mark.parametrize(
@@ -32,9 +40,10 @@ def of(desk):
         ("python train.py --hidden=256 --batch-size 32 --epochs 3", "same"),
         (f"#SBATCH --time=5\n# a note\necho starting\nmkdir -p runs/b\n{BASE} > b.log", "same"),
         (f"S=7\n{BASE.replace('seed 1', 'seed $S')}", "same"),
-        (f"module load cuda/12\n{BASE}", "code"),
+        (f"module load cuda/12\n{BASE}", "other"),
         (f"{BASE} --data-dir /other", "data"),
         (BASE.replace("256", "4096"), "other"),
+        (BASE.replace("train.py", "another.py"), "family"),
         (f"{BASE} --num-seeds 5", "other"),
         (f"{BASE} --eval-steps 3", "other"),
         (f"{BASE}\n{BASE.replace('256', '8')}", "other"),
@@ -48,7 +57,11 @@ def test_what_counts_in_a_training_job(of, changed, expected):
     ("old", "new", "expected"),
     [
         ("./simulate --seed 1 --out a", "# again\n./simulate   --seed=2 --out b", "same"),
-        ("SEED=1\n./simulate $SEED > a.txt 2>&1", "SEED=2\n./simulate $SEED > b.txt 2>&1", "same"),
+        (
+            "SEED=1\n./simulate --seed $SEED > a.txt 2>&1",
+            "SEED=2\n./simulate --seed $SEED > b.txt 2>&1",
+            "same",
+        ),
         ("sleep 10", "sleep 1000", "other"),
         ("./simulate --atoms 10", "./simulate --atoms 1000", "other"),
         ("echo 10 | ./simulate", "echo 1000 | ./simulate", "other"),
@@ -82,7 +95,7 @@ def test_a_length_may_change_wherever_it_was_read(of, box):
         )
         return of("python loop.py")
 
-    assert relation(looping(800), looping(2400)) == "same"
+    assert [looping(steps).stages[0].steps for steps in (800, 2400)] == [800, 2400]
 
 
 def test_a_variable_counts_if_the_training_reads_it(of, box):
@@ -169,4 +182,56 @@ def test_a_file_that_the_script_takes_values_from(desk, of, script):
         desk.box.write("more", text)
         desk.box.write("log.txt", accuracy)
         found.append(of(f'{script}\necho "$(tail -1 log.txt)"'))
-    assert [relation(found[0], each) for each in found[1:]] == ["same", "other"]
+    assert found[0].settings == found[1].settings != found[2].settings
+
+
+@pytest.mark.parametrize(
+    ("body", "name", "text"),
+    [
+        (BASE, "train.py", "if 'QUICK' in os.environ: n = 2"),
+        (BASE, "train.py", 'n = env_int("QUICK", 4000)'),
+        (f"{BASE} --config a.yaml", "a.yaml", "rounds: ${oc.env:QUICK,4000}"),
+    ],
+)
+def test_a_variable_that_is_read_in_another_way(of, box, body, name, text):
+    box.write(name, text)
+    plain, other, quick = (of(body, env=env) for env in ({}, {"OTHER": "2"}, {"QUICK": "2"}))
+    assert (relation(plain, other), relation(plain, quick)) == ("same", "other")
+
+
+def test_a_flag_is_compared_with_the_default_that_it_overrides(of, box):
+    box.write(
+        "train.py",
+        'parser.add_argument("-w", "--width", type=int,\n    default=8)\nDEPTH: int = 2\nloss.backward()\n',
+    )
+    plain = of("python train.py")
+    assert (plain.settings["width"], plain.settings["depth"]) == ("8", "2")
+    assert relation(plain, of("python train.py --width=8")) == "same"
+    assert of("python train.py -w 16").settings["width"] == "16"
+
+
+def test_a_configuration_in_python_gives_settings(of, box):
+    box.write("train.py", "n_layer = 12\nexec(open(sys.argv[1]).read())\n")
+    box.write("mine.py", "n_layer = 2  # small\n")
+    first = of("python train.py mine.py")
+    box.write("mine.py", "n_layer = 6\n")
+    assert (first.settings["n_layer"], of("python train.py mine.py").settings["n_layer"]) == ("2", "6")
+    assert relation(first, of("python train.py mine.py")) == "other"
+
+
+def test_each_rule_of_a_workflow_is_a_family(of):
+    def rule(name, run):
+        return of(
+            f"python -m snakemake --snakefile S --allowed-rules {name} --wait-for-files tmp.{run} --jobs 1"
+        )
+
+    assert (relation(rule("a", 1), rule("a", 2)), relation(rule("a", 1), rule("b", 2))) == ("same", "family")
+
+
+def test_hydras_launcher_shows_its_configuration_but_stays_opaque(of, box):
+    text = (
+        "hydra:\n  overrides:\n    task:\n    - width=64\n  job:\n    name: app\nwidth: 8\nmax_steps: 300\n"
+    )
+    box.write("multirun/a/multirun.yaml", text)
+    found = of(f"srun python -u -m submitit.core._submit {box.work}/multirun/a/.submitit/%j")
+    assert (found.settings, found.is_opaque) == ({"width": "64", "max_steps": "300"}, True)
