@@ -38,6 +38,7 @@ def ended(run: Run, tasks: Sequence[AccountedJob], site: Installation) -> Run:
         slices=longest.slices,
         rescues=sum(each.rescue is not None for slices in watched.values() for each in slices),
         lost_s=sum(map(lost_s, watched.values())),
+        host_memory_mib=_host_memory_mib(tasks, watched),
     )
     if longest.energy_j:
         outcome = replace(outcome, energy_j=longest.energy_j, energy_scope="node", energy_method="Slurm")
@@ -60,6 +61,13 @@ def ended(run: Run, tasks: Sequence[AccountedJob], site: Installation) -> Run:
 
 def _slices(run: Run, task: AccountedJob, site: Installation) -> list[Slice]:
     return load_slices(meterings_folder(site.places) / task.job_id, run.submitted) if run.recorded else []
+
+
+def _host_memory_mib(tasks: Sequence[AccountedJob], watched: dict[str, list[Slice]]) -> float | None:
+    """A job that ran out of memory needed more than it had, whatever its watcher last saw."""
+    seen = [each.host_memory_mib or 0 for slices in watched.values() for each in slices]
+    had = [(task.memory_mib or 0) / (task.nodes or 1) for task in tasks if task.state == "OUT_OF_MEMORY"]
+    return max([*seen, *had], default=0) or None
 
 
 def _note_setbacks(

@@ -69,6 +69,7 @@ class Outcome:
     tail_s: float | None = None  # from the last step to the job's end
     rescues: int = 0
     lost_s: float = 0  # the time of the slices that a restart from the top repeated
+    host_memory_mib: float | None = None  # peak per node, of any task; only a lower bound unless it completed
 
 
 @frozen

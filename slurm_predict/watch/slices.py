@@ -41,6 +41,7 @@ class Slice:
     extended_to_s: float | None = None  # the limit that Slurm let the running job have
     warning: str | None = None  # as it stands in the job's output
     obstacle: str | None = None  # why the job could not have been rescued, though it was meant to be
+    host_memory_mib: float | None = None  # the peak on the job's first node, without page cache
 
 
 def save_slice(run_folder: Path, record: Slice) -> None:

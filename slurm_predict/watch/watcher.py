@@ -26,6 +26,7 @@ from slurm_predict.slurm.own_job import OwnJob
 from slurm_predict.watch import allocation
 from slurm_predict.watch.follower import Course, Follower
 from slurm_predict.watch.hook_files import read_reports
+from slurm_predict.watch.host_memory import MemoryPeak, descendants
 from slurm_predict.watch.keeper import Keeper, tell_job
 from slurm_predict.watch.metering_files import steps_folder
 from slurm_predict.watch.output import Output
@@ -40,7 +41,6 @@ _SHELL_LEAVES = signal.SIGURG  # the shell's EXIT trap sends it, and then waits 
 _MOST_DELAY_S = 30  # that the script waits for us at its start
 _LAST_SAVE_S = 2  # and for the meter at its end
 _POLL_S = 0.5
-_MOST_PROCESSES = 256
 
 
 class Watcher:
@@ -53,6 +53,7 @@ class Watcher:
         self._states_progress = False
         self._course: Course | None = None
         self._stopped = threading.Event()
+        self._memory = MemoryPeak()
 
         now, terms = time.time(), plan.terms
         if late_s := load_late_limit(plan.meterings, run_id.partition("_")[0], plan.submitted):
@@ -80,6 +81,7 @@ class Watcher:
     def start_metering(self) -> None:
         """It has a thread of its own, since a call to a GPU's driver may never return."""
         self._meter.start()
+        threading.Thread(target=self._memory.sample_until, args=[self._stopped], daemon=True).start()
 
     def _keep_metering(self) -> None:
         try:
@@ -124,7 +126,7 @@ class Watcher:
             self._recorder.add_progress(progress)
 
     def _follow(self) -> None:
-        self._output.follow(_descendants(self._shell))
+        self._output.follow(descendants(self._shell))
         start = self.keeper.record.start
         reports = [each for each in read_reports(steps_folder(self._folder)) if each.started >= start - 5]
         self._follower.note_reports(reports)
@@ -143,16 +145,9 @@ class Watcher:
     def _save(self, record: Slice) -> None:
         with suppress(SpredictError):
             if self.stores:
-                save_slice(self._folder, replace(record, seen=time.time()))
-
-
-def _descendants(root: int) -> list[int]:
-    found = [root]
-    for pid in found:
-        with suppress(OSError):
-            children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-            found += map(int, children[: _MOST_PROCESSES - len(found)])
-    return found[1:]
+                save_slice(
+                    self._folder, replace(record, seen=time.time(), host_memory_mib=self._memory.peak_mib)
+                )
 
 
 def main(shell: int) -> None:
