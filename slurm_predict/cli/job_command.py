@@ -17,6 +17,8 @@ class JobCommand(click.Command):
     """Takes our options, if spelt in full before the script, and leaves all other words in `job`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args[:1] == ["--as-sbatch"]:  # the shim calls us, and every other word is sbatch's
+            return super().parse_args(ctx, [args[0], "--", *args[1:]])
         options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
         takes_value = {name: not o.is_flag for o in options for name in (*o.opts, *o.secondary_opts)}
         ours: list[str] = []

@@ -33,7 +33,7 @@ class LazyGroup(click.Group):
         return command
 
 
-_FOR_USERS = "submit predict inspect compare probe status jobs run report"
+_FOR_USERS = "submit predict inspect compare probe status jobs run report shim"
 _FOR_ADMINS = "init sweep train query evaluate backtest serve doctor"
 
 spredict = LazyGroup(

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     "--record/--no-record", default=None, help="Also meter the job's other nodes; or do not watch it."
 )
 @click.option("--dry-run", is_flag=True, help="Print the sbatch command and submit nothing.")
+@click.option("--as-sbatch", is_flag=True, hidden=True)
 @local_option
 @explain_option
 @set_option
@@ -41,6 +42,7 @@ def command(
     yes: bool,
     record: bool | None,
     dry_run: bool,
+    as_sbatch: bool,
     local: bool,
     explain: bool,
     hints: tuple[str, ...],
@@ -52,6 +54,8 @@ def command(
     """
 
     def remark(line: str) -> None:
+        if as_sbatch and not os.isatty(2):  # a tool may parse stderr together with stdout
+            return
         with suppress(OSError):
             tell(line)
 

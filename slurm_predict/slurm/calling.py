@@ -20,6 +20,11 @@ def query_env(env: Mapping[str, str] | None = None) -> dict[str, str]:
     return {k: v for k, v in (os.environ if env is None else env).items() if not k.startswith(_USER_DEFAULTS)}
 
 
+def sbatch_env(env: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment for a call of sbatch. It tells a shim not to hand the call back to us."""
+    return {**env, "SPREDICT_SBATCH": str(os.getpid())}
+
+
 def run(
     argv: Sequence[str],
     *,

@@ -11,7 +11,7 @@ from slurm_predict.errors import SlurmError
 from slurm_predict.records.cluster import Allowance, Cluster, QueuedJob
 from slurm_predict.records.frozen import replace
 from slurm_predict.slurm import descriptions, pyslurm_backend
-from slurm_predict.slurm.calling import PATIENCE_S, run
+from slurm_predict.slurm.calling import PATIENCE_S, run, sbatch_env
 from slurm_predict.units import slurm_duration
 
 T = TypeVar("T")
@@ -108,7 +108,8 @@ class SlurmClient:
     ) -> str:
         argv = ["sbatch", "--parsable", *options, str(script), *script_args]
         # A sweep or a probe is no real run: the site's service must neither shorten it nor learn from it.
-        said = run(argv, env={**(os.environ if env is None else env), "SPREDICT_AUTOFILL": "off"}, cwd=cwd)
+        env = {**(os.environ if env is None else env), "SPREDICT_AUTOFILL": "off"}
+        said = run(argv, env=sbatch_env(env), cwd=cwd)
         if (job_id := job_id_in(said)) is None:
             raise SlurmError(f"sbatch gave no job id: {said.strip()!r}")
         return job_id

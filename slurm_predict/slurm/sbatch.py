@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 from slurm_predict.errors import SlurmError
-from slurm_predict.slurm.calling import signals_passed_to
+from slurm_predict.slurm.calling import sbatch_env, signals_passed_to
 from slurm_predict.slurm.client import job_id_in
 
 
@@ -31,7 +31,7 @@ def call_sbatch(
             script.seek(0)
         try:
             child = subprocess.Popen(
-                ["sbatch", *args], stdin=script, stdout=subprocess.PIPE, env=env, close_fds=False
+                ["sbatch", *args], stdin=script, stdout=subprocess.PIPE, env=sbatch_env(env), close_fds=False
             )
         except OSError as error:
             raise SlurmError(f"cannot run sbatch: {error.strerror}; without Slurm, use --local") from error
