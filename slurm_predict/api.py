@@ -10,21 +10,29 @@
 
 import logging
 import os
+import sys
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, get_type_hints
 
 from slurm_predict.errors import InputError, SlurmError, SpredictError
 from slurm_predict.predict.answer import Answer, answer
 from slurm_predict.predict.ask import ask
 from slurm_predict.predict.question import Site
+from slurm_predict.runs.listing import Listed, latest_jobs
 from slurm_predict.submit import flow
 from slurm_predict.submit.choices import Choices, Voice
 from slurm_predict.submit.foresee import foresee
 
-__all__ = ["Answer", "InputError", "SlurmError", "SpredictError", "Submitted", "predict", "submit"]
+if TYPE_CHECKING:
+    import pandas
+
+__all__ = ["Answer", "InputError", "SlurmError", "SpredictError", "Submitted", "predict", "runs", "submit"]
 
 _Words = Sequence[str | os.PathLike[str]]
 _Hints = Mapping[str, str | float]
+_DTYPES = {bool: "bool", int: "int64", float: "float64", int | None: "float64", float | None: "float64"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +58,18 @@ def submit(job: _Words, *, hints: _Hints | None = None) -> Submitted:
     if outcome.status and outcome.job_id is None:
         raise SlurmError(f"sbatch exited with status {outcome.status}")
     return Submitted(job_id=outcome.job_id, answer=outcome.answer)
+
+
+def runs() -> "pandas.DataFrame":
+    """All the user's runs, oldest first, with the columns of `spredict jobs --json`. Probes are left out."""
+    import pandas
+
+    jobs, remark = latest_jobs(Site.open(), sys.maxsize, time.time())
+    if remark:
+        logging.getLogger("spredict").warning(remark)
+    dtypes = {name: _DTYPES.get(kind, "string") for name, kind in get_type_hints(Listed).items()}
+    rows = [[getattr(job, name) for name in dtypes] for job in jobs if job.job_id]
+    return pandas.DataFrame(rows, columns=list(dtypes)).astype(dtypes)
 
 
 def _words(job: _Words) -> list[str]:

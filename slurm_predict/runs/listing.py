@@ -1,12 +1,14 @@
-"""`spredict jobs`: the user's submissions, predicted beside actual."""
+"""`spredict jobs`: the user's submissions and probes, predicted beside actual."""
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.records.accounted_job import AccountedJob
-from slurm_predict.records.estimate import EnergyScope, Source
+from slurm_predict.records.estimate import EnergyScope, Source, Trust
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.runs.learning import join
+from slurm_predict.runs.probe_files import load_probes
+from slurm_predict.runs.probe_record import Probe
 from slurm_predict.runs.run_files import entries, load_runs
-from slurm_predict.runs.run_record import Run
+from slurm_predict.runs.run_record import Outcome, Run
 from slurm_predict.site.installation import Installation
 from slurm_predict.site.run_folders import meterings_folder
 from slurm_predict.watch.slices import load_slices, lost_s
@@ -16,7 +18,7 @@ PATIENCE_S = 20
 
 @frozen
 class Listed:
-    job_id: str
+    job_id: str | None  # None for a probe
     name: str
     submitted: float  # Unix time
     limit_s: int | None
@@ -28,11 +30,14 @@ class Listed:
     energy_scope: EnergyScope | None = None
     state: str | None = None
     elapsed_s: float | None = None  # so far, for a job that has not ended
-    error: float | None = None  # predicted over actual, minus one; only for a job that completed
+    error: float | None = None  # predicted over actual, minus one; only where the two can be compared
     actual_energy_j: float | None = None
     actual_energy_scope: EnergyScope | None = None
     rescues: int = 0  # over all tasks of an array
     lost_s: float = 0  # to restarts from the top; it is not part of `elapsed_s`
+    trust: Trust | None = None  # of the prediction
+    is_ceiling: bool = False  # the prediction is for all the steps of a training that may stop early
+    host_memory_mib: float | None = None  # as measured
 
 
 def catch_up(site: Installation, now: float) -> tuple[dict[str, list[AccountedJob]], str | None]:
@@ -51,7 +56,31 @@ def latest_jobs(site: Installation, count: int, now: float) -> tuple[list[Listed
         entry.name: entry for entry in (*entries(site.places, "pending"), *entries(site.places, "ended"))
     }
     runs = load_runs(sorted(by_name.values())[-count:])
-    return [_listed(run, unfinished.get(run.job_id, []), site) for run in runs], remark
+    rows = [_listed(run, unfinished.get(run.job_id, []), site) for run in runs]
+    rows += map(_listed_probe, load_probes(site.places)[0])
+    return sorted(rows, key=lambda row: row.submitted)[-count:], remark
+
+
+def _listed_probe(probe: Probe) -> Listed:
+    """Its prediction is the time that it found for the whole job."""
+    if probe.pace is None:
+        return Listed(None, "probe", probe.time, None, None, state="PROBE_FAILED")
+    runtime_s = ((probe.startup_s or 0) + probe.pace.training_s.value) * probe.trainings
+    row = Listed(None, "probe", probe.time, None, "probe", runtime_s, state="PROBED")
+    is_partial = probe.pace.kind == "at_least" or probe.untimed is not None
+    trust: Trust = "lower bound" if is_partial else "firm"
+    return replace(row, trust=trust, is_ceiling=probe.pace.kind == "at_most")
+
+
+def _can_be_scored(row: Listed, outcome: Outcome) -> bool:
+    """A lower bound is no estimate, and neither is a ceiling that the run stopped short of."""
+    if outcome.state != "COMPLETED" or outcome.lower_bound or row.trust == "lower bound":
+        return False
+    if not row.is_ceiling:
+        return True
+    if outcome.steps is not None and outcome.total_steps:
+        return outcome.steps >= outcome.total_steps
+    return (outcome.elapsed_s or 0) >= (row.runtime_s or 0)  # an overrun is a miss however it stopped
 
 
 def _listed(run: Run, tasks: list[AccountedJob], site: Installation) -> Listed:
@@ -59,6 +88,7 @@ def _listed(run: Run, tasks: list[AccountedJob], site: Installation) -> Listed:
     row = Listed(run.job_id, run.name, run.submitted, run.limit_s, predicted.source)
     if runtime := predicted.runtime_s:
         row = replace(row, runtime_s=runtime.value, runtime_low_s=runtime.low, runtime_high_s=runtime.high)
+        row = replace(row, trust=predicted.trust, is_ceiling=predicted.total_steps_kind == "at_most")
     if predicted.energy_j:
         row = replace(row, energy_j=predicted.energy_j.value, energy_scope=predicted.energy_scope)
     if outcome is None:
@@ -75,7 +105,7 @@ def _listed(run: Run, tasks: list[AccountedJob], site: Installation) -> Listed:
             rescues=sum(each.rescue is not None for slices in watched.values() for each in slices),
             lost_s=sum(map(lost_s, watched.values())),
         )
-    comparable = outcome.state == "COMPLETED" and not outcome.lower_bound
+    comparable = _can_be_scored(row, outcome)
     return replace(
         row,
         state=outcome.state,
@@ -85,4 +115,5 @@ def _listed(run: Run, tasks: list[AccountedJob], site: Installation) -> Listed:
         actual_energy_scope=outcome.energy_scope,
         rescues=outcome.rescues,
         lost_s=outcome.lost_s,
+        host_memory_mib=outcome.host_memory_mib,
     )

@@ -24,7 +24,7 @@ def has_probes(places: Places) -> bool:
 
 
 def _files(places: Places, key: str) -> list[Path]:
-    return sorted((_folder(places) / key).glob("[0-9]*.json"), reverse=True)
+    return sorted(_folder(places).glob(f"{key}/[0-9]*.json"), key=lambda path: path.name, reverse=True)
 
 
 def save_probe(places: Places, probe: "Probe") -> None:
@@ -35,8 +35,8 @@ def save_probe(places: Places, probe: "Probe") -> None:
         old.unlink(missing_ok=True)
 
 
-def load_probes(places: Places, key: str) -> tuple[list["Probe"], list[str]]:
-    """Newest first, and what is wrong with the files that could not be read."""
+def load_probes(places: Places, key: str = "*") -> tuple[list["Probe"], list[str]]:
+    """Newest first, and what is wrong with the files that could not be read. By default, of all programs."""
     probes, damage = [], []
     for path in _files(places, key):
         from slurm_predict.runs.probe_record import Probe

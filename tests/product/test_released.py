@@ -103,7 +103,9 @@ def test_every_run_is_listed(released):
         ("1", "timeout", "TIMEOUT", 81, 60),
         ("2", "plain", "COMPLETED", 16, 14400),
         ("3", "recorded", "COMPLETED", 21, 14400),
+        (None, "probe", "PROBED", None, None),
     ]
+    assert jobs[-1]["runtime_s"] == pytest.approx(2012, abs=1)
 
 
 @pytest.mark.parametrize(
