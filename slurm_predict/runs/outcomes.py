@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from slurm_predict.limit.policy import SIGNAL_EARLY_S
 from slurm_predict.limit.setbacks import NO_WATCHER, Setback, note_setback, note_working_watcher
+from slurm_predict.measure.usage import peak
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.frozen import replace
 from slurm_predict.runs.run_files import save_run
@@ -45,6 +46,7 @@ def store_ended(run: Run, tasks: Sequence[AccountedJob], site: Installation) -> 
         and (may_miss_longer or any(_was_cut_short(run, x) for x in instructive)),
         rescues=sum(each.rescue is not None for slices in watched.values() for each in slices),
         lost_s=sum(map(lost_s, watched.values())),
+        host_memory_mib=peak(_host_memory_mib(task, watched[task.job_id]) for task in tasks),
     )
     if not differing:
         results[longest.job_id] = seen, replace(outcome, state=longest.state)
@@ -84,6 +86,7 @@ def _of_task(
         teaches=is_instructive and task.elapsed_s is not None and site.settings.learn,
         lower_bound=is_instructive and _was_cut_short(run, task),
         slices=task.slices,
+        host_memory_mib=_host_memory_mib(task, slices),
     )
     if task.energy_j:
         outcome = replace(outcome, energy_j=task.energy_j, energy_scope="node", energy_method="Slurm")
@@ -99,6 +102,14 @@ def _of_task(
 
 def _slices(run: Run, task_id: str, site: Installation) -> list[Slice]:
     return load_slices(meterings_folder(site.places) / task_id, run.submitted) if run.recorded else []
+
+
+def _host_memory_mib(task: AccountedJob, slices: Sequence[Slice]) -> float | None:
+    """A job that ran out of memory needed more than it had, whatever its watcher last saw."""
+    seen_mib = [each.host_memory_mib for each in slices]
+    if task.state == "OUT_OF_MEMORY" and task.memory_mib:
+        seen_mib.append(task.memory_mib / (task.nodes or 1))
+    return peak(seen_mib)
 
 
 def _note_setbacks(

@@ -73,8 +73,8 @@ class Outcome:
     paused_s: float | None = None  # of `stepping_s`: validations, checkpoints and the like
     tail_s: float | None = None  # from the last step to the job's end
     rescues: int = 0
-    host_memory_mib: float | None = None
     lost_s: float = 0  # the time of the slices that a restart from the top repeated
+    host_memory_mib: float | None = None  # peak per node, of any task; only a lower bound unless it completed
 
 
 @frozen

@@ -26,6 +26,7 @@ from slurm_predict.watch.slices import Slice
 MOST_PER_FAMILY = 40
 _FORMAT = Format("sighting", private=True)
 _POWER_SPREAD = 1.1
+_BEYOND_ITS_MEMORY = 1.5  # what a job that ran out of memory is taken to need, against what it had
 _EXTRAPOLATED = Interval(1, 0.85, 1.3)  # the steps of a training that stopped before its last
 
 
@@ -81,7 +82,8 @@ def of_run(
         found = replace(found, doubt="its script would hide a crash, and nothing watched it")
 
     if outcome.stepping_s is None or (course and course.total is None and not is_finished):
-        return found if outcome.teaches and not has_crashed else None
+        ran_out = outcome.state == "OUT_OF_MEMORY" and found.host_memory_mib
+        return found if (outcome.teaches and not has_crashed) or ran_out else None
     # Warming up and compiling happen once, so they count as start-up and do not grow with the length.
     stepping_s = outcome.stepping_s
     if course and course.step_s and len(slices) == 1 and course.done == (outcome.steps or course.done):
@@ -123,7 +125,10 @@ def _with_usage(found: Sighting, outcome: Outcome) -> Sighting:
             energy_method=f"measured in earlier runs ({outcome.energy_method})",
         )
     memory_mib = Interval.around(outcome.gpu_memory_mib, 1.05) if outcome.gpu_memory_mib else None
-    return replace(found, gpu_memory_mib=memory_mib, host_memory_mib=outcome.host_memory_mib)
+    host_mib = outcome.host_memory_mib
+    if host_mib and outcome.state == "OUT_OF_MEMORY":
+        host_mib *= _BEYOND_ITS_MEMORY
+    return replace(found, gpu_memory_mib=memory_mib, host_memory_mib=host_mib)
 
 
 def of_probe(probe: Probe) -> Sighting | None:

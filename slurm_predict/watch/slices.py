@@ -46,6 +46,7 @@ class Slice:
     crashed: bool = False  # a program of the script ended in an error, whatever the script's exit status
     code: Mapping[str, str] = field(default_factory=dict)  # digests of the user's modules that were loaded
     fingerprint: Fingerprint | None = None
+    host_memory_mib: float | None = None  # the peak on the job's first node, without page cache
 
 
 def save_slice(run_folder: Path, record: Slice) -> None:

@@ -79,8 +79,6 @@ def change(
     if settings.length.low != settings.length.high:
         why = "a setting that may be its length has changed"
     sizes = {name: each for name, each in settings.known.items() if kind_of(name) not in ("epochs", "steps")}
-    if (seen.cpus or 1) != (cpus := cpus_of(question.job, target)):  # each worker or thread takes memory
-        sizes["CPUs"] = Difference.of_numbers(seen.cpus or 1, cpus)
     return found._replace(
         steps=found.steps * settings.length,
         doubt=reduce(mul, doubts.values(), SAME),

@@ -14,11 +14,11 @@ from statistics import fmean
 from typing import NamedTuple
 
 # Standard deviations of logarithms. They are judgement; benchmarks/nupack.py tries them on public runs.
-_EXPONENT, _BEND = 0.6, 0.15  # of a number's power, and of its departure from any one power
+_EXPONENT, _BEND = 0.6, 0.1  # of a number's power, and of its departure from any one power
 _TRIED_EXPONENT, _TRIED_VALUES = 2.0, 3  # a number that was tried at so many values speaks for itself
 _FRACTION_EXPONENT = 0.25  # a number that is not whole is more often a rate than a size
 OTHER_VALUE, EDITED_CODE, HIDDEN_WORK = 0.35, 0.25, 0.6
-_DRIFT = 0.2  # from one sighting to the next, in units of the noise
+_DRIFT = 0.15  # from one sighting to the next, in units of the noise
 # The noise from run to run is chosen among these by the sightings. Each has the logarithm of its prior.
 _NOISES = {
     0.015: -3.5,
@@ -67,16 +67,7 @@ def pool(evidence: Sequence[Evidence]) -> Pooled:
     """`evidence` is oldest first."""
     harmless = _never_mattered(evidence)
     differences = [{k: d for k, d in each.differences.items() if k not in harmless} for each in evidence]
-    for name in {name for each in differences for name in each}:
-        tried = {each[name].log_ratio if name in each else 0.0 for each in differences} - {None}
-        for each in differences:
-            if (
-                len(tried) >= _TRIED_VALUES
-                and name in each
-                and each[name].spread == _EXPONENT
-                and each[name].log_ratio
-            ):
-                each[name] = each[name]._replace(spread=_TRIED_EXPONENT)
+    _widen_tried_numbers(differences)
     # Of many differences at once, most do nothing.
     scales = [max(len(each) / 2, 1) ** -0.25 for each in differences]
     count = len(evidence)
@@ -104,6 +95,14 @@ def pool(evidence: Sequence[Evidence]) -> Pooled:
     nearest = min(range(count), key=lambda i: (round(shared[i][i] + evidence[i].variance, 3), -i))
     factor = math.exp(Z_95 * math.sqrt(variance))
     return Pooled(math.exp(mean), factor, nearest, tuple(differences[nearest]))
+
+
+def _widen_tried_numbers(differences: list[dict[str, Difference]]) -> None:
+    for name in {name for each in differences for name in each}:
+        tried = {each[name].log_ratio if name in each else 0.0 for each in differences} - {None}
+        for each in differences if len(tried) >= _TRIED_VALUES else ():
+            if name in each and each[name].log_ratio and each[name].spread == _EXPONENT:
+                each[name] = each[name]._replace(spread=_TRIED_EXPONENT)
 
 
 def _covariance(one: Mapping[str, Difference], other: Mapping[str, Difference]) -> float:
