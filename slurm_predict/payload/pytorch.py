@@ -217,7 +217,12 @@ def _watch_backward(torch: Any, events: _Events) -> None:
 
     def backward(*args: Any, **keywords: Any) -> Any:
         nonlocal running
-        if is_tracing() or running:  # activation checkpointing starts one inside another
+        if is_tracing():
+            return original(*args, **keywords)
+        census = events.watch.census
+        if census.is_counting:
+            census.attempt(census.graph, args[0] if args else keywords.get("tensors"), running)
+        if running:  # activation checkpointing starts one inside another
             return original(*args, **keywords)
         running = True
         try:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from .census import COUNTED_STEPS, Census
 from .loaded import note_modules, stated_rank
 from .passes import Passes
 from .rehearsal.source import own_frames
@@ -46,6 +47,8 @@ class Watch:
         self._forecaster: Forecaster | None = None
         self._trainer_is_still: Callable[[FrameType], bool] | None = None
         self._writer = Writer()
+        self.census = Census()
+        self._warm = (0, 0.0, 0.0, 0.0)  # `_so_far()` at the end of the warm-up
 
     def begin(self) -> None:
         """PyTorch has been imported."""
@@ -80,9 +83,14 @@ class Watch:
         self.steps += 1
         if self.steps == 1 or not self.pace.steps:
             self.start()
+        elif self.census.is_counting:
+            self.census.attempt(self.census.step)
+            self._next_report = 0.0
         now = time.time()
         self.pace.step(self.steps, now, self._last_wait_s)
         self._last_wait_s = 0.0
+        if self.steps == COUNTED_STEPS + 2:
+            self._warm = self._so_far()
         if self.steps >= self._next_look:
             self.consider(frame)
         if now >= self._next_report or self.steps == LEAST_STEPS:
@@ -92,8 +100,13 @@ class Watch:
     def start(self) -> None:
         """At the first step that is counted."""
         self._rank, self._ranks = _rank_and_size()
-        if self._rank == 0:  # the job may be killed before Python exits
-            note_modules(self.folder, self.started, at_exit=False)
+        self.census.stop()
+        self.census, self._warm = Census(), (0, 0.0, 0.0, 0.0)
+        if self._rank == 0:
+            note_modules(
+                self.folder, self.started, at_exit=False
+            )  # the job may be killed before Python exits
+            self.census.attempt(self.census.begin)
         self.pace = StepClock(self.device, self.event_every_s, self.keeps_gaps)
 
     def report_every_s(self, now: float) -> float:
@@ -130,6 +143,20 @@ class Watch:
         if self.steps:
             self.report("failed" if hasattr(sys, "last_value") else "finished")
 
+    def _so_far(self) -> tuple[int, float, float, float]:
+        return self.pace.steps, self.pace.trained_s, self.pace.pauses().total_s, self.data_wait_s
+
+    def fingerprint(self) -> dict[str, Any]:
+        facts, cuda = dict(self.census.facts), sys.modules["torch"].cuda
+        steps, elapsed_s, paused_s, waited_s = (now - then for now, then in zip(self._so_far(), self._warm))
+        if self._warm[0] and steps and elapsed_s > paused_s:
+            facts["step_s"] = (elapsed_s - paused_s) / steps
+            facts["data_wait_share"] = min(1.0, waited_s / elapsed_s) if self.data_wait_s else None
+        if cuda.is_initialized():
+            gpu = self.device if getattr(self.device, "type", None) == "cuda" else None
+            facts["gpu_memory_mib"] = cuda.max_memory_reserved(gpu) / 2**20 or None
+        return facts
+
     def details(self, state: str) -> dict[str, Any]:
         total, pace = self.total(), self.pace
         steps = pace.steps
@@ -146,6 +173,7 @@ class Watch:
             "data_wait_s": self.data_wait_s or None,
             "paused_s": pace.pauses().total_s if steps > 1 else None,
             "pauses": pace.pauses().count,
+            "fingerprint": self.fingerprint() or None,
             "forecast": total and total.report(),
             "loop_lengths": max((each.loop_lengths for each in reversed(self.totals)), key=len, default=()),
         }
@@ -193,7 +221,7 @@ class Recording(Watch):
         self._next_look = min(self._next_look, steps + 1)
 
     def consider(self, frame: FrameType) -> None:
-        if self._rank:
+        if self._rank or os.environ.get("SPREDICT_HOOK") == "sweep":  # a sweep needs no total
             return
         allowed_s = self.ALLOWANCE_S + self.SHARE * (time.time() - self.started) - self._spent_s
         if allowed_s < self._needed_s:
@@ -265,12 +293,10 @@ class Probing(Watch):
             self._hold("failed" if hasattr(sys, "last_value") else "finished")
 
     def details(self, state: str) -> dict[str, Any]:
-        details = super().details(state)
-        cuda, error = sys.modules["torch"].cuda, getattr(sys, "last_value", None)
-        if cuda.is_initialized():
-            details["gpu_memory_mib"] = cuda.max_memory_reserved() / 2**20
+        error = getattr(sys, "last_value", None)
         return {
-            **details,
+            **super().details(state),
+            "gpu_memory_mib": self.fingerprint().get("gpu_memory_mib"),
             "forecasts": [total.report() for total in self.totals],
             "gaps_s": self.pace.gaps_s if state != "training" or self.steps < 200 else [],
             "program": sys.argv[0] if sys.argv and os.path.isfile(sys.argv[0]) else None,

@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -27,6 +28,7 @@ from slurm_predict.sweep.folder import SweepFolder
 from slurm_predict.sweep.points import Array, Ending, Result, SweepTrial
 from slurm_predict.sweep.workload_output import WorkloadOutput
 from slurm_predict.textfiles import printable
+from slurm_predict.watch.hook_files import hook_env, read_reports
 
 POLL_S = 0.25
 GRACE_S = 5  # between SIGTERM and SIGKILL
@@ -95,9 +97,14 @@ def _run(task: NodeTask, env: Mapping[str, str], result: Result) -> Result:
     trial, timing = task.trial, task.array.timing
     kills_before, started = node_conditions.oom_kills(), time.time()
     watcher = WorkloadOutput(trial, timing, started)
-    with _workload(task.folder.script(task.array.name, task.index), env) as process:
-        stop = _watch(task, process, watcher)
-        status = process.returncode
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as reports:
+        env = {**env, **hook_env(env, Path(reports), "sweep")}
+        with _workload(task.folder.script(task.array.name, task.index), env) as process:
+            stop = _watch(task, process, watcher)
+            status = process.returncode
+        for report in read_reports(Path(reports)):
+            if report.fingerprint:
+                watcher.complete_about(report.fingerprint)
     if status is not None and -status in _STOPS:
         raise KeyboardInterrupt  # the job is being cancelled, which says nothing about the point
     steady = watcher.steady()

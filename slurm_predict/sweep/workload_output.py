@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from slurm_predict.measure.progress import MOST_LINE_BYTES, parse_progress
+from slurm_predict.records.fingerprint import Fingerprint
 from slurm_predict.sweep.points import Steady, SweepTrial, Timing
 
 MOST_FACTS = 64
@@ -32,7 +33,7 @@ class StepMark(NamedTuple):
 
 class WorkloadOutput:
     def __init__(self, trial: SweepTrial, timing: Timing, started: float) -> None:
-        self._timing, self._started = timing, started
+        self._timing, self._started, self._batch = timing, started, trial.batch_per_gpu
         self._samples_per_step = trial.batch_per_gpu * trial.processes_per_node * trial.nodes
         # Each loader prepares two batches while the model starts, and those hide the loader's pace.
         self._warmup_steps = max(timing.warmup_steps, 2 * (trial.loader_workers or 0))
@@ -123,6 +124,17 @@ class WorkloadOutput:
 
     def number(self, name: str) -> float | None:
         return positive(self.about.get(name))
+
+    def complete_about(self, counted: Fingerprint) -> None:
+        """Add what the hook counted, unless the workload stated it. A step is three forward passes."""
+        samples = self._batch * (self.number("grad_accum") or 1)
+        for name, value, divisor in (
+            ("params_m", counted.params_m, 1),
+            ("gflops_per_sample", counted.gflops_per_step, 3 * samples),
+            ("activations_m", counted.activations_m_per_step, samples),
+        ):
+            if value:
+                self.about.setdefault(name, str(value / divisor))
 
     def memory_error(self) -> str | None:
         return next((line[:300] for line in reversed(self._last_lines) if OUT_OF_MEMORY.search(line)), None)

@@ -15,7 +15,7 @@ MODULES = Format("hook-modules")
 
 
 def hook_env(
-    env: Mapping[str, str], folder: Path, mode: Literal["record", "probe"] = "record"
+    env: Mapping[str, str], folder: Path, mode: Literal["record", "probe", "sweep"] = "record"
 ) -> dict[str, str]:
     """The variables to add to `env`. The folder must exist, and every node must see it."""
     boot, startup = str(shipped("payload", "boot")), str(shipped("payload", "boot/startup.sh"))

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from slurm_predict.records.estimate import StepsKind
+from slurm_predict.records.fingerprint import Fingerprint
 from slurm_predict.records.frozen import frozen
 
 
@@ -50,6 +51,7 @@ class HookReport:
     pauses: int = 0  # the number of such gaps, which are validations, checkpoints and the like
     forecast: Forecast | None = None  # the best so far
     loop_lengths: tuple[int, ...] = ()  # of those loops around the step that are known, outermost first
+    fingerprint: Fingerprint | None = None  # without what only a meter can tell
     # The rest is filled in only in a probe.
     forecasts: tuple[Forecast, ...] = ()  # each, as it was made
     gaps_s: tuple[float, ...] = ()  # from each step to the next, without the hook's own time

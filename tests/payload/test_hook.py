@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from slurm_predict.records.fingerprint import Fingerprint
 from slurm_predict.watch.hook_files import hook_env, read_modules, read_reports
 from tests.support.programs import install_tiny_torch, trainer
 
@@ -193,6 +194,13 @@ def test_pauses_are_reported(tmp_path, run):
     [report] = read_reports(tmp_path / "reports")
     assert (report.pauses, report.paused_s) == (2, pytest.approx(60))
     assert report.last_step - report.first_step == pytest.approx(49 + 60)
+
+
+def test_the_fingerprints_pace_leaves_out_the_warm_up_and_pauses(tmp_path, run):
+    during = "now[0] += {1: 2, 20: 30}.get(step, 0)"
+    (tmp_path / "train.py").write_text(trainer(steps=50, before=SLOW_CLOCK, during=during))
+    run("python train.py")
+    assert read_reports(tmp_path / "reports")[0].fingerprint == Fingerprint(step_s=1)
 
 
 def test_reports_grow_rarer(tmp_path, run):

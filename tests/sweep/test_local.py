@@ -95,6 +95,27 @@ def test_the_workload_gets_its_settings_after_the_set_up_lines(box):
     assert "UNSET" in found[1].reason
 
 
+def test_the_hook_counts_what_a_workload_does_not_state(box):
+    box.write(
+        "own.py",
+        """import itertools, sys, torch
+print("SPREDICT_ABOUT grad_accum=2 params_m=7")
+model = torch.nn.Linear(10, 5)
+optimizer = torch.optim.SGD(model.parameters())
+sys.modules["_spredict_payload.writer"].PATIENCE_S = 60
+for step in itertools.count(1):
+    for _ in range(2):
+        model(torch.ones(8, 10)).sum().backward()
+    optimizer.step()
+    print(f"SPREDICT_PROGRESS step={step}")
+""",
+    )
+    (found,) = run(box, own_plan(f"{sys.executable} own.py"))
+    point = rows.measurement(found.result).point
+    facts = (point.params_m, point.gflops_per_sample * 1e9, point.activations_m * 1e6)
+    assert facts == pytest.approx((7, 2 * 10 * 5, 5))
+
+
 def test_another_python_runs_the_built_in_workloads_without_spredict(box):
     """With -S it has no packages at all, so it gets as far as looking for PyTorch."""
     python = box.write("my python", f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
