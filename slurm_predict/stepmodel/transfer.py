@@ -3,6 +3,7 @@
 import math
 from statistics import median
 
+from slurm_predict.records.fingerprint import Fingerprint
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
 from slurm_predict.stepmodel.answering import StepModel
@@ -13,10 +14,14 @@ UNLIKE_TIME = 1.5  # how far a workload's ratio may lie from those of the few th
 UNLIKE_POWER = 1.3
 
 
-def transfer(model: StepModel, seen: Point, asked: Point) -> Ratios | None:
+def transfer(
+    model: StepModel | None, seen: Point, asked: Point, fingerprint: Fingerprint | None = None
+) -> Ratios | None:
     """The ratios of step time and of power by which a run at `seen` carries over to `asked`."""
     if seen == asked:
         return Interval(1.0, 1.0, 1.0), Interval(1.0, 1.0, 1.0)
+    if model is None:
+        return None
     own = _ratios(model, seen, asked)
     if own and model.gpus(seen.workload):
         return own
