@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from slurm_predict.records.estimate import EnergyScope
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.fingerprint import Fingerprint
+from slurm_predict.records.frozen import frozen, replace
 
 NO_GPUS = "the job has no GPUs"
 
@@ -153,4 +154,17 @@ def combined(usages: Sequence[Usage]) -> Usage:
         throttle_reasons=tuple(sorted({reason for usage in on_gpus for reason in usage.throttle_reasons})),
         gpus=tuple(gpu for usage in on_gpus for gpu in usage.gpus),
         not_measured=reasons,
+    )
+
+
+def metered_fingerprint(counted: Fingerprint | None, usage: Usage | None) -> Fingerprint | None:
+    """What the hook counted, with what the meter saw of the GPUs while the program trained."""
+    if usage is None or not usage.gpus:
+        return counted
+    return replace(
+        counted or Fingerprint(),
+        utilisation=usage.gpu_utilisation,
+        memory_utilisation=usage.memory_utilisation,
+        power_w=usage.gpu_power_w and usage.gpu_power_w / len(usage.gpus),
+        gpu_memory_mib=usage.gpu_memory_mib or (counted.gpu_memory_mib if counted else None),
     )

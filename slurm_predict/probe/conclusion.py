@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from slurm_predict.measure.usage import Usage, combined, peak
+from slurm_predict.measure.usage import Usage, combined, metered_fingerprint, peak
 from slurm_predict.probe.messages import NodeReport
 from slurm_predict.probe.printed_report import as_report
 from slurm_predict.probe.scope import probed_training, whole_job
@@ -52,6 +52,7 @@ def concluded(
         untimed=scope.untimed,
         lengths=report.loop_lengths,
         code=code,
+        fingerprint=metered_fingerprint(report.fingerprint, usage),
         startup_usage=_combined([node.startup for node in nodes]),
         usage=usage,
         gpu_memory_mib=peak([usage.gpu_memory_mib if usage else None, report.gpu_memory_mib]),

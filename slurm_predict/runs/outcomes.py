@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from slurm_predict.limit.policy import SIGNAL_EARLY_S
 from slurm_predict.limit.setbacks import NO_WATCHER, Setback, note_setback, note_working_watcher
-from slurm_predict.measure.usage import peak
+from slurm_predict.measure.series import usage_of
+from slurm_predict.measure.usage import metered_fingerprint, peak
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.frozen import replace
 from slurm_predict.runs.run_files import save_run
@@ -214,5 +215,8 @@ def _with_metering(
             steps=count.done,
             total_steps=count.total,
             total_steps_kind=count.kind,
+            fingerprint=metered_fingerprint(
+                count.fingerprint, usage_of(metered.tracks, count.first, count.last, {})
+            ),
         )
     return outcome, usage.gpus[0].name if usage.gpus else None

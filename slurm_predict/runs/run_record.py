@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import field
 
 from slurm_predict.records.estimate import EnergyScope, Estimate, Protection, StepsKind
+from slurm_predict.records.fingerprint import Fingerprint
 from slurm_predict.records.frozen import frozen
 
 SIZE_OF = "size of "  # begins the name of a setting that holds the bytes of a file
@@ -72,6 +73,7 @@ class Outcome:
     gpu_memory_mib: float | None = None
     paused_s: float | None = None  # of `stepping_s`: validations, checkpoints and the like
     tail_s: float | None = None  # from the last step to the job's end
+    fingerprint: Fingerprint | None = None
     rescues: int = 0
     lost_s: float = 0  # the time of the slices that a restart from the top repeated
     host_memory_mib: float | None = None  # peak per node, of any task; only a lower bound unless it completed

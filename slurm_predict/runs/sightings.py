@@ -77,7 +77,7 @@ def of_run(
     found = Sighting(f"job {task_id}", run.submitted, seen, outcome.elapsed_s or 0, is_floor=not is_finished)
     found = _with_usage(found, outcome)
     if last:
-        found = replace(found, code=last.code, fingerprint=last.fingerprint)
+        found = replace(found, code=last.code, fingerprint=outcome.fingerprint)
     elif run.hides_failure:
         found = replace(found, doubt="its script would hide a crash, and nothing watched it")
 

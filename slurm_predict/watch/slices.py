@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Literal
 
 from slurm_predict.errors import InputError
-from slurm_predict.records.fingerprint import Fingerprint
 from slurm_predict.records.frozen import frozen
 from slurm_predict.site.atomic_files import Format
 from slurm_predict.watch.follower import Course
@@ -45,7 +44,6 @@ class Slice:
     obstacle: str | None = None  # why the job could not have been rescued, though it was meant to be
     crashed: bool = False  # a program of the script ended in an error, whatever the script's exit status
     code: Mapping[str, str] = field(default_factory=dict)  # digests of the user's modules that were loaded
-    fingerprint: Fingerprint | None = None
     host_memory_mib: float | None = None  # the peak on the job's first node, without page cache
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from slurm_predict.measure.usage import Progress, total
 from slurm_predict.records.estimate import StepsKind
+from slurm_predict.records.fingerprint import Fingerprint
 from slurm_predict.records.frozen import frozen
 from slurm_predict.watch.hook_files import read_reports
 from slurm_predict.watch.hook_report import HookReport
@@ -22,6 +23,7 @@ class StepCount:
     step_time_s: float | None  # of the latest training, with its validation and checkpoints
     samples: int | None = None
     data_wait_s: float | None = None
+    fingerprint: Fingerprint | None = None  # of the latest training
 
 
 def hooked_steps(run_folder: Path, start: float, end: float) -> StepCount | None:
@@ -51,6 +53,7 @@ def count_steps(all_ranks: Sequence[HookReport]) -> StepCount | None:
         (last - first) / (latest.steps - 1) if latest.steps > 1 else None,
         None if (samples := total(report.samples for report, _, _ in reports)) is None else int(samples),
         total(report.data_wait_s for report, _, _ in reports),
+        latest.fingerprint,
     )
 
 

@@ -144,6 +144,8 @@ def _training(sighting: Sighting, stage: Stage, new: Training, target: Target, s
     speed = _speed(old, then, new, target, site, sighting.fingerprint)
     if speed is None:
         speed, why = (Interval.around(1, _UNKNOWN_GPU), None), "no sweep compares its GPUs"
+    elif "GPU" in changes and site.step_model is None:
+        why = "only datasheets compare its GPUs"
     step_time, power = speed
     step_time *= (new.grad_accum or 1) / (old.grad_accum or 1)
     if old.loader_workers != new.loader_workers:
@@ -199,15 +201,14 @@ def _speed(
     same_card = _same_gpu(then.gpu, now.gpu, site) and old.power_limit_w == new.power_limit_w
     if same_card and gpus == batch == 1 and (then.nodes == now.nodes or not now.gpus):
         return SAME, SAME
-    if then.gpu and now.gpu and (new.batch_per_gpu or new.program) and (model := site.step_model):
+    if then.gpu and now.gpu and (new.batch_per_gpu or new.program) and (site.step_model or not same_card):
         from slurm_predict.predict.sources.from_sweeps import point_for
         from slurm_predict.stepmodel.transfer import transfer
 
         old = replace(old, grad_accum=new.grad_accum, loader_workers=new.loader_workers)
         points = point_for(old, then, site), point_for(new, now, site)
-        if ratios := transfer(
-            model, *(replace(p, batch_per_gpu=p.batch_per_gpu or _USUAL_BATCH) for p in points)
-        ):
+        seen, asked = (replace(each, batch_per_gpu=each.batch_per_gpu or _USUAL_BATCH) for each in points)
+        if ratios := transfer(site.step_model, seen, asked, fingerprint):
             return ratios
     if not same_card:
         return None
