@@ -208,6 +208,7 @@ def _with_metering(
         )
     outcome = replace(outcome, gpu_memory_mib=usage.gpu_memory_mib)
     if count := metered.steps:
+        training = usage_of(metered.tracks, count.first, count.last, {})
         outcome = replace(
             outcome,
             startup_s=max(count.first - metered.start, 0),
@@ -215,8 +216,6 @@ def _with_metering(
             steps=count.done,
             total_steps=count.total,
             total_steps_kind=count.kind,
-            fingerprint=metered_fingerprint(
-                count.fingerprint, usage_of(metered.tracks, count.first, count.last, {})
-            ),
+            fingerprint=metered_fingerprint(count.fingerprint, training),
         )
     return outcome, usage.gpus[0].name if usage.gpus else None
