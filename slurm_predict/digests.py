@@ -25,7 +25,7 @@ def file_text(path: Path) -> str:
             text = file.read(MOST_FILE_BYTES).decode(errors="replace")
     except (OSError, ValueError):
         return ""
-    return text + f"\n{status.st_size}" * (status.st_size > MOST_FILE_BYTES)
+    return f"{text}\n{status.st_size}" if status.st_size > MOST_FILE_BYTES else text
 
 
 def data_bytes(path: Path) -> int | None:

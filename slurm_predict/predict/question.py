@@ -45,4 +45,9 @@ class Question:
 
     @property
     def is_watched(self) -> bool:
+        return self.records is not False
+
+    @property
+    def records(self) -> bool | None:
+        """True if all the job's nodes are to be metered, and False if it is not to be watched."""
         return self.site.settings.record if self.record is None else self.record

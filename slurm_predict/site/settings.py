@@ -19,7 +19,7 @@ class UserSettings:
     policy: Policy = "fill"
     risk: float = 0.01
     learn: bool = True
-    record: bool = True
+    record: bool | None = None  # unset, every job is watched and its first node metered
     rescue: Literal["filled", "always", "off"] = "filled"
     price_per_kwh: float | None = None
     currency: str = ""

@@ -87,10 +87,10 @@ def _calling(
     """If the watcher cannot be added, a limit that rests on it must not be set either."""
     shown = answer(question, prediction)
     plain = Prepared(question, prediction, shown, arguments(call), None, call.env)
-    if choices.dry_run or not (shown.is_watched or choices.record):
+    if choices.dry_run or not (shown.is_watched or question.records):
         return plain
     try:
-        watched = with_watcher(question, prediction, call, all_nodes=bool(choices.record))
+        watched = with_watcher(question, prediction, call, all_nodes=bool(question.records))
     except SpredictError as error:
         voice.tell(f"{error}; the job will not be watched")
         question = replace(question, record=False)
