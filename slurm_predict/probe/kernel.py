@@ -69,7 +69,7 @@ def landlock(writable: Mapping[Path, int] | None) -> None:
 
     With None, writes are left alone.
     """
-    scopes = _SCOPE_SIGNALS * (landlock_version() >= STOPS_SIGNALS)
+    scopes = _SCOPE_SIGNALS if landlock_version() >= STOPS_SIGNALS else 0
     if writable is None and not scopes:
         return
     handled = struct.pack("=QQQ", 0 if writable is None else WRITE_ALL, 0, scopes)

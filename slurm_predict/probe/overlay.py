@@ -161,5 +161,7 @@ def _cover(top: Path, real: str, layer: Path, *, privileged: bool, shared: bool)
     if shared:  # overlayfs could copy up none of it
         copy_small(Path(real), upper)
     options = f"lowerdir={real},upperdir={upper},workdir={work}"
-    kernel.mount("overlay", top, kind="overlay", options=options + ",userxattr" * (not privileged))
+    if not privileged:
+        options += ",userxattr"
+    kernel.mount("overlay", top, kind="overlay", options=options)
     (layer / "place").symlink_to(top)

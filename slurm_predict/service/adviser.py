@@ -63,9 +63,9 @@ def advise(
     try:
         job = read(fields)
     except InputError as error:
-        return PluginReply(
-            message=printable(f"job left as it is: {error}") * (mode != "shadow" and not claim)
-        ), None
+        if mode == "shadow" or claim:
+            return PluginReply(), None
+        return PluginReply(message=printable(f"job left as it is: {error}")), None
 
     if job.hints.get("policy") == "off":
         return PluginReply(), None
@@ -217,7 +217,6 @@ def _summary(estimate: Estimate, limit: Limit, mode: Mode, extensible: str) -> s
         text += f" and {format_energy(estimate.energy_j.value)} ({estimate.energy_scope})"
     text += f", from {estimate.source}"
     if limit.limit_s and limit.apply:
-        return f"{text}; time limit set to {slurm_duration(limit.limit_s)}" + f", {extensible}" * bool(
-            extensible
-        )
+        text += f"; time limit set to {slurm_duration(limit.limit_s)}"
+        return f"{text}, {extensible}" if extensible else text
     return text + (f"; suggested --time={slurm_duration(limit.limit_s)}" if limit.limit_s else "")

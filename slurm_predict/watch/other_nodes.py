@@ -67,8 +67,11 @@ def _groups(env: Mapping[str, str]) -> Iterator[tuple[int, list[str]]]:
     newer = _PER_TASK.search(env.get("SLURM_TRES_PER_TASK", ""))
     per_task = newer[1] if newer else env.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2]
     alike = re.findall(r"(\d+)(?:\(x(\d+)\))?", env.get("SLURM_TASKS_PER_NODE", ""))
-    if len(counts) > 1 or not per_task.isdecimal() or not alike:
-        yield from ((nodes, [f"--het-group={at}"] * (len(counts) > 1)) for at, nodes in enumerate(counts))
+    if len(counts) > 1:
+        yield from ((nodes, [f"--het-group={at}"]) for at, nodes in enumerate(counts))
+        return
+    if not per_task.isdecimal() or not alike:
+        yield from ((nodes, []) for nodes in counts)
         return
     first = 0
     for tasks, repeats in alike:

@@ -13,7 +13,8 @@ _RATES = {"samples": "samples", "tokens": "tokens", "step": "steps"}
 
 def metered_lines(metered: Metered) -> list[str]:
     usage, nodes = metered.usage, len(metered.nodes)
-    lines = [f"time: {format_duration(usage.elapsed_s)}{f' on {nodes} nodes' * (nodes > 1)}"]
+    where = f" on {nodes} nodes" if nodes > 1 else ""
+    lines = [f"time: {format_duration(usage.elapsed_s)}{where}"]
     lines += energy_lines(metered)
     if usage.gpus:
         lines.append(f"GPUs: {', '.join(_gpu_facts(usage))}")
