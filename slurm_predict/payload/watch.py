@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 import sys
@@ -13,17 +12,17 @@ from contextlib import suppress
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from .census import COUNTED_STEPS, Census
+from .loaded import note_modules, stated_rank
 from .passes import Passes
 from .rehearsal.source import own_frames
 from .step_clock import StepClock
 from .totals import LEAST_STEPS, Total, believed
-from .unnoticed import Writer, is_the_programs, reading_source
+from .unnoticed import is_the_programs, reading_source
+from .writer import Writer, write_record
 
 if TYPE_CHECKING:
     from .rehearsal.forecast import Forecaster
-
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
-_WRITE_PATIENCE_S, _LAST_WRITE_PATIENCE_S = 0.02, 5.0
 
 
 class Watch:
@@ -48,6 +47,8 @@ class Watch:
         self._forecaster: Forecaster | None = None
         self._trainer_is_still: Callable[[FrameType], bool] | None = None
         self._writer = Writer()
+        self.census = Census()
+        self._warm = (0, 0.0, 0.0, 0.0)  # `_so_far()` at the end of the warm-up
 
     def begin(self) -> None:
         """PyTorch has been imported."""
@@ -82,9 +83,14 @@ class Watch:
         self.steps += 1
         if self.steps == 1 or not self.pace.steps:
             self.start()
+        elif self.census.is_counting:
+            self.census.attempt(self.census.step)
+            self._next_report = 0.0
         now = time.time()
         self.pace.step(self.steps, now, self._last_wait_s)
         self._last_wait_s = 0.0
+        if self.steps == COUNTED_STEPS + 2:
+            self._warm = self._so_far()
         if self.steps >= self._next_look:
             self.consider(frame)
         if now >= self._next_report or self.steps == LEAST_STEPS:
@@ -94,6 +100,13 @@ class Watch:
     def start(self) -> None:
         """At the first step that is counted."""
         self._rank, self._ranks = _rank_and_size()
+        self.census.stop()
+        self.census, self._warm = Census(), (0, 0.0, 0.0, 0.0)
+        if self._rank == 0:
+            note_modules(
+                self.folder, self.started, at_exit=False
+            )  # the job may be killed before Python exits
+            self.census.attempt(self.census.begin)
         self.pace = StepClock(self.device, self.event_every_s, self.keeps_gaps)
 
     def report_every_s(self, now: float) -> float:
@@ -130,6 +143,20 @@ class Watch:
         if self.steps:
             self.report("failed" if hasattr(sys, "last_value") else "finished")
 
+    def _so_far(self) -> tuple[int, float, float, float]:
+        return self.pace.steps, self.pace.trained_s, self.pace.pauses().total_s, self.data_wait_s
+
+    def fingerprint(self) -> dict[str, Any]:
+        facts, cuda = dict(self.census.facts), sys.modules["torch"].cuda
+        steps, elapsed_s, paused_s, waited_s = (now - then for now, then in zip(self._so_far(), self._warm))
+        if self._warm[0] and steps and elapsed_s > paused_s:
+            facts["step_s"] = (elapsed_s - paused_s) / steps
+            facts["data_wait_share"] = min(1.0, waited_s / elapsed_s) if self.data_wait_s else None
+        if cuda.is_initialized():
+            gpu = self.device if getattr(self.device, "type", None) == "cuda" else None
+            facts["gpu_memory_mib"] = cuda.max_memory_reserved(gpu) / 2**20 or None
+        return facts
+
     def details(self, state: str) -> dict[str, Any]:
         total, pace = self.total(), self.pace
         steps = pace.steps
@@ -146,25 +173,24 @@ class Watch:
             "data_wait_s": self.data_wait_s or None,
             "paused_s": pace.pauses().total_s if steps > 1 else None,
             "pauses": pace.pauses().count,
+            "fingerprint": self.fingerprint() or None,
             "forecast": total and total.report(),
+            "loop_lengths": max((each.loop_lengths for each in reversed(self.totals)), key=len, default=()),
         }
 
     def report(self, state: str) -> None:
         host, pid = os.uname().nodename, os.getpid()
         data = {"host": host, "pid": pid, "state": state, "started": self.started, "written": time.time()}
-        document = {"format": "hook-report", "version": 1, "data": {**data, **self.details(state)}}
+        data.update(self.details(state))
         path = os.path.join(self.folder, f"process-{host}-{pid}.json")
-        is_last = state != "training"
-        patience_s = _LAST_WRITE_PATIENCE_S if is_last else _WRITE_PATIENCE_S
-        self._writer.write(path, json.dumps(document), patience_s, is_last=is_last)
+        self._writer.attempt(lambda: write_record(path, "hook-report", data), is_last=state != "training")
 
 
 def _rank_and_size() -> tuple[int, int]:
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
-    ranks = (os.environ.get(name, "") for name in _RANK_VARIABLES)
-    return next((int(rank) for rank in ranks if rank.isdecimal()), 0), 1
+    return stated_rank(), 1
 
 
 class Recording(Watch):
@@ -195,7 +221,7 @@ class Recording(Watch):
         self._next_look = min(self._next_look, steps + 1)
 
     def consider(self, frame: FrameType) -> None:
-        if self._rank:
+        if self._rank or os.environ.get("SPREDICT_HOOK") == "sweep":  # a sweep needs no total
             return
         allowed_s = self.ALLOWANCE_S + self.SHARE * (time.time() - self.started) - self._spent_s
         if allowed_s < self._needed_s:
@@ -267,12 +293,10 @@ class Probing(Watch):
             self._hold("failed" if hasattr(sys, "last_value") else "finished")
 
     def details(self, state: str) -> dict[str, Any]:
-        details = super().details(state)
-        cuda, error = sys.modules["torch"].cuda, getattr(sys, "last_value", None)
-        if cuda.is_initialized():
-            details["gpu_memory_mib"] = cuda.max_memory_reserved() / 2**20
+        error = getattr(sys, "last_value", None)
         return {
-            **details,
+            **super().details(state),
+            "gpu_memory_mib": self.fingerprint().get("gpu_memory_mib"),
             "forecasts": [total.report() for total in self.totals],
             "gaps_s": self.pace.gaps_s if state != "training" or self.steps < 200 else [],
             "program": sys.argv[0] if sys.argv and os.path.isfile(sys.argv[0]) else None,

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from slurm_predict.records.estimate import StepsKind
+from slurm_predict.records.fingerprint import Fingerprint
 from slurm_predict.records.frozen import frozen
 
 
@@ -17,6 +18,18 @@ class Forecast:
     pauses: int = 0  # times that training will halt for a new epoch or a validation
     validation_batches: int = 0
     other_steps: int = 0  # of the total, those taken by code that has not run yet
+
+
+@frozen
+class LoadedModules:
+    """The user's own files that a Python had loaded, at its first step or at its exit.
+
+    Of Pythons that loaded the same files and ended alike, only the first leaves one.
+    """
+
+    started: float
+    files: tuple[str, ...]  # absolute paths, the main script first
+    failed: bool = False  # it ended in an uncaught exception
 
 
 @frozen
@@ -37,6 +50,8 @@ class HookReport:
     paused_s: float | None = None  # since the first step: what gaps far longer than the usual step had extra
     pauses: int = 0  # the number of such gaps, which are validations, checkpoints and the like
     forecast: Forecast | None = None  # the best so far
+    loop_lengths: tuple[int, ...] = ()  # of those loops around the step that are known, outermost first
+    fingerprint: Fingerprint | None = None  # without what only a meter can tell
     # The rest is filled in only in a probe.
     forecasts: tuple[Forecast, ...] = ()  # each, as it was made
     gaps_s: tuple[float, ...] = ()  # from each step to the next, without the hook's own time

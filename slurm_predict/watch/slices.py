@@ -1,7 +1,8 @@
 """The watcher's record of each start of a job: `runs/meterings/RUN/slice-NAME.json` in the state folder."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import field
 from itertools import zip_longest
 from pathlib import Path
 from typing import Literal
@@ -41,6 +42,8 @@ class Slice:
     extended_to_s: float | None = None  # the limit that Slurm let the running job have
     warning: str | None = None  # as it stands in the job's output
     obstacle: str | None = None  # why the job could not have been rescued, though it was meant to be
+    crashed: bool = False  # a program of the script ended in an error, whatever the script's exit status
+    code: Mapping[str, str] = field(default_factory=dict)  # digests of the user's modules that were loaded
     host_memory_mib: float | None = None  # the peak on the job's first node, without page cache
 
 
