@@ -16,6 +16,7 @@ Unit = Literal["step", "epoch", "count"]  # a count is whatever a bar or a line 
 
 _LEAST_STEPS = 3  # a process with fewer only checks that gradients flow
 _RACING_STEP_S = 0.002  # a resumed program whose counter is faster than this is passing over finished steps
+_NEARLY_ALL = 0.9  # of its steps, for a training that is whole although some were skipped
 _DISAGREES = 1.5  # the ratio of two forecasts beyond which neither alone is believed
 _LATER_TRAINING = Interval(1, 0.75, 1.25)  # against the one that is being watched
 
@@ -107,7 +108,11 @@ class Follower:
         )
         forecast = report.forecast
         if report.state == "finished":
-            is_ceiling = forecast is not None and forecast.kind == "at_most"
+            # A launcher may catch a program's error, so ending well short of an exact total is an early stop.
+            is_ceiling = forecast is not None and (
+                forecast.kind == "at_most"
+                or (forecast.kind == "exact" and report.steps < _NEARLY_ALL * forecast.total_steps)
+            )
             total = max(forecast.total_steps, report.steps) if forecast and is_ceiling else report.steps
             return replace(course, total=total, may_stop_early=is_ceiling, left_s=Interval(0, 0, 0))
         if forecast is None or report.state == "failed":

@@ -172,6 +172,12 @@ def test_the_runs_of_a_shell_loop_that_are_still_to_come_count():
     assert course.left_s.value == pytest.approx(30 + 60)
 
 
+@pytest.mark.parametrize(("steps", "total", "kind"), [(30, 100, "at_most"), (98, 98, "exact")])
+def test_a_program_that_ends_well_short_of_its_total_keeps_it_as_a_ceiling(steps, total, kind):
+    course = hooked(Follower(Outline()), steps, 100, state="finished").course()
+    assert (course.total, course.kind) == (total, kind)
+
+
 def test_the_output_completes_a_hook_that_found_no_total():
     follower = hooked(Follower(Outline()), 30, 30, "at_least")
     assert follower.course().left_s is None

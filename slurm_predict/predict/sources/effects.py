@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 # Standard deviations of logarithms. They are judgement; benchmarks/nupack.py tries them on public runs.
 _EXPONENT, _BEND = 0.6, 0.1  # of a number's power, and of its departure from any one power
+_CURVATURE = 0.15  # a fixed part beside a growing one makes the power itself change with the number
 _TRIED_EXPONENT, _TRIED_VALUES = 2.0, 3  # a number that was tried at so many values speaks for itself
 _FRACTION_EXPONENT = 0.25  # a number that is not whole is more often a rate than a size
 OTHER_VALUE, EDITED_CODE, HIDDEN_WORK = 0.35, 0.25, 0.6
@@ -111,6 +112,7 @@ def _covariance(one: Mapping[str, Difference], other: Mapping[str, Difference]) 
         first, second = one[name], other[name]
         if first.log_ratio is not None and second.log_ratio is not None:
             total += first.spread * second.spread * first.log_ratio * second.log_ratio
+            total += (_CURVATURE * first.log_ratio * second.log_ratio) ** 2
             if first.log_ratio * second.log_ratio > 0:
                 total += _BEND**2 * min(abs(first.log_ratio), abs(second.log_ratio))
         elif first.log_ratio is None and second.log_ratio is None:
