@@ -27,9 +27,9 @@ def decide(
     """`estimates` has one entry for each node type that the job may get."""
     limit = _wished(job, estimates, ceiling, settings, policy, cover)
     if limit.shortens and cover.protection is None and policy != "tighten":
-        why = (
-            f"nothing would save the job if it proved too short, since {cover.no_rescue or cover.no_way_back}"
-        )
+        why = cover.no_rescue or cover.no_way_back
+        if not cover.is_local:
+            why = f"nothing would save the job if it proved too short, since {why}"
         limit = replace(limit, apply=False, time_min_s=None, reason=why)
     protection = cover.protection if limit.shortens else _unshortened_protection(job, cover)
     return replace(limit, protection=protection)

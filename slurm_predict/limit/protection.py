@@ -33,7 +33,7 @@ def cover_for(given: Circumstances, cluster: Cluster | None, ceiling: Ceiling) -
     if cluster is None or ceiling.unknown:
         return Cover(no_rescue=ceiling.unknown)
     if cluster.name == LOCAL:
-        return Cover(no_rescue="a local run is not stopped")
+        return Cover(no_rescue="a local run is not stopped", is_local=True)
     no_rescue = _why_no_rescue(given, cluster)
     return Cover(
         guard=not given.is_late and _is_guarded(given, ceiling),

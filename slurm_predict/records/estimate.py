@@ -71,6 +71,7 @@ class Cover:
     most_s: int | None = None  # the longest limit that a restart may have
     end_by: float | None = None  # the Unix time by which the job must have ended
     appends_output: bool = False  # the cluster keeps a restarted job's output by default
+    is_local: bool = False  # it runs on this machine, where nothing enforces a limit
 
     @property
     def protection(self) -> Protection | None:

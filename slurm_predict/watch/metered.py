@@ -57,10 +57,14 @@ class Metered:
 def load_metered(places: Places, run_id: str, *, since: float = 0) -> Metered | None:
     """`run_id` is a job's id as sacct prints it. `since` keeps out an older job that had the same id."""
     folder = meterings_folder(places) / run_id
-    metered = summarise([metering for metering in load_meterings(folder) if metering.end >= since])
+    meterings = load_meterings(folder)
+    metered = summarise([metering for metering in meterings if metering.end >= since])
     if metered is None:
         return None
-    hooked = hooked_steps(folder, metered.start - _SAVED_WITHIN_S, metered.end + _SAVED_WITHIN_S)
+    # The steps of a start that is left out do not count, however soon the next start followed it.
+    left_out = [metering.end for metering in meterings if metering.end < since]
+    earliest = max([metered.start - _SAVED_WITHIN_S, *left_out])
+    hooked = hooked_steps(folder, earliest, metered.end + _SAVED_WITHIN_S)
     return replace(metered, steps=hooked or metered.steps)
 
 

@@ -3,6 +3,7 @@
 Limits are whole minutes, so all the jobs are submitted together and each test reads one of them.
 """
 
+import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -127,6 +128,10 @@ def test_the_time_that_a_rescue_lost_is_shown_and_is_not_the_programs(jobs):
     assert job["rescues"] == 1
     assert job["lost_s"] + job["elapsed_s"] == pytest.approx(first_s + second_s)
     assert job["lost_s"] > first_s / 2
+    (run,) = [
+        run for run in jobs.box.state.glob("runs/ended/*.json") if run.stem.endswith(f"-{job['job_id']}")
+    ]
+    assert json.loads(run.read_text())["data"]["outcome"]["steps"] == 3
     assert "rescued once, which lost" in jobs.box.run("status", jobs.ids["early"]).stdout
 
 
