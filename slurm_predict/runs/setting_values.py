@@ -13,8 +13,11 @@ _OPTION = re.compile(
     rf"""(?:add_argument|option)\(\s*(?:["'](-\w+)["'],\s*)?["'](--?[\w.-]+)["'](?:,\s*["'](-\w+)["'])?"""
     rf"""(?:[^()]{{0,200}}?\bdefault *= *({_LITERAL})\s*[,)])?"""
 )
+# Names are stored as they are, so a key in Base64, which may end in `=` or `==`, must not pass for one.
+_ASSIGNMENT = re.compile(r"(?s)([\w./@+-]+)=([^=].*)")
 _PAIR = re.compile(
-    r"""(?<![\w.+-])([\w.+-]+)["']?[ \t]*[=:][ \t]*("[^"\n]*"|'[^'\n]*'|[^\s,{}()\[\]]+),?(?:[ \t]+#.*)?"""
+    r"""(?<![\w.+-])([\w.+-]+)["']?[ \t]*[=:][ \t]*"""
+    r"""("[^"\n]*"|'[^'\n]*'|(?![="'])[^\s,{}()\[\]]+),?(?:[ \t]+#.*)?"""
 )
 
 
@@ -29,7 +32,7 @@ def as_number(word: str) -> float | None:
         number = float(word)
     except ValueError:
         return None
-    return number if abs(number) < 1e300 else None
+    return number if number == 0 or 1e-100 < abs(number) < 1e100 else None
 
 
 def in_arguments(words: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -37,13 +40,12 @@ def in_arguments(words: Sequence[str]) -> Iterator[tuple[str, str]]:
     at = positions = 0
     while at < len(words):
         word, following = words[at], words[at + 1 : at + 2]
-        name, equals, value = word.partition("=")
-        if equals and re.fullmatch(r"[\w./@+-]+", name):
-            yield name, value
+        if assignment := _ASSIGNMENT.fullmatch(word):
+            yield assignment[1], assignment[2]
         elif not _is_flag(word):
             positions += 1
             yield f"argument {positions}", word
-        elif following and not _is_flag(following[0]) and "=" not in following[0]:
+        elif following and not _is_flag(following[0]) and not _ASSIGNMENT.fullmatch(following[0]):
             yield word, following[0]
             at += 1
         else:

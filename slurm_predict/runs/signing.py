@@ -249,11 +249,14 @@ class _Signing:
             kind, is_number = self._kind(written), as_number(text) is not None
             if kind == OUTPUT and not is_number:  # `--out 512` is a size
                 self._outputs.append(text)
-            elif kind == DATA and not is_number and known(text):
+            elif kind == DATA and not is_number and known(os.path.basename(text)):  # as in `$TMPDIR/cifar`
                 self._data[text] = self._cwd / text
             elif kind != IRRELEVANT:
                 name = prefix + plain_name(written)
                 counts[name] += 1
+                if counts[name] == 1 and f"{name} 2" in self._settings:
+                    # An earlier layer has several of this name, and which one is overridden is not known.
+                    self._settings.setdefault(f"{name} 1", self._settings[name])
                 numbered = name if counts[name] == 1 else f"{name} {counts[name]}"
                 self._settings[numbered] = _stored(text)
 

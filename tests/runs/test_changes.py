@@ -237,3 +237,37 @@ def test_a_flag_may_override_the_length_in_a_configuration(desk, box):
     box.write("a.yaml", "train:\n  epochs: 3\n")
     desk.ran("python train.py --config a.yaml", 330)
     assert desk.estimate("python train.py --config a.yaml --epochs 30").runtime_s.value == pytest.approx(3030)
+
+
+def test_secrets_are_not_stored(desk, box):
+    box.write("a.yaml", "password: 31415926\nkeys:\n  - dGhpcmQ=\n  - 'Zm91cnRo=='\n")
+    job = desk.ask(f"{JOB} --config a.yaml --api-key 27182818 --auth c2Vjb25k==").job
+    stored = repr(observe(job, V100)).lower()
+    assert [each for each in ("31415926", "27182818", "c2vjb25k", "dghpcmq", "zm91cnro") if each in stored] == []
+
+
+def test_a_tiny_number_is_a_value_like_any_other(desk):
+    desk.watched(f"{JOB} --tolerance 4")
+    assert desk.estimate(f"{JOB} --tolerance 1e-320").runtime_s.value == pytest.approx(415)
+
+
+def test_data_on_the_scratch_of_a_node_is_known_by_its_name(desk):
+    desk.watched(f"{JOB} --data $SLURM_TMPDIR/cifar")
+    found = [desk.estimate(f"{JOB} --data $SLURM_TMPDIR/{name}").trust for name in ("cifar", "imagenet")]
+    assert found == ["firm", "likely"]
+
+
+def test_a_file_that_each_run_writes_anew_is_no_change(desk, box):
+    box.write("train.py", "loss.backward()\nopen('losses.csv', 'w')\n")
+    box.write("losses.csv", "x" * 1000)
+    desk.watched(JOB)
+    box.write("losses.csv", "x" * 1003)
+    assert desk.estimate(JOB).trust == "firm"
+
+
+def test_an_override_does_not_hide_another_setting_of_its_name(desk, box):
+    body = f"{JOB} --config a.yaml decoder.layers=4"
+    box.write("a.yaml", "encoder:\n  layers: 2\ndecoder:\n  layers: 2\n")
+    desk.watched(body)
+    box.write("a.yaml", "encoder:\n  layers: 24\ndecoder:\n  layers: 2\n")
+    assert desk.estimate(body).trust == "likely"

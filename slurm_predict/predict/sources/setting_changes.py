@@ -62,10 +62,12 @@ def setting_changes(old: Signature, new: Signature, lengths: set[str], kind_of: 
     )  # by the old number, since one length may have two names
     for name in sorted(old.settings.keys() | new.settings.keys()):
         was, now = old.settings.get(name, ""), new.settings.get(name, "")
-        # A file that was not there before is one that the job has made.
-        if was == now != UNREADABLE or (name.startswith(SIZE_OF) and not was):
+        if was == now != UNREADABLE:
             continue
         before, after, kind = as_number(was), as_number(now), kind_of(name.rstrip(" 0123456789"))
+        # A file that is new, or is nearly as large as before, may be one that the job itself writes.
+        if name.startswith(SIZE_OF) and (not was or math.isclose(before or 0, after or 0, rel_tol=0.1)):
+            continue
         if before and after and before > 0 and after > 0:
             difference = Difference.of_numbers(before, after)
         else:  # what could not be read may be anything, also if it could not be read before
