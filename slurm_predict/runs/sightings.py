@@ -27,6 +27,7 @@ MOST_PER_FAMILY = 40
 _FORMAT = Format("sighting", private=True)
 _POWER_SPREAD = 1.1
 _BEYOND_ITS_MEMORY = 1.5  # what a job that ran out of memory is taken to need, against what it had
+_LAST_STRETCH = 1.5  # times the interval between two signs of progress
 _EXTRAPOLATED = Interval(1, 0.85, 1.3)  # the steps of a training that stopped before its last
 
 
@@ -100,7 +101,13 @@ def of_run(
     left = max(course.total - course.done, 0)
     steps = outcome.steps and outcome.steps + (left if course.unit == "step" else 0)
     found = replace(found, lengths=course.lengths, steps=steps if course.unit == "step" or not left else None)
-    if is_finished and (course.more_may_follow or left <= 1):
+    # A program that prints now and then, or at the start of each epoch, does its last steps unseen.
+    ran_through = left <= 1 or 0 < left * (course.step_s or 0) <= _LAST_STRETCH * course.interval_s
+    if is_finished and ran_through and outcome.steps is None and course.step_s and found.tail_s:
+        unseen_s = min(max(course.step_s * course.total - stepping_s, 0), found.tail_s)
+        training_s = trained_s + Interval(unseen_s, unseen_s, unseen_s)
+        found = replace(found, training_s=training_s, tail_s=found.tail_s - unseen_s)
+    if is_finished and (course.more_may_follow or ran_through):
         return replace(found, steps_kind="at_most" if course.may_stop_early else "exact")
     if is_finished and course.step_s:  # where it stopped says nothing of where the next run will
         ahead_s = _EXTRAPOLATED * (course.step_s * left)

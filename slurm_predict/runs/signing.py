@@ -250,7 +250,8 @@ class _Signing:
             if kind == OUTPUT and not is_number:  # `--out 512` is a size
                 self._outputs.append(text)
             elif kind == DATA and not is_number and known(os.path.basename(text)):  # as in `$TMPDIR/cifar`
-                self._data[text] = self._cwd / text
+                if self._cwd / text != self._cwd:  # the job's own folder grows with every log
+                    self._data[text] = self._cwd / text
             elif kind != IRRELEVANT:
                 name = prefix + plain_name(written)
                 counts[name] += 1

@@ -76,12 +76,12 @@ class Desk:
             )
         self.later()
 
-    def record(self, task_id, steps, done, step_s, lengths=(), may_stop_early=False, **fields):
+    def record(self, task_id, steps, done, step_s, lengths=(), may_stop_early=False, interval_s=1, **fields):
         start, left_s = self.now, (steps - done) * step_s
         first, last = start + 10 + step_s, start + 10 + done * step_s
         ahead_s = Interval(left_s, left_s / 1.2, left_s * 1.5)
         course = Course(
-            "count", done, first, last, 1, 1, steps, may_stop_early, False, step_s, 0, ahead_s, lengths
+            "count", done, first, last, interval_s, 1, steps, may_stop_early, False, step_s, 0, ahead_s, lengths
         )
         folder = meterings_folder(self.site.places, create=True) / task_id
         save_slice(folder, Slice("a", start, last, done == steps, first, course, **fields))

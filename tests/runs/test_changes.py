@@ -25,6 +25,10 @@ def width(estimate):
     return estimate.runtime_s.high / estimate.runtime_s.low
 
 
+def family_of(desk, body):
+    return observe(desk.ask(body).job, V100).signature.family
+
+
 def is_shortened(desk, body, cover):
     question, ceiling = desk.ask(body), Ceiling(10**6, "", 10**6, 10**6)
     return decide(
@@ -194,7 +198,7 @@ def test_a_crash_that_the_script_hides_teaches_nothing(desk):
 @pytest.mark.parametrize(("memory", "advice"), [("8G", "will run out"), ("16G", None), ("200G", "is enough")])
 def test_host_memory_is_predicted_and_only_advised_on(desk, memory, advice):
     desk.watched(JOB)
-    family = observe(desk.ask(JOB).job, V100).signature.family
+    family = family_of(desk, JOB)
     save_sighting(
         desk.site.places, replace(load_sightings(desk.site.places, family)[0], host_memory_mib=12_000)
     )
@@ -271,3 +275,31 @@ def test_an_override_does_not_hide_another_setting_of_its_name(desk, box):
     desk.watched(body)
     box.write("a.yaml", "encoder:\n  layers: 24\ndecoder:\n  layers: 2\n")
     assert desk.estimate(body).trust == "likely"
+
+
+def test_an_empty_default_for_data_is_not_the_folder_of_the_job(desk, box):
+    box.write("train.py", "parser.add_argument('--dataset', default='')\nloss.backward()\n")
+    desk.watched(JOB)
+    box.write("slurm-100.out", "x" * 1000)
+    assert desk.estimate(JOB).trust == "firm"
+
+
+def test_a_program_that_only_could_resume_is_taken_to_start_anew_after_a_finished_run(desk, box):
+    box.write("train.py", "if exists(path):\n    step = torch.load(path)['step']\nloss.backward()\n")
+    desk.watched("python train.py --out_dir a --max_iters 400")
+    (sighting,) = load_sightings(desk.site.places, family_of(desk, "python train.py"))
+    save_sighting(desk.site.places, replace(sighting, steps=401))  # it counts from 0 to 400
+    found = desk.estimate("python train.py --out_dir a --max_iters 800")
+    assert (found.runtime_s.value, found.trust) == (pytest.approx(815), "firm")
+    assert found.runtime_s.low < 415
+
+
+def test_the_steps_after_the_last_line_of_progress_are_training_and_no_early_stop(desk):
+    desk.watched(JOB, done=300, interval_s=100, tail_s=105)
+    found = desk.estimate(JOB.replace("10", "100")).runtime_s
+    assert (found.value, found.low > 3000) == (pytest.approx(10 + 4000 + 5), True)
+
+
+def test_what_follows_a_single_epoch_may_follow_every_epoch(desk):
+    desk.watched("python train.py --epochs 1", steps=100, tail_s=100)
+    assert desk.estimate("python train.py --epochs 100").runtime_s.high > 100 * 200

@@ -104,7 +104,7 @@ def _of_task(
             found = replace(found, runtime_s=replace(found.runtime_s, high=high_s))
     assert found and found.runtime_s
     found = _with_usage(found, found.runtime_s, carried)
-    return _what_is_left(found, whole, signature) if question.job.resumes_itself else found
+    return _what_is_left(found, whole, signature, task) if question.job.resumes_itself else found
 
 
 def _tail_s(sightings: Sequence[Sighting], task: Task, question: Question) -> Interval | None:
@@ -136,7 +136,9 @@ def _carried(sighting: Sighting, found: Change, startup_s: float | None, tail_s:
         before_s = (_PROBED_STARTUP if sighting.source == "probe" else SAME) * (sighting.startup_s or 0)
         if sighting.tail_s is not None:
             # What follows the last step may be a validation, which a longer run repeats.
-            after_s = Interval(1, 1, math.sqrt(max(found.steps.value, 1))) * sighting.tail_s
+            longer, epochs = max(found.steps.value, 1), sighting.seen.signature.stages[0].epochs
+            times = 1 + (longer - 1) / max(epochs, 1) if epochs else math.sqrt(longer)
+            after_s = Interval(1, 1, max(times, found.repeats)) * sighting.tail_s
         else:
             after_s, is_floor = tail_s or _NO_TAIL_S, is_floor or tail_s is None
         training_s = sighting.training_s.value * ratio.value
@@ -166,7 +168,7 @@ def _may_resume(task: Task) -> bool:
 def _took_every_step(sighting: Sighting) -> bool:
     """Whether it was seen to go through all the epochs or steps that it asked for."""
     stage = sighting.seen.signature.stages[0]
-    return sighting.steps == stage.steps if stage.steps else stage.epochs in sighting.lengths
+    return (sighting.steps or 0) >= stage.steps if stage.steps else stage.epochs in sighting.lengths
 
 
 def _from_the_start(whole: list[_Carried], task: Task) -> list[_Carried]:
@@ -254,7 +256,7 @@ def _at_least(floor: _Carried) -> Estimate:
     )
 
 
-def _what_is_left(found: Estimate, whole: list[_Carried], signature: Signature) -> Estimate:
+def _what_is_left(found: Estimate, whole: list[_Carried], signature: Signature, task: Task) -> Estimate:
     """A job that takes up an earlier one's checkpoint has only the rest to do. Its limit covers the whole."""
     same = [
         each
@@ -269,6 +271,9 @@ def _what_is_left(found: Estimate, whole: list[_Carried], signature: Signature) 
     if not 0 < done_s < 0.98 * last.training_s:
         return found
     share = 1 - done_s / last.runtime_s.value
+    if not last.sighting.left_s and not any(training.resumes for training in task.trainings):
+        # Only its source suggests that it would take up a finished run, so it more likely starts anew.
+        return replace(found, runtime_s=replace(found.runtime_s, low=found.runtime_s.low * share))
     return replace(
         found,
         runtime_s=replace(found.runtime_s * share, high=found.runtime_s.high),
