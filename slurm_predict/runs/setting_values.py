@@ -9,6 +9,7 @@ from slurm_predict.digests import digest, meaningful_lines
 MOST_VALUES = 300  # of one file; the rest of it is compared as text
 _LITERAL = r"""[-+]?\.?\d[\w.+-]*|True|False|None|"[^"\n]*"|'[^'\n]*'"""
 _CONSTANT = re.compile(rf"(?m)^[ \t]*([\w.]+)(?: *: *[\w\[\], |]+?)? *= *({_LITERAL}),? *(?:#.*)?$")
+_FIELD = re.compile(rf"(?m)^[ \t]+(\w+): [\w\[\], |]+ = [\w.]*field\(\s*default=({_LITERAL})(?=\s*[,)])")
 _OPTION = re.compile(
     rf"""(?:add_argument|option)\(\s*(?:["'](-\w+)["'],\s*)?["'](--?[\w.-]+)["'](?:,\s*["'](-\w+)["'])?"""
     rf"""(?:[^()]{{0,200}}?\bdefault *= *({_LITERAL})\s*[,)])?"""
@@ -58,7 +59,7 @@ def _is_flag(word: str) -> bool:
 
 
 def in_source(text: str) -> FileValues:
-    """The literals that Python source assigns to a name, or gives to an option as its default."""
+    """The literals that Python source assigns to a name, or gives to an option or a field as its default."""
     values: list[tuple[str, str]] = []
     aliases = {}
 
@@ -70,7 +71,8 @@ def in_source(text: str) -> FileValues:
         values.append((match[2], match[4].strip("\"'")))
         return match[0][: match.start(4) - match.start()]
 
-    rest = _take(_CONSTANT, _OPTION.sub(option, "\n".join(meaningful_lines(text))), values)
+    lines = _take(_FIELD, _OPTION.sub(option, "\n".join(meaningful_lines(text))), values)
+    rest = _take(_CONSTANT, "\n".join(lines), values)
     return FileValues(values, aliases, digest(rest))
 
 

@@ -303,3 +303,23 @@ def test_the_steps_after_the_last_line_of_progress_are_training_and_no_early_sto
 def test_what_follows_a_single_epoch_may_follow_every_epoch(desk):
     desk.watched("python train.py --epochs 1", steps=100, tail_s=100)
     assert desk.estimate("python train.py --epochs 100").runtime_s.high > 100 * 200
+
+
+def test_an_early_stop_does_not_shorten_the_start_up(desk):
+    desk.watched(JOB, steps=20, done=10)
+    assert 10 < desk.estimate(JOB).runtime_s.low < 16
+
+
+def test_the_default_of_a_dataclass_field_is_a_setting(desk, box):
+    box.write("train.py", "class Options:\n    layers: int = field(\n        default=2,\n    )\nloss.backward()\n")
+    desk.watched(JOB)
+    assert desk.estimate(f"{JOB} --layers 2").trust == "firm"
+    assert desk.estimate(f"{JOB} --layers 24").basis == "job 100, with layers 2 -> 24"
+
+
+def test_imported_modules_count_where_the_list_of_loaded_ones_was_cut_off(desk, box):
+    program = str(box.write("train.py", "import net\nloss.backward()\n"))
+    box.write("net.py", "width = 8\n")
+    desk.watched(JOB, code={program: code_digest(program)} | {f"/absent/{n}.py": "" for n in range(299)})
+    box.write("net.py", "width = 800\n")
+    assert desk.estimate(JOB).basis == "job 100, with net.py edited"

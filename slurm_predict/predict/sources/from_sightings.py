@@ -33,7 +33,7 @@ _BEYOND_FLOOR = 1.5
 _LATE_RESCUE_MARGIN = (
     1.5  # on the limit of a program that shows no progress, since only a late rescue could mend it
 )
-_EARLIEST_STOP = 0.05  # of a ceiling
+_EARLIEST_STOP = 0.05  # of the training, where its length is a ceiling
 _CLOCK_S = 2  # accounting counts whole seconds, and a node's own start-up varies by about as much
 _MOST_NOTES = 3
 
@@ -203,7 +203,8 @@ def _pooled(whole: list[_Carried], task: Task, question: Question, target: Targe
     is_followed = any(each.sighting.is_followed for each in whole) and not found.is_opaque
     steps, kind = _steps(nearest, question, target, is_counted=not pooled.matters)
     if sighting.steps_kind == "at_most":
-        runtime_s = replace(runtime_s, low=runtime_s.low * _EARLIEST_STOP)
+        training_share = nearest.training_s / max(nearest.runtime_s.value, 1)
+        runtime_s = replace(runtime_s, low=runtime_s.low * (1 - (1 - _EARLIEST_STOP) * training_share))
     elif sighting.training_s is None and any(each.stops_early for each in task.trainings):
         runtime_s, why = runtime_s * Interval.around(1, 2), why or "it may stop later than the last time"
 

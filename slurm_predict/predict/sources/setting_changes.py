@@ -20,6 +20,7 @@ from slurm_predict.script.knowledge import LENGTH
 KindOf = Callable[[str], str | None]
 CODE = "the code"
 _LENGTHS = ("epochs", "steps", LENGTH)
+_MOST_LOADED = 300  # the hook lists no more files than this
 _SAME = Interval(1, 1, 1)
 _STAGE_FIELDS = [field.name for field in fields(Stage)]
 
@@ -117,7 +118,8 @@ def code_change(
     """The first edited file, and the difference. Only the modules that were really loaded count, if known."""
     old = sighting.seen.signature
     counted = dict(old.code)
-    if old.shapes.keys() & sighting.code.keys():  # the program itself is among those that were seen loading
+    # The list of loaded modules is whole if it has the program itself, and was not cut off.
+    if old.shapes.keys() & sighting.code.keys() and len(sighting.code) < _MOST_LOADED:
         counted = {
             path: then for path, then in counted.items() if path in old.shapes or not path.endswith(".py")
         }
