@@ -19,6 +19,7 @@ from slurm_predict.script.environment import ARRAY_INDEX, set_by_export
 from slurm_predict.script.knowledge import DATA, IRRELEVANT, OUTPUT, load_knowledge
 from slurm_predict.script.text import known
 
+RUNS = "runs of the program"  # a setting, where there are several and the stages do not count them
 MOST_PATHS = 64  # of data, looked at for one job
 MOST_TASKS = 16  # of an array, which stand for the others
 _CODE = (".py", ".sh", ".bash", ".R", ".r", ".jl", ".m", ".pl", ".lua", ".ipynb")
@@ -227,8 +228,9 @@ class _Signing:
             ):
                 self._code[path] = code_digest(path)
         runs = sum(command.words[0] == main for command in self._task.commands)
-        if runs > 1 and not self._task.trainings:
-            self._settings[f"runs of {os.path.basename(main)}"] = str(runs)
+        is_counted = len(self._task.trainings) > 1 or any(each.repeats for each in self._task.trainings)
+        if runs > 1 and not is_counted:
+            self._settings[RUNS] = str(runs)
 
     def _note_size(self, name: str, path: str) -> None:
         """A file that a program is given, or that its source names, may be its input."""

@@ -81,7 +81,19 @@ class Desk:
         first, last = start + 10 + step_s, start + 10 + done * step_s
         ahead_s = Interval(left_s, left_s / 1.2, left_s * 1.5)
         course = Course(
-            "count", done, first, last, interval_s, 1, steps, may_stop_early, False, step_s, 0, ahead_s, lengths
+            "count",
+            done,
+            first,
+            last,
+            interval_s,
+            1,
+            steps,
+            may_stop_early,
+            False,
+            step_s,
+            0,
+            ahead_s,
+            lengths,
         )
         folder = meterings_folder(self.site.places, create=True) / task_id
         save_slice(folder, Slice("a", start, last, done == steps, first, course, **fields))

@@ -18,6 +18,7 @@ from slurm_predict.runs.sightings import load_sightings, save_sighting
 from slurm_predict.runs.signing import observe
 
 JOB = "python train.py --epochs 10 --batch-size 32"
+AGENT = "for rollout in range(9):\n    for epoch in range(update_epochs):\n        loss.backward()\n"
 V100 = Target("v100", 1)
 
 
@@ -79,7 +80,7 @@ def test_a_number_that_equals_the_length_by_chance_is_not_taken_for_it(desk):
     desk.watched("python other.py --rounds 4 --depth 4", lengths=(4, 100))
     either = desk.estimate("python other.py --rounds 40 --depth 4")
     assert either.trust == "likely"
-    assert either.runtime_s.low < 415 < 4015 < either.runtime_s.high
+    assert either.runtime_s.low < 200 < 4015 < either.runtime_s.high
     desk.watched("python other.py --rounds 8 --depth 4", steps=800, lengths=(8, 100))
     assert desk.estimate("python other.py --rounds 40 --depth 4").runtime_s.value == pytest.approx(4015)
 
@@ -247,7 +248,9 @@ def test_secrets_are_not_stored(desk, box):
     box.write("a.yaml", "password: 31415926\nkeys:\n  - dGhpcmQ=\n  - 'Zm91cnRo=='\n")
     job = desk.ask(f"{JOB} --config a.yaml --api-key 27182818 --auth c2Vjb25k==").job
     stored = repr(observe(job, V100)).lower()
-    assert [each for each in ("31415926", "27182818", "c2vjb25k", "dghpcmq", "zm91cnro") if each in stored] == []
+    assert [
+        each for each in ("31415926", "27182818", "c2vjb25k", "dghpcmq", "zm91cnro") if each in stored
+    ] == []
 
 
 def test_a_tiny_number_is_a_value_like_any_other(desk):
@@ -311,7 +314,9 @@ def test_an_early_stop_does_not_shorten_the_start_up(desk):
 
 
 def test_the_default_of_a_dataclass_field_is_a_setting(desk, box):
-    box.write("train.py", "class Options:\n    layers: int = field(\n        default=2,\n    )\nloss.backward()\n")
+    box.write(
+        "train.py", "class Options:\n    layers: int = field(\n        default=2,\n    )\nloss.backward()\n"
+    )
     desk.watched(JOB)
     assert desk.estimate(f"{JOB} --layers 2").trust == "firm"
     assert desk.estimate(f"{JOB} --layers 24").basis == "job 100, with layers 2 -> 24"
@@ -323,3 +328,11 @@ def test_imported_modules_count_where_the_list_of_loaded_ones_was_cut_off(desk, 
     desk.watched(JOB, code={program: code_digest(program)} | {f"/absent/{n}.py": "" for n in range(299)})
     box.write("net.py", "width = 800\n")
     assert desk.estimate(JOB).basis == "job 100, with net.py edited"
+
+
+@pytest.mark.parametrize("program", ["./simulate", "python agent.py"])
+def test_a_loop_over_seeds_multiplies_a_program_whose_trainings_cannot_be_counted(desk, box, program):
+    box.write("agent.py", AGENT)
+    desk.watched(program)
+    found = desk.estimate(f"for seed in 1 2 3; do {program} --seed $seed; done")
+    assert found.runtime_s.value == pytest.approx(3 * 410 + 5)

@@ -17,8 +17,9 @@ from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.job import Task, Training
 from slurm_predict.runs.run_record import Observation, Signature, Stage
+from slurm_predict.runs.setting_values import as_number
 from slurm_predict.runs.sightings import Sighting
-from slurm_predict.runs.signing import cpus_of
+from slurm_predict.runs.signing import RUNS, cpus_of
 
 SAME = Interval(1, 1, 1)
 # Half-widths of the 90% interval, as factors. They are judgement, on the side of caution.
@@ -74,13 +75,17 @@ def change(
     if edit := code_change(sighting, signature, digest_of):
         unknown[CODE] = edit[1]
         notes.append(f"{os.path.basename(edit[0])} edited")
+    old_runs, runs = (as_number(each.settings.get(RUNS, "")) or 1 for each in (old, signature))
+    if old_runs != runs:
+        notes.append(f"{RUNS} {old_runs:g} -> {runs:g}")
     if data := _data(old, signature):
         doubts["other data"], why = data, "its data has changed"
     if settings.length.low != settings.length.high:
         why = "a setting that may be its length has changed"
     sizes = {name: each for name, each in settings.known.items() if kind_of(name) not in ("epochs", "steps")}
     return found._replace(
-        steps=found.steps * settings.length,
+        steps=found.steps * settings.length * _between(runs / old_runs, 1),  # they may run side by side
+        repeats=found.repeats * runs / old_runs,
         doubt=reduce(mul, doubts.values(), SAME),
         unknown=unknown,
         of_memory=unknown | sizes,

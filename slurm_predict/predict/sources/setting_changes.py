@@ -15,6 +15,7 @@ from slurm_predict.records.interval import Interval
 from slurm_predict.runs.run_record import SIZE_OF, UNREADABLE, Signature, Stage
 from slurm_predict.runs.setting_values import as_number
 from slurm_predict.runs.sightings import Sighting
+from slurm_predict.runs.signing import RUNS
 from slurm_predict.script.knowledge import LENGTH
 
 KindOf = Callable[[str], str | None]
@@ -58,10 +59,9 @@ def setting_changes(old: Signature, new: Signature, lengths: set[str], kind_of: 
     ]
     read = {name for name, before, after in staged if before and after}
     moved = [(before, after) for _, before, after in staged if before != after]
-    ratios: dict[float, list[Interval]] = defaultdict(
-        list
-    )  # by the old number, since one length may have two names
-    for name in sorted(old.settings.keys() | new.settings.keys()):
+    # These are grouped by the old number, since one length may have two names.
+    ratios: dict[float, list[Interval]] = defaultdict(list)
+    for name in sorted((old.settings.keys() | new.settings.keys()) - {RUNS}):
         was, now = old.settings.get(name, ""), new.settings.get(name, "")
         if was == now != UNREADABLE:
             continue
@@ -82,9 +82,9 @@ def setting_changes(old: Signature, new: Signature, lengths: set[str], kind_of: 
             # Another setting with the same number has stayed, so that one may be the length instead.
             has_rival = any(old.settings.get(other) == was == new.settings.get(other) for other in lengths)
             ratio = after / before
-            ratios[before].append(
-                Interval(math.sqrt(ratio), min(ratio, 1), max(ratio, 1)) if has_rival else _SAME * ratio
-            )
+            # If this one is not the length, it may even have the opposite effect.
+            either = Interval(math.sqrt(ratio), *sorted((ratio, 1 / math.sqrt(ratio))))
+            ratios[before].append(either if has_rival else _SAME * ratio)
         else:
             changes.unknown[name] = difference
     if new.is_opaque:
