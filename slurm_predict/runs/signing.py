@@ -251,7 +251,7 @@ class _Signing:
             kind, is_number = self._kind(written), as_number(text) is not None
             if kind == OUTPUT and not is_number:  # `--out 512` is a size
                 self._outputs.append(text)
-            elif kind == DATA and not is_number and known(os.path.basename(text)):  # as in `$TMPDIR/cifar`
+            elif kind == DATA and not is_number and known(Path(text).name):  # as in `$TMPDIR/cifar`
                 if self._cwd / text != self._cwd:  # the job's own folder grows with every log
                     self._data[text] = self._cwd / text
             elif kind != IRRELEVANT:

@@ -336,3 +336,10 @@ def test_a_loop_over_seeds_multiplies_a_program_whose_trainings_cannot_be_counte
     desk.watched(program)
     found = desk.estimate(f"for seed in 1 2 3; do {program} --seed $seed; done")
     assert found.runtime_s.value == pytest.approx(3 * 410 + 5)
+
+
+def test_the_setting_that_was_changed_is_named_before_the_numbered_ones(desk, box):
+    box.write("a.yaml", "first:\n  _target_: a.A\n")
+    desk.watched(f"{JOB} --config a.yaml")
+    box.write("a.yaml", "first:\n  _target_: a.A\nsecond:\n  _target_: b.B\n")
+    assert "with logger added, " in desk.estimate(f"{JOB} --config a.yaml logger=csv").basis

@@ -61,7 +61,9 @@ def setting_changes(old: Signature, new: Signature, lengths: set[str], kind_of: 
     moved = [(before, after) for _, before, after in staged if before != after]
     # These are grouped by the old number, since one length may have two names.
     ratios: dict[float, list[Interval]] = defaultdict(list)
-    for name in sorted((old.settings.keys() | new.settings.keys()) - {RUNS}):
+    names = (old.settings.keys() | new.settings.keys()) - {RUNS}
+    # Numbered names come last, since one more configuration file shifts their numbers.
+    for name in sorted(names, key=lambda name: (name[-1:].isdigit(), name)):
         was, now = old.settings.get(name, ""), new.settings.get(name, "")
         if was == now != UNREADABLE:
             continue
