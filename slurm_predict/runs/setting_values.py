@@ -9,12 +9,16 @@ from slurm_predict.digests import digest, meaningful_lines
 MOST_VALUES = 300  # of one file; the rest of it is compared as text
 _LITERAL = r"""[-+]?\.?\d[\w.+-]*|True|False|None|"[^"\n]*"|'[^'\n]*'"""
 _CONSTANT = re.compile(rf"(?m)^[ \t]*([\w.]+)(?: *: *[\w\[\], |]+?)? *= *({_LITERAL}),? *(?:#.*)?$")
+_FIELD = re.compile(rf"(?m)^[ \t]+(\w+): [\w\[\], |]+ = [\w.]*field\(\s*default=({_LITERAL})(?=\s*[,)])")
 _OPTION = re.compile(
     rf"""(?:add_argument|option)\(\s*(?:["'](-\w+)["'],\s*)?["'](--?[\w.-]+)["'](?:,\s*["'](-\w+)["'])?"""
     rf"""(?:[^()]{{0,200}}?\bdefault *= *({_LITERAL})\s*[,)])?"""
 )
+# Names are stored as they are, so a key in Base64, which may end in `=` or `==`, must not pass for one.
+_ASSIGNMENT = re.compile(r"(?s)([\w./@+-]+)=([^=].*)")
 _PAIR = re.compile(
-    r"""(?<![\w.+-])([\w.+-]+)["']?[ \t]*[=:][ \t]*("[^"\n]*"|'[^'\n]*'|[^\s,{}()\[\]]+),?(?:[ \t]+#.*)?"""
+    r"""(?<![\w.+-])([\w.+-]+)["']?[ \t]*[=:][ \t]*"""
+    r"""("[^"\n]*"|'[^'\n]*'|(?![="'])[^\s,{}()\[\]]+),?(?:[ \t]+#.*)?"""
 )
 
 
@@ -29,7 +33,7 @@ def as_number(word: str) -> float | None:
         number = float(word)
     except ValueError:
         return None
-    return number if abs(number) < 1e300 else None
+    return number if number == 0 or 1e-100 < abs(number) < 1e100 else None
 
 
 def in_arguments(words: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -37,13 +41,12 @@ def in_arguments(words: Sequence[str]) -> Iterator[tuple[str, str]]:
     at = positions = 0
     while at < len(words):
         word, following = words[at], words[at + 1 : at + 2]
-        name, equals, value = word.partition("=")
-        if equals and re.fullmatch(r"[\w./@+-]+", name):
-            yield name, value
+        if assignment := _ASSIGNMENT.fullmatch(word):
+            yield assignment[1], assignment[2]
         elif not _is_flag(word):
             positions += 1
             yield f"argument {positions}", word
-        elif following and not _is_flag(following[0]) and "=" not in following[0]:
+        elif following and not _is_flag(following[0]) and not _ASSIGNMENT.fullmatch(following[0]):
             yield word, following[0]
             at += 1
         else:
@@ -56,7 +59,7 @@ def _is_flag(word: str) -> bool:
 
 
 def in_source(text: str) -> FileValues:
-    """The literals that Python source assigns to a name, or gives to an option as its default."""
+    """The literals that Python source assigns to a name, or gives to an option or a field as its default."""
     values: list[tuple[str, str]] = []
     aliases = {}
 
@@ -68,7 +71,8 @@ def in_source(text: str) -> FileValues:
         values.append((match[2], match[4].strip("\"'")))
         return match[0][: match.start(4) - match.start()]
 
-    rest = _take(_CONSTANT, _OPTION.sub(option, "\n".join(meaningful_lines(text))), values)
+    lines = _take(_FIELD, _OPTION.sub(option, "\n".join(meaningful_lines(text))), values)
+    rest = _take(_CONSTANT, "\n".join(lines), values)
     return FileValues(values, aliases, digest(rest))
 
 

@@ -18,11 +18,16 @@ from slurm_predict.runs.sightings import load_sightings, save_sighting
 from slurm_predict.runs.signing import observe
 
 JOB = "python train.py --epochs 10 --batch-size 32"
+AGENT = "for rollout in range(9):\n    for epoch in range(update_epochs):\n        loss.backward()\n"
 V100 = Target("v100", 1)
 
 
 def width(estimate):
     return estimate.runtime_s.high / estimate.runtime_s.low
+
+
+def family_of(desk, body):
+    return observe(desk.ask(body).job, V100).signature.family
 
 
 def is_shortened(desk, body, cover):
@@ -75,7 +80,7 @@ def test_a_number_that_equals_the_length_by_chance_is_not_taken_for_it(desk):
     desk.watched("python other.py --rounds 4 --depth 4", lengths=(4, 100))
     either = desk.estimate("python other.py --rounds 40 --depth 4")
     assert either.trust == "likely"
-    assert either.runtime_s.low < 415 < 4015 < either.runtime_s.high
+    assert either.runtime_s.low < 200 < 4015 < either.runtime_s.high
     desk.watched("python other.py --rounds 8 --depth 4", steps=800, lengths=(8, 100))
     assert desk.estimate("python other.py --rounds 40 --depth 4").runtime_s.value == pytest.approx(4015)
 
@@ -194,7 +199,7 @@ def test_a_crash_that_the_script_hides_teaches_nothing(desk):
 @pytest.mark.parametrize(("memory", "advice"), [("8G", "will run out"), ("16G", None), ("200G", "is enough")])
 def test_host_memory_is_predicted_and_only_advised_on(desk, memory, advice):
     desk.watched(JOB)
-    family = observe(desk.ask(JOB).job, V100).signature.family
+    family = family_of(desk, JOB)
     save_sighting(
         desk.site.places, replace(load_sightings(desk.site.places, family)[0], host_memory_mib=12_000)
     )
@@ -237,3 +242,104 @@ def test_a_flag_may_override_the_length_in_a_configuration(desk, box):
     box.write("a.yaml", "train:\n  epochs: 3\n")
     desk.ran("python train.py --config a.yaml", 330)
     assert desk.estimate("python train.py --config a.yaml --epochs 30").runtime_s.value == pytest.approx(3030)
+
+
+def test_secrets_are_not_stored(desk, box):
+    box.write("a.yaml", "password: 31415926\nkeys:\n  - dGhpcmQ=\n  - 'Zm91cnRo=='\n")
+    job = desk.ask(f"{JOB} --config a.yaml --api-key 27182818 --auth c2Vjb25k==").job
+    stored = repr(observe(job, V100)).lower()
+    assert [
+        each for each in ("31415926", "27182818", "c2vjb25k", "dghpcmq", "zm91cnro") if each in stored
+    ] == []
+
+
+def test_a_tiny_number_is_a_value_like_any_other(desk):
+    desk.watched(f"{JOB} --tolerance 4")
+    assert desk.estimate(f"{JOB} --tolerance 1e-320").runtime_s.value == pytest.approx(415)
+
+
+def test_data_on_the_scratch_of_a_node_is_known_by_its_name(desk):
+    desk.watched(f"{JOB} --data $SLURM_TMPDIR/cifar")
+    found = [desk.estimate(f"{JOB} --data $SLURM_TMPDIR/{name}").trust for name in ("cifar", "imagenet")]
+    assert found == ["firm", "likely"]
+
+
+def test_a_file_that_each_run_writes_anew_is_no_change(desk, box):
+    box.write("train.py", "loss.backward()\nopen('losses.csv', 'w')\n")
+    box.write("losses.csv", "x" * 1000)
+    desk.watched(JOB)
+    box.write("losses.csv", "x" * 1003)
+    assert desk.estimate(JOB).trust == "firm"
+
+
+def test_an_override_does_not_hide_another_setting_of_its_name(desk, box):
+    body = f"{JOB} --config a.yaml decoder.layers=4"
+    box.write("a.yaml", "encoder:\n  layers: 2\ndecoder:\n  layers: 2\n")
+    desk.watched(body)
+    box.write("a.yaml", "encoder:\n  layers: 24\ndecoder:\n  layers: 2\n")
+    assert desk.estimate(body).trust == "likely"
+
+
+def test_an_empty_default_for_data_is_not_the_folder_of_the_job(desk, box):
+    box.write("train.py", "parser.add_argument('--dataset', default='')\nloss.backward()\n")
+    desk.watched(JOB)
+    box.write("slurm-100.out", "x" * 1000)
+    assert desk.estimate(JOB).trust == "firm"
+
+
+def test_a_program_that_only_could_resume_is_taken_to_start_anew_after_a_finished_run(desk, box):
+    box.write("train.py", "if exists(path):\n    step = torch.load(path)['step']\nloss.backward()\n")
+    desk.watched("python train.py --out_dir a --max_iters 400")
+    (sighting,) = load_sightings(desk.site.places, family_of(desk, "python train.py"))
+    save_sighting(desk.site.places, replace(sighting, steps=401))  # it counts from 0 to 400
+    found = desk.estimate("python train.py --out_dir a --max_iters 800")
+    assert (found.runtime_s.value, found.trust) == (pytest.approx(815), "firm")
+    assert found.runtime_s.low < 415
+
+
+def test_the_steps_after_the_last_line_of_progress_are_training_and_no_early_stop(desk):
+    desk.watched(JOB, done=300, interval_s=100, tail_s=105)
+    found = desk.estimate(JOB.replace("10", "100")).runtime_s
+    assert (found.value, found.low > 3000) == (pytest.approx(10 + 4000 + 5), True)
+
+
+def test_what_follows_a_single_epoch_may_follow_every_epoch(desk):
+    desk.watched("python train.py --epochs 1", steps=100, tail_s=100)
+    assert desk.estimate("python train.py --epochs 100").runtime_s.high > 100 * 200
+
+
+def test_an_early_stop_does_not_shorten_the_start_up(desk):
+    desk.watched(JOB, steps=20, done=10)
+    assert 10 < desk.estimate(JOB).runtime_s.low < 16
+
+
+def test_the_default_of_a_dataclass_field_is_a_setting(desk, box):
+    box.write(
+        "train.py", "class Options:\n    layers: int = field(\n        default=2,\n    )\nloss.backward()\n"
+    )
+    desk.watched(JOB)
+    assert desk.estimate(f"{JOB} --layers 2").trust == "firm"
+    assert desk.estimate(f"{JOB} --layers 24").basis == "job 100, with layers 2 -> 24"
+
+
+def test_imported_modules_count_where_the_list_of_loaded_ones_was_cut_off(desk, box):
+    program = str(box.write("train.py", "import net\nloss.backward()\n"))
+    box.write("net.py", "width = 8\n")
+    desk.watched(JOB, code={program: code_digest(program)} | {f"/absent/{n}.py": "" for n in range(299)})
+    box.write("net.py", "width = 800\n")
+    assert desk.estimate(JOB).basis == "job 100, with net.py edited"
+
+
+@pytest.mark.parametrize("program", ["./simulate", "python agent.py"])
+def test_a_loop_over_seeds_multiplies_a_program_whose_trainings_cannot_be_counted(desk, box, program):
+    box.write("agent.py", AGENT)
+    desk.watched(program)
+    found = desk.estimate(f"for seed in 1 2 3; do {program} --seed $seed; done")
+    assert found.runtime_s.value == pytest.approx(3 * 410 + 5)
+
+
+def test_the_setting_that_was_changed_is_named_before_the_numbered_ones(desk, box):
+    box.write("a.yaml", "first:\n  _target_: a.A\n")
+    desk.watched(f"{JOB} --config a.yaml")
+    box.write("a.yaml", "first:\n  _target_: a.A\nsecond:\n  _target_: b.B\n")
+    assert "with logger added, " in desk.estimate(f"{JOB} --config a.yaml logger=csv").basis

@@ -15,11 +15,13 @@ from slurm_predict.records.interval import Interval
 from slurm_predict.runs.run_record import SIZE_OF, UNREADABLE, Signature, Stage
 from slurm_predict.runs.setting_values import as_number
 from slurm_predict.runs.sightings import Sighting
+from slurm_predict.runs.signing import RUNS
 from slurm_predict.script.knowledge import LENGTH
 
 KindOf = Callable[[str], str | None]
 CODE = "the code"
 _LENGTHS = ("epochs", "steps", LENGTH)
+_MOST_LOADED = 300  # the hook lists no more files than this
 _SAME = Interval(1, 1, 1)
 _STAGE_FIELDS = [field.name for field in fields(Stage)]
 
@@ -57,15 +59,18 @@ def setting_changes(old: Signature, new: Signature, lengths: set[str], kind_of: 
     ]
     read = {name for name, before, after in staged if before and after}
     moved = [(before, after) for _, before, after in staged if before != after]
-    ratios: dict[float, list[Interval]] = defaultdict(
-        list
-    )  # by the old number, since one length may have two names
-    for name in sorted(old.settings.keys() | new.settings.keys()):
+    # These are grouped by the old number, since one length may have two names.
+    ratios: dict[float, list[Interval]] = defaultdict(list)
+    names = (old.settings.keys() | new.settings.keys()) - {RUNS}
+    # Numbered names come last, since one more configuration file shifts their numbers.
+    for name in sorted(names, key=lambda name: (name[-1:].isdigit(), name)):
         was, now = old.settings.get(name, ""), new.settings.get(name, "")
-        # A file that was not there before is one that the job has made.
-        if was == now != UNREADABLE or (name.startswith(SIZE_OF) and not was):
+        if was == now != UNREADABLE:
             continue
         before, after, kind = as_number(was), as_number(now), kind_of(name.rstrip(" 0123456789"))
+        # A file that is new, or is nearly as large as before, may be one that the job itself writes.
+        if name.startswith(SIZE_OF) and (not was or math.isclose(before or 0, after or 0, rel_tol=0.1)):
+            continue
         if before and after and before > 0 and after > 0:
             difference = Difference.of_numbers(before, after)
         else:  # what could not be read may be anything, also if it could not be read before
@@ -79,9 +84,9 @@ def setting_changes(old: Signature, new: Signature, lengths: set[str], kind_of: 
             # Another setting with the same number has stayed, so that one may be the length instead.
             has_rival = any(old.settings.get(other) == was == new.settings.get(other) for other in lengths)
             ratio = after / before
-            ratios[before].append(
-                Interval(math.sqrt(ratio), min(ratio, 1), max(ratio, 1)) if has_rival else _SAME * ratio
-            )
+            # If this one is not the length, it may even have the opposite effect.
+            either = Interval(math.sqrt(ratio), *sorted((ratio, 1 / math.sqrt(ratio))))
+            ratios[before].append(either if has_rival else _SAME * ratio)
         else:
             changes.unknown[name] = difference
     if new.is_opaque:
@@ -115,7 +120,8 @@ def code_change(
     """The first edited file, and the difference. Only the modules that were really loaded count, if known."""
     old = sighting.seen.signature
     counted = dict(old.code)
-    if old.shapes.keys() & sighting.code.keys():  # the program itself is among those that were seen loading
+    # The list of loaded modules is whole if it has the program itself, and was not cut off.
+    if old.shapes.keys() & sighting.code.keys() and len(sighting.code) < _MOST_LOADED:
         counted = {
             path: then for path, then in counted.items() if path in old.shapes or not path.endswith(".py")
         }
