@@ -39,20 +39,23 @@ def _list_option(flag: str, name: str, kind: Any, text: str) -> Callable[..., An
 @set_option
 @job_argument
 def command(as_json: bool, hints: tuple[str, ...], job: tuple[str, ...], **axes: tuple[Any, ...]) -> None:
-    """Show a job's runtime, energy and memory on every node type that it could use."""
+    """Show a job's wait, runtime, energy and memory on every node type that it could use."""
     from slurm_predict.compare.comparison import Axes, compare
+    from slurm_predict.compare.waits import WaitingRoom
     from slurm_predict.predict.ask import ask
     from slurm_predict.predict.cluster_facts import known_cluster
     from slurm_predict.predict.question import Site
     from slurm_predict.runs.learning import settle
+    from slurm_predict.submit.foresee import policy_for
 
     site = Site.open()
     question = ask(job, site, hints=hints)
     cluster = known_cluster(site)
     if cluster:
         settle(site, question.now, 10)
+    queue = WaitingRoom(cluster, policy_for(question), keep_s=60) if cluster else None
     with progress("Comparing") as show:
-        rows = compare(question, cluster, Axes(**axes), show)
+        rows = compare(question, cluster, Axes(**axes), show, queue)
     if as_json:
         print_json({"currency": site.settings.currency or None, "rows": rows})
     else:
@@ -71,6 +74,8 @@ def _print(rows: Sequence["Row"], currency: str) -> None:
         "batch": [row.batch_per_gpu for row in rows],
         "limit": [shown(row.power_limit_w, "{:g} W".format) for row in rows],
         "runtime": [_runtime(row) for row in rows],
+        "wait": [shown(row.wait_s, format_duration) for row in rows],
+        "ends in": [shown(row.finish_s, format_duration) for row in rows],
         "energy": [shown(row.energy_j, format_energy) for row in rows],
         f"cost {currency}".rstrip(): [shown(row.cost, "{:,.2f}".format) for row in rows],
         "memory": [shown(row.gpu_memory_mib, lambda mib: f"{mib / 1024:.1f} GiB") for row in rows],
@@ -112,13 +117,8 @@ def _runtime(row: "Row") -> str:
 
 
 def _marks(row: "Row") -> str:
-    marks = []
-    if row.as_written:
-        marks.append("as written")
-    if row.fastest:
-        marks.append("fastest")
-    if row.thriftiest:
-        marks.append("thriftiest")
+    names = ("as_written", "fastest", "soonest", "thriftiest")
+    marks = [name.replace("_", " ") for name in names if getattr(row, name)]
     if row.misfit:
         verdict = "does not fit" if row.fits is False else "may not fit"
         marks.append(f"{verdict}: {row.misfit}")

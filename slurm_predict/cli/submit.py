@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 @click.option(
     "--policy", metavar="fill|advise|tighten", help="Set a missing limit, none, or also shorten yours."
 )
+@click.option("--choose", type=click.Choice(["soonest", "thriftiest"]), help="Narrow it to that node type.")
 @click.option("--probe", is_flag=True, help="Queue a short trial first, which then sets the limit.")
 @click.option("--yes", is_flag=True, help="Probe even where the kernel cannot protect your files.")
 @click.option(
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 @job_argument
 def command(
     policy: str | None,
+    choose: str | None,
     probe: bool,
     yes: bool,
     record: bool | None,
@@ -70,7 +72,9 @@ def command(
 
     if policy:
         hints = (*hints, f"policy={policy}")
-    choices = Choices(hints, dry_run, record, probe, yes)
+    choices = Choices(hints, dry_run, record, probe, yes, choose)
+    if local and choose:
+        remark("a local run leaves no choice of node type")
     if local:
         from slurm_predict.submit.local import run_locally as start
     else:

@@ -1,6 +1,7 @@
 """One job on other hardware and with other settings. Every row trains on the same number of samples."""
 
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import Any
@@ -8,18 +9,20 @@ from typing import Any
 from slurm_predict.compare import bound, offers
 from slurm_predict.compare.offers import Offer
 from slurm_predict.compare.ranking import SETTINGS, Row, ranked
+from slurm_predict.compare.waits import WaitingRoom
 from slurm_predict.errors import InputError
-from slurm_predict.limit.targets import eligible
+from slurm_predict.limit.targets import eligible, partitions_of
 from slurm_predict.predict.answer import answer
 from slurm_predict.predict.ask import question_for
 from slurm_predict.predict.combine import best_estimate
 from slurm_predict.predict.question import Question
 from slurm_predict.predict.sources import from_datasheet, from_sweeps, work
-from slurm_predict.records.cluster import Cluster
+from slurm_predict.records.cluster import Admission, Cluster
 from slurm_predict.records.estimate import Estimate, Limit, Prediction, Target
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.job import Job, Training
+from slurm_predict.script.command_line import with_options
 from slurm_predict.stepmodel.measurement import NO_GPU, Measurement
 from slurm_predict.stepmodel.measurement_files import load_measurements
 from slurm_predict.units import format_duration
@@ -43,10 +46,13 @@ def compare(
     cluster: Cluster | None,
     axes: Axes,
     show: Callable[[float, float | None], None] = lambda done, total: None,
+    queue: WaitingRoom | None = None,
 ) -> list[Row]:
     if question.job.more_components:
         raise InputError("a heterogeneous job cannot be compared; compare its training component alone")
     offered = list(_offers(question, cluster, axes))
+    if cluster and queue:
+        offered = _admitted(offered, question, cluster, axes, queue)
     choices = [[(name, value) for value in getattr(axes, name)] for name in SETTINGS if getattr(axes, name)]
     total = len(offered) * math.prod(map(len, choices))
     if total > MOST_ROWS:
@@ -62,11 +68,48 @@ def compare(
             in_own_precision = _changed(moved.job, target, others, question.job, own_targets[0])[0]
             asked = replace(moved, job=job)
             estimate = _estimate(asked, replace(moved, job=in_own_precision), target)
-            row = _row(asked, target, estimate, offer, changes, measurements)
+            admission = queue.admission(asked) if queue and offer.partition and changes else offer.admission
+            row = _row(asked, target, estimate, offer._replace(admission=admission), changes, measurements)
             own = not changes and any(_same(target, other, question) for other in own_targets)
             rows.append(replace(row, as_written=own))
             show(len(rows), total)
     return ranked(rows)
+
+
+def within_request(question: Question, cluster: Cluster, queue: WaitingRoom) -> list[Row]:
+    """A row for each node type that the job allows, and on which Slurm says that it would start."""
+    allowed = eligible(question.job.request, cluster, question.site.catalog)
+    if len(allowed) < 2:
+        raise InputError("the request leaves no choice of node type")
+    rows = []
+    for target in allowed:
+        options = offers.narrowed(question.job.request, target, allowed)
+        asked = _with_options(question, options)
+        if _trainings(asked) != _trainings(question):  # its settings follow from where it runs
+            continue
+        longest = max(partitions_of(asked.job.request, cluster), key=lambda p: p.max_time_s or math.inf)
+        offer = Offer(options, target.gpus, target.nodes, target.gpu, target.node_type, longest)
+        offer = offer._replace(admission=queue.admission(asked))
+        rows.append(_row(asked, target, _estimate(asked, asked, target), offer, (), ()))
+    return ranked([row for row in rows if row.wait_s is not None and row.fits is not False])
+
+
+def _admitted(
+    offered: list[Offer], question: Question, cluster: Cluster, axes: Axes, queue: WaitingRoom
+) -> list[Offer]:
+    """The offers with Slurm's answers. A node type in a barred partition is offered in its next one."""
+    answers: dict[tuple[str, ...], Admission] = {}
+    while offer := next((each for each in offered if each.partition and each.options not in answers), None):
+        answers[offer.options] = admission = queue.admission(_with_options(question, offer.options))
+        if admission.is_barred:
+            cluster = replace(
+                cluster, partitions=tuple(p for p in cluster.partitions if p != offer.partition)
+            )
+            counts = axes.gpu_counts or [question.job.request.gpus or 0]
+            offered = list(offers.on_cluster(question.job.request, cluster, counts))
+            if not offered:
+                raise InputError(f"Slurm refuses the job in every partition: {admission.refusal}")
+    return [each._replace(admission=answers.get(each.options, Admission())) for each in offered]
 
 
 def _offers(question: Question, cluster: Cluster | None, axes: Axes) -> Iterator[Offer]:
@@ -87,11 +130,15 @@ def _offers(question: Question, cluster: Cluster | None, axes: Axes) -> Iterator
     return offers.by_name(request, names, counts)
 
 
-def _moved(question: Question, offer: Offer, cluster: Cluster | None) -> tuple[Question, Target]:
+def _with_options(question: Question, options: Sequence[str]) -> Question:
     """The script is read again, since it may derive its settings from what Slurm gives it."""
-    submission = question.job.submission
-    own = submission.options[:-1] if submission.options[-1:] == ("--",) else submission.options
-    job = question_for(replace(submission, options=(*own, *offer.options)), question.site).job
+    return replace(
+        question, job=question_for(with_options(question.job.submission, options), question.site).job
+    )
+
+
+def _moved(question: Question, offer: Offer, cluster: Cluster | None) -> tuple[Question, Target]:
+    job = _with_options(question, offer.options).job
     gpu = offer.gpu if offer.gpus else NO_GPU
     if gpu is None and cluster and offer.node_type:
         # Only its GPUs' name is wanted here, so nothing else of the request may rule the node out.
@@ -191,11 +238,15 @@ def _row(
         point = from_sweeps.point_for(trainings[0], target, question.site, question.job.request.cpus)
         pace = bound.remedies(point, question.site, measurements) or pace
     fits, misfit = _fit(question, target, offer, estimate)
+    start = offer.admission.start
+    wait_s = None if start is None else max(math.floor(start - time.time()), 0)
     return Row(
         **{name: flat[name] for name in Row.__dataclass_fields__ if name in flat},
         **shared,
         gpus=target.gpus,
         nodes=target.nodes,
+        wait_s=wait_s,
+        finish_s=wait_s + estimate.runtime_s.value if estimate.runtime_s and wait_s is not None else None,
         fits=fits,
         misfit=misfit,
         as_written=False,
@@ -231,6 +282,8 @@ def _fit(
         doubts.append((needed.low > max(sizes), f"the GPU has {sizes_gib} GiB"))
     if runtime and longest_s and runtime.value > longest_s:
         doubts.append((runtime.low > longest_s, f"the partition allows {format_duration(longest_s)}"))
+    if offer.admission.refusal and not any(certain for certain, _ in doubts):
+        return False, f"Slurm says: {offer.admission.refusal}"
     if doubts:
         certain, reason = max(doubts)
         return (False, reason) if certain else (None, reason)

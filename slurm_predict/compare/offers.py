@@ -5,8 +5,11 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from slurm_predict.records.cluster import Cluster, NodeType, Partition
+from slurm_predict.records.cluster import Admission, Cluster, NodeType, Partition
+from slurm_predict.records.estimate import Target
 from slurm_predict.records.job import Request
+
+_UNTYPED_GPUS = r"(?<![^,])(?:gres[:/])?gpu(?::(\d+))?(?![^,])"  # one whole entry of --gres
 
 
 class Offer(NamedTuple):
@@ -17,6 +20,7 @@ class Offer(NamedTuple):
     node_type: NodeType | None = None
     partition: Partition | None = None
     obstacle: str | None = None  # why Slurm would refuse it
+    admission: Admission = Admission()
 
 
 def on_cluster(request: Request, cluster: Cluster, counts: Sequence[int]) -> Iterator[Offer]:
@@ -38,6 +42,29 @@ def on_cluster(request: Request, cluster: Cluster, counts: Sequence[int]) -> Ite
             if gpus % nodes:
                 short = f"{gpus} GPUs do not divide among {nodes} nodes"
             yield Offer(options, gpus, nodes, node.gpu, node, partition, short)
+
+
+def narrowed(request: Request, target: Target, allowed: Sequence[Target]) -> tuple[str, ...]:
+    """Options that leave only `target` of what the request allows. They change none of its counts."""
+    node, asked = target.node_type, request.options
+    assert node
+    typed = {}
+    if request.gpus and node.gpu:
+        for name in ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket"):
+            if asked.get(name, "").isdecimal():
+                typed[name] = f"{node.gpu}:{asked[name]}"
+        gres, found = re.subn(_UNTYPED_GPUS, lambda m: f"gpu:{node.gpu}:{m[1] or 1}", asked.get("gres", ""))
+        if found:
+            typed["gres"] = gres
+    options = [f"--{name}={value}" for name, value in typed.items()]
+    rivals = [other.node_type for other in allowed if other.node_type and other.node_type != node]
+    partitions = [name for name in asked.get("partition", "").split(",") if name in node.partitions]
+    if "," in asked.get("partition", ""):
+        options.append(f"--partition={','.join(partitions)}")
+        rivals = [other for other in rivals if set(partitions).intersection(other.partitions)]
+    if hosts := [host for other in rivals if not typed or other.gpu == node.gpu for host in other.nodes]:
+        options.append(f"--exclude={','.join(filter(None, [asked.get('exclude'), *hosts]))}")
+    return tuple(options)
 
 
 def by_name(request: Request, names: Sequence[str], counts: Sequence[int]) -> Iterator[Offer]:

@@ -25,6 +25,8 @@ class Row:
     runtime_low_s: float | None
     runtime_high_s: float | None
     runtime_is_lower_bound: bool
+    wait_s: float | None
+    finish_s: float | None  # from now: the wait and the runtime
     energy_j: float | None
     energy_low_j: float | None
     energy_high_j: float | None
@@ -36,6 +38,7 @@ class Row:
     misfit: str | None  # why it does not fit, or may not
     scaling_efficiency: float | None = None  # against the row with the fewest GPUs that is otherwise the same
     fastest: bool = False
+    soonest: bool = False
     thriftiest: bool = False
     as_written: bool
     sbatch_options: tuple[str, ...]
@@ -50,6 +53,7 @@ def ranked(rows: list[Row]) -> list[Row]:
     known = whole or [row for row in rows if row.runtime_s]
     usable = [row for row in known if not row.misfit] or [row for row in known if row.fits is None]
     fastest = min(usable, key=lambda row: row.runtime_s or 0, default=None)
+    soonest = min((row for row in usable if row.finish_s), key=lambda row: row.finish_s or 0, default=None)
     scopes = [row.energy_scope for row in usable if row.energy_j]
     scope = max(scopes, key=scopes.count, default=None)
     metered = [row for row in usable if row.energy_j and row.energy_scope == scope]
@@ -77,6 +81,7 @@ def ranked(rows: list[Row]) -> list[Row]:
         replace(
             row,
             fastest=row is fastest,
+            soonest=row is soonest,
             thriftiest=row is thriftiest,
             scaling_efficiency=efficiency(row),
             missing=missing(row),

@@ -76,6 +76,15 @@ class Allowance:
 
 
 @frozen
+class Admission:
+    """What Slurm would do with a job. If it did not say, nothing is set."""
+
+    start: float | None = None  # Unix time
+    refusal: str | None = None
+    is_barred: bool = False  # the refusal is of this user in this partition, whatever the job
+
+
+@frozen
 class QueuedJob:
     """A job that the controller still knows."""
 

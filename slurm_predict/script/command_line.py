@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from slurm_predict.errors import InputError
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Origin, Submission
 from slurm_predict.script import limits
 from slurm_predict.script.sbatch_options import SBATCH, Option, OptionWord, is_option, refusal
@@ -82,6 +83,13 @@ def load_submission(
         script = _read_script(rest[0], cwd, env) if rest else read_stdin()
     stated = {name: value for name, _, value in (hint.partition("=") for hint in hints)}
     return Submission(options, rest[0] if rest else None, rest[1:], script, cwd, env, stated)
+
+
+def with_options(submission: Submission, options: Sequence[str]) -> Submission:
+    """They go last, since the last use of an option wins."""
+    own = submission.options
+    end = len(own) - (own[-1:] == ("--",))
+    return replace(submission, options=(*own[:end], *options, *own[end:]))
 
 
 def _read_script(name: str, cwd: Path, env: Mapping[str, str]) -> bytes:

@@ -3,7 +3,7 @@
 import math
 import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -28,9 +28,17 @@ def cluster_key() -> str:
     return f"{os.uname().nodename} {conf} {changed} {elsewhere}"
 
 
-def cached(places: Places, name: str, kind: type[T], fetch: Callable[[], T], now: float, keep_s: float) -> T:
+def cached(
+    places: Places,
+    name: str,
+    kind: type[T],
+    fetch: Callable[[], T],
+    now: float,
+    keep_s: float,
+    about: Sequence[str] = (),
+) -> T:
     """Call `fetch`, or repeat its recent result or SlurmError. A cache that cannot be used is ignored."""
-    key = cluster_key()
+    key = " ".join([cluster_key(), *about])
     path = places.state / "cache" / f"{name}-{zlib.crc32(os.uname().nodename.encode()):08x}.json"
 
     def kept() -> T | SlurmError | None:

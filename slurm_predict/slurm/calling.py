@@ -32,6 +32,7 @@ def run(
     stdin: bytes = b"",
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
+    from_stderr: bool = False,
 ) -> str:
     """Run a command and return its output. If it fails, raise SlurmError with the command's own message."""
     try:
@@ -48,7 +49,7 @@ def run(
     if done.returncode:
         said = (done.stderr or done.stdout).decode(errors="replace").strip().splitlines()
         raise SlurmError("; ".join(said[-3:]) or f"{argv[0]} exited with status {done.returncode}")
-    return done.stdout.decode(errors="replace")
+    return (done.stderr if from_stderr else done.stdout).decode(errors="replace")
 
 
 @contextmanager

@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import TypeVar
 
 from slurm_predict.errors import SlurmError
-from slurm_predict.records.cluster import Allowance, Cluster, QueuedJob
+from slurm_predict.records.cluster import Admission, Allowance, Cluster, QueuedJob
 from slurm_predict.records.frozen import replace
 from slurm_predict.slurm import descriptions, pyslurm_backend
-from slurm_predict.slurm.calling import PATIENCE_S, run, sbatch_env
+from slurm_predict.slurm.calling import PATIENCE_S, query_env, run, sbatch_env
 from slurm_predict.units import slurm_duration
 
 T = TypeVar("T")
 _YES = ("1", "yes")
+_BARRED = re.compile(r"not permitted|permission denied|Invalid (account|qos)", re.IGNORECASE)
+_REFUSED = re.compile(r"configuration is not available|violates|is invalid|can not be satisfied")
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?\s*$", re.MULTILINE)
 
 
@@ -113,6 +115,40 @@ class SlurmClient:
         if (job_id := job_id_in(said)) is None:
             raise SlurmError(f"sbatch gave no job id: {said.strip()!r}")
         return job_id
+
+    def admission(self, options: Sequence[str], env: Mapping[str, str]) -> Admission:
+        """Ask when a job with these options would start. No job is created."""
+        argv = ["sbatch", "--test-only", *options, "--wrap=true"]
+        env = sbatch_env({**query_env(env), "SPREDICT_AUTOFILL": "off"})
+        try:
+            said = self.within_budget(lambda left_s: run(argv, timeout_s=left_s, env=env, from_stderr=True))
+        except SlurmError as error:
+            reason = str(error).partition("allocation failure: ")[2]
+            is_barred = bool(_BARRED.search(reason))
+            if is_barred or _REFUSED.search(reason):
+                return Admission(refusal=reason, is_barred=is_barred)
+            raise
+        found = re.search(r"to start at (\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)", said)
+        return Admission(time.mktime(time.strptime(found[1], "%Y-%m-%dT%H:%M:%S")) if found else None)
+
+    def closed_partitions(self, user: str, cluster: Cluster, account: str, qos: str) -> tuple[str, ...]:
+        """Where a job would wait for ever, though `--test-only` gives it a start. Empty means the default."""
+        text = self._ask("scontrol", "-oa", "show", "partitions")
+        if not re.search(r" (Allow|Deny)(Accounts|Qos)=(?!ALL\b)", text):
+            return tuple(descriptions.closed_partitions(text, set(), set()))
+        allowance = self.allowance(user, replace(cluster, enforces_limits=True))
+        account = account.lower() or allowance.default_account or "(none)"
+        defaults = {each.default_qos or "" for each in allowance.associations if each.account == account}
+        accounts = {account}
+        if self.config().get("SLURM_VERSION", "") >= "23.02":  # since then, a rule covers sub-accounts
+            tree = self._ask(
+                "sacctmgr", "-nP", "show", "assoc", f"cluster={cluster.name}", "format=Account,ParentName"
+            )
+            parents = dict(re.findall(r"^(.+)\|(.+)$", tree, re.MULTILINE))
+            while account := parents.pop(account, ""):
+                accounts.add(account)
+        qos_names = set(qos.lower().split(",")) if qos else defaults or {"normal"}
+        return tuple(descriptions.closed_partitions(text, accounts, qos_names))
 
     def queued(self, job_ids: Iterable[str]) -> list[QueuedJob]:
         if not (wanted := set(job_ids)):

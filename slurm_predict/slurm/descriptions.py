@@ -97,6 +97,19 @@ def parse_partitions(text: str) -> tuple[Partition, ...]:
     )
 
 
+def closed_partitions(text: str, accounts: set[str], qos: set[str]) -> Iterator[str]:
+    """Those that are not up, or do not admit a job with these accounts and QOS."""
+    for fields in _records(text, "PartitionName"):
+        is_open = fields.get("State", "UP") == "UP"
+        for kind, own in (("Accounts", accounts), ("Qos", qos)):
+            allowed = fields.get(f"Allow{kind}", "ALL").lower().split(",")
+            denied = fields.get(f"Deny{kind}", "").lower().split(",")
+            if own.intersection(denied) or (own and not own.union(["all"]).intersection(allowed)):
+                is_open = False
+        if not is_open:
+            yield fields["PartitionName"]
+
+
 def parse_reservations(text: str) -> tuple[Reservation, ...]:
     return tuple(
         Reservation(

@@ -1,12 +1,11 @@
 """What a prediction adds to a call of sbatch. The user's own words are never changed or dropped."""
 
-from collections.abc import Sequence
-
 from slurm_predict.predict.annotation import annotation, appended
 from slurm_predict.predict.question import Question
 from slurm_predict.records.estimate import Prediction
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Submission
+from slurm_predict.script.command_line import with_options
 from slurm_predict.units import slurm_duration
 
 MARK = "SPREDICT_SUBMIT"  # tells the site's service that the job was predicted, and what it would have had
@@ -23,13 +22,6 @@ def amended(question: Question, prediction: Prediction) -> Submission:
     if comment and question.site.settings.annotate and not job.more_components:
         options.append(f"--comment={comment}")
     return with_options(replace(job.submission, env={**job.submission.env, MARK: mark}), options)
-
-
-def with_options(submission: Submission, options: Sequence[str]) -> Submission:
-    """They go last, since the last use of an option wins."""
-    own = submission.options
-    end = len(own) - (own[-1:] == ("--",))
-    return replace(submission, options=(*own[:end], *options, *own[end:]))
 
 
 def arguments(submission: Submission) -> list[str]:

@@ -13,6 +13,7 @@ class Choices(NamedTuple):
     record: bool | None = None  # None: as the settings say
     probe: bool = False
     yes: bool = False  # probe even where nothing can keep it from writing
+    choose: str | None = None  # soonest or thriftiest
 
 
 class Voice(NamedTuple):

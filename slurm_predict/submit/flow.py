@@ -38,6 +38,11 @@ def submit(args: Sequence[str], choices: Choices, voice: Voice) -> SubmitResult:
         )
     ready: Prepared | None = None
     env: Mapping[str, str] = os.environ
+    if submission is not None and choices.choose:
+        with optional(voice.tell, "no node type was chosen"):
+            from slurm_predict.submit.narrowing import narrow
+
+            submission = narrow(submission, choices, voice)
     if submission is not None:
         with optional(voice.tell, _UNCHANGED):
             from slurm_predict.submit.amend import MARK

@@ -11,8 +11,9 @@ from slurm_predict.predict.question import Question, Site
 from slurm_predict.records.estimate import Prediction
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.job import Submission
+from slurm_predict.script.command_line import with_options
 from slurm_predict.slurm.client import SlurmClient
-from slurm_predict.submit.amend import MARK, amended, arguments, with_options
+from slurm_predict.submit.amend import MARK, amended, arguments
 from slurm_predict.submit.choices import Choices, Voice
 from slurm_predict.submit.foresee import foresee, policy_for
 from slurm_predict.submit.noting import note_submission
