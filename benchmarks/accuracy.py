@@ -76,8 +76,27 @@ def each(key):
     return lambda rows: list(grouped((row.point for row in rows), key).values())
 
 
+def one_type(key, folds):
+    """Each group of workloads in turn keeps its rows on one GPU type only. `turn` changes which type."""
+
+    def split(rows, turn=0):
+        points = [row.point for row in rows]
+        groups, gpus = sorted(set(map(key, points))), values(points, "gpu")
+        seen_on = {
+            group: gpus[(at // folds - at % folds + turn) % len(gpus)] for at, group in enumerate(groups)
+        }
+        hidden = [point for point in points if point.gpu != seen_on[key(point)]]
+        return [[p for p in hidden if groups.index(key(p)) % folds == fold] for fold in range(folds)]
+
+    return split
+
+
 def three_gpus(rows):
     return [[row.point for row in rows if row.point.gpus == 3]]
+
+
+def first_word(point):
+    return re.match("[a-z]+", point.workload)[0]
 
 
 def family(point):
@@ -86,6 +105,8 @@ def family(point):
 
 
 USED = {
+    "torchvision one card": lambda point: point.gpus == 1 and point.precision != "fp64",
+    "milabench MI325": lambda point: point.gpu == "MI325",
     "milabench": lambda point: point.gpu != "MI325" and point.loader_workers >= 8,
     "timm": lambda point: point.options["torch"] == "1.12" and point.gflops_per_sample,
 }
@@ -97,7 +118,12 @@ SPLITS = [
     ("perseus", "power limits", inner("power_limit_w")),
     ("milabench", "batch sizes", inner("batch_per_gpu")),
     ("milabench", "the largest batch", largest),
+    ("milabench MI325", "batch sizes", inner("batch_per_gpu")),
+    ("milabench MI325", "the largest batch", largest),
     ("torchvision", "three GPUs", three_gpus),
+    ("torchvision one card", "all GPU types but one", one_type(first_word, 4)),
+    ("zeus", "all GPU types but one", one_type(lambda point: point.workload, 5)),
+    ("milabench", "all GPU types but one", one_type(lambda point: point.workload, 4)),
     ("llm_foundry", "a model size", each(lambda point: point.workload)),
     ("timm", "an architecture family", each(family)),
 ]
@@ -130,9 +156,9 @@ def main(arguments):
     for table, held_out, folds in SPLITS:
         label = f"{table}, {held_out}"
         if not words or any(word in label for word in words):
-            rows = read_measurements(Path(folder, f"{table}.csv"))[0]
+            rows = read_measurements(Path(folder, f"{table.split()[0]}.csv"))[0]
             rows = [row for row in rows if USED.get(table, bool)(row.point)]
-            print(f"{label:34} {score(rows, folds(rows), '--intervals' in arguments)}", flush=True)
+            print(f"{label:44} {score(rows, folds(rows), '--intervals' in arguments)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -35,9 +35,14 @@ def command(suggest: int, as_json: bool) -> None:
         table_row(one.point) | {"expected_error": round(one.expected_error, 1)} for one in found.measure_next
     ]
     if as_json:
-        print_json({"scores": found.scores, "measure_next": proposed})
+        print_json({"scores": found.scores, "carrying": found.carrying, "measure_next": proposed})
         return
     _print_scores(found)
+    if found.carrying:
+        say("\nMean error in % of the ratio between two GPU types, for workloads that the model did not see:")
+        stages = ("datasheets", "sweep", "trees", "used")
+        rows_shown = ([quantity, *map(own.get, stages)] for quantity, own in found.carrying.items())
+        print_table(("Ratio of", "Datasheets", "With the sweep", "With XGBoost", "In use"), rows_shown)
     if proposed:
         from slurm_predict.stepmodel.cases import FACTS
 

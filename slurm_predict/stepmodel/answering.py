@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 
 from slurm_predict.catalog.lookup import Catalog
 from slurm_predict.errors import SpredictError
+from slurm_predict.records.fingerprint import Fingerprint
+from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
+from slurm_predict.stepmodel.carrying import carry
 from slurm_predict.stepmodel.cases import AMOUNTS, Case, case_of, device_kind, facts_of, workload_section
 from slurm_predict.stepmodel.completion import Completion, completions, middle, spanning
 from slurm_predict.stepmodel.features import layer_key
@@ -41,7 +44,7 @@ def scale_of(quantity: str, case: Case, gpu: Mapping[str, Any]) -> float:
 class StepModel:
     def __init__(self, document: Mapping[str, Any], catalog: Catalog) -> None:
         """Raises SpredictError if this code does not reproduce the predictions stored with the model."""
-        self._document, self._catalog = document, catalog
+        self._document, self.catalog = document, catalog
         self._workloads: dict[str, SweptWorkload | None] = {}
         self._summary = document["summary"]
         self.estimate = lru_cache(maxsize=4096)(self._estimate)  # a site asks for the same points all day
@@ -52,11 +55,16 @@ class StepModel:
     def trained_at(self) -> float:
         return float(self._summary["trained_at"])
 
+    @property
+    def carrying(self) -> Mapping[str, Any]:
+        """What the sweep taught about the ratios between GPU types. Models of version 1.0 have nothing."""
+        return self._document.get("carrying") or {}
+
     def gpus(self, workload: str | None = None) -> tuple[str, ...]:
         """The GPU types, including NO_GPU, on which this workload was measured, or else any workload."""
         if workload is None:
             return tuple(self._summary["gpus"])
-        sections = (workload_section(Point(workload, gpu, 1), self._catalog) for gpu in ("any", NO_GPU))
+        sections = (workload_section(Point(workload, gpu, 1), self.catalog) for gpu in ("any", NO_GPU))
         measured = filter(None, map(self._workload, sections))
         return tuple(dict.fromkeys(context["gpu"] for own in measured for context in own.contexts))
 
@@ -104,18 +112,18 @@ class StepModel:
         gpus = self._summary["gpus"]
         return [
             Point(name, gpu, batch)
-            for found in self._named(gpu, gpus)
+            for found in self.named(gpu, gpus)
             for name, batch in gpus[found]["examples"]
         ]
 
     def interpretations(self, point: Point) -> list[Interpretation]:
         """Answer from the workload's rows on this GPU type, else on other types, else from its facts."""
-        workload = self._workload(workload_section(point, self._catalog))
+        workload = self._workload(workload_section(point, self.catalog))
         if workload is None:
             return self._from_facts(point)
         found = []
         own = dict.fromkeys(context["gpu"] for context in workload.contexts)
-        for gpu in self._named(point.gpu, own):
+        for gpu in self.named(point.gpu, own):
             found += self._interpret(workload, point, gpu, [gpu], {})
         if found:
             return found
@@ -124,7 +132,7 @@ class StepModel:
         for gpu, known in self._summary["gpus"].items():
             if counts := {other: count for other, count in known["links"].items() if other in own}:
                 links[gpu] = counts
-        for gpu in self._named(point.gpu, links):
+        for gpu in self.named(point.gpu, links):
             doubts = {"few links": 1 / max(links[gpu].values())}
             found += self._interpret(workload, point, gpu, links[gpu], doubts)
         return found or self._from_facts(point)
@@ -133,7 +141,7 @@ class StepModel:
         """Answer from FLOPs and size. If a name like `h100` fits several types, try the closest first."""
         among = [name for name, gpu in self._summary["gpus"].items() if gpu["general"]]
         kind = device_kind(point.gpu)
-        while (gpus := self._named(point.gpu, among)) and facts_of(point, self._catalog):
+        while (gpus := self.named(point.gpu, among)) and facts_of(point, self.catalog):
             unswept = UnsweptWorkloads(self._document[f"{kind} site"], self._document[f"{kind} general"])
             found = [one for gpu in gpus for one in self._interpret(unswept, point, gpu, [gpu], {})]
             if self._width(self.principal(found), "step_time_s") <= MOST_WIDTH_FROM_FACTS:
@@ -146,8 +154,8 @@ class StepModel:
         """The interpretation whose values are reported. The others only widen the interval."""
         return middle(options, lambda one: one.completion, lambda one: one.answers["step_time_s"].log_value)
 
-    def _named(self, name: str, among: Collection[str]) -> tuple[str, ...]:
-        return (name,) if name in among else self._catalog.matching_gpus(name, among)
+    def named(self, name: str, among: Collection[str]) -> tuple[str, ...]:
+        return (name,) if name in among else self.catalog.matching_gpus(name, among)
 
     def _workload(self, section: str) -> SweptWorkload | None:
         if section not in self._workloads:
@@ -168,9 +176,9 @@ class StepModel:
     ) -> list[Interpretation]:
         """Answer for `gpu`. What the point leaves open is filled in from rows on the GPU types `like`."""
         swept, limit_w = isinstance(source, SweptWorkload), self._summary["gpus"][gpu]["limit_w"]
-        case = case_of(point, gpu, limit_w, self._catalog)
+        case = case_of(point, gpu, limit_w, self.catalog)
         if not swept:
-            case |= facts_of(point, self._catalog)
+            case |= facts_of(point, self.catalog)
         if point.power_limit_w and not limit_w:  # the default is unknown, so this limit's share of it is too
             doubts = doubts | {"cap unswept": 0.3}
         interpretations = []
@@ -182,8 +190,51 @@ class StepModel:
                 more |= self._unusual_size(point)
             for answer in answers.values():
                 answer.doubts.update(more)
+            if isinstance(source, SweptWorkload) and gpu not in like and self.carrying:
+                self._carry_over(source, point, found.case, like, answers)
             interpretations.append(Interpretation(found, answers, swept, swept and gpu in like))
         return interpretations
+
+    def fingerprint(self, point: Point, case: Case) -> tuple[Fingerprint, float | None]:
+        """The fingerprint of the point's swept workload in this case, and its `growth` with the batch."""
+        workload = self._workload(workload_section(point, self.catalog))
+        assert workload is not None
+        like = next(at for at, context in enumerate(workload.contexts) if context["gpu"] == case["gpu"])
+        values = {name: math.exp(answer.log_value) for name, answer in workload.answers(case, like).items()}
+        facts, samples = facts_of(point, self.catalog), case["batch"] * case["grad_accum"]
+        found = Fingerprint(
+            params_m=facts.get("params_m"),
+            gflops_per_step=3 * samples * facts.get("gflops_per_sample", 0) or None,
+            activations_m_per_step=samples * facts.get("activations_m", 0) or None,
+            step_s=values["step_time_s"],
+            data_wait_share=values["data_wait_s"] - LEAST_WAIT if "data_wait_s" in values else None,
+            gpu_memory_mib=values.get("gpu_memory_mib"),
+        )
+        if "power_w" in values and "power_w" in workload.own["effects"]:
+            found = replace(found, power_w=values["power_w"] * self._summary["gpus"][case["gpu"]]["scale_w"])
+        return found, workload.growth(case)
+
+    def _carry_over(
+        self,
+        workload: SweptWorkload,
+        point: Point,
+        case: Case,
+        like: Collection[str],
+        answers: dict[str, LogEstimate],
+    ) -> None:
+        """Move the curve's step time halfway to the one that the fingerprint implies; they err differently."""
+        free, gaps = case | {"cap": 1.0}, []
+        for gpu in like:
+            context = next(context for context in workload.contexts if context["gpu"] == gpu)
+            seen = free | {name: context[name] for name in ("gpu", "node_type") if name in context}
+            ratios = carry(self.carrying, seen, case["gpu"], *self.fingerprint(point, seen), self.catalog)
+            gaps.append(
+                ratios["step_time_s"].log_value - math.log(workload.on_curve(free) / workload.on_curve(seen))
+            )
+        for quantity in answers.keys() & ratios.keys():
+            answers[quantity].doubts.update({"other gpu": 0, "few links": 0, **ratios[quantity].doubts})
+        value, doubts = answers["step_time_s"]
+        answers["step_time_s"] = LogEstimate(value + sum(gaps) / len(gaps) / 2, doubts)
 
     def _unusual_size(self, point: Point) -> Doubts:
         """Rows that state no image size probably had the model's usual one."""
@@ -192,9 +243,9 @@ class StepModel:
         return {"unusual input_size": math.log(point.input_size / usual) ** 2}
 
     def _image_size(self, workload: str, dataset: str | None) -> int | None:
-        if dataset and (data := self._catalog.dataset(dataset)) and data.image_size:
+        if dataset and (data := self.catalog.dataset(dataset)) and data.image_size:
             return data.image_size
-        model = self._catalog.model(workload)
+        model = self.catalog.model(workload)
         return model.input_size if model else None
 
     def _unseen_work(self, point: Point, completion: Completion) -> float:
@@ -206,7 +257,7 @@ class StepModel:
         if point.seq_len and "seq_len" not in case:
             factor *= max(point.seq_len / LONG_SEQ_LEN, 1)
         if point.precision == "fp64" and completion.doubts.keys() & {"assumed precision", "other precision"}:
-            gpu = self._catalog.gpu(case["gpu"])
+            gpu = self.catalog.gpu(case["gpu"])
             factor *= gpu.fp32 / gpu.fp64 if gpu and gpu.fp64 else 1
         other_data = point.dataset and ("dataset" in completion.assumed or "dataset" not in case)
         if other_data and not (point.input_size and "input_size" in case):
@@ -231,7 +282,7 @@ class StepModel:
     def _basis(self, point: Point, interpretation: Interpretation, *, spans_others: bool) -> str:
         case = interpretation.completion.case
         device = "CPUs" if case["gpu"] == NO_GPU else case["gpu"]
-        workload = self._workload(workload_section(point, self._catalog))
+        workload = self._workload(workload_section(point, self.catalog))
         if not interpretation.swept or workload is None:
             text = f"the FLOPs and size of {point.workload}, and other workloads measured on {device}"
         elif interpretation.measured_here:

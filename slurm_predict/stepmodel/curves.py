@@ -303,6 +303,50 @@ QUANTITIES = {
 }
 
 
+BLEND = 1.5  # a step is this norm of the host's time and the device's: between their sum and their maximum
+DAMPING = 0.8  # real programs gain only this power of a ratio between datasheets
+
+
+def _bound(p: Values, x: Values) -> tuple[Any, Any]:
+    """How far the device sets the pace of a step, and the share of its time that goes to arithmetic."""
+    arithmetic = exp(p["arithmetic"]) * x["arithmetic"]
+    total = arithmetic + exp(p["traffic"]) * x["traffic"]
+    by_count, trust = (total / _smooth_max(total, 1, 6)) ** BLEND, exp(p["trust"]) * x["counted"]
+    return x["most"] * (x["weight"] * x["bound"] + trust * by_count) / (
+        x["weight"] + trust
+    ), arithmetic / total
+
+
+def _time_ratio(p: Values, x: Values) -> Any:
+    """Arithmetic follows the cards' rates and traffic their bandwidths. The host's part follows neither."""
+    bound, share = _bound(p, x)
+    device = share * exp(p["rate"]) * x["rate"] ** DAMPING
+    device += (1 - share) * exp(p["bandwidth"]) * x["bandwidth"] ** DAMPING
+    return ((1 - bound) * exp(p["host"]) ** BLEND + bound * (exp(p["device"]) * device) ** BLEND) ** (
+        1 / BLEND
+    )
+
+
+def _power_ratio(p: Values, x: Values) -> Any:
+    """A busy card's draw follows its limit. An idle card's is mostly its own."""
+    bound, _ = _bound(p, x)
+    return exp(bound * p["device"] + (1 - bound) * p["host"]) * x["limit"] ** (0.5 + bound / 2)
+
+
+# These are ratios between two GPU types. A type's effects count for the one asked about, and against the other.
+_RATIO_START = {"arithmetic": 0, "traffic": 0, "trust": 1, "host": 0, "device": 0, "rate": 0, "bandwidth": 0}
+_RATIO_SPREADS = {
+    "site": {"arithmetic": 0.5, "traffic": 0.5, "trust": 0.7},
+    "gpu": {"host": 0.4, "device": 0.1, "rate": 0.1, "bandwidth": 0.1},
+    "unlisted gpu": {"host": 0.4, "device": 2, "rate": 0.5, "bandwidth": 0.5},
+    "precision": {"device": 0.05, "rate": 0.1, "bandwidth": 0.1},
+}
+RATIOS = {
+    "step_time_s": Curve(_time_ratio, _RATIO_START, _RATIO_SPREADS),
+    "power_w": Curve(_power_ratio, _RATIO_START, _RATIO_SPREADS),
+}
+
+
 def strain(curve: Curve, p: Values, x: Values) -> dict[str, Any]:
     """How hard a step drives the device.
 

@@ -28,6 +28,7 @@ PRIOR = {
     "cpus unswept": 0.01,
     "loader_workers unswept": 0.015,
     "decisive": 0.2,  # like `unswept`, but for an axis that sets the speed of a run on CPUs
+    "carried": 0.6,  # its amount is a variance already; this turns it into the square of a Student scale
     "other gpu": 0.02,
     "few links": 0.08,
     "other series": 0.01,

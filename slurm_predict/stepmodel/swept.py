@@ -77,7 +77,7 @@ class SweptWorkload:
                 x |= strain(curve, p, x)
                 likeness = self._likeness(case, x, block)
             value = math.log(curve.formula(p, x))
-            if "forest" in fitted:
+            if "forest" in fitted:  # only models of version 1.0 have these trees
                 value += tree_sum(fitted["forest"], tree_inputs(case, x))
             doubts = self._doubts(quantity, case, like, x)
             if deviations := block["deviations"].get(quantity):
@@ -87,6 +87,18 @@ class SweptWorkload:
                 doubts |= _local_doubts(deviations["errors"], likeness)
             answers[quantity] = LogEstimate(value, doubts)
         return answers
+
+    def growth(self, case: Case) -> float | None:
+        """The power of the batch size with which step time grows here, if this GPU type ran several."""
+        rows = (
+            row for block in self.own["blocks"] for row in zip(block["context"], block["batch"], strict=True)
+        )
+        if len({batch for at, batch in rows if self.contexts[at]["gpu"] == case["gpu"]}) < 2:
+            return None
+        return math.log2(
+            self.on_curve(case | {"batch": 2**0.5 * case["batch"]})
+            / self.on_curve(case | {"batch": case["batch"] / 2**0.5})
+        )
 
     def _block(self, case: Case, like: int) -> Mapping[str, Any]:
         """A large workload's rows are interpolated in blocks. This is the one with the nearest row."""

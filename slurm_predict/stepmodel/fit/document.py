@@ -12,6 +12,7 @@ from slurm_predict.stepmodel.answering import StepModel, calibration_key
 from slurm_predict.stepmodel.cases import device_kind, labels
 from slurm_predict.stepmodel.fit import holdouts
 from slurm_predict.stepmodel.fit.calibrate import calibrate
+from slurm_predict.stepmodel.fit.fit_carrying import fit_carrying
 from slurm_predict.stepmodel.fit.fit_layers import useful_layers
 from slurm_predict.stepmodel.fit.fit_swept import FitChoices, fit_swept
 from slurm_predict.stepmodel.fit.fit_unswept import fit_unswept
@@ -43,6 +44,7 @@ def fit_step_model(
     for kind, found in kinds.items():
         document |= _swept_sections(kind, found, choices[kind]) | _unswept_section(kind, found, choices[kind])
     document["summary"] = summary = _summary(samples, gpus, document)
+    document["carrying"] = fit_carrying(kinds.get("gpu", ()), StepModel(document, catalog), gpus, catalog)
     if calibrated:
         folds = [(kind, *fold) for kind, found in kinds.items() for fold in _folds(found)]
         trials = defaultdict(list)
@@ -107,7 +109,7 @@ def _folds(samples: Sequence[Sample]) -> Iterator[tuple[bool, list[Sample], list
     some = holdouts.some_workloads(samples, MOST_CALIBRATION_ROWS)
     swept = [
         *(holdouts.mixed(some, fold, outer=outer) for outer in (False, True) for fold in range(2)),
-        *(holdouts.other_gpu(some, fold, 3, keep_one=fold < 2) for fold in range(3)),
+        *(holdouts.other_gpu(some, fold, 3, keep_one=True) for fold in range(2)),
     ]
     unswept = [holdouts.other_workloads(samples, fold, UNSWEPT_FOLDS) for fold in range(UNSWEPT_FOLDS)]
     for is_swept, rows, folds in ((True, some, swept), (False, samples, unswept)):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -52,6 +53,7 @@ class Suggestion:
 class Evaluation:
     scores: tuple[HoldoutScore, ...]
     measure_next: tuple[Suggestion, ...]
+    carrying: dict[str, dict[str, Any]]  # by quantity: the error at each stage, and the stage that is used
 
 
 def evaluate(
@@ -77,6 +79,7 @@ def evaluate(
     return Evaluation(
         tuple(_score(str(kind), found) for kind, found in by_kind),
         tuple(Suggestion(point, 100 * expected_error(model, point)) for point in points),
+        {quantity: own["errors"] | {"used": own["used"]} for quantity, own in model.carrying.items()},
     )
 
 

@@ -11,14 +11,12 @@ from slurm_predict.records.frozen import frozen
 from slurm_predict.stepmodel import covariance
 from slurm_predict.stepmodel.cases import NUMBERS, Case, centre, context_of
 from slurm_predict.stepmodel.curves import QUANTITIES, STEP_TIME, strain
-from slurm_predict.stepmodel.features import Feature, features, inputs, tree_inputs
+from slurm_predict.stepmodel.features import Feature, features, inputs
 from slurm_predict.stepmodel.fit.fit_curve import SITE, Array, Design, fit_curve
 from slurm_predict.stepmodel.fit.fit_kernel import Block, interpolate, learn_variances
-from slurm_predict.stepmodel.fit.fit_trees import fit_forest, useful_rounds
 from slurm_predict.stepmodel.fit.samples import Sample, by_workload, grouped
 
 MOST_IN_BLOCK = 500  # rows; the cost of a block grows with the cube
-WITH_TREES = ("step_time_s", "power_w")
 
 
 @dataclass
@@ -26,7 +24,7 @@ class FitChoices:
     """What the fit to all rows settled. Fits to parts of them, for calibration, do not settle it again."""
 
     layers: dict[str, dict[str, Any]] = field(default_factory=dict)  # by workload
-    rounds: dict[str, int] = field(default_factory=dict)  # the number of trees, by quantity
+    rounds: int | None = None  # the number of trees for unswept workloads
     # The kernel's log variances, by quantity, workload and data set.
     variances: dict[tuple[str, str, str], Array] = field(default_factory=dict)
 
@@ -78,8 +76,6 @@ def fit_swept(
         for name, effects in fitted.effects.items():
             owns[name]["effects"][quantity] = effects
         residuals = target - np.log(curve.formula(fitted.parameters, x))
-        if quantity in WITH_TREES:
-            site[quantity] |= _boost(quantity, samples, x, residuals, np.flatnonzero(measured), choices)
         _interpolate(quantity, blocks, np.where(measured, residuals, np.nan), choices)
     return {"quantities": site}, owns
 
@@ -95,30 +91,6 @@ def _outline(rows: Sequence[Sample], choices: FitChoices) -> dict[str, Any]:
         "effects": {},
         "blocks": [],
     }
-
-
-def _boost(
-    quantity: str,
-    samples: Sequence[Sample],
-    x: Mapping[str, Array],
-    residuals: Array,
-    rows: Any,
-    choices: FitChoices,
-) -> dict[str, Any]:
-    """Fit trees to what the curve leaves, if they help on held-out rows. Subtract them from `residuals`."""
-    if choices.rounds.get(quantity) == 0:
-        return {}
-    inputs_of = by_row(x)
-    table = [tree_inputs(samples[at].case, inputs_of[at]) for at in rows]
-    weights = np.ones(len(rows))
-    if quantity not in choices.rounds:
-        workloads = [samples[at].section for at in rows]
-        choices.rounds[quantity] = useful_rounds(table, residuals[rows], weights, workloads)
-    if not choices.rounds[quantity]:
-        return {}
-    forest, explained = fit_forest(table, residuals[rows], weights, choices.rounds[quantity])
-    residuals[rows] -= explained
-    return {"forest": forest}
 
 
 @frozen

@@ -52,8 +52,8 @@ def fit_unswept(samples: Sequence[Sample], choices: FitChoices) -> dict[str, Any
             }
     residuals = target - np.log(TIME_FROM_FACTS.formula(fitted.shared_parameters, design.inputs))
     table = [tree_inputs(case, inputs) for case, inputs in zip(cases, x, strict=True)]
-    if "unswept" not in choices.rounds:
-        choices.rounds["unswept"] = useful_rounds(table, residuals, weights, families(samples))
-    if choices.rounds["unswept"]:
-        general["forest"], _ = fit_forest(table, residuals, weights, choices.rounds["unswept"])
+    if choices.rounds is None:
+        choices.rounds = useful_rounds(table, residuals, weights, families(samples))
+    if choices.rounds:
+        general["forest"], _ = fit_forest(table, residuals, weights, choices.rounds)
     return general
