@@ -222,7 +222,7 @@ class StepModel:
         like: Collection[str],
         answers: dict[str, LogEstimate],
     ) -> None:
-        """Move the curve's step time halfway to the one that the fingerprint implies; they err differently."""
+        """Move the curve's step time halfway to the fingerprint's, since the two err in different ways."""
         free, gaps = case | {"cap": 1.0}, []
         for gpu in like:
             context = next(context for context in workload.contexts if context["gpu"] == gpu)

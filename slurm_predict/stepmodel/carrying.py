@@ -99,7 +99,7 @@ def carry(
         # The sweep's own error counts for as many workloads as ran on both cards, and the prior for one.
         count = min(own.get("workloads", {}).get(name, 0) for name in (seen["gpu"], gpu))
         variance = (count * own.get("variance", 0) + PRIOR_ERROR[quantity] ** 2) / (count + 1)
-        if found.step_s is None:  # the step may not depend on the GPU at all
+        if found.step_s is None:  # with no fingerprint, the step may not depend on the GPU at all
             variance += (value / 2) ** 2
         ratios[quantity] = LogEstimate(value, {"carried": variance})
     return ratios

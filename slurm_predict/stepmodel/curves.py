@@ -333,7 +333,7 @@ def _power_ratio(p: Values, x: Values) -> Any:
     return exp(bound * p["device"] + (1 - bound) * p["host"]) * x["limit"] ** (0.5 + bound / 2)
 
 
-# These are ratios between two GPU types. A type's effects count for the one asked about, and against the other.
+# These are ratios between two GPU types, so the effects of the one that was seen are subtracted.
 _RATIO_START = {"arithmetic": 0, "traffic": 0, "trust": 1, "host": 0, "device": 0, "rate": 0, "bandwidth": 0}
 _RATIO_SPREADS = {
     "site": {"arithmetic": 0.5, "traffic": 0.5, "trust": 0.7},

@@ -8,8 +8,8 @@ from typing import Any
 Doubts = dict[str, float]
 
 # The variance of the logarithm that one unit of each doubt adds, before calibration. A doubt about
-# an axis is named `AXIS KIND`, and falls back on its kind. A site keeps the figure given here for
-# whatever its own hold-outs cannot test.
+# an axis or a GPU type is named `AXIS KIND` or `GPU KIND`, and falls back on its kind. A site keeps
+# the figure given here for whatever its own hold-outs cannot test.
 PRIOR = {
     "floor": 0.0002,
     "noise": 0.7,
@@ -57,7 +57,10 @@ def prior(doubt: str) -> float:
 def width(doubts: Mapping[str, float], calibration: Mapping[str, Any], rows: int) -> float:
     """Half the 90% interval of the logarithm. With few `rows`, the calibration itself is in doubt."""
     weights = calibration.get("weights", {})
-    variance = sum(amount * (weights.get(doubt) or prior(doubt)) for doubt, amount in doubts.items())
+    variance = 0.0
+    for doubt, amount in doubts.items():
+        # Models of version 1.0 have one floor for all GPU types, under the name of its kind.
+        variance += amount * (weights.get(doubt) or weights.get(doubt.rpartition(" ")[2]) or prior(doubt))
     reach: float = calibration.get("reach", REACH)
     return min(reach * math.sqrt(variance + 0.2 / rows**2), MOST_WIDTH)
 

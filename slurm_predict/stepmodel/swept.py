@@ -147,7 +147,7 @@ class SweptWorkload:
         return self._levels[quantity]
 
     def _doubts(self, quantity: str, case: Case, like: int, x: Mapping[str, float]) -> dict[str, float]:
-        doubts, measured = {"floor": 1.0}, self._measured(quantity)
+        doubts, measured = {f"{case['gpu']} floor": 1.0}, self._measured(quantity)
         own = measured.get(self._series[like])
         if not own:
             own, doubts["unmeasured"] = next(iter(measured.values())), 1.0

@@ -138,7 +138,7 @@ def test_transfer_of_an_unknown_workload_spans_the_swept_ones(swept):
     time, _ = transfer(swept, seen, replace(seen, gpu="a100"))
     assert time.low < 1 / 2.6 < time.value < 1
     assert transfer(swept, seen, seen)[0].high == 1
-    assert transfer(swept, seen, replace(seen, gpu="B200")) is None
+    assert transfer(swept, seen, replace(seen, gpu="nobody-knows")) is None
     assert transfer(swept, seen, replace(seen, gpu="none")) is None
 
 

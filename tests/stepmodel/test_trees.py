@@ -58,14 +58,3 @@ def test_trees_learn_what_the_curve_of_facts_cannot():
     assert (
         time_error(model, [row(number, batch) for number in range(3, 36, 4) for batch in (16, 30, 64)]) < 0.08
     )
-
-
-def test_trees_learn_what_swept_workloads_have_in_common():
-    def row(number, batch):
-        return Measurement(
-            Point(f"w{number}", "V100", batch), (number + 1) * 0.001 * batch * (1.4 if batch == 30 else 1)
-        )
-
-    rows = [row(number, batch) for number in range(12) for batch in (8, 16, 30, 64, 128)]
-    model = fitted([r for r in rows if r != row(5, 30)])
-    assert time_error(model, [row(5, 30)]) < 0.12

@@ -1,10 +1,11 @@
 """From measurements to the sections of a step model."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import permutations
-from statistics import median_low
+from statistics import median, median_low
 from typing import Any
 
 from slurm_predict.catalog.lookup import Catalog
@@ -127,7 +128,10 @@ def _trials(model: StepModel, left_out: Sequence[Sample], swept: bool) -> Iterat
             for quantity in quantities:
                 if quantity in answers and quantity in sample.logs:
                     value, doubts = answers[quantity]
-                    yield quantity, (value - sample.logs[quantity], doubts)
+                    # An interval is for one run, so it must cover each repeat, and not only their median.
+                    runs = [run for row in sample.rows if (run := getattr(row, quantity))]
+                    for run in runs:
+                        yield quantity, (value - sample.logs[quantity] - math.log(run / median(runs)), doubts)
 
 
 def _checks(samples: Sequence[Sample], model: StepModel) -> list[Document]:

@@ -25,7 +25,7 @@ Pair = tuple[Sample, Sample]  # on the GPU type that was seen, and on the one th
 def fit_carrying(
     samples: Sequence[Sample], model: StepModel, gpus: Mapping[str, Any], catalog: Catalog
 ) -> dict[str, Any]:
-    """Fit each quantity's ratio. `model` interpolates, since two GPU types seldom ran the same batch sizes."""
+    """Fit each quantity's ratio. `model` interpolates, since GPU types may have run other batch sizes."""
     pairs = list(_pairs(samples))
     rows: dict[str, list[Any]] = {quantity: [] for quantity in RATIOS}
     for near, asked in pairs[:: len(pairs) // MOST_PAIRS + 1]:
