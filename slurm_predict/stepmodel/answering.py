@@ -207,7 +207,7 @@ class StepModel:
             gflops_per_step=3 * samples * facts.get("gflops_per_sample", 0) or None,
             activations_m_per_step=samples * facts.get("activations_m", 0) or None,
             step_s=values["step_time_s"],
-            data_wait_share=values["data_wait_s"] - LEAST_WAIT if "data_wait_s" in values else None,
+            data_wait_share=max(values["data_wait_s"] - LEAST_WAIT, 0) if "data_wait_s" in values else None,
             gpu_memory_mib=values.get("gpu_memory_mib"),
         )
         if "power_w" in values and "power_w" in workload.own["effects"]:

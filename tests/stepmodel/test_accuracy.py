@@ -170,3 +170,18 @@ def test_a_layer_curve_is_used_only_if_it_predicts_the_full_runs(truthful):
         assert time_error(model, others) < 0.03 < time_error(smooth, others)
     else:
         assert time_error(model, others) == time_error(smooth, others)
+
+
+def test_the_interval_covers_single_runs_on_a_gpu_type_whose_repeats_scatter():
+    def rows(batches, seed):
+        steady, unsteady = (
+            list(map(truth, grid(gpus=[gpu], batches=batches, shares=[1]))) for gpu in ("V100", "A40")
+        )
+        return noisy(steady * 7, 0.005, seed), noisy(unsteady * 7, 0.08, seed)
+
+    steady, unsteady = rows((16, 24, 32, 48, 64, 96, 128), seed=0)
+    model = fitted(steady + unsteady, calibrated=True)
+    _, asked = rows((20, 40, 80), seed=1)
+    pairs = [(row.step_time_s, model.estimate(row.point).step_time_s) for row in asked]
+    assert sum(found.low <= time_s <= found.high for time_s, found in pairs) / len(pairs) > 0.82
+    assert width(model.estimate(Point("gamma", "V100", 40)).step_time_s) < width(pairs[-2][1])

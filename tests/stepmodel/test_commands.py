@@ -71,6 +71,14 @@ def test_evaluate_prints_errors_and_proposals(box, places):
     assert not (box.site / "models").exists()
 
 
+def test_evaluate_shows_what_each_stage_adds_between_gpu_types(box, places):
+    add_measurements(places, measure(grid(["alpha", "gamma"], ["V100", "A40"], (16, 128), [1])))
+    table = box.run("evaluate", "--suggest", "0").stdout.split("With XGBoost")[1]
+    quantity, datasheets, sweep, _, used = table.splitlines()[1].split()
+    assert (quantity, used) == ("step_time_s", "sweep")
+    assert float(sweep) < float(datasheets)
+
+
 def test_answering_needs_only_the_standard_library(box, places):
     add_measurements(places, ROWS)
     train_steps(places, CATALOG)

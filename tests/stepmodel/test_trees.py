@@ -5,7 +5,7 @@ import pytest
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.stepmodel.fit.fit_trees import fit_forest, useful_rounds
-from slurm_predict.stepmodel.measurement import Measurement, Point
+from slurm_predict.stepmodel.measurement import Measurement
 from slurm_predict.stepmodel.trees import checked, tree_sum
 from tests.stepmodel.simulated import fitted, sized, time_error
 

@@ -70,23 +70,22 @@ def _fit(curve: Curve, rows: Sequence[Any]) -> dict[str, Any]:
         return {"effects": fitted.effects.get(SITE, {}), "forest": forest}, left, left - explained
 
     families, family = np.unique(holdouts.families(samples), return_inverse=True)
+    # The datasheets alone, the sweep's effects and the trees are three stages. The best one is stored.
     misses = np.tile(target - np.log(curve.formula(curve.start, x)), (3, 1))
     for fold in range(min(len(families), fit_trees.FOLDS) if len(families) > 1 else 0):
         out = family % fit_trees.FOLDS == fold
         misses[1:, out] = np.array(fit(weights * ~out)[1:])[:, out]
-    # The datasheets alone, the sweep's effects and the trees are three stages. The best one is stored.
     errors = np.average(abs(np.exp(-misses) - 1), axis=1, weights=weights)
     stage = 1
     if len(families) >= fit_trees.FOLDS:
         stage = int(np.argmin(errors * [1, 1, 1 + fit_trees.LEAST_GAIN]))
     stored, _, _ = fit(weights)
+    percent = dict(zip(STAGES, (100 * errors).round(1).tolist(), strict=True))
     return {
         "effects": stored["effects"] if stage > 0 else {},
         "forest": stored["forest"] if stage > 1 else None,
         "needs": sorted(set(table[0]).intersection(*table)),
-        "errors": dict(zip(STAGES, (100 * errors).round(1).tolist(), strict=True))
-        if len(families) > 1
-        else {},
+        "errors": percent if len(families) > 1 else {},
         "used": STAGES[stage],
         "variance": float(np.average(misses[stage] ** 2, weights=weights)),
         "workloads": Counter(gpu for gpu, _ in {(sample.case["gpu"], sample.section) for sample in samples}),
