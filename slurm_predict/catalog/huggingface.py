@@ -9,44 +9,12 @@ from typing import Any
 from slurm_predict.catalog.model_costs import ModelEntry
 from slurm_predict.errors import InputError
 from slurm_predict.records.codec import decode
+from slurm_predict.resources import shipped_table, shipped_words
 from slurm_predict.textfiles import read_text
 
 MOST_CONFIG_BYTES = 4 << 20
 
-# For each field of a `Shape`, the keys under which configurations give it.
-_KEYS = {
-    "layers": ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "encoder_layers"),
-    "hidden": ("hidden_size", "n_embd", "n_embed", "d_model", "dim"),
-    "heads": ("num_attention_heads", "n_head", "n_heads", "num_heads", "encoder_attention_heads"),
-    "ffn": ("moe_intermediate_size", "intermediate_size", "n_inner", "d_ff", "ffn_dim", "hidden_dim",
-            "encoder_ffn_dim", "ffn_hidden_size"),
-    "vocab": ("vocab_size",),
-    "kv_heads": ("num_key_value_heads",),
-    "head_dim": ("head_dim", "d_kv"),
-    "tied": ("tie_word_embeddings",),
-    "decoder_layers": ("num_decoder_layers", "decoder_layers"),
-    "experts": ("num_local_experts", "num_experts"),
-    "active_experts": ("num_experts_per_tok",),
-    "patch": ("patch_size",),
-}  # fmt: skip
-_LEARNED = {"positions": True}  # the model learns position embeddings; `entry_for` looks up how many
 _PROJECTIONS = ("word_embed_proj_dim", "embedding_size")  # may differ from the layers' width
-
-# Facts that are fixed in a model's code and absent from its configuration, by `model_type`.
-# A type that is not listed may have blocks that a `Shape` cannot describe, so it stays unknown.
-_FAMILIES: tuple[tuple[str, dict[str, Any]], ...] = (
-    ("llama mistral mixtral qwen2 qwen3 qwen3_moe phi3 olmo olmo2 olmoe granite stablelm", {"gated": True}),
-    ("gemma gemma2 gemma3_text cohere smollm3", {"gated": True, "tied": True}),
-    ("gpt_neox gptj phi", {}),
-    ("bloom mpt starcoder2 falcon", {"tied": True}),
-    ("gpt2 gpt_neo gpt_bigcode opt", {"tied": True} | _LEARNED),
-    ("bert roberta xlm-roberta camembert distilbert mpnet electra", {"kind": "encoder"} | _LEARNED),
-    ("esm", {"kind": "encoder"}),
-    ("modernbert", {"kind": "encoder", "gated": True}),
-    ("t5", {"kind": "encoder-decoder", "tied": True}),
-    ("bart mbart", {"kind": "encoder-decoder", "tied": True} | _LEARNED),
-    ("vit deit beit", {"kind": "vision"}),
-)
 
 
 def in_folder(name: str, cwd: Path | None) -> Path | None:
@@ -105,11 +73,12 @@ def read_entry(path: Path) -> ModelEntry | None:
 
 
 def entry_for(config: dict[str, Any]) -> ModelEntry | None:
-    family = next((fixed for types, fixed in _FAMILIES if config["model_type"] in types.split()), None)
+    families = shipped_table("huggingface.toml")["families"].items()
+    family = next((fixed for types, fixed in families if config["model_type"] in types.split()), None)
     if family is None:
         return None
     shape = dict(family)
-    for field, keys in _KEYS.items():
+    for field, keys in shipped_words("huggingface.toml", "keys").items():
         if stated := [config[key] for key in keys if config.get(key) is not None]:
             shape[field] = stated[0]
     hidden = shape["hidden"]

@@ -24,23 +24,10 @@ from slurm_predict.probe.sandbox import shims
 from slurm_predict.probe.srun import Step, read_step, step_env
 from slurm_predict.probe.tree_copies import copy_small
 from slurm_predict.probe.work_folder import Work
+from slurm_predict.resources import shipped_words
 from slurm_predict.site.atomic_files import unique_name
 
-_QUESTIONS = ("sacct", "sinfo", "sprio", "squeue", "sshare", "sstat")
-# A script goes on after these as if they had worked.
-_IGNORED = [
-    "mail",
-    "mailx",
-    "sacctmgr",
-    "sbatch",
-    "sbcast",
-    "scancel",
-    "scontrol",
-    "scrontab",
-    "sendmail",
-    "strigger",
-]
-_REFUSED = ["docker", "pdsh", "rsh", "salloc", "sattach", "scp", "sftp", "ssh"]
+_COMMANDS = shipped_words("slurm.toml", "probe")
 
 
 class Broker:
@@ -51,7 +38,7 @@ class Broker:
         self._steps: list[subprocess.Popen[bytes]] = []
         folder = shims(scratch)
         folder.mkdir()
-        for name in ("srun", *_QUESTIONS, *_IGNORED, *_REFUSED):
+        for name in ("srun", *_COMMANDS["questions"], *_COMMANDS["ignored"], *_COMMANDS["refused"]):
             if name.startswith("s") or shutil.which(name):
                 call = shlex.join(command(work, "shim", str(folder / ".broker"), name))
                 (folder / name).write_bytes(os.fsencode(f'#!/bin/sh\nexec {call} "$@"\n'))
@@ -102,7 +89,7 @@ class Broker:
                 return {"command": step.command, "cwd": cwd}
             return {"status": self._launch(step, streams, cwd, env)}
         if (
-            name in _QUESTIONS
+            name in _COMMANDS["questions"]
             or (name == "scontrol" and verb in ("show", "ping"))
             or args in (["-V"], ["--version"])
         ):
@@ -125,7 +112,7 @@ class Broker:
                     )
                 )
             return {"status": done.returncode}
-        if name in _REFUSED:
+        if name in _COMMANDS["refused"]:
             raise SpredictError(f"`{name}` would act outside the probe's sandbox, and was refused")
         self._note(f"`{f'{name} {verb}' if name == 'scontrol' else name}` was not carried out")
         if name == "sbatch":

@@ -4,32 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_predict.errors import SpredictError
+from slurm_predict.resources import shipped_words
 from slurm_predict.script.sbatch_options import OptionTable, is_option
 
-# As in script/sbatch_options.py. Any other long option is taken to need a value.
-_SRUN = OptionTable("""
-account/A= bcast? begin/b= chdir/D= clusters/M= compress? constraint/C= contiguous core-spec/S=
-cpus-per-task/c= dependency/d= disable-status/X distribution/m= epilog= error/e= exact exclude/x= exclusive?
-export= extra-node-info/B= gpus/G= help/h hold/H immediate/I? input/i= job-name/J= jobid=
-kill-on-bad-exit/K? label/l licenses/L= mail-type= mail-user= mem= multi-prog nice? no-allocate/Z no-kill/k?
-nodefile/F= nodelist/w= nodes/N= ntasks/n= output/o= overcommit/O overlap? oversubscribe/s partition/p=
-preserve-env/E prolog= propagate? pty? qos/q= quiet/Q quit-on-interrupt reboot relative/r= resv-ports?
-send-libs? spread-job task-epilog= task-prolog= test-only threads/T= time/t= unbuffered/u usage
-use-min-nodes verbose/v version/V wait/W= whole x11? consolidate-segments external-launcher oom-kill-step?
-spread-segments wait-for-children container= container-entrypoint container-entrypoint-log
-container-mount-home container-readonly container-remap-root container-writable no-container-entrypoint
-no-container-mount-home no-container-remap-root
-""")
-# Slurm's own daemons would carry these out, outside the sandbox.
-_DROPPED = frozenset({
-    "bcast", "chdir", "clusters", "container-save", "epilog", "error", "input", "jobid", "mail-type",
-    "mail-user", "no-allocate", "output", "prolog", "pty", "send-libs", "task-epilog", "task-prolog",
-})  # fmt: skip
-_DROPPED_VARIABLES = frozenset({
-    "SLURM_BCAST", "SLURM_CLUSTERS", "SLURM_EPILOG", "SLURM_PROLOG", "SLURM_REMOTE_CWD", "SLURM_STDERRMODE",
-    "SLURM_STDINMODE", "SLURM_STDOUTMODE", "SLURM_TASK_EPILOG", "SLURM_TASK_PROLOG", "SLURM_WORKING_DIR",
-    "SRUN_CONTAINER", "SRUN_ERROR", "SRUN_INPUT", "SRUN_OUTPUT",
-})  # fmt: skip
+_PROBE = shipped_words("slurm.toml", "probe")
+_SRUN = OptionTable(_PROBE["srun"])
 
 
 class Step(NamedTuple):
@@ -57,7 +36,7 @@ def read_step(args: Sequence[str]) -> Step:
     kept = [
         (name, value)
         for name, value in found
-        if name in _SRUN.kinds.keys() - _DROPPED or not _may_be_dropped(name)
+        if name in _SRUN.kinds.keys() - _PROBE["dropped_from_srun"] or not _may_be_dropped(name)
     ]
     return Step(
         [f"--{name}={value}" if value else f"--{name}" for name, value in kept],
@@ -68,8 +47,8 @@ def read_step(args: Sequence[str]) -> Step:
 
 
 def _may_be_dropped(name: str) -> bool:
-    return any(dropped.startswith(name) for dropped in _DROPPED)
+    return any(dropped.startswith(name) for dropped in _PROBE["dropped_from_srun"])
 
 
 def step_env(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if name not in _DROPPED_VARIABLES}
+    return {name: value for name, value in env.items() if name not in _PROBE["dropped_variables"]}

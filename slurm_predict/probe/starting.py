@@ -20,18 +20,12 @@ from slurm_predict.probe.work_folder import Work
 from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.estimate import Policy
 from slurm_predict.records.job import Job
+from slurm_predict.resources import shipped_words
 from slurm_predict.script.sbatch_options import VARIABLES
 from slurm_predict.site.atomic_files import write_whole
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.units import slurm_duration
 
-# What belongs to the real run alone. Slurm itself would act on these, outside any sandbox.
-_NOT_FOR_A_PROBE = frozenset({
-    "array", "bb", "bbf", "begin", "comment", "container-save", "deadline", "dependency", "error", "hold",
-    "ignore-pbs", "input", "job-name", "kill-on-invalid-dep", "mail-type", "mail-user", "no-requeue",
-    "open-mode", "output", "parsable", "quiet", "requeue", "signal", "test-only", "time", "time-min",
-    "verbose", "wait", "wrap",
-})  # fmt: skip
 _SLACK_S = 240  # beyond start-up and three times the seconds asked for: slow steps, and winding up
 
 
@@ -80,12 +74,9 @@ def _prepare(
 
 def probe_options(job: Job, output: str, limit_s: float) -> list[str]:
     """The job's own resources, and nothing else of it."""
-    options = job.request.options
-    kept = [
-        f"--{name}={value}" if value else f"--{name}"
-        for name, value in options.items()
-        if name not in _NOT_FOR_A_PROBE
-    ]
+    dropped = shipped_words("slurm.toml", "probe")["dropped_from_sbatch"]
+    options = {name: value for name, value in job.request.options.items() if name not in dropped}
+    kept = [f"--{name}={value}" if value else f"--{name}" for name, value in options.items()]
     own = ["--job-name=spredict-probe", "--no-requeue", "--mail-type=NONE", "--input=/dev/null"]
     pattern = output.replace("%", "%%")
     return [*kept, *own, f"--output={pattern}", f"--error={pattern}", f"--time={slurm_duration(limit_s)}"]

@@ -7,10 +7,9 @@ import warnings
 from collections.abc import Mapping
 from datetime import datetime
 from itertools import pairwise
-from typing import Any
+from pathlib import Path
 
-import matplotlib
-from matplotlib import dates, ticker
+from matplotlib import dates, style, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -24,29 +23,12 @@ GREY, SHADE = "#8a93a0", "#d9534f"
 _WIDTH_IN, _HEIGHT_IN = 5.6, 2.9
 _MOST_LABEL_CHARS = 26
 _METADATA = ("Creator", "Date", "Format", "Type")
-_STYLE: dict[Any, Any] = {
-    "svg.fonttype": "none",
-    "text.parse_math": False,  # a job's name may hold dollar signs
-    "font.size": 9.5,
-    "axes.edgecolor": GREY,
-    "axes.axisbelow": True,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.spines.left": False,
-    "grid.color": GREY,
-    "grid.alpha": 0.22,
-    "xtick.color": GREY,
-    "xtick.minor.size": 0,
-    "ytick.left": False,
-    "lines.linewidth": 1.7,
-}
+_STYLE = Path(__file__).with_suffix(".mplstyle")
 
 
 def svg(chart: Plot | BarChart, colours: Mapping[str, str], name: str) -> str:
     """Draw the chart. `name` keeps the ids in its SVG apart from those of the page's other charts."""
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update({**_STYLE, "svg.hashsalt": name})
+    with style.context([_STYLE, {"svg.hashsalt": name}], after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser supplies the font
         height_in = _HEIGHT_IN if isinstance(chart, Plot) else 0.75 + 0.33 * len(chart.bars)
         figure = Figure((_WIDTH_IN, height_in), layout="constrained")

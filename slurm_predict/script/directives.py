@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from slurm_predict.errors import InputError
 from slurm_predict.records.job import Origin
+from slurm_predict.resources import shipped_table, shipped_words
 from slurm_predict.script import limits
 from slurm_predict.script.sbatch_options import SBATCH, Option, OptionTable, OptionWord, refusal
 
@@ -13,50 +14,10 @@ _SEPARATOR = re.compile(r"\s*(?:hetjob|packjob)(?=\s|$)", re.ASCII | re.IGNORECA
 _PLAIN_LINE = re.compile(r"[\w =:,./%@+-]*", re.ASCII)
 _OTHER_LINES_SEARCHED = 100  # sbatch looks for #PBS and #BSUB lines past this many commands
 
-_BSUB = OptionTable(
-    "cwd/c= error_file/e= job_name/J= hostname/m= memory_limit/M= ntasks/n= output_file/o= queue_name/q= "
-    "time/W= exclusive/x"
-)
-_PBS = OptionTable(
-    "start_time/a= account/A= checkpoint/c= working_dir/C= directory/d= error/e= hold/h interactive/I "
-    "join/j= job_array/J= keep/k= resource_list/l= mail_options/m= mail_user_list/M= job_name/N= out/o= "
-    "priority/p= destination/q= rerunable/r= script_path/S= array/t= running_user/u= variable_list/v= "
-    "all_env/V attributes/W= no_std/z"
-)
-_IN_SLURM = {
-    "account": "account",
-    "array": "array",
-    "cwd": "chdir",
-    "destination": "partition",
-    "directory": "chdir",
-    "error": "error",
-    "error_file": "error",
-    "exclusive": "exclusive",
-    "hold": "hold",
-    "job_array": "array",
-    "job_name": "job-name",
-    "mail_user_list": "mail-user",
-    "out": "output",
-    "output_file": "output",
-    "priority": "nice",
-    "queue_name": "partition",
-    "start_time": "begin",
-    "time": "time",
-    "variable_list": "export",
-}
 _PBS_RESOURCE = (
     r"(?P<name>accelerator|arch|cput|file|host|mem|naccelerators|nice|nodes|opsys|other|pcput|pmem|proc"
     r"|pvmem|software|vmem|walltime)=(?P<value>[^,]*)|(?P<chunk>(?i:mpiprocs|ncpus|select))=(?P<count>[^:]*)"
 )
-_PBS_RESOURCES = {
-    "cput": "time",
-    "pcput": "time",
-    "walltime": "time",
-    "proc": "constraint",
-    "mpiprocs": "ntasks-per-node",
-    "ncpus": "mincpus",
-    "select": "nodes",
-}
 
 
 def script_text(script: bytes, name: str) -> str:
@@ -119,14 +80,14 @@ def _words(line: str, origin: Origin) -> Iterator[OptionWord]:
 
 def foreign_directives(text: str, name: str) -> list[Option]:
     """#BSUB lines or, if there are none, #PBS lines, in sbatch's words. They override #SBATCH."""
-    for mark, table in (("#BSUB", _BSUB), ("#PBS", _PBS)):
+    for mark, options in shipped_words("slurm.toml", "foreign_options").items():
         lines = list(_marked_lines(text, mark)) if mark in text else []
         if lines:
             words = [word for number, line in lines for word in _words(line, Origin(name, number))]
             words = [word._replace(text="-c") if word.text == "-cwd" else word for word in words]
             return [
                 Option(slurm_name, value, option.origin)
-                for option in table.read(words)
+                for option in OptionTable(options).read(words)
                 for slurm_name, value in _translated(option)
             ]
     return []
@@ -145,8 +106,9 @@ def _marked_lines(text: str, mark: str) -> Iterator[tuple[int, str]]:
 
 def _translated(option: Option) -> Iterator[tuple[str, str]]:
     name, value, origin = option
-    if name in _IN_SLURM:
-        yield _IN_SLURM[name], value
+    in_slurm = shipped_table("slurm.toml")["foreign_names"]
+    if name in in_slurm:
+        yield in_slurm[name], value
     elif name == "resource_list":
         yield from _pbs_resources(value)
     elif name == "hostname":
@@ -166,9 +128,10 @@ def _pbs_resources(text: str) -> Iterator[tuple[str, str]]:
         (m["name"] or m["chunk"].lower()): m["value"] or m["count"] or ""
         for m in re.finditer(_PBS_RESOURCE, text)
     }
+    in_slurm = shipped_table("slurm.toml")["pbs_resources"]
     for name, value in found.items():
-        if name in _PBS_RESOURCES:
-            yield _PBS_RESOURCES[name], value
+        if name in in_slurm:
+            yield in_slurm[name], value
         elif name == "mem":
             yield "mem", value.rstrip("bB")
         elif name == "nodes":

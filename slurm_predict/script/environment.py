@@ -5,35 +5,11 @@ import os
 from collections.abc import Sequence
 
 from slurm_predict.records.job import Request, Submission
+from slurm_predict.resources import shipped_table, shipped_words
 from slurm_predict.script.text import SOMETHING, UNKNOWN
 
 ARRAY_INDEX = "SLURM_ARRAY_TASK_ID"
-_OF_THE_SCHEDULER = (
-    "SLURM",
-    "PMI",
-    "OMPI_",
-    "BASH_",
-    "PBS_",
-    "LSB_",
-    "CUDA_VISIBLE",
-    "ROCR_VISIBLE",
-    "GPU_DEVICE",
-)
-_NEVER_EMPTY = """
-SLURM_JOB_ID SLURM_JOBID SLURM_JOB_NODELIST SLURM_NODELIST SLURM_PROCID SLURM_LOCALID SLURM_NODEID
-SLURMD_NODENAME SLURM_CPUS_ON_NODE SLURM_NNODES SLURM_JOB_NUM_NODES SLURM_JOB_PARTITION HOSTNAME RANDOM
-SECONDS UID EUID PPID BASHPID BASH_VERSION LINENO OSTYPE SLURM_TMPDIR TMPDIR EPOCHSECONDS
-"""
-_SET_ON_THE_NODE = ("FUNCNAME", "CONDA_PREFIX", "VIRTUAL_ENV")
-_FROM_A_LOGIN = ("PATH", "SCRATCH", "WORK", "PROJECT", "DATA")  # without --export=ALL, a login sets these
-_FROM_OPTIONS = {
-    "SLURM_CPUS_PER_TASK": "cpus-per-task",
-    "SLURM_CPUS_PER_GPU": "cpus-per-gpu",
-    "SLURM_NTASKS_PER_NODE": "ntasks-per-node",
-    "SLURM_GPUS": "gpus",
-    "SLURM_GPUS_PER_NODE": "gpus-per-node",
-    "SLURM_GPUS_PER_TASK": "gpus-per-task",
-}
+_KINDS = shipped_words("slurm.toml", "job_variables")
 
 
 def node_count(request: Request) -> int | None:
@@ -53,8 +29,8 @@ class Environment:
         self.exported, self.passes_all = _exported(submission, requests[0].options.get("export", "ALL"))
         if "export-file" in requests[0].options:
             self.passes_all = False
-        self.own = _array_variables(array_ids) | dict.fromkeys(_NEVER_EMPTY.split(), SOMETHING)
-        self.own |= dict.fromkeys(_SET_ON_THE_NODE, UNKNOWN) | {"IFS": " \t\n", "OPTIND": "1"}
+        self.own = _array_variables(array_ids) | dict.fromkeys(_KINDS["never_empty"], SOMETHING)
+        self.own |= dict.fromkeys(_KINDS["set_on_the_node"], UNKNOWN) | {"IFS": " \t\n", "OPTIND": "1"}
         unnamed = "wrap" if "wrap" in requests[0].options else "sbatch"
         name = os.path.basename(submission.script_path or "") or unnamed
         self.own |= {
@@ -71,11 +47,11 @@ class Environment:
             return self.index
         if name in self.own:
             return self.own[name]
-        if name.startswith(_OF_THE_SCHEDULER):
+        if name.startswith(_KINDS["of_the_scheduler"]):
             return UNKNOWN
         if name in self.exported or self.passes_all:
             return self.exported.get(name)
-        return UNKNOWN if name in _FROM_A_LOGIN else None
+        return UNKNOWN if name in _KINDS["from_a_login"] else None
 
 
 def set_by_export(option: str) -> dict[str, str]:
@@ -97,7 +73,8 @@ def _array_variables(ids: Sequence[int]) -> dict[str, str | None]:
 
 
 def _request_variables(request: Request) -> dict[str, str | None]:
-    found = {name: request.options.get(option) for name, option in _FROM_OPTIONS.items()}
+    from_options = shipped_table("slurm.toml")["option_variables"]
+    found = {name: request.options.get(option) for name, option in from_options.items()}
     nodes = node_count(request)
     if nodes:
         found |= dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES"), str(nodes))

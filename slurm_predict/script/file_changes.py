@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from slurm_predict.script import limits
 from slurm_predict.script.files import Document, Files, is_pattern, lies_in
+from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.shell.evaluator import Shell
 from slurm_predict.script.text import UNKNOWN, known, shown
 
@@ -21,11 +22,6 @@ _DUMPERS = {  # how Python source shows that it may write the files that it name
     (".json",): ("json.dump(", ".write_text("),
 }
 _HOLDS_CODE = r"(?i)(?<![a-z])(?:code|src|source|repo|conf|cfg)"  # any other archive is taken for data
-# The subcommands of git, Mercurial and Subversion that rewrite the working tree.
-_REWRITES = """
-checkout switch pull apply am merge rebase reset restore revert cherry-pick stash clean submodule update up
-"""
-_LEAVES_THE_TREE = "--soft --mixed --cached --check --stat --dry-run list show status"
 
 
 def forget(shell: Shell, name: str) -> None:
@@ -163,8 +159,8 @@ def _version_control(shell: Shell, name: str, texts: Sequence[str]) -> None:
     command, *rest = texts[at:] or [""]
     folder, operands = shell.files.path(value_in(texts[:at], "-C", "--work-tree") or "."), operands_in(rest)
     only_names_a_branch = {"-b", "-B", "-c", "-C"} & {*rest} and len(operands) == 1
-    may_rewrite = not known(command) or command in _REWRITES.split()
-    if not may_rewrite or only_names_a_branch or {*rest} & {*_LEAVES_THE_TREE.split()}:
+    may_rewrite = not known(command) or command in FIXED["rewrites_the_tree"]
+    if not may_rewrite or only_names_a_branch or {*rest} & {*FIXED["leaves_the_tree"]}:
         return
     if command == "reset" and not {"--hard", "--merge", "--keep"} & {*rest}:
         return

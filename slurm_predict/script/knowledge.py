@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from slurm_predict.errors import InputError, nearest
-from slurm_predict.resources import shipped
-from slurm_predict.textfiles import MOST_TOML_BYTES, parse_toml, read_text, read_toml
+from slurm_predict.resources import shipped_table, shipped_words
+from slurm_predict.textfiles import MOST_TOML_BYTES, parse_toml, read_text
 
 FILE = "frameworks.toml"
+FIXED = shipped_words(FILE, "fixed")
 Lists = Mapping[str, list[str]]
 IRRELEVANT, OUTPUT, DATA = "irrelevant", "output", "data"
 _FIELD_OF_ROLE = {
@@ -59,7 +60,10 @@ def load_knowledge(site_dir: Path | None) -> Knowledge:
 @lru_cache(maxsize=1)  # the service reads a script for every submission
 def _knowledge(own_text: str, file: str) -> Knowledge:
     path = Path(file)
-    table = _joined({}, read_toml(shipped("site_config", FILE)), FILE, ())
+    shipped = {
+        name: part for name, part in shipped_table(FILE).items() if name not in ("fixed", "precisions")
+    }
+    table = _joined({}, shipped, FILE, ())
     if own := parse_toml(own_text, path):
         _check_names(own, table, path)
         table = _joined(table, own, path, ())

@@ -5,52 +5,14 @@ from typing import NamedTuple
 
 from slurm_predict.errors import InputError
 from slurm_predict.records.job import Origin
+from slurm_predict.resources import shipped_table, shipped_words
 from slurm_predict.script.text import shared_length
 
-# Each is NAME, then /LETTER if it has one, then = if it needs a value or ? if it may have one.
-_SLURM_22_05 = """
-account/A= acctg-freq= array/a= batch= bb= bbf= begin/b= chdir/D= cluster= cluster-constraint= clusters/M=
-comment= constraint/C= container= context= contiguous core-spec/S= cores-per-socket= cpu-freq= cpus-per-gpu=
-cpus-per-task/c= deadline= delay-boot= dependency/d= distribution/m= error/e= exclude/x= exclusive? export=
-export-file= extra-node-info/B= get-user-env? gid= gpu-bind= gpu-freq= gpus/G= gpus-per-node= gpus-per-socket=
-gpus-per-task= gres= gres-flags= help/h hint= hold/H ignore-pbs input/i= job-name/J= kill-on-invalid-dep=
-licenses/L= mail-type= mail-user= mcs-label= mem= mem-bind= mem-per-cpu= mem-per-gpu= mincpus= network= nice?
-no-kill/k? no-requeue nodefile/F= nodelist/w= nodes/N= ntasks/n= ntasks-per-core= ntasks-per-gpu=
-ntasks-per-node= ntasks-per-socket= ntasks-per-tres= open-mode= output/o= overcommit/O oversubscribe/s
-parsable partition/p= power= prefer= priority= profile= propagate? qos/q= quiet/Q reboot requeue? reservation=
-signal= sockets-per-node= spread-job switches= tasks-per-node= test-only thread-spec= threads-per-core=
-time/t= time-min= tmp= uid= usage use-min-nodes verbose/v version/V wait/W wait-all-nodes= wckey= wrap=
-"""
-_UP_TO_26_05 = """
-autocomplete= consolidate-segments container-id= external extra= mem-update= oom-kill-step? resources=
-resv-ports? runtime= segment= spread-segments stepmgr tres-bind= tres-per-task=
-"""
-_PYXIS = """
-container-image= container-mounts= container-workdir= container-name= container-save= container-env=
-container-mount-home no-container-mount-home container-remap-root no-container-remap-root container-entrypoint
-no-container-entrypoint container-entrypoint-log container-writable container-readonly
-"""
+_SBATCH = shipped_words("slurm.toml", "sbatch")
 _SAME_AS = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters", "ntasks-per-tres": "ntasks-per-gpu"}
 
-# Most variables are SBATCH_ and the option's name; these are the rest.
-_ODD_VARIABLES = {
-    "SBATCH_ARRAY_INX": "array",
-    "SBATCH_BURST_BUFFER": "bb",
-    "SBATCH_CPU_FREQ_REQ": "cpu-freq",
-    "SBATCH_MEM_PER_NODE": "mem",
-    "SBATCH_SEGMENT_SIZE": "segment",
-    "SBATCH_TIMELIMIT": "time",
-    "SLURM_CLUSTERS": "clusters",
-    "SLURM_HINT": "hint",
-}
-_WITH_A_VARIABLE = """
-account acctg-freq batch cluster-constraint clusters constraint container container-id core-spec cpus-per-gpu
-delay-boot distribution error exclusive export get-user-env gpu-bind gpu-freq gpus gpus-per-node
-gpus-per-socket gpus-per-task gres gres-flags hint ignore-pbs input job-name mem-bind mem-per-cpu mem-per-gpu
-network no-kill no-requeue open-mode output overcommit partition power profile qos requeue reservation signal
-spread-job thread-spec threads-per-core tres-bind tres-per-task use-min-nodes wait wait-all-nodes wckey
-"""
-VARIABLES = {f"SBATCH_{n.upper().replace('-', '_')}": n for n in _WITH_A_VARIABLE.split()} | _ODD_VARIABLES
+VARIABLES = {f"SBATCH_{name.upper().replace('-', '_')}": name for name in _SBATCH["with_a_variable"]}
+VARIABLES |= shipped_table("slurm.toml")["sbatch_variables"]
 
 
 class OptionWord(NamedTuple):
@@ -67,13 +29,13 @@ class Option(NamedTuple):
 class OptionTable:
     """`tiers` are tried in turn for an abbreviation, so that a newer option spoils no older one's."""
 
-    def __init__(self, *tiers: str) -> None:
+    def __init__(self, *tiers: Sequence[str]) -> None:
         self.tiers: list[list[str]] = []
         self.kinds: dict[str, str] = {}
         self.letters: dict[str, str] = {}
         for tier in tiers:
             self.tiers.append([])
-            for entry in tier.split():
+            for entry in tier:
                 name, _, letter = entry.rstrip("=?").partition("/")
                 self.tiers[-1].append(name)
                 self.kinds[name] = entry[-1] if entry[-1] in "=?" else ""
@@ -128,7 +90,7 @@ class OptionTable:
                 yield Option(_SAME_AS.get(name, name), value, origin)
 
 
-SBATCH = OptionTable(_SLURM_22_05, _UP_TO_26_05, _PYXIS)
+SBATCH = OptionTable(_SBATCH["in_22_05"], _SBATCH["up_to_26_05"], _SBATCH["pyxis"])
 
 
 def is_option(word: str) -> bool:

@@ -12,6 +12,7 @@ from itertools import pairwise
 from slurm_predict.records.job import Origin
 from slurm_predict.script.file_changes import OUTPUT_FLAG, operands_in, value_in
 from slurm_predict.script.files import Disk, lies_in
+from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.shell.evaluator import Shell
 from slurm_predict.script.text import SOMETHING, Arg, known, shown
 from slurm_predict.script.trace import WRITES, Call
@@ -22,10 +23,6 @@ FRESH = SOMETHING + "\x06"  # an unknown text that differs in each start, unlike
 FRESH_VARIABLES = ("TMPDIR", "SLURM_TMPDIR", "RANDOM", "EPOCHSECONDS", "BASHPID", "SLURM_RESTART_COUNT")
 _IS_FRESH = re.compile(f"{FRESH}|/{SOMETHING}/[0-9a-f]{{6}}")  # the second is what mktemp prints
 _SHOWS_THE_TIME = r"%[-_]?[MSsNTRXcr]"
-_DECOMPRESSORS = ("gunzip", "bunzip2", "unxz")
-_COMPRESSORS = ("gzip", "bzip2", "xz", "pigz")
-_COPIERS = ("cp", "mv", "rsync", "scp", "ln")
-_DOWNLOADERS = ("wget", "curl")
 
 
 def may_run_once(trace: Sequence[Call], disk: Disk) -> bool:
@@ -125,7 +122,9 @@ def _in_the_way(call: Call) -> list[str]:
         names = [os.path.basename(operands[-1]).removesuffix(".git") if is_address else operands[-1]]
     elif name == "unzip" and not _has_option(call, "onultp"):
         names = [value_in(texts, "-d") or "."]
-    elif name in (*_DECOMPRESSORS, *_COMPRESSORS) and not _has_option(call, "clt", "--stdout"):
+    elif name in (*FIXED["decompressors"], *FIXED["compressors"]) and not _has_option(
+        call, "clt", "--stdout"
+    ):
         overwrites = _has_option(call, "f", "--force") and _has_option(call, "k", "--keep")
         names = [] if overwrites else operands
     return _paths(call, names)
@@ -154,10 +153,10 @@ def _made(call: Call) -> list[str]:
     names = [value for flag, value in pairwise(_split(call)) if re.fullmatch(f"{OUTPUT_FLAG}|-O", flag)]
     if call.name in ("mkdir", "touch", WRITES):
         names = operands
-    elif call.name in _COPIERS:
+    elif call.name in FIXED["copiers"]:
         sources, target = _sources_and_target(call)
         names = [target, *(os.path.join(target, os.path.basename(source.rstrip("/"))) for source in sources)]
-    elif call.name in _DOWNLOADERS:
+    elif call.name in FIXED["downloaders"]:
         names += [os.path.basename(text) for text in operands if "://" in text]
     return _paths(call, names)
 
@@ -189,6 +188,6 @@ def _lost_input(calls: Sequence[Call], disk: Disk) -> str:
                 is_own = path in own or lies_in(call.cwd, path)
                 if not is_own and (not may_have_made or (known(path) and disk.mode(path))):
                     inputs.append(path)
-            if call.name not in (*_COPIERS, *_DOWNLOADERS, "sleep"):
+            if call.name not in (*FIXED["copiers"], *FIXED["downloaders"], "sleep"):
                 may_have_made = True
     return ""

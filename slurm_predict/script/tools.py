@@ -8,14 +8,12 @@ from slurm_predict.records.job import Origin
 from slurm_predict.script import limits
 from slurm_predict.script.file_changes import CHANGERS, edits_in_place
 from slurm_predict.script.files import Document
-from slurm_predict.script.knowledge import Knowledge
+from slurm_predict.script.knowledge import FIXED, Knowledge
 from slurm_predict.script.launchers import is_python
 from slurm_predict.script.shell.evaluator import Shell
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg
 from slurm_predict.script.trace import Call
 
-_FILTERS = ("sed", "awk", "head", "tail", "grep", "tr", "cut")
-_SUCCEED = ("module", "ml", "mkdir", "conda", "sleep")
 _LISTS_THE_NODES = r'scontrol show hostnames?(?: "?\$\{?SLURM_(?:JOB_)?NODELIST\}?"?)?'
 _ENDS_THE_JOB = r'scancel "?\$\{?SLURM_JOB_?ID\}?"?'
 
@@ -46,7 +44,7 @@ class Tools:
         if name in CHANGERS:
             CHANGERS[name](shell, name, texts)
         shell.print(_output(shell, name, texts))
-        shell.succeed(True if name in _SUCCEED else None)
+        shell.succeed(True if name in FIXED["succeed"] else None)
         if name == "scancel" and re.fullmatch(_ENDS_THE_JOB, shell.raw):
             shell.state.flow = ("exit", 1)
         return True
@@ -70,7 +68,7 @@ def _output(shell: Shell, name: str, texts: Sequence[str]) -> str:
         count = shell.state.inherited("SLURM_JOB_NUM_NODES") or ""
         if count.isdigit() and int(count) <= limits.LOOP_TURNS:
             return f"{SOMETHING}\n" * int(count)
-    return shell.picked(texts) if name in _FILTERS else UNKNOWN
+    return shell.picked(texts) if name in FIXED["filters"] else UNKNOWN
 
 
 def _may_train(shell: Shell, name: str, texts: Sequence[str]) -> bool:

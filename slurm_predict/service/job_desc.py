@@ -9,32 +9,11 @@ from pathlib import Path
 from slurm_predict.records.cluster import Cluster, Partition
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Request, Submission
+from slurm_predict.resources import shipped_table
 from slurm_predict.service.protocol import Fields
 
 _INFINITE = 0xFFFFFFFF
-# The sbatch option that corresponds to each field of Slurm's job description.
-_OPTION_OF = {
-    "name": "job-name",
-    "work_dir": "chdir",
-    "array_inx": "array",
-    "features": "constraint",
-    "req_nodes": "nodelist",
-    "exc_nodes": "exclude",
-    "num_tasks": "ntasks",
-    "ntasks_per_node": "ntasks-per-node",
-    "ntasks_per_tres": "ntasks-per-gpu",
-    "cpus_per_task": "cpus-per-task",
-    "sockets_per_node": "sockets-per-node",
-    "min_mem_per_node": "mem",
-    "min_mem_per_cpu": "mem-per-cpu",
-}
-_GPU_OPTION_OF = {
-    "tres_per_job": "gpus",
-    "tres_per_task": "gpus-per-task",
-    "tres_per_socket": "gpus-per-socket",
-    "cpus_per_tres": "cpus-per-gpu",
-    "mem_per_tres": "mem-per-gpu",
-}
+_SLURM = shipped_table("slurm.toml")
 _TERMS = ("account", "qos", "reservation", "begin", "clusters")
 _GPU_ENTRY = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?:[:=]([^,]*))?(?=,|$)")  # `gres/` since Slurm 23.11
 
@@ -76,9 +55,11 @@ def submission_of(fields: Fields) -> Submission:
 
 
 def _options(fields: Fields) -> Iterator[str]:
-    yield from (f"--{option}={fields[name]}" for name, option in _OPTION_OF.items() if fields.get(name))
+    for name, option in _SLURM["job_fields"].items():
+        if fields.get(name):
+            yield f"--{option}={fields[name]}"
     yield f"--gres={fields.get('tres_per_node') or 'none'}"
-    for name, option in _GPU_OPTION_OF.items():
+    for name, option in _SLURM["job_gpu_fields"].items():
         if entries := _GPU_ENTRY.findall(fields.get(name, "")):
             yield f"--{option}={','.join(entry.replace('=', ':') or '1' for entry in entries)}"
     if least := fields.get("min_nodes"):

@@ -12,6 +12,7 @@ from functools import cached_property
 from itertools import islice
 
 from slurm_predict.errors import InputError
+from slurm_predict.resources import shipped_table, shipped_words
 from slurm_predict.textfiles import NOT_TEXT
 
 MOST_TITLE_LINES = 100
@@ -19,25 +20,13 @@ MOST_ROW_LINES = 1000
 MOST_EXTRA_DELIMITERS = 200
 HOW_TO_DUMP = "save it with `sacct -P -a -X -D -S DATE -o ALL`"
 
-_MAY_BREAK_LINES = {"submitline", "comment", "admincomment", "systemcomment", "extra"}
-_FREE_TEXT = _MAY_BREAK_LINES | {"jobname", "workdir", "constraints", "container", "wckey", "licenses"}
-_FREE_TEXT |= {"stdin", "stdout", "stderr"}
+_MAY_BREAK_LINES = frozenset(shipped_words("slurm.toml", "sacct")["may_break_lines"])
+_FREE_TEXT = frozenset(shipped_words("slurm.toml", "sacct")["free_text"])
 _TRES = re.compile(r"(billing|cpu|energy|mem|node|pages|vmem|\w+/[^=\s]+)=\S*")
 # What a cell must look like, for the columns whose values have a fixed form.
 _SHAPES = {
     name: re.compile(shape, re.IGNORECASE)
-    for names, shape in {
-        "jobid jobidraw": r"\d\S*",
-        "state": r"[a-z_]{4,}\+?( by -?\d+)?",
-        "submit start end eligible": r"\d{4}-\d\d-\d\d[T ]\S+|\d{9,10}|unknown|none",
-        "elapsed cputime totalcpu systemcpu usercpu suspended": r"[\d:.-]*|invalid",
-        "timelimit timelimitraw": r"[\d:-]*|unlimited|partition_limit|invalid",
-        "elapsedraw alloccpus ncpus reqcpus nnodes reqnodes allocnodes uid gid priority": r"[\d.]*[KM]?",
-        "consumedenergy consumedenergyraw reqmem": r"(\d\S*)?",
-        "exitcode derivedexitcode": r"(\d+:\d+)?",
-        "reqtres alloctres": r"(\S+=\S+)?",
-        "user account partition qos cluster group": r"[\w.,@$\\+-]*",
-    }.items()
+    for names, shape in shipped_table("slurm.toml")["sacct_shapes"].items()
     for name in names.split()
 }
 

@@ -11,7 +11,7 @@ from slurm_predict.errors import InputError, nearest
 from slurm_predict.records.codec import Mismatch
 from slurm_predict.records.from_toml import read_record
 from slurm_predict.records.frozen import frozen, replace
-from slurm_predict.resources import shipped
+from slurm_predict.resources import shipped, shipped_words
 from slurm_predict.sweep.folder import NAME
 from slurm_predict.sweep.points import Timing
 from slurm_predict.workloads.table import WORKLOADS
@@ -38,11 +38,6 @@ _RANGES: dict[str, tuple[float, float]] = {
     "measure_s": (0, 86400),
     "timeout_s": (1, 7 * 86400),
 }
-# sbatch options that a plan may not give: the job would then differ from the settings stored with its result.
-_OUR_OPTIONS = (
-    "array chdir constraint cpu-freq cpus-per-task dependency gpus gpus-per-node gpus-per-task gres mem nodes"
-    " ntasks ntasks-per-node output partition time wrap"
-)
 
 
 def _check_values(record: "Grid | SweepPlan") -> None:
@@ -143,7 +138,9 @@ class SweepPlan(Timing):
         for option in self.sbatch:
             if not option.startswith("--"):
                 raise Mismatch(f"{option!r} is not a long option such as '--account=lab'", ("sbatch",))
-            if (word := re.split("[= ]", option[2:])[0]) in _OUR_OPTIONS.split():
+            if (word := re.split("[= ]", option[2:])[0]) in shipped_words("slurm.toml", "sweep")[
+                "own_options"
+            ]:
                 raise Mismatch(f"--{word} follows from the plan's other settings", ("sbatch",))
         for index, grid in enumerate(self.grid):
             self._check_workloads(grid, ("grid", str(index + 1)))

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.program.facts import CONFIG, FORCED, Fact, tokens
 from slurm_predict.script.program.formats import ENDINGS, Table, ending_of
 from slurm_predict.script.program.invocation import Invocation
@@ -14,9 +15,6 @@ from slurm_predict.script.text import UNKNOWN, Arg
 
 Names = Mapping[str, frozenset[str]]
 DEEPSPEED = frozenset(("deepspeed", "ds"))
-_ALWAYS_A_FILE = ("config", "cfg", "conf", "config_file", "config_path", "cfg_file", "cfg_path")
-_OTHER_FORMATS = (".gin", ".jsonnet", ".ini", ".cfg", ".conf")  # these may override defaults unseen
-_LOADERS = ("open", "OmegaConf.load", "Config.fromfile", "merge_from_file")
 _HYDRA_FLAGS = {"config_path": "path", "cp": "path", "config_name": "name", "cn": "name", "config_dir": "dir"}
 
 
@@ -25,7 +23,7 @@ def named_files(options: Sequence[Fact], operands: Sequence[Arg], names: Names) 
     has_other_arguments = bool(options) or len(operands) > 1
     for arg in operands:
         is_likely_data = arg.text.endswith(".json") and has_other_arguments
-        if (ending_of(arg.text) and not is_likely_data) or arg.text.endswith(_OTHER_FORMATS):
+        if (ending_of(arg.text) and not is_likely_data) or arg.text.endswith(FIXED["other_formats"]):
             yield "config", arg.text
     for fact in options:
         if str(fact.value).endswith((".gin", ".jsonnet")):
@@ -40,14 +38,14 @@ def named_files(options: Sequence[Fact], operands: Sequence[Arg], names: Names) 
                 continue
             if ending_of(name):
                 yield option, name
-            elif name and option in _ALWAYS_A_FILE:
+            elif name and option in FIXED["always_a_file"]:
                 yield option, name if re.search(r"\.[a-zA-Z]{2,7}$", name) else f"{name}.yaml"
 
 
 def opened_files(code: Evaluator, names: Names) -> Iterator[tuple[str, str]]:
     """The configuration files that the source opens itself, in the same form as `named_files`."""
     for spot in code.program.spots:
-        if not spot.name.endswith(_LOADERS) or spot.loops:
+        if not spot.name.endswith(FIXED["openers"]) or spot.loops:
             continue
         name = code.single(argument(call_of(spot), None, 0), spot.scope)
         is_read = str(getattr(argument(call_of(spot), "mode", 1), "value", "r")).startswith("r")

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 
+from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.program.config_files import DEEPSPEED
 from slurm_predict.script.program.facts import (
     CONFIG,
@@ -38,17 +39,9 @@ from slurm_predict.script.program.tracing import Evaluator, holds_settings
 from slurm_predict.script.text import UNKNOWN, Arg, Place
 
 _STORES = {"store_true": True, "store_false": False}
-_RUNNERS = (
-    "fire.Fire", "Fire", "typer.run", "CLI", "jsonargparse.CLI", "auto_cli", "tyro.cli",
-    "argh.dispatch_command",
-)  # fmt: skip
-_RECORD_NAMES = {
-    "config", "cfg", "args", "arguments", "options", "params", "hyperparameters", "hparams", "settings",
-}  # fmt: skip
+_RECORD_NAMES = frozenset(FIXED["records"])
 _MERGES = {"merge_from_file": DEFAULT, "merge_from_list": CONFIG}  # the rank of an assignment before the call
 _OF_SETTINGS = {*_RECORD_NAMES, "parser", "opt", "opts", "flags"}
-# A variable with one of these names usually holds an object, and is a setting only if it holds text.
-_OBJECT_NAMES = ("model", "net", "network", "optimizer", "dataset", "batch", "epoch")
 
 
 def declared_options(code: Evaluator) -> list[Declared]:
@@ -73,7 +66,7 @@ def declared_options(code: Evaluator) -> list[Declared]:
                 changed[name] = Declared(name, (), value, spot.scope.origin(node))
         elif last == "command" and _is_chosen(spot, code):
             found += _signature(spot.scope, code)
-        elif spot.name in _RUNNERS:
+        elif spot.name in FIXED["runners"]:
             function = code.single(argument(call_of(spot), None, 0), spot.scope)
             if isinstance(function, Scope):
                 found += _signature(function, code)
@@ -260,7 +253,7 @@ def constants(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fac
         for name in [name for name in module.bindings if name in program.uses]:
             if is_wanted(name) and not holds_settings(name) and not _is_a_working_value(name, module):
                 values = [fact for fact in code.named(name, module) if is_plain(fact.value)]
-                is_object = name.lower() in _OBJECT_NAMES
+                is_object = name.lower() in FIXED["objects"]
                 if values and (not is_object or all(isinstance(fact.value, str) for fact in values)):
                     yield from _facts(key_of(name), code.named(name, module), CONSTANT)
             elif holds_settings(name) or tokens(name) & _RECORD_NAMES:

@@ -3,16 +3,12 @@
 import ast
 from collections.abc import Iterator
 
+from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.program.facts import tokens
 from slurm_predict.script.program.local_modules import LocalProgram
 from slurm_predict.script.program.module_index import Binding, Scope, dotted
 from slurm_predict.script.program.tracing import first_operand, is_for_evaluation
 from slurm_predict.script.program.uses import Uses
-
-# These calls turn a name into a model or another object.
-_MAKERS = (
-    "import_module", "__import__", "eval", "getattr", "from_pretrained", "create_model", "hub.load", "get",
-)  # fmt: skip
 
 
 def only_goes_to(program: LocalProgram, name: str, words: frozenset[str]) -> bool:
@@ -45,7 +41,7 @@ def _goes_elsewhere(root: ast.expr | None, name: str, words: frozenset[str]) -> 
         if isinstance(node, ast.Attribute) and node.attr == name and not is_absorbed:
             return True
         if isinstance(node, ast.Call):
-            if dotted(node.func).endswith(_MAKERS) and name.lower() in _names(node):
+            if dotted(node.func).endswith(FIXED["makers"]) and name.lower() in _names(node):
                 return True
             if tokens(dotted(node.func).rpartition(".")[2]) & words:
                 is_absorbed = True

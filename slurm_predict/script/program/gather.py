@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from slurm_predict.script.files import Disk, Document
-from slurm_predict.script.knowledge import Knowledge
+from slurm_predict.script.knowledge import FIXED, Knowledge
 from slurm_predict.script.program import config_files
 from slurm_predict.script.program.configs import Configs, References, overlay, under
 from slurm_predict.script.program.declarations import (
@@ -26,9 +26,6 @@ from slurm_predict.script.program.possible_values import Holder
 from slurm_predict.script.program.python_config import config_table
 from slurm_predict.script.program.tracing import Evaluator
 from slurm_predict.script.text import UNKNOWN
-
-_DEEPSPEED_KEYS = ("zero_optimization", "train_micro_batch_size_per_gpu", "steps_per_print")
-_FROM_A_LAUNCHERS_FILE = ("mixed_precision", "num_processes", "gradient_accumulation_steps")
 
 
 class Gathered:
@@ -84,7 +81,7 @@ class Gathered:
                 self.facts += [
                     fact._replace(rank=DEFAULT)
                     for fact in table.values()
-                    if fact.key[-1] in _FROM_A_LAUNCHERS_FILE and fact.key[-1:] not in given
+                    if fact.key[-1] in FIXED["launcher_keys"] and fact.key[-1:] not in given
                 ]
                 self.configs.missing = False
             elif key[0].endswith("_file"):
@@ -129,7 +126,7 @@ class Gathered:
         if files.mode(name):
             folders = []
         table = self.configs.load(name, *folders) or {}
-        if tokens(option) & config_files.DEEPSPEED or any(key[0] in _DEEPSPEED_KEYS for key in table):
+        if tokens(option) & config_files.DEEPSPEED or any(key[0] in FIXED["deepspeed_keys"] for key in table):
             # DeepSpeed's file is as binding as a flag. If it is missing, it hides neither model nor length.
             own = under(("deepspeed",), table).values()
             self.facts += [fact._replace(rank=FLAG) for fact in own if fact.value != "auto"]

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from slurm_predict.script import limits
 from slurm_predict.script.files import Document, Files
+from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.program.module_index import (
     Binding,
     Function,
@@ -17,11 +18,6 @@ from slurm_predict.script.program.module_index import (
     dotted,
     parse_module,
 )
-
-# A long module that has none of these words is not worth parsing.
-_SIGNS_OF_INTEREST = (
-    "add_argument", "epoch", "batch_size", "backward", "from_pretrained", "max_steps", "dataparallel",
-)  # fmt: skip
 
 
 def _all_scopes(scope: Scope) -> Iterator[Scope]:
@@ -149,4 +145,4 @@ class LocalProgram:
 def _is_of_interest(document: Document) -> bool:
     text = document.text.lower()
     shares_batches = "batch" in text and "world_size" in text
-    return len(text) < 3000 or shares_batches or any(sign in text for sign in _SIGNS_OF_INTEREST)
+    return len(text) < 3000 or shares_batches or any(sign in text for sign in FIXED["signs_of_interest"])

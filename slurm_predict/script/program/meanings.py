@@ -7,19 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from slurm_predict.script.knowledge import Framework, Knowledge
+from slurm_predict.resources import shipped_words
+from slurm_predict.script.knowledge import FILE, Framework, Knowledge
 from slurm_predict.script.program.facts import FLAG, Fact, Key, is_known, tokens, truth, typed
 from slurm_predict.script.text import UNKNOWN
 
-_PRECISIONS = {
-    "fp64": "fp64 64 64-true float64 double",
-    "fp32": "fp32 32 32-true float32 no full o0",
-    "tf32": "tf32",
-    "fp16": "fp16 16 16-mixed 16-true float16 half amp amp_fp16 pure_fp16 mixed_float16 ampoptimwrapper",
-    "bf16": "bf16 bf16-mixed bf16-true bfloat16 amp_bf16 amp_bfloat16 pure_bf16 mixed_bfloat16",
-    "fp8": "fp8 amp_fp8 float8 transformer-engine transformer-engine-float16",
-}
-_PRECISION_OF = {spelling: name for name, spellings in _PRECISIONS.items() for spelling in spellings.split()}
+_PRECISIONS = shipped_words(FILE, "precisions")
+_PRECISION_OF = {spelling: name for name, spellings in _PRECISIONS.items() for spelling in spellings}
 _NAME_OF_THE_MODEL = (("model", "name"), ("network", "name"))  # these keys may name an unfamiliar model
 WEIGHTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".h5", ".pkl", ".tar", ".npz")
 # A weak name whose value is outside its role's range stands for something else.

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from slurm_predict.script import limits
+from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.program.facts import CONSTANT, DEFAULT, FLAG, LITERAL, Fact, Key, is_known, tokens
 from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.local_modules import LocalProgram
@@ -27,14 +28,7 @@ from slurm_predict.script.program.module_index import (
 from slurm_predict.script.program.possible_values import DEPTH, Holder, Made, PossibleValues, Values
 from slurm_predict.script.text import UNKNOWN
 
-# The usual names of an object that holds settings.
-_HOLDERS = (
-    "args", "arg", "opt", "opts", "options", "cfg", "config", "conf", "configs", "hparams", "hps", "hp",
-    "params", "flags", "settings",
-)  # fmt: skip
-_EVALUATION = frozenset(
-    ("val", "valid", "validation", "validate", "test", "eval", "evaluate", "predict", "dev")
-)
+_EVALUATION = frozenset(FIXED["evaluation"])
 _PURE: dict[str, Callable[..., Any]] = {
     **{function.__name__: function for function in (int, float, str, bool, min, max, len)},
     "round": lambda number: round(number, None),
@@ -44,11 +38,7 @@ _PURE: dict[str, Callable[..., Any]] = {
     "os.path.dirname": os.path.dirname,
     **dict.fromkeys(("Path", "pathlib.Path", "os.path.abspath", "os.path.realpath"), os.path.join),
 }
-_LOADERS = ("yaml.load", "json.load", "json.loads", "OmegaConf.load", "toml.load", "tomllib.load")
-_WRAPPERS = ("vars", "deepcopy", "open", "EasyDict", "edict", "AttrDict", "Munch", "field", "Field")
 _LEADS_ON = {"loader", "dataloader", "train", "trainer", "fit", "run", "spawn"}  # calls that lead to training
-_DTYPES = ("float16", "bfloat16", "float32", "float64", "half")
-_WORLD_SIZES = ("world_size", "get_world_size", "num_processes", "num_replicas", "num_replicas_in_sync")
 
 
 def is_for_evaluation(*names: str) -> bool:
@@ -59,7 +49,7 @@ def is_for_evaluation(*names: str) -> bool:
 def holds_settings(name: str) -> bool:
     last = name.rpartition(".")[2].lower()
     is_named_so = last.endswith(("args", "cfg", "config", "opts")) and not last.endswith("kwargs")
-    return is_named_so or last in _HOLDERS
+    return is_named_so or last in FIXED["holders"]
 
 
 class Evaluator(PossibleValues):
@@ -84,7 +74,7 @@ class Evaluator(PossibleValues):
         values = self.named(node.id, scope, node.lineno)
         if any(is_known(fact.value) for fact in values):
             return values
-        if node.id.lower() in _WORLD_SIZES and self.world_size:
+        if node.id.lower() in FIXED["world_sizes"] and self.world_size:
             return self._just(self.world_size, node, scope)
         return self._just(Holder("either"), node, scope) if holds_settings(node.id) else values
 
@@ -167,11 +157,11 @@ class Evaluator(PossibleValues):
         return results or self._just(UNKNOWN, function, scope)
 
     def _attribute(self, node: ast.Attribute, scope: Scope) -> Values:
-        if node.attr in _DTYPES and dotted(node.value) == "torch":
+        if node.attr in FIXED["dtypes"] and dotted(node.value) == "torch":
             return self._just(node.attr, node, scope)
         if node.attr == "parent":
             return self._applied(os.path.dirname, [node.value], node, scope)
-        if node.attr in _WORLD_SIZES:
+        if node.attr in FIXED["world_sizes"]:
             return self._just(self.world_size or UNKNOWN, node, scope)
         return self._inside(node.value, node.attr, node, scope)
 
@@ -303,7 +293,7 @@ class Evaluator(PossibleValues):
             return self._applied(getattr(str, last), [node.func.value, *node.args], node, scope)
         if last == "replace" and isinstance(node.func, ast.Attribute) and len(node.args) == 2:
             return self._applied(_replaced, [node.func.value, *node.args], node, scope)
-        if last in _WRAPPERS or (name == "dict" and first and not node.keywords):
+        if last in FIXED["wrappers"] or (name == "dict" and first and not node.keywords):
             return self.of(first or argument(node, "default"), scope)
         return self._result(node, scope)
 
@@ -311,9 +301,9 @@ class Evaluator(PossibleValues):
         """What a well-known library call returns in this job, or None if it is not one of them."""
         if last in ("parse_args", "parse_known_args"):
             return Holder("args") if "." in name else None
-        if last in ("safe_load", "full_load") or name in _LOADERS:
+        if last in ("safe_load", "full_load") or name in FIXED["parsers"]:
             return Holder("config")
-        if last in _WORLD_SIZES or name == "hvd.size":
+        if last in FIXED["world_sizes"] or name == "hvd.size":
             return self.world_size or UNKNOWN
         if name.endswith("cuda.device_count"):
             return self.call.gpus_per_node or UNKNOWN

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import TypeGuard
 
-from slurm_predict.script.knowledge import Knowledge
+from slurm_predict.script.knowledge import FIXED, Knowledge
 from slurm_predict.script.program.facts import FLAG, LITERAL, Fact, key_of, tokens
 from slurm_predict.script.program.formats import Table
 from slurm_predict.script.program.module_index import Binding, Scope, Spot, argument, call_of, dotted, entries
@@ -16,11 +16,6 @@ from slurm_predict.script.program.repetition import is_in_a_series, is_repeated
 from slurm_predict.script.program.tracing import Evaluator, first_operand, is_for_evaluation
 from slurm_predict.script.text import UNKNOWN
 
-# A call of one of these shows that a program trains.
-_LEARNING = (
-    "backward", "manual_backward", "apply_gradients", "minimize", "value_and_grad", "fit", "fit_generator",
-    "learn",
-)  # fmt: skip
 _EPOCH_NAMES = {"epoch", "ep", "e", "epochs"}
 _STEP_NAMES = {"step", "it", "iter", "iteration", "itr", "update"}
 
@@ -71,7 +66,7 @@ class Uses:
             for spot in self._named("train")
             if tokens(spot.name) & {"trainer", "runner"} or call_of(spot).keywords
         ]
-        learns = [spot for name in _LEARNING for spot in named.get(name, ()) if "." in spot.name]
+        learns = [spot for name in FIXED["learning"] for spot in named.get(name, ()) if "." in spot.name]
         return [*steps, *runs, *learns, *self._named("LightningCLI", "pretrain")]
 
     def trains(self) -> bool:
@@ -307,7 +302,7 @@ def _range_of(loop: ast.For, scope: Scope) -> ast.Call | None:
 def _trains_inside(loop: ast.For, scope: Scope, role: str) -> bool:
     """Whether a loop's body trains. That of a loop over steps must do so directly, with no inner loop."""
     inner = [spot for spot in scope.spots if loop in spot.loops]
-    learns = any(spot.name.endswith(_LEARNING) for spot in inner)
+    learns = any(spot.name.endswith(FIXED["learning"]) for spot in inner)
     if role == "steps":
         return learns and not any(isinstance(spot.node, ast.For) for spot in inner)
     return learns or any(tokens(spot.name) & {"train", "step", "epoch"} for spot in inner)

@@ -11,6 +11,7 @@ from slurm_predict.records.job import Origin
 from slurm_predict.script import limits
 from slurm_predict.script.files import Disk, Document
 from slurm_predict.script.findings import Finding
+from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.shell import assignments
 from slurm_predict.script.shell.conditions import Test
 from slurm_predict.script.shell.control_flow import Step
@@ -30,11 +31,6 @@ _SETTERS = {
     "readarray": assignments.mapfile,
 }
 _STATUS = {":": True, "true": True, "false": False}
-# A sourced file with a name like this most likely sets things up, and does not train.
-_SETS_UP = (
-    "(?i)env|set_?up|module|conf|cfg|activate|rc$|var|path|common|init|setting|func|util|lib|profile|param"
-    "|secret|token|helper|load|cuda|mpi|conda|spack|site"
-)
 _LOGIN_FILES = (".bash", ".profile", ".zsh")
 _DEFINE_AGAIN = "\x05"  # our own builtin, which stands for the output of `declare -f` and `declare -p`
 _LEAVERS = ("break", "continue", "return", "exit")
@@ -324,7 +320,8 @@ class Shell(Streams):
             self.state.doubt_all()
             # A file that was looked for and is missing, before any training, most likely only sets things up.
             may_train = not self.disk.allowed or any(found.training for found in self.state.findings)
-            if may_train and not re.search(_SETS_UP, "/".join(args[1].text.split("/")[-2:])):
+            name = "/".join(args[1].text.split("/")[-2:]).lower()
+            if may_train and not re.search("|".join(FIXED["sets_up"]), name):
                 self.find("hidden", origin)
 
     def _eval(self, args: list[Arg]) -> None:
