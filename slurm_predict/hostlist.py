@@ -1,9 +1,10 @@
-"""Slurm's compressed lists of node names."""
+"""Slurm's compressed lists of node names and of array tasks."""
 
 import itertools
 import re
 
 MOST_NAMES = 200_000
+_MOST_INDEX = 4_000_000  # the most that MaxArraySize allows
 
 
 def expand(hostlist: str) -> tuple[str, ...]:
@@ -31,3 +32,16 @@ def _numbers(ranges: str) -> list[str]:
             if len(numbers) > MOST_NAMES:
                 return numbers
     return numbers
+
+
+def array_ids(text: str) -> list[int]:
+    """Expand an --array value: `0-12:4,20%2` is 0, 4, 8, 12 and 20. Raises ValueError if it is malformed."""
+    ids: set[int] = set()
+    parts = {part.strip("[] ") for part in text.partition("%")[0].split(",")}
+    for part in parts - {""}:
+        match = re.fullmatch(r"(\d{1,7})(?:-(\d{1,7})(?::(\d{1,7}))?)?", part, re.ASCII)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)) if match else ()
+        if not span or span[-1] > _MOST_INDEX:
+            raise ValueError(text)
+        ids.update(span)
+    return sorted(ids)

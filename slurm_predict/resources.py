@@ -25,20 +25,3 @@ def shipped_table(name: str) -> dict[str, Any]:
 def shipped_words(name: str, section: str) -> dict[str, tuple[str, ...]]:
     """Read a section of a shipped table whose values are lists of words, separated by white space."""
     return {key: tuple(text.split()) for key, text in shipped_table(name)[section].items()}
-
-
-def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """Tables merge key by key; any other value in `over` replaces that in `base`."""
-    result = dict(base)
-    for key, value in over.items():
-        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
-        result[key] = merged(base[key], value) if both_tables else value
-    return result
-
-
-def table(name: str, site_dir: Path | None) -> dict[str, Any]:
-    """Read `site_config/NAME`, extended by the site's file of the same name if it has one."""
-    facts = read_toml(shipped("site_config", name))
-    if site_dir is not None and (site_dir / name).exists():
-        return merged(facts, read_toml(site_dir / name))
-    return facts

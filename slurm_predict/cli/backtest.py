@@ -81,21 +81,13 @@ def _print(result: "Report") -> None:
 
     skipped = f"; {result.bad_rows:,} bad rows skipped" if result.bad_rows else ""
     say(f"{result.jobs:,} jobs{skipped}. Scored: the {result.scored:,} completed ones of the later half.")
-    header = [
-        "",
-        "limits set",
-        "jobs killed",
-        "hours killed",
-        "over-request removed",
-        "accuracy",
-        "cut from timeouts",
-    ]
+    of_limits = ["limits set", "jobs killed", "hours killed", "over-request removed"]
     rows = []
     for score in result.methods:
         shares = (score.limits_set, score.jobs_killed, score.hours_killed, score.over_request_removed)
         accuracy = None if score.accuracy is None else f"{score.accuracy:.3f}"
         rows.append([score.method, *map(percent, shares), accuracy, percent(score.cut_from_timeouts)])
-    print_table(header, rows)
+    print_table(["", *of_limits, "accuracy", "cut from timeouts"], rows)
     if (guarded := result.methods[-1]).jobs_extended is not None:
         say(
             f"The guard extended {percent(guarded.jobs_extended)} of the jobs, {guarded.extensions:,} times "

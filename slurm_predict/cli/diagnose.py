@@ -6,6 +6,7 @@ import time
 import click
 
 from slurm_predict.cli.printing import json_option, print_json, say
+from slurm_predict.doctor import examine
 
 
 @click.command("doctor", epilog="\b\nExamples:\n  spredict doctor\n  srun --gpus=1 spredict doctor")
@@ -15,8 +16,6 @@ def command(as_json: bool) -> None:
 
     Exits with 1 if there is a fault.
     """
-    from slurm_predict.doctor import examine
-
     findings = list(examine(time.time()))
     if as_json:
         print_json(

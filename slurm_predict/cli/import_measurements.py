@@ -5,6 +5,9 @@ from pathlib import Path
 import click
 
 from slurm_predict.cli.printing import json_option, print_json, say, tell
+from slurm_predict.predict.question import Site
+from slurm_predict.stepmodel.measurement_files import add_measurements
+from slurm_predict.stepmodel.measurement_table import read_measurements
 
 
 @click.command(epilog="\b\nExample:\n  spredict import measurements table.csv && spredict train")
@@ -16,10 +19,6 @@ def command(files: tuple[Path, ...], as_json: bool) -> None:
     A table is CSV with at least the columns workload, gpu, batch_per_gpu and step_time_s. If any row
     is wrong, nothing is stored. Rows that the site already has are not added again.
     """
-    from slurm_predict.predict.question import Site
-    from slurm_predict.stepmodel.measurement_files import add_measurements
-    from slurm_predict.stepmodel.measurement_table import read_measurements
-
     places, rows = Site.open().places, []
     for path in files:
         found, foreign = read_measurements(path)

@@ -7,6 +7,8 @@ from pathlib import Path
 import click
 
 from slurm_predict.cli.printing import json_option, print_json, progress, say, tell
+from slurm_predict.history.importing import import_dumps, import_live
+from slurm_predict.predict.question import Site
 
 _EXAMPLES = """\b
 Examples:
@@ -31,9 +33,6 @@ def command(files: tuple[Path, ...], since: datetime | None, as_json: bool) -> N
     named and skipped. Jobs that the site already has are not added again, but gain the columns
     that they lacked.
     """
-    from slurm_predict.history.importing import import_dumps, import_live
-    from slurm_predict.predict.question import Site
-
     if files and since:
         raise click.UsageError("--since is for live accounting, not for a FILE")
     places = Site.open().places

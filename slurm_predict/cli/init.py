@@ -6,6 +6,10 @@ from pathlib import Path
 import click
 
 from slurm_predict.cli.printing import json_option, print_json, say
+from slurm_predict.predict.question import Site
+from slurm_predict.service.site_setup import initialise
+from slurm_predict.site.places import SYSTEM_SITE
+from slurm_predict.slurm.client import SlurmClient
 
 
 @click.command(
@@ -24,11 +28,6 @@ def command(data_dir: Path | None, as_json: bool) -> None:
 
     The site is $SPREDICT_SITE, or for root /etc/spredict. Existing settings are kept.
     """
-    from slurm_predict.predict.question import Site
-    from slurm_predict.service.site_setup import initialise
-    from slurm_predict.site.places import SYSTEM_SITE
-    from slurm_predict.slurm.client import SlurmClient
-
     env = dict(os.environ)
     if os.geteuid() == 0 and not env.get("SPREDICT_SITE"):
         env["SPREDICT_SITE"] = str(SYSTEM_SITE)

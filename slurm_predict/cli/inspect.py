@@ -11,6 +11,10 @@ import click
 from slurm_predict.cli.job_command import JobCommand, job_argument, set_option
 from slurm_predict.cli.printing import json_option, print_json, print_table, say
 from slurm_predict.records.job import SETTINGS, Job, Request, Task, Training
+from slurm_predict.script.command_line import load_submission
+from slurm_predict.script.reader import read_job
+from slurm_predict.script.summary import summary
+from slurm_predict.site.places import locate
 from slurm_predict.units import slurm_duration
 
 Row = tuple[str, object, object]
@@ -29,11 +33,6 @@ _GPU_OPTIONS = "gpus gpus-per-node gres gpus-per-task tres-per-task gpus-per-soc
 @job_argument
 def command(as_json: bool, hints: tuple[str, ...], job: tuple[str, ...]) -> None:
     """Show what is read from a script and the files beside it, and where. Nothing is run."""
-    from slurm_predict.script.command_line import load_submission
-    from slurm_predict.script.reader import read_job
-    from slurm_predict.script.summary import summary
-    from slurm_predict.site.places import locate
-
     submission = load_submission(job, cwd=Path.cwd(), env=os.environ, hints=hints, read_stdin=_standard_input)
     found = read_job(submission, site_dir=locate(os.environ)[0].site)
     if as_json:

@@ -2,8 +2,13 @@
 
 import click
 
+from slurm_predict.cli.answer_lines import summary
 from slurm_predict.cli.job_command import JobCommand, explain_option, job_argument, set_option
 from slurm_predict.cli.printing import json_option, local_option, print_json, say
+from slurm_predict.predict.answer import answer
+from slurm_predict.predict.ask import ask
+from slurm_predict.predict.question import Site
+from slurm_predict.submit.foresee import foresee
 
 
 @click.command(
@@ -20,12 +25,6 @@ from slurm_predict.cli.printing import json_option, local_option, print_json, sa
 @job_argument
 def command(local: bool, as_json: bool, explain: bool, hints: tuple[str, ...], job: tuple[str, ...]) -> None:
     """Estimate a job's runtime and energy, and submit nothing."""
-    from slurm_predict.cli.answer_lines import summary
-    from slurm_predict.predict.answer import answer
-    from slurm_predict.predict.ask import ask
-    from slurm_predict.predict.question import Site
-    from slurm_predict.submit.foresee import foresee
-
     question = ask(job, Site.open(), hints=hints)
     found = answer(question, foresee(question, local=local))
     if as_json:

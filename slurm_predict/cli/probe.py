@@ -1,18 +1,21 @@
 """`spredict probe`"""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import click
 
+from slurm_predict.cli.answer_lines import summary
 from slurm_predict.cli.checks import FiniteRange
 from slurm_predict.cli.job_command import JobCommand, explain_option, job_argument, set_option
 from slurm_predict.cli.printing import json_option, local_option, print_json, progress, say, tell
 from slurm_predict.errors import SpredictError
+from slurm_predict.predict.answer import answer
+from slurm_predict.predict.ask import ask
+from slurm_predict.predict.question import Site
+from slurm_predict.probe.starting import Wishes, probe_now, queue
+from slurm_predict.runs.probe_record import Probe, ProbedPace
+from slurm_predict.submit.foresee import foresee
 from slurm_predict.units import format_duration
-
-if TYPE_CHECKING:
-    from slurm_predict.runs.probe_record import Probe, ProbedPace
 
 _DAY_S = 86400
 
@@ -42,13 +45,6 @@ def command(
     hints: tuple[str, ...], job: tuple[str, ...],
 ) -> None:  # fmt: skip
     """Run a job briefly and harmlessly, to time its steps and count how many it will take."""
-    from slurm_predict.cli.answer_lines import summary
-    from slurm_predict.predict.answer import answer
-    from slurm_predict.predict.ask import ask
-    from slurm_predict.predict.question import Site
-    from slurm_predict.probe.starting import Wishes, probe_now, queue
-    from slurm_predict.submit.foresee import foresee
-
     if local and no_wait:
         raise click.UsageError("--no-wait needs Slurm; with --local, put the command in the background")
     question, wishes = ask(job, Site.open(), hints=hints), Wishes(seconds, patience, yes)
@@ -80,7 +76,7 @@ def command(
         say("\n".join([*_measured(probe, probe.pace), *summary(found, explain=explain)]))
 
 
-def _measured(probe: "Probe", pace: "ProbedPace") -> Iterator[str]:
+def _measured(probe: Probe, pace: ProbedPace) -> Iterator[str]:
     pause = "no epoch's end seen"
     if pace.pause_s is not None:
         pause = f"{format_duration(pace.pause_s)} between epochs"

@@ -5,6 +5,9 @@ from pathlib import Path
 import click
 
 from slurm_predict.cli.printing import json_option, print_json, progress, tell
+from slurm_predict.csvfiles import write_table
+from slurm_predict.predict.question import Site
+from slurm_predict.stepmodel.measurement_table import ANSWER_COLUMNS, answer_cells, read_questions
 
 
 @click.command(epilog="\b\nExample:\n  spredict query settings.csv > predicted.csv")
@@ -16,10 +19,6 @@ def command(file: Path, as_json: bool) -> None:
     FILE is a measurement table without results. Its rows are printed in order, as CSV, with the
     predicted results and a 90% interval of the step time. An empty cell is unknown.
     """
-    from slurm_predict.csvfiles import write_table
-    from slurm_predict.predict.question import Site
-    from slurm_predict.stepmodel.measurement_table import ANSWER_COLUMNS, answer_cells, read_questions
-
     columns, questions = read_questions(file)
     model = Site.open().step_model
     if model is None:

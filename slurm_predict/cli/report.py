@@ -4,14 +4,14 @@ import re
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from slurm_predict.cli.printing import json_option, print_json, progress, say
-
-if TYPE_CHECKING:
-    from slurm_predict.report.page import Page
+from slurm_predict.predict.question import Site
+from slurm_predict.report.job_page import job_page, latest_job
+from slurm_predict.report.page import Page
 
 
 @click.group(
@@ -33,9 +33,6 @@ def _output_options(function: Callable[..., None]) -> Any:
 @_output_options
 def job(job_id: str | None, output: Path | None, as_json: bool) -> None:
     """Chart one of your jobs, by default the latest: its course, its prediction and what bounds it."""
-    from slurm_predict.predict.question import Site
-    from slurm_predict.report.job_page import job_page, latest_job
-
     site = Site.open()
     job_id = job_id or latest_job(site)
     _deliver(job_page(site, job_id, time.time()), output, f"job-{job_id}", as_json, private=False)
@@ -51,7 +48,6 @@ def job(job_id: str | None, output: Path | None, as_json: bool) -> None:
 @_output_options
 def sweep(name: str | None, workloads: tuple[str, ...], output: Path | None, as_json: bool) -> None:
     """Chart a sweep, or without a name all the site's measurements, on the fitted curves."""
-    from slurm_predict.predict.question import Site
     from slurm_predict.report.sweep_page import sweep_page
 
     page = sweep_page(Site.open(), name, workloads)
@@ -65,13 +61,12 @@ def sweep(name: str | None, workloads: tuple[str, ...], output: Path | None, as_
 @_output_options
 def site(days: int, output: Path | None, as_json: bool) -> None:
     """Chart the site's accuracy, timeouts, savings, energy and drift. Only you can read the file."""
-    from slurm_predict.predict.question import Site
     from slurm_predict.report.site_page import site_page
 
     _deliver(site_page(Site.open(personal=False), time.time(), days), output, "site", as_json, private=True)
 
 
-def _deliver(page: "Page", output: Path | None, name: str, as_json: bool, *, private: bool) -> None:
+def _deliver(page: Page, output: Path | None, name: str, as_json: bool, *, private: bool) -> None:
     """With --json, the page is written only if a file is named."""
     if as_json:
         if str(output) == "-":

@@ -9,6 +9,9 @@ import click
 
 from slurm_predict.cli.checks import refuse_overwriting
 from slurm_predict.cli.printing import tell
+from slurm_predict.measure.child import exit_like
+from slurm_predict.watch.run_command import run_metered
+from slurm_predict.watch.wording import metered_lines, metered_values
 
 
 @click.command(
@@ -31,10 +34,6 @@ def command(argv: tuple[str, ...], as_json: bool, output: Path | None) -> None:
 
     Its output, exit status and signals pass through. The summary goes to stderr.
     """
-    from slurm_predict.measure.child import exit_like
-    from slurm_predict.watch.run_command import run_metered
-    from slurm_predict.watch.wording import metered_lines, metered_values
-
     refuse_overwriting(output, argv)
     ran = run_metered(argv, os.environ)
     lines = [ran.remark] if ran.remark else []

@@ -1,11 +1,13 @@
 """`spredict serve`."""
 
+import logging
 import os
 from contextlib import suppress
 
 import click
 
 from slurm_predict.cli.printing import tell
+from slurm_predict.service.server import restore, serve
 
 
 @click.command(
@@ -18,9 +20,6 @@ from slurm_predict.cli.printing import tell
 )
 def command(only_restore: bool) -> None:
     """Answer Slurm's job_submit plugin, and guard the jobs that it shortened."""
-    import logging
-
-    from slurm_predict.service.server import restore, serve
 
     class Telling(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,16 +11,22 @@ import click
 from slurm_predict.cli.checks import FiniteRange
 from slurm_predict.cli.printing import json_option, local_option, print_json, print_table, progress, say, tell
 from slurm_predict.errors import InputError, SpredictError, nearest
+from slurm_predict.predict.cluster_facts import local_scheduler
+from slurm_predict.predict.question import Site
+from slurm_predict.records.frozen import replace
 from slurm_predict.site.places import Places, locate
+from slurm_predict.slurm.client import SlurmClient
+from slurm_predict.sweep import overview, rows
+from slurm_predict.sweep.folder import SweepFolder, sweep_folder, sweep_folders
+from slurm_predict.sweep.grid import lay_out
+from slurm_predict.sweep.plan_file import find_plan, load_plan
+from slurm_predict.sweep.point_states import PointStanding, latest_standings
+from slurm_predict.sweep.rows import collect
+from slurm_predict.sweep.running import Runner
 from slurm_predict.units import significant
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from slurm_predict.sweep.budget import Goal, Round
-    from slurm_predict.sweep.folder import SweepFolder
-    from slurm_predict.sweep.point_states import PointStanding
-    from slurm_predict.sweep.running import Runner
 
 _STOPS = {
     "budget": "the budget allows no more points",
@@ -40,14 +47,7 @@ def command() -> None:
     """
 
 
-def _runner(plan: str, local: bool) -> "Runner":
-    from slurm_predict.predict.cluster_facts import local_scheduler
-    from slurm_predict.slurm.client import SlurmClient
-    from slurm_predict.sweep.folder import sweep_folder
-    from slurm_predict.sweep.grid import lay_out
-    from slurm_predict.sweep.plan_file import find_plan, load_plan
-    from slurm_predict.sweep.running import Runner
-
+def _runner(plan: str, local: bool) -> Runner:
     places, _ = locate(os.environ)
     path = find_plan(plan, places.site)
     loaded = load_plan(path)
@@ -80,8 +80,6 @@ def _left_out(cost: dict[str, Any]) -> list[str]:
 @json_option
 def plan_command(plan: str, local: bool, points: bool, as_json: bool) -> None:
     """Show what PLAN would cost and measure. Runs nothing."""
-    from slurm_predict.sweep import overview
-
     runner = _runner(plan, local)
     to_do = runner.to_do()
     cost = overview.planned(runner.sweep, to_do)
@@ -126,9 +124,6 @@ def run_command(
 
     After an interruption, give the same command again. Jobs in Slurm's queue go on meanwhile.
     """
-    from slurm_predict.records.frozen import replace
-    from slurm_predict.sweep import overview
-
     choosing = bool(budget or target_error)
     if no_wait and (choosing or local):
         raise click.UsageError("--no-wait cannot go with --local, --budget or --target-error")
@@ -159,8 +154,7 @@ def run_command(
     _advise(found)
 
 
-def _spend(runner: "Runner", goal: "Goal", retry: bool) -> "Round":
-    from slurm_predict.predict.question import Site
+def _spend(runner: Runner, goal: "Goal", retry: bool) -> "Round":
     from slurm_predict.sweep.budget import spend
 
     def error(step: "Round") -> str:
@@ -174,7 +168,7 @@ def _spend(runner: "Runner", goal: "Goal", retry: bool) -> "Round":
     return last
 
 
-def _advise(found: "Sequence[PointStanding]") -> None:
+def _advise(found: Sequence[PointStanding]) -> None:
     states = {standing.state for standing in found}
     if states & {"failed", "skipped"}:
         tell("once the cause is mended, `spredict sweep run --retry` repeats failed and skipped points")
@@ -186,11 +180,8 @@ def _advise(found: "Sequence[PointStanding]") -> None:
         raise SpredictError("no point was measured")
 
 
-def _folders(places: Places, plans: tuple[str, ...]) -> "list[SweepFolder]":
+def _folders(places: Places, plans: tuple[str, ...]) -> list[SweepFolder]:
     """Find the sweeps that are given by name or by their plan's file. If none is given, return all."""
-    from slurm_predict.sweep.folder import sweep_folders
-    from slurm_predict.sweep.plan_file import find_plan, load_plan
-
     known = {folder.name: folder for folder in sweep_folders(places)}
     if not known:
         raise SpredictError(f"no sweep has run in {places.data}; start one with `spredict sweep run PLAN`")
@@ -214,10 +205,6 @@ def _damaged(error: InputError) -> None:
 @json_option
 def status_command(plans: tuple[str, ...], as_json: bool) -> None:
     """Show each point's state and result. Without a PLAN, of every sweep."""
-    from slurm_predict.slurm.client import SlurmClient
-    from slurm_predict.sweep import overview
-    from slurm_predict.sweep.point_states import latest_standings
-
     folders = _folders(locate(os.environ)[0], plans)
     sweeps = {folder.name: latest_standings(folder, SlurmClient(), _damaged) for folder in folders}
     if as_json:
@@ -227,9 +214,7 @@ def status_command(plans: tuple[str, ...], as_json: bool) -> None:
         _print_standings(name, found, table=True)
 
 
-def _print_standings(name: str, found: "Sequence[PointStanding]", *, table: bool) -> None:
-    from slurm_predict.sweep import overview
-
+def _print_standings(name: str, found: Sequence[PointStanding], *, table: bool) -> None:
     counts = Counter(standing.state.replace("_", " ") for standing in found)
     states = ", ".join(f"{count} {state}" for state, count in counts.items())
     unit = "GPU-hours" if any(standing.trial.gpus_per_node for standing in found) else "node-hours"
@@ -241,9 +226,7 @@ def _print_standings(name: str, found: "Sequence[PointStanding]", *, table: bool
         say(remark)
 
 
-def _cells(standing: "PointStanding") -> tuple[str | None, ...]:
-    from slurm_predict.sweep import overview, rows
-
+def _cells(standing: PointStanding) -> tuple[str | None, ...]:
     trial, result = standing.trial, standing.result
     state = standing.state.replace("_", " ")
     if standing.state == "queued" and standing.reason:
@@ -269,8 +252,6 @@ def _cells(standing: "PointStanding") -> tuple[str | None, ...]:
 @json_option
 def collect_command(plans: tuple[str, ...], as_json: bool) -> None:
     """Add the finished points to the site's measurements. Without a PLAN, of every sweep."""
-    from slurm_predict.sweep.rows import collect
-
     places, _ = locate(os.environ)
     got = collect(places, _folders(places, plans), _damaged)
     if as_json:

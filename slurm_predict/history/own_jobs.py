@@ -1,17 +1,33 @@
 """A user's own recent jobs: from their sacct, and from the imported history if that is theirs to read."""
 
+import zlib
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
 
-from slurm_predict.errors import InputError, SlurmError
-from slurm_predict.history.archive import read_segments
+from slurm_predict.errors import InputError, SlurmError, SpredictError
+from slurm_predict.history.archive import from_columns, read_segments, to_columns
 from slurm_predict.history.job_features import WINDOW_S, TrackRecord
-from slurm_predict.history.own_cache import OwnJobs, load_own_jobs, save_own_jobs
 from slurm_predict.history.recent_jobs import SiteHistory, latest, recent_segments
+from slurm_predict.records.accounted_job import AccountedJob
+from slurm_predict.site.atomic_files import Format
 from slurm_predict.site.places import Places
 
 _LAG_S = 3600  # a job may reach accounting well after it ended
 _LEAST_SPAN_S = 86400
+_FORMAT = Format("own-history", private=True)
+
+
+class OwnJobs(NamedTuple):
+    """The user's copy of them. It is a cache: if it is damaged or unwritable, it is ignored."""
+
+    slices: Sequence[AccountedJob] = ()
+    asked: float = 0  # when sacct was last asked
+    until: float = 0  # when it last answered
+    failures: int = 0  # how often it has failed since it last answered
+    imported: Sequence[str] = ()  # the files of the site's history that were searched
 
 
 def ask_accounting(places: Places, user: str, now: float, keep_s: float, timeout_s: float) -> None:
@@ -61,3 +77,22 @@ def own_history(places: Places, user: str, now: float) -> SiteHistory | None:
     history = _OwnHistory(places, own)
     history.read_model()
     return history
+
+
+def _path(places: Places, user: str) -> Path:
+    """The name depends on the site's folder, since one home folder may serve several sites."""
+    key = zlib.crc32(f"{places.data} {user}".encode(errors="backslashreplace"))
+    return places.state / "cache" / f"history-{key:08x}.json"
+
+
+def load_own_jobs(places: Places, user: str) -> OwnJobs:
+    path = _path(places, user)
+    with suppress(OSError, SpredictError, LookupError, TypeError):
+        data = _FORMAT.read(path)
+        return OwnJobs(**{**data, "slices": from_columns(data["slices"], path)})
+    return OwnJobs()
+
+
+def save_own_jobs(places: Places, user: str, own: OwnJobs) -> None:
+    with suppress(SpredictError):
+        _FORMAT.write(_path(places, user), {**own._asdict(), "slices": to_columns(own.slices)})

@@ -13,17 +13,17 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import Any
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.probe import overlay
 from slurm_predict.probe.messages import SandboxLayout
 from slurm_predict.probe.processes import MARK
-from slurm_predict.probe.role_commands import command
 from slurm_predict.probe.sandbox import shims
 from slurm_predict.probe.srun import Step, read_step, step_env
 from slurm_predict.probe.tree_copies import copy_small
-from slurm_predict.probe.work_folder import Work
+from slurm_predict.probe.work_folder import Work, command
 from slurm_predict.resources import shipped_words
 from slurm_predict.site.atomic_files import unique_name
 
@@ -88,36 +88,26 @@ class Broker:
             if self._layout.local:
                 return {"command": step.command, "cwd": cwd}
             return {"status": self._launch(step, streams, cwd, env)}
-        if (
-            name in _COMMANDS["questions"]
-            or (name == "scontrol" and verb in ("show", "ping"))
-            or args in (["-V"], ["--version"])
-        ):
-            ours = os.environ | {
-                key: value for key, value in env.items() if key.startswith(("SQUEUE_", "SLURM_JOB_"))
-            }
-            done = subprocess.run(
-                argv,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=streams[2],
-                env=ours,
-                check=False,
-            )
-            # Scripts ask Slurm for their own path.
-            with open(streams[1], "wb", closefd=False) as output:
-                output.write(
-                    done.stdout.replace(
-                        os.fsencode(self._work.batch_script), os.fsencode(self._layout.script)
-                    )
-                )
-            return {"status": done.returncode}
+        is_question = name in _COMMANDS["questions"] or (name == "scontrol" and verb in ("show", "ping"))
+        if is_question or args in (["-V"], ["--version"]):
+            return {"status": self._pass_on(argv, streams, env)}
         if name in _COMMANDS["refused"]:
             raise SpredictError(f"`{name}` would act outside the probe's sandbox, and was refused")
         self._note(f"`{f'{name} {verb}' if name == 'scontrol' else name}` was not carried out")
         if name == "sbatch":
             os.write(streams[1], b"0\n" if "--parsable" in args else b"Submitted batch job 0\n")
         return {"status": 0}
+
+    def _pass_on(self, argv: list[str], streams: Sequence[int], env: Mapping[str, str]) -> int:
+        kept = {key: value for key, value in env.items() if key.startswith(("SQUEUE_", "SLURM_JOB_"))}
+        done = subprocess.run(
+            argv, stdin=DEVNULL, stdout=PIPE, stderr=streams[2], env=os.environ | kept, check=False
+        )
+        # Scripts ask Slurm for their own path.
+        ours, theirs = os.fsencode(self._work.batch_script), os.fsencode(self._layout.script)
+        with open(streams[1], "wb", closefd=False) as output:
+            output.write(done.stdout.replace(ours, theirs))
+        return done.returncode
 
     def _launch(self, step: Step, streams: Sequence[int], cwd: str, env: Mapping[str, str]) -> int:
         if step.in_container and not self._layout.yes:
@@ -128,21 +118,16 @@ class Broker:
             self._note("srun's container ran unconfined, and could change the files that are mounted in it")
             task, start_in = step.command, cwd
         else:
-            task, start_in = (
-                command(self._work, "task", self._node, cwd, self._share_changes(), *step.command),
-                "/",
-            )
-        own = {name: value for name, value in os.environ.items() if name == "SLURM_CONF"}
-        outside = {
-            name: value for name, value in step_env(env).items() if name not in (MARK, "SLURM_CONF")
-        } | own
+            task = command(self._work, "task", self._node, cwd, self._share_changes(), *step.command)
+            start_in = "/"
+        outside = {name: value for name, value in step_env(env).items() if name not in (MARK, "SLURM_CONF")}
+        if "SLURM_CONF" in os.environ:
+            outside["SLURM_CONF"] = os.environ["SLURM_CONF"]
         argv = [shutil.which("srun") or "srun", *step.options, f"--jobid={os.environ['SLURM_JOB_ID']}"]
-        self._steps.append(
-            launched := subprocess.Popen(
-                [*argv, f"--chdir={start_in}", "--", *task], env=outside, cwd="/",
-                stdin=streams[0], stdout=streams[1], stderr=streams[2],
-            )
-        )  # fmt: skip
+        argv += [f"--chdir={start_in}", "--", *task]
+        stdin, stdout, stderr = streams
+        launched = subprocess.Popen(argv, env=outside, cwd="/", stdin=stdin, stdout=stdout, stderr=stderr)
+        self._steps.append(launched)
         return launched.wait()
 
     def _share_changes(self) -> str:

@@ -3,7 +3,7 @@
 import ctypes
 import os
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -69,13 +69,12 @@ def landlock(writable: Mapping[Path, int] | None) -> None:
 
     With None, writes are left alone.
     """
-    scopes = _SCOPE_SIGNALS * (landlock_version() >= STOPS_SIGNALS)
+    scopes = _SCOPE_SIGNALS if landlock_version() >= STOPS_SIGNALS else 0
     if writable is None and not scopes:
         return
     handled = struct.pack("=QQQ", 0 if writable is None else WRITE_ALL, 0, scopes)
     ruleset = _call(_CREATE_RULESET, handled, len(handled), 0)
-    rules: Iterable[tuple[Path, int]] = (writable or {}).items()
-    for folder, rights in rules:
+    for folder, rights in (writable or {}).items():
         with suppress(FileNotFoundError):
             _call(_ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, os.open(folder, os.O_PATH)), 0)
     if writable is not None:  # in the overlay's namespace we have the privilege that does instead

@@ -75,11 +75,8 @@ def _unshare_as_root() -> bool:
 def _unshare_as_user() -> None:
     user, group = os.geteuid(), os.getegid()
     kernel.unshare(kernel.NEW_USERS | kernel.NEW_MOUNTS)
-    for name, text in (
-        ("setgroups", "deny"),
-        ("uid_map", f"{user} {user} 1"),
-        ("gid_map", f"{group} {group} 1"),
-    ):
+    maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
+    for name, text in maps.items():
         Path("/proc/self", name).write_text(text)
 
 
@@ -88,17 +85,15 @@ def _mounts() -> dict[Path, int]:
     for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
         point, options = line.split(b" ")[4:6]
         name = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), point)
-        found[Path(os.fsdecode(name))] = sum(
-            kernel.LOCKED_FLAGS.get(o, 0) for o in options.decode().split(",")
-        )
+        flags = [kernel.LOCKED_FLAGS.get(option, 0) for option in options.decode().split(",")]
+        found[Path(os.fsdecode(name))] = sum(flags)
     return found
 
 
 def _sockets() -> set[Path]:
     rows = (line.split(None, 7) for line in os.fsdecode(Path("/proc/net/unix").read_bytes()).splitlines())
-    names = {
-        row[7] for row in rows if row[7:] and row[7].startswith("/") and not _HARMLESS_SOCKETS.search(row[7])
-    }
+    paths = [row[7] for row in rows if row[7:] and row[7].startswith("/")]
+    names = {path for path in paths if not _HARMLESS_SOCKETS.search(path)}
     return {Path(name) for name in names if os.path.exists(name) and Path(name).is_socket()}
 
 
@@ -144,9 +139,8 @@ def _between_mounts(top: Path, mounts: Iterable[Path]) -> list[Path]:
         return [top]
     with suppress(OSError):
         children = [child for child in top.iterdir() if not child.is_symlink() and os.path.isdir(child)]
-        return [
-            part for child in children if os.access(child, os.W_OK) for part in _between_mounts(child, mounts)
-        ]
+        writable = [child for child in children if os.access(child, os.W_OK)]
+        return [part for child in writable for part in _between_mounts(child, mounts)]
     return []
 
 
@@ -161,5 +155,5 @@ def _cover(top: Path, real: str, layer: Path, *, privileged: bool, shared: bool)
     if shared:  # overlayfs could copy up none of it
         copy_small(Path(real), upper)
     options = f"lowerdir={real},upperdir={upper},workdir={work}"
-    kernel.mount("overlay", top, kind="overlay", options=options + ",userxattr" * (not privileged))
+    kernel.mount("overlay", top, kind="overlay", options=options if privileged else f"{options},userxattr")
     (layer / "place").symlink_to(top)

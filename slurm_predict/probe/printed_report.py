@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+from slurm_predict.records.estimate import StepsKind
 from slurm_predict.watch.counters import Series
 from slurm_predict.watch.hook_report import Forecast, HookReport
 from slurm_predict.watch.plan import Outline
@@ -26,16 +27,14 @@ def as_report(series: Series, outline: Outline) -> HookReport:
 
 def _forecast(series: Series, outline: Outline, steps: int) -> Forecast:
     total = printed_total(series, outline)
-    if total is None or total.more_may_follow:
-        return Forecast(
-            steps, steps, "at_least", total.more_may_follow if total else "its output shows no total"
-        )
+    if total is None:
+        return Forecast(steps, steps, "at_least", "its output shows no total")
+    if total.more_may_follow:
+        return Forecast(steps, steps, "at_least", total.more_may_follow)
     if series.length is None:
         return Forecast(steps, total.likely, "at_most", "the length that the job asks for")
     if series.style == "stated":
-        return Forecast(
-            steps, total.likely, "at_most" if outline.stops_early else "exact", "stated in its output"
-        )
-    return Forecast(
-        steps, total.likely, "at_most", "read from its output, which cannot show whether it stops early"
-    )
+        kind: StepsKind = "at_most" if outline.stops_early else "exact"
+        return Forecast(steps, total.likely, kind, "stated in its output")
+    reason = "read from its output, which cannot show whether it stops early"
+    return Forecast(steps, total.likely, "at_most", reason)

@@ -16,8 +16,7 @@ from slurm_predict.payload.totals import LEAST_STEPS
 from slurm_predict.probe.broker import Broker
 from slurm_predict.probe.messages import Entrance, NodeReport, SandboxLayout, Window
 from slurm_predict.probe.processes import Members
-from slurm_predict.probe.role_commands import command
-from slurm_predict.probe.work_folder import Work
+from slurm_predict.probe.work_folder import Work, command
 from slurm_predict.watch.hook_files import read_reports
 from slurm_predict.watch.hook_report import HookReport
 from slurm_predict.watch.other_nodes import READY
@@ -38,9 +37,8 @@ class ProbeNode:
         work = self._work
         with ExitStack() as stack:
             scratch = Path(tempfile.mkdtemp(prefix="spredict-probe-", dir=_local_disk())).resolve()
-            stack.callback(
-                Broker(work, work.get("layout", SandboxLayout), self._name, scratch, self.notes.append).close
-            )
+            layout = work.get("layout", SandboxLayout)
+            stack.callback(Broker(work, layout, self._name, scratch, self.notes.append).close)
             guard = stack.enter_context(
                 subprocess.Popen(
                     command(work, "guard", str(scratch), self._best),

@@ -48,10 +48,8 @@ class Members:
         """A stopped shell cannot run its next line, and its children go on."""
         members = self.find()
         spared = _with_descendants([pid for pid in trainers if pid in members], members)
-        _send(
-            (pid for pid, each in members.items() if each.program in _SHELLS and pid not in spared),
-            signal.SIGSTOP,
-        )
+        shells = [pid for pid, each in members.items() if each.program in _SHELLS and pid not in spared]
+        _send(shells, signal.SIGSTOP)
 
     def end(self) -> None:
         """All are frozen before any is killed, so that none can react to another's death."""

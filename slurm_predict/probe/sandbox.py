@@ -73,9 +73,8 @@ def _build(work: Work, layout: SandboxLayout, scratch: Path, choices: Sequence[s
 
 def _hold_overlay(work: Work, layout: SandboxLayout, scratch: Path) -> Entrance:
     """A child makes the view, and stays in it so that others can join."""
-    real = {
-        Path(found).resolve(): shim for shim in shims(scratch).iterdir() if (found := shutil.which(shim.name))
-    }
+    installed = {shim: shutil.which(shim.name) for shim in shims(scratch).iterdir()}
+    real = {Path(found).resolve(): shim for shim, found in installed.items() if found}
     hear, say = os.pipe()
     if not (child := os.fork()):
         try:
@@ -96,10 +95,8 @@ def _hold_overlay(work: Work, layout: SandboxLayout, scratch: Path) -> Entrance:
     if not answer.startswith("+"):
         os.waitpid(child, 0)
         raise OSError(answer[1:])
-    notes = (
-        [f"read-only in the probe, since no overlay could be put there: {answer[1:]}"] if answer[1:] else []
-    )
-    return Entrance("overlay", scratch, child, tuple(notes))
+    note = f"read-only in the probe, since no overlay could be put there: {answer[1:]}"
+    return Entrance("overlay", scratch, child, (note,) if answer[1:] else ())
 
 
 def enter(work: Work, node: str, cwd: str, changes: str, argv: Sequence[str]) -> NoReturn:

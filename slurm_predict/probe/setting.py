@@ -4,11 +4,11 @@ import os
 import shutil
 from pathlib import Path
 
+from slurm_predict.hostlist import array_ids
 from slurm_predict.payload.trackers import SETTINGS as TRACKERS_OFF
 from slurm_predict.records.job import Job
 from slurm_predict.resources import shipped
 from slurm_predict.script.environment import set_by_export
-from slurm_predict.script.request import array_ids
 from slurm_predict.script.written import lines_of_command
 from slurm_predict.slurm.this_machine import job_variables, local_job_id
 
@@ -32,7 +32,8 @@ def script_env(job: Job, *, local: bool) -> dict[str, str]:
     job_id = local_job_id() if local else env["SLURM_JOB_ID"]
     tasks = array_ids(options["array"]) if options.get("array") else []
     task = next(iter(job.tasks[0].array_ids or tasks), None)
-    env |= set_by_export(options.get("export", "") * local)
+    if local:
+        env |= set_by_export(options.get("export", ""))
     env |= job_variables(job_id, submission.cwd, task)
     if tasks:
         facts = {"COUNT": len(tasks), "MIN": min(tasks), "MAX": max(tasks)}
@@ -46,12 +47,8 @@ def script_env(job: Job, *, local: bool) -> dict[str, str]:
 def forced(job: Job, seconds: float, reports: Path) -> dict[str, str]:
     """For every process of the job, whatever `srun --export` says."""
     binds = f"{shipped('payload')},{reports}"
-    variables = {
-        **TRACKERS_OFF,
-        **_gate(job),
-        "SPREDICT_PROBE_SECONDS": str(seconds),
-        "PYTHONUNBUFFERED": "1",
-    }
+    variables = {**TRACKERS_OFF, **_gate(job)}
+    variables |= {"SPREDICT_PROBE_SECONDS": str(seconds), "PYTHONUNBUFFERED": "1"}
     if any(training.container for training in job.tasks[0].trainings):
         variables |= {f"{runtime}_BINDPATH": binds for runtime in ("APPTAINER", "SINGULARITY")}
     return variables

@@ -32,12 +32,7 @@ def read_step(args: Sequence[str]) -> Step:
     names = {name for name, _ in found}
     if "multi-prog" in names or ":" in args[at:]:
         raise SpredictError("an srun that starts several programs cannot be probed")
-    # Whatever may be short for a dropped option goes too.
-    kept = [
-        (name, value)
-        for name, value in found
-        if name in _SRUN.kinds.keys() - _PROBE["dropped_from_srun"] or not _may_be_dropped(name)
-    ]
+    kept = [(name, value) for name, value in found if not _may_be_dropped(name)]
     return Step(
         [f"--{name}={value}" if value else f"--{name}" for name, value in kept],
         list(args[at:]),
@@ -47,7 +42,9 @@ def read_step(args: Sequence[str]) -> Step:
 
 
 def _may_be_dropped(name: str) -> bool:
-    return any(dropped.startswith(name) for dropped in _PROBE["dropped_from_srun"])
+    """An option that is not listed may be short for one that is dropped."""
+    dropped = _PROBE["dropped_from_srun"]
+    return name in dropped if name in _SRUN.kinds else any(full.startswith(name) for full in dropped)
 
 
 def step_env(env: Mapping[str, str]) -> dict[str, str]:

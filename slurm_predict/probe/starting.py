@@ -4,7 +4,7 @@ import os
 import shlex
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,10 +13,9 @@ from slurm_predict.limit.ceiling import ceiling
 from slurm_predict.predict.cluster_facts import cached_cluster, known_allowance
 from slurm_predict.predict.question import Question
 from slurm_predict.probe.messages import ProbePlan, ProbeStatus
-from slurm_predict.probe.role_commands import command, runner
 from slurm_predict.probe.sandbox import CHOICES
 from slurm_predict.probe.setting import script_name
-from slurm_predict.probe.work_folder import Work
+from slurm_predict.probe.work_folder import Work, command, runner
 from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.estimate import Policy
 from slurm_predict.records.job import Job
@@ -82,12 +81,6 @@ def probe_options(job: Job, output: str, limit_s: float) -> list[str]:
     return [*kept, *own, f"--output={pattern}", f"--error={pattern}", f"--time={slurm_duration(limit_s)}"]
 
 
-def _submit_env(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if name not in VARIABLES} | {
-        "SPREDICT_AUTOFILL": "off"
-    }
-
-
 def queue(
     question: Question,
     wishes: Wishes,
@@ -100,23 +93,15 @@ def queue(
     job, site, client = question.job, question.site, SlurmClient()
     cluster = cluster or cached_cluster(site, client)
     allowance = known_allowance(site, client, cluster, question.user)
-    limit_s = min(
-        wishes.limit_s, ceiling(job.request, cluster, allowance, question.now).most_s or wishes.limit_s
-    )
+    most_s = ceiling(job.request, cluster, allowance, question.now).most_s
+    limit_s = min(wishes.limit_s, most_s or wishes.limit_s)
     work = _prepare(question, wishes, limit_s, local=False, awaited=awaited, policy=policy)
     try:
-        write_whole(
-            work.batch_script,
-            os.fsencode(f"#!/bin/sh\nexec {shlex.join(command(work, 'head'))}\n"),
-            private=True,
-        )
+        script = f"#!/bin/sh\nexec {shlex.join(command(work, 'head'))}\n"
+        write_whole(work.batch_script, os.fsencode(script), private=True)
         every = [*probe_options(job, str(work.batch_output), limit_s), *options]
-        return StartedProbe(
-            work,
-            client.submit(
-                work.batch_script, every, env=_submit_env(job.submission.env), cwd=job.submission.cwd
-            ),
-        )
+        env = {name: value for name, value in job.submission.env.items() if name not in VARIABLES}
+        return StartedProbe(work, client.submit(work.batch_script, every, env=env, cwd=job.submission.cwd))
     except BaseException:
         work.remove()
         raise
@@ -163,10 +148,9 @@ def _is_queued(client: SlurmClient, job_id: str) -> bool:
         jobs = client.queued([job_id])
     except SlurmError:
         return True  # the controller may be restarting
-    if stuck := [
-        job.reason for job in jobs if job.reason.startswith(("PartitionTimeLimit", "PartitionNodeLimit"))
-    ]:
-        raise SpredictError(f"the probe can never start: {stuck[0]}")
+    for job in jobs:
+        if job.reason.startswith(("PartitionTimeLimit", "PartitionNodeLimit")):
+            raise SpredictError(f"the probe can never start: {job.reason}")
     return bool(jobs)
 
 
@@ -187,10 +171,7 @@ def _await(
             show(status.trained_s)
         if over:
             said = work.batch_output.read_text(errors="replace").strip() if work.batch_output.exists() else ""
-            cause = (
-                said.splitlines()[-1]
-                if said
-                else f"it was cancelled, or its node cannot see {work.folder.parent}"
-            )
+            unseen = f"it was cancelled, or its node cannot see {work.folder.parent}"
+            cause = said.splitlines()[-1] if said else unseen
             raise SpredictError(f"the probe left no result: {cause}")
         time.sleep(0.25)

@@ -18,10 +18,9 @@ from slurm_predict.probe.chain import amend_real_job
 from slurm_predict.probe.conclusion import concluded
 from slurm_predict.probe.messages import NodeReport, ProbePlan, ProbeStatus, SandboxLayout, Window
 from slurm_predict.probe.probe_node import ProbeNode
-from slurm_predict.probe.role_commands import command
 from slurm_predict.probe.tree_copies import mirror
 from slurm_predict.probe.trial import Trial, TrialResult
-from slurm_predict.probe.work_folder import Work
+from slurm_predict.probe.work_folder import Work, command
 from slurm_predict.probe.write_places import places
 from slurm_predict.records.estimate import Target
 from slurm_predict.records.frozen import replace

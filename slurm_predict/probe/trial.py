@@ -140,10 +140,8 @@ class Trial:
         if self._deserted:
             return ENDED, False
         if late:
-            return (
-                f"the probe's deadline came; see --patience (now {format_duration(self._plan.patience_s)})",
-                False,
-            )
+            patience = format_duration(self._plan.patience_s)
+            return f"the probe's deadline came; see --patience (now {patience})", False
         return None
 
 

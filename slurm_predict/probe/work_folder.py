@@ -1,6 +1,8 @@
 """The folder through which the processes of one probe talk. Every node sees it until the probe ends."""
 
+import os
 import shutil
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +12,7 @@ from slurm_predict.records.codec import decode
 from slurm_predict.site.atomic_files import Format, make_folder, unique_name
 
 T = TypeVar("T")
+_ENTRY = "slurm_predict.probe.entry"
 _MESSAGE = Format("probe-message", private=True)
 _ABANDONED_AFTER_S = 60 * 86400  # a probe that was cancelled in the queue leaves its folder
 
@@ -66,3 +69,15 @@ def remove_tree(folder: Path) -> None:
             each.chmod(0o700)
             waiting += [child for child in each.iterdir() if not child.is_symlink() and child.is_dir()]
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def runner() -> str:
+    """The text of the program that `command` runs: it finds spredict where this process did."""
+    path = [os.path.abspath(entry) for entry in sys.path[0 if sys.flags.safe_path else 1 :]]
+    home = str(Path(__file__).parents[2])
+    return f"import sys\nsys.path[:] = {[*path, home]!a}\nfrom {_ENTRY} import main\nmain(sys.argv)\n"
+
+
+def command(work: Work, role: str, *args: str) -> list[str]:
+    """How each process of a probe is started, whatever the job does to its environment."""
+    return [sys.executable, "-I", str(work.runner), role, *args]

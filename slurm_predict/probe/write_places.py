@@ -17,12 +17,9 @@ _SYSTEM = re.compile(r"/(s?bin|boot|dev|etc|lib\w*|proc|run|sys|usr)(/|$)")
 def places(job: Job, cwd: Path, env: Mapping[str, str]) -> tuple[str, ...]:
     home = Path(env.get("HOME", "/"))
     usual = [str(cwd), str(home), "/tmp", "/var/tmp", "/dev/shm", f"/run/user/{os.getuid()}"]
-    named = [
-        path for text in _texts(job, env) for path in absolute_paths(text, env) if not _SYSTEM.match(path)
-    ]
-    linked = [
-        os.path.realpath(link) for link in (*_links(cwd, 2), *_links(home, 1), *_links(home / ".cache", 1))
-    ]
+    paths = [path for text in _texts(job, env) for path in absolute_paths(text, env)]
+    named = [path for path in paths if not _SYSTEM.match(path)]
+    linked = map(os.path.realpath, (*_links(cwd, 2), *_links(home, 1), *_links(home / ".cache", 1)))
     own = [f"{place}/{env['USER']}" for place in named if "USER" in env and place.count("/") <= 2]
     return tuple(dict.fromkeys([*usual, *linked, *named, *own, str(cwd.parent)]))[:MOST_PLACES]
 

@@ -1,6 +1,5 @@
 """The report on one of the user's jobs."""
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -15,7 +14,7 @@ from slurm_predict.report.page import Bar, BarChart, Figure, Page, PageTable, Se
 from slurm_predict.runs.learning import settle
 from slurm_predict.runs.run_files import entries, find_run
 from slurm_predict.runs.run_record import Outcome, Run
-from slurm_predict.site.run_folders import meterings_folder
+from slurm_predict.site.run_folders import metered_ids, meterings_folder
 from slurm_predict.slurm.client import base_id
 from slurm_predict.units import JOULES_PER_KWH, format_duration, format_energy, significant
 from slurm_predict.watch.metered import Metered, load_metered
@@ -29,7 +28,7 @@ _HOW_TO_RECORD = "`spredict submit --record` and `spredict run` record a job"
 def latest_job(site: Site) -> str:
     """The id of the user's last job that was metered or has ended, or else of the last one submitted."""
     times = {entry.job_id: entry.submitted for entry in entries(site.places, "ended")}
-    for name in _metered_ids(site):
+    for name in metered_ids(site.places):
         with suppress(OSError):
             times[name] = (meterings_folder(site.places) / name).stat().st_mtime
     times = times or {entry.job_id: entry.submitted for entry in entries(site.places, "pending")}
@@ -44,7 +43,7 @@ def job_page(site: Site, job_id: str, now: float) -> Page:
     settle(site, now, _ACCOUNTING_WAIT_S)
     run = find_run(site.places, job_id)
     since = run.submitted - _CLOCKS_AGREE_S if run else 0
-    names = [name for name in _metered_ids(site) if job_id in (name, base_id(name))]
+    names = [name for name in metered_ids(site.places) if job_id in (name, base_id(name))]
     parts = {name: found for name in names if (found := load_metered(site.places, name, since=since))}
     # An array's prediction is that of its longest task.
     shown_id = max(parts, key=lambda name: parts[name].usage.elapsed_s, default=job_id)
@@ -73,13 +72,6 @@ def job_page(site: Site, job_id: str, now: float) -> Page:
         about += f", the longest of {len(parts)} recorded tasks"
     title = f"Job {shown_id}" + (f": {run.name}" if run and run.name else "")
     return Page(title, about, tuple(figures), tuple(sections))
-
-
-def _metered_ids(site: Site) -> list[str]:
-    try:
-        return os.listdir(meterings_folder(site.places))
-    except OSError:
-        return []
 
 
 def _actual(outcome: Outcome | None, metered: Metered | None) -> Outcome:

@@ -104,16 +104,8 @@ def _unmeasured(ended: Sequence[Result]) -> tuple[PageTable, ...]:
     rows = []
     for result in last[:_MOST_UNMEASURED]:
         trial, ending = result.trial, result.ending.replace("_", " ")
-        rows.append(
-            (
-                trial.workload,
-                trial.node_type,
-                f"{trial.batch_per_gpu}",
-                trial.precision,
-                ending,
-                result.reason,
-            )
-        )
+        settings = (trial.workload, trial.node_type, str(trial.batch_per_gpu), trial.precision)
+        rows.append((*settings, ending, result.reason))
     header = ("Workload", "Node type", "Batch", "Precision", "Ending", "Reason")
     title = f"Points without a measurement: {len(last)}"
     if len(last) > len(rows):

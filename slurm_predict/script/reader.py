@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+from slurm_predict.hostlist import array_ids
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Origin, Request, Submission, Task
 from slurm_predict.script import limits, written
@@ -18,7 +19,7 @@ from slurm_predict.script.findings import as_task, likeness
 from slurm_predict.script.hints import hinted, read_hints
 from slurm_predict.script.knowledge import load_knowledge
 from slurm_predict.script.launchers import SHELLS, is_python
-from slurm_predict.script.request import array_ids, read_requests
+from slurm_predict.script.request import read_requests
 from slurm_predict.script.second_start import FRESH, FRESH_VARIABLES, SecondStart, folders_made, may_run_once
 from slurm_predict.script.shell.evaluator import Shell
 from slurm_predict.script.shell.state import State

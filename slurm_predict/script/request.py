@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
+from slurm_predict.hostlist import array_ids
 from slurm_predict.records.job import Request, Submission
 from slurm_predict.script.command_line import COMMAND_LINE, components
 from slurm_predict.script.directives import foreign_directives, sbatch_directives
@@ -192,22 +193,6 @@ def _gpu_feature(text: str) -> str | None:
     named = {feature for feature in features if re.search(_GPU_FEATURE, feature)}
     certain = named & set(re.split("[&,]", re.sub(r"\([^()]*\|[^()]*\)|\*\d+|[][]", "", text)))
     return certain.pop() if len(named) == len(certain) == 1 else None
-
-
-def array_ids(text: str) -> list[int]:
-    """`0-12:4,20%2` is 0, 4, 8, 12 and 20."""
-    ids: set[int] = set()
-    for part in _ranges(text):
-        first, last, step = _match(r"(\d{1,7})(?:-(\d{1,7})(?::(\d{1,7}))?)?", part).groups()
-        span = range(int(first), int(last or first) + 1, int(step or 1))
-        if not span or span[-1] > 4_000_000:  # the most that MaxArraySize allows
-            raise ValueError(text)
-        ids.update(span)
-    return sorted(ids)
-
-
-def _ranges(text: str) -> Iterable[str]:
-    return dict.fromkeys(filter(None, (part.strip("[] ") for part in text.partition("%")[0].split(","))))
 
 
 _CHECKED_AT_ONCE: dict[str, Callable[[str], Any]] = {

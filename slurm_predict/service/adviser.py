@@ -50,9 +50,8 @@ def advise(
     fields: Fields, read: Callable[[Fields], Job], knowledge: ServiceKnowledge, guard: GuardState, now: float
 ) -> tuple[PluginReply, Decision | None]:
     site, env = knowledge.site, job_desc.environment_of(fields)
-    if env.get("SPREDICT_AUTOFILL", "").lower() in ("off", "no", "0") or _OPTED_OUT.search(
-        fields.get("comment", "")
-    ):
+    is_turned_off = env.get("SPREDICT_AUTOFILL", "").lower() in ("off", "no", "0")
+    if is_turned_off or _OPTED_OUT.search(fields.get("comment", "")):
         return PluginReply(), None
     claim = _claim(fields, env)
     if claim and not claim.limit_s:
@@ -63,10 +62,8 @@ def advise(
     try:
         job = read(fields)
     except InputError as error:
-        return PluginReply(
-            message=printable(f"job left as it is: {error}") * (mode != "shadow" and not claim)
-        ), None
-
+        is_silent = mode == "shadow" or claim
+        return PluginReply(message="" if is_silent else printable(f"job left as it is: {error}")), None
     if job.hints.get("policy") == "off":
         return PluginReply(), None
 
@@ -145,11 +142,8 @@ def _predicted(case: _Case, mode: Mode, comment: str | None) -> tuple[PluginRepl
         else:
             mark = CommentMark(decision.ticket, limit.limit_s, full_s, job.request.signal_lead_s or 0)
     guarded = mark.limit_s is not None
-    lines = [
-        _summary(estimate, limit, mode, _extensible(full_s) * guarded),
-        *limit.warnings,
-        *estimate.warnings,
-    ]
+    summary = _summary(estimate, limit, mode, f", {_extensible(full_s)}" if guarded else "")
+    lines = [summary, *limit.warnings, *estimate.warnings]
     answer = PluginReply(
         str(mark),
         limit.limit_s if limit.apply else None,
@@ -217,7 +211,5 @@ def _summary(estimate: Estimate, limit: Limit, mode: Mode, extensible: str) -> s
         text += f" and {format_energy(estimate.energy_j.value)} ({estimate.energy_scope})"
     text += f", from {estimate.source}"
     if limit.limit_s and limit.apply:
-        return f"{text}; time limit set to {slurm_duration(limit.limit_s)}" + f", {extensible}" * bool(
-            extensible
-        )
+        return f"{text}; time limit set to {slurm_duration(limit.limit_s)}{extensible}"
     return text + (f"; suggested --time={slurm_duration(limit.limit_s)}" if limit.limit_s else "")

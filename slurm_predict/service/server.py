@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pwd
 import signal
 import socket
 import sys
@@ -21,7 +22,6 @@ from slurm_predict.service.chores import Chores, described
 from slurm_predict.service.guard import Guard
 from slurm_predict.service.ledger import Ledger, settle
 from slurm_predict.service.memory import ServiceKnowledge
-from slurm_predict.service.privileges import account_named, become
 from slurm_predict.service.script_reader import ScriptReader
 from slurm_predict.service.upkeep import Upkeep, learn_cluster
 from slurm_predict.site.places import Places
@@ -208,3 +208,24 @@ class _Service:
             faults=(*self._warnings, *self._chores.faults),
         )
         self._chores.attempt("save the status", lambda: save_status(places, status))
+
+
+def account_named(name: str, setting: str) -> pwd.struct_passwd:
+    """Look up the user that a setting names, and check that this process is or can become that user."""
+    try:
+        entry = pwd.getpwnam(name)
+    except KeyError:
+        remedy = f"set {setting} under [service] in site.toml"
+        raise SpredictError(f"there is no user {name!r}; {remedy}") from None
+    if os.geteuid() not in (0, entry.pw_uid):
+        remedy = "start `spredict serve` as root: it gives up root's rights at once"
+        raise SpredictError(f"cannot become {name} (the setting {setting}); {remedy}")
+    return entry
+
+
+def become(entry: pwd.struct_passwd) -> None:
+    """Switch this process to another user, with no way back to root."""
+    if os.geteuid() != entry.pw_uid:
+        os.initgroups(entry.pw_name, entry.pw_gid)
+        os.setgid(entry.pw_gid)
+        os.setuid(entry.pw_uid)

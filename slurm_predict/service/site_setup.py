@@ -10,7 +10,7 @@ from pathlib import Path
 from slurm_predict.predict.question import Site
 from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.frozen import frozen
-from slurm_predict.resources import shipped
+from slurm_predict.resources import shipped, shipped_table
 from slurm_predict.site.atomic_files import write_whole
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.textfiles import printable
@@ -101,47 +101,24 @@ def _for_systemd(text: str) -> str:
 
 
 def _steps(site: Site, data: Path, files: Path, user: str, config: Mapping[str, str]) -> Iterator[SetupStep]:
-    def command(*words: object) -> str:
-        return shlex.join(map(str, words))
-
-    as_slurms_user = ("sudo", "-u", user, "env", f"SPREDICT_SITE={site.places.site}")
-    spredict = (*as_slurms_user, sys.executable, "-m", "slurm_predict")
     etc = Path(config.get("SLURM_CONF", "/etc/slurm/slurm.conf")).parent
-    plugin = etc / "job_submit.lua"
-    make_data_folder = command("install", "-d", "-m", "755", "-o", user, data)
-    yield SetupStep(f"Let Slurm's user, {user}, write the data", (make_data_folder,))
-    yield SetupStep(
-        "Learn from accounting (`spredict backtest` shows what that would do to past jobs)",
-        (command(*spredict, "import", "sacct"), command(*spredict, "train")),
-    )
-    yield SetupStep(
-        "On the controller, start the service and the nightly training",
-        (
-            command("install", "-m", "644", *(files / name for name in _UNITS), "/etc/systemd/system/"),
-            "systemctl daemon-reload",
-            "systemctl enable --now spredict.service spredict-train.timer",
-        ),
-    )
-    # The printed command itself looks for a site's own plugin, since we may not be on the controller.
-    keep_own = (
-        f"if [ -f {command(plugin)} ] && ! grep -q spredict/1 {command(plugin)};"
-        f" then {command('cp', '-pn', plugin, etc / 'job_submit_site.lua')}; fi"
-    )
-    yield SetupStep(
-        "Install the package lua-socket, and the plugin; a job_submit.lua of your own is kept and runs first",
-        (keep_own, command("install", "--backup=numbered", "-m", "644", files / "job_submit.lua", plugin)),
-    )
     plugins = [name for name in config.get("JobSubmitPlugins", "").split(",") if name not in ("", "(null)")]
-    if not {"lua", "job_submit/lua"} & set(plugins):
-        setting = f"JobSubmitPlugins={','.join([*plugins, 'lua'])}"
-        yield SetupStep(f"Set {setting} in {etc / 'slurm.conf'}", ("scontrol reconfigure",))
-    folder = etc / "spredict"
-    node_files = [files / name for name in (*_NODE_SCRIPTS, "spredict.env")]
-    yield SetupStep(
-        f"Optional, for every job's GPU energy: on each GPU node, call {folder}/prolog.sh and epilog.sh from"
-        " Slurm's Prolog and Epilog",
-        (command("install", "-D", "-m", "755", "-t", folder, *node_files),),
-    )
-    yield SetupStep(
-        "Check it. The mode is shadow, which changes no job, until you edit site.toml", ("spredict doctor",)
-    )
+    values = {
+        "user": user,
+        "data": data,
+        "python": sys.executable,
+        "site_variable": f"SPREDICT_SITE={site.places.site}",
+        "our_plugin": files / "job_submit.lua",
+        "plugin": etc / "job_submit.lua",
+        "own_plugin": etc / "job_submit_site.lua",
+        "plugins": ",".join([*plugins, "lua"]),
+        "slurm_conf": etc / "slurm.conf",
+        "node_folder": etc / "spredict",
+    }
+    words = {name: shlex.quote(str(value)) for name, value in values.items()}
+    words["units"] = shlex.join(str(files / name) for name in _UNITS)
+    words["node_files"] = shlex.join(str(files / name) for name in (*_NODE_SCRIPTS, "spredict.env"))
+    for name, step in shipped_table("install.toml").items():
+        if name != "enable" or not {"lua", "job_submit/lua"} & set(plugins):
+            commands = tuple(command.format_map(words) for command in step["commands"])
+            yield SetupStep(step["what"].format_map(values), commands)

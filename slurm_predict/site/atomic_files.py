@@ -17,6 +17,7 @@ from slurm_predict.records.codec import Mismatch, decode, encode
 from slurm_predict.records.frozen import frozen
 
 T = TypeVar("T")
+OnDamage = Callable[[InputError], None] | None
 
 
 def unique_name() -> str:
@@ -103,3 +104,14 @@ class Format:
             return decode(kind, self.read(path))
         except Mismatch as error:
             raise InputError(f"damaged: {error}", path) from error
+
+    def read_if_sound(self, path: Path, kind: type[T], on_damage: OnDamage = None) -> T | None:
+        """Return None if the file is absent or unusable. `on_damage` is told of one that is unusable."""
+        try:
+            return self.read_record(path, kind)
+        except FileNotFoundError:
+            return None
+        except InputError as error:
+            if on_damage:
+                on_damage(error)
+            return None

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +12,7 @@ from slurm_predict.records.cluster import Allowance, Cluster, QueuedJob
 from slurm_predict.records.frozen import replace
 from slurm_predict.slurm import descriptions, pyslurm_backend
 from slurm_predict.slurm.calling import PATIENCE_S, run
+from slurm_predict.slurm.scheduler import Variables
 from slurm_predict.units import slurm_duration
 
 T = TypeVar("T")
@@ -92,21 +93,17 @@ class SlurmClient:
         show = ("sacctmgr", "-nP", "show")
         own = self._ask(*show, "user", f"name={user}", "withassoc", f"format={descriptions.USER_FIELDS}")
         qos = self._ask(*show, "qos", f"format={descriptions.QOS_FIELDS}")
-        try:
-            return descriptions.parse_allowance(own, qos, cluster.name)
-        except ValueError as error:
-            raise SlurmError(f"cannot read sacctmgr's answer: {error}") from error
+        return descriptions.parse_allowance(own, qos, cluster.name)
 
     def submit(
         self,
         script: Path,
         options: Sequence[str] = (),
-        script_args: Sequence[str] = (),
         *,
-        env: Mapping[str, str] | None = None,
+        env: Variables | None = None,
         cwd: Path | None = None,
     ) -> str:
-        argv = ["sbatch", "--parsable", *options, str(script), *script_args]
+        argv = ["sbatch", "--parsable", *options, str(script)]
         # A sweep or a probe is no real run: the site's service must neither shorten it nor learn from it.
         said = run(argv, env={**(os.environ if env is None else env), "SPREDICT_AUTOFILL": "off"}, cwd=cwd)
         if (job_id := job_id_in(said)) is None:

@@ -4,13 +4,13 @@ import math
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.hostlist import expand
 from slurm_predict.records.cluster import Allowance, Reservation
 from slurm_predict.records.decisions import WatchedJob
-from slurm_predict.records.frozen import frozen
+from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.slurm import descriptions
 from slurm_predict.slurm.calling import query_env, run
 from slurm_predict.slurm.client import base_id
@@ -20,6 +20,7 @@ _JOB_FIELDS = (
     *("JobArrayID", "State", "TimeLimit", "TimeUsed", "EndTime", "Deadline", "UserName", "Account", "QOS"),
     *("Partition", "Reservation", "NodeList", "tres-alloc", "admin_comment"),
 )
+_PATIENCE_S = 20
 _MOST_IDS = 2000
 _GONE = ("already finished", "Invalid job id", "already completing")
 
@@ -32,12 +33,9 @@ class Controller:
 
 
 class Control:
-    def __init__(self, timeout_s: float = 20) -> None:
-        self._timeout_s = timeout_s
-
-    def _ask(self, *argv: str, timeout_s: float | None = None) -> str:
+    def _ask(self, *argv: str, timeout_s: float = _PATIENCE_S) -> str:
         env = query_env() | {"SLURM_TIME_FORMAT": "%s"}  # Unix times, which daylight saving cannot confuse
-        return run(argv, timeout_s=timeout_s or self._timeout_s, env=env)
+        return run(argv, timeout_s=timeout_s, env=env)
 
     def controller(self) -> Controller:
         text = self._ask("scontrol", "show", "config")
@@ -48,7 +46,7 @@ class Control:
         return Controller(max(float(now[1]), time.time()), user[1], int(user[2]))
 
     def reservations(self) -> tuple[Reservation, ...]:
-        text = run(["scontrol", "-o", "show", "reservations"], timeout_s=self._timeout_s)
+        text = run(["scontrol", "-o", "show", "reservations"], timeout_s=_PATIENCE_S)
         try:
             return descriptions.parse_reservations(text)
         except (ValueError, KeyError) as error:
@@ -80,7 +78,7 @@ class Control:
         text = self._ask(
             *("sacct", "-nPXa", "--endtime=now+30days", f"--delimiter={separator}"),
             *("--format=State,JobID,SubmitLine,State", f"--jobs={','.join(job_ids[:_MOST_IDS])}"),
-            timeout_s=min(self._timeout_s, 5),
+            timeout_s=5,
         )
         # A submit line may hold line breaks, so the text is split at the separator alone. The State that
         # ends one row and the State that starts the next then form one part, so each job has three.
@@ -93,26 +91,20 @@ class Control:
         show = ("sacctmgr", "-nP", "show")
         users = run([*show, "user", "withassoc", f"format=User,{descriptions.USER_FIELDS}"])
         qos = run([*show, "qos", f"format={descriptions.QOS_FIELDS}"])
-        try:
-            return dict(_allowances(users, qos, cluster_name))
-        except ValueError as error:
-            raise SlurmError(f"cannot read sacctmgr's answer: {error}") from error
+        lines: dict[str, list[str]] = {}
+        for line in users.splitlines():
+            user, _, rest = line.partition("|")
+            lines.setdefault(user, []).append(rest)
+        shared = descriptions.parse_allowance("", qos, cluster_name).qos
+        return {
+            user: replace(descriptions.parse_allowance("\n".join(own), "", cluster_name), qos=shared)
+            for user, own in lines.items()
+        }
 
 
 def _separator() -> str:
     """Make a random separator, so that no text in a field that users write can pass for one."""
     return f"~{os.urandom(5).hex()}~"
-
-
-def _allowances(users: str, qos: str, cluster_name: str) -> Iterator[tuple[str, Allowance]]:
-    lines: dict[str, list[str]] = {}
-    for line in users.splitlines():
-        user, _, rest = line.partition("|")
-        lines.setdefault(user, []).append(rest)
-    shared = descriptions.parse_allowance("", qos, cluster_name).qos
-    for user, own in lines.items():
-        allowance = descriptions.parse_allowance("\n".join(own), "", cluster_name)
-        yield user, Allowance(allowance.default_account, allowance.associations, shared)
 
 
 def _job(row: Sequence[str], now: float) -> WatchedJob:

@@ -6,6 +6,7 @@ import time
 import zlib
 from collections.abc import Iterable, Iterator
 
+from slurm_predict.errors import SlurmError
 from slurm_predict.hostlist import expand
 from slurm_predict.records.cluster import Allowance, Association, NodeType, Partition, Qos, Reservation
 from slurm_predict.records.frozen import replace
@@ -120,8 +121,8 @@ def parse_config(text: str) -> dict[str, str]:
 
 def parse_allowance(user_text: str, qos_text: str, cluster: str) -> Allowance:
     default_account, associations = None, []
-    for line in user_text.splitlines():
-        default, in_cluster, account, partition, default_qos, allowed, wall, minutes = line.split("|")
+    for row in _rows(user_text, USER_FIELDS):
+        default, in_cluster, account, partition, default_qos, allowed, wall, minutes = row
         default_account = default or None
         if in_cluster == cluster:
             # Without a default, Slurm takes the only QOS allowed, and else "normal".
@@ -129,10 +130,16 @@ def parse_allowance(user_text: str, qos_text: str, cluster: str) -> Allowance:
             association = Association(account, partition or None, qos, finite_s(wall), parse_tres(minutes))
             associations.append(association)
     all_qos = []
-    for line in qos_text.splitlines():
-        name, wall, minutes, flags = line.split("|")
+    for name, wall, minutes, flags in _rows(qos_text, QOS_FIELDS):
         all_qos.append(Qos(name, finite_s(wall), parse_tres(minutes), tuple(flags.split(","))))
     return Allowance(default_account, tuple(associations), tuple(all_qos))
+
+
+def _rows(text: str, fields: str) -> Iterator[list[str]]:
+    for line in text.splitlines():
+        if line.count("|") != fields.count(","):
+            raise SlurmError(f"cannot read sacctmgr's answer: {line[:100]!r}")
+        yield line.split("|")
 
 
 def parse_tres(text: str) -> dict[str, int]:

@@ -6,6 +6,8 @@ from typing import Protocol
 
 from slurm_predict.records.cluster import Cluster, QueuedJob
 
+Variables = Mapping[str, str]
+
 
 class Scheduler(Protocol):
     """Every method raises SlurmError on failure."""
@@ -16,9 +18,8 @@ class Scheduler(Protocol):
         self,
         script: Path,
         options: Sequence[str] = (),
-        script_args: Sequence[str] = (),
         *,
-        env: Mapping[str, str] | None = None,
+        env: Variables | None = None,
         cwd: Path | None = None,
     ) -> str:
         """Queue a script with sbatch's `options`, and return the job's id."""

@@ -3,12 +3,14 @@
 import os
 import subprocess
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from slurm_predict.errors import SlurmError
+from slurm_predict.hostlist import array_ids
 from slurm_predict.records.cluster import Cluster, NodeType, Partition, QueuedJob
+from slurm_predict.slurm.scheduler import Variables
 
 LOCAL = "local"
 
@@ -50,17 +52,16 @@ class LocalScheduler:
         self,
         script: Path,
         options: Sequence[str] = (),
-        script_args: Sequence[str] = (),
         *,
-        env: Mapping[str, str] | None = None,
+        env: Variables | None = None,
         cwd: Path | None = None,
     ) -> str:
         given = dict(option[2:].split("=", 1) for option in options if "=" in option)
         job_id, here = local_job_id(), cwd or Path.cwd()
         folder = here / given.get("chdir", "")
         try:
-            argv = [*interpreter((here / script).read_bytes()), str(here / script), *script_args]
-            for task in _tasks(given["array"]) if "array" in given else [None]:
+            argv = [*interpreter((here / script).read_bytes()), str(here / script)]
+            for task in array_ids(given["array"]) if "array" in given else [None]:
                 with ExitStack() as stack:
                     log = None
                     if "output" in given:
@@ -87,13 +88,3 @@ def job_variables(job_id: str, submit_dir: Path, task: int | None = None) -> dic
     if task is not None:
         variables |= {"SLURM_ARRAY_JOB_ID": job_id, "SLURM_ARRAY_TASK_ID": str(task)}
     return variables
-
-
-def _tasks(array: str) -> list[int]:
-    """Expand an --array value such as `0-8:2,20%4` into task numbers."""
-    tasks: list[int] = []
-    for part in array.partition("%")[0].split(","):
-        span, _, step = part.partition(":")
-        first, _, last = span.partition("-")
-        tasks += range(int(first), int(last or first) + 1, int(step or 1))
-    return tasks

@@ -7,13 +7,13 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from slurm_predict.hostlist import array_ids
 from slurm_predict.predict.answer import answer
 from slurm_predict.predict.ask import ask
 from slurm_predict.predict.question import Site
 from slurm_predict.records.frozen import replace
 from slurm_predict.runs.identity import identify
 from slurm_predict.script.environment import set_by_export
-from slurm_predict.script.request import array_ids
 from slurm_predict.slurm.calling import signals_passed_to
 from slurm_predict.slurm.this_machine import interpreter, job_variables, local_job_id
 from slurm_predict.submit.choices import Choices, SubmitResult, Voice

@@ -8,18 +8,13 @@ sweeps/NAME/layout.json                     the points last asked for
 """
 
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
-from slurm_predict.errors import InputError
 from slurm_predict.records.frozen import frozen
-from slurm_predict.site.atomic_files import Format, make_folder, write_whole
+from slurm_predict.site.atomic_files import Format, OnDamage, make_folder, write_whole
 from slurm_predict.site.places import Places
 from slurm_predict.sweep.points import Array, Result, SweepLayout
 
-T = TypeVar("T")
-OnDamage = Callable[[InputError], None] | None
 NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
 _LAYOUT, _ARRAY, _RESULT = Format("sweep-layout"), Format("sweep-array"), Format("sweep-result")
 
@@ -36,7 +31,7 @@ class SweepFolder:
         _LAYOUT.write(self.path / "layout.json", layout)
 
     def layout(self, on_damage: OnDamage = None) -> SweepLayout | None:
-        return _read(_LAYOUT, self.path / "layout.json", SweepLayout, on_damage)
+        return _LAYOUT.read_if_sound(self.path / "layout.json", SweepLayout, on_damage)
 
     def save_array(self, array: Array) -> None:
         _ARRAY.write(self.path / "arrays" / f"{array.name}.json", array)
@@ -47,7 +42,7 @@ class SweepFolder:
     def arrays(self, on_damage: OnDamage = None) -> list[Array]:
         """Load the sweep's submissions, oldest first."""
         paths = sorted((self.path / "arrays").glob("[!.]*.json"))
-        return [array for path in paths if (array := _read(_ARRAY, path, Array, on_damage))]
+        return [array for path in paths if (array := _ARRAY.read_if_sound(path, Array, on_damage))]
 
     def script(self, array: str, task: int | None = None) -> Path:
         """Return the path of a task's script, or of the batch script if no task is given."""
@@ -72,7 +67,8 @@ class SweepFolder:
         pattern = f"{'*' if only_task is None else only_task}-*.json"
         for path in sorted((self.path / "results" / array).glob(pattern)):
             task, _, node = path.stem.partition("-")
-            if task.isdecimal() and node.isdecimal() and (result := _read(_RESULT, path, Result, on_damage)):
+            is_a_result = task.isdecimal() and node.isdecimal()
+            if is_a_result and (result := _RESULT.read_if_sound(path, Result, on_damage)):
                 found.setdefault(int(task), {})[int(node)] = result
         return found
 
@@ -83,14 +79,3 @@ def sweep_folder(places: Places, name: str) -> SweepFolder:
 
 def sweep_folders(places: Places) -> list[SweepFolder]:
     return [SweepFolder(path) for path in sorted(places.data.glob("sweeps/*/"))]
-
-
-def _read(form: Format, path: Path, kind: type[T], on_damage: OnDamage) -> T | None:
-    try:
-        return form.read_record(path, kind)
-    except FileNotFoundError:
-        return None
-    except InputError as error:
-        if on_damage:
-            on_damage(error)
-        return None

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from slurm_predict.errors import InputError
 from slurm_predict.records.frozen import frozen
 from slurm_predict.site.atomic_files import Format
 
@@ -36,10 +35,7 @@ def note_limit(folder: Path, note: LimitNote) -> None:
 
 
 def noted_limit(folder: Path, uuid: str) -> LimitNote | None:
-    try:
-        return _POWER_LIMIT.read_record(_limit_file(folder, uuid), LimitNote)
-    except (FileNotFoundError, InputError):
-        return None
+    return _POWER_LIMIT.read_if_sound(_limit_file(folder, uuid), LimitNote)
 
 
 def forget_limit(folder: Path, uuid: str) -> None:
@@ -53,12 +49,9 @@ def note_counters(folder: Path, job_id: str, note: CounterNote) -> None:
 def take_counters(folder: Path, job_id: str) -> CounterNote | None:
     """Read the note that the prolog left for this job, and remove it."""
     path = folder / f"counters-{job_id}.json"
-    try:
-        return _COUNTERS.read_record(path, CounterNote)
-    except (FileNotFoundError, InputError):
-        return None
-    finally:
-        path.unlink(missing_ok=True)
+    note = _COUNTERS.read_if_sound(path, CounterNote)
+    path.unlink(missing_ok=True)
+    return note
 
 
 def _limit_file(folder: Path, uuid: str) -> Path:

@@ -8,8 +8,9 @@ from typing import Literal
 from slurm_predict.measure.usage import combined
 from slurm_predict.records.cluster import QueuedJob
 from slurm_predict.records.frozen import frozen, replace
+from slurm_predict.site.atomic_files import OnDamage
 from slurm_predict.slurm.scheduler import Scheduler
-from slurm_predict.sweep.folder import OnDamage, SweepFolder
+from slurm_predict.sweep.folder import SweepFolder
 from slurm_predict.sweep.points import Array, Ending, Result, SweepTrial
 from slurm_predict.sweep.workload_output import OUT_OF_MEMORY
 
@@ -114,21 +115,18 @@ def _standing(
         return PointStanding(trial, "refused", array.refusal)
     if array.process and array.process == process_identity(int(array.process.split()[0])):
         return PointStanding(trial, "running", log=log)
+    if not log.exists() and job_id:
+        return PointStanding(trial, "interrupted", _NEVER_STARTED, job_id=job_id)
     if not log.exists():
-        return (
-            PointStanding(trial, "interrupted", _NEVER_STARTED, job_id=job_id)
-            if job_id
-            else PointStanding(trial)
-        )
+        return PointStanding(trial)
     lines = _last_lines(log)
     # Slurm may kill the whole step for memory, and then only its own message is left.
     if killed := [line for line in lines if "slurmstepd" in line and OUT_OF_MEMORY.search(line)]:
         return PointStanding(trial, "out_of_memory", killed[0], job_id=job_id, log=log)
     said = [line for line in lines if line.startswith(("spredict:", "slurmstepd", "srun:"))]
     said = said or [line for line in lines[-1:] if "SPREDICT_" not in line]
-    return PointStanding(
-        trial, "interrupted", said[0] if said else "it left no result", job_id=job_id, log=log
-    )
+    reason = said[0] if said else "it left no result"
+    return PointStanding(trial, "interrupted", reason, job_id=job_id, log=log)
 
 
 def _last_lines(log: Path) -> list[str]:

@@ -3,14 +3,11 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from slurm_predict.errors import SpredictError
+from slurm_predict.measure import nvml
 from slurm_predict.measure.gpus import job_cards
 from slurm_predict.sweep.node_notes import LimitNote, forget_limit, note_limit, noted_limit, notes_folder
-
-if TYPE_CHECKING:
-    from slurm_predict.measure.nvml import Card
 
 
 @contextmanager
@@ -41,8 +38,6 @@ def power_limit(watts: float, env: Mapping[str, str]) -> Iterator[None]:
 
 def restore_power_limits(env: Mapping[str, str]) -> None:
     """For the epilog: put back what the job `SLURM_JOB_ID` changed and left."""
-    from slurm_predict.measure import nvml
-
     folder = notes_folder(env)
     with nvml.cards() as cards, ExitStack() as undo:
         for card in cards:
@@ -52,6 +47,6 @@ def restore_power_limits(env: Mapping[str, str]) -> None:
                     undo.callback(_restore, card, note, folder)
 
 
-def _restore(card: "Card", note: LimitNote, folder: Path) -> None:
+def _restore(card: nvml.Card, note: LimitNote, folder: Path) -> None:
     card.set_power_limit(note.watts)
     forget_limit(folder, note.uuid)

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 
 from slurm_predict.measure.usage import Usage
 from slurm_predict.records.frozen import frozen, replace
+from slurm_predict.site.atomic_files import OnDamage
 from slurm_predict.site.places import Places
 from slurm_predict.stepmodel.measurement import NO_GPU, LayerCurve, Measurement, Point
 from slurm_predict.stepmodel.measurement_files import add_layer_curves, add_measurements
-from slurm_predict.sweep.folder import OnDamage, SweepFolder
+from slurm_predict.sweep.folder import SweepFolder
 from slurm_predict.sweep.point_states import results
 from slurm_predict.sweep.points import Result, SweepTrial
 from slurm_predict.sweep.workload_output import positive

@@ -5,7 +5,7 @@ from slurm_predict.catalog.model_costs import ModelEntry
 from slurm_predict.catalog.names import squashed
 from slurm_predict.errors import InputError
 from slurm_predict.records.codec import decode
-from slurm_predict.resources import table
+from slurm_predict.resources import shipped_table
 
 CATALOG = Catalog()
 
@@ -19,7 +19,7 @@ CATALOG = Catalog()
     ],
 )
 def test_every_shipped_entry_is_valid_distinct_and_found_by_its_name(file, kind, find):
-    entries = table(file, None)
+    entries = shipped_table(file)
     assert len({squashed(name) for name in entries}) == len(entries)
     for name, entry in entries.items():
         assert find(name) is not None, name
@@ -30,7 +30,7 @@ def test_every_shipped_entry_is_valid_distinct_and_found_by_its_name(file, kind,
 
 
 def test_shipped_gpus_are_told_apart_and_have_dense_rates():
-    for name, entry in table("gpus.toml", None).items():
+    for name, entry in shipped_table("gpus.toml").items():
         if isinstance(entry, dict):
             (card,) = CATALOG.gpu_variants(name)
             assert card.name == name

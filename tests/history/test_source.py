@@ -16,8 +16,7 @@ from slurm_predict.history.archive import HistoryWriter, history_folder
 from slurm_predict.history.fitting import fit
 from slurm_predict.history.job_features import WIDTH, Ask, TrackRecord
 from slurm_predict.history.model_file import history_model_path, restore_history_model
-from slurm_predict.history.own_cache import load_own_jobs
-from slurm_predict.history.own_jobs import own_history
+from slurm_predict.history.own_jobs import load_own_jobs, own_history
 from slurm_predict.history.published import HistoryModel
 from slurm_predict.history.publishing import train_history
 from slurm_predict.history.recent_jobs import SiteHistory, as_requested

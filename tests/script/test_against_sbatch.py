@@ -8,9 +8,9 @@ import subprocess
 import pytest
 
 from slurm_predict.errors import InputError
+from slurm_predict.hostlist import array_ids
 from slurm_predict.script.command_line import load_submission
 from slurm_predict.script.reader import read_job
-from slurm_predict.script.request import array_ids
 from slurm_predict.units import parse_duration
 
 TIMES = [

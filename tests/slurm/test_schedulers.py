@@ -18,14 +18,12 @@ def scheduler(request):
     return SlurmClient()
 
 
-def test_an_array_runs_with_its_arguments_and_environment(scheduler, box):
-    script = box.write("job.sh", '#!/bin/bash\necho "$SLURM_ARRAY_TASK_ID $1 $WORD $PWD"\n')
+def test_an_array_runs_with_its_environment(scheduler, box):
+    script = box.write("job.sh", '#!/bin/bash\necho "$SLURM_ARRAY_TASK_ID $WORD $PWD"\n')
     options = ["--array=1-5:4%1", "--output=%a.out", f"--chdir={box.work}"]
-    job_id = scheduler.submit(script, options, ["a b"], env=os.environ | {"WORD": "c"})
+    job_id = scheduler.submit(script, options, env=os.environ | {"WORD": "c"})
     wait_for(lambda: not scheduler.queued([job_id]), "the array")
-    assert [(box.work / f"{n}.out").read_text() for n in (1, 5)] == [
-        f"{n} a b c {box.work}\n" for n in (1, 5)
-    ]
+    assert [(box.work / f"{n}.out").read_text() for n in (1, 5)] == [f"{n} c {box.work}\n" for n in (1, 5)]
     assert any(partition.is_default for partition in scheduler.cluster().partitions)
 
 

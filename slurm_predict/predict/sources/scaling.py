@@ -5,6 +5,7 @@ from functools import reduce
 from operator import mul
 from typing import NamedTuple
 
+from slurm_predict.hostlist import array_ids
 from slurm_predict.predict.question import Question, Site
 from slurm_predict.predict.sources import work
 from slurm_predict.records.estimate import Target
@@ -13,7 +14,6 @@ from slurm_predict.records.interval import Interval
 from slurm_predict.records.job import Job, Training
 from slurm_predict.runs.identity import identify
 from slurm_predict.runs.run_record import Identity, Observation, Stage
-from slurm_predict.script.request import array_ids
 
 SAME = Interval(1, 1, 1)
 # Half-widths of the 90% interval, as factors. They are judgement, on the side of caution.

@@ -8,7 +8,7 @@ from slurm_predict.script.program.choice import Choice, Chooser, Settings, agree
 from slurm_predict.script.program.doubts import is_scaled
 from slurm_predict.script.program.facts import CONFIG, FLAG, LIBRARY
 from slurm_predict.script.program.invocation import Invocation
-from slurm_predict.script.program.module_index import Spot, argument, call_of
+from slurm_predict.script.program.module_index import Spot
 from slurm_predict.script.program.possible_values import is_plain
 from slurm_predict.script.program.uses import Uses
 
@@ -144,7 +144,7 @@ def _reaches_a_loader(plain: Choice, uses: Uses) -> bool:
 def _devices(splitter: Spot, uses: Uses, call: Invocation) -> int | None:
     """How many GPUs a DataParallel splits the batch over. The source may set CUDA_VISIBLE_DEVICES."""
     code, scope = uses.code, splitter.scope
-    listed = argument(call_of(splitter), "device_ids", 1) or argument(call_of(splitter), "devices")
+    listed = splitter.argument("device_ids", 1) or splitter.argument("devices")
     if listed and (ids := code.single(listed, scope)) is not None:
         return len(ids) if isinstance(ids, list) and ids else None
     visible = [b for b in code.stores("os.environ", "CUDA_VISIBLE_DEVICES") if uses.may_run(b)]

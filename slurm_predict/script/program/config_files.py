@@ -9,7 +9,7 @@ from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.program.facts import CONFIG, FORCED, Fact, tokens
 from slurm_predict.script.program.formats import ENDINGS, Table, ending_of
 from slurm_predict.script.program.invocation import Invocation
-from slurm_predict.script.program.module_index import Spot, argument, call_of, dotted, entries
+from slurm_predict.script.program.module_index import Spot, argument, dotted, entries
 from slurm_predict.script.program.tracing import Evaluator, holds_settings
 from slurm_predict.script.text import UNKNOWN, Arg
 
@@ -47,8 +47,8 @@ def opened_files(code: Evaluator, names: Names) -> Iterator[tuple[str, str]]:
     for spot in code.program.spots:
         if not spot.name.endswith(FIXED["openers"]) or spot.loops:
             continue
-        name = code.single(argument(call_of(spot), None, 0), spot.scope)
-        is_read = str(getattr(argument(call_of(spot), "mode", 1), "value", "r")).startswith("r")
+        name = code.single(spot.argument(None, 0), spot.scope)
+        is_read = str(getattr(spot.argument("mode", 1), "value", "r")).startswith("r")
         if isinstance(name, str) and name.endswith(ENDINGS) and is_read and code.runs(spot) is not False:
             labels = tokens(os.path.splitext(name)[0])
             if (not name.endswith(".json") or labels & names["config"]) and UNKNOWN not in name:
@@ -64,7 +64,7 @@ def hydra_start(call: Invocation, code: Evaluator | None, flags: Table) -> tuple
         return None
     below_root = ""  # "conf" in `config_path=str(ROOT / "conf")`
     for at, what in enumerate(("path", "name")):
-        if spot and code and (node := argument(call_of(spot), f"config_{what}", at)):
+        if spot and code and (node := spot.argument(f"config_{what}", at)):
             given.setdefault(what, str(code.single(node, spot.scope) or ""))
             texts = [part.value for part in ast.walk(node) if isinstance(part, ast.Constant)]
             if what == "path" and len(texts) == 1:
@@ -133,7 +133,7 @@ def rewritten(code: Evaluator, names: Names) -> int:
     """The lowest rank that can be believed, given how the source changes its parsed options."""
     floor, program = 0, code.program
     for spot in (*program.calls.get("parse_args", ()), *program.calls.get("parse_known_args", ())):
-        if argument(call_of(spot), "namespace", 1):
+        if spot.argument("namespace", 1):
             floor = max(floor, CONFIG)
         for later in spot.scope.bindings.get(spot.target, ()):
             if later.line <= spot.node.lineno or code.runs(later) is False:
@@ -153,7 +153,7 @@ def rewritten(code: Evaluator, names: Names) -> int:
 
 def takes_a_table(spot: Spot) -> bool:
     """Whether this is `config.update(other)`, where `other` is neither a literal nor the options."""
-    first = argument(call_of(spot), None, 0)
+    first = spot.argument(None, 0)
     is_other = first is not None and not isinstance(first, ast.Dict) and not _is_options(first)
     return is_other and spot.name.lower() in ("config.update", "cfg.update", "hparams.update")
 

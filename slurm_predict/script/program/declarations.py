@@ -27,7 +27,6 @@ from slurm_predict.script.program.module_index import (
     Scope,
     Spot,
     argument,
-    call_of,
     defaults,
     dotted,
     entries,
@@ -56,18 +55,18 @@ def declared_options(code: Evaluator) -> list[Declared]:
             if _is_chosen(spot, code):
                 found += _option(spot, code)
         elif last.startswith("DEFINE_"):
-            name = code.single(argument(call_of(spot), "name", 0), spot.scope)
-            default = code.single(argument(call_of(spot), "default", 1), spot.scope)
+            name = code.single(spot.argument("name", 0), spot.scope)
+            default = code.single(spot.argument("default", 1), spot.scope)
             option = Declared(str(name), (f"--{name}",), plain(default), spot.scope.origin(spot.node))
             found += [option, option._replace(flags=(f"--no{name}",), const=(False,))]
         elif last == "set_defaults" and _is_chosen(spot, code) and (runs := code.runs(spot)) is not False:
-            for name, node in entries(call_of(spot)).items():
+            for name, node in entries(spot.call).items():
                 value = plain(code.single(node, spot.scope)) if runs else UNKNOWN
                 changed[name] = Declared(name, (), value, spot.scope.origin(node))
         elif last == "command" and _is_chosen(spot, code):
             found += _signature(spot.scope, code)
         elif spot.name in FIXED["runners"]:
-            function = code.single(argument(call_of(spot), None, 0), spot.scope)
+            function = code.single(spot.argument(None, 0), spot.scope)
             if isinstance(function, Scope):
                 found += _signature(function, code)
     for at, option in enumerate(found):
@@ -108,7 +107,7 @@ def own_arguments(code: Evaluator) -> list[Arg] | None:
             return [*code.call.args, *words(more, binding.scope)]
     for name in ("parse_args", "parse_known_args"):
         for spot in code.program.calls.get(name, ()):
-            if isinstance(given := argument(call_of(spot), "args", 0), ast.List) and code.runs(spot):
+            if isinstance(given := spot.argument("args", 0), ast.List) and code.runs(spot):
                 args = words(given, spot.scope)
             elif isinstance(given, ast.Call) and _is_a_split_text(given) and code.runs(spot):
                 text = str(plain(code.single(getattr(given.func, "value", None), spot.scope)))
@@ -128,7 +127,7 @@ def _is_chosen(spot: Spot, code: Evaluator) -> bool:
     commands = code.program.calls.get("command", ())
     own = [command for command in commands if command.scope is spot.scope and command.name != "click.command"]
     if own and len(commands) > 1:
-        given = argument(call_of(own[0]), "name", 0)
+        given = own[0].argument("name", 0)
         name = (label(given) if given else spot.scope.name).replace("_", "-")
         names = (name, re.sub("-(command|cmd)$", "", name), UNKNOWN)
         return any(arg.text.replace("_", "-") in names for arg in code.call.args)
@@ -141,7 +140,7 @@ def _is_chosen(spot: Spot, code: Evaluator) -> bool:
 
 def _option(spot: Spot, code: Evaluator) -> Iterator[Declared]:
     """Read one call of `add_argument` or `click.option`. A switch that has a `--no-` form yields both."""
-    call, scope = call_of(spot), spot.scope
+    call, scope = spot.call, spot.scope
     words = [
         node.value for node in call.args if isinstance(node, ast.Constant) and isinstance(node.value, str)
     ]
@@ -204,13 +203,13 @@ def record_defaults(code: Evaluator, has_config: bool) -> Iterator[Fact]:
             continue
         made = [spot for spot in code.program.calls.get(scope.name, ()) if code.runs(spot) is not False]
         # If a record is filled by position or by `**values`, any of its defaults may be replaced.
-        if any(call_of(spot).args or ("" in entries(call_of(spot)) and not has_config) for spot in made):
+        if any(spot.call.args or ("" in entries(spot.call) and not has_config) for spot in made):
             continue
         owner = "_".join(sorted(tokens(scope.name)))
         for name in list(scope.bindings):
             yield from _facts((owner, name.lower()), code.named(name, scope), DEFAULT)
         for spot in made:
-            for name, node in entries(call_of(spot)).items():
+            for name, node in entries(spot.call).items():
                 yield from _facts((owner, name.lower()), code.of(node, spot.scope), INSTANCE)
 
 

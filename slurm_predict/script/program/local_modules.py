@@ -13,8 +13,6 @@ from slurm_predict.script.program.module_index import (
     Function,
     Scope,
     Spot,
-    argument,
-    call_of,
     dotted,
     parse_module,
 )
@@ -124,7 +122,7 @@ class LocalProgram:
         for spot in scope.spots:
             if spot.name != "getattr":
                 continue
-            owner = dotted(argument(call_of(spot), None, 0))
+            owner = dotted(spot.argument(None, 0))
             if link := self.links.get((scope.module, owner)):
                 module, member = link
                 if not member:

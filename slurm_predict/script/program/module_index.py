@@ -60,6 +60,13 @@ class Spot(NamedTuple):
     target: str  # what its statement assigns to
     loops: tuple[ast.AST, ...]  # the loops around it, outermost first
 
+    @property
+    def call(self) -> ast.Call:
+        return self.node if isinstance(self.node, ast.Call) else ast.Call(self.node.iter, [], [])
+
+    def argument(self, keyword: str | None, position: int | None = None) -> ast.expr | None:
+        return argument(self.call, keyword, position)
+
 
 def dotted(node: ast.AST | None) -> str:
     """The name of an expression: `a.b["c"]` gives a.b.c. A part that is not a name is left empty."""
@@ -288,10 +295,6 @@ def argument(call: ast.Call, keyword: str | None, position: int | None = None) -
     if position is not None and 0 <= position < len(call.args):
         return call.args[position]
     return None
-
-
-def call_of(spot: Spot) -> ast.Call:
-    return spot.node if isinstance(spot.node, ast.Call) else ast.Call(spot.node.iter, [], [])
 
 
 def label(node: ast.expr) -> str:

@@ -102,8 +102,8 @@ class PossibleValues:
                 result = None
         return result
 
-    def _just(self, value: Any, node: ast.AST | None, scope: Scope, rank: int = LITERAL) -> Values:
-        return [Fact((), value, scope.origin(node or scope.node), rank)]
+    def _just(self, value: Any, node: ast.AST | None, scope: Scope) -> Values:
+        return [Fact((), value, scope.origin(node or scope.node), LITERAL)]
 
     def _constant(self, node: ast.Constant, scope: Scope) -> Values:
         has_unknown_part = isinstance(node.value, str) and UNKNOWN_LETTER in node.value

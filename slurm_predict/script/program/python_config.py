@@ -5,7 +5,7 @@ import ast
 from slurm_predict.script import limits
 from slurm_predict.script.program.facts import CONFIG, Fact, Key, key_of
 from slurm_predict.script.program.formats import Table
-from slurm_predict.script.program.module_index import call_of, entries
+from slurm_predict.script.program.module_index import entries
 from slurm_predict.script.program.possible_values import Made, plain
 from slurm_predict.script.program.tracing import Evaluator
 from slurm_predict.script.text import UNKNOWN
@@ -48,7 +48,7 @@ def config_table(code: Evaluator) -> Table:
     for spot in scope.spots:
         owner, _, method = spot.name.rpartition(".")
         if method in ("update", "merge") and owner:
-            for given in (spot.node, *call_of(spot).args):
+            for given in (spot.node, *spot.call.args):
                 made = Made(given, scope) if isinstance(given, ast.Call | ast.Dict) else UNKNOWN
                 key = key_of(owner.removeprefix("_base_."))
                 flatten(Fact((), made, scope.origin(given), CONFIG), key, code, table)

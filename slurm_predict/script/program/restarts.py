@@ -9,7 +9,7 @@ from functools import lru_cache
 from slurm_predict.records.job import Origin
 from slurm_predict.script.program.facts import tokens
 from slurm_predict.script.program.local_modules import LocalProgram
-from slurm_predict.script.program.module_index import Scope, argument, call_of, dotted
+from slurm_predict.script.program.module_index import Scope, argument, dotted
 
 _FINDS_ITS_LAST = re.compile(
     r"(last|latest)_(checkpoint|ckpt)\(|BackupAndRestore|ckpt_path *= *.last|resume_from_checkpoint *= *True"
@@ -48,7 +48,7 @@ def unguarded_mkdir(program: LocalProgram) -> Origin | None:
     if "rmtree" in program.uses:
         return None
     for spot in (*program.calls.get("mkdir", ()), *program.calls.get("makedirs", ())):
-        call = call_of(spot)
+        call = spot.call
         if spot.scope.module != program.main or spot.guards or argument(call, "exist_ok", 2):
             continue
         if spot.name in ("os.mkdir", "os.makedirs"):

@@ -19,7 +19,6 @@ from slurm_predict.script.program.module_index import (
     Scope,
     Spot,
     argument,
-    call_of,
     defaults,
     dotted,
     entries,
@@ -126,7 +125,7 @@ class Evaluator(PossibleValues):
             name = scope.parent.name if scope.name == "__init__" and scope.parent else scope.name
             spots = []
             for spot in self.program.calls.get(name, ()):
-                labels = map(label, call_of(spot).args[:2])
+                labels = map(label, spot.call.args[:2])
                 if not is_for_evaluation(spot.target, spot.scope.name, *labels) and may_call(spot, scope):
                     spots.append(spot)
             self._callers[scope] = spots  # deciding whether they run may ask for them again
@@ -145,7 +144,7 @@ class Evaluator(PossibleValues):
         position = names.index(name) if name in names else None
         results: Values = []
         for spot in self.callers(scope):
-            call = call_of(spot)
+            call = spot.call
             spreads = "" in entries(call) or any(isinstance(item, ast.Starred) for item in call.args)
             given = argument(call, name, position)
             if given or spreads:
@@ -188,9 +187,9 @@ class Evaluator(PossibleValues):
             if text is not None:
                 return [Fact((), text, self.call.origin, FLAG if is_known(text) else LITERAL)]
             for spot in self.program.calls.get("setdefault", ()):
-                args = call_of(spot).args
+                args = spot.call.args
                 if spot.name.startswith("os.environ") and args and label(args[0]) == name:
-                    return self.of(argument(call_of(spot), None, 1), spot.scope)
+                    return self.of(spot.argument(None, 1), spot.scope)
             return self.of(default, scope) if default else self._just(None, node, scope)
 
         stores = self.stores("os.environ", str(name), scope, getattr(node, "lineno", 0))
@@ -341,7 +340,7 @@ def may_call(spot: Spot, called: Scope) -> bool:
         return not dot or owner.partition(".")[0] in imported
     is_one_of_many = any(dotted(getattr(loop, "target", None)) == owner for loop in spot.loops)
     is_a_model = tokens(owner) & {"model", "net", "network"} or (is_one_of_many and "train" not in owner)
-    switches_mode = last == "train" and is_a_model and len(call_of(spot).args) < 2
+    switches_mode = last == "train" and is_a_model and len(spot.call.args) < 2
     return bool(dot) and not switches_mode
 
 

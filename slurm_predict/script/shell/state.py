@@ -53,9 +53,7 @@ class State:
         self.name = name  # $0
         self.cwd = cwd
         self.folders: tuple[str, ...] = ()  # the stack of pushd
-        self.written: dict[
-            str, Document | None
-        ] = {}  # files that the script wrote; None if it is not known what
+        self.written: dict[str, Document | None] = {}  # by the script; None if its text is not known
         self.stale: frozenset[str] = frozenset()  # patterns for files and folders that have changed
         self.findings: list[Finding] = []
         self.launch = Launch()
@@ -66,9 +64,7 @@ class State:
         self.input: Arg | None = None  # what is left of standard input, where it was redirected
         self.flow: tuple[str, int] | None = None  # break, continue, return or exit, and how many levels
         self.options: frozenset[str] = frozenset()  # set by `set -o` and `shopt`; "zsh" if that is the shell
-        self.references: tuple[
-            tuple[int, str, str], ...
-        ] = ()  # the depth, name and target of each `local -n`
+        self.references: tuple[tuple[int, str, str], ...] = ()  # each `local -n`: depth, name and target
         self.unsure = False  # an unreadable file may have set any variable
 
     def copy(self) -> "State":
