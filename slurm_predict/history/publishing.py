@@ -2,12 +2,10 @@
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.history.archive import OnDamage, load_jobs
-from slurm_predict.history.fitting import FEWEST_JOBS, fit
+from slurm_predict.history.fitting import FEWEST_JOBS, cases, example, fit
 from slurm_predict.history.job_features import known_at
-from slurm_predict.history.model_file import publish_history_model
-from slurm_predict.history.published import HistoryModel
+from slurm_predict.history.published import HistoryModel, publish_history_model
 from slurm_predict.history.recent_jobs import HALVES, as_requested
-from slurm_predict.history.replay import cases, example
 from slurm_predict.limit.service_files import original_limits
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.frozen import frozen

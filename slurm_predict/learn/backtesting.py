@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from slurm_predict.csvfiles import write_table
 from slurm_predict.errors import InputError
-from slurm_predict.history.fitting import Example, Fitted, fit
+from slurm_predict.history.fitting import Example, Fitted, cases, example, fit
 from slurm_predict.history.importing import BadRows
 from slurm_predict.history.job_features import Case, request_of
 from slurm_predict.history.publishing import MOST_JOBS, imported_jobs
-from slurm_predict.history.replay import cases, example
 from slurm_predict.limit.ceiling import Ceiling
 from slurm_predict.limit.policy import decide
 from slurm_predict.predict.question import Site

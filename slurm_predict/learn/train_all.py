@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.history.model_file import restore_history_model
+from slurm_predict.history.published import restore_history_model
 from slurm_predict.history.publishing import train_history
 from slurm_predict.learn.factor import train_sweep_factor
 from slurm_predict.learn.step_training import restore_steps, train_steps

@@ -54,12 +54,8 @@ class Sampler:
         throttled_share = None
         if reasons is not None:
             throttled_share = 1.0 if reasons else 0.0
-        self.spans.append(
-            Span(
-                start, now, energy_j, reading.utilisation, reading.memory_utilisation, reading.memory_mib,
-                reading.temperature_c, throttled_share, reasons or (),
-            )
-        )  # fmt: skip
+        load = (reading.utilisation, reading.memory_utilisation, reading.memory_mib, reading.temperature_c)
+        self.spans.append(Span(start, now, energy_j, *load, throttled_share, reasons or ()))
         if len(self.spans) > MOST_SPANS:
             self.spans = thinned(self.spans, MOST_SPANS // 2)
 

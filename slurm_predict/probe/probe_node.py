@@ -2,12 +2,12 @@
 
 import os
 import select
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from subprocess import PIPE, Popen
 from typing import Self
 
 from slurm_predict.errors import SpredictError
@@ -39,12 +39,9 @@ class ProbeNode:
             scratch = Path(tempfile.mkdtemp(prefix="spredict-probe-", dir=_local_disk())).resolve()
             layout = work.get("layout", SandboxLayout)
             stack.callback(Broker(work, layout, self._name, scratch, self.notes.append).close)
-            guard = stack.enter_context(
-                subprocess.Popen(
-                    command(work, "guard", str(scratch), self._best),
-                    stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True,
-                )
-            )  # fmt: skip
+            argv = command(work, "guard", str(scratch), self._best)
+            guard = Popen(argv, stdin=PIPE, stdout=PIPE, start_new_session=True)
+            stack.enter_context(guard)
             if (said := guard.stdout.readline() if guard.stdout else b"") != b"\n":
                 raise SpredictError(os.fsdecode(said).strip() or "the sandbox could not be built")
             self.entrance = work.get(f"entrance-{self._name}", Entrance)

@@ -60,10 +60,8 @@ def pace(report: HookReport) -> ProbedPace:
     elif left:
         allowance = f"up to {unseen:.0%}"
         if ahead.validation_batches:
-            validating = (
-                f"{format_duration(validating_s.value)} for {ahead.validation_batches:,} validation batches"
-            )
-            allowance = f"{validating}, and {allowance}"
+            batches = f"{ahead.validation_batches:,} validation batches"
+            allowance = f"{format_duration(validating_s.value)} for {batches}, and {allowance}"
         working.append(f"no epoch's end was seen: + {allowance}")
     return ProbedPace(
         steps_seen=report.steps,
@@ -93,13 +91,6 @@ def _pauses(report: HookReport, total: Forecast) -> tuple[int, int, Forecast]:
     """The pauses and validation batches that were seen, and those that are ahead."""
     first = next((each for each in report.forecasts if each.total_steps == total.total_steps), total)
     share = (total.total_steps - report.steps) / max(1, total.total_steps - total.at_step)
-    ahead = replace(
-        total,
-        pauses=math.ceil(total.pauses * share),
-        validation_batches=math.ceil(total.validation_batches * share),
-    )
-    return (
-        max(0, first.pauses - ahead.pauses),
-        max(0, first.validation_batches - ahead.validation_batches),
-        ahead,
-    )
+    pauses, batches = math.ceil(total.pauses * share), math.ceil(total.validation_batches * share)
+    ahead = replace(total, pauses=pauses, validation_batches=batches)
+    return max(0, first.pauses - pauses), max(0, first.validation_batches - batches), ahead

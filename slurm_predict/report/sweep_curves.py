@@ -5,36 +5,23 @@ from collections.abc import Sequence
 
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
+from slurm_predict.report import sweep_slices
 from slurm_predict.report.page import PageTable, Plot, PlotSeries, Scale, Section
-from slurm_predict.report.sweep_slices import (
-    SAMPLES,
-    SETTINGS,
-    along,
-    described,
-    hardware,
-    settings,
-    steps,
-    time_s,
-    varying,
-)
+from slurm_predict.report.sweep_slices import SAMPLES, SETTINGS, hardware, steps, time_s
+from slurm_predict.resources import shipped_table
 from slurm_predict.stepmodel.answering import StepModel
 from slurm_predict.stepmodel.fit.samples import grouped
 from slurm_predict.stepmodel.measurement import Measurement, Point, StepEstimate
 from slurm_predict.units import significant
 
-_AXES = {
-    "batch_per_gpu": "samples in a pass",
-    "gpus": "GPUs",
-    "power_limit_w": "watts per GPU",
-    "cpus": "CPUs",
-}
+_AXES: dict[str, str] = shipped_table("axes.toml")["charted"]
 _CURVE_POINTS, _MOST_ROWS = 28, 8
 _TIME, _ENERGY = f"seconds per {SAMPLES:,} samples", f"joules per {SAMPLES:,} samples"
 
 
 class Curves:
     def __init__(self, rows: Sequence[Measurement], model: StepModel | None) -> None:
-        self._rows, self._model, self._varying = rows, model, varying(rows)
+        self._rows, self._model, self._varying = rows, model, sweep_slices.varying(rows)
         # GPU and CPU energy cannot be compared, so the CPUs' is shown only if no row has the GPUs'.
         self._of_gpus = any(row.power_w for row in rows)
         self._scope = "GPU" if self._of_gpus else "CPU"
@@ -72,7 +59,7 @@ class Curves:
     def _table(self, title: str, rows: Sequence[Measurement]) -> PageTable:
         def cells(row: Measurement) -> tuple[str | None, ...]:
             numbers = (time_s(row), self._energy_j(row))
-            about = (hardware(row.point), described(row.point, self._varying) or None)
+            about = (hardware(row.point), sweep_slices.described(row.point, self._varying) or None)
             return (*about, *(significant(number) if number else None for number in numbers))
 
         header = ("Node type", "Settings", "Seconds", "Joules")
@@ -90,7 +77,7 @@ class Curves:
         times: list[PlotSeries] = []
         energies: list[PlotSeries] = []
         for label, rows in self._longest_slices(name).items():
-            detail = described(rows[0].point, self._varying, but=name)
+            detail = sweep_slices.described(rows[0].point, self._varying, but=name)
             x = tuple(getattr(row.point, name) for row in rows)
             fitted = self._fitted(rows, name)
             times += _curve(label, name, [(point, step.step_time_s) for point, step in fitted])
@@ -112,10 +99,10 @@ class Curves:
 
     def _longest_slices(self, name: str) -> dict[str, list[Measurement]]:
         """Each node type's longest slice. Ties go to settings that more types share, then to the fastest."""
-        slices = along(self._rows, name)
+        slices = sweep_slices.along(self._rows, name)
 
         def fixed(rows: list[Measurement]) -> tuple[object, ...]:
-            return tuple(settings(rows[0].point, but=name).items())
+            return tuple(sweep_slices.settings(rows[0].point, but=name).items())
 
         sharing = grouped(slices, fixed)
 

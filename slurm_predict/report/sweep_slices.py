@@ -4,26 +4,13 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
+from slurm_predict.resources import shipped_table
 from slurm_predict.stepmodel.fit.samples import grouped
 from slurm_predict.stepmodel.measurement import NO_GPU, Measurement, Point
 
 SAMPLES = 1000  # time and energy are given for so many, so that batch sizes and GPU counts compare
 
-# A setting's name, and how one of its values is written.
-SETTINGS = {
-    "batch_per_gpu": ("Batch size", "batch {}"),
-    "gpus": ("GPU count", "{} GPUs"),
-    "nodes": ("Node count", "{} nodes"),
-    "power_limit_w": ("Power limit", "{:g} W"),
-    "precision": ("Precision", "{}"),
-    "grad_accum": ("Accumulation", "accumulation {}"),
-    "optimizer": ("Optimizer", "optimizer {}"),
-    "cpus": ("CPUs", "{} CPUs"),
-    "loader_workers": ("Loader workers", "{} workers"),
-    "cpu_freq_mhz": ("CPU frequency", "{:g} MHz"),
-    "host_memory_mib": ("Host memory", "{:,.0f} MiB"),
-    "storage": ("Storage", "on {}"),
-}
+SETTINGS: dict[str, list[str]] = shipped_table("axes.toml")["in_a_report"]  # a title and a format for each
 
 
 def hardware(point: Point) -> str:

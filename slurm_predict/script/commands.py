@@ -12,15 +12,8 @@ from slurm_predict.script.file_changes import forget_outputs
 from slurm_predict.script.files import Document
 from slurm_predict.script.findings import Finding, repeated
 from slurm_predict.script.gpu_counts import counts_of, enter_step, gpus_given
-from slurm_predict.script.knowledge import Knowledge
-from slurm_predict.script.launchers import (
-    SHELLS,
-    components,
-    find_launcher,
-    is_program,
-    is_python,
-    launched,
-)
+from slurm_predict.script.knowledge import FIXED, Knowledge
+from slurm_predict.script.launchers import components, find_launcher, is_program, is_python, launched
 from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.training import Judge
 from slurm_predict.script.shell.assignments import set_options
@@ -65,7 +58,7 @@ class Commands:
                 shell.state.input = UNKNOWN_ARG
         elif is_python(name):
             self._python(shell, args[1:], origin)
-        elif name in SHELLS:
+        elif name in FIXED["shells"]:
             self._shell(shell, args, origin)
         elif not self.tools(shell, args, origin):
             self._executable(shell, args, origin, as_python)
@@ -165,11 +158,8 @@ class Commands:
             return
         stem = args[0].text.replace(".", "/")
         roots = (".", *(shell.state.text("PYTHONPATH") or "").split(":"), "src")
-        found = (
-            shell.files.read(f"{root or '.'}/{stem}{end}")
-            for root in roots
-            for end in (".py", "/__main__.py")
-        )
+        paths = (f"{root or '.'}/{stem}{end}" for root in roots for end in (".py", "/__main__.py"))
+        found = map(shell.files.read, paths)
         self._program(shell, args[0].text, next(filter(None, found), None), args[1:], origin)
 
     def _shell(self, shell: Shell, args: list[Arg], origin: Origin) -> None:

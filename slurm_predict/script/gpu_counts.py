@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from slurm_predict.records.job import Request
+from slurm_predict.resources import shipped_words
 from slurm_predict.script.environment import node_count
 from slurm_predict.script.knowledge import Lists
 from slurm_predict.script.launchers import COUNTS, Option
@@ -10,11 +11,7 @@ from slurm_predict.script.shell.state import UNKNOWN_ARG, UNSET, State, Variable
 from slurm_predict.script.text import UNKNOWN, Arg, Place, known
 
 Given = tuple[Arg, int | None]  # the word that says how many GPUs, and the count
-_STEP_VARIABLES = {  # which srun sets anew, by the role of the option that gives them
-    "nodes": ("SLURM_NNODES", "SLURM_STEP_NUM_NODES"),
-    "tasks": ("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"),
-}
-_OF_EACH_TASK = ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID")
+_STEP_VARIABLES = shipped_words("slurm.toml", "step_variables")
 _TORCHRUN_VARIABLES = {"per_node": "PET_NPROC_PER_NODE", "nodes": "PET_NNODES"}
 
 
@@ -53,7 +50,7 @@ def counts_of(
 
 def enter_step(state: State, options: Sequence[Option]) -> None:
     """Sets the variables that srun sets for its tasks."""
-    for name in _OF_EACH_TASK:
+    for name in _STEP_VARIABLES["of_each_task"]:
         state.variables.pop(name, None)
     for role, _, value in options:
         variable = Variable({0: value if value.text.isdigit() else UNKNOWN_ARG}, "x")

@@ -60,9 +60,7 @@ def load_knowledge(site_dir: Path | None) -> Knowledge:
 @lru_cache(maxsize=1)  # the service reads a script for every submission
 def _knowledge(own_text: str, file: str) -> Knowledge:
     path = Path(file)
-    shipped = {
-        name: part for name, part in shipped_table(FILE).items() if name not in ("fixed", "precisions")
-    }
+    shipped = {name: part for name, part in shipped_table(FILE).items() if not name.startswith("fixed")}
     table = _joined({}, shipped, FILE, ())
     if own := parse_toml(own_text, path):
         _check_names(own, table, path)

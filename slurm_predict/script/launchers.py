@@ -6,34 +6,17 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from slurm_predict.script.knowledge import Lists
+from slurm_predict.resources import shipped_table
+from slurm_predict.script.knowledge import FILE, FIXED, Lists
 from slurm_predict.script.text import UNKNOWN, Arg
 
-SHELLS = ("bash", "sh", "zsh", "dash", "ksh")
+SHELLS = FIXED["shells"]
 _PYTHON = re.compile(r"(?:i?python|pypy)[\d.]*")
-COUNTS = (
-    "tasks",
-    "tasks_per_node",
-    "processes",
-    "per_node",
-    "per_task",
-    "nodes",
-    "gpus",
-    "hosts",
-    "include",
-    "rank",
-)
+COUNTS = FIXED["counts"]
 _OPTION_ROLES = (*COUNTS, "chdir", "mounts", "env", "image", "unset", "valued")
 
-# Options that mean the same to every launcher that has them.
-_COMMON_ROLES = {
-    "node-rank": "rank",
-    "machine-rank": "rank",
-    "gpus-per-task": "per_task",
-    "ntasks-per-node": "tasks_per_node",
-    "env-file": "env_file",
-    "multi-prog": "programs",
-}
+
+_COMMON_ROLES: dict[str, str] = shipped_table(FILE)["fixed_options"]
 
 Option = tuple[str, str, Arg]  # role, name and value
 

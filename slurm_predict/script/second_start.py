@@ -174,9 +174,8 @@ def _lost_input(calls: Sequence[Call], disk: Disk) -> str:
     for call in calls:
         disk.budget.spend(len(call.words) * (len(own) + len(inputs)) // 64)
         for path in _taken_away(call):
-            if _IS_FRESH.search(path) or any(
-                lies_in(mine, path) for mine in own if known(path) or mine == path
-            ):
+            is_made_again = any(lies_in(mine, path) for mine in own if known(path) or mine == path)
+            if is_made_again or _IS_FRESH.search(path):
                 continue
             was_read = any(lies_in(read, path) or lies_in(path, read) for read in inputs)
             if was_read or (call.name != "rm" and not may_have_made):

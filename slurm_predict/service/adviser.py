@@ -17,11 +17,11 @@ from slurm_predict.records.estimate import Estimate, Limit, Prediction
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.job import Job
 from slurm_predict.service import job_desc
-from slurm_predict.service.crossing import crossed
+from slurm_predict.service.guard import crossed
 from slurm_predict.service.mark import CommentMark
 from slurm_predict.service.memory import ServiceKnowledge
 from slurm_predict.service.protocol import Fields, PluginReply
-from slurm_predict.site.service_settings import MODES, Mode
+from slurm_predict.site.settings import MODES, Mode
 from slurm_predict.textfiles import printable
 from slurm_predict.units import format_duration, format_energy, slurm_duration
 

@@ -12,7 +12,7 @@ from slurm_predict.limit.service_files import load_status
 from slurm_predict.predict.question import Site
 from slurm_predict.records.decisions import ServiceStatus
 from slurm_predict.records.finding import Diagnosis
-from slurm_predict.site.service_settings import ServiceSettings
+from slurm_predict.site.settings import ServiceSettings
 from slurm_predict.units import format_duration
 
 _INSTALL = "follow the steps that `spredict init` prints"

@@ -5,7 +5,7 @@ import math
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -16,7 +16,6 @@ from slurm_predict.records.cluster import Reservation
 from slurm_predict.records.decisions import WatchedJob
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.job import Request
-from slurm_predict.service.crossing import crossed
 from slurm_predict.service.mark import CommentMark, mark_in
 from slurm_predict.service.memory import ServiceKnowledge
 from slurm_predict.slurm.client import base_id
@@ -280,3 +279,24 @@ class Guard:
                 found[tickets[job_id]] = max(leads_s, default=0)
         self._typed_leads = known | found
         return any(found.values())
+
+
+def crossed(
+    reservations: Iterable[Reservation], nodes: Collection[str], now: float, until: float, own: str = ""
+) -> Reservation | None:
+    """Find a reservation, other than the job's `own`, that begins on any of the nodes before `until`.
+
+    Only beginnings matter, since Slurm starts no job on nodes that are reserved already. If the job or
+    the reservation names no nodes, as a reservation of licences does not, they are taken to overlap.
+    """
+    for reservation in reservations:
+        if reservation.start > now:
+            begins = reservation.start
+        elif reservation.repeats:
+            begins = reservation.end  # the earliest that its next occurrence can begin
+        else:
+            continue
+        overlaps = not nodes or not reservation.nodes or any(node in nodes for node in reservation.nodes)
+        if begins < until and overlaps and reservation.name not in own.split(","):
+            return reservation
+    return None

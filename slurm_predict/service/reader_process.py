@@ -38,11 +38,8 @@ def describe(fields: protocol.Fields, site_dir: Path) -> dict[str, object]:
 def _slim(record: object) -> dict[str, object]:
     """Encode a record without its defaults and unused fields, since slurmctld waits while it is sent."""
     fields = fields_of(type(record))
-    return {
-        name: item
-        for name, item in vars(record).items()
-        if name not in _UNUSED and item != fields[name].default
-    }
+    used = {name: item for name, item in vars(record).items() if name not in _UNUSED}
+    return {name: item for name, item in used.items() if item != fields[name].default}
 
 
 def _work(control: socket.socket, site_dir: Path) -> None:

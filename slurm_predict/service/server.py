@@ -25,8 +25,7 @@ from slurm_predict.service.memory import ServiceKnowledge
 from slurm_predict.service.script_reader import ScriptReader
 from slurm_predict.service.upkeep import Upkeep, learn_cluster
 from slurm_predict.site.places import Places
-from slurm_predict.site.service_settings import ServiceSettings
-from slurm_predict.site.settings import Settings
+from slurm_predict.site.settings import ServiceSettings, Settings
 from slurm_predict.slurm.accounting import jobs_by_id
 from slurm_predict.slurm.control import Control
 

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import jinja2
+
 from slurm_predict.predict.question import Site
 from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.frozen import frozen
@@ -40,8 +42,7 @@ def initialise(site: Site, client: SlurmClient, data_dir: Path | None = None) ->
     user = site.settings.service.slurm_user or config.get("SlurmUser", "slurm").partition("(")[0]
     written = not places.site_settings.exists()
     if written:
-        lines = _settings(site, cluster, user, data_dir)
-        write_whole(places.site_settings, "".join(f"{line}\n" for line in lines).encode())
+        write_whole(places.site_settings, _settings(site, cluster, user, data_dir).encode())
     files = places.site / "install"
     for name, text in _files(site, user).items():
         write_whole(files / name, text.encode())
@@ -54,24 +55,14 @@ def _quoted(text: object) -> str:
     return json.dumps(str(text), ensure_ascii=False)
 
 
-def _settings(site: Site, cluster: Cluster, user: str, data_dir: Path | None) -> Iterator[str]:
-    yield f"# spredict's settings for cluster {printable(cluster.name)}. Every setting is explained in"
-    yield f"# {shipped('site_config', 'defaults.toml')}"
-    yield "\n# Measurements, history and models. Every node must see this folder."
-    yield f"data_dir = {_quoted(data_dir)}" if data_dir else '# data_dir = "/shared/spredict"'
-    yield "# price_per_kwh = 0.25\n# co2_g_per_kwh = 300"
-    yield "\n# Where Slurm's word for a GPU does not tell the card, name it as nvidia-smi does.\n[gpu_names]"
-    for kind in cluster.node_types:
-        if kind.gpus:
-            facts = site.catalog.gpu(kind.gpu) if kind.gpu else None
-            card = facts.name if facts else "NAME OF THE CARD"
-            yield f"# {_quoted(kind.gpu or kind.name)} = {_quoted(card)}  # node type {kind.name}"
-    yield '\n[service]\nmode = "shadow"  # then advise, fill or tighten'
-    yield f"guard = false\nslurm_user = {_quoted(user)}\n\n[service.partitions]"
-    for partition in cluster.partitions:
-        default = slurm_duration(partition.default_time_s) if partition.default_time_s else "none"
-        most = slurm_duration(partition.max_time_s or float("inf"))
-        yield f'# {_quoted(partition.name)} = "fill"  # default limit {default}, maximum {most}'
+def _settings(site: Site, cluster: Cluster, user: str, data_dir: Path | None) -> str:
+    environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters |= {"quoted": _quoted, "printable": printable, "duration": slurm_duration}
+    template = environment.from_string(shipped("site_config", "site.toml.j2").read_text())
+    defaults = shipped("site_config", "defaults.toml")
+    return template.render(
+        cluster=cluster, catalog=site.catalog, user=user, data_dir=data_dir, defaults=defaults
+    )
 
 
 def _files(site: Site, user: str) -> dict[str, str]:

@@ -11,6 +11,7 @@ from sys import intern
 from slurm_predict.errors import InputError
 from slurm_predict.records.accounted_job import ACTIVE_STATES, ENDED_STATES, AccountedJob
 from slurm_predict.records.frozen import replace
+from slurm_predict.resources import shipped_words
 from slurm_predict.slurm.sacct_rows import HOW_TO_DUMP, DumpHeader, read_rows
 from slurm_predict.units import parse_duration, parse_mib
 
@@ -19,28 +20,7 @@ MOST_BAD_AT_FIRST = 2000  # if this many rows are bad before any is good, the wh
 _LONGEST_S = 20 * 366 * 86400
 _CLOCK_CHANGE_S = 3600  # local times run backwards once a year
 
-# The cells that `_job` takes, in order, and the columns that may supply each, best first.
-_COLUMNS = {
-    "id": ("jobid", "jobidraw"),
-    "state": ("state",),
-    "user": ("user", "uid"),
-    "account": ("account",),
-    "name": ("jobname",),
-    "partition": ("partition",),
-    "submit": ("submit", "eligible"),
-    "start": ("start",),
-    "end": ("end",),
-    "elapsed": ("elapsed",),
-    "elapsed_raw": ("elapsedraw",),
-    "limit": ("timelimit", "timelimitraw"),
-    "energy": ("consumedenergyraw", "consumedenergy"),
-    "requested": ("reqtres",),
-    "allocated": ("alloctres",),
-    "cpus": ("reqcpus", "ncpus", "alloccpus"),
-    "nodes": ("nnodes", "allocnodes", "reqnodes"),
-    "memory": ("reqmem",),
-    "gres": ("allocgres", "reqgres"),
-}
+_COLUMNS = shipped_words("slurm.toml", "sacct_columns")  # for each cell that `_job` takes, in order
 _USED = {name for names in _COLUMNS.values() for name in names}
 # What a dump must have, and the sets of columns that can each provide it.
 _NEEDED = {

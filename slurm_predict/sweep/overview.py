@@ -6,6 +6,7 @@ from typing import Any
 
 from slurm_predict.records.codec import encode
 from slurm_predict.records.frozen import replace
+from slurm_predict.resources import shipped_table
 from slurm_predict.stepmodel.measurement import NO_GPU
 from slurm_predict.sweep import rows
 from slurm_predict.sweep.grid import Sweep
@@ -13,19 +14,6 @@ from slurm_predict.sweep.point_states import PointStanding
 from slurm_predict.sweep.points import SweepTrial
 
 _RESULTS = ("step_time_s", "startup_s", "data_wait_s", "power_w", "cpu_power_w", "gpu_memory_mib")
-_WORDINGS = {
-    "input_size": "{} px",
-    "seq_len": "{} tokens",
-    "nodes": "{} nodes",
-    "gpus_per_node": "{} GPUs",
-    "power_limit_w": "{:g} W",
-    "power_limit_share": "{:.0%} power",
-    "cpus": "{} CPU(s)",
-    "cpu_freq_mhz": "{:g} MHz",
-    "host_memory_mib": "{:g} MiB",
-    "loader_workers": "{} worker(s)",
-    "storage": "{}",
-}
 
 
 def settings(trial: SweepTrial) -> str:
@@ -35,7 +23,7 @@ def settings(trial: SweepTrial) -> str:
     else:
         words = [f"batch {trial.batch_per_gpu}"]
     words.append(trial.precision)
-    for name, wording in _WORDINGS.items():
+    for name, wording in shipped_table("axes.toml")["in_a_list"].items():
         value = getattr(trial, name)
         goes_without_saying = name in ("nodes", "gpus_per_node") and value <= 1
         if value is not None and not goes_without_saying:

@@ -11,7 +11,7 @@ from slurm_predict.errors import InputError, nearest
 from slurm_predict.records.codec import Mismatch
 from slurm_predict.records.from_toml import read_record
 from slurm_predict.records.frozen import frozen, replace
-from slurm_predict.resources import shipped, shipped_words
+from slurm_predict.resources import shipped, shipped_table, shipped_words
 from slurm_predict.sweep.folder import NAME
 from slurm_predict.sweep.points import Timing
 from slurm_predict.workloads.table import WORKLOADS
@@ -20,31 +20,13 @@ MOST_POINTS = 20_000
 IN_MEMORY = "none"
 Precision = Literal["fp64", "fp32", "tf32", "fp16", "bf16", "fp8"]
 _SHARE = re.compile(r"(\d+(?:\.\d+)?) ?%", re.ASCII)
-_RANGES: dict[str, tuple[float, float]] = {
-    "batch_per_gpu": (1, 10**7),
-    "gpus_per_node": (1, 1024),
-    "nodes": (1, 10**5),
-    "power_limit_w": (10, 5000),
-    "cpus": (1, 10**5),
-    "loader_workers": (0, 1024),
-    "cpu_freq_mhz": (100, 10**4),
-    "host_memory_mib": (100, 10**9),
-    "input_size": (1, 10**5),
-    "seq_len": (1, 10**7),
-    "throttle": (1, 10**4),
-    "warmup_steps": (1, 10**6),
-    "warmup_s": (0, 86400),
-    "measure_steps": (1, 10**6),
-    "measure_s": (0, 86400),
-    "timeout_s": (1, 7 * 86400),
-}
 
 
 def _check_values(record: "Grid | SweepPlan") -> None:
     for name in (entry.name for entry in fields(record)):
         given = getattr(record, name)
         for value in given if isinstance(given, tuple) else (given,):
-            least, most = _RANGES.get(name, (-math.inf, math.inf))
+            least, most = shipped_table("axes.toml")["ranges"].get(name, (-math.inf, math.inf))
             if isinstance(value, int | float) and not least <= value <= most:
                 raise Mismatch(f"{value} is not between {least} and {most}", (name,))
             if isinstance(value, str) and name != "setup" and not (value.strip() and value.isprintable()):

@@ -7,7 +7,28 @@ from pathlib import Path
 from slurm_predict.errors import SpredictError
 from slurm_predict.measure import nvml
 from slurm_predict.measure.gpus import job_cards
-from slurm_predict.sweep.node_notes import LimitNote, forget_limit, note_limit, noted_limit, notes_folder
+from slurm_predict.records.frozen import frozen
+from slurm_predict.site.atomic_files import Format
+from slurm_predict.sweep.node_notes import notes_folder
+
+_POWER_LIMIT = Format("power-limit")
+
+
+@frozen
+class LimitNote:
+    """The power limit that a GPU had before a job changed it."""
+
+    uuid: str
+    watts: float
+    job_id: str | None = None
+
+
+def noted_limit(folder: Path, uuid: str) -> LimitNote | None:
+    return _POWER_LIMIT.read_if_sound(_limit_file(folder, uuid), LimitNote)
+
+
+def _limit_file(folder: Path, uuid: str) -> Path:
+    return folder / f"power-limit-{uuid}.json"
 
 
 @contextmanager
@@ -30,7 +51,7 @@ def power_limit(watts: float, env: Mapping[str, str]) -> Iterator[None]:
             card.set_power_limit(gpu.power_limit_w)  # changes nothing, but shows whether we may
             original_w = earlier.watts if earlier else gpu.power_limit_w
             note = LimitNote(gpu.uuid, original_w, env.get("SLURM_JOB_ID"))
-            note_limit(folder, note)
+            _POWER_LIMIT.write(_limit_file(folder, note.uuid), note)
             undo.callback(_restore, card, note, folder)
             card.set_power_limit(watts)
         yield
@@ -49,4 +70,4 @@ def restore_power_limits(env: Mapping[str, str]) -> None:
 
 def _restore(card: nvml.Card, note: LimitNote, folder: Path) -> None:
     card.set_power_limit(note.watts)
-    forget_limit(folder, note.uuid)
+    _limit_file(folder, note.uuid).unlink(missing_ok=True)

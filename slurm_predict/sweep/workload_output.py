@@ -110,7 +110,7 @@ class WorkloadOutput:
         wait_s = None
         if first.data_wait_s is not None and last.data_wait_s is not None:
             wait_s = min(max(last.data_wait_s - first.data_wait_s, 0) / steps, step_time_s)
-        before_s = first.time - self._started - (self.number("prepare_s") or 0)
+        before_s = first.time - self._started - (positive(self.about.get("prepare_s")) or 0)
         return Steady(
             first.time,
             last.time,
@@ -120,9 +120,6 @@ class WorkloadOutput:
             max(before_s - first.step * step_time_s, 0.0),
             wait_s,
         )
-
-    def number(self, name: str) -> float | None:
-        return positive(self.about.get(name))
 
     def memory_error(self) -> str | None:
         return next((line[:300] for line in reversed(self._last_lines) if OUT_OF_MEMORY.search(line)), None)

@@ -13,14 +13,12 @@ import pytest
 from slurm_predict.errors import InputError
 from slurm_predict.history import job_features
 from slurm_predict.history.archive import HistoryWriter, history_folder
-from slurm_predict.history.fitting import fit
+from slurm_predict.history.fitting import cases, example, fit
 from slurm_predict.history.job_features import WIDTH, Ask, TrackRecord
-from slurm_predict.history.model_file import history_model_path, restore_history_model
 from slurm_predict.history.own_jobs import load_own_jobs, own_history
-from slurm_predict.history.published import HistoryModel
+from slurm_predict.history.published import HistoryModel, history_model_path, restore_history_model
 from slurm_predict.history.publishing import train_history
 from slurm_predict.history.recent_jobs import SiteHistory, as_requested
-from slurm_predict.history.replay import cases, example
 from slurm_predict.predict.ask import question_for
 from slurm_predict.predict.question import Site
 from slurm_predict.predict.sources import from_history

@@ -6,7 +6,8 @@ from pathlib import Path
 from slurm_predict.runs.job_energy import load_job_energy
 from slurm_predict.runs.run_files import find_run
 from slurm_predict.site.places import Places
-from slurm_predict.sweep.node_notes import CounterNote, LimitNote, noted_limit, take_counters
+from slurm_predict.sweep.node_notes import CounterNote, take_counters
+from slurm_predict.sweep.power_limit import LimitNote, noted_limit
 from slurm_predict.watch.metered import summarise
 from slurm_predict.watch.metering_files import load_meterings
 

@@ -8,7 +8,7 @@ import os
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-from slurm_predict.history.model_file import history_model_path
+from slurm_predict.history.published import history_model_path
 from slurm_predict.predict.question import Question
 from slurm_predict.records.estimate import Estimate, Target, Trust
 from slurm_predict.records.interval import Interval

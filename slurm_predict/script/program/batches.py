@@ -121,11 +121,8 @@ def _per_process(
         return divided(plain, call.gpus_per_node)
     if gpus == 1 or uses is None or call.gpus_per_node is None:
         return plain
-    splitters = [
-        spot
-        for spot in uses.calls("DataParallel", "MirroredStrategy")
-        if "Distributed" not in spot.name and "Sharded" not in spot.name
-    ]
+    wrappers = uses.calls("DataParallel", "MirroredStrategy")
+    splitters = [spot for spot in wrappers if "Distributed" not in spot.name and "Sharded" not in spot.name]
     is_distributed = uses.calls("DistributedDataParallel", "DDP", "init_process_group")
     if splitters and not (is_distributed and (call.gpus or uses.calls("spawn"))):
         shares = {_devices(spot, uses, call) for spot in splitters}

@@ -9,7 +9,8 @@ from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.program.facts import CONFIG, FORCED, Fact, tokens
 from slurm_predict.script.program.formats import ENDINGS, Table, ending_of
 from slurm_predict.script.program.invocation import Invocation
-from slurm_predict.script.program.module_index import Spot, argument, dotted, entries
+from slurm_predict.script.program.module_index import Spot
+from slurm_predict.script.program.syntax_trees import argument, dotted, entries
 from slurm_predict.script.program.tracing import Evaluator, holds_settings
 from slurm_predict.script.text import UNKNOWN, Arg
 

@@ -21,19 +21,10 @@ from slurm_predict.script.program.facts import (
 from slurm_predict.script.program.flags import Declared
 from slurm_predict.script.program.formats import Table
 from slurm_predict.script.program.local_modules import LocalProgram
-from slurm_predict.script.program.module_index import (
-    LOOPED,
-    Function,
-    Scope,
-    Spot,
-    argument,
-    defaults,
-    dotted,
-    entries,
-    label,
-)
+from slurm_predict.script.program.module_index import LOOPED, Scope, Spot
 from slurm_predict.script.program.possible_values import is_plain, plain
 from slurm_predict.script.program.python_config import flatten
+from slurm_predict.script.program.syntax_trees import Function, argument, defaults, dotted, entries, label
 from slurm_predict.script.program.tracing import Evaluator, holds_settings
 from slurm_predict.script.text import UNKNOWN, Arg, Place
 

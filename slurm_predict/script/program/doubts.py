@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.program.facts import tokens
 from slurm_predict.script.program.local_modules import LocalProgram
-from slurm_predict.script.program.module_index import Binding, Scope, dotted
+from slurm_predict.script.program.module_index import Binding, Scope
+from slurm_predict.script.program.syntax_trees import dotted
 from slurm_predict.script.program.tracing import first_operand, is_for_evaluation
 from slurm_predict.script.program.uses import Uses
 

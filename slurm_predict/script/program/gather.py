@@ -6,15 +6,8 @@ from typing import Any
 
 from slurm_predict.script.files import Disk, Document
 from slurm_predict.script.knowledge import FIXED, Knowledge
-from slurm_predict.script.program import config_files
+from slurm_predict.script.program import config_files, declarations
 from slurm_predict.script.program.configs import Configs, References, overlay, under
-from slurm_predict.script.program.declarations import (
-    assigned_beside_merges,
-    constants,
-    declared_options,
-    own_arguments,
-    record_defaults,
-)
 from slurm_predict.script.program.facts import CONFIG, DEFAULT, FLAG, FORCED, Fact, Key, key_of, tokens, typed
 from slurm_predict.script.program.flags import read_arguments, with_files
 from slurm_predict.script.program.formats import Table
@@ -49,8 +42,8 @@ class Gathered:
         self.options: Table = {}
         self._loaded: set[str] = set()  # the options that have named a file
         self.code = Evaluator(program, call, self.setting) if program else None
-        self.declared = declared_options(self.code) if self.code else []
-        own = own_arguments(self.code) if self.code else None
+        self.declared = declarations.declared_options(self.code) if self.code else []
+        own = declarations.own_arguments(self.code) if self.code else None
         args = with_files(call.args if own is None else own, call.files)
         self.arguments = read_arguments(list(args), self.declared)
         flags = {fact.key: fact for fact in self.arguments.facts}
@@ -61,9 +54,9 @@ class Gathered:
         self._configuration(flags, defaults)
         self._join(flags, defaults)
         if self.code:
-            self.facts += record_defaults(self.code, bool(self.table))
-            self.facts += constants(self.code, is_wanted)
-            assigned = list(assigned_beside_merges(self.code, is_wanted))
+            self.facts += declarations.record_defaults(self.code, bool(self.table))
+            self.facts += declarations.constants(self.code, is_wanted)
+            assigned = list(declarations.assigned_beside_merges(self.code, is_wanted))
             replaced = {(fact.key, fact.rank) for fact in assigned}
             self.facts = [fact for fact in self.facts if (fact.key, fact.rank) not in replaced] + assigned
 

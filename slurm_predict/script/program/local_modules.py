@@ -8,14 +8,8 @@ from collections.abc import Iterator, Sequence
 from slurm_predict.script import limits
 from slurm_predict.script.files import Document, Files
 from slurm_predict.script.knowledge import FIXED
-from slurm_predict.script.program.module_index import (
-    Binding,
-    Function,
-    Scope,
-    Spot,
-    dotted,
-    parse_module,
-)
+from slurm_predict.script.program.module_index import Binding, Scope, Spot, parse_module
+from slurm_predict.script.program.syntax_trees import Function, dotted
 
 
 def _all_scopes(scope: Scope) -> Iterator[Scope]:

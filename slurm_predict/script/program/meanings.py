@@ -8,22 +8,17 @@ from functools import lru_cache
 from typing import Any
 
 from slurm_predict.resources import shipped_words
-from slurm_predict.script.knowledge import FILE, Framework, Knowledge
+from slurm_predict.script.knowledge import FILE, FIXED, Framework, Knowledge
 from slurm_predict.script.program.facts import FLAG, Fact, Key, is_known, tokens, truth, typed
 from slurm_predict.script.text import UNKNOWN
 
-_PRECISIONS = shipped_words(FILE, "precisions")
+_PRECISIONS = shipped_words(FILE, "fixed_precisions")
 _PRECISION_OF = {spelling: name for name, spellings in _PRECISIONS.items() for spelling in spellings}
 _NAME_OF_THE_MODEL = (("model", "name"), ("network", "name"))  # these keys may name an unfamiliar model
 WEIGHTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".h5", ".pkl", ".tar", ".npz")
 # A weak name whose value is outside its role's range stands for something else.
 _LIKELY = {"seq_len": range(16, 1 << 30), "grad_accum": range(65)}
 _MOST_INNER_STEPS = 4000
-# The roles whose values are true or false.
-SWITCHES = (
-    "full_precision", "fp16", "bf16", "fp8", "tf32", "amp", "resumes", "stops_early", "trains",
-    "only_evaluates", "batch_is_split", "batch_varies", "length_varies",
-)  # fmt: skip
 
 
 def frameworks_in_use(
@@ -95,8 +90,8 @@ class Vocabulary:
         value = fact.value
         if not is_known(value):
             is_a_path = isinstance(value, str) and "/" in value  # so at least it is not "false"
-            return True if role in SWITCHES and is_a_path else UNKNOWN
-        if role in SWITCHES:
+            return True if role in FIXED["switches"] and is_a_path else UNKNOWN
+        if role in FIXED["switches"]:
             return truth(value) if value != "auto" else UNKNOWN
         if role == "workload":
             return self._workload(fact, weak)

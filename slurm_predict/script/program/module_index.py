@@ -10,10 +10,10 @@ from typing import NamedTuple
 from slurm_predict.records.job import Origin
 from slurm_predict.script import limits
 from slurm_predict.script.files import Document
+from slurm_predict.script.program.syntax_trees import Function, argument, dotted, entries, label
 
 # The tests that lead to a place, each with the outcome that it needs. A test of None may go either way.
 Guards = tuple[tuple[ast.expr | None, bool], ...]
-Function = ast.FunctionDef | ast.AsyncFunctionDef
 UNKNOWN_LETTER = "\ua66e"  # replaces an unknown part of source that a script writes, so that it still parses
 LOOPED = (None, True)  # the guard of a loop's body
 MAYBE = (None, False)  # the guard of any other code that may not run, such as an exception handler
@@ -68,16 +68,6 @@ class Spot(NamedTuple):
         return argument(self.call, keyword, position)
 
 
-def dotted(node: ast.AST | None) -> str:
-    """The name of an expression: `a.b["c"]` gives a.b.c. A part that is not a name is left empty."""
-    parts = []
-    while isinstance(node, ast.Attribute | ast.Subscript):
-        key = node.attr if isinstance(node, ast.Attribute) else getattr(node.slice, "value", "")
-        parts.append(key if isinstance(key, str) else "")
-        node = node.value
-    return ".".join([node.id if isinstance(node, ast.Name) else "", *reversed(parts)])
-
-
 def _target(node: ast.expr) -> str:
     """Like `dotted`, but `vars(a)["b"]` and `a.__dict__["b"]` give a.b too."""
     inner = getattr(node, "value", None)
@@ -122,10 +112,8 @@ class _Indexer:
                 self._expressions([*node.decorator_list, *heads], child, (), (), "")
                 self.block(node.body, child, (), ())
                 if node.name == "__post_init__":  # it may replace the default of any field that it sets
-                    fields = [
-                        name.removeprefix("self.") for name in child.bindings if name.startswith("self.")
-                    ]
-                    for field in fields:
+                    for name in [name for name in child.bindings if name.startswith("self.")]:
+                        field = name.removeprefix("self.")
                         scope.bindings[field].append(Binding(None, scope, (MAYBE,), node.lineno))
             elif isinstance(node, ast.If):
                 guards = self._conditional(node, scope, guards, loops)
@@ -285,35 +273,3 @@ def _record_import(node: ast.Import | ast.ImportFrom, module: Scope) -> None:
             full = f"{node.module}.{alias.name}" if node.module else alias.name
             bound = full if alias.name == "*" else (alias.asname or alias.name)
             module.imports[bound] = (node.level, full)
-
-
-def argument(call: ast.Call, keyword: str | None, position: int | None = None) -> ast.expr | None:
-    """The argument that a call passes by this keyword, or else at this position."""
-    for item in call.keywords:
-        if item.arg and item.arg == keyword:
-            return item.value
-    if position is not None and 0 <= position < len(call.args):
-        return call.args[position]
-    return None
-
-
-def label(node: ast.expr) -> str:
-    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else dotted(node)
-
-
-def defaults(function: Function) -> dict[str, ast.expr | None]:
-    """The default values of a function's parameters, by name."""
-    arguments = function.args
-    names = [item.arg for item in (*arguments.posonlyargs, *arguments.args)]
-    positional = dict(zip(reversed(names), reversed(arguments.defaults), strict=False))
-    keyword_names = [item.arg for item in arguments.kwonlyargs]
-    return positional | dict(zip(keyword_names, arguments.kw_defaults, strict=True))
-
-
-def entries(node: ast.Dict | ast.Call) -> dict[str, ast.expr]:
-    """A dict's entries or a call's keywords. A `**more` is named "", and hides a dict's earlier entries."""
-    if isinstance(node, ast.Call):
-        return {item.arg or "": item.value for item in node.keywords}
-    start = max((at for at, key in enumerate(node.keys) if key is None), default=0)
-    pairs = zip(node.keys[start:], node.values[start:], strict=True)
-    return {label(key) if key else "": value for key, value in pairs}

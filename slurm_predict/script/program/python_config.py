@@ -5,8 +5,8 @@ import ast
 from slurm_predict.script import limits
 from slurm_predict.script.program.facts import CONFIG, Fact, Key, key_of
 from slurm_predict.script.program.formats import Table
-from slurm_predict.script.program.module_index import entries
 from slurm_predict.script.program.possible_values import Made, plain
+from slurm_predict.script.program.syntax_trees import entries
 from slurm_predict.script.program.tracing import Evaluator
 from slurm_predict.script.text import UNKNOWN
 

@@ -5,7 +5,8 @@ import math
 from collections.abc import Iterator
 
 from slurm_predict.script.program.facts import CONFIG, tokens
-from slurm_predict.script.program.module_index import LOOPED, Binding, Function, Scope, Spot, dotted
+from slurm_predict.script.program.module_index import LOOPED, Binding, Scope, Spot
+from slurm_predict.script.program.syntax_trees import Function, dotted
 from slurm_predict.script.program.tracing import Evaluator, holds_settings, may_call
 
 # How surely a run gets to a place. IDLE means that the source never calls its function; a framework may.
@@ -43,11 +44,8 @@ class Reach:
 
     def _end(self, scope: Scope) -> float:
         """The first line at which a function or module is sure to return or exit."""
-        ends = [
-            getattr(end.value, "end_lineno", None) or end.line
-            for end in scope.returns
-            if end.guards and self.code.runs(end)
-        ]
+        returns = [end for end in scope.returns if end.guards and self.code.runs(end)]
+        ends = [getattr(end.value, "end_lineno", None) or end.line for end in returns]
         exits = [spot.node.lineno for spot in scope.spots if spot.name in _EXITS and self._is_asked_for(spot)]
         return min((*ends, *exits), default=math.inf)
 

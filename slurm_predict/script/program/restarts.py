@@ -7,26 +7,22 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from slurm_predict.records.job import Origin
+from slurm_predict.resources import shipped_table
+from slurm_predict.script.knowledge import FILE, FIXED
 from slurm_predict.script.program.facts import tokens
 from slurm_predict.script.program.local_modules import LocalProgram
-from slurm_predict.script.program.module_index import Scope, argument, dotted
+from slurm_predict.script.program.module_index import Scope
+from slurm_predict.script.program.syntax_trees import argument, dotted
 
-_FINDS_ITS_LAST = re.compile(
-    r"(last|latest)_(checkpoint|ckpt)\(|BackupAndRestore|ckpt_path *= *.last|resume_from_checkpoint *= *True"
-)
-_LOADS = re.compile(r"torch\.load\(|load_(checkpoint|ckpt|state)\(|\.restore\(")
-_TAKES_A_POSITION = re.compile(r"""(\[|\.get\()["']\w*(epoch|step|iter)\w*["']|start_?(epoch|step|iter)""")
-_LOOKS_FIRST = re.compile(r"exists\(|is_?file\(|glob\(|listdir\(|FileNotFoundError")
-_ASKS_FIRST = re.compile(r"\bif\b.*\.resume")
-_MEANS_THE_LATEST = {"auto", "last", "latest", "true", "yes", "allow", "must"}
 _MOST_NAMES_FOLLOWED = 4
 
 
 @lru_cache(maxsize=64)  # every turn of a loop asks about the same source
 def resumes_unasked(source: str) -> bool:
     """Whether the source looks for a checkpoint and loads it, without a setting that asks for that."""
-    restores = all(sign.search(source) for sign in (_LOADS, _TAKES_A_POSITION, _LOOKS_FIRST))
-    return bool(_FINDS_ITS_LAST.search(source) or (restores and not _ASKS_FIRST.search(source)))
+    signs = {name for name, sign in shipped_table(FILE)["fixed_resuming"].items() if re.search(sign, source)}
+    restores = signs >= {"loads", "takes_a_position", "looks_first"}
+    return "finds_its_last" in signs or (restores and "asks_first" not in signs)
 
 
 def names_its_latest(value: object, arguments: Sequence[str]) -> bool:
@@ -34,7 +30,7 @@ def names_its_latest(value: object, arguments: Sequence[str]) -> bool:
     if not isinstance(value, str):
         return value == 1
     name = os.path.basename(value.rstrip("/"))
-    if tokens(name) & _MEANS_THE_LATEST:
+    if tokens(name) & set(FIXED["latest"]):
         return True
     # In `--output out --resume out/checkpoint.pth` the run overwrites the file that it starts from.
     given = [word.rpartition("=")[2].rstrip("/") for word in arguments]

@@ -11,20 +11,9 @@ from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.program.facts import CONSTANT, DEFAULT, FLAG, LITERAL, Fact, Key, is_known, tokens
 from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.local_modules import LocalProgram
-from slurm_predict.script.program.module_index import (
-    LOOPED,
-    MAYBE,
-    Binding,
-    Function,
-    Scope,
-    Spot,
-    argument,
-    defaults,
-    dotted,
-    entries,
-    label,
-)
+from slurm_predict.script.program.module_index import LOOPED, MAYBE, Binding, Scope, Spot
 from slurm_predict.script.program.possible_values import DEPTH, Holder, Made, PossibleValues, Values
+from slurm_predict.script.program.syntax_trees import Function, argument, defaults, dotted, entries, label
 from slurm_predict.script.text import UNKNOWN
 
 _EVALUATION = frozenset(FIXED["evaluation"])
@@ -79,11 +68,8 @@ class Evaluator(PossibleValues):
 
     def named(self, name: str, scope: Scope, line: float = math.inf) -> Values:
         """The values that a variable may have at a line of a scope, or by default at its end."""
-        earlier = [
-            b
-            for b in scope.bindings.get(name, ())
-            if b.line < line or b.scope is not scope or LOOPED in b.guards
-        ]
+        bindings = scope.bindings.get(name, ())
+        earlier = [b for b in bindings if b.line < line or b.scope is not scope or LOOPED in b.guards]
         values = self.assigned(reversed(earlier), lambda: self._from_outside(name, scope, bool(earlier)))
         return [fact._replace(rank=max(fact.rank, CONSTANT)) for fact in values]
 

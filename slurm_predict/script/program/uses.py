@@ -8,10 +8,11 @@ from typing import TypeGuard
 from slurm_predict.script.knowledge import FIXED, Knowledge
 from slurm_predict.script.program.facts import FLAG, LITERAL, Fact, key_of, tokens
 from slurm_predict.script.program.formats import Table
-from slurm_predict.script.program.module_index import Binding, Scope, Spot, argument, dotted, entries
+from slurm_predict.script.program.module_index import Binding, Scope, Spot
 from slurm_predict.script.program.possible_values import Made, is_plain, plain
 from slurm_predict.script.program.python_config import flatten
 from slurm_predict.script.program.reach import IDLE, POSSIBLE, SKIPPED, Reach, is_in_a_series, is_repeated
+from slurm_predict.script.program.syntax_trees import argument, dotted, entries
 from slurm_predict.script.program.tracing import Evaluator, first_operand, is_for_evaluation
 from slurm_predict.script.text import UNKNOWN
 
@@ -60,11 +61,8 @@ class Uses:
         """The calls that show a training, whether this run makes them or not."""
         named = self.code.program.calls
         steps = [spot for spot in named.get("step", ()) if tokens(spot.name) & {"optimizer", "opt", "optim"}]
-        runs = [
-            spot
-            for spot in self._named("train")
-            if tokens(spot.name) & {"trainer", "runner"} or spot.call.keywords
-        ]
+        trains = self._named("train")
+        runs = [spot for spot in trains if tokens(spot.name) & {"trainer", "runner"} or spot.call.keywords]
         learns = [spot for name in FIXED["learning"] for spot in named.get(name, ()) if "." in spot.name]
         return [*steps, *runs, *learns, *self._named("LightningCLI", "pretrain")]
 

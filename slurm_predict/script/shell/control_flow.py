@@ -1,6 +1,5 @@
 """Control flow. Where a condition cannot be decided both paths are followed, and then merged."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -9,10 +8,10 @@ from slurm_predict.script import limits
 from slurm_predict.script.files import Disk, Files
 from slurm_predict.script.findings import repeated
 from slurm_predict.script.shell.conditions import all_of, any_of, negated
-from slurm_predict.script.shell.expand import Expander
+from slurm_predict.script.shell.expand import Expander, Surroundings
 from slurm_predict.script.shell.state import UNKNOWN_ARG, State
 from slurm_predict.script.shell.syntax import Node
-from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, Place
+from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg
 
 Step = Callable[[], object]
 _PASSES_TO_SETTLE = 3  # the most passes over a loop of unknown length, to find the variables that it changes
@@ -20,7 +19,7 @@ _QUESTIONS = ("[", "[[", "test", "((", "grep", "egrep", "cmp", "diff")  # their 
 _CAN_FAIL = ("command", "subshell", "pipeline")  # the kinds of node whose failure `set -e` acts on
 
 
-class Flow(ABC):
+class Flow(Surroundings):
     """Runs compound commands. Each kind of `Node` has a method of the same name, here or in a subclass."""
 
     def __init__(self, state: State, disk: Disk) -> None:
@@ -30,12 +29,6 @@ class Flow(ABC):
         self.depth = 0
         self.capturing = 0  # how many pipes and redirections are taking what is printed
         self.is_tested = False  # true inside a condition, where `set -e` has no effect
-
-    @abstractmethod
-    def substitute(self, source: str, place: Place) -> str: ...
-
-    @abstractmethod
-    def as_file(self, source: str, place: Place) -> str: ...
 
     @property
     def state(self) -> State:
