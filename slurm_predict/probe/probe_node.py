@@ -2,12 +2,12 @@
 
 import os
 import select
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from subprocess import PIPE, Popen
 from typing import Self
 
 from slurm_predict.errors import SpredictError
@@ -16,8 +16,7 @@ from slurm_predict.payload.totals import LEAST_STEPS
 from slurm_predict.probe.broker import Broker
 from slurm_predict.probe.messages import Entrance, NodeReport, SandboxLayout, Window
 from slurm_predict.probe.processes import Members
-from slurm_predict.probe.role_commands import command
-from slurm_predict.probe.work_folder import Work
+from slurm_predict.probe.work_folder import Work, command
 from slurm_predict.watch.hook_files import read_reports
 from slurm_predict.watch.hook_report import HookReport
 from slurm_predict.watch.other_nodes import READY
@@ -38,15 +37,11 @@ class ProbeNode:
         work = self._work
         with ExitStack() as stack:
             scratch = Path(tempfile.mkdtemp(prefix="spredict-probe-", dir=_local_disk())).resolve()
-            stack.callback(
-                Broker(work, work.get("layout", SandboxLayout), self._name, scratch, self.notes.append).close
-            )
-            guard = stack.enter_context(
-                subprocess.Popen(
-                    command(work, "guard", str(scratch), self._best),
-                    stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True,
-                )
-            )  # fmt: skip
+            layout = work.get("layout", SandboxLayout)
+            stack.callback(Broker(work, layout, self._name, scratch, self.notes.append).close)
+            argv = command(work, "guard", str(scratch), self._best)
+            guard = Popen(argv, stdin=PIPE, stdout=PIPE, start_new_session=True)
+            stack.enter_context(guard)
             if (said := guard.stdout.readline() if guard.stdout else b"") != b"\n":
                 raise SpredictError(os.fsdecode(said).strip() or "the sandbox could not be built")
             self.entrance = work.get(f"entrance-{self._name}", Entrance)

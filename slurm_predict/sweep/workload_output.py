@@ -111,7 +111,7 @@ class WorkloadOutput:
         wait_s = None
         if first.data_wait_s is not None and last.data_wait_s is not None:
             wait_s = min(max(last.data_wait_s - first.data_wait_s, 0) / steps, step_time_s)
-        before_s = first.time - self._started - (self.number("prepare_s") or 0)
+        before_s = first.time - self._started - (positive(self.about.get("prepare_s")) or 0)
         return Steady(
             first.time,
             last.time,
@@ -122,12 +122,9 @@ class WorkloadOutput:
             wait_s,
         )
 
-    def number(self, name: str) -> float | None:
-        return positive(self.about.get(name))
-
     def complete_about(self, counted: Fingerprint) -> None:
         """Add what the hook counted, unless the workload stated it. A step is three forward passes."""
-        samples = self._batch * (self.number("grad_accum") or 1)
+        samples = self._batch * (positive(self.about.get("grad_accum")) or 1)
         for name, value, divisor in (
             ("params_m", counted.params_m, 1),
             ("gflops_per_sample", counted.gflops_per_step, 3 * samples),

@@ -5,16 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from slurm_predict.script.files import Disk, Document
-from slurm_predict.script.knowledge import Knowledge
-from slurm_predict.script.program import config_files
+from slurm_predict.script.knowledge import FIXED, Knowledge
+from slurm_predict.script.program import config_files, declarations
 from slurm_predict.script.program.configs import Configs, References, overlay, under
-from slurm_predict.script.program.declarations import (
-    assigned_beside_merges,
-    constants,
-    declared_options,
-    own_arguments,
-    record_defaults,
-)
 from slurm_predict.script.program.facts import CONFIG, DEFAULT, FLAG, FORCED, Fact, Key, key_of, tokens, typed
 from slurm_predict.script.program.flags import read_arguments, with_files
 from slurm_predict.script.program.formats import Table
@@ -26,9 +19,6 @@ from slurm_predict.script.program.possible_values import Holder
 from slurm_predict.script.program.python_config import config_table
 from slurm_predict.script.program.tracing import Evaluator
 from slurm_predict.script.text import UNKNOWN
-
-_DEEPSPEED_KEYS = ("zero_optimization", "train_micro_batch_size_per_gpu", "steps_per_print")
-_FROM_A_LAUNCHERS_FILE = ("mixed_precision", "num_processes", "gradient_accumulation_steps")
 
 
 class Gathered:
@@ -52,8 +42,8 @@ class Gathered:
         self.options: Table = {}
         self._loaded: set[str] = set()  # the options that have named a file
         self.code = Evaluator(program, call, self.setting) if program else None
-        self.declared = declared_options(self.code) if self.code else []
-        own = own_arguments(self.code) if self.code else None
+        self.declared = declarations.declared_options(self.code) if self.code else []
+        own = declarations.own_arguments(self.code) if self.code else None
         args = with_files(call.args if own is None else own, call.files)
         self.arguments = read_arguments(list(args), self.declared)
         flags = {fact.key: fact for fact in self.arguments.facts}
@@ -64,9 +54,9 @@ class Gathered:
         self._configuration(flags, defaults)
         self._join(flags, defaults)
         if self.code:
-            self.facts += record_defaults(self.code, bool(self.table))
-            self.facts += constants(self.code, is_wanted)
-            assigned = list(assigned_beside_merges(self.code, is_wanted))
+            self.facts += declarations.record_defaults(self.code, bool(self.table))
+            self.facts += declarations.constants(self.code, is_wanted)
+            assigned = list(declarations.assigned_beside_merges(self.code, is_wanted))
             replaced = {(fact.key, fact.rank) for fact in assigned}
             self.facts = [fact for fact in self.facts if (fact.key, fact.rank) not in replaced] + assigned
 
@@ -84,7 +74,7 @@ class Gathered:
                 self.facts += [
                     fact._replace(rank=DEFAULT)
                     for fact in table.values()
-                    if fact.key[-1] in _FROM_A_LAUNCHERS_FILE and fact.key[-1:] not in given
+                    if fact.key[-1] in FIXED["launcher_keys"] and fact.key[-1:] not in given
                 ]
                 self.configs.missing = False
             elif key[0].endswith("_file"):
@@ -129,7 +119,7 @@ class Gathered:
         if files.mode(name):
             folders = []
         table = self.configs.load(name, *folders) or {}
-        if tokens(option) & config_files.DEEPSPEED or any(key[0] in _DEEPSPEED_KEYS for key in table):
+        if tokens(option) & config_files.DEEPSPEED or any(key[0] in FIXED["deepspeed_keys"] for key in table):
             # DeepSpeed's file is as binding as a flag. If it is missing, it hides neither model nor length.
             own = under(("deepspeed",), table).values()
             self.facts += [fact._replace(rank=FLAG) for fact in own if fact.value != "auto"]
