@@ -49,7 +49,7 @@ def command(
         raise click.UsageError("--no-wait needs Slurm; with --local, put the command in the background")
     question, wishes = ask(job, Site.open(), hints=hints), Wishes(seconds, patience, yes)
     if no_wait:
-        job_id = queue(question, wishes, awaited=False).job_id
+        _, job_id = queue(question, wishes._replace(awaited=False))
         if as_json:
             print_json({"job_id": job_id})
         else:
@@ -60,7 +60,7 @@ def command(
         def show(trained_s: float | None) -> None:
             bar(trained_s or 0, None if trained_s is None else seconds)  # no total until the first step
 
-        status = probe_now(question, local=local, wishes=wishes, tell=tell, show=show)
+        status = probe_now(question, wishes, local=local, tell=tell, show=show)
     probe = status.result
     assert probe
     for note in probe.notes:

@@ -38,10 +38,8 @@ def ceiling(request: Request, cluster: Cluster | None, allowance: Allowance | No
         return Ceiling(unknown="the job's partition is not known")
     if allowance is None and cluster.enforces_limits:
         return Ceiling(unknown="your account's limits are not known")
-    qos, known = (
-        request.options.get("qos", "").lower(),
-        [qos.name for qos in allowance.qos] if allowance else [],
-    )
+    qos = request.options.get("qos", "").lower()
+    known = [each.name for each in allowance.qos] if allowance else []
     if qos and known and qos not in known:  # a new one, or a list to choose from
         return Ceiling(unknown="the job's QOS is not known")
     reserved = reservations_of(request, cluster)
@@ -58,9 +56,8 @@ def ceiling(request: Request, cluster: Cluster | None, allowance: Allowance | No
     updatable = [seconds for seconds, _ in every] + [p.max_time_s for p in partitions if p.max_time_s]
     ends = [reservation.end for reservation in reserved]
     begin = max(parse_moment(request.options.get("begin", ""), now) or now, now)
-    every += [
-        (r.end - max(r.start, begin) - _START_MARGIN_S, f"the end of reservation {r.name}") for r in reserved
-    ]
+    for r in reserved:
+        every.append((r.end - max(r.start, begin) - _START_MARGIN_S, f"the end of reservation {r.name}"))
     if deadline := parse_moment(request.options.get("deadline", ""), now):
         every.append((deadline - begin - _START_MARGIN_S, "the job's --deadline"))
         ends.append(deadline)
@@ -81,20 +78,17 @@ def ceiling(request: Request, cluster: Cluster | None, allowance: Allowance | No
 def _caps(request: Request, partition: Partition, allowance: Allowance) -> Iterator[tuple[float, str]]:
     """Of each kind of limit, the first that is set counts: partition's QOS, job's QOS, association."""
     account = request.options.get("account", allowance.default_account or "").lower()
-    associations = [
-        a for a in allowance.associations if a.account == account and a.partition in (partition.name, None)
-    ]
+    of_account = [each for each in allowance.associations if each.account == account]
+    associations = [each for each in of_account if each.partition in (partition.name, None)]
     association = min(associations, key=lambda a: a.partition is None, default=None)
     by_name = {qos.name: qos for qos in allowance.qos}
-    own = by_name.get(
-        request.options.get("qos", (association and association.default_qos) or "normal").lower()
-    )
+    default_qos = (association and association.default_qos) or "normal"
+    own = by_name.get(request.options.get("qos", default_qos).lower())
     order = [by_name.get(partition.qos or ""), own]
     if own and "OverPartQOS" in own.flags:
         order.reverse()
-    holders: list[tuple[Qos | Association, str]] = [
-        (qos, f"the maximum of QOS {qos.name}") for qos in order if qos
-    ]
+    holders: list[tuple[Qos | Association, str]]
+    holders = [(qos, f"the maximum of QOS {qos.name}") for qos in order if qos]
     if association:
         holders.append((association, f"the maximum of account {association.account}"))
 
@@ -138,9 +132,8 @@ def parse_moment(text: str, now: float) -> float | None:
         if re.match(r"\d{4}-", text):
             return datetime.fromisoformat(text).timestamp()
         if re.fullmatch(r"\d\d?(:\d\d){1,2}", text):
-            today = datetime.combine(
-                datetime.fromtimestamp(now), time.fromisoformat(re.sub(r"^\d:", r"0\g<0>", text))
-            )
+            time_of_day = time.fromisoformat(re.sub(r"^\d:", r"0\g<0>", text))
+            today = datetime.combine(datetime.fromtimestamp(now), time_of_day)
             return (today + timedelta(days=today.timestamp() <= now)).timestamp()
     except ValueError:
         pass

@@ -11,25 +11,19 @@ from slurm_predict.records.job import Job
 from slurm_predict.site.settings import Settings
 from slurm_predict.units import format_duration, slurm_duration, whole_minutes
 
+Estimates = Sequence[Estimate]  # one for each node type that the job may get
+
 SIGNAL_EARLY_S = 60  # Slurm may send a --signal this much before it is due
 _FAR_TOO_LONG = 2, 1800  # times the limit needed, and seconds more
 
 
 def decide(
-    job: Job,
-    estimates: Sequence[Estimate],
-    ceiling: Ceiling,
-    settings: Settings,
-    *,
-    policy: Policy,
-    cover: Cover,
+    job: Job, estimates: Estimates, ceiling: Ceiling, settings: Settings, *, policy: Policy, cover: Cover
 ) -> Limit:
-    """`estimates` has one entry for each node type that the job may get."""
     limit = _wished(job, estimates, ceiling, settings, policy, cover)
     if limit.shortens and cover.protection is None and policy != "tighten":
-        why = (
-            f"nothing would save the job if it proved too short, since {cover.no_rescue or cover.no_way_back}"
-        )
+        cause = cover.no_rescue or cover.no_way_back
+        why = f"nothing would save the job if it proved too short, since {cause}"
         limit = replace(limit, apply=False, time_min_s=None, reason=why)
     protection = cover.protection if limit.shortens else _unshortened_protection(job, cover)
     return replace(limit, protection=protection)
@@ -44,12 +38,7 @@ def _unshortened_protection(job: Job, cover: Cover) -> Protection | None:
 
 
 def _wished(
-    job: Job,
-    estimates: Sequence[Estimate],
-    ceiling: Ceiling,
-    settings: Settings,
-    policy: Policy,
-    cover: Cover,
+    job: Job, estimates: Estimates, ceiling: Ceiling, settings: Settings, policy: Policy, cover: Cover
 ) -> Limit:
     """The limit that the evidence and the policy call for, whatever would protect it."""
     request = job.request
@@ -61,9 +50,8 @@ def _wished(
     bounds = [_bound(estimate, settings.risk) for estimate in estimates]
     if not any(bounds):
         rough = any(estimate.runtime_s for estimate in estimates)
-        return replace(
-            left, reason="the estimate is too rough for a limit" if rough else "there is no estimate"
-        )
+        reason = "the estimate is too rough for a limit" if rough else "there is no estimate"
+        return replace(left, reason=reason)
 
     bound_s, how = max(filter(None, bounds))
     needed_s, working = _with_margins(bound_s, job, settings)
@@ -71,10 +59,8 @@ def _wished(
     if doubt := _doubt(estimates, bounds, cover, has_own_limit=bool(own_s)):
         floor_s = own_s or ceiling.default_s
         if not floor_s or needed_s <= floor_s:
-            is_advice = all(bounds) and all(
-                each.trust != "lower bound" and each.is_followed for each in estimates
-            )
-            return replace(left, limit_s=needed_s if is_advice else None, reason=doubt)
+            is_advice = all(each.trust != "lower bound" and each.is_followed for each in estimates)
+            return replace(left, limit_s=needed_s if all(bounds) and is_advice else None, reason=doubt)
     if own_s and all(estimate.by_analogy for estimate in estimates):
         needed_s = int(min(needed_s, own_s))
 
@@ -114,19 +100,15 @@ def _with_margins(bound_s: float, job: Job, settings: Settings) -> tuple[int, li
     if lead_s := job.request.signal_lead_s:
         bound_s += lead_s + SIGNAL_EARLY_S
         working.append(f"+ {format_duration(lead_s + SIGNAL_EARLY_S)}, so that --signal comes after the work")
-    for least_s, name in (
-        (settings.least_limit_s, "the shortest limit"),
-        (job.request.time_min_s, "--time-min"),
-    ):
+    floors_s = {"the shortest limit": settings.least_limit_s, "--time-min": job.request.time_min_s}
+    for name, least_s in floors_s.items():
         if least_s and bound_s < least_s:
             bound_s = least_s
             working.append(f"raised to {name}, {format_duration(least_s)}")
     return whole_minutes(bound_s), [*working, f"= {slurm_duration(whole_minutes(bound_s))} in whole minutes"]
 
 
-def _doubt(
-    estimates: Sequence[Estimate], bounds: Sequence[object], cover: Cover, *, has_own_limit: bool
-) -> str:
+def _doubt(estimates: Estimates, bounds: Sequence[object], cover: Cover, *, has_own_limit: bool) -> str:
     """Why the bound is no proof that the job ends within it."""
     if not all(bounds):
         return "the job may get a node type on which its runtime is not known"
@@ -145,14 +127,13 @@ def _may_set(job: Job, ceiling: Ceiling) -> str:
     return "a heterogeneous job is left as it is" if job.more_components else ceiling.unknown
 
 
-def _capped(limit: Limit, estimates: Sequence[Estimate], ceiling: Ceiling, most_s: int) -> Limit:
+def _capped(limit: Limit, estimates: Estimates, ceiling: Ceiling, most_s: int) -> Limit:
     cap = f"{slurm_duration(most_s)}, {ceiling.set_by}"
     warnings = limit.warnings
     if verdict := _verdict(estimates, most_s):
         warnings += (f"the job {verdict} in {cap}; checkpoint it, or use more or faster GPUs",)
-    return replace(
-        limit, limit_s=most_s or None, warnings=warnings, working=(*limit.working, f"cut to {cap}")
-    )
+    working = (*limit.working, f"cut to {cap}")
+    return replace(limit, limit_s=most_s or None, warnings=warnings, working=working)
 
 
 def _beside_own(limit: Limit, own_s: float, *, tighten: bool) -> Limit:
@@ -166,7 +147,7 @@ def _beside_own(limit: Limit, own_s: float, *, tighten: bool) -> Limit:
     return replace(limit, reason=f"your own limit, {slurm_duration(own_s)}, stands")
 
 
-def _verdict(estimates: Sequence[Estimate], limit_s: float | None) -> str:
+def _verdict(estimates: Estimates, limit_s: float | None) -> str:
     """Whether the job overruns a limit on the node types that it may get."""
     known = [(e, e.runtime_s) for e in estimates if e.runtime_s]
     if not limit_s or not any(_telling_s(e, runtime) > limit_s for e, runtime in known):
@@ -180,7 +161,7 @@ def _telling_s(estimate: Estimate, runtime_s: Interval) -> float:
     return runtime_s.value if estimate.by_analogy or not estimate.gives_limit else runtime_s.high
 
 
-def _misfit(job: Job, estimates: Sequence[Estimate], limit_s: int | None, *, own: bool) -> tuple[str, ...]:
+def _misfit(job: Job, estimates: Estimates, limit_s: int | None, *, own: bool) -> tuple[str, ...]:
     if not limit_s or not (verdict := _verdict(estimates, limit_s)):
         return ()
     origin = job.request.origins.get("time")
@@ -188,7 +169,7 @@ def _misfit(job: Job, estimates: Sequence[Estimate], limit_s: int | None, *, own
     return (f"the job {verdict} in {slurm_duration(limit_s)}, {whose}",)
 
 
-def _slices(estimates: Sequence[Estimate], slice_s: int | None) -> str:
+def _slices(estimates: Estimates, slice_s: int | None) -> str:
     runtime_s = max((estimate.runtime_s.value for estimate in estimates if estimate.runtime_s), default=None)
     if not runtime_s or not slice_s:
         return "the job requeues itself"

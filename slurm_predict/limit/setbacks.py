@@ -3,10 +3,8 @@
 Nothing at submission shows that a node cannot see spredict's files, or that a site refuses every update.
 """
 
-from contextlib import suppress
 from pathlib import Path
 
-from slurm_predict.errors import InputError
 from slurm_predict.records.frozen import frozen
 from slurm_predict.site.atomic_files import Format
 from slurm_predict.site.places import Places
@@ -29,11 +27,8 @@ def _path(places: Places) -> Path:
 
 
 def load_setback(places: Places, now: float) -> Setback | None:
-    with suppress(FileNotFoundError, InputError):
-        setback = _FORMAT.read_record(_path(places), Setback)
-        if now - setback.time < _STANDS_FOR_S:
-            return setback
-    return None
+    setback = _FORMAT.read_if_sound(_path(places), Setback)
+    return setback if setback and now - setback.time < _STANDS_FOR_S else None
 
 
 def note_setback(places: Places, setback: Setback) -> None:

@@ -56,9 +56,8 @@ class Census:
             vars(dynamo).update(optimize=optimize)
             self._undo.append(lambda: vars(dynamo).update(optimize=original))
         register = self._torch.nn.modules.module.register_module_forward_hook
-        self._undo.append(
-            register(lambda module, _, output: self.attempt(self._layer, module, output)).remove
-        )
+        handle = register(lambda module, _, output: self.attempt(self._layer, module, output))
+        self._undo.append(handle.remove)
         self.is_counting = True
 
     def stop(self) -> None:

@@ -36,9 +36,8 @@ class _Dynamo:
         frames = self._frames
         if hasattr(frames, "_FrameExecStrategy"):  # since PyTorch 2.7
             actions = frames._FrameAction
-            strategy = frames._FrameExecStrategy(
-                actions.SKIP, actions.SKIP if with_callees else actions.DEFAULT
-            )
+            for_callees = actions.SKIP if with_callees else actions.DEFAULT
+            strategy = frames._FrameExecStrategy(actions.SKIP, for_callees)
             frames.set_code_exec_strategy(function.__code__, strategy)
         elif hasattr(frames, "skip_code"):
             frames.skip_code(function.__code__)

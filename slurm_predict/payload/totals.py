@@ -28,9 +28,8 @@ class Total:
 
     def lower_bound(self, reason: str) -> Total:
         """Of a ceiling, only the steps already taken are certain."""
-        return self.but(
-            kind="at_least", reason=reason, steps=self.at_step if self.kind == "at_most" else self.steps
-        )
+        steps = self.at_step if self.kind == "at_most" else self.steps
+        return self.but(kind="at_least", reason=reason, steps=steps)
 
     def report(self) -> dict[str, Any]:
         return {"total_steps": self.steps, **{name: getattr(self, name) for name in _REPORTED}}

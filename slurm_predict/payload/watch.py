@@ -64,9 +64,8 @@ class Watch:
         """An optimizer that is not the counted one has stepped."""
         self._companion_steps += 1
         if self._companion_steps < 64:
-            self._companions.update(
-                (each.f_code.co_filename, each.f_lineno) for each in own_frames(frame)[:1]
-            )
+            for caller in own_frames(frame)[:1]:
+                self._companions.add((caller.f_code.co_filename, caller.f_lineno))
 
     def batch(self, iterator: Any, waited_s: float, ended: bool) -> None:
         self.is_fed = True
@@ -103,9 +102,7 @@ class Watch:
         self.census.stop()
         self.census, self._warm = Census(), (0, 0.0, 0.0, 0.0)
         if self._rank == 0:
-            note_modules(
-                self.folder, self.started, at_exit=False
-            )  # the job may be killed before Python exits
+            note_modules(self.folder, self.started, at_exit=False)  # the job may be killed before its exit
             self.census.attempt(self.census.begin)
         self.pace = StepClock(self.device, self.event_every_s, self.keeps_gaps)
 

@@ -111,9 +111,8 @@ class Broker:
 
     def _launch(self, step: Step, streams: Sequence[int], cwd: str, env: Mapping[str, str]) -> int:
         if step.in_container and not self._layout.yes:
-            raise SpredictError(
-                "a container that srun starts cannot be confined; add --yes to probe it all the same"
-            )
+            advice = "add --yes to probe it all the same"
+            raise SpredictError(f"a container that srun starts cannot be confined; {advice}")
         if step.in_container:
             self._note("srun's container ran unconfined, and could change the files that are mounted in it")
             task, start_in = step.command, cwd

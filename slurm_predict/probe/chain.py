@@ -44,16 +44,13 @@ def dependencies(own: str) -> tuple[str, str | None]:
 def queue_probe(question: Question, cluster: Cluster, *, policy: Policy, yes: bool = False) -> QueuedProbe:
     first, besides = dependencies(question.job.request.options.get("dependency", ""))
     options = [f"--dependency={first}", "--kill-on-invalid-dep=yes"] if first else []
-    work, job_id = queue(question, Wishes(yes=yes), cluster, awaited=False, policy=policy, options=options)
+    work, job_id = queue(question, Wishes(yes=yes, awaited=False, policy=policy), cluster, options)
     if besides is None:
-        note = (
-            f"probing as job {job_id}; a dependency with `?` takes no other, so the job does not wait for it"
-        )
-        return QueuedProbe(job_id, (), (note,), work)
+        why = "a dependency with `?` takes no other, so the job does not wait for it"
+        return QueuedProbe(job_id, (), (f"probing as job {job_id}; {why}",), work)
     dependency = ",".join(filter(None, (besides, f"afterany:{job_id}")))
-    return QueuedProbe(
-        job_id, (f"--dependency={dependency}",), (f"the job waits for its probe, job {job_id}",), work
-    )
+    note = f"the job waits for its probe, job {job_id}"
+    return QueuedProbe(job_id, (f"--dependency={dependency}",), (note,), work)
 
 
 def link_probe(queued: QueuedProbe, job_id: str | None) -> None:
@@ -91,7 +88,5 @@ def amend_real_job(work: Work, question: Question, policy: Policy) -> None:
         client.set_comment(job_id, comment)
     if run:
         predicted = replace(prediction.estimate, missing=(), warnings=(), working=())
-        save_run(
-            site.places,
-            replace(run, predicted=predicted, limit_s=limit.limit_s if applied else limit.otherwise_s),
-        )
+        limit_s = limit.limit_s if applied else limit.otherwise_s
+        save_run(site.places, replace(run, predicted=predicted, limit_s=limit_s))

@@ -32,15 +32,11 @@ def concluded(
     probe = replace(probe, notes=tuple(dict.fromkeys(notes)))
     if report is None or seen.failed:
         return replace(probe, problem=_problem(probe, seen, stepped=report is not None))
+    steps, total = report.steps, report.forecast
     if seen.report and seen.ending == ENDED:
-        return replace(
-            probe, problem=f"the program was killed after {report.steps:,} steps, perhaps for its memory"
-        )
-    total = report.forecast
-    if report.state == "finished" and total and total.kind == "exact" and total.total_steps > report.steps:
-        return replace(
-            probe, problem=f"the program left after {report.steps:,} of {total.total_steps:,} steps"
-        )
+        return replace(probe, problem=f"the program was killed after {steps:,} steps, perhaps for its memory")
+    if report.state == "finished" and total and total.kind == "exact" and total.total_steps > steps:
+        return replace(probe, problem=f"the program left after {steps:,} of {total.total_steps:,} steps")
 
     scope = whole_job(job, pace(report), report.program, reached=seen.reached)
     usage = _combined([node.training for node in nodes])
@@ -68,13 +64,9 @@ def _problem(probe: Probe, seen: TrialResult, *, stepped: bool) -> str:
     problem = seen.ending if stepped else f"no training step was seen before {seen.ending}"
     said = "\n".join((seen.ending, *seen.output))
     if probe.confinement == "overlay" and any(words in said for words in _BLOCKED_WRITES):
-        return (
-            f"{problem}. It wrote where the probe has no overlay: name that folder with `--set writes=FOLDER`"
-        )
-    if probe.confinement == "landlock" and any(words in said for words in _DENIED):
-        return f"{problem}. Here a probed job can write only in its working folder and $TMPDIR"
-    if not seen.failed:
-        return (
-            f"{problem}. If it did train, say how it prints progress: `--set 'progress=step (\\d+)/(\\d+)'`"
-        )
+        problem += ". It wrote where the probe has no overlay: name that folder with `--set writes=FOLDER`"
+    elif probe.confinement == "landlock" and any(words in said for words in _DENIED):
+        problem += ". Here a probed job can write only in its working folder and $TMPDIR"
+    elif not seen.failed:
+        problem += ". If it did train, say how it prints progress: `--set 'progress=step (\\d+)/(\\d+)'`"
     return problem

@@ -42,9 +42,8 @@ def whole_job(job: Job, pace: ProbedPace, program: str | None, *, reached: bool)
     if at is None and reached:
         at = len(task.trainings) - 1
     if at is None:
-        return JobScope(
-            _at_least(pace, "the script's commands could not be followed to this training"), 1, None
-        )
+        reason = "the script's commands could not be followed to this training"
+        return JobScope(_at_least(pace, reason), 1, None)
     timed, *later = task.trainings[at:]
     alike = [each for each in later if _alike(job, timed, each)]
     counts = [_launches(job, each, hooked=program is not None) for each in (timed, *alike)]
@@ -87,10 +86,8 @@ def _at_least(pace: ProbedPace, reason: str) -> ProbedPace:
     if pace.kind != "at_most":
         return replace(pace, kind="at_least", reason=pace.reason if pace.kind == "at_least" else reason)
     # Of a ceiling, only the steps that were seen are certain.
-    share = pace.steps_seen / pace.total_steps
-    return replace(
-        pace, kind="at_least", reason=reason, total_steps=pace.steps_seen, training_s=pace.training_s * share
-    )
+    seen_s = pace.training_s * (pace.steps_seen / pace.total_steps)
+    return replace(pace, kind="at_least", reason=reason, total_steps=pace.steps_seen, training_s=seen_s)
 
 
 def _alike(job: Job, one: Training, other: Training) -> bool:
@@ -110,16 +107,12 @@ def _tasks_differ(job: Job) -> bool:
                 return True
     # Tasks count as one while their known settings agree, so their other arguments need reading one by one.
     ids, options = job.tasks[0].array_ids[1:], [word for word in job.submission.options if word != "--"]
-    singly = (
-        read_job(
-            replace(job.submission, options=(*options, f"--array={index}")), site_dir=job.site_dir
-        ).tasks[0]
-        for index in ids[:: len(ids) // _MOST_TASKS_READ + 1]
-    )
-    return not all(
-        len(task.trainings) == len(first)
-        and all(
-            _alike(job, a, b) and a.repeats == b.repeats for a, b in zip(first, task.trainings, strict=True)
-        )
-        for task in chain(job.tasks[1:], singly)
-    )
+    sampled = ids[:: len(ids) // _MOST_TASKS_READ + 1]
+    submissions = (replace(job.submission, options=(*options, f"--array={index}")) for index in sampled)
+    singly = (read_job(each, site_dir=job.site_dir).tasks[0] for each in submissions)
+    for task in chain(job.tasks[1:], singly):
+        pairs = zip(first, task.trainings, strict=False)
+        alike = (_alike(job, one, other) and one.repeats == other.repeats for one, other in pairs)
+        if len(task.trainings) != len(first) or not all(alike):
+            return True
+    return False

@@ -2,10 +2,10 @@
 
 import os
 import shlex
-import subprocess
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from subprocess import DEVNULL, Popen
 from typing import NamedTuple
 
 from slurm_predict.errors import InputError, SlurmError, SpredictError, nearest
@@ -32,26 +32,15 @@ class Wishes(NamedTuple):
     seconds: float = 60
     patience_s: float = 600
     yes: bool = False
+    awaited: bool = True
+    policy: Policy | None = None  # for the limit of the real job, if one follows
 
     @property
     def limit_s(self) -> float:
         return self.patience_s + 3 * self.seconds + _SLACK_S
 
 
-class StartedProbe(NamedTuple):
-    work: Work
-    job_id: str
-
-
-def _prepare(
-    question: Question,
-    wishes: Wishes,
-    limit_s: float,
-    *,
-    local: bool,
-    awaited: bool,
-    policy: Policy | None = None,
-) -> Work:
+def _prepare(question: Question, wishes: Wishes, limit_s: float, *, local: bool) -> Work:
     job, typed = question.job, question.job.submission
     if job.more_components:
         raise SpredictError("a heterogeneous job cannot be probed")
@@ -65,7 +54,7 @@ def _prepare(
     write_whole(work.runner, runner().encode(), private=True)
     plan = ProbePlan(
         typed.options, typed.script_path, typed.script_args, typed.cwd, dict(typed.env), typed.hints,
-        local, wishes.seconds, wishes.patience_s, limit_s, wishes.yes, awaited, policy,
+        local, wishes.seconds, wishes.patience_s, limit_s, wishes.yes, wishes.awaited, wishes.policy,
     )  # fmt: skip
     work.put("plan", plan)
     return work
@@ -82,26 +71,21 @@ def probe_options(job: Job, output: str, limit_s: float) -> list[str]:
 
 
 def queue(
-    question: Question,
-    wishes: Wishes,
-    cluster: Cluster | None = None,
-    *,
-    awaited: bool,
-    policy: Policy | None = None,
-    options: Sequence[str] = (),
-) -> StartedProbe:
+    question: Question, wishes: Wishes, cluster: Cluster | None = None, options: Sequence[str] = ()
+) -> tuple[Work, str]:
+    """Returns the probe's folder and its job's id."""
     job, site, client = question.job, question.site, SlurmClient()
     cluster = cluster or cached_cluster(site, client)
     allowance = known_allowance(site, client, cluster, question.user)
     most_s = ceiling(job.request, cluster, allowance, question.now).most_s
     limit_s = min(wishes.limit_s, most_s or wishes.limit_s)
-    work = _prepare(question, wishes, limit_s, local=False, awaited=awaited, policy=policy)
+    work = _prepare(question, wishes, limit_s, local=False)
     try:
         script = f"#!/bin/sh\nexec {shlex.join(command(work, 'head'))}\n"
         write_whole(work.batch_script, os.fsencode(script), private=True)
         every = [*probe_options(job, str(work.batch_output), limit_s), *options]
         env = {name: value for name, value in job.submission.env.items() if name not in VARIABLES}
-        return StartedProbe(work, client.submit(work.batch_script, every, env=env, cwd=job.submission.cwd))
+        return work, client.submit(work.batch_script, every, env=env, cwd=job.submission.cwd)
     except BaseException:
         work.remove()
         raise
@@ -109,29 +93,25 @@ def queue(
 
 def probe_now(
     question: Question,
+    wishes: Wishes,
     *,
     local: bool,
-    yes: bool = False,
-    wishes: Wishes | None = None,
     tell: Callable[[str], None] = lambda line: None,
     show: Callable[[float | None], None] = lambda trained_s: None,
 ) -> ProbeStatus:
     """Waits for the probe, and ends it if interrupted. Raises SpredictError if it leaves no result."""
-    wishes = wishes or Wishes(yes=yes)
     if local:
-        work = _prepare(question, wishes, wishes.limit_s, local=True, awaited=True)
+        work = _prepare(question, wishes, wishes.limit_s, local=True)
         env = {name: value for name, value in os.environ.items() if name != "SLURMD_NODENAME"}
         with work.batch_output.open("wb") as log:
-            head = subprocess.Popen(
-                command(work, "head"), env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
+            head = Popen(command(work, "head"), env=env, stdin=DEVNULL, stdout=log, stderr=log)
         try:
             return _await(work, lambda: head.poll() is None, 0, show)
         finally:
             head.terminate()
             head.wait()
             work.remove()
-    client, (work, job_id) = SlurmClient(), queue(question, wishes, awaited=True)
+    client, (work, job_id) = SlurmClient(), queue(question, wishes)
     tell(f"probing as job {job_id}")
     try:
         return _await(work, lambda: _is_queued(client, job_id), 5, show)

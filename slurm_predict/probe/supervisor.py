@@ -39,6 +39,10 @@ def supervise(work: Work, node: str) -> None:
         signal.signal(number, lambda received, _: signals.append(received))
     plan = work.take("plan", ProbePlan)
     parent = os.getppid()
+
+    def is_cancelled() -> bool:
+        return bool(signals) or os.getppid() != parent
+
     try:
         script = (work.scripts / setting.script_name(plan.script_path)).read_bytes()
         submission = Submission(
@@ -48,9 +52,7 @@ def supervise(work: Work, node: str) -> None:
         probe = Probe(start, observe(question.job, _target(question, node, local=plan.local)))
         output: tuple[str, ...] = ()
         try:
-            probe, output = _probe(
-                work, plan, question.job, node, probe, lambda: bool(signals) or os.getppid() != parent
-            )
+            probe, output = _probe(work, plan, question.job, node, probe, is_cancelled)
         except (SpredictError, OSError) as error:
             probe = replace(probe, problem=str(error))
         if signals:
@@ -60,7 +62,7 @@ def supervise(work: Work, node: str) -> None:
             amend_real_job(work, question, plan.policy)
         work.put("status", ProbeStatus(result=probe, output=output))
     finally:
-        if signals or not plan.awaited or os.getppid() != parent:
+        if is_cancelled() or not plan.awaited:
             work.remove()
 
 
@@ -77,16 +79,11 @@ def _probe(
     env, forced = setting.script_env(job, local=plan.local), setting.forced(job, plan.seconds, work.reports)
     real_script = plan.cwd / (plan.script_path or "")
     deadline = probe.time + plan.limit_s
-    work.put(
-        "layout",
-        SandboxLayout(places(job, cwd, env), forced, plan.local, deadline, plan.yes, str(real_script)),
-    )
+    layout = SandboxLayout(places(job, cwd, env), forced, plan.local, deadline, plan.yes, str(real_script))
+    work.put("layout", layout)
     # Slurm runs a copy of the script. Locally a script may look for its files beside itself.
-    script = (
-        real_script
-        if plan.local and plan.script_path
-        else work.scripts / setting.script_name(plan.script_path)
-    )
+    copy = work.scripts / setting.script_name(plan.script_path)
+    script = real_script if plan.local and plan.script_path else copy
     with ExitStack() as stack:
         node = stack.enter_context(ProbeNode(work, name, plan.env.get("SPREDICT_SANDBOX") or "overlay"))
         confinement = node.entrance.confinement
@@ -101,13 +98,11 @@ def _probe(
             if others.problem:
                 raise SpredictError(f"the job's other nodes could not be confined: {others.problem}")
         argv = setting.script_command(job, script)
-        gated = "SPREDICT_TRAINING_FILE" in forced and any(
-            "bash" in word for word in argv[: argv.index(str(script))]
-        )
+        is_bash = any("bash" in word for word in argv[: argv.index(str(script))])
+        gated = is_bash and "SPREDICT_TRAINING_FILE" in forced
         trial = Trial(work, plan, node, job.hints.get("progress"), gated=gated)
-        seen = trial.run(
-            command(work, "task", name, str(cwd), "", *argv), env, deadline - WINDING_UP_S, cancelled
-        )
+        task = command(work, "task", name, str(cwd), "", *argv)
+        seen = trial.run(task, env, deadline - WINDING_UP_S, cancelled)
         if window := _window(seen):
             work.put("window", window)
         own = node.report(window)

@@ -63,6 +63,7 @@ def pace(report: HookReport) -> ProbedPace:
             batches = f"{ahead.validation_batches:,} validation batches"
             allowance = f"{format_duration(validating_s.value)} for {batches}, and {allowance}"
         working.append(f"no epoch's end was seen: + {allowance}")
+    wait_share = min(1.0, report.data_wait_s / elapsed_s) if report.data_wait_s and elapsed_s else None
     return ProbedPace(
         steps_seen=report.steps,
         step_s=step_s,
@@ -71,20 +72,17 @@ def pace(report: HookReport) -> ProbedPace:
         total_steps=total.total_steps,
         kind=total.kind,
         reason=total.reason,
-        data_wait_share=min(1.0, report.data_wait_s / elapsed_s)
-        if report.data_wait_s and elapsed_s
-        else None,
+        data_wait_share=wait_share,
         working=tuple(working),
     )
 
 
 def _total(report: HookReport) -> Forecast:
     total = report.forecast or Forecast(report.steps, report.steps, "at_least", "its loops could not be read")
-    if report.state != "finished":
-        return total
-    if total.kind == "exact":
+    # Unless the total is exact, the data may have decided the end, and the real run may end elsewhere.
+    if report.state == "finished" and total.kind == "exact":
         return Forecast(report.steps, report.steps, "exact", "it ended within the probe")
-    return total  # the data may have decided the end, and the real run may end elsewhere
+    return total
 
 
 def _pauses(report: HookReport, total: Forecast) -> tuple[int, int, Forecast]:

@@ -83,9 +83,8 @@ class Trial:
             output.close()
         report = self._best_report()
         series = None if report else self._series(last_resort=late)
-        return TrialResult(
-            start, report, series, *ending, bool(self._reports), self._reached, tuple(output.tail)
-        )
+        hook_loaded = bool(self._reports)
+        return TrialResult(start, report, series, *ending, hook_loaded, self._reached, tuple(output.tail))
 
     def _look_around(self, output: Output, now: float) -> None:
         self._work.put("status", ProbeStatus(self._began and now - self._began))

@@ -50,10 +50,8 @@ def frozen(kind: type[T]) -> type[T]:
         has_unknown_name = len(values) > len(defaults)
         has_surplus_value = len(given) < len(args) + len(named)
         if has_unknown_name or has_surplus_value or not required <= given.keys():
-            wrong = sorted((required - given.keys()) | (given.keys() - defaults))
-            raise TypeError(
-                f"{kind.__name__}() lacks or does not take: {', '.join(wrong) or 'so many values'}"
-            )
+            wrong = ", ".join(sorted((required - given.keys()) | (given.keys() - defaults)))
+            raise TypeError(f"{kind.__name__}() lacks or does not take: {wrong or 'so many values'}")
         for name, make in makers.items():
             if name not in given:
                 values[name] = make()

@@ -96,22 +96,11 @@ class Training:
 
 
 # The fields of a Training that are read from its program, and are None where unknown.
-SETTINGS = (
-    "workload",
-    "dataset",
-    "batch_per_gpu",
-    "grad_accum",
-    "epochs",
-    "steps",
-    "samples",
-    "precision",
-    "optimizer",
-    "seq_len",
-    "input_size",
-    "loader_workers",
-    "power_limit_w",
-    "gpus",
+_SETTINGS = (
+    "workload dataset batch_per_gpu grad_accum epochs steps samples precision optimizer seq_len input_size "
+    "loader_workers power_limit_w gpus"
 )
+SETTINGS = tuple(_SETTINGS.split())
 
 
 @frozen
@@ -160,8 +149,6 @@ class Job:
     shebang: tuple[str, ...] = ()  # the program of the `#!` line and, as one word, the rest of that line
     # The rest is worked out only where the user's files may be opened, so not for the site's service.
     hides_failure: bool = False  # its exit status may be 0 although a training failed
-    sampled_tasks: Mapping[int, Task] = field(
-        default_factory=dict
-    )  # of an array that reads its index, by that
+    sampled_tasks: Mapping[int, Task] = field(default_factory=dict)  # by index, if an array reads that
     paths: tuple[str, ...] = ()  # the absolute paths that it names
     site_dir: Path | None = None  # the site whose vocabulary it was read with

@@ -7,7 +7,7 @@ another's work takes a `unique_name`. Temporary files start with a dot and end i
 import json
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -115,3 +115,6 @@ class Format:
             if on_damage:
                 on_damage(error)
             return None
+
+    def read_all_sound(self, paths: Iterable[Path], kind: type[T]) -> list[T]:
+        return [record for path in paths if (record := self.read_if_sound(path, kind)) is not None]

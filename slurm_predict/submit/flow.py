@@ -63,14 +63,9 @@ def submit(args: Sequence[str], choices: Choices, voice: Voice) -> SubmitResult:
             with optional(voice.tell, "the job is submitted, but spredict will not learn from it"):
                 ready.submitted(job_id)
 
+    stdin = taken if stdin is None else stdin
     try:
-        status = call_sbatch(
-            final_args,
-            stdin=taken if stdin is None else stdin,
-            env=env,
-            on_output=voice.output,
-            on_job_id=on_job_id,
-        )
+        status = call_sbatch(final_args, stdin=stdin, env=env, on_output=voice.output, on_job_id=on_job_id)
     finally:
         if ready is not None and not job_ids:
             with optional(voice.tell, "the probe may still run"):

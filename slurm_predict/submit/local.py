@@ -30,9 +30,9 @@ def run_locally(args: Sequence[str], choices: Choices, voice: Voice) -> SubmitRe
     submission, options = question.job.submission, question.job.request.options
     if choices.probe and not choices.dry_run:
         with optional(voice.tell, "running the job without a probe", patience_s=None):
-            from slurm_predict.probe.starting import probe_now
+            from slurm_predict.probe.starting import Wishes, probe_now
 
-            probe_now(question, local=True, yes=choices.yes)
+            probe_now(question, Wishes(yes=choices.yes), local=True)
     prediction = shown = None
     with optional(voice.tell, "running the job without an estimate"):
         prediction = foresee(question, local=True)
@@ -53,18 +53,12 @@ def run_locally(args: Sequence[str], choices: Choices, voice: Voice) -> SubmitRe
         copy = Path(folder, "slurm_script")
         copy.write_bytes(script)
         copy.chmod(0o700)
+        argv = [*interpreter(script), os.fspath(copy), *submission.script_args]
+        cwd = submission.cwd / options.get("chdir", "")
+        env = {**env, **set_by_export(options.get("export", ""))}
         for task in array_ids(options["array"]) if "array" in options else [None]:
-            start = time.monotonic()
-            child = subprocess.Popen(
-                [*interpreter(script), os.fspath(copy), *submission.script_args],
-                stdin=subprocess.DEVNULL,
-                cwd=submission.cwd / options.get("chdir", ""),
-                env={
-                    **env,
-                    **set_by_export(options.get("export", "")),
-                    **job_variables(job_id, submission.cwd, task),
-                },
-            )
+            start, task_env = time.monotonic(), env | job_variables(job_id, submission.cwd, task)
+            child = subprocess.Popen(argv, stdin=subprocess.DEVNULL, cwd=cwd, env=task_env)
             with child, signals_passed_to(child):
                 status = child.wait() or status
             longest_s = max(longest_s, time.monotonic() - start)

@@ -53,9 +53,8 @@ def _run(question: Question, prediction: Prediction | None, job_id: str, recorde
     targets = targets or [asked]
     node_type_gpus = {target.node_type.name: target.gpu for target in targets if target.node_type}
     gpus = {target.gpu for target in targets}
-    seen = replace(
-        observe(job, targets[0]), gpu=gpus.pop() if len(gpus) == 1 else None, node_types=tuple(node_type_gpus)
-    )
+    only_gpu = gpus.pop() if len(gpus) == 1 else None
+    seen = replace(observe(job, targets[0]), gpu=only_gpu, node_types=tuple(node_type_gpus))
     predicted, limit_s = Estimate(), request.time_limit_s
     if prediction:
         predicted = replace(prediction.estimate, missing=(), warnings=(), working=())

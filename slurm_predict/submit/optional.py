@@ -37,10 +37,8 @@ def optional(
 
 @contextmanager
 def _alarm(seconds: float | None) -> Iterator[None]:
-    ours = (
-        threading.current_thread() is threading.main_thread() and not signal.getitimer(signal.ITIMER_REAL)[0]
-    )
-    if not seconds or not ours:
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if not seconds or not is_main_thread or signal.getitimer(signal.ITIMER_REAL)[0]:
         yield
         return
 

@@ -17,9 +17,8 @@ _NUMBER = r"(\d{1,3}(?:,\d{3}){1,3}|\d{1,12})"
 _COUNT = rf"{_NUMBER}(?![.:]?\d|%)(?:\]? ?(?:/|of) ?\[? *{_NUMBER})?"
 _ESCAPE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|\x08")
 _EPOCH = re.compile(rf"(?i)(?<![a-z_-])epoch[\s:=\[(#]{{0,8}}{_COUNT}")
-_STEP = re.compile(
-    rf"(?i)(?<![a-z_/-])(?:global_)?(?:step|iter|iteration|batch|update)[\s:=\[(#]{{0,8}}{_COUNT}"
-)
+_STEP_WORD = r"(?:global_)?(?:step|iter|iteration|batch|update)"
+_STEP = re.compile(rf"(?i)(?<![a-z_/-]){_STEP_WORD}[\s:=\[(#]{{0,8}}{_COUNT}")
 # As in `Epoch: [3][ 120/5005]`, `Train Epoch: 3 [640/60000 (1%)]` and `| epoch 3 | 200/2983 batches`.
 _WITHIN_EPOCH = re.compile(
     r"(?i)(?:epoch|train)\W{0,5}(\d{1,9})(?:/\d+)?\]? *(?:\[|[|:](?=[ \d/]+(?:batches|loss=)))"
@@ -199,9 +198,8 @@ class Counters:
             if len(self._series) >= MOST_SERIES:
                 del self._series[min(self._series, key=lambda key: self._series[key].seen)]
             restarts = reading.restarts_each_epoch or None
-            self._series[style, length] = Series(
-                style, length, restarts_each_epoch=restarts, first_epoch=self._epoch
-            )
+            new = Series(style, length, restarts_each_epoch=restarts, first_epoch=self._epoch)
+            self._series[style, length] = new
         return self._series[style, length]
 
     def forget_bars(self, before: float) -> None:

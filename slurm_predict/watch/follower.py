@@ -102,9 +102,8 @@ class Follower:
     def _process_course(self, process: tuple[str, int, float]) -> Course:
         report, points = self._reports[process], self._points[process]
         pace = pace_of(points)
-        course = replace(
-            _course_so_far("step", points, pace), paused_s=report.paused_s, lengths=report.loop_lengths
-        )
+        course = _course_so_far("step", points, pace)
+        course = replace(course, paused_s=report.paused_s, lengths=report.loop_lengths)
         forecast = report.forecast
         if report.state == "finished":
             is_ceiling = forecast is not None and forecast.kind == "at_most"

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Literal
 
 from slurm_predict.digests import code_digest
-from slurm_predict.errors import InputError
 from slurm_predict.resources import shipped
 from slurm_predict.site.atomic_files import Format
 from slurm_predict.watch.hook_report import HookReport, LoadedModules
@@ -36,19 +35,13 @@ def hook_env(
 
 def read_reports(folder: Path) -> list[HookReport]:
     """One for each process that reported, earliest first."""
-    reports = []
-    for path in folder.glob("process-*.json"):
-        with suppress(FileNotFoundError, InputError):
-            reports.append(REPORT.read_record(path, HookReport))
+    reports = REPORT.read_all_sound(folder.glob("process-*.json"), HookReport)
     return sorted(reports, key=lambda report: report.started)
 
 
 def read_modules(folder: Path) -> list[LoadedModules]:
     """Earliest first."""
-    notes = []
-    for path in folder.glob("modules-*.json"):
-        with suppress(FileNotFoundError, InputError):
-            notes.append(MODULES.read_record(path, LoadedModules))
+    notes = MODULES.read_all_sound(folder.glob("modules-*.json"), LoadedModules)
     return sorted(notes, key=lambda note: (note.started, note.failed, len(note.files)))
 
 

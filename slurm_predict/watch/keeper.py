@@ -84,9 +84,8 @@ class Keeper:
         return isinstance(found, Restart) or (found is not None and self.record.warning is None)
 
     def _situation(self, course: Course | None, now: float) -> Situation:
-        return Situation(
-            self.terms, self._limit_s, now - self._began, now, course, self._earlier, self._guarded
-        )
+        elapsed_s = now - self._began
+        return Situation(self.terms, self._limit_s, elapsed_s, now, course, self._earlier, self._guarded)
 
     def _ask(self, now: float) -> bool:
         if self._questions >= MOST_QUESTIONS:
@@ -96,11 +95,8 @@ class Keeper:
             standing = self._job.standing()
         except SlurmError:
             return False
-        self._limit_s, self._began, self._guarded = (
-            standing.limit_s,
-            now - standing.elapsed_s,
-            standing.guarded,
-        )
+        self._limit_s, self._guarded = standing.limit_s, standing.guarded
+        self._began = now - standing.elapsed_s
         if self.terms.may_restart and not standing.may_requeue:
             self._give_up("the job may not be requeued")
         return True
@@ -111,9 +107,8 @@ class Keeper:
             if is_granted:
                 self._limit_s, self.terms = limit_s, replace(self.terms, limit_s=limit_s)
                 self.record = replace(self.record, extended_to_s=limit_s)
-                self._tell(
-                    f"{restart.why}; Slurm has let it run on, with a limit of {slurm_duration(limit_s)}"
-                )
+                limit = slurm_duration(limit_s)
+                self._tell(f"{restart.why}; Slurm has let it run on, with a limit of {limit}")
                 self._save(self.record)
                 return
             # The watcher may not outlive the requeue, so all else comes first.

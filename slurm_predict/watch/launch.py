@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from slurm_predict.records.frozen import replace
-from slurm_predict.records.job import Job, Submission
+from slurm_predict.records.job import Job
 from slurm_predict.resources import shipped
 from slurm_predict.watch.plan import PLAN, PLAN_VARIABLE, Plan
 
@@ -74,7 +74,7 @@ def watched(job: Job, plan: Plan, *, keeps_output: bool) -> Watched:
         own = [] if export.upper() == "NONE" else [export]
         options.append(f"--export={','.join([*own, *added])}")
     call = Watched(tuple(options), {**submission.env, **added}, submission.script)
-    return call if _reads_bash_env(job) else _with_words(call, job, submission)
+    return call if _reads_bash_env(job) else _with_words(call, job)
 
 
 def _reads_bash_env(job: Job) -> bool:
@@ -95,10 +95,10 @@ def _bash_env(env: Mapping[str, str]) -> dict[str, str]:
     return {"BASH_ENV": startup, "SPREDICT_BASH_ENV": own} if own else {"BASH_ENV": startup}
 
 
-def _with_words(call: Watched, job: Job, submission: Submission) -> Watched:
+def _with_words(call: Watched, job: Job) -> Watched:
     file = shlex.quote(str(shipped("payload", "boot/watch.sh")))
     words = os.fsencode(f"{{ [ ! -r {file} ] || . {file}; }} 8>&1 9>&2 2>/dev/null; ")
-    script = submission.script
+    submission, script = job.submission, call.script
     header = _HEADER.match(script)
     at = header.end() if header else 0
     # A script that submits itself again has the words already. One of comments alone has nothing to watch.

@@ -33,11 +33,8 @@ class LogForecast:
 def forecast_log(path: Path) -> LogForecast:
     series = _counters(path).best()
     if series is None:
-        return LogForecast(
-            missing=(
-                "two lines of progress with their times: a progress line, a bar, or a logger's `step 5/90`",
-            )
-        )
+        wanted = "two lines of progress with their times: a progress line, a bar, or a logger's `step 5/90`"
+        return LogForecast(missing=(wanted,))
     course = printed_course(series, Outline())
     elapsed_s, left_s = course.last - course.first, course.left_s
     if left_s is None:

@@ -31,9 +31,8 @@ class Metered:
         if not points:
             return None
         (end, last), earlier = points[-1], [point for point in points if point[0] < points[-1][0]]
-        start, first = next((point for point in earlier if point[0] >= since), None) or (
-            earlier[-1] if earlier else (self.start, 0)
-        )
+        fallback = earlier[-1] if earlier else (self.start, 0)
+        start, first = next((point for point in earlier if point[0] >= since), fallback)
         return float((last - first) / (end - start)) if end > start else None
 
     def timeline(self, points: int = 200) -> list[tuple[float, Usage]]:
@@ -41,14 +40,12 @@ class Metered:
         points = min(points, max((len(track.spans) for track in self.tracks), default=0))
         width_s = (self.end - self.start) / max(points, 1)
         reasons = {node: usage.not_measured for node, usage in self.nodes.items()}
-        series = []
+        unmetered, series = reasons.keys() - {track.node for track in self.tracks}, []
         for n in range(points):
             start, end = self.start + n * width_s, self.start + (n + 1) * width_s
             # After a requeue the job has other nodes.
             tracks = [track for track in self.tracks if within(track.spans, start, end)]
-            nodes = {track.node for track in tracks} | (
-                reasons.keys() - {track.node for track in self.tracks}
-            )
+            nodes = {track.node for track in tracks} | unmetered
             usages = _by_node(tracks, {node: reasons[node] for node in nodes}, start, end)
             series.append(((n + 0.5) * width_s, combined(list(usages.values()))))
         return series
@@ -83,17 +80,11 @@ def summarise(meterings: Sequence[Metering]) -> Metered | None:
     elapsed_s = _covered_s(windows.values())
     by_node = _by_node(tracks, _reasons(meterings, tracks), start, end)
     nodes = {node: replace(usage, elapsed_s=elapsed_s) for node, usage in by_node.items()}
-    reporting = max(commands, key=lambda m: (m.progress[-1].time or 0) if m.progress else 0)
-    return Metered(
-        start,
-        end,
-        all(m.finished for m in commands if m.invocation == max(windows, key=lambda name: windows[name][1])),
-        replace(combined(list(nodes.values())), elapsed_s=elapsed_s),
-        nodes,
-        tuple(tracks),
-        reporting.progress,
-        printed_steps(reporting.progress),
-    )
+    progress = max(commands, key=lambda m: (m.progress[-1].time or 0) if m.progress else 0).progress
+    latest = max(windows, key=lambda name: windows[name][1])
+    finished = all(metering.finished for metering in commands if metering.invocation == latest)
+    usage = replace(combined(list(nodes.values())), elapsed_s=elapsed_s)
+    return Metered(start, end, finished, usage, nodes, tuple(tracks), progress, printed_steps(progress))
 
 
 def _covered_s(windows: Iterable[tuple[float, float]]) -> float:

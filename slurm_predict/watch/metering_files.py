@@ -43,9 +43,8 @@ def _short(value: object) -> object:
 def load_meterings(run_folder: Path, invocation: str = "*") -> list[Metering]:
     """A file that cannot be read is left out."""
     meterings = []
-    for path in sorted(
-        set(run_folder.glob(f"{invocation}/*.json")) - set(steps_folder(run_folder).glob("*"))
-    ):
+    of_the_hook = set(steps_folder(run_folder).glob("*"))
+    for path in sorted(set(run_folder.glob(f"{invocation}/*.json")) - of_the_hook):
         with suppress(FileNotFoundError, InputError, ValueError, KeyError, TypeError):
             document = _FORMAT.read(path)
             for track in document["tracks"]:

@@ -5,7 +5,6 @@ Output cannot show what follows, so the program's source is searched for a secon
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -68,19 +67,14 @@ def _asked_total(series: Series, outline: Outline, done: int) -> PrintedTotal | 
 
 @cache
 def _depths(files: tuple[str, ...]) -> list[int]:
-    return list(_loop_depths(files))
-
-
-def _loop_depths(files: Iterable[str]) -> Iterator[int]:
     """For each `fit` and innermost training bar, and each way to it, how many loops are around it."""
     trees = []
     for file in files:
         with suppress(InputError, SyntaxError, RecursionError):
             if file.endswith(".py"):
                 trees.append(ast.parse(read_text(Path(file), MOST_SOURCE_BYTES)))
-    parents = {
-        child: node for tree in trees for node in ast.walk(tree) for child in ast.iter_child_nodes(node)
-    }
+    nodes = (node for tree in trees for node in ast.walk(tree))
+    parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
     calls = [node for node in parents if isinstance(node, ast.Call)]
 
     def around(node: ast.AST, seen: tuple[ast.AST, ...]) -> list[list[ast.AST]]:
@@ -89,20 +83,21 @@ def _loop_depths(files: Iterable[str]) -> Iterator[int]:
             node, child = parents[node], node
             if isinstance(node, _REPEATS) and child is not getattr(node, "iter", None):
                 loops.append(node)
-        callers = [
-            c for c in calls if _name(c) == getattr(node, "name", None) and c not in seen and len(seen) < 6
-        ]
+        name = getattr(node, "name", None)
+        callers = [call for call in calls if _name(call) == name and call not in seen and len(seen) < 6]
         return [loops + outer for call in callers[:4] for outer in around(call, (*seen, call))] or [loops]
 
     sites = [c for c in calls if _name(c) in ("fit", "tqdm", "trange") and not _is_other_work(c)]
     ways = [(site, loops) for site in sites for loops in around(site, ())]
     outer = {loop for _, loops in ways for loop in loops}
     holds_another = {_name(getattr(loop, "iter", loop)) for loop in outer if isinstance(loop, ast.For)}
+    depths = []
     for site, loops in ways:
         parent = parents[site]
         assigned = isinstance(parent, ast.Assign) and _name(parent.targets[0]) in holds_another
         if not assigned and not (parent in outer and getattr(parent, "iter", None) is site):
-            yield len(loops)
+            depths.append(len(loops))
+    return depths
 
 
 def _name(node: ast.AST) -> str:

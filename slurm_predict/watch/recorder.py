@@ -116,10 +116,8 @@ class Recorder:
         if self._unreached:
             gaps = {"cpu": reasons.get("cpu", self._unreached), "gpu": self._unreached}
             gaps |= {"gpu": NO_GPUS} if reasons.get("gpu") == NO_GPUS else {}
-            others = replace(
-                frame, node="other nodes", rank="unreached", ran_command=False, not_measured=gaps
-            )
-            self.meterings.append(others)
+            others = replace(frame, node="other nodes", rank="unreached", ran_command=False)
+            self.meterings.append(replace(others, not_measured=gaps))
         if self._folder is None:
             return
         try:

@@ -40,11 +40,7 @@ class Situation(NamedTuple):
 
     @property
     def is_shortened(self) -> bool:
-        return (
-            not self.was_changed
-            and self.limit_s < self.terms.full_s
-            and self.terms.limit_s < self.terms.full_s
-        )
+        return not self.was_changed and max(self.limit_s, self.terms.limit_s) < self.terms.full_s
 
     @property
     def is_own(self) -> bool:
@@ -201,10 +197,8 @@ def _next_slice(job: Situation) -> Restart | None:
     # A job that never reaches its next checkpoint would otherwise repeat the same slice.
     whole = [each for each in job.earlier if each.rescue and each.rescue.kind == "next slice"]
     left_before = work_left(whole[-1]) if whole else None
-    if (
-        left_before is not None
-        and left_before - (course.total - course.done) < (course.done - course.began_at) / 4
-    ):
+    left, done_here = course.total - course.done, course.done - course.began_at
+    if left_before is not None and left_before - left < done_here / 4:
         return None
     why = f"at {course.done:,} of {course.total:,}, this job is about to reach its limit"
     return Restart(Rescue("next slice", job.elapsed_s, job.limit_s, job.most_s, True), job.limit_s, why)

@@ -29,9 +29,8 @@ def run_metered(argv: Sequence[str], env: Mapping[str, str]) -> Ran:
     """Signals stay blocked afterwards, so that a late one cannot replace the command's exit status."""
     blocked = hold_signals()
     run_id, step = allocation.run_id(env) or local_job_id(), allocation.step(env)
-    rank, ranks = (
-        (env.get("SLURM_PROCID", "0"), int(env.get("SLURM_STEP_NUM_TASKS", "1"))) if step else ("0", 1)
-    )
+    rank = env.get("SLURM_PROCID", "0") if step else "0"
+    ranks = int(env.get("SLURM_STEP_NUM_TASKS", "1")) if step else 1
     invocation, folder, unsaved = unique_name(), None, None
     try:
         folder = meterings_folder(locate(env)[0], create=True) / run_id

@@ -53,10 +53,7 @@ def save_slice(run_folder: Path, record: Slice) -> None:
 
 def load_slices(run_folder: Path, submitted: float = 0) -> list[Slice]:
     """Oldest first. `submitted` keeps out an older job that had the same id."""
-    slices = []
-    for path in run_folder.glob("slice-*.json"):
-        with suppress(FileNotFoundError, InputError):
-            slices.append(_SLICE.read_record(path, Slice))
+    slices = _SLICE.read_all_sound(run_folder.glob("slice-*.json"), Slice)
     own = [each for each in slices if each.start >= submitted - CLOCKS_AGREE_S]
     return sorted(own, key=lambda each: each.start)
 

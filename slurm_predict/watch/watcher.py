@@ -73,9 +73,8 @@ class Watcher:
         record, tell = Slice(unique_name(), now, now), partial(tell_job, (_STDERR, _STDOUT))
         self.keeper = Keeper(OwnJob(run_id), terms, record, earlier, self._save, tell)
         self.stores = self._make_folder()
-        self._recorder = Recorder(
-            os.environ, self._folder if self.stores else None, record.name, BATCH, all_nodes=plan.all_nodes
-        )
+        folder = self._folder if self.stores else None
+        self._recorder = Recorder(os.environ, folder, record.name, BATCH, all_nodes=plan.all_nodes)
         self.is_metering = threading.Event()
         self._meter = threading.Thread(target=self._keep_metering, daemon=True)
 
@@ -143,12 +142,10 @@ class Watcher:
 
     def _follow(self) -> None:
         self._output.follow(descendants(self._shell))
-        start = self.keeper.record.start
-        reports = [each for each in read_reports(steps_folder(self._folder)) if each.started >= start - 5]
+        folder, since = steps_folder(self._folder), self.keeper.record.start - 5
+        reports = [each for each in read_reports(folder) if each.started >= since]
         self._follower.note_reports(reports)
-        self._note_modules(
-            [each for each in read_modules(steps_folder(self._folder)) if each.started >= start - 5]
-        )
+        self._note_modules([each for each in read_modules(folder) if each.started >= since])
         before, self._course = self._course, self._follower.course()
         if self._course is None or self._course == before:
             return
@@ -157,9 +154,8 @@ class Watcher:
         if self._course.done == self._course.total:  # Slurm may end us without notice soon after
             self._save(self.keeper.record)
         if not self._states_progress and (count := count_steps(reports)):
-            self._recorder.add_progress(
-                Progress(count.done, count.total, count.samples, None, count.data_wait_s, count.last)
-            )
+            progress = Progress(count.done, count.total, count.samples, None, count.data_wait_s, count.last)
+            self._recorder.add_progress(progress)
 
     def _note_modules(self, notes: list[LoadedModules]) -> None:
         if new := [note for note in notes if note not in self._modules]:

@@ -18,10 +18,8 @@ def metered_lines(metered: Metered) -> list[str]:
     if usage.gpus:
         lines.append(f"GPUs: {', '.join(_gpu_facts(usage))}")
     rates = [f"{significant(rate)} {word}/s" for name, word in _RATES.items() if (rate := metered.rate(name))]
-    return [
-        *lines,
-        f"throughput: {', '.join(rates) or 'not measured: no SPREDICT_PROGRESS lines with counts'}",
-    ]
+    throughput = ", ".join(rates) or "not measured: no SPREDICT_PROGRESS lines with counts"
+    return [*lines, f"throughput: {throughput}"]
 
 
 def energy_lines(metered: Metered) -> list[str]:
@@ -51,9 +49,8 @@ def _gpu_facts(usage: Usage) -> list[str]:
     ):
         facts += [] if value is None else [wording.format(value)]
     if usage.throttled_share:
-        facts.append(
-            f"throttled {usage.throttled_share:.0%} of the time ({', '.join(usage.throttle_reasons)})"
-        )
+        reasons = ", ".join(usage.throttle_reasons)
+        facts.append(f"throttled {usage.throttled_share:.0%} of the time ({reasons})")
     return facts
 
 

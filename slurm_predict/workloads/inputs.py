@@ -110,11 +110,7 @@ class _Files(IterableDataset[Batch]):
 def from_files(
     paths: list[Path], workload: Workload, size: int, batch: int, workers: int, device: torch.device
 ) -> Iterator[Batch]:
-    loader = DataLoader(
-        _Files(paths, workload, size),
-        batch,
-        num_workers=workers,
-        pin_memory=device.type == "cuda",
-        multiprocessing_context="fork" if workers else None,
-    )
+    files, pins = _Files(paths, workload, size), device.type == "cuda"
+    context = "fork" if workers else None
+    loader = DataLoader(files, batch, num_workers=workers, pin_memory=pins, multiprocessing_context=context)
     return iter(loader)

@@ -39,14 +39,9 @@ def set_precision(precision: str, device: torch.device) -> torch.autocast:
 
 def say_what_runs(args: Namespace, model: nn.Module, device: torch.device, prepare_s: float = 0.0) -> None:
     workload = WORKLOADS[args.model]
-    say_about(
-        device,
-        dataset="synthetic",
-        optimizer=workload.optimizer,
-        params_m=sum(weights.numel() for weights in model.parameters()) / 1e6,
-        prepare_s=round(prepare_s, 3),
-        **{workload.size_name: args.size},
-    )
+    params_m = sum(weights.numel() for weights in model.parameters()) / 1e6
+    facts = {"params_m": params_m, "prepare_s": round(prepare_s, 3), workload.size_name: args.size}
+    say_about(device, dataset="synthetic", optimizer=workload.optimizer, **facts)
 
 
 def _optimizer(name: str, model: nn.Module) -> torch.optim.Optimizer:

@@ -25,11 +25,8 @@ def synchronise(device: torch.device) -> None:
 def say_about(device: torch.device, **facts: object) -> None:
     facts |= {"gpu": "none", "python": platform.python_version(), "torch": torch.__version__}
     if device.type == "cuda":
-        facts |= {
-            "gpu": torch.cuda.get_device_name(device),
-            "cuda": torch.version.cuda,
-            "cudnn": torch.backends.cudnn.version(),  # type: ignore[no-untyped-call]
-        }
+        cudnn = torch.backends.cudnn.version()  # type: ignore[no-untyped-call]
+        facts |= {"gpu": torch.cuda.get_device_name(device), "cuda": torch.version.cuda, "cudnn": cudnn}
     pairs = (f"{name}={shlex.quote(str(value))}" for name, value in facts.items() if value is not None)
     print("SPREDICT_ABOUT", *pairs, flush=True)
 
@@ -65,8 +62,5 @@ class Reporter:
         self._wait_s += sum(before.elapsed_time(after) for before, after in self._waits) / 1000
         self._waits.clear()
         counts = " ".join(f"{name}={step * count}" for name, count in self._per_step.items())
-        print(
-            f"SPREDICT_PROGRESS step={step} total_steps={self._total_steps} {counts}"
-            f" data_wait_s={self._wait_s:.6f} time={now:.6f}",
-            flush=True,
-        )
+        times = f"data_wait_s={self._wait_s:.6f} time={now:.6f}"
+        print(f"SPREDICT_PROGRESS step={step} total_steps={self._total_steps} {counts} {times}", flush=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+from torch.nn.functional import embedding, scaled_dot_product_attention
 
 WIDTH, HEADS, LAYERS, PATCH = 768, 12, 12, 16
 
@@ -21,9 +21,7 @@ class _Layer(nn.Module):
     def attend(self, x: Tensor) -> Tensor:
         query, key, value = self.qkv(x).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4).unbind()
         dropout = self.dropout.p if self.training else 0.0
-        y = functional.scaled_dot_product_attention(
-            query, key, value, dropout_p=dropout, is_causal=self.causal
-        )
+        y = scaled_dot_product_attention(query, key, value, dropout_p=dropout, is_causal=self.causal)
         mixed: Tensor = self.mix(y.transpose(1, 2).flatten(2))
         return mixed
 
@@ -34,9 +32,8 @@ class _Layer(nn.Module):
 
 
 def _layers(*, dropout: float, norm_first: bool, causal: bool = False, gelu: str = "none") -> nn.Module:
-    return nn.Sequential(
-        *(_Layer(dropout=dropout, norm_first=norm_first, causal=causal, gelu=gelu) for _ in range(LAYERS))
-    )
+    layers = [_Layer(dropout=dropout, norm_first=norm_first, causal=causal, gelu=gelu) for _ in range(LAYERS)]
+    return nn.Sequential(*layers)
 
 
 def _embedding(rows: int) -> nn.Parameter:
@@ -80,7 +77,7 @@ class Bert(nn.Module):
         self.head = _tied_head(classes, bias=True)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        x = functional.embedding(tokens, self.head.weight) + self.positions[: tokens.shape[1]]
+        x = embedding(tokens, self.head.weight) + self.positions[: tokens.shape[1]]
         logits: Tensor = self.head(self.transform(self.layers(self.entry(x + self.segments[0]))))
         return logits
 
@@ -93,6 +90,6 @@ class Gpt2(nn.Module):
         self.norm, self.head = nn.LayerNorm(WIDTH), _tied_head(classes, bias=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        x = functional.embedding(tokens, self.head.weight) + self.positions[: tokens.shape[1]]
+        x = embedding(tokens, self.head.weight) + self.positions[: tokens.shape[1]]
         logits: Tensor = self.head(self.norm(self.layers(self.dropout(x))))
         return logits

@@ -5,18 +5,9 @@ from __future__ import annotations
 import ast
 import re
 
+from . import spelling
 from .source import Function, Program, blocks, calls, header, last_name, whole_of
-from .spelling import (
-    CHANGES_A_CONTAINER,
-    MODEL,
-    READ_ONLY,
-    RESIZES_A_LIST,
-    SETTINGS,
-    is_a_method_of_data,
-    keys_updated,
-    may_optimize,
-    receiver_name,
-)
+from .spelling import CHANGES_A_CONTAINER, MODEL, READ_ONLY, RESIZES_A_LIST, SETTINGS, receiver_name
 
 _COMPUTES = re.compile(MODEL.pattern + "|criterion|loss|transform|tokenizer", re.IGNORECASE)
 _HOOK = re.compile("^_?(on|before|after)_|hook|callback")
@@ -64,21 +55,19 @@ class Facts:
                 self.writes.add("training")
             elif name not in READ_ONLY:
                 self.writes.add(receiver_name(call))
-                self.fields |= keys_updated(call)
+                self.fields |= spelling.keys_updated(call)
         self.writes |= self.fields
         self.writes -= {"", "self"}
         changed = [call.func for call in self.calls if last_name(call.func) in CHANGES_A_CONTAINER]
-        changed += [
-            p for p in header(node) if isinstance(p, ast.Subscript) and not isinstance(p.ctx, ast.Load)
-        ]
+        subscripts = (part for part in header(node) if isinstance(part, ast.Subscript))
+        changed += [part for part in subscripts if not isinstance(part.ctx, ast.Load)]
         if isinstance(node, ast.AugAssign) and isinstance(node.value, (ast.List, ast.ListComp)):
             changed.append(ast.Starred(node.target))
             self.reads.add(last_name(node.target))
         # A container that is changed through a parameter or an alias goes by another name elsewhere.
         holders = {getattr(getattr(each, "value", None), "id", "") for each in changed}
-        self.changes_an_alias = not holders.isdisjoint((*function.aliases, *function.origins)) or any(
-            map(_sets_any_field, self.calls)
-        )
+        has_alias = not holders.isdisjoint((*function.aliases, *function.origins))
+        self.changes_an_alias = has_alias or any(map(_sets_any_field, self.calls))
 
 
 class CallGraph:
@@ -97,9 +86,8 @@ class CallGraph:
         self._handlers = [each for name in program.signal_handlers for each in program.named.get(name, ())]
         for function in (*self._indirect, *self._handlers):
             self._reach(function)
-        self._found = {
-            call: self._find(call, facts.function) for facts in self._facts.values() for call in facts.calls
-        }
+        made = ((call, facts.function) for facts in self._facts.values() for call in facts.calls)
+        self._found = {call: self._find(call, caller) for call, caller in made}
         self._named = {call: named for call, (named, _) in self._found.items()}
         self._callees = {call: named + held for call, (named, held) in self._found.items()}
 
@@ -112,11 +100,14 @@ class CallGraph:
     def named(self, call: ast.Call) -> list[Function]:
         return self._named.get(call, [])
 
+    def _calls_of(self, function: Function) -> list[ast.Call]:
+        return [call for facts in self._of[function] for call in facts.calls]
+
     def fields_written(self, functions: list[Function]) -> set[str]:
         """The attributes, keys and globals that these functions, or any that they call, may assign."""
         seen = list(functions)
         for function in seen:
-            for call in (call for facts in self._of[function] for call in facts.calls):
+            for call in self._calls_of(function):
                 if function.name != "__init__":
                     seen += [f for f in self.callees(call) if f not in seen]
         every = (facts for function in seen for facts in self._of[function])
@@ -133,9 +124,7 @@ class CallGraph:
             foreign = () if function.parent else self._program.imported
             self._variables |= function.study().difference(self._program.named, foreign)
             self._add(function.body, function, None)
-            decorators = (
-                getattr(each, "func", each) for each in getattr(function.node, "decorator_list", ())
-            )
+            decorators = (getattr(each, "func", each) for each in function.decorators)
             waiting += [f for each in decorators for f in self._program.named.get(last_name(each), ())]
             for facts in self._of[function]:
                 self._fields |= facts.fields
@@ -163,16 +152,14 @@ class CallGraph:
                 names.add(part.id)
             elif isinstance(part, ast.Attribute) and not SETTINGS.search(last_name(part.value)):
                 # `corpus.train` is not the function `train`, but `engine.train` is, if that is a module.
-                is_field = (
-                    part.attr in self._program.fields and last_name(part.value) not in self._program.imported
-                )
+                is_of_a_module = last_name(part.value) in self._program.imported
+                is_field = part.attr in self._program.fields and not is_of_a_module
                 (methods if is_field else names).add(part.attr)
         picks = (call.args[1] for call in facts.calls if last_name(call.func) == "getattr" and call.args[1:])
         if any(not isinstance(name, ast.Constant) for name in picks):
             names.update(filter(_HOOK.search, named))
-        found = (
-            each for name in names | methods for each in named.get(name, ()) if each.owner or name in names
-        )
+        found = [each for name in names for each in named.get(name, ())]
+        found += [each for name in methods - names for each in named.get(name, ()) if each.owner]
         return [each for each in found if each.name != "__init__"]
 
     def _picked(self, call: ast.Call, caller: Function) -> list[Function]:
@@ -194,9 +181,7 @@ class CallGraph:
             facts = self._facts[node] = Facts(node, function, above)
             self._of[function].append(facts)
             for handler in getattr(node, "handlers", ()):
-                self.caught |= {
-                    last_name(part) for part in ast.walk(handler.type or ast.Pass())
-                } - _ONLY_ERRORS
+                self.caught |= set(map(last_name, ast.walk(handler.type or ast.Pass()))) - _ONLY_ERRORS
             for block in blocks(node):
                 self._add(block, function, facts)
 
@@ -211,13 +196,11 @@ class CallGraph:
         if receiver_name(call) == "self" and caller.owner not in self._program.bases:
             found = [each for each in found if each.owner == caller.owner] or found
         if _COMPUTES.search(name) and "scal" not in name:  # a model or a criterion trains nothing
-            harmless = (
-                f for f in self._indirect if not any(may_optimize(c) for x in self._of[f] for c in x.calls)
-            )
-            return found, [each for each in harmless if each.name == "__call__"]
+            callables = (each for each in self._indirect if each.name == "__call__")
+            return found, [f for f in callables if not any(map(spelling.may_optimize, self._calls_of(f)))]
         if is_method:
             is_value = name in self._fields or (receiver_name(call) == "self" and not found)
-            is_value &= not is_a_method_of_data(name)
+            is_value &= not spelling.is_a_method_of_data(name)
         else:
             is_value = name in self._variables or not isinstance(call.func, ast.Name)
         picked = [function for function in self._picked(call, caller) if function in self._of]
@@ -258,7 +241,7 @@ def _sets_any_field(call: ast.Call) -> bool:
 def _accepts(function: Function, call: ast.Call) -> bool:
     """Whether the call could be one of this function. A partial may supply what it lacks."""
     signature: ast.arguments = function.node.args  # type: ignore[attr-defined]
-    if getattr(function.node, "decorator_list", ()):
+    if function.decorators:
         return True
     names = [each.arg for each in (*signature.posonlyargs, *signature.args)]
     given = [arg for arg in call.args if not isinstance(arg, ast.Starred)]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from .object_kinds import package_of
 from .source import Function, Program, last_name, statements
-from .values import package_of
 
 _NEVER_STOP_LEARNING = frozenset({
     "CallbackList", "CheckpointCallback", "ConvertCallback", "EvalCallback", "EveryNTimesteps",

@@ -11,20 +11,14 @@ from collections.abc import Callable
 from typing import Any
 
 from ..passes import Passes
+from . import spelling
 from .library import Library
+from .object_kinds import is_a, package_of
 from .relevance import Relevance
 from .shadow import COUNTERS, OTHER_STEPS, PAUSES, SHUFFLED, STEPS, NoBound, ShadowState, flag
 from .source import Function, Program, last_name
-from .spelling import (
-    EXITS,
-    READ_ONLY,
-    RESIZES_A_LIST,
-    keys_updated,
-    may_optimize,
-    may_train_elsewhere,
-    receiver_name,
-)
-from .values import ABSENT, PLAIN, UNKNOWN, Fresh, Items, is_a, package_of
+from .spelling import EXITS, READ_ONLY, RESIZES_A_LIST, keys_updated, may_optimize, may_train_elsewhere
+from .values import ABSENT, PLAIN, UNKNOWN, Fresh, Items
 
 PAUSED = flag("something came between two steps")
 LATER_PHASE = flag("the steps may be unlike those that were timed")
@@ -199,9 +193,7 @@ class Calls(Library):
                 store[PAUSES] += 1
             store.update({PAUSED: False, _BACKWARDS: 0, _STRAYS: 0})
             return
-        is_optimizer = owner is UNKNOWN or any(
-            is_a(each, "torch", "Optimizer") for each in (owner, *args[:1])
-        )
+        is_optimizer = owner is UNKNOWN or any(is_a(v, "torch", "Optimizer") for v in (owner, *args[:1]))
         if last_name(node.func) == "backward":
             key, most = _BACKWARDS, 2 * self.seen.backwards // self.seen.steps + 2
         elif is_optimizer and node is not self.site and not self._is_companion(node):
@@ -215,12 +207,8 @@ class Calls(Library):
     def _foreign(self, node: ast.Call, callee: Any, owner: Any, values: list[Any]) -> None:
         """A call that is not followed: of a library, of a class, or of something that does not exist yet."""
         name = last_name(node.func)
-        if (
-            name in ("train", "eval")
-            and isinstance(node.func, ast.Attribute)
-            and not values[1:]
-            and (is_a(owner, "torch", "Module") or not may_train_elsewhere(node))
-        ):
+        sets_mode = name in ("train", "eval") and isinstance(node.func, ast.Attribute) and not values[1:]
+        if sets_mode and (is_a(owner, "torch", "Module") or not may_train_elsewhere(node)):
             self.state.forget_field("training")  # its parts follow it
             self.state.set_field(owner, "training", values[0] if values else name == "train")
             return
@@ -240,30 +228,23 @@ class Calls(Library):
         self._unfollowed(node, candidates)
         if name == "update" and "globals" in map(last_name, ast.walk(node.func)):
             self.state.change(self.state.scopes[-1].module)
-        for key in keys_updated(node) if owner is UNKNOWN else ():
+        keys = keys_updated(node)
+        for key in keys if owner is UNKNOWN else ():
             self.state.forget_field(key)
         if name == "setattr" and len(values) == 3 and type(values[1]) is str:
             self.state.set_field(*values)
         elif name in ("setattr", *RESIZES_A_LIST) and node.args and values:
             self.alter(node.args[0], values[0])
-        elif name == "update" and receiver_name(node) == "OmegaConf" and node.args:
+        elif name == "update" and spelling.receiver_name(node) == "OmegaConf" and node.args:
             self.alter(node.args[0], UNKNOWN)
-        elif (
-            name == "update"
-            and owner is UNKNOWN
-            and isinstance(node.func, ast.Attribute)
-            and not keys_updated(node)
-        ):
+        elif name == "update" and owner is UNKNOWN and isinstance(node.func, ast.Attribute) and not keys:
             self.alter(node.func.value, owner)
         elif name == "shuffle" and values and type(values[0]) is list:
             self.state.set_field(values[0], SHUFFLED, True)
 
     def _unfollowed(self, node: ast.Call, candidates: list[Function]) -> None:
-        if (
-            node in self.relevance.suspects
-            or may_train_elsewhere(node)
-            or any(map(self.relevance.trains, candidates))
-        ):
+        is_suspect = node in self.relevance.suspects or may_train_elsewhere(node)
+        if is_suspect or any(map(self.relevance.trains, candidates)):
             raise NoBound(f"more training may follow at {self.place(node)}")
         if any(map(self.relevance.exits, candidates)):
             self.state.may_stop(f"{self.place(node)} may end the program")
@@ -273,9 +254,8 @@ class Calls(Library):
 
 def _is_held(callee: Any) -> bool:
     """Whether it is only kept in a field, as `self.model` is, so that a call cannot change its holder."""
-    return is_a(callee, "torch", "Module") or (
-        inspect.isfunction(callee) and "__wrapped__" not in vars(callee)
-    )
+    is_plain_function = inspect.isfunction(callee) and "__wrapped__" not in vars(callee)
+    return is_plain_function or is_a(callee, "torch", "Module")
 
 
 def _can_change(owner: Any, method: str) -> bool:

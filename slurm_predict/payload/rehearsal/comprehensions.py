@@ -14,6 +14,7 @@ from .source import end_of_call, header, spans, variables
 from .values import MOST_LISTED, PLAIN, UNKNOWN, Items, simplified
 
 Comprehension = Union[ast.ListComp, ast.DictComp, ast.GeneratorExp]
+_Live = Mapping[str, Any]  # the variables of a comprehension that is under way
 FRAME_NAMES = {ast.ListComp: "<listcomp>", ast.DictComp: "<dictcomp>", ast.GeneratorExp: "<genexpr>"}
 _READ_IT_ALL = ("dict", "list", "max", "min", "sorted", "sum", "tuple")
 
@@ -23,8 +24,7 @@ class _Uncounted(Exception):
 
 
 class Comprehensions(Calls):
-    # The one that is under way in the statement being resumed, and its variables.
-    running: tuple[Comprehension, Mapping[str, Any]] | None = None
+    running: tuple[Comprehension, _Live] | None = None  # in the statement being resumed
 
     def _ListComp(self, node: Comprehension) -> Any:
         live = self.running[1] if self.running and self.running[0] is node else None
@@ -59,11 +59,7 @@ class Comprehensions(Calls):
         return super().arguments(node)
 
     def _turns(
-        self,
-        node: Comprehension,
-        clauses: list[ast.comprehension],
-        live: Mapping[str, Any] | None,
-        found: list[Any],
+        self, node: Comprehension, clauses: list[ast.comprehension], live: _Live | None, found: list[Any]
     ) -> int:
         """Returns the number of elements. Those that were not skipped over go to `found`."""
         if not clauses:
@@ -113,23 +109,17 @@ class Comprehensions(Calls):
 
 def under_way(
     statement: ast.stmt, frame: FrameType, own_frame: FrameType | None, live: dict[str, Any]
-) -> tuple[Comprehension, Mapping[str, Any]] | None:
+) -> tuple[Comprehension, _Live] | None:
     """The comprehension that `frame` is in, and its variables.
 
     From Python 3.12 only a generator expression has its `own_frame`. The variables of the others hide those
     of the function in `live`, and are taken out of it.
     """
-    found = [
-        part for part in header(statement) if isinstance(part, (ast.ListComp, ast.DictComp, ast.GeneratorExp))
-    ]
+    found = [p for p in header(statement) if isinstance(p, (ast.ListComp, ast.DictComp, ast.GeneratorExp))]
     if own_frame:
         code, live = own_frame.f_code, variables(own_frame)
-        found = [
-            node
-            for node in found
-            if (FRAME_NAMES[type(node)], node.lineno) == (code.co_name, code.co_firstlineno)
-            and _targets(node).issubset(live)
-        ]
+        found = [n for n in found if (FRAME_NAMES[type(n)], n.lineno) == (code.co_name, code.co_firstlineno)]
+        found = [node for node in found if _targets(node).issubset(live)]
         return (found[0], live) if len(found) == 1 else None
     place = end_of_call(frame)
     found = [node for node in found if place and spans(node, place)]
@@ -146,7 +136,7 @@ def _targets(node: Comprehension) -> set[str]:
     return {part.id for part in parts if isinstance(part, ast.Name)}
 
 
-def _current(target: ast.expr, live: Mapping[str, Any]) -> Any:
+def _current(target: ast.expr, live: _Live) -> Any:
     if isinstance(target, (ast.Tuple, ast.List)):
         return tuple(_current(part, live) for part in target.elts)
     return simplified(live.get(getattr(target, "id", ""), UNKNOWN))

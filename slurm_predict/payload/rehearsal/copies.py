@@ -9,8 +9,9 @@ import types
 from typing import Any
 
 from .functions import Functions
+from .object_kinds import is_a
 from .shadow import SHUFFLED
-from .values import ABSENT, MOST_LISTED, PLAIN, UNKNOWN, Items, attempt, is_a
+from .values import ABSENT, MOST_LISTED, PLAIN, UNKNOWN, Items, attempt
 
 _NAMESPACES = (argparse.Namespace, types.SimpleNamespace)
 _OWN_WAYS = frozenset({
@@ -93,11 +94,8 @@ class Copies(Functions):
 def _is_a_record(kind: Any) -> bool:
     if any(kind is each for each in _NAMESPACES):
         return True
-    return (
-        type(kind) is type
-        and "__dataclass_fields__" in vars(kind)
-        and all(_OWN_WAYS.isdisjoint(vars(each)) for each in kind.__mro__[:-1])
-    )
+    is_dataclass = type(kind) is type and "__dataclass_fields__" in vars(kind)
+    return is_dataclass and all(_OWN_WAYS.isdisjoint(vars(each)) for each in kind.__mro__[:-1])
 
 
 def _only_stores(kind: Any) -> bool:

@@ -6,27 +6,15 @@ import ast
 import inspect
 import math
 import operator
+import re
 import types
 from collections.abc import Callable
 from typing import Any
 
+from .object_kinds import is_a, is_array, is_number
 from .shadow import SHUFFLED, ShadowState
 from .source import last_name, whole_of
-from .values import (
-    ABSENT,
-    PLAIN,
-    UNKNOWN,
-    Fresh,
-    Items,
-    attribute,
-    element,
-    inherited_method,
-    is_a,
-    is_array,
-    is_number,
-    parts_of,
-    same,
-)
+from .values import ABSENT, PLAIN, UNKNOWN, Fresh, Items, attribute, element, inherited_method, parts_of, same
 
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
@@ -38,14 +26,7 @@ _ORDER: dict[type, Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq, ast.NotEq: operator.ne,
 }  # fmt: skip
 # A callback, a thread or a signal handler may raise one of these, out of the rehearsal's sight.
-_STOP_FLAGS = (
-    "should_exit",
-    "should_stop",
-    "should_terminate",
-    "should_training_stop",
-    "stop",
-    "stop_training",
-)
+_STOP_FLAG = re.compile("should_(exit|stop|terminate|training_stop)|stop|stop_training")
 _NAMES = (ast.Name, ast.Attribute, ast.Subscript, ast.Constant, ast.Load)
 _CONTAINERS = (list, tuple, dict, set, frozenset, range, str)
 
@@ -123,7 +104,7 @@ class Expressions:
         if shadow is not ABSENT and not (shadow is UNKNOWN and self.state.changed(owner)):
             return shadow
         found = attribute(owner, name)
-        if found is False and name in _STOP_FLAGS:
+        if found is False and _STOP_FLAG.fullmatch(name):
             return UNKNOWN
         if type(found) is property:
             return self.invoke(types.MethodType(found.fget or print, owner), [], {})

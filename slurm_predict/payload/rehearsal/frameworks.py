@@ -14,8 +14,8 @@ from ..passes import Passes
 from ..totals import Total
 from .callbacks import ends_epochs, mentions, stops_learning
 from .iterables import items_of, length_of
+from .object_kinds import is_a, is_array, package_of
 from .source import stack, variables
-from .values import is_a, is_array, package_of
 
 Variables = dict[str, Any]  # of the trainer's running methods
 _TRAINER_CLASSES = ("Trainer", "Engine", "NeuralNet", "BaseAlgorithm")

@@ -13,11 +13,12 @@ from typing import Any
 
 from .calls import PAUSED, SYNCING, Exit
 from .comprehensions import Comprehensions
+from .object_kinds import is_a
 from .relevance import caught_names, raised_name
 from .shadow import COUNTERS, STEPS, VALIDATED, YIELDED, NoBound, ShadowScope, Store, flag, is_flag
 from .skipping import Skipper
 from .source import Function, last_name
-from .values import ABSENT, ENDLESS, UNKNOWN, Items, is_a, same
+from .values import ABSENT, ENDLESS, UNKNOWN, Items, same
 
 # How a block ends, from the mildest to the most final.
 ON, CONTINUE, BREAK, RETURN, RAISE, EXIT, FAIL = range(7)
@@ -98,9 +99,8 @@ class Rehearsal(Comprehensions):
             self.state.leave()
 
     def enter(self, function: Function, values: dict[str, Any], module: dict[str, Any]) -> Any:
-        recurs = not self.relevance.counts(function) and any(
-            s.function is function for s in self.state.scopes
-        )
+        is_running = any(scope.function is function for scope in self.state.scopes)
+        recurs = is_running and not self.relevance.counts(function)
         if recurs and not any(type(each) is dict for each in values.values()):  # as a merge of settings has
             return UNKNOWN  # a recursion over the data
         if len(self.state.scopes) > MOST_DEPTH:
@@ -280,12 +280,9 @@ class Rehearsal(Comprehensions):
         for item in node.items:
             call = item.context_expr
             value = self.value(call)
-            if (
-                isinstance(call, ast.Call)
-                and isinstance(call.func, ast.Attribute)
-                and call.func.attr == "accumulate"
-            ):
-                self._accumulate(self.value(call.func.value))
+            method = call.func if isinstance(call, ast.Call) else None
+            if isinstance(method, ast.Attribute) and method.attr == "accumulate":
+                self._accumulate(self.value(method.value))
             if item.optional_vars:
                 is_bar = isinstance(call, ast.Call) and last_name(call.func) in ("tqdm", "trange")
                 self.assign(item.optional_vars, value if is_bar else UNKNOWN)
@@ -307,22 +304,18 @@ class Rehearsal(Comprehensions):
         return self.after_try(node, self.run(node.body))
 
     def before_try(self, node: ast.Try) -> None:
-        if any(map(self.relevance.steps, node.body)) and any(
-            "StopIteration" in caught_names(h) for h in node.handlers
-        ):
+        catches_the_end = any("StopIteration" in caught_names(handler) for handler in node.handlers)
+        if catches_the_end and any(map(self.relevance.steps, node.body)):
             self.state.may_stop(f"an iterator may run out at {self.place(node)}")
 
     def after_try(self, node: ast.Try, end: int) -> int:
         """A handler is rehearsed if the body raised, if it trains, or if it catches an iterator's end."""
         for handler in node.handlers:
             names = caught_names(handler)
-            if end == RAISE and not names.isdisjoint(
-                (self.state.store[_RAISED], "Exception", "BaseException")
-            ):
+            if end == RAISE and names & {self.state.store[_RAISED], "Exception", "BaseException"}:
                 return max(self.run(handler.body), self.run(node.finalbody))
-            asks_next = any(
-                last_name(part) in ("next", "__next__") for each in node.body for part in ast.walk(each)
-            )
+            parts = (part for each in node.body for part in ast.walk(each))
+            asks_next = any(last_name(part) in ("next", "__next__") for part in parts)
             steps = self.relevance.steps
             trains_instead = any(map(steps, handler.body)) and not any(map(steps, node.body))
             if "StopIteration" in names or (asks_next and "Exception" in names) or trains_instead:
@@ -392,4 +385,4 @@ class _Endless(NoBound):
 
 
 def _is_context_manager(function: Function) -> bool:
-    return any(last_name(each) == "contextmanager" for each in getattr(function.node, "decorator_list", ()))
+    return any(last_name(each) == "contextmanager" for each in function.decorators)

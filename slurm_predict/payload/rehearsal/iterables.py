@@ -9,18 +9,8 @@ from typing import Any
 
 from ..passes import Passes
 from ..unnoticed import random_state_kept
-from .values import (  # fmt: skip
-    ENDLESS,
-    MOST_LISTED,
-    PERMUTATION,
-    UNKNOWN,
-    Items,
-    counting,
-    is_a,
-    is_array,
-    listed,
-    package_of,
-)
+from .object_kinds import is_a, is_array, package_of
+from .values import ENDLESS, MOST_LISTED, PERMUTATION, UNKNOWN, Items, counting, listed
 
 _TRUE_TO_THEIR_LENGTH = ("torch", "accelerate", "transformers", "builtins", "datasets", "torch_geometric")
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))

@@ -14,20 +14,9 @@ from ..passes import Passes
 from .copies import Copies
 from .functions import UNPACKED
 from .iterables import LIBRARY, folds, items_of, length_of
+from .object_kinds import is_a, is_array, is_number, package_of
 from .spelling import CHANGES_A_CONTAINER
-from .values import (
-    ABSENT,
-    MOST_LISTED,
-    PLAIN,
-    UNKNOWN,
-    Fresh,
-    Items,
-    attempt,
-    is_a,
-    is_array,
-    is_number,
-    package_of,
-)
+from .values import ABSENT, MOST_LISTED, PLAIN, UNKNOWN, Fresh, Items, attempt
 
 _CONVERSIONS: dict[str, Callable[..., Any]] = {
     "int": int, "float": float, "round": round, "ceil": math.ceil, "floor": math.floor,
@@ -58,9 +47,8 @@ class Library(Copies):
         """Whether the rehearsal has touched a list, or something that gives a loader its length."""
         state, sizing = self.state, self.relevance.sizing
         if type(value) in (list, dict, set, Items):
-            return state.changed(value) or (
-                depth < _DEPTH and any(state.was_set(value, name) for name in sizing)
-            )
+            is_a_part = depth < _DEPTH
+            return state.changed(value) or (is_a_part and any(state.was_set(value, name) for name in sizing))
         length = inspect.getattr_static(type(value), "__len__", None)
         if not depth or is_array(value) or (length is None and depth == _DEPTH):
             return False
@@ -81,9 +69,8 @@ class Library(Copies):
         if type(owner) is dict and name == "update" and len(args) < 2 and UNPACKED not in keywords:
             return self._update(owner, self.table(args[0]) if args else {}, keywords)
         found = self._method(owner, name, [*args, *keywords.values()])
-        is_plain = (
-            inspect.isroutine(callee) or issubclass(type(callee), type) or is_a(callee, "numpy", "ufunc")
-        )
+        is_class = issubclass(type(callee), type)
+        is_plain = is_class or inspect.isroutine(callee) or is_a(callee, "numpy", "ufunc")
         if found is not ABSENT or UNPACKED in keywords or not is_plain:
             return found
         if (found := self.settings_from(callee, args, keywords)) is not ABSENT:
@@ -101,9 +88,8 @@ class Library(Copies):
         if (package, name) == ("sklearn", "ParameterGrid") and len(args) == 1:
             grid = attempt(callee, self.copied(args[0], {}))
             return list(grid) if 0 < (length_of(grid) or 0) <= MOST_LISTED else UNKNOWN
-        if (package, name) == ("os", "getenv") or (
-            package == "torch" and name in _GIVE_SETTINGS and not args
-        ):
+        gives_a_setting = package == "torch" and name in _GIVE_SETTINGS and not args
+        if gives_a_setting or (package, name) == ("os", "getenv"):
             return attempt(callee, *args)
         if package not in ("builtins", "math", "numpy") or keywords:
             return ABSENT

@@ -14,17 +14,11 @@ from .source import STANDARD_LIBRARY, Program, installed_package, passes_through
 _TRAINS = re.compile(rb"\.(backward|step|fit|learn)\(")
 
 
-def _own_files(frames: list[FrameType]) -> list[str]:
-    """The files on the stack, then the other modules of the user's and of those packages."""
-    on_stack = [frame.f_code.co_filename for frame in frames]
-    files = dict.fromkeys(
-        on_stack + _own([file_of(module) for module in list(sys.modules.values())], on_stack)
-    )
-    return [file for file in files if not passes_through(file) and os.path.isfile(file)]
-
-
 def read_own(program: Program, frames: list[FrameType], most_bytes: int) -> None:
-    files, on_stack = _own_files(frames), [frame.f_code.co_filename for frame in frames]
+    """Reads the files on the stack, then the other modules of the user's and of those packages."""
+    on_stack = [frame.f_code.co_filename for frame in frames]
+    loaded = _own([file_of(module) for module in list(sys.modules.values())], on_stack)
+    files = [f for f in dict.fromkeys(on_stack + loaded) if not passes_through(f) and os.path.isfile(f)]
     if sum(map(os.path.getsize, files)) > most_bytes:
         files, most_bytes = _most_telling(files, {*on_stack, *_files_in_use(frames)}), most_bytes // 2
     sizes: dict[str, int] = {}

@@ -26,16 +26,15 @@ class Relevance(CallGraph):
         super().__init__(program, [function for function, _ in running] + carriers.training)
         self._site = site
         # Elsewhere, what is loaded by a computed name is taken to be a model or a data set.
-        near = (self._of[f] for f in self._of if any(f.file == each.file for each, _ in running))
-        made = (call for function in near for facts in function for call in facts.calls)
+        near = (f for f in self._of if any(f.file == each.file for each, _ in running))
+        made = (call for function in near for call in self._calls_of(function))
         self.suspects = carriers.suspects | {call for call in made if self._loads(call)}
         # Fields that change out of the rehearsal's sight: on a signal, or as a model counts its own calls.
         forwards = statements(node for each in program.named.get("forward", ()) for node in each.body)
         counted = (node.target for node in forwards if isinstance(node, ast.AugAssign))
-        self.volatile = self.fields_written(self._handlers) | {
-            t.attr for t in counted if isinstance(t, ast.Attribute)
-        }
-        seeds = {node for _, node in running} | self._optimizing()
+        self.volatile = self.fields_written(self._handlers)
+        self.volatile |= {target.attr for target in counted if isinstance(target, ast.Attribute)}
+        seeds = {node for _, node in running} | {f.node for f in self._facts.values() if self._may_step(f)}
         self._stepping = self._spread(seeds)
         self._training = self._likely_stepping(seeds, {function for function, _ in running})
         self._yielding = {up.node for facts in self._facts.values() if facts.yields for up in upward(facts)}
@@ -71,12 +70,8 @@ class Relevance(CallGraph):
 
     def keeps_its_place(self, generator: Function) -> bool:
         """Whether a generator's conditions read fields that it writes, so that its passes may differ."""
-        steering = (
-            facts for facts in self._of[generator] if isinstance(facts.node, (ast.For, ast.While, ast.If))
-        )
-        return not self.fields_written([generator]).isdisjoint(
-            name for facts in steering for name in facts.reads
-        )
+        steering = (f for f in self._of[generator] if isinstance(f.node, (ast.For, ast.While, ast.If)))
+        return not self.fields_written([generator]).isdisjoint(name for f in steering for name in f.reads)
 
     def rewritten(self, loop: ast.For) -> set[str]:
         """Names that the loop's body assigns itself."""
@@ -93,30 +88,15 @@ class Relevance(CallGraph):
         for function in functions:
             reads = {name for facts in self._of[function] for name in facts.reads} - names
             names |= reads
-            functions += [
-                f
-                for name in reads
-                for f in self._program.named.get(name, ())
-                if f.owner and is_property(f.node)
-            ]
-            functions += [
-                f
-                for facts in self._of[function]
-                for c in facts.calls
-                for f in self._named[c]
-                if f.name in reads
-            ]
+            named = (f for name in reads for f in self._program.named.get(name, ()))
+            functions += [f for f in named if f.owner and is_property(f.node)]
+            functions += [f for c in self._calls_of(function) for f in self._named[c] if f.name in reads]
         return names - {"self", "len"}
 
-    def _optimizing(self) -> set[ast.stmt]:
-        return {
-            node
-            for node, facts in self._facts.items()
-            if not self.suspects.isdisjoint(header(node))
-            or any(
-                call is self._site or may_optimize(call) or may_train_elsewhere(call) for call in facts.calls
-            )
-        }
+    def _may_step(self, facts: Facts) -> bool:
+        if self._site in facts.calls or not self.suspects.isdisjoint(header(facts.node)):
+            return True
+        return any(may_optimize(call) or may_train_elsewhere(call) for call in facts.calls)
 
     def _likely_stepping(self, seeds: set[ast.stmt], running: set[Function]) -> set[ast.stmt]:
         """In a large program any function reaches any other through values, so only whole trainings count."""
@@ -124,9 +104,8 @@ class Relevance(CallGraph):
         loops: set[ast.stmt] = {node for node in by_name if isinstance(node, (ast.For, ast.While))}
         reaching = self._spread(loops, self._named)
         whole = {self._facts[node].function for node in reaching} - running
-        return self._spread(
-            seeds, {call: [*named, *whole.intersection(held)] for call, (named, held) in self._found.items()}
-        )
+        callees = {call: [*named, *whole.intersection(held)] for call, (named, held) in self._found.items()}
+        return self._spread(seeds, callees)
 
     def _validation_loops(self) -> set[ast.stmt]:
         """The innermost loops that run a model, or go over held-out data, and take no step."""
@@ -173,9 +152,8 @@ class Relevance(CallGraph):
         name = raised_name(node)
         if not hasattr(builtins, name):
             return name in self.caught or bool(_STOPS.search(name))
-        return name in ("SystemExit", "KeyboardInterrupt") or (
-            name in self.caught and not name.endswith("Error")
-        )
+        is_caught = name in self.caught and not name.endswith("Error")
+        return is_caught or name in ("SystemExit", "KeyboardInterrupt")
 
     def _past(self, running: list[tuple[Function, ast.stmt]]) -> set[Facts]:
         """The statements that will not run again, except those that made a running loop's iterator."""
@@ -202,13 +180,8 @@ class Relevance(CallGraph):
             kept |= self._spread(seeds)
             for facts in (self._facts[node] for node in kept):
                 only_backward = isinstance(facts.node, ast.Expr) and "backward" in facts.reads
-                if (
-                    isinstance(facts.node, ast.Return)
-                    and facts.function not in self.wanted
-                    and not facts.calls
-                ):
-                    continue
-                if not only_backward:
+                only_returns = isinstance(facts.node, ast.Return) and not facts.calls
+                if not only_backward and (not only_returns or facts.function in self.wanted):
                     names |= facts.reads
                     if not isinstance(facts.node, ast.Expr) or facts.yields:
                         self.wanted.update(f for call in facts.calls for f in self._callees[call])
@@ -216,9 +189,8 @@ class Relevance(CallGraph):
             if not names.isdisjoint(trainers):
                 self.made = trainers
             entered = {self._facts[node].function for node in kept}
-            seeds = {
-                f.node for f in everything if f.node not in kept and self._matters(f, names, kept, entered)
-            }
+            others = (facts for facts in everything if facts.node not in kept)
+            seeds = {facts.node for facts in others if self._matters(facts, names, kept, entered)}
         return kept
 
     def _matters(self, facts: Facts, names: set[str], kept: set[ast.stmt], entered: set[Function]) -> bool:
@@ -232,9 +204,8 @@ class Relevance(CallGraph):
             return True
         # A function's own variables matter only if something else in it does.
         in_use = facts.function in entered or facts.function in self.wanted
-        return not names.isdisjoint(
-            facts.writes if in_use else facts.fields | (facts.writes - facts.function.study())
-        )
+        written = facts.writes if in_use else facts.fields | (facts.writes - facts.function.study())
+        return not names.isdisjoint(written)
 
 
 def caught_names(handler: ast.ExceptHandler) -> set[str]:

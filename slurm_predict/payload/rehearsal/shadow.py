@@ -106,10 +106,9 @@ class ShadowState:
     def forget_field(self, name: str) -> None:
         """Makes the field of that name unknown in every object."""
         running = {scope.key for scope in self.scopes if scope.function.parent}
-        for key in [
-            key for key in self.store if key[1] == name and key[0] not in running and key[0] > _ANY_OWNER
-        ]:
-            del self.store[key]
+        for owner in [owner for owner, field in self.store if field == name and owner > _ANY_OWNER]:
+            if owner not in running:
+                del self.store[owner, name]
         self.store[_ANY_OWNER, name] = True
 
     def change(self, owner: Any) -> None:
@@ -138,12 +137,8 @@ class ShadowState:
         if scope.function.parent:
             self.store = {key: value for key, value in self.store.items() if key[0] != scope.key}
 
-    def blend(self, other: Store) -> bool:
-        """Keep only what holds in both. Returns whether they differed in anything that was known."""
-        differed = False
+    def blend(self, other: Store) -> None:
+        """Keep only what holds in both."""
         for key in {*self.store, *other}.difference(COUNTERS):
-            mine, theirs = self.store.get(key, ABSENT), other.get(key, ABSENT)
-            if not same(mine, theirs):
-                differed |= theirs is not UNKNOWN
+            if not same(self.store.get(key, ABSENT), other.get(key, ABSENT)):
                 self.store[key] = True if key[0] == _ANY_OWNER or key[1] is _CHANGED else UNKNOWN
-        return differed

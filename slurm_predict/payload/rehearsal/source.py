@@ -149,6 +149,7 @@ class Function:
         self.node, self.file, self.parent, self.owner = node, file, parent, owner
         self.name: str = getattr(node, "name", "<module>")
         self.body: list[ast.stmt] = node.body  # type: ignore[attr-defined]
+        self.decorators: list[ast.expr] = getattr(node, "decorator_list", [])
         self._names: frozenset[str] | None = None
         self.is_generator = False
         self.aliases: set[str] = set()  # parameters, and variables that are assigned another variable
@@ -162,11 +163,8 @@ class Function:
     def study(self) -> frozenset[str]:
         """Returns the function's local names. The first call also notes how its variables are assigned."""
         if self._names is None:
-            own = {
-                part.arg
-                for part in ast.walk(getattr(self.node, "args", ast.Pass()))
-                if isinstance(part, ast.arg)
-            }
+            signature = getattr(self.node, "args", ast.Pass())
+            own = {part.arg for part in ast.walk(signature) if isinstance(part, ast.arg)}
             self.aliases = own - {"self"}
             foreign: set[str] = set()
             for part in (part for node in statements(self.body) for part in header(node)):
@@ -184,16 +182,15 @@ class Function:
                     self.results[last_name(part.targets[0])] = part.value
                 elif isinstance(part, ast.Assign) and getattr(part.value, "keys", None) == []:
                     self.tables.update(each.id for each in part.targets if isinstance(each, ast.Name))
-                if isinstance(part, (ast.Assign, ast.For)):
-                    self._note_origin(part)
+                if isinstance(part, ast.Assign):
+                    self._note_origin(part.targets[0], part.value)
+                elif isinstance(part, ast.For):
+                    self._note_origin(part.target, part.iter)
                 self.is_generator |= isinstance(part, (ast.Yield, ast.YieldFrom))
             self._names = frozenset(own - foreign)
         return self._names
 
-    def _note_origin(self, node: ast.Assign | ast.For) -> None:
-        target, value = (
-            (node.target, node.iter) if isinstance(node, ast.For) else (node.targets[0], node.value)
-        )
+    def _note_origin(self, target: ast.expr, value: ast.expr) -> None:
         if isinstance(value, ast.Name) or whole_of(value):
             for name in (each.id for each in getattr(target, "elts", [target]) if isinstance(each, ast.Name)):
                 self.origins.setdefault(name, []).append(value)
@@ -235,9 +232,8 @@ class Program:
             if isinstance(node, (ast.Import, ast.ImportFrom)):
                 self.imports.append((node, parent.file))
                 self.bases.update(each.name for each in node.names if each.asname)
-                self.imported.update(
-                    part for each in node.names for part in (each.asname or each.name).split(".")
-                )
+                for each in node.names:
+                    self.imported.update((each.asname or each.name).split("."))
             elif isinstance(call := getattr(node, "value", None), ast.Call):
                 if last_name(call.func) == "signal":
                     self.signal_handlers.update(map(last_name, call.args[1:]))
@@ -319,9 +315,7 @@ def path_to(
 
     def names_callee(path: list[tuple[list[ast.stmt], int]]) -> bool:
         block, index = path[-1]
-        return any(
-            last_name(call.func) == callee and call.lineno <= line <= (call.end_lineno or line)
-            for call in calls(block[index])
-        )
+        named = (call for call in calls(block[index]) if last_name(call.func) == callee)
+        return any(call.lineno <= line <= (call.end_lineno or line) for call in named)
 
     return max(paths, key=names_callee, default=[])

@@ -77,9 +77,8 @@ def may_train_elsewhere(call: ast.Call) -> bool:
 
 
 def _is_a_chore(call: ast.Call) -> bool:
-    words = (
-        part for arg in call.args[:1] for part in header(arg) if isinstance(part, (ast.Constant, ast.Name))
-    )
+    parts = (part for arg in call.args[:1] for part in header(arg))
+    words = (part for part in parts if isinstance(part, (ast.Constant, ast.Name)))
     return bool(_CHORE.match(str(getattr(next(words, None), "value", ""))))
 
 

@@ -9,6 +9,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from .object_kinds import is_a, is_array, package_of
+
 MOST_LISTED = 200  # a longer list is taken to hold data, whose values steer nothing
 _MOST_SEARCHED = 20_000
 # Their attributes are computed, but reading one has no effect.
@@ -16,6 +18,7 @@ _SAFE_TO_ASK = frozenset({
     "absl", "accelerate", "addict", "attrdict", "box", "easydict", "jsonargparse", "ml_collections", "mmcv",
     "mmengine", "munch", "numpy", "omegaconf", "pandas", "pydantic", "torch", "transformers", "wandb", "yacs",
 })  # fmt: skip
+_MAPPINGS = (("os", "_Environ"), ("omegaconf", "DictConfig"), ("wandb", "Config"))
 PLAIN = (bool, int, float, str, type(None))
 
 
@@ -68,25 +71,6 @@ class Fresh:
 
     def __init__(self, kind: type) -> None:
         self.kind = kind
-
-
-def is_number(value: Any) -> bool:
-    return type(value) in (int, float, bool)
-
-
-def is_a(value: Any, package: str, *names: str) -> bool:
-    """`isinstance` for a class of a package that may not be installed."""
-    return any(
-        kind.__name__ in names and str(kind.__module__).startswith(package) for kind in type(value).__mro__
-    )
-
-
-def is_array(value: Any) -> bool:
-    return is_a(value, "torch", "Tensor") or is_a(value, "numpy", "ndarray")
-
-
-def package_of(thing: Any) -> str:
-    return str(getattr(thing, "__module__", "")).split(".")[0]
 
 
 def simplified(value: Any) -> Any:
@@ -148,10 +132,8 @@ def attribute(owner: Any, name: str) -> Any:
 def inherited_method(parent: Any, name: str) -> Any:
     """The method of that name on `parent`, which is a result of `super()`."""
     kinds = type(parent.__self__).__mro__
-    later = (
-        vars(kind)[name] for kind in kinds[kinds.index(parent.__thisclass__) + 1 :] if name in vars(kind)
-    )
-    found = next(later, None)
+    later = kinds[kinds.index(parent.__thisclass__) + 1 :]
+    found = next((vars(kind)[name] for kind in later if name in vars(kind)), None)
     return types.MethodType(found, parent.__self__) if type(found) is types.FunctionType else UNKNOWN
 
 
@@ -180,11 +162,7 @@ def element(owner: Any, key: Any) -> Any:
         return UNKNOWN
     if issubclass(kind, dict):
         return attempt(dict.get, owner, key, ABSENT)
-    if (
-        is_a(owner, "os", "_Environ")
-        or is_a(owner, "omegaconf", "DictConfig")
-        or is_a(owner, "wandb", "Config")
-    ):
+    if any(is_a(owner, package, name) for package, name in _MAPPINGS):
         return attempt(owner.get, key, ABSENT)
     for base in (list, tuple, str, range):
         if issubclass(kind, base):
@@ -223,13 +201,10 @@ def _matches(item: Any, value: Any) -> bool:
 
 def counting(start: int, step: int, length: float) -> Items:
     def find(value: Any) -> int | None:
-        fits = (
-            type(value) is int
-            and step
-            and (value - start) % step == 0
-            and 0 <= (value - start) // step < length
-        )
-        return (value - start) // step if fits else None
+        if type(value) is not int or not step:
+            return None
+        index, rest = divmod(value - start, step)
+        return index if not rest and 0 <= index < length else None
 
     return Items(length, lambda index: start + index * step, find)
 
