@@ -29,9 +29,7 @@ def _texts(job: Job, env: Mapping[str, str]) -> Iterator[str]:
     trainings = [training for task in job.tasks[:1] for training in task.trainings]
     for training in trainings:
         yield from filter(None, (training.cwd, *training.arguments))
-    yield from (
-        value for name, value in env.items() if ":" not in value and not name.startswith(("_", "BASH"))
-    )
+    yield from (text for name, text in env.items() if ":" not in text and not name.startswith(("_", "BASH")))
     for file in dict.fromkeys(file for training in trainings for file in training.files):
         with suppress(OSError), open(file, errors="replace") as text:
             yield text.read(MOST_FILE_BYTES)
