@@ -6,7 +6,7 @@ from slurm_predict.measure.usage import Usage, combined, peak
 from slurm_predict.probe.messages import NodeReport
 from slurm_predict.probe.printed_report import as_report
 from slurm_predict.probe.scope import probed_training, whole_job
-from slurm_predict.probe.timing import pace
+from slurm_predict.probe.timing import pace, unseen_validation
 from slurm_predict.probe.trial import ENDED, TrialResult
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Training
@@ -47,7 +47,7 @@ def concluded(probe: Probe, job: Job, seen: TrialResult, nodes: Sequence[NodeRep
         startup_s=max(0.0, (report.first_step or seen.start) - seen.start),
         pace=scope.pace,
         trainings=scope.trainings,
-        untimed=scope.untimed,
+        untimed=scope.untimed or unseen_validation(training, scope.pace),
         startup_usage=_combined([node.startup for node in nodes]),
         usage=usage,
         gpu_memory_mib=peak([usage.gpu_memory_mib if usage else None, report.gpu_memory_mib]),

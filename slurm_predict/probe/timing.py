@@ -5,6 +5,7 @@ from itertools import accumulate, count
 
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
+from slurm_predict.records.job import Training
 from slurm_predict.runs.probe_record import ProbedPace
 from slurm_predict.units import format_duration
 from slurm_predict.watch.hook_report import Forecast, HookReport
@@ -76,6 +77,13 @@ def pace(report: HookReport) -> ProbedPace:
         else None,
         working=tuple(working),
     )
+
+
+def unseen_validation(training: Training, pace: ProbedPace) -> str | None:
+    """Validation that is more than a forward pass may take any time, unless the probe got to see it."""
+    sign = training.departures.get("costly_validation")
+    is_ahead = pace.pause_s is None and pace.steps_seen < pace.total_steps
+    return f"validation with {sign}" if sign and is_ahead else None
 
 
 def _total(report: HookReport) -> Forecast:

@@ -90,6 +90,10 @@ class Training:
     resumes_itself: bool = False  # started again, it goes on from its own latest checkpoint
     makes_folder: Origin | None = None  # where its source makes a folder that must not be there yet
     in_parallel: bool = False  # a launcher such as torchrun, or srun with several tasks, starts it
+    epoch_passes: float = 1  # how often an epoch goes through the samples
+    epoch_batches: int | None = None  # the most batches that a process takes in an epoch
+    # The sign of each way in which it may be unlike a sweep's: "unshared", or a kind in frameworks.toml.
+    departures: Mapping[str, str] = field(default_factory=dict)
 
 
 # The fields of a Training that are read from its program, and are None where unknown.

@@ -12,7 +12,7 @@ from slurm_predict.script.file_changes import forget_outputs
 from slurm_predict.script.files import Document
 from slurm_predict.script.findings import Finding, repeated
 from slurm_predict.script.gpu_counts import counts_of, enter_step, gpus_given
-from slurm_predict.script.knowledge import FIXED, Knowledge
+from slurm_predict.script.knowledge import DATA, FIXED, OUTPUT, Knowledge
 from slurm_predict.script.launchers import components, find_launcher, is_program, is_python, launched
 from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.training import Judge
@@ -33,6 +33,7 @@ class Commands:
     def __init__(self, knowledge: Knowledge, request: Request, script: Document) -> None:
         self.knowledge, self.request, self.script = knowledge, request, script
         self.judge = Judge(knowledge)
+        self.ranks_read: list[str] = []  # by the tasks of the latest srun
         self.tools: Callable[[Shell, list[Arg], Origin], bool] = Tools(knowledge, script, SPOOLED)
 
     def __call__(self, shell: Shell, args: list[Arg]) -> None:
@@ -80,12 +81,15 @@ class Commands:
             state.variables |= passed
         counts = counts_of(entry, options, state, self.request, (args[0] if args else UNKNOWN_ARG).place)
         has_tasks = "tasks" in entry and counts["tasks"].text != "1"
-        in_parallel = state.launch.in_parallel or has_tasks or "per_node" in entry or "processes" in entry
-        state.launch = state.launch._replace(counts=counts, in_parallel=in_parallel)
+        workers = state.launch.starts_workers or "per_node" in entry or "processes" in entry
+        in_parallel = state.launch.in_parallel or has_tasks or workers
+        state.launch = state.launch._replace(counts=counts, in_parallel=in_parallel, starts_workers=workers)
         for role, option, value in options:
             self._apply(shell, role, option, value)
         if name == "srun":
-            enter_step(state, options)
+            self.ranks_read = enter_step(state, options)
+        elif "rank" in counts:  # the tasks are the nodes of one training
+            self.ranks_read.clear()
         first = len(state.findings)
         if is_module:
             self._module(shell, command, origin)
@@ -95,11 +99,22 @@ class Commands:
             shell.state.findings[first:] = repeated(shell.state.findings[first:])
         else:
             self._run(shell, command, origin, as_python="runs" in entry)
+        if has_tasks and self.ranks_read and any(map(self._may_differ, shell.state.findings[first:])):
+            shell.state.findings[first:] = repeated(shell.state.findings[first:])
         if not command:
             shell.print(shell.picked([]))  # without a command, xargs prints its input
         takes_its_input = name == "parallel" or "image" in entry.get("operands", ())
         if "programs" in roles or (takes_its_input and (not command or command[0].text.startswith(":::"))):
             shell.find("hidden", origin)
+
+    def _may_differ(self, found: Finding) -> bool:
+        """Whether tasks that look at their rank may each run a training of their own."""
+        if found.training is None:
+            return False
+        flags = [flag or "" for flag, word in pairwise(("", *found.training.arguments)) if word is None]
+        telling = [flag for flag in flags if not re.search("rank|addr|port|url|world", flag)]
+        kinds = set(map(self.knowledge.kind_of, telling))
+        return found.training.program is None or bool(kinds - {OUTPUT, DATA})
 
     def _apply(self, shell: Shell, role: str, option: str, value: Arg) -> None:
         state, launch = shell.state, shell.state.launch
@@ -260,6 +275,8 @@ class Commands:
         given, per_node = gpus_given(state, self.request)
         # Without a launcher, whether it reaches the other nodes is up to the program.
         is_open = self.request.nodes_vary or ((self.request.nodes or 1) > 1 and not state.launch.counts)
+        tasks = state.launch.counts.get("tasks", UNKNOWN_ARG).text
+        processes = int(tasks) if tasks.isascii() and tasks.isdigit() else 1
         call = Invocation(
             name=name,
             source=source,
@@ -272,6 +289,7 @@ class Commands:
             gpus=(given[1], given[0].place.of(given[0].text)) if given else None,
             gpus_per_node=per_node,
             nodes=None if is_open else self.request.nodes or 1,
+            tasks=None if state.launch.starts_workers else processes,
             container=state.launch.container,
             gives_value=shell.substituting > 0,
         )

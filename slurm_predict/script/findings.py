@@ -67,7 +67,7 @@ def _agreed(one: Training, other: Training) -> Training:
         if getattr(one, name) != getattr(other, name):
             changes[name] = None
             conflicts[name] = tuple(dict.fromkeys((*_candidates(one, name), *_candidates(other, name))))
-    for name in ("repeats", "program", "cwd", "container", "workload_written"):
+    for name in ("repeats", "program", "cwd", "container", "workload_written", "epoch_batches"):
         changes[name] = getattr(one, name) if getattr(one, name) == getattr(other, name) else None
     return replace(
         one,
@@ -79,6 +79,8 @@ def _agreed(one: Training, other: Training) -> Training:
         in_parallel=one.in_parallel and other.in_parallel,
         stops_early=one.stops_early or other.stops_early,
         overridable=one.overridable or other.overridable,
+        epoch_passes=max(one.epoch_passes, other.epoch_passes),
+        departures={**other.departures, **one.departures},
         origins={k: v for k, v in {**other.origins, **one.origins}.items() if k not in conflicts},
         conflicts=conflicts,
         arguments=_shared_arguments(one, other),
@@ -103,9 +105,9 @@ def _shared_arguments(one: Training, other: Training) -> tuple[str | None, ...]:
 
 def likeness(training: Training) -> tuple[object, ...]:
     """A key that is equal for trainings that do the same amount of work, as far as can be read."""
-    flags = ("resumes", "stops_early", "overridable")
+    flags = ("resumes", "stops_early", "overridable", "epoch_passes", "epoch_batches")
     names = (*SETTINGS, *flags, "model_parallel", "program", "origin", "container", "files")
-    return tuple(getattr(training, name) for name in names)
+    return (*(getattr(training, name) for name in names), frozenset(training.departures))
 
 
 def _same_settings(one: Training, other: Training) -> bool:

@@ -48,8 +48,16 @@ def counts_of(
     return counts | own
 
 
-def enter_step(state: State, options: Sequence[Option]) -> None:
-    """Sets the variables that srun sets for its tasks."""
+def enter_step(state: State, options: Sequence[Option]) -> list[str]:
+    """Sets the variables that srun sets for its tasks. The list grows when they read one of their own."""
+    inherited, read = state.inherited, []
+
+    def noting(name: str) -> str | None:
+        if name in _STEP_VARIABLES["of_each_task"]:
+            read.append(name)
+        return inherited(name)
+
+    state.inherited = noting
     for name in _STEP_VARIABLES["of_each_task"]:
         state.variables.pop(name, None)
     for role, _, value in options:
@@ -58,6 +66,7 @@ def enter_step(state: State, options: Sequence[Option]) -> None:
     if "tasks_per_node" in state.launch.counts:
         tasks = Variable({0: state.launch.counts["tasks"]}, "x")
         state.variables |= dict.fromkeys(_STEP_VARIABLES["tasks"], tasks)
+    return read
 
 
 def gpus_given(state: State, request: Request) -> tuple[Given | None, int | None]:

@@ -62,6 +62,7 @@ _SETTINGS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("resumes", "stops_early"), _switch),
     "precision": _choice(*PRECISIONS),
 }
+_SETTLES = {"gpus": ("unshared",), "samples": ("longer_epoch", "shorter_epoch")}  # departures, by hint
 _HINTS: dict[str, Callable[[str], Any]] = {
     **_SETTINGS,
     "trainings": _number(int, 1),
@@ -127,6 +128,8 @@ def _with(training: Training, settings: Mapping[str, Hint]) -> Training:
         values.setdefault("steps", None)
     if "resumes" in values:
         values["resumes_itself"] = values["resumes"]
+    settled = [kind for name in settings for kind in _SETTLES.get(name, ())]
+    values["departures"] = {kind: sign for kind, sign in training.departures.items() if kind not in settled}
     origins = {name: origin for name, origin in training.origins.items() if name not in values}
     return replace(
         training,

@@ -39,6 +39,7 @@ class Knowledge(NamedTuple):
     frameworks: Sequence[Framework]
     calls: Lists
     pattern: str  # with a named group for each kind under `[patterns]`
+    departures: tuple[tuple[str, str], ...]  # each kind, with the regular expression for its signs
 
     def kind_of(self, name: str) -> str | None:
         """What a flag, variable or key sets: a field of `Training`, IRRELEVANT, OUTPUT or DATA."""
@@ -67,6 +68,7 @@ def _knowledge(own_text: str, file: str) -> Knowledge:
         table = _joined(table, own, path, ())
         try:
             re.compile(_pattern(table["patterns"]))
+            re.compile("|".join(sign for signs in table["departures"].values() for sign in signs))
         except re.error as error:
             raise InputError(f"patterns: not a regular expression: {error.msg}", path) from None
     launchers, roles = table["launchers"].items(), _roles(table["words"])
@@ -80,6 +82,7 @@ def _knowledge(own_text: str, file: str) -> Knowledge:
         frameworks,
         table["calls"],
         _pattern(table["patterns"]),
+        tuple((kind, "|".join(signs)) for kind, signs in table["departures"].items()),
     )
 
 
@@ -121,7 +124,8 @@ def _check_names(own: dict[str, Any], table: dict[str, Any], file: Path) -> None
     own = _joined({}, own, file, ())
     frameworks = own.get("frameworks", {}).values()
     checks: list[tuple[Any, Any]] = [(own, table)]
-    checks += [(own.get(part, {}), table[part]) for part in ("words", "names", "commands", "patterns")]
+    parts = ("words", "names", "commands", "patterns", "departures")
+    checks += [(own.get(part, {}), table[part]) for part in parts]
     for part in ("launchers", "frameworks"):
         valid = {key for entry in table[part].values() for key in entry}
         checks += [(entry, valid) for entry in own.get(part, {}).values()]

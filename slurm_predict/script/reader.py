@@ -176,15 +176,18 @@ class _Reading:
             shell.find("hidden", self.script.origin)
 
     def _traps(self, shell: Shell) -> None:
-        """A handler does not run in the ordinary course of things, but it may requeue the job."""
-        for handler in dict.fromkeys(shell.traps):
+        """A handler may requeue the job. Only that of EXIT runs in the ordinary course, and so may train."""
+        for handler, *signals in dict.fromkeys(map(tuple, shell.traps)):
             state, shell.state = shell.state, shell.copy_of_state()
             trace, shell.trace = shell.trace, []
             shell.state.flow, shell.state.findings = None, []
             shell.apart(partial(shell.run_text, handler))
             if any(found.kind == "requeue" for found in shell.state.findings):
                 self.requeues = True
+            trains = any(found.training and found.training.certain for found in shell.state.findings)
             shell.state, shell.trace = state, trace
+            if trains and any(signal.text.upper() in ("EXIT", "0") for signal in signals):
+                shell.find("hidden", handler.place.origin)
 
 
 def _reason(error: Exception) -> str:

@@ -49,11 +49,15 @@ def _unpadded(question: Question, target: Target) -> Estimate:
 
 
 def _on(question: Question, target: Target, model: StepModel) -> Estimate:
-    """A plain program may leave all but one of its GPUs idle, so the interval and the limit cover that."""
+    """Unless the GPUs are shown to share the work, the interval and the limit cover one doing it all."""
     found = _using_all(question, target, model)
     if target.gpus < 2 or not found.runtime_s or not _may_use_one_gpu(question.job):
         return found
-    alone_s = _using_all(question, replace(target, gpus=1, nodes=1), model).runtime_s
+    # Either the other GPUs stay idle, or every one of them goes through all the data.
+    cases = ((question, replace(target, gpus=1, nodes=1)), (_unshared(question, target), target))
+    answers = [_using_all(*case, model) for case in cases]
+    alone_s = max((each.runtime_s for each in answers if each.runtime_s), key=lambda s: s.high, default=None)
+    most_j = max((each.energy_j.high for each in answers if each.energy_j), default=0)
     if not alone_s or alone_s.high <= found.runtime_s.high:
         return found
     risk = question.site.settings.risk
@@ -61,6 +65,7 @@ def _on(question: Question, target: Target, model: StepModel) -> Estimate:
     return replace(
         found,
         runtime_s=replace(found.runtime_s, high=alone_s.high),
+        energy_j=found.energy_j and replace(found.energy_j, high=max(found.energy_j.high, most_j)),
         bound_s=upper_s,
         bound_why=f"{format_duration(upper_s)} is the bound from sweep",
         total_steps_kind="at_least" if found.total_steps_kind == "exact" else found.total_steps_kind,
@@ -68,13 +73,23 @@ def _on(question: Question, target: Target, model: StepModel) -> Estimate:
             *found.missing,
             f"whether the program uses all its GPUs: if so, add `#SPREDICT gpus={target.gpus}`",
         ),
-        working=(*found.working, f"on one GPU it would take {format_duration(alone_s.value)}"),
+        working=(*found.working, f"with the work unshared it would take {format_duration(alone_s.value)}"),
     )
 
 
 def _may_use_one_gpu(job: Job) -> bool:
     trainings = (training for task in job.tasks for training in task.trainings)
-    return any(training.gpus is None and not training.in_parallel for training in trainings)
+    return any("unshared" in each.departures or not (each.gpus or each.in_parallel) for each in trainings)
+
+
+def _unshared(question: Question, target: Target) -> Question:
+    def whole(training: Training) -> Training:
+        if not training.in_parallel or "unshared" not in training.departures:
+            return training
+        return replace(training, epoch_passes=training.epoch_passes * work.replicas(training, target))
+
+    tasks = (replace(task, trainings=tuple(map(whole, task.trainings))) for task in question.job.tasks)
+    return replace(question, job=replace(question.job, tasks=tuple(tasks)))
 
 
 def _using_all(question: Question, target: Target, model: StepModel) -> Estimate:

@@ -14,6 +14,13 @@ from slurm_predict.units import format_duration, significant
 
 _NOTHING = Interval(0, 0, 0)
 _UNMEASURED_STARTUP = Interval(0, 0, 120)
+_OTHER_METHOD_SPREAD = 2  # adapters save up to half of a step; recomputing activations adds a third
+# The departures whose cost has no bound, and what each leaves unknown.
+_UNBOUNDED = {
+    "longer_epoch": "how many samples make an epoch, given {}: add `#SPREDICT samples=N`",
+    "costly_method": "how long a step takes with {}: run `spredict probe`",
+    "costly_validation": "how long validation takes with {}: a finished run will tell",
+}
 _STARTUP_SPREAD = 2  # a cold file cache is enough to double it
 
 
@@ -40,8 +47,16 @@ def total_steps(training: Training, target: Target, catalog: Catalog) -> int | N
     samples = samples_per_epoch(training, catalog)
     if training.epochs is None or not samples or not training.batch_per_gpu:
         return None
-    batches = math.ceil(samples / (training.batch_per_gpu * replicas(training, target)))
+    at_once = training.batch_per_gpu * replicas(training, target)
+    batches = math.ceil(samples * training.epoch_passes / at_once)
+    batches = min(batches, training.epoch_batches or batches)
     return math.ceil(training.epochs * math.ceil(batches / (training.grad_accum or 1)))
+
+
+def departures(training: Training) -> dict[str, str]:
+    """Those that bear on its time. What an epoch is does not matter where the length is given in steps."""
+    by_epochs = training.steps is None
+    return {kind: sign for kind, sign in training.departures.items() if by_epochs or "epoch" not in kind}
 
 
 def lacking(job: Job, catalog: Catalog) -> tuple[str, ...]:
@@ -102,6 +117,9 @@ def _task(
         step = step_of(training)
         if isinstance(step, str):
             return Estimate(missing=(step,))
+        if training.departures.keys() & {"other_method", "costly_method"}:
+            spread = Interval.around(1, _OTHER_METHOD_SPREAD)
+            step = replace(step, step_time_s=step.step_time_s * spread, gpu_memory_mib=None)
         parts.append((training, total_steps(training, target, catalog) or 0, step))
     if not parts:
         return Estimate()
@@ -124,7 +142,11 @@ def _task(
     more = not task.complete or any(training.repeats is None for training in task.trainings)
     fewer = task.may_skip or any(training.stops_early or training.resumes for training in task.trainings)
     unsure = [training.origin for training in task.trainings if training.overridable]
-    kind = None if unsure else _steps_kind(more, fewer)
+    signs = {kind: sign for training in task.trainings for kind, sign in departures(training).items()}
+    unbounded = [text.format(signs[kind]) for kind, text in _UNBOUNDED.items() if kind in signs]
+    if signs.keys() & {"shorter_epoch", "longer_epoch"}:  # an epoch of another length may be a shorter one
+        fewer = True
+    kind = None if unsure else _steps_kind(more or "longer_epoch" in signs, fewer)
     all_steps = sum(steps * (training.repeats or 1) for training, steps, _ in parts)
     if fewer:
         energy_j = replace(energy_j, low=0)
@@ -140,14 +162,14 @@ def _task(
     memories = [step.gpu_memory_mib for _, _, step in parts if step.gpu_memory_mib]
     return Estimate(
         runtime_s=replace(runtime_s, low=0) if fewer or task.concurrent else runtime_s,
-        trust="lower bound" if more or task.other_work or unsure else "firm",
+        trust="lower bound" if more or task.other_work or unsure or unbounded else "firm",
         energy_j=energy_j if scope else None,
         energy_scope=scope,
         total_steps=all_steps if kind else None,
         total_steps_kind=kind,
         gpu_memory_mib=max(memories, key=lambda memory: memory.value, default=None),
         data_wait_share=waiting_s / runtime_s.value if waiting_s else None,
-        missing=tuple(missing),
+        missing=(*missing, *unbounded),
         working=tuple(working),
     )
 
@@ -180,9 +202,11 @@ def _explain(
     if training.steps is None:
         per_step = f"{training.batch_per_gpu} x {replicas(training, target)} x {training.grad_accum or 1}"
         samples = samples_per_epoch(training, catalog)
-        lines.append(
-            f"{training.epochs:g} epochs x {samples:,} samples / ({per_step} a step) = {steps:,} steps"
-        )
+        epoch = f"{round((samples or 0) * training.epoch_passes):,} samples / ({per_step} a step)"
+        if training.epoch_batches:
+            epoch += f", of at most {training.epoch_batches:,} batches"
+        lines.append(f"{training.epochs:g} epochs x {epoch} = {steps:,} steps")
+    lines += [f"{kind.replace('_', ' ')}: {sign}" for kind, sign in departures(training).items()]
     basis = f": {step.basis}" if step.basis else ""
     lines.append(f"one step takes {step.step_time_s.value:.4g} s{basis}")
     startup = (

@@ -131,7 +131,9 @@ def _per_process(
         if not _reaches_a_loader(plain, uses) and is_scaled(uses, plain.name, gpu_words, ast.Mult):
             is_sure = False  # the source may multiply it by the number of GPUs before it is split
         return divided(plain, shares.pop() if is_sure else None)
-    return plain._replace(value=None) if uses.calls("pmap") else plain
+    is_whole = value_of(choose.by_name("batch")) == plain.value
+    is_cut_up = is_whole and is_scaled(uses, plain.name, frozenset(("jax",)), *_DIVISIONS)
+    return plain._replace(value=None) if uses.calls("pmap") or is_cut_up else plain
 
 
 def _reaches_a_loader(plain: Choice, uses: Uses) -> bool:

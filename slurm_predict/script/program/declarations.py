@@ -108,6 +108,24 @@ def own_arguments(code: Evaluator) -> list[Arg] | None:
     return args if "argv" not in code.program.uses else None
 
 
+def drops_other_flags(code: Evaluator) -> bool:
+    """Whether `parse_known_args` ignores what the source does not declare, and nothing else reads that."""
+    program, calls = code.program, code.program.calls
+    if len(calls.get("parse_known_args", ())) != 1 or program.uses & {"argv", "parse_args", "hydra"}:
+        return False
+    spot, made = calls["parse_known_args"][0], calls.get("ArgumentParser")
+    parser = spot.name.rpartition(".")[0]
+    is_handed_on = any(parser in map(dotted, other.call.args) for other in program.spots)
+    is_spelt_out = all(isinstance(s.argument(None, 0), ast.Constant) for s in calls.get("add_argument", ()))
+    # The names that the call's line assigns: the options, and perhaps the words that are left over.
+    bound = [name for name, own in spot.scope.bindings.items() if spot.node.lineno in {b.line for b in own}]
+    if not made or made[0].argument("parents") or is_handed_on or not is_spelt_out or not bound:
+        return False
+    leftovers = (read.value for name in bound[1:] for read in spot.scope.reads.get(name, ()))
+    uses = (dotted(getattr(node, "func", node)) for node in leftovers)
+    return all(use in bound or tokens(use) & {"print", "warn", "warning", "info"} for use in uses)
+
+
 def _is_a_split_text(call: ast.Call) -> bool:
     is_split = isinstance(call.func, ast.Attribute) and call.func.attr == "split"
     return is_split and dotted(call.func) != "shlex.split"

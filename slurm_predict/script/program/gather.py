@@ -32,11 +32,12 @@ class Gathered:
         is_wanted: Callable[[str], bool],
         parsed: dict[Document, Table | None],
     ) -> None:
-        self.call, self.names = call, knowledge.names
+        self.call, self.names, self.kind_of = call, knowledge.names, knowledge.kind_of
         self.configs = Configs(call.files, self.names["inherits"], self._python_table, parsed)
         self.facts: list[Fact] = []
         self.table: Table = {}
         self.groups: list[Fact] = []  # the option chosen in each of Hydra's groups
+        self.launcher_file: list[Fact] = []  # all of it, while `facts` has only what the program is told
         self.floor = 0
         self.joined = ""  # one of the answers of `config_files.how_joined`
         self.options: Table = {}
@@ -46,6 +47,9 @@ class Gathered:
         own = declarations.own_arguments(self.code) if self.code else None
         args = with_files(call.args if own is None else own, call.files)
         self.arguments = read_arguments(list(args), self.declared)
+        if self.code and declarations.drops_other_flags(self.code):
+            names = {key_of(name.lstrip("-")) for each in self.declared for name in (each.name, *each.flags)}
+            self.arguments.facts[:] = [fact for fact in self.arguments.facts if fact.key in names]
         flags = {fact.key: fact for fact in self.arguments.facts}
         defaults = [Fact(key_of(o.name), o.default, o.origin, DEFAULT) for o in self.declared]
         defaults = [fact for fact in defaults if fact.key not in flags]
@@ -76,6 +80,7 @@ class Gathered:
                     for fact in table.values()
                     if fact.key[-1] in FIXED["launcher_keys"] and fact.key[-1:] not in given
                 ]
+                self.launcher_file += table.values()
                 self.configs.missing = False
             elif key[0].endswith("_file"):
                 self._load(key[0], arg.text)

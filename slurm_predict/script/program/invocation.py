@@ -20,5 +20,6 @@ class Invocation(NamedTuple):
     gpus: tuple[int | None, Origin] | None  # None unless a launcher gives the number
     gpus_per_node: int | None
     nodes: int | None
+    tasks: int | None  # the processes that are started; None if a launcher starts one for each GPU
     container: str | None
     gives_value: bool  # it runs inside `$(...)`

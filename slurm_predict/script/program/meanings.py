@@ -4,7 +4,7 @@ import fnmatch
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from slurm_predict.resources import shipped_words
@@ -53,11 +53,19 @@ def _is_imported(framework: Framework, imports: Sequence[str]) -> bool:
     return any(f"{full}.".startswith(f"{package}.") for package in packages for full in imports)
 
 
+@lru_cache(maxsize=4096)
+def _departures(signs: tuple[tuple[str, str], ...], name: str) -> list[str]:
+    """The kinds of departure that a name is a sign of. `RepeatDataset` is read as `repeat_dataset`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|\W", "_", name[:200]).lower()
+    return [kind for kind, sign in signs if re.search(f"(?<![a-z])(?:{sign})(?![a-z])", words)]
+
+
 class Vocabulary:
     """The general meanings of names, overridden by those of the frameworks that one program uses."""
 
     def __init__(self, knowledge: Knowledge, frameworks: Iterable[Framework]) -> None:
         self.names, self.roles = knowledge.names, knowledge.roles
+        self.departures = partial(_departures, knowledge.departures)
         self.rules: set[str] = set()
         for framework in frameworks:
             self.roles = {**self.roles, **framework.roles}
@@ -143,6 +151,8 @@ class Vocabulary:
             return name if is_known_class and not tokens(name) & {"module", "lit", "lightning"} else None
         if name.lower() in self.names["sizes"] or not any(map(str.isalpha, name)):  # a size or a shape alone
             return None
+        if re.fullmatch("|".join(FIXED["machines"]), name.lower()):
+            return None
         last = os.path.basename(name.rstrip("/"))
         if "weights_name_the_model" in self.rules:
             return name if self.is_of_a_family(last) else UNKNOWN
@@ -223,6 +233,7 @@ _MEANINGS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("precision", "amp_dtype"), _precision),
     **dict.fromkeys(("dataset", "mode"), _name),
     "epochs": _epochs,
+    "epoch_limit": lambda value: value if type(value) is float and 0 < value <= 1 else _count(value),
     "input_size": _side,
     "loader_workers": lambda value: 0 if value == 0 and value is not False else _count(value),
     "devices": _devices,

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
@@ -35,6 +36,7 @@ class Scope:
         self.spots: list[Spot] = []
         self.returns: list[Binding] = []
         self.reads: dict[str, list[Binding]] = defaultdict(list)  # see Program.reads
+        self.replaced_at = 0  # the last line that may set any global, as `exec` and `import *` do
         self.operations: list[Binding] = []  # comparisons, products, quotients and merges of tables
 
     def origin(self, node: ast.AST) -> Origin:
@@ -172,6 +174,8 @@ class _Indexer:
                 scope.bindings[name] = scope.module.bindings[name]
         for target in targets:
             self._bind(target, value, scope, guards)
+        if any(_sets_any_global(part) for part in (value, *targets) if part):
+            scope.module.replaced_at = sys.maxsize if scope.parent else max(scope.replaced_at, node.lineno)
         assigned_name = dotted(targets[0]) if targets else ""
         if isinstance(value, ast.Call):
             self._bind_changes(value, assigned_name, scope, guards)
@@ -245,6 +249,15 @@ class _Indexer:
                 pending += [(child, here) for child in ast.iter_child_nodes(node) if child._fields]
 
 
+def _sets_any_global(node: ast.expr) -> bool:
+    """True of `exec(text)`, `globals().update(table)` and the target `globals()[name]`."""
+    if isinstance(node, ast.Call) and dotted(node.func) == "exec":
+        return "configurator" not in ast.unparse(node)  # nanoGPT's only applies the arguments, which are read
+    is_stored = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+    is_updated = isinstance(node, ast.Call) and dotted(node.func) == ".update"
+    return (is_stored or is_updated) and ast.unparse(node).startswith(("globals()", "locals()"))
+
+
 def _calls(call: ast.Call) -> list[ast.Call]:
     """The calls that one call amounts to: `spawn(worker, args=(a, b))` also calls `worker(rank, a, b)`."""
     if getattr(call.func, "attr", "") != "spawn" or not (worker := argument(call, "fn", 0)):
@@ -273,3 +286,5 @@ def _record_import(node: ast.Import | ast.ImportFrom, module: Scope) -> None:
             full = f"{node.module}.{alias.name}" if node.module else alias.name
             bound = full if alias.name == "*" else (alias.asname or alias.name)
             module.imports[bound] = (node.level, full)
+            if alias.name == "*":
+                module.replaced_at = max(module.replaced_at, node.lineno)

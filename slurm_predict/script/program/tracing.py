@@ -12,7 +12,7 @@ from slurm_predict.script.program.facts import CONSTANT, DEFAULT, FLAG, LITERAL,
 from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.local_modules import LocalProgram
 from slurm_predict.script.program.module_index import LOOPED, MAYBE, Binding, Scope, Spot
-from slurm_predict.script.program.possible_values import DEPTH, Holder, Made, PossibleValues, Values
+from slurm_predict.script.program.possible_values import DEPTH, Holder, Made, PossibleValues, Values, is_plain
 from slurm_predict.script.program.syntax_trees import Function, argument, defaults, dotted, entries, label
 from slurm_predict.script.text import UNKNOWN
 
@@ -71,6 +71,8 @@ class Evaluator(PossibleValues):
         bindings = scope.bindings.get(name, ())
         earlier = [b for b in bindings if b.line < line or b.scope is not scope or LOOPED in b.guards]
         values = self.assigned(reversed(earlier), lambda: self._from_outside(name, scope, bool(earlier)))
+        if earlier and earlier[-1].line < scope.replaced_at:
+            values = [fact._replace(value=UNKNOWN) if is_plain(fact.value) else fact for fact in values]
         return [fact._replace(rank=max(fact.rank, CONSTANT)) for fact in values]
 
     def _from_outside(self, name: str, scope: Scope, is_bound: bool) -> Values:
@@ -288,9 +290,9 @@ class Evaluator(PossibleValues):
             return Holder("args") if "." in name else None
         if last in ("safe_load", "full_load") or name in FIXED["parsers"]:
             return Holder("config")
-        if last in FIXED["world_sizes"] or name == "hvd.size":
+        if last in FIXED["world_sizes"] or name in ("hvd.size", "jax.device_count"):
             return self.world_size or UNKNOWN
-        if name.endswith("cuda.device_count"):
+        if name.endswith(("cuda.device_count", "jax.local_device_count")):
             return self.call.gpus_per_node or UNKNOWN
         if name.endswith("cuda.is_available"):
             return True if self.call.gpus_per_node else UNKNOWN

@@ -8,7 +8,8 @@ from slurm_predict.records.job import Origin, Training
 from slurm_predict.script.files import Document
 from slurm_predict.script.knowledge import Knowledge
 from slurm_predict.script.program import batches, restarts, training_settings
-from slurm_predict.script.program.choice import Choice, Chooser
+from slurm_predict.script.program.choice import Choice, Chooser, value_of
+from slurm_predict.script.program.departures import departures
 from slurm_predict.script.program.facts import CONFIG, FLAG, LIBRARY, Fact, key_of, tokens, typed
 from slurm_predict.script.program.formats import Table
 from slurm_predict.script.program.gather import Gathered
@@ -157,8 +158,13 @@ def _record(
     paths = [*(module.document.path for module in modules), *choose.gathered.configs.paths]
     paths += call.files.disk.consulted
     files = [path for path in dict.fromkeys(paths) if path and known(path) and path not in call.files.written]
+    limit = value_of(choose("epoch_limit"))  # a number of batches, or their share
+    share = limit if isinstance(limit, float) else 1
     return Training(
         **values,
+        epoch_passes=share * (value_of(choose("epoch_repeats")) or 1),
+        epoch_batches=limit if isinstance(limit, int) else None,
+        departures=departures(call, choose, uses, found.get("gpus")),
         model_parallel=batches.model_parallel(choose) or 1,
         repeats=1 if _trains_once(call, choose, uses, certain) else None,
         overridable=choose.gathered.arguments.overridable,
@@ -229,6 +235,4 @@ def _has_several_parts(choose: Chooser) -> bool:
 
 def _counts(fact: Fact) -> bool:
     """Whether a switch is worth reporting. An unknown value is, only if a flag or a file gives it."""
-    if fact.key[-1] == "limit_train_batches" and fact.value == 1.0:  # a share of 1.0 is all of the batches
-        return False
     return fact.value != UNKNOWN or fact.rank >= CONFIG

@@ -13,7 +13,9 @@ def length(choose: Chooser, uses: Uses | None, accum: Choice | None) -> Settings
     epochs, steps = choose("epochs"), _steps(choose, uses, accum)
     if "epochs_are_passes_over_a_rollout" in choose.vocabulary.rules and not choose.by_name("epochs"):
         epochs = None
-    if epochs and value_of(choose("length_varies")):
+    has_its_loop = uses and uses.values.get("epochs")  # which shows what a later first epoch leaves
+    starts_late = not has_its_loop and (value_of(choose.by_name("first_epoch")) or 0) > 1
+    if epochs and (starts_late or value_of(choose("length_varies"))):
         epochs = epochs._replace(value=None)
     if not (epochs and steps):
         return {"epochs": epochs, "steps": steps}
@@ -93,6 +95,8 @@ def _autocast(choose: Chooser, uses: Uses | None, amp: Choice) -> Choice | None:
 def workload(choose: Chooser, groups: Sequence[Choice]) -> Choice | None:
     """The model that is trained. Hydra's chosen `groups` name it if the settings give at most its class."""
     found = choose("workload")
+    if found and str(found.value).lower() in choose.vocabulary.names["families"] and choose("model_size"):
+        return found._replace(value=None)
     if found and found.name not in ("_target_", "class_path"):
         return found
     return agreed(groups) or found

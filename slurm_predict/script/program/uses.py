@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TypeGuard
 
 from slurm_predict.script.knowledge import FIXED, Knowledge
-from slurm_predict.script.program.facts import FLAG, LITERAL, Fact, key_of, tokens
+from slurm_predict.script.program.facts import CONFIG, FLAG, LITERAL, Fact, key_of, tokens
 from slurm_predict.script.program.formats import Table
 from slurm_predict.script.program.module_index import Binding, Scope, Spot
 from slurm_predict.script.program.possible_values import Made, is_plain, plain
@@ -29,6 +29,7 @@ class Uses:
         self.keywords: list[Fact] = []  # from calls such as `Trainer(...)`, whose every keyword is a setting
         self.spread = False  # such a call is also given `**more`
         self.phases: list[Spot] = []  # the loops and calls that each train from start to end
+        self.loaders: list[Spot] = []  # those of the training data
         self.amp_dtypes: list[Fact] = []
         self.learning = self._learning()
         for spot in code.program.spots:
@@ -94,7 +95,7 @@ class Uses:
 
     def _loop(self, spot: Spot, loop: ast.For) -> None:
         """If this is the loop over a training's epochs or steps, record its length."""
-        bounds = _range_of(loop, spot.scope)
+        bounds = range_of(loop, spot.scope)
         if bounds is None:
             return
         stop, names = bounds.args[-1], tokens(spot.target)
@@ -119,7 +120,10 @@ class Uses:
             stop = stop.left
         # So does `range(start, start + n)`.
         if _is_a_sum(stop) and dotted(start) and dotted(stop.left) == dotted(start):
-            stop = stop.right
+            return self.code.of(stop.right, scope)
+        firsts = self.code.of(start, scope) if has_start else []
+        if len(firsts) == 1 and firsts[0].rank >= CONFIG and firsts[0].value:  # as with `--start-epoch 30`
+            return self.code.of(ast.BinOp(bounds.args[-1], ast.Sub(), start), scope)
         found = self.code.of(stop, scope)
         if has_start and all(type(getattr(end, "value", None)) is int for end in bounds.args):
             return [fact._replace(value=fact.value - ast.literal_eval(start)) for fact in found]
@@ -153,6 +157,8 @@ class Uses:
             # Inside a loop over the epochs, such a call is one epoch and not a training of its own.
             if trains and not (spot.loops and self.values["epochs"]):
                 self.phases.append(spot)
+            if name.endswith("Loader"):
+                self.loaders.append(spot)
             if uses == ["*"]:
                 self.keywords += self._keywords(call, scope)
             for where, _, role in (use.partition(":") for use in uses if use != "*"):
@@ -283,7 +289,7 @@ class Uses:
             self._add(role, [Fact((), last, spot.scope.origin(spot.node), LITERAL)], spot)
 
 
-def _range_of(loop: ast.For, scope: Scope) -> ast.Call | None:
+def range_of(loop: ast.For, scope: Scope) -> ast.Call | None:
     """The call of `range`, with one or two arguments, that a loop runs over."""
     items: ast.expr | None = loop.iter
     if isinstance(items, ast.Name):  # it may be a progress bar that was made beforehand

@@ -49,7 +49,7 @@ class Shell(Streams):
     ) -> None:
         super().__init__(state, disk)
         self.external, self.harmless, self.parsed = external, harmless, parsed
-        self.traps: list[Arg] = []
+        self.traps: list[list[Arg]] = []  # each is a handler and its signals
         self.reading: list[tuple[str, tuple[str, ...]]] = []  # the running scripts, with their arguments
         self.trainings_succeed = True  # the run to predict is the one in which no training fails
         self._may_resubmit = False
@@ -396,6 +396,6 @@ _BUILTINS: dict[str, Callable[[Shell, list[Arg]], object]] = {
     "let": lambda shell, args: shell._let([arg.text for arg in args[1:]]),
     "set": lambda shell, args: assignments.set_(args[1:], shell.words),
     "shopt": lambda shell, args: assignments.shopt(args[1:], shell.words),
-    "trap": lambda shell, args: shell.traps.extend(args[1:2]),
+    "trap": lambda shell, args: shell.traps.append(args[1:]) if args[1:] else None,
     "wait": Shell._wait,
 }

@@ -37,6 +37,7 @@ class Launch(NamedTuple):
     counts: Mapping[str, Arg] = {}  # numbers of nodes and processes, by their keys in the table of launchers
     settings: tuple[tuple[str, Arg], ...] = ()
     in_parallel: bool = False
+    starts_workers: bool = False  # as torchrun does, one for each GPU
 
 
 class State:
