@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 from slurm_predict.errors import InputError, SpredictError
 from slurm_predict.records.accounted_job import AccountedJob, join_slices
-from slurm_predict.site.atomic_files import Format, unique_name
+from slurm_predict.site.atomic_files import Format, OnDamage, unique_name
 from slurm_predict.site.places import Places
 
 SEGMENT_ROWS = 20_000
@@ -34,8 +34,6 @@ _NAME = re.compile(r"(-?\d+)_(-?\d+)_(\d+)_[\w-]+\.json")
 _FIELDS = dataclasses.fields(AccountedJob)
 _values = attrgetter(*(field.name for field in _FIELDS))
 _REPEATING = ("state", "user", "account", "name", "partition")  # their values are interned to save memory
-
-OnDamage = Callable[[InputError], None]
 
 
 class Segment(NamedTuple):
@@ -87,7 +85,7 @@ def read_segments(
     seen: Collection[str] = (),
     *,
     user: str | None = None,
-    on_damage: OnDamage | None = None,
+    on_damage: OnDamage = None,
 ) -> Iterator[tuple[str, list[AccountedJob]]]:
     """Yield the name and the slices of each file that `choose` returns, except those named in `seen`.
 
@@ -107,7 +105,7 @@ def read_segments(
 
 
 def load_jobs(
-    places: Places, since: float | None = None, *, most: int | None = None, on_damage: OnDamage | None = None
+    places: Places, since: float | None = None, *, most: int | None = None, on_damage: OnDamage = None
 ) -> list[AccountedJob]:
     """Load finished jobs in order of submission: those that ended from `since` on, or the `most` latest."""
 
@@ -132,7 +130,7 @@ class HistoryWriter:
     Each batch is written as it comes, so an import that fails later keeps what it has added.
     """
 
-    def __init__(self, places: Places, on_damage: OnDamage | None = None) -> None:
+    def __init__(self, places: Places, on_damage: OnDamage = None) -> None:
         self._places, self._on_damage = places, on_damage
         self._files: dict[str, list[AccountedJob]] = {}  # the stored files near the current batch in time
         self._damaged: set[str] = set()

@@ -1,7 +1,7 @@
 """Training and publishing the history model."""
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.history.archive import OnDamage, load_jobs
+from slurm_predict.history.archive import load_jobs
 from slurm_predict.history.fitting import FEWEST_JOBS, cases, example, fit
 from slurm_predict.history.job_features import known_at
 from slurm_predict.history.published import HistoryModel, publish_history_model
@@ -9,6 +9,7 @@ from slurm_predict.history.recent_jobs import HALVES, as_requested
 from slurm_predict.limit.service_files import original_limits
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.frozen import frozen
+from slurm_predict.site.atomic_files import OnDamage
 from slurm_predict.site.places import Places
 
 MOST_JOBS = 125_000  # only the latest jobs count, since older ones say little about today's users

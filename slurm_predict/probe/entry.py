@@ -1,6 +1,8 @@
 """Where each process of a probe begins: it takes up the role that its command line names."""
 
+import json
 import os
+import socket
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,9 +23,7 @@ def _play(work: Work, role: str, args: list[str]) -> int:
     """Each role imports only its own part, since tasks and shims start often."""
     node = os.environ.get("SLURMD_NODENAME", "local")
     if role == "shim":
-        from slurm_predict.probe.shim import shim
-
-        return shim(args[0], args[1:])
+        return _shim(args[0], args[1:])
     if role == "task":
         from slurm_predict.probe.sandbox import enter
 
@@ -42,3 +42,18 @@ def _play(work: Work, role: str, args: list[str]) -> int:
 
         supervise(work, node)
     return 0
+
+
+def _shim(address: str, argv: Sequence[str]) -> int:
+    """Inside the sandbox: stands in for a command by handing its arguments and streams to the broker."""
+    with socket.socket(socket.AF_UNIX) as broker:
+        cwd = os.getcwd()
+        os.chdir(os.path.dirname(address))  # a socket's name is limited to 107 bytes
+        broker.connect(os.path.basename(address))
+        socket.send_fds(broker, [b"\n"], [0, 1, 2])
+        broker.sendall(json.dumps({"argv": argv, "cwd": cwd, "env": dict(os.environ)}).encode() + b"\n")
+        answer = json.loads(broker.makefile("rb").readline() or b'{"status": 1}')
+    if "command" in answer:
+        os.chdir(answer["cwd"])
+        os.execvp(answer["command"][0], answer["command"])
+    return int(answer["status"])

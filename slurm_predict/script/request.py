@@ -8,6 +8,7 @@ from typing import Any
 
 from slurm_predict.hostlist import array_ids
 from slurm_predict.records.job import Request, Submission
+from slurm_predict.resources import shipped_table
 from slurm_predict.script.command_line import COMMAND_LINE, components
 from slurm_predict.script.directives import foreign_directives, sbatch_directives
 from slurm_predict.script.sbatch_options import SBATCH, Option, check_spelling, from_variables, refusal
@@ -16,10 +17,6 @@ from slurm_predict.units import parse_duration, parse_mib, whole_minutes
 Gpus = list[tuple[str | None, int]]  # type and count
 _MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 _OPPOSITES = {"requeue": "no-requeue", "no-requeue": "requeue"}
-_GPU_FEATURE = (
-    r"(?i)(?:^|[-_:])(?:nvidia|tesla)?(?:[pvahb][12]00|g[hb][23]00|[ah]800|a[1346]0|a[456]000|[kp][48]0|l40?s?|t4"
-    r"|mi[123]\d0[xa]?|(?:rtx|gtx)[-_]?a?\d{4}|[1-5]0[6-9]0(?:ti)?|titan[a-z]*)(?![0-9])"
-)
 
 
 def read_requests(submission: Submission, text: str, name: str) -> tuple[list[Request], list[str]]:
@@ -190,7 +187,8 @@ def _gres_gpus(text: str) -> Gpus:
 def _gpu_feature(text: str) -> str | None:
     """The GPU that a constraint names, if it leaves no choice."""
     features = [feature.partition("*")[0] for feature in re.split(r"[][&|,()]", text)]
-    named = {feature for feature in features if re.search(_GPU_FEATURE, feature)}
+    names_a_gpu = shipped_table("slurm.toml")["features"]["gpu"]
+    named = {feature for feature in features if re.search(names_a_gpu, feature)}
     certain = named & set(re.split("[&,]", re.sub(r"\([^()]*\|[^()]*\)|\*\d+|[][]", "", text)))
     return certain.pop() if len(named) == len(certain) == 1 else None
 

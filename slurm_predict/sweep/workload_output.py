@@ -10,17 +10,13 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from slurm_predict.measure.progress import MOST_LINE_BYTES, parse_progress
+from slurm_predict.resources import shipped_table
 from slurm_predict.sweep.points import Steady, SweepTrial, Timing
 
 MOST_FACTS = 64
 _ABOUT = "SPREDICT_ABOUT "
 _LAYERS = re.compile(r"SPREDICT_LAYERS batch=\d+ time_s=(\d+\.\d+)")
-# How PyTorch, CUDA's libraries, TensorFlow, JAX, C++, Python and Slurm say that memory ran out.
-OUT_OF_MEMORY = re.compile(
-    r"out of memory|OutOfMemory|STATUS_ALLOC_FAILED|can't allocate memory|OOM when allocating"
-    r"|RESOURCE_?EXHAUSTED|std::bad_alloc|\bMemoryError|oom[-_]kill",
-    re.IGNORECASE,
-)
+OUT_OF_MEMORY = re.compile("|".join(shipped_table("axes.toml")["out_of_memory"]), re.IGNORECASE)
 _ERROR = re.compile(r"^(\[rank\d+\]: )?[\w.]*(Error|Exception)\b")
 
 

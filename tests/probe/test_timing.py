@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from slurm_predict.probe.timing import pace
+from slurm_predict.probe.timing import pace, unseen_validation
+from slurm_predict.records.job import Training
 from slurm_predict.watch.hook_report import Forecast, HookReport
 
 
@@ -69,3 +70,10 @@ def test_a_training_that_ended_is_measured_unless_the_data_ended_it():
 def test_a_report_cut_short_by_the_deadline_still_gives_a_pace():
     report, _ = replay(501, state="training", gaps_s=(), first_step=10.0, last_step=260.0, forecast=None)
     assert (pace(report).step_s, pace(report).total_steps, pace(report).kind) == (0.5, 501, "at_least")
+
+
+def test_validation_that_generates_is_unknown_until_it_was_seen():
+    generating = Training(departures={"costly_validation": "generate (train.py:9)"})
+    early, late = pace(replay(30)[0]), pace(replay(150)[0])
+    assert unseen_validation(generating, early) == "validation with generate (train.py:9)"
+    assert unseen_validation(generating, late) is unseen_validation(Training(), early) is None

@@ -5,19 +5,13 @@ import math
 import re
 from collections.abc import Iterator
 
+from slurm_predict.resources import shipped_table
 from slurm_predict.script import limits
+from slurm_predict.script.knowledge import FILE
 from slurm_predict.script.shell.lexer import Part, Parts
 from slurm_predict.script.text import known
 
-_CLASSES = {
-    "digit": "0-9",
-    "alpha": "a-zA-Z",
-    "alnum": "a-zA-Z0-9",
-    "space": r"\s",
-    "upper": "A-Z",
-    "lower": "a-z",
-    "blank": r" \t",
-}
+_CLASSES: dict[str, str] = shipped_table(FILE)["fixed_classes"]
 _LONGEST_FOR_A_REGEX = 1000
 _PATTERN_TOKEN = r"(?s)\[[!^]?\]?(?:\[:\w+:\]|[^]]){0,99}+\]|\\.|."  # a bracket, an escape or a character
 _OPENING_BRACE = Part("text", "{", False)
