@@ -150,8 +150,8 @@ def test_kill_9_while_writing_or_merging_loses_nothing(box, places, dump, call):
     program = f"""if True:
         import itertools, os, pathlib, sys
         from slurm_predict.cli.main import main
-        from slurm_predict.store import history
-        history.SEGMENT_ROWS, real, calls = 5, {call}, itertools.count(1)
+        from slurm_predict.history import archive
+        archive.SEGMENT_ROWS, real, calls = 5, {call}, itertools.count(1)
         last = 3 if real is os.fsync else 44
         {call} = lambda *a, **k: os.kill(os.getpid(), 9) if next(calls) == last else real(*a, **k)
         main()"""
