@@ -6,7 +6,7 @@ from slurm_predict.measure.usage import Usage, combined, metered_fingerprint, pe
 from slurm_predict.probe.messages import NodeReport
 from slurm_predict.probe.printed_report import as_report
 from slurm_predict.probe.scope import probed_training, whole_job
-from slurm_predict.probe.timing import pace
+from slurm_predict.probe.timing import pace, unseen_validation
 from slurm_predict.probe.trial import ENDED, TrialResult
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Training
@@ -45,7 +45,7 @@ def concluded(
         startup_s=max(0.0, (report.first_step or seen.start) - seen.start),
         pace=scope.pace,
         trainings=scope.trainings,
-        untimed=scope.untimed,
+        untimed=scope.untimed or unseen_validation(training, scope.pace),
         lengths=report.loop_lengths,
         code=code,
         fingerprint=metered_fingerprint(report.fingerprint, usage),
