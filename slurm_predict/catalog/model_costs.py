@@ -59,12 +59,10 @@ class Shape:
         patch = self.patch or 1
         patches, projection = (input_size // patch) ** 2, 3 * patch**2 * self.hidden
         params, macs, activations = self._blocks(patches + 1)
-        return ModelFacts(
-            (params + projection + (patches + 1) * self.hidden) / 1e6,
-            2 * (macs + patches * projection) / 1e9,
-            (activations + patches * self.hidden) / 1e6,
-            input_size=input_size,
-        )
+        params_m = (params + projection + (patches + 1) * self.hidden) / 1e6
+        gflops = 2 * (macs + patches * projection) / 1e9
+        activations_m = (activations + patches * self.hidden) / 1e6
+        return ModelFacts(params_m, gflops, activations_m, input_size=input_size)
 
     @property
     def _decoding(self) -> int:

@@ -32,9 +32,8 @@ class BadRows:
 
     def refuse_if_all(self, good: int) -> None:
         if self.count and not good:
-            raise InputError(
-                f"no job could be read, and {self.count:,} rows are bad; the first: {self.named[0]}"
-            )
+            first = self.named[0]
+            raise InputError(f"no job could be read, and {self.count:,} rows are bad; the first: {first}")
 
 
 @dataclass

@@ -25,10 +25,8 @@ class HistoryTraining:
     def summary(self) -> str:
         if self.published:
             return f"history model published, from {self.jobs:,} jobs"
-        return (
-            f"no history model yet: it needs {FEWEST_JOBS} completed jobs that follow a similar one, "
-            f"and the {self.jobs:,} imported have fewer"
-        )
+        need = f"{FEWEST_JOBS} completed jobs that follow a similar one"
+        return f"no history model yet: it needs {need}, and the {self.jobs:,} imported have fewer"
 
 
 def imported_jobs(places: Places, most: int | None, on_damage: OnDamage) -> list[AccountedJob]:

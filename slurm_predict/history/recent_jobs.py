@@ -61,9 +61,8 @@ class SiteHistory:
             return
         document = load_history_model(self._places) or {}
         try:
-            self._models = {
-                key: HistoryModel(document[half]) for key, half in HALVES.items() if half in document
-            }
+            halves = {key: document[half] for key, half in HALVES.items() if half in document}
+            self._models = {key: HistoryModel(half) for key, half in halves.items()}
         except (ValueError, TypeError) as error:
             raise InputError(f"the history model is refused: {error}; run `spredict train`", path) from error
         self._model_stamp = stamp

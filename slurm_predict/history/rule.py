@@ -58,11 +58,9 @@ def top_s(case: Case, long_s: float) -> float:
 def durations(case: Case, long_s: float) -> list[float]:
     """The durations about which the model is asked, from the shortest."""
     top = top_s(case, long_s)
-    found = {
-        *(case.typical_s * times for times in _TIMES_TYPICAL),
-        *(case.longest_s * times for times in _TIMES_LONGEST),
-        *(top * share for share in _SHARES_OF_TOP),
-    }
+    found = {case.typical_s * times for times in _TIMES_TYPICAL}
+    found |= {case.longest_s * times for times in _TIMES_LONGEST}
+    found |= {top * share for share in _SHARES_OF_TOP}
     return sorted(seconds for seconds in found if 0 < seconds <= top * _SHARES_OF_TOP[-1])
 
 

@@ -76,19 +76,18 @@ def report(
 
 
 def _table(jobs: Sequence[AccountedJob]) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            "user": [job.user for job in jobs],
-            "submit": [float(job.submit or 0) for job in jobs],
-            "known_at": [float(known_at(job)) for job in jobs],
-            "request_s": pd.Series([request_of(job.time_limit_s) for job in jobs], dtype=float),
-            "elapsed_s": [max(job.elapsed_s or 0, 1) for job in jobs],
-            "cpus": [job.cpus or 1 for job in jobs],
-            "finished": [job.finished for job in jobs],
-            "completed": [job.state == "COMPLETED" for job in jobs],
-            "timed_out": [timed_out(job, request_of(job.time_limit_s)) for job in jobs],
-        }
-    )
+    columns = {
+        "user": [job.user for job in jobs],
+        "submit": [float(job.submit or 0) for job in jobs],
+        "known_at": [float(known_at(job)) for job in jobs],
+        "request_s": pd.Series([request_of(job.time_limit_s) for job in jobs], dtype=float),
+        "elapsed_s": [max(job.elapsed_s or 0, 1) for job in jobs],
+        "cpus": [job.cpus or 1 for job in jobs],
+        "finished": [job.finished for job in jobs],
+        "completed": [job.state == "COMPLETED" for job in jobs],
+        "timed_out": [timed_out(job, request_of(job.time_limit_s)) for job in jobs],
+    }
+    return pd.DataFrame(columns)
 
 
 def _guesses(answers: Sequence[Replayed]) -> pd.DataFrame:

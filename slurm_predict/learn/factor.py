@@ -30,10 +30,8 @@ def train_sweep_factor(places: Places, settings: Settings, now: float) -> str | 
         return None
     jobs, users = len(overruns), len({overrun.user for overrun in overruns})
     if jobs < _LEAST_JOBS or users < _LEAST_USERS:
-        return (
-            f"sweep factor not measured: it takes {_LEAST_JOBS} finished jobs of {_LEAST_USERS} users,"
-            f" and there are {jobs} of {users}"
-        )
+        need = f"{_LEAST_JOBS} finished jobs of {_LEAST_USERS} users"
+        return f"sweep factor not measured: it takes {need}, and there are {jobs} of {users}"
     factor = _factor(overruns, settings.risk)
     save_sweep_factor(places, factor, jobs=jobs, risk=settings.risk, now=now)
     line = f"sweep factor {factor:.2f}, from {jobs} jobs of {users} users"

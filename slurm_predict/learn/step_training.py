@@ -37,9 +37,8 @@ def train_steps(
     document = fit_step_model(rows, catalog, curves, show=show)
     gpus = StepModel(document, catalog).gpus()
     workloads = {catalog.workload_key(row.point.workload) for row in rows}
-    return StepTraining(
-        model_files.publish_step_model(places, name, document), len(rows), len(workloads), gpus, left_out
-    )
+    path = model_files.publish_step_model(places, name, document)
+    return StepTraining(path, len(rows), len(workloads), gpus, left_out)
 
 
 def restore_steps(places: Places, catalog: Catalog) -> StepModel | None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.history.published import restore_history_model
@@ -42,14 +43,9 @@ def train_site(site: Site, now: float, show: Callable[[float, float | None], Non
         warnings.extend(f"left out {damage}" for damage in found.left_out)
         return found.summary
 
-    result = _each(
-        {
-            "steps": steps,
-            "history": history,
-            "factor": lambda: train_sweep_factor(site.places, site.settings, now),
-        },
-        "nothing to train on: run `spredict sweep collect`, `import measurements` or `import sacct` first",
-    )
+    factor = partial(train_sweep_factor, site.places, site.settings, now)
+    remedy = "run `spredict sweep collect`, `import measurements` or `import sacct` first"
+    result = _each({"steps": steps, "history": history, "factor": factor}, f"nothing to train on: {remedy}")
     return replace(result, warnings=tuple(warnings))
 
 

@@ -33,20 +33,19 @@ def judged(outcomes: Iterable[DecisionOutcome], gpu_energy_j: Mapping[str, float
         energy_j, energy_error = by_scope.get(decision.energy_scope or ""), math.nan
         if completed and energy_j and decision.energy_j:
             energy_error = abs(decision.energy_j.value / energy_j - 1)
-        rows.append(
-            {
-                "time": decision.time,
-                "source": str(decision.source),
-                "gpu": decision.gpu or "unknown",
-                "workload": decision.workload or "?",
-                "predicted_h": said.value / 3600,
-                "actual_h": job.elapsed_s / 3600,
-                "ratio": job.elapsed_s / said.value,
-                "error": abs(said.value / job.elapsed_s - 1),
-                "inside": said.low <= job.elapsed_s <= said.high,
-                "energy_error": energy_error,
-            }
-        )
+        row = {
+            "time": decision.time,
+            "source": str(decision.source),
+            "gpu": decision.gpu or "unknown",
+            "workload": decision.workload or "?",
+            "predicted_h": said.value / 3600,
+            "actual_h": job.elapsed_s / 3600,
+            "ratio": job.elapsed_s / said.value,
+            "error": abs(said.value / job.elapsed_s - 1),
+            "inside": said.low <= job.elapsed_s <= said.high,
+            "energy_error": energy_error,
+        }
+        rows.append(row)
     return pd.DataFrame(rows) if rows else pd.DataFrame(columns=["time", "source", "gpu"])
 
 
@@ -73,15 +72,10 @@ def accuracy(jobs: pd.DataFrame) -> Section:
         rows.append((source, f"{len(own):,}", error, ratio, f"{coverage:.0%}", energy))
     ends_h = (min(jobs.predicted_h), max(jobs.predicted_h))
     exact = PlotSeries("exact", ends_h, ends_h, "dashed")
-    return Section(
-        title,
-        ("Completed jobs, and timeouts that outlasted their interval. Lower bounds are left out.",),
-        (
-            Plot("Runtime", "predicted hours", "actual hours", (*dots, exact), "log", "log"),
-            BarChart("Jobs within the 90% interval", "% of the jobs", tuple(bars), 90, "as stated"),
-        ),
-        (PageTable.of("By source", _HEADER, rows),),
-    )
+    note = "Completed jobs, and timeouts that outlasted their interval. Lower bounds are left out."
+    plot = Plot("Runtime", "predicted hours", "actual hours", (*dots, exact), "log", "log")
+    chart = BarChart("Jobs within the 90% interval", "% of the jobs", tuple(bars), 90, "as stated")
+    return Section(title, (note,), (plot, chart), (PageTable.of("By source", _HEADER, rows),))
 
 
 def drift(jobs: pd.DataFrame, outcomes: Sequence[DecisionOutcome]) -> tuple[Figure, Section]:

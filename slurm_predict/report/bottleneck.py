@@ -26,9 +26,8 @@ def _delays(metered: Metered) -> Iterator[_Clue]:
     """Time that was lost to start-up, to waiting for input, or to throttling."""
     usage, steps = metered.usage, metered.steps
     if steps and usage.elapsed_s and (share := 1 - steps.stepping_s / usage.elapsed_s) >= _LONG_STARTUP:
-        yield _Clue(
-            share, "start-up", f"{share:.0%} of the time lay before the first step or after the last."
-        )
+        evidence = f"{share:.0%} of the time lay before the first step or after the last."
+        yield _Clue(share, "start-up", evidence)
     waits = [(p.time, p.data_wait_s) for p in metered.progress if p.time and p.data_wait_s is not None]
     if waits:
         (start, first_wait_s), (end, last_wait_s) = waits[0], waits[-1]

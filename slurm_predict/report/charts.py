@@ -114,9 +114,7 @@ def _bars(axes: Axes, chart: BarChart) -> None:
     if chart.mark is not None:
         axes.axvline(chart.mark, color=GREY, linestyle="--", linewidth=1.2)
     labels = [printable(bar.label).replace("\n", " ") for bar in chart.bars]
-    cut = [
-        label if len(label) <= _MOST_LABEL_CHARS else f"{label[: _MOST_LABEL_CHARS - 1]}…" for label in labels
-    ]
+    cut = [f"{text[: _MOST_LABEL_CHARS - 1]}…" if len(text) > _MOST_LABEL_CHARS else text for text in labels]
     axes.set_yticks(range(len(cut)), cut)
     axes.set(xlabel=chart.x_label, xlim=(0, widest * 1.3), ylim=(len(cut) - 0.4, -0.6))
     _ticks(axes.xaxis, "linear")

@@ -31,21 +31,17 @@ class CourseCharts:
         ]
         limits = [gpu.power_limit_w for gpu in self._metered.usage.gpus]
         if all(limits) and any(power[0].y):
-            power.append(
-                self._series("power limit", self._whole, lambda _: sum(filter(None, limits)), "dashed")
-            )
+            total_w = sum(filter(None, limits))
+            power.append(self._series("power limit", self._whole, lambda _: total_w, "dashed"))
         busy = self._per_gpu(lambda usage: _scaled(usage.gpu_utilisation, 100))
-        busy.append(
-            self._series("memory controller", self._whole, lambda u: _scaled(u.memory_utilisation, 100))
-        )
+        busy += [self._series("memory controller", self._whole, lambda u: _scaled(u.memory_utilisation, 100))]
         memory = self._per_gpu(lambda usage: _scaled(usage.gpu_memory_mib, 1 / 1024))
         sizes = [gpu.memory_mib / 1024 for gpu in self._metered.usage.gpus if gpu.memory_mib]
         if sizes and any(y for series in memory for y in series.y):
             memory.append(self._series("capacity", self._whole, lambda _: min(sizes), "dashed"))
-        throttled = self._throttled()
         plots = (
-            self._plot("Power", "watts", power, throttled),
-            self._plot("Temperature", "°C", self._per_gpu(lambda usage: usage.temperature_c), throttled),
+            self._plot("Power", "watts", power, shade=True),
+            self._plot("Temperature", "°C", self._per_gpu(lambda usage: usage.temperature_c), shade=True),
             self._plot("GPU utilisation", "% of the time", busy, top=104),
             self._plot("GPU memory", "GiB", memory),
             *self._progress(),
@@ -101,13 +97,10 @@ class CourseCharts:
         return []
 
     def _plot(
-        self,
-        title: str,
-        y_label: str,
-        series: Sequence[PlotSeries],
-        throttled: Sequence[tuple[float, float]] = (),
-        top: float | None = None,
+        self, title: str, y_label: str, series: list[PlotSeries], shade: bool = False, top: int | None = None
     ) -> Plot:
+        """With `shade`, the stretches in which a GPU was throttled are marked."""
+        throttled = self._throttled() if shade else []
         return Plot(
             title,
             f"{self._unit} from the start",

@@ -36,9 +36,8 @@ def render(page: Page, show: Callable[[float, float | None], None] = lambda done
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    html = environment.get_template("page.html.j2").render(
-        page=page, next_chart=iter(drawn).__next__, version=__version__
-    )
+    template = environment.get_template("page.html.j2")
+    html = template.render(page=page, next_chart=iter(drawn).__next__, version=__version__)
     return printable(html)
 
 

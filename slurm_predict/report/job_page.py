@@ -138,11 +138,9 @@ def _against_prediction(run: Run | None, actual: Outcome) -> Section:
     if not whole:
         notes.append("The job has not run to its end, so there is no error to give.")
     if said.energy_j and actual.energy_j and not same_scope:
-        notes.append(
-            f"Energy was predicted for scope {said.energy_scope}, but measured for {actual.energy_scope}."
-        )
-    chart = BarChart(
-        "Actual, and the predicted 90% interval", "% of the prediction", tuple(bars), 100, "predicted"
-    )
+        scopes = f"scope {said.energy_scope}, but measured for {actual.energy_scope}"
+        notes.append(f"Energy was predicted for {scopes}.")
+    heading = "Actual, and the predicted 90% interval"
+    chart = BarChart(heading, "% of the prediction", tuple(bars), 100, "predicted")
     table = PageTable.of("In numbers", ("Quantity", "Predicted (90%)", "Actual", "Error"), rows)
     return Section(title, (" ".join(notes),), (chart,) if bars else (), (table,))

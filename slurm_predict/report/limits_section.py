@@ -65,18 +65,11 @@ def limits(outcomes: Sequence[DecisionOutcome]) -> tuple[tuple[Figure, ...], Sec
         shown, would = found, ", if applied"
     jobs, killed, allowed, excess_h, removed_h = shown[_SUMMED].sum()
     too_many = poisson.sf(killed - 1, allowed) < _SIGNIFICANCE
+    of_jobs = f"{killed / jobs:.1%} of {jobs:,.0f} jobs; the stated risk is {allowed / jobs:.1%}"
+    of_unused = f"{removed_h / excess_h:.0%} of these jobs' unused time" if excess_h else ""
     figures = (
-        Figure(
-            f"Timeouts caused{would}",
-            f"{killed:,.0f}",
-            f"{killed / jobs:.1%} of {jobs:,.0f} jobs; the stated risk is {allowed / jobs:.1%}",
-            "bad" if too_many else "good",
-        ),
-        Figure(
-            f"Over-request removed{would}",
-            f"{significant(removed_h)} h",
-            f"{removed_h / excess_h:.0%} of these jobs' unused time" if excess_h else "",
-        ),
+        Figure(f"Timeouts caused{would}", f"{killed:,.0f}", of_jobs, "bad" if too_many else "good"),
+        Figure(f"Over-request removed{would}", f"{significant(removed_h)} h", of_unused),
     )
     # Thin the running totals out from the end, so that the final total is always drawn.
     stride = len(shown) // _MOST_POINTS + 1

@@ -38,12 +38,10 @@ def site_page(site: Site, now: float, days: int) -> Page:
     drift_figure, drift_section = drift(results, outcomes)
     energy_figure, energy_section = _energy(jobs, gpu_energy_j, site.settings)
     period = " to ".join(f"{datetime.fromtimestamp(time):%Y-%m-%d}" for time in (since, now))
-    return Page(
-        "The site",
-        f"{period}: {len(jobs):,} ended jobs, and {len(outcomes):,} submissions that the service saw",
-        (accuracy_figure(results), *limit_figures, energy_figure, drift_figure),
-        (accuracy(results), limit_section, energy_section, drift_section),
-    )
+    subtitle = f"{period}: {len(jobs):,} ended jobs, and {len(outcomes):,} submissions that the service saw"
+    figures = (accuracy_figure(results), *limit_figures, energy_figure, drift_figure)
+    sections = (accuracy(results), limit_section, energy_section, drift_section)
+    return Page("The site", subtitle, figures, sections)
 
 
 def _energy(

@@ -120,9 +120,8 @@ class Curves:
             between = (round(low * (high / low) ** (n / _CURVE_POINTS)) for n in range(1, _CURVE_POINTS))
             points = {value: replace(rows[0].point, **{name: value}) for value in between} | points
         model = self._model
-        return [
-            (point, step) for _, point in sorted(points.items()) if model and (step := model.estimate(point))
-        ]
+        ordered = (point for _, point in sorted(points.items()))
+        return [(point, step) for point in ordered if model and (step := model.estimate(point))]
 
     def _step_energy_j(self, step: StepEstimate) -> Interval | None:
         watts = step.power_w if self._of_gpus else step.cpu_power_w

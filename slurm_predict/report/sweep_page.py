@@ -28,11 +28,10 @@ def sweep_page(site: Site, name: str | None, workloads: Sequence[str] = ()) -> P
     measured = [row for result in ended if result.ending == "measured" and (row := measurement(result))]
     rows = measured if name else load_measurements(site.places, damage.append)
     if not rows and not ended:
-        raise SpredictError(
-            f"sweep {name} has no results yet; see `spredict sweep status`"
-            if name
-            else "the site has no measurements; `spredict sweep collect` and `spredict import` add them"
-        )
+        if name:
+            raise SpredictError(f"sweep {name} has no results yet; see `spredict sweep status`")
+        remedy = "`spredict sweep collect` and `spredict import` add them"
+        raise SpredictError(f"the site has no measurements; {remedy}")
     rows = _only(rows, workloads, site)
     model, about_model = _model(site)
     by_task = grouped(rows, lambda row: task(row.point))
@@ -41,9 +40,8 @@ def sweep_page(site: Site, name: str | None, workloads: Sequence[str] = ()) -> P
     sections.append(effects(rows))
     notes = [str(error) for error in damage]
     if len(tasks) > MOST_TASKS:
-        notes.append(
-            f"{len(tasks) - MOST_TASKS} workloads with fewer points have no charts; name one with --workload."
-        )
+        left_out = len(tasks) - MOST_TASKS
+        notes.append(f"{left_out} workloads with fewer points have no charts; name one with --workload.")
     tables = _unmeasured(ended)
     if notes or tables:
         sections.append(Section("Left out", tuple(notes), tables=tables))

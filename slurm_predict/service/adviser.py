@@ -69,14 +69,10 @@ def advise(
 
     cluster = knowledge.cluster and job_desc.as_it_is_now(knowledge.cluster, fields)
     allowance, request = knowledge.allowances.get(user), job.request
-    case = _Case(
-        Question(job, site, user, now, history=knowledge.history),
-        cluster,
-        allowance,
-        ceiling(request, cluster, allowance, now),
-        guard if site.settings.service.guard else None,
-        Decision(os.urandom(6).hex(), now, user, mode, account=account, partition=",".join(partitions)),
-    )
+    question = Question(job, site, user, now, history=knowledge.history)
+    most = ceiling(request, cluster, allowance, now)
+    blank = Decision(os.urandom(6).hex(), now, user, mode, account=account, partition=",".join(partitions))
+    case = _Case(question, cluster, allowance, most, guard if site.settings.service.guard else None, blank)
     if claim:
         return _adopted(case, claim, mode)
     wished = job.hints.get("policy")  # a user may ask for less than the site's mode, not for more
@@ -122,9 +118,8 @@ def _predicted(case: _Case, mode: Mode, comment: str | None) -> tuple[PluginRepl
     job, settings = case.question.job, case.question.site.settings
     # In the shadow the limit is only recorded, so record the boldest one.
     policy = "tighten" if mode == "shadow" else mode
-    prediction = predict(
-        case.question, case.cluster, case.allowance, policy=policy, guarded=case.guard is not None
-    )
+    has_guard = case.guard is not None
+    prediction = predict(case.question, case.cluster, case.allowance, policy=policy, guarded=has_guard)
     estimate, limit = prediction.estimate, prediction.limit
     if estimate.runtime_s is None:
         return PluginReply(), None
@@ -136,21 +131,17 @@ def _predicted(case: _Case, mode: Mode, comment: str | None) -> tuple[PluginRepl
     full_s = limit.otherwise_s or math.inf
     if case.guard is not None and limit.apply and limit.limit_s and limit.limit_s < full_s:
         if obstacle := _obstacle(case, case.guard, full_s):
-            limit = replace(
-                limit, apply=False, warnings=(*limit.warnings, f"limit not shortened: {obstacle}")
-            )
+            warnings = (*limit.warnings, f"limit not shortened: {obstacle}")
+            limit = replace(limit, apply=False, warnings=warnings)
         else:
             mark = CommentMark(decision.ticket, limit.limit_s, full_s, job.request.signal_lead_s or 0)
     guarded = mark.limit_s is not None
     summary = _summary(estimate, limit, mode, f", {_extensible(full_s)}" if guarded else "")
     lines = [summary, *limit.warnings, *estimate.warnings]
-    answer = PluginReply(
-        str(mark),
-        limit.limit_s if limit.apply else None,
-        limit.time_min_s if limit.apply else None,
-        appended(comment, annotation(estimate)) if settings.annotate else None,
-        "\n".join(printable(line) for line in lines if line),
-    )
+    limit_s, time_min_s = (limit.limit_s, limit.time_min_s) if limit.apply else (None, None)
+    annotated = appended(comment, annotation(estimate)) if settings.annotate else None
+    message = "\n".join(printable(line) for line in lines if line)
+    answer = PluginReply(str(mark), limit_s, time_min_s, annotated, message)
     return answer, replace(decision, applied=limit.apply, guarded=guarded)
 
 

@@ -264,9 +264,7 @@ class Guard:
     def _learn_typed_signals(self, jobs: Sequence[WatchedJob]) -> bool:
         """Look in accounting for a --signal typed after `sbatch`. Returns whether a new one was found."""
         tickets = {base_id(job.job_id): self._watches[job.job_id].mark.ticket for job in jobs}
-        known = {
-            ticket: self._typed_leads[ticket] for ticket in tickets.values() if ticket in self._typed_leads
-        }
+        known = {each: self._typed_leads[each] for each in tickets.values() if each in self._typed_leads}
         unknown_ids = [job_id for job_id, ticket in tickets.items() if ticket not in known]
         submit_lines = {}
         if unknown_ids:

@@ -60,9 +60,8 @@ def _settings(site: Site, cluster: Cluster, user: str, data_dir: Path | None) ->
     environment.filters |= {"quoted": _quoted, "printable": printable, "duration": slurm_duration}
     template = environment.from_string(shipped("site_config", "site.toml.j2").read_text())
     defaults = shipped("site_config", "defaults.toml")
-    return template.render(
-        cluster=cluster, catalog=site.catalog, user=user, data_dir=data_dir, defaults=defaults
-    )
+    facts = {"cluster": cluster, "catalog": site.catalog, "user": user, "data_dir": data_dir}
+    return template.render(facts, defaults=defaults)
 
 
 def _files(site: Site, user: str) -> dict[str, str]:

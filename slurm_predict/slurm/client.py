@@ -12,6 +12,7 @@ from slurm_predict.records.cluster import Allowance, Cluster, QueuedJob
 from slurm_predict.records.frozen import replace
 from slurm_predict.slurm import descriptions, pyslurm_backend
 from slurm_predict.slurm.calling import PATIENCE_S, run, sbatch_env
+from slurm_predict.slurm.descriptions import finite_s
 from slurm_predict.slurm.scheduler import Variables
 from slurm_predict.units import slurm_duration
 
@@ -56,12 +57,11 @@ class SlurmClient:
         return self.within_budget(lambda timeout_s: run(argv, timeout_s=timeout_s))
 
     def _nodes_and_partitions(self) -> Cluster:
-        return self.within_budget(pyslurm_backend.nodes_and_partitions) or Cluster(
-            descriptions.group_nodes(
-                descriptions.parse_nodes(self._ask("sinfo", "-haNe", "-o", descriptions.NODE_FORMAT))
-            ),
-            descriptions.parse_partitions(self._ask("scontrol", "-oa", "show", "partitions")),
-        )
+        if cluster := self.within_budget(pyslurm_backend.nodes_and_partitions):
+            return cluster
+        nodes = descriptions.parse_nodes(self._ask("sinfo", "-haNe", "-o", descriptions.NODE_FORMAT))
+        partitions = descriptions.parse_partitions(self._ask("scontrol", "-oa", "show", "partitions"))
+        return Cluster(descriptions.group_nodes(nodes), partitions)
 
     def config(self) -> dict[str, str]:
         return descriptions.parse_config(self._ask("scontrol", "show", "config"))
@@ -70,11 +70,11 @@ class SlurmClient:
         try:
             config = self.config()
             enforced = set(config.get("AccountingStorageEnforce", "").split(","))
+            cluster = self._nodes_and_partitions()
+            reservations = self._ask("scontrol", "-o", "show", "reservations")
             return replace(
-                self._nodes_and_partitions(),
-                reservations=descriptions.parse_reservations(
-                    self._ask("scontrol", "-o", "show", "reservations")
-                ),
+                cluster,
+                reservations=descriptions.parse_reservations(reservations),
                 name=config["ClusterName"],
                 enforces_limits=bool(enforced & {"limits", "safe", "all"}),
                 requeues=config.get("JobRequeue", "").strip().lower() in _YES,
@@ -123,9 +123,7 @@ class SlurmClient:
             raise
         rows = (line.split("|", 4) for line in text.splitlines() if line.count("|") >= 4)
         return [
-            QueuedJob(
-                job_id, state, reason, descriptions.finite_s(elapsed) or 0, descriptions.finite_s(limit)
-            )
+            QueuedJob(job_id, state, reason, finite_s(elapsed) or 0, finite_s(limit))
             for job_id, state, elapsed, limit, reason in rows
             if wanted & {job_id, base_id(job_id)}
         ]

@@ -1,4 +1,4 @@
-"""What sweeps and probes need of whatever runs their jobs: Slurm, or this machine."""
+"""What sweeps need of whatever runs their jobs: Slurm, or this machine."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -14,14 +14,7 @@ class Scheduler(Protocol):
 
     def cluster(self) -> Cluster: ...
 
-    def submit(
-        self,
-        script: Path,
-        options: Sequence[str] = (),
-        *,
-        env: Variables | None = None,
-        cwd: Path | None = None,
-    ) -> str:
+    def submit(self, script: Path, options: Sequence[str] = (), *, env: Variables | None = None) -> str:
         """Queue a script with sbatch's `options`, and return the job's id."""
 
     def queued(self, job_ids: Iterable[str]) -> list[QueuedJob]:

@@ -48,16 +48,9 @@ class LocalScheduler:
         )
         return Cluster((node,), (Partition(LOCAL, is_default=True),), name=LOCAL)
 
-    def submit(
-        self,
-        script: Path,
-        options: Sequence[str] = (),
-        *,
-        env: Variables | None = None,
-        cwd: Path | None = None,
-    ) -> str:
+    def submit(self, script: Path, options: Sequence[str] = (), *, env: Variables | None = None) -> str:
         given = dict(option[2:].split("=", 1) for option in options if "=" in option)
-        job_id, here = local_job_id(), cwd or Path.cwd()
+        job_id, here = local_job_id(), Path.cwd()
         folder = here / given.get("chdir", "")
         try:
             argv = [*interpreter((here / script).read_bytes()), str(here / script)]

@@ -148,10 +148,7 @@ def _affordable(
 
 def _expected_s(sweep: Sweep, found: Sequence[PointStanding], trial: SweepTrial) -> float:
     """Expect a trial to take as long as its workload's measured points did on average, if there are any."""
-    lengths_s = [
-        s.result.ended - s.result.started
-        for s in found
-        if s.result and s.state == "measured" and s.trial.workload == trial.workload
-        if bool(s.trial.layer_batches) == bool(trial.layer_batches)
-    ]
+    alike = [s for s in found if s.state == "measured" and s.trial.workload == trial.workload]
+    alike = [s for s in alike if bool(s.trial.layer_batches) == bool(trial.layer_batches)]
+    lengths_s = [s.result.ended - s.result.started for s in alike if s.result]
     return fmean(lengths_s) if lengths_s else sweep.expected_s(trial)

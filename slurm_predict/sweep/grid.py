@@ -98,6 +98,7 @@ def _chosen(grid: Grid, path: Path, nodes: list[NodeType]) -> list[NodeType]:
 
 
 def _trials(plan: SweepPlan, grid: Grid, node: NodeType, local: bool) -> Iterator[SweepTrial]:
+    plain = ("cpus", "loader_workers", "host_memory_mib", "input_size", "seq_len")
     axes: dict[str, Sequence[Any]] = {
         "workload": [plan.workload_named(name) for name in grid.workload],
         "precision": grid.precision or ["fp32"],
@@ -107,10 +108,7 @@ def _trials(plan: SweepPlan, grid: Grid, node: NodeType, local: bool) -> Iterato
         "power_limit_w": [None, *(grid.power_limit_w if node.gpus else ())],
         "cpu_freq_mhz": [None, *grid.cpu_freq_mhz],
         "storage": [None if place.lower() == IN_MEMORY else place for place in grid.storage] or [None],
-        **{
-            name: getattr(grid, name) or [None]
-            for name in ("cpus", "loader_workers", "host_memory_mib", "input_size", "seq_len")
-        },
+        **{name: getattr(grid, name) or [None] for name in plain},
         "batch_per_gpu": sorted(grid.batch_per_gpu),
     }
     for values in itertools.product(*map(dict.fromkeys, axes.values())):

@@ -9,13 +9,13 @@ import platform
 import select
 import signal
 import socket
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT, Popen, TimeoutExpired
 from typing import Literal
 
 from slurm_predict import __version__
@@ -147,27 +147,21 @@ def _failure(stop: Stop, status: int | None, watcher: WorkloadOutput, timeout_s:
 
 
 @contextmanager
-def _workload(script: Path, env: Mapping[str, str]) -> Iterator["subprocess.Popen[bytes]"]:
+def _workload(script: Path, env: Mapping[str, str]) -> Iterator["Popen[bytes]"]:
     """Run the script in a process group of its own, so that its ranks and loaders can be ended with it."""
-    with subprocess.Popen(
-        [*interpreter(script.read_bytes()), script],
-        env=env,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        process_group=0,
-    ) as process:
+    argv = [*interpreter(script.read_bytes()), os.fspath(script)]
+    with Popen(argv, env=env, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, process_group=0) as process:
         try:
             yield process
         finally:
-            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            with suppress(ProcessLookupError, TimeoutExpired):
                 os.killpg(process.pid, signal.SIGTERM)
                 process.wait(GRACE_S)
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def _watch(task: NodeTask, process: "subprocess.Popen[bytes]", watcher: WorkloadOutput) -> Stop:
+def _watch(task: NodeTask, process: "Popen[bytes]", watcher: WorkloadOutput) -> Stop:
     """Pass the workload's output to the watcher and the log, and return the reason for stopping."""
     assert process.stdout
     deadline, next_look = time.monotonic() + task.array.timing.timeout_s, 0.0

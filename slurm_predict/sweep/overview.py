@@ -47,15 +47,13 @@ def cost(sweep: Sweep, trials: Sequence[SweepTrial]) -> dict[str, Any]:
 def planned(sweep: Sweep, to_do: Sequence[SweepTrial]) -> dict[str, Any]:
     """Summarise the points that have yet to run, and their cost."""
     names = dict.fromkeys(trial.node_type for trial in sweep.trials)
+    by_type = {name: [trial for trial in to_do if trial.node_type == name] for name in names}
     return {
         "name": sweep.plan.name,
         **cost(sweep, to_do),
         "done_or_queued": len(sweep.trials) - len(to_do),
         "left_out": sweep.left_out,
-        "node_types": [
-            {"name": name, **cost(sweep, [trial for trial in to_do if trial.node_type == name])}
-            for name in names
-        ],
+        "node_types": [{"name": name, **cost(sweep, trials)} for name, trials in by_type.items()],
         "settings": encode(to_do),
     }
 

@@ -120,9 +120,8 @@ class SweepPlan(Timing):
         for option in self.sbatch:
             if not option.startswith("--"):
                 raise Mismatch(f"{option!r} is not a long option such as '--account=lab'", ("sbatch",))
-            if (word := re.split("[= ]", option[2:])[0]) in shipped_words("slurm.toml", "sweep")[
-                "own_options"
-            ]:
+            word = re.split("[= ]", option[2:])[0]
+            if word in shipped_words("slurm.toml", "sweep")["own_options"]:
                 raise Mismatch(f"--{word} follows from the plan's other settings", ("sbatch",))
         for index, grid in enumerate(self.grid):
             self._check_workloads(grid, ("grid", str(index + 1)))

@@ -108,15 +108,9 @@ class WorkloadOutput:
         if first.data_wait_s is not None and last.data_wait_s is not None:
             wait_s = min(max(last.data_wait_s - first.data_wait_s, 0) / steps, step_time_s)
         before_s = first.time - self._started - (positive(self.about.get("prepare_s")) or 0)
-        return Steady(
-            first.time,
-            last.time,
-            steps,
-            step_time_s,
-            statistics.stdev(paces_s) if len(paces_s) > 1 else None,
-            max(before_s - first.step * step_time_s, 0.0),
-            wait_s,
-        )
+        sd_s = statistics.stdev(paces_s) if len(paces_s) > 1 else None
+        startup_s = max(before_s - first.step * step_time_s, 0.0)
+        return Steady(first.time, last.time, steps, step_time_s, sd_s, startup_s, wait_s)
 
     def complete_about(self, counted: Fingerprint) -> None:
         """Add what the hook counted, unless the workload stated it. A step is three forward passes."""

@@ -46,12 +46,8 @@ _BINARY: dict[str, Callable[[int, int], int]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-_UNARY: dict[str, Callable[[int], int]] = {
-    "-": operator.neg,
-    "+": int,
-    "!": operator.not_,
-    "~": operator.invert,
-}
+_UNARY: dict[str, Callable[[int], int]]
+_UNARY = {"-": operator.neg, "+": int, "!": operator.not_, "~": operator.invert}
 
 
 def _wrapped(number: int) -> int:

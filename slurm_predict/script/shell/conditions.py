@@ -16,12 +16,8 @@ _NUMERIC = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "
 _EQUALITIES = ("=", "==", "!=")
 _TEXTUAL: dict[str, Callable[[str, str], bool]] = {"<": operator.lt, ">": operator.gt}
 _BINARY = (*_NUMERIC, *_EQUALITIES, *_TEXTUAL, "=~", "-nt", "-ot", "-ef")
-_FILE_KINDS: dict[str, Callable[[int], bool]] = {
-    "-e": bool,
-    "-r": bool,
-    "-f": stat.S_ISREG,
-    "-d": stat.S_ISDIR,
-}
+_FILE_KINDS: dict[str, Callable[[int], bool]]
+_FILE_KINDS = {"-e": bool, "-r": bool, "-f": stat.S_ISREG, "-d": stat.S_ISDIR}
 
 
 def negated(result: bool | None) -> bool | None:

@@ -72,9 +72,7 @@ class Expander:
     def names(self, word: Word) -> list[Arg]:
         """Like `fields`, but also match patterns against files. Loops and arrays need the number of words."""
         args = self.fields([word])
-        is_literal = all(
-            part.quoted or (part.kind == "text" and not is_pattern(part.text)) for part in word.parts
-        )
+        is_literal = all(p.quoted or (p.kind == "text" and not is_pattern(p.text)) for p in word.parts)
         if is_literal or "noglob" in self.state.options:
             return args
         return [Arg(name, arg.place) for arg in args for name in self.matching(arg.text)]
