@@ -1,18 +1,21 @@
 """`spredict probe`"""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import click
 
+from slurm_predict.cli.answer_lines import summary
 from slurm_predict.cli.checks import FiniteRange
 from slurm_predict.cli.job_command import JobCommand, explain_option, job_argument, set_option
 from slurm_predict.cli.printing import json_option, local_option, print_json, progress, say, tell
 from slurm_predict.errors import SpredictError
+from slurm_predict.predict.answer import answer
+from slurm_predict.predict.ask import ask
+from slurm_predict.predict.question import Site
+from slurm_predict.probe.starting import Wishes, probe_now, queue
+from slurm_predict.runs.probe_record import Probe, ProbedPace
+from slurm_predict.submit.foresee import foresee
 from slurm_predict.units import format_duration
-
-if TYPE_CHECKING:
-    from slurm_predict.runs.probe_record import Probe, ProbedPace
 
 _DAY_S = 86400
 
@@ -42,18 +45,11 @@ def command(
     hints: tuple[str, ...], job: tuple[str, ...],
 ) -> None:  # fmt: skip
     """Run a job briefly and harmlessly, to time its steps and count how many it will take."""
-    from slurm_predict.cli.answer_lines import summary
-    from slurm_predict.predict.answer import answer
-    from slurm_predict.predict.ask import ask
-    from slurm_predict.predict.question import Site
-    from slurm_predict.probe.starting import Wishes, probe_now, queue
-    from slurm_predict.submit.foresee import foresee
-
     if local and no_wait:
         raise click.UsageError("--no-wait needs Slurm; with --local, put the command in the background")
     question, wishes = ask(job, Site.open(), hints=hints), Wishes(seconds, patience, yes)
     if no_wait:
-        job_id = queue(question, wishes, awaited=False).job_id
+        _, job_id = queue(question, wishes._replace(awaited=False))
         if as_json:
             print_json({"job_id": job_id})
         else:
@@ -64,7 +60,7 @@ def command(
         def show(trained_s: float | None) -> None:
             bar(trained_s or 0, None if trained_s is None else seconds)  # no total until the first step
 
-        status = probe_now(question, local=local, wishes=wishes, tell=tell, show=show)
+        status = probe_now(question, wishes, local=local, tell=tell, show=show)
     probe = status.result
     assert probe
     for note in probe.notes:
@@ -80,7 +76,7 @@ def command(
         say("\n".join([*_measured(probe, probe.pace), *summary(found, explain=explain)]))
 
 
-def _measured(probe: "Probe", pace: "ProbedPace") -> Iterator[str]:
+def _measured(probe: Probe, pace: ProbedPace) -> Iterator[str]:
     pause = "no epoch's end seen"
     if pace.pause_s is not None:
         pause = f"{format_duration(pace.pause_s)} between epochs"

@@ -1,16 +1,15 @@
 """Training and publishing the history model."""
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.history.archive import OnDamage, load_jobs
-from slurm_predict.history.fitting import FEWEST_JOBS, fit
+from slurm_predict.history.archive import load_jobs
+from slurm_predict.history.fitting import FEWEST_JOBS, cases, example, fit
 from slurm_predict.history.job_features import known_at
-from slurm_predict.history.model_file import publish_history_model
-from slurm_predict.history.published import HistoryModel
+from slurm_predict.history.published import HistoryModel, publish_history_model
 from slurm_predict.history.recent_jobs import HALVES, as_requested
-from slurm_predict.history.replay import cases, example
 from slurm_predict.limit.service_files import original_limits
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.frozen import frozen
+from slurm_predict.site.atomic_files import OnDamage
 from slurm_predict.site.places import Places
 
 MOST_JOBS = 125_000  # only the latest jobs count, since older ones say little about today's users
@@ -26,10 +25,8 @@ class HistoryTraining:
     def summary(self) -> str:
         if self.published:
             return f"history model published, from {self.jobs:,} jobs"
-        return (
-            f"no history model yet: it needs {FEWEST_JOBS} completed jobs that follow a similar one, "
-            f"and the {self.jobs:,} imported have fewer"
-        )
+        need = f"{FEWEST_JOBS} completed jobs that follow a similar one"
+        return f"no history model yet: it needs {need}, and the {self.jobs:,} imported have fewer"
 
 
 def imported_jobs(places: Places, most: int | None, on_damage: OnDamage) -> list[AccountedJob]:

@@ -2,10 +2,10 @@
 
 import os
 import shlex
-import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from subprocess import DEVNULL, Popen
 from typing import NamedTuple
 
 from slurm_predict.errors import InputError, SlurmError, SpredictError, nearest
@@ -13,25 +13,18 @@ from slurm_predict.limit.ceiling import ceiling
 from slurm_predict.predict.cluster_facts import cached_cluster, known_allowance
 from slurm_predict.predict.question import Question
 from slurm_predict.probe.messages import ProbePlan, ProbeStatus
-from slurm_predict.probe.role_commands import command, runner
 from slurm_predict.probe.sandbox import CHOICES
 from slurm_predict.probe.setting import script_name
-from slurm_predict.probe.work_folder import Work
+from slurm_predict.probe.work_folder import Work, command, runner
 from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.estimate import Policy
 from slurm_predict.records.job import Job
+from slurm_predict.resources import shipped_words
 from slurm_predict.script.sbatch_options import VARIABLES
 from slurm_predict.site.atomic_files import write_whole
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.units import slurm_duration
 
-# What belongs to the real run alone. Slurm itself would act on these, outside any sandbox.
-_NOT_FOR_A_PROBE = frozenset({
-    "array", "bb", "bbf", "begin", "comment", "container-save", "deadline", "dependency", "error", "hold",
-    "ignore-pbs", "input", "job-name", "kill-on-invalid-dep", "mail-type", "mail-user", "no-requeue",
-    "open-mode", "output", "parsable", "quiet", "requeue", "signal", "test-only", "time", "time-min",
-    "verbose", "wait", "wrap",
-})  # fmt: skip
 _SLACK_S = 240  # beyond start-up and three times the seconds asked for: slow steps, and winding up
 
 
@@ -39,26 +32,15 @@ class Wishes(NamedTuple):
     seconds: float = 60
     patience_s: float = 600
     yes: bool = False
+    awaited: bool = True
+    policy: Policy | None = None  # for the limit of the real job, if one follows
 
     @property
     def limit_s(self) -> float:
         return self.patience_s + 3 * self.seconds + _SLACK_S
 
 
-class StartedProbe(NamedTuple):
-    work: Work
-    job_id: str
-
-
-def _prepare(
-    question: Question,
-    wishes: Wishes,
-    limit_s: float,
-    *,
-    local: bool,
-    awaited: bool,
-    policy: Policy | None = None,
-) -> Work:
+def _prepare(question: Question, wishes: Wishes, limit_s: float, *, local: bool) -> Work:
     job, typed = question.job, question.job.submission
     if job.more_components:
         raise SpredictError("a heterogeneous job cannot be probed")
@@ -72,7 +54,7 @@ def _prepare(
     write_whole(work.runner, runner().encode(), private=True)
     plan = ProbePlan(
         typed.options, typed.script_path, typed.script_args, typed.cwd, dict(typed.env), typed.hints,
-        local, wishes.seconds, wishes.patience_s, limit_s, wishes.yes, awaited, policy,
+        local, wishes.seconds, wishes.patience_s, limit_s, wishes.yes, wishes.awaited, wishes.policy,
     )  # fmt: skip
     work.put("plan", plan)
     return work
@@ -80,52 +62,30 @@ def _prepare(
 
 def probe_options(job: Job, output: str, limit_s: float) -> list[str]:
     """The job's own resources, and nothing else of it."""
-    options = job.request.options
-    kept = [
-        f"--{name}={value}" if value else f"--{name}"
-        for name, value in options.items()
-        if name not in _NOT_FOR_A_PROBE
-    ]
+    dropped = shipped_words("slurm.toml", "probe")["dropped_from_sbatch"]
+    options = {name: value for name, value in job.request.options.items() if name not in dropped}
+    kept = [f"--{name}={value}" if value else f"--{name}" for name, value in options.items()]
     own = ["--job-name=spredict-probe", "--no-requeue", "--mail-type=NONE", "--input=/dev/null"]
     pattern = output.replace("%", "%%")
     return [*kept, *own, f"--output={pattern}", f"--error={pattern}", f"--time={slurm_duration(limit_s)}"]
 
 
-def _submit_env(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if name not in VARIABLES} | {
-        "SPREDICT_AUTOFILL": "off"
-    }
-
-
 def queue(
-    question: Question,
-    wishes: Wishes,
-    cluster: Cluster | None = None,
-    *,
-    awaited: bool,
-    policy: Policy | None = None,
-    options: Sequence[str] = (),
-) -> StartedProbe:
+    question: Question, wishes: Wishes, cluster: Cluster | None = None, options: Sequence[str] = ()
+) -> tuple[Work, str]:
+    """Returns the probe's folder and its job's id."""
     job, site, client = question.job, question.site, SlurmClient()
     cluster = cluster or cached_cluster(site, client)
     allowance = known_allowance(site, client, cluster, question.user)
-    limit_s = min(
-        wishes.limit_s, ceiling(job.request, cluster, allowance, question.now).most_s or wishes.limit_s
-    )
-    work = _prepare(question, wishes, limit_s, local=False, awaited=awaited, policy=policy)
+    most_s = ceiling(job.request, cluster, allowance, question.now).most_s
+    limit_s = min(wishes.limit_s, most_s or wishes.limit_s)
+    work = _prepare(question, wishes, limit_s, local=False)
     try:
-        write_whole(
-            work.batch_script,
-            os.fsencode(f"#!/bin/sh\nexec {shlex.join(command(work, 'head'))}\n"),
-            private=True,
-        )
+        script = f"#!/bin/sh\nexec {shlex.join(command(work, 'head'))}\n"
+        write_whole(work.batch_script, os.fsencode(script), private=True)
         every = [*probe_options(job, str(work.batch_output), limit_s), *options]
-        return StartedProbe(
-            work,
-            client.submit(
-                work.batch_script, every, env=_submit_env(job.submission.env), cwd=job.submission.cwd
-            ),
-        )
+        env = {name: value for name, value in job.submission.env.items() if name not in VARIABLES}
+        return work, client.submit(work.batch_script, every, env=env, cwd=job.submission.cwd)
     except BaseException:
         work.remove()
         raise
@@ -133,29 +93,25 @@ def queue(
 
 def probe_now(
     question: Question,
+    wishes: Wishes,
     *,
     local: bool,
-    yes: bool = False,
-    wishes: Wishes | None = None,
     tell: Callable[[str], None] = lambda line: None,
     show: Callable[[float | None], None] = lambda trained_s: None,
 ) -> ProbeStatus:
     """Waits for the probe, and ends it if interrupted. Raises SpredictError if it leaves no result."""
-    wishes = wishes or Wishes(yes=yes)
     if local:
-        work = _prepare(question, wishes, wishes.limit_s, local=True, awaited=True)
+        work = _prepare(question, wishes, wishes.limit_s, local=True)
         env = {name: value for name, value in os.environ.items() if name != "SLURMD_NODENAME"}
         with work.batch_output.open("wb") as log:
-            head = subprocess.Popen(
-                command(work, "head"), env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
+            head = Popen(command(work, "head"), env=env, stdin=DEVNULL, stdout=log, stderr=log)
         try:
             return _await(work, lambda: head.poll() is None, 0, show)
         finally:
             head.terminate()
             head.wait()
             work.remove()
-    client, (work, job_id) = SlurmClient(), queue(question, wishes, awaited=True)
+    client, (work, job_id) = SlurmClient(), queue(question, wishes)
     tell(f"probing as job {job_id}")
     try:
         return _await(work, lambda: _is_queued(client, job_id), 5, show)
@@ -172,10 +128,9 @@ def _is_queued(client: SlurmClient, job_id: str) -> bool:
         jobs = client.queued([job_id])
     except SlurmError:
         return True  # the controller may be restarting
-    if stuck := [
-        job.reason for job in jobs if job.reason.startswith(("PartitionTimeLimit", "PartitionNodeLimit"))
-    ]:
-        raise SpredictError(f"the probe can never start: {stuck[0]}")
+    for job in jobs:
+        if job.reason.startswith(("PartitionTimeLimit", "PartitionNodeLimit")):
+            raise SpredictError(f"the probe can never start: {job.reason}")
     return bool(jobs)
 
 
@@ -196,10 +151,7 @@ def _await(
             show(status.trained_s)
         if over:
             said = work.batch_output.read_text(errors="replace").strip() if work.batch_output.exists() else ""
-            cause = (
-                said.splitlines()[-1]
-                if said
-                else f"it was cancelled, or its node cannot see {work.folder.parent}"
-            )
+            unseen = f"it was cancelled, or its node cannot see {work.folder.parent}"
+            cause = said.splitlines()[-1] if said else unseen
             raise SpredictError(f"the probe left no result: {cause}")
         time.sleep(0.25)

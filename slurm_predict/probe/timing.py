@@ -5,6 +5,7 @@ from itertools import accumulate, count
 
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
+from slurm_predict.records.job import Training
 from slurm_predict.runs.probe_record import ProbedPace
 from slurm_predict.units import format_duration
 from slurm_predict.watch.hook_report import Forecast, HookReport
@@ -60,11 +61,10 @@ def pace(report: HookReport) -> ProbedPace:
     elif left:
         allowance = f"up to {unseen:.0%}"
         if ahead.validation_batches:
-            validating = (
-                f"{format_duration(validating_s.value)} for {ahead.validation_batches:,} validation batches"
-            )
-            allowance = f"{validating}, and {allowance}"
+            batches = f"{ahead.validation_batches:,} validation batches"
+            allowance = f"{format_duration(validating_s.value)} for {batches}, and {allowance}"
         working.append(f"no epoch's end was seen: + {allowance}")
+    wait_share = min(1.0, report.data_wait_s / elapsed_s) if report.data_wait_s and elapsed_s else None
     return ProbedPace(
         steps_seen=report.steps,
         step_s=step_s,
@@ -73,33 +73,30 @@ def pace(report: HookReport) -> ProbedPace:
         total_steps=total.total_steps,
         kind=total.kind,
         reason=total.reason,
-        data_wait_share=min(1.0, report.data_wait_s / elapsed_s)
-        if report.data_wait_s and elapsed_s
-        else None,
+        data_wait_share=wait_share,
         working=tuple(working),
     )
 
 
+def unseen_validation(training: Training, pace: ProbedPace) -> str | None:
+    """Validation that is more than a forward pass may take any time, unless the probe got to see it."""
+    sign = training.departures.get("costly_validation")
+    is_ahead = pace.pause_s is None and pace.steps_seen < pace.total_steps
+    return f"validation with {sign}" if sign and is_ahead else None
+
+
 def _total(report: HookReport) -> Forecast:
     total = report.forecast or Forecast(report.steps, report.steps, "at_least", "its loops could not be read")
-    if report.state != "finished":
-        return total
-    if total.kind == "exact":
+    # Unless the total is exact, the data may have decided the end, and the real run may end elsewhere.
+    if report.state == "finished" and total.kind == "exact":
         return Forecast(report.steps, report.steps, "exact", "it ended within the probe")
-    return total  # the data may have decided the end, and the real run may end elsewhere
+    return total
 
 
 def _pauses(report: HookReport, total: Forecast) -> tuple[int, int, Forecast]:
     """The pauses and validation batches that were seen, and those that are ahead."""
     first = next((each for each in report.forecasts if each.total_steps == total.total_steps), total)
     share = (total.total_steps - report.steps) / max(1, total.total_steps - total.at_step)
-    ahead = replace(
-        total,
-        pauses=math.ceil(total.pauses * share),
-        validation_batches=math.ceil(total.validation_batches * share),
-    )
-    return (
-        max(0, first.pauses - ahead.pauses),
-        max(0, first.validation_batches - ahead.validation_batches),
-        ahead,
-    )
+    pauses, batches = math.ceil(total.pauses * share), math.ceil(total.validation_batches * share)
+    ahead = replace(total, pauses=pauses, validation_batches=batches)
+    return max(0, first.pauses - pauses), max(0, first.validation_batches - batches), ahead

@@ -83,9 +83,8 @@ class Trial:
             output.close()
         report = self._best_report()
         series = None if report else self._series(last_resort=late)
-        return TrialResult(
-            start, report, series, *ending, bool(self._reports), self._reached, tuple(output.tail)
-        )
+        hook_loaded = bool(self._reports)
+        return TrialResult(start, report, series, *ending, hook_loaded, self._reached, tuple(output.tail))
 
     def _look_around(self, output: Output, now: float) -> None:
         self._work.put("status", ProbeStatus(self._began and now - self._began))
@@ -140,10 +139,8 @@ class Trial:
         if self._deserted:
             return ENDED, False
         if late:
-            return (
-                f"the probe's deadline came; see --patience (now {format_duration(self._plan.patience_s)})",
-                False,
-            )
+            patience = format_duration(self._plan.patience_s)
+            return f"the probe's deadline came; see --patience (now {patience})", False
         return None
 
 

@@ -93,25 +93,18 @@ class Training:
     resumes_itself: bool = False  # started again, it goes on from its own latest checkpoint
     makes_folder: Origin | None = None  # where its source makes a folder that must not be there yet
     in_parallel: bool = False  # a launcher such as torchrun, or srun with several tasks, starts it
+    epoch_passes: float = 1  # how often an epoch goes through the samples
+    epoch_batches: int | None = None  # the most batches that a process takes in an epoch
+    # The sign of each way in which it may be unlike a sweep's: "unshared", or a kind in frameworks.toml.
+    departures: Mapping[str, str] = field(default_factory=dict)
 
 
 # The fields of a Training that are read from its program, and are None where unknown.
-SETTINGS = (
-    "workload",
-    "dataset",
-    "batch_per_gpu",
-    "grad_accum",
-    "epochs",
-    "steps",
-    "samples",
-    "precision",
-    "optimizer",
-    "seq_len",
-    "input_size",
-    "loader_workers",
-    "power_limit_w",
-    "gpus",
+_SETTINGS = (
+    "workload dataset batch_per_gpu grad_accum epochs steps samples precision optimizer seq_len input_size "
+    "loader_workers power_limit_w gpus"
 )
+SETTINGS = tuple(_SETTINGS.split())
 
 
 @frozen
@@ -160,8 +153,6 @@ class Job:
     shebang: tuple[str, ...] = ()  # the program of the `#!` line and, as one word, the rest of that line
     # The rest is worked out only where the user's files may be opened, so not for the site's service.
     hides_failure: bool = False  # its exit status may be 0 although a training failed
-    sampled_tasks: Mapping[int, Task] = field(
-        default_factory=dict
-    )  # of an array that reads its index, by that
+    sampled_tasks: Mapping[int, Task] = field(default_factory=dict)  # by index, if an array reads that
     paths: tuple[str, ...] = ()  # the absolute paths that it names
     site_dir: Path | None = None  # the site whose vocabulary it was read with

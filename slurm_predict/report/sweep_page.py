@@ -28,11 +28,10 @@ def sweep_page(site: Site, name: str | None, workloads: Sequence[str] = ()) -> P
     measured = [row for result in ended if result.ending == "measured" and (row := measurement(result))]
     rows = measured if name else load_measurements(site.places, damage.append)
     if not rows and not ended:
-        raise SpredictError(
-            f"sweep {name} has no results yet; see `spredict sweep status`"
-            if name
-            else "the site has no measurements; `spredict sweep collect` and `spredict import` add them"
-        )
+        if name:
+            raise SpredictError(f"sweep {name} has no results yet; see `spredict sweep status`")
+        remedy = "`spredict sweep collect` and `spredict import` add them"
+        raise SpredictError(f"the site has no measurements; {remedy}")
     rows = _only(rows, workloads, site)
     model, about_model = _model(site)
     by_task = grouped(rows, lambda row: task(row.point))
@@ -41,9 +40,8 @@ def sweep_page(site: Site, name: str | None, workloads: Sequence[str] = ()) -> P
     sections.append(effects(rows))
     notes = [str(error) for error in damage]
     if len(tasks) > MOST_TASKS:
-        notes.append(
-            f"{len(tasks) - MOST_TASKS} workloads with fewer points have no charts; name one with --workload."
-        )
+        left_out = len(tasks) - MOST_TASKS
+        notes.append(f"{left_out} workloads with fewer points have no charts; name one with --workload.")
     tables = _unmeasured(ended)
     if notes or tables:
         sections.append(Section("Left out", tuple(notes), tables=tables))
@@ -104,16 +102,8 @@ def _unmeasured(ended: Sequence[Result]) -> tuple[PageTable, ...]:
     rows = []
     for result in last[:_MOST_UNMEASURED]:
         trial, ending = result.trial, result.ending.replace("_", " ")
-        rows.append(
-            (
-                trial.workload,
-                trial.node_type,
-                f"{trial.batch_per_gpu}",
-                trial.precision,
-                ending,
-                result.reason,
-            )
-        )
+        settings = (trial.workload, trial.node_type, str(trial.batch_per_gpu), trial.precision)
+        rows.append((*settings, ending, result.reason))
     header = ("Workload", "Node type", "Batch", "Precision", "Ending", "Reason")
     title = f"Points without a measurement: {len(last)}"
     if len(last) > len(rows):

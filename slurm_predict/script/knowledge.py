@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from slurm_predict.errors import InputError, nearest
-from slurm_predict.resources import shipped
-from slurm_predict.textfiles import MOST_TOML_BYTES, parse_toml, read_text, read_toml
+from slurm_predict.resources import shipped_table, shipped_words
+from slurm_predict.textfiles import MOST_TOML_BYTES, parse_toml, read_text
 
 FILE = "frameworks.toml"
+FIXED = shipped_words(FILE, "fixed")
 Lists = Mapping[str, list[str]]
 IRRELEVANT, OUTPUT, DATA, LENGTH = "irrelevant", "output", "data", "length"
 _FIELD_OF_ROLE = {
@@ -38,6 +39,7 @@ class Knowledge(NamedTuple):
     frameworks: Sequence[Framework]
     calls: Lists
     pattern: str  # with a named group for each kind under `[patterns]`
+    departures: tuple[tuple[str, str], ...]  # each kind, with the regular expression for its signs
 
     def kind_of(self, name: str) -> str | None:
         """What a flag, variable or key sets: a field of `Training`, IRRELEVANT, OUTPUT or DATA."""
@@ -59,12 +61,14 @@ def load_knowledge(site_dir: Path | None) -> Knowledge:
 @lru_cache(maxsize=1)  # the service reads a script for every submission
 def _knowledge(own_text: str, file: str) -> Knowledge:
     path = Path(file)
-    table = _joined({}, read_toml(shipped("site_config", FILE)), FILE, ())
+    shipped = {name: part for name, part in shipped_table(FILE).items() if not name.startswith("fixed")}
+    table = _joined({}, shipped, FILE, ())
     if own := parse_toml(own_text, path):
         _check_names(own, table, path)
         table = _joined(table, own, path, ())
         try:
             re.compile(_pattern(table["patterns"]))
+            re.compile("|".join(sign for signs in table["departures"].values() for sign in signs))
         except re.error as error:
             raise InputError(f"patterns: not a regular expression: {error.msg}", path) from None
     launchers, roles = table["launchers"].items(), _roles(table["words"])
@@ -78,6 +82,7 @@ def _knowledge(own_text: str, file: str) -> Knowledge:
         frameworks,
         table["calls"],
         _pattern(table["patterns"]),
+        tuple((kind, "|".join(signs)) for kind, signs in table["departures"].items()),
     )
 
 
@@ -119,7 +124,8 @@ def _check_names(own: dict[str, Any], table: dict[str, Any], file: Path) -> None
     own = _joined({}, own, file, ())
     frameworks = own.get("frameworks", {}).values()
     checks: list[tuple[Any, Any]] = [(own, table)]
-    checks += [(own.get(part, {}), table[part]) for part in ("words", "names", "commands", "patterns")]
+    parts = ("words", "names", "commands", "patterns", "departures")
+    checks += [(own.get(part, {}), table[part]) for part in parts]
     for part in ("launchers", "frameworks"):
         valid = {key for entry in table[part].values() for key in entry}
         checks += [(entry, valid) for entry in own.get(part, {}).values()]

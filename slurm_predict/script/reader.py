@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+from slurm_predict.hostlist import array_ids
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Command, Job, Origin, Request, Submission, Task
 from slurm_predict.script import limits, written
@@ -18,7 +19,7 @@ from slurm_predict.script.findings import as_task, likeness
 from slurm_predict.script.hints import hinted, read_hints
 from slurm_predict.script.knowledge import load_knowledge
 from slurm_predict.script.launchers import SHELLS, is_python
-from slurm_predict.script.request import array_ids, read_requests
+from slurm_predict.script.request import read_requests
 from slurm_predict.script.second_start import FRESH, FRESH_VARIABLES, SecondStart, folders_made, may_run_once
 from slurm_predict.script.shell.evaluator import Shell
 from slurm_predict.script.shell.state import State
@@ -188,15 +189,18 @@ class _Reading:
             shell.find("hidden", self.script.origin)
 
     def _traps(self, shell: Shell) -> None:
-        """A handler does not run in the ordinary course of things, but it may requeue the job."""
-        for handler in dict.fromkeys(shell.traps):
+        """A handler may requeue the job. Only that of EXIT runs in the ordinary course, and so may train."""
+        for handler, *signals in dict.fromkeys(map(tuple, shell.traps)):
             state, shell.state = shell.state, shell.copy_of_state()
             trace, shell.trace = shell.trace, []
             shell.state.flow, shell.state.findings = None, []
             shell.apart(partial(shell.run_text, handler))
             if any(found.kind == "requeue" for found in shell.state.findings):
                 self.requeues = True
+            trains = any(found.training and found.training.certain for found in shell.state.findings)
             shell.state, shell.trace = state, trace
+            if trains and any(signal.text.upper() in ("EXIT", "0") for signal in signals):
+                shell.find("hidden", handler.place.origin)
 
 
 def _reason(error: Exception) -> str:

@@ -2,11 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
+from slurm_predict.hostlist import array_ids
 from slurm_predict.records.job import Request, Submission
+from slurm_predict.resources import shipped_table
 from slurm_predict.script.command_line import COMMAND_LINE, components
 from slurm_predict.script.directives import foreign_directives, sbatch_directives
 from slurm_predict.script.sbatch_options import SBATCH, Option, check_spelling, from_variables, refusal
@@ -15,10 +17,6 @@ from slurm_predict.units import parse_duration, parse_mib, whole_minutes
 Gpus = list[tuple[str | None, int]]  # type and count
 _MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 _OPPOSITES = {"requeue": "no-requeue", "no-requeue": "requeue"}
-_GPU_FEATURE = (
-    r"(?i)(?:^|[-_:])(?:nvidia|tesla)?(?:[pvahb][12]00|g[hb][23]00|[ah]800|a[1346]0|a[456]000|[kp][48]0|l40?s?|t4"
-    r"|mi[123]\d0[xa]?|(?:rtx|gtx)[-_]?a?\d{4}|[1-5]0[6-9]0(?:ti)?|titan[a-z]*)(?![0-9])"
-)
 
 
 def read_requests(submission: Submission, text: str, name: str) -> tuple[list[Request], list[str]]:
@@ -189,25 +187,10 @@ def _gres_gpus(text: str) -> Gpus:
 def _gpu_feature(text: str) -> str | None:
     """The GPU that a constraint names, if it leaves no choice."""
     features = [feature.partition("*")[0] for feature in re.split(r"[][&|,()]", text)]
-    named = {feature for feature in features if re.search(_GPU_FEATURE, feature)}
+    names_a_gpu = shipped_table("slurm.toml")["features"]["gpu"]
+    named = {feature for feature in features if re.search(names_a_gpu, feature)}
     certain = named & set(re.split("[&,]", re.sub(r"\([^()]*\|[^()]*\)|\*\d+|[][]", "", text)))
     return certain.pop() if len(named) == len(certain) == 1 else None
-
-
-def array_ids(text: str) -> list[int]:
-    """`0-12:4,20%2` is 0, 4, 8, 12 and 20."""
-    ids: set[int] = set()
-    for part in _ranges(text):
-        first, last, step = _match(r"(\d{1,7})(?:-(\d{1,7})(?::(\d{1,7}))?)?", part).groups()
-        span = range(int(first), int(last or first) + 1, int(step or 1))
-        if not span or span[-1] > 4_000_000:  # the most that MaxArraySize allows
-            raise ValueError(text)
-        ids.update(span)
-    return sorted(ids)
-
-
-def _ranges(text: str) -> Iterable[str]:
-    return dict.fromkeys(filter(None, (part.strip("[] ") for part in text.partition("%")[0].split(","))))
 
 
 _CHECKED_AT_ONCE: dict[str, Callable[[str], Any]] = {

@@ -17,11 +17,11 @@ from slurm_predict.records.estimate import Estimate, Limit, Prediction
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.job import Job
 from slurm_predict.service import job_desc
-from slurm_predict.service.crossing import crossed
+from slurm_predict.service.guard import crossed
 from slurm_predict.service.mark import CommentMark
 from slurm_predict.service.memory import ServiceKnowledge
 from slurm_predict.service.protocol import Fields, PluginReply
-from slurm_predict.site.service_settings import MODES, Mode
+from slurm_predict.site.settings import MODES, Mode
 from slurm_predict.textfiles import printable
 from slurm_predict.units import format_duration, format_energy, slurm_duration
 
@@ -50,9 +50,8 @@ def advise(
     fields: Fields, read: Callable[[Fields], Job], knowledge: ServiceKnowledge, guard: GuardState, now: float
 ) -> tuple[PluginReply, Decision | None]:
     site, env = knowledge.site, job_desc.environment_of(fields)
-    if env.get("SPREDICT_AUTOFILL", "").lower() in ("off", "no", "0") or _OPTED_OUT.search(
-        fields.get("comment", "")
-    ):
+    is_turned_off = env.get("SPREDICT_AUTOFILL", "").lower() in ("off", "no", "0")
+    if is_turned_off or _OPTED_OUT.search(fields.get("comment", "")):
         return PluginReply(), None
     claim = _claim(fields, env)
     if claim and not claim.limit_s:
@@ -72,14 +71,10 @@ def advise(
 
     cluster = knowledge.cluster and job_desc.as_it_is_now(knowledge.cluster, fields)
     allowance, request = knowledge.allowances.get(user), job.request
-    case = _Case(
-        Question(job, site, user, now, history=knowledge.history),
-        cluster,
-        allowance,
-        ceiling(request, cluster, allowance, now),
-        guard if site.settings.service.guard else None,
-        Decision(os.urandom(6).hex(), now, user, mode, account=account, partition=",".join(partitions)),
-    )
+    question = Question(job, site, user, now, history=knowledge.history)
+    most = ceiling(request, cluster, allowance, now)
+    blank = Decision(os.urandom(6).hex(), now, user, mode, account=account, partition=",".join(partitions))
+    case = _Case(question, cluster, allowance, most, guard if site.settings.service.guard else None, blank)
     if claim:
         return _adopted(case, claim, mode)
     wished = job.hints.get("policy")  # a user may ask for less than the site's mode, not for more
@@ -125,9 +120,8 @@ def _predicted(case: _Case, mode: Mode, comment: str | None) -> tuple[PluginRepl
     job, settings = case.question.job, case.question.site.settings
     # In the shadow the limit is only recorded, so record the boldest one.
     policy = "tighten" if mode == "shadow" else mode
-    prediction = predict(
-        case.question, case.cluster, case.allowance, policy=policy, guarded=case.guard is not None
-    )
+    has_guard = case.guard is not None
+    prediction = predict(case.question, case.cluster, case.allowance, policy=policy, guarded=has_guard)
     estimate, limit = prediction.estimate, prediction.limit
     if estimate.runtime_s is None:
         return PluginReply(), None
@@ -139,24 +133,17 @@ def _predicted(case: _Case, mode: Mode, comment: str | None) -> tuple[PluginRepl
     full_s = limit.otherwise_s or math.inf
     if case.guard is not None and limit.apply and limit.limit_s and limit.limit_s < full_s:
         if obstacle := _obstacle(case, case.guard, full_s):
-            limit = replace(
-                limit, apply=False, warnings=(*limit.warnings, f"limit not shortened: {obstacle}")
-            )
+            warnings = (*limit.warnings, f"limit not shortened: {obstacle}")
+            limit = replace(limit, apply=False, warnings=warnings)
         else:
             mark = CommentMark(decision.ticket, limit.limit_s, full_s, job.request.signal_lead_s or 0)
     guarded = mark.limit_s is not None
-    lines = [
-        _summary(estimate, limit, mode, _extensible(full_s) * guarded),
-        *limit.warnings,
-        *estimate.warnings,
-    ]
-    answer = PluginReply(
-        str(mark),
-        limit.limit_s if limit.apply else None,
-        limit.time_min_s if limit.apply else None,
-        appended(comment, annotation(estimate)) if settings.annotate else None,
-        "\n".join(printable(line) for line in lines if line),
-    )
+    summary = _summary(estimate, limit, mode, f", {_extensible(full_s)}" if guarded else "")
+    lines = [summary, *limit.warnings, *estimate.warnings]
+    limit_s, time_min_s = (limit.limit_s, limit.time_min_s) if limit.apply else (None, None)
+    annotated = appended(comment, annotation(estimate)) if settings.annotate else None
+    message = "\n".join(printable(line) for line in lines if line)
+    answer = PluginReply(str(mark), limit_s, time_min_s, annotated, message)
     return answer, replace(decision, applied=limit.apply, guarded=guarded)
 
 

@@ -5,7 +5,7 @@ import math
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -16,7 +16,6 @@ from slurm_predict.records.cluster import Reservation
 from slurm_predict.records.decisions import WatchedJob
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.job import Request
-from slurm_predict.service.crossing import crossed
 from slurm_predict.service.mark import CommentMark, mark_in
 from slurm_predict.service.memory import ServiceKnowledge
 from slurm_predict.slurm.client import base_id
@@ -265,9 +264,7 @@ class Guard:
     def _learn_typed_signals(self, jobs: Sequence[WatchedJob]) -> bool:
         """Look in accounting for a --signal typed after `sbatch`. Returns whether a new one was found."""
         tickets = {base_id(job.job_id): self._watches[job.job_id].mark.ticket for job in jobs}
-        known = {
-            ticket: self._typed_leads[ticket] for ticket in tickets.values() if ticket in self._typed_leads
-        }
+        known = {each: self._typed_leads[each] for each in tickets.values() if each in self._typed_leads}
         unknown_ids = [job_id for job_id, ticket in tickets.items() if ticket not in known]
         submit_lines = {}
         if unknown_ids:
@@ -280,3 +277,24 @@ class Guard:
                 found[tickets[job_id]] = max(leads_s, default=0)
         self._typed_leads = known | found
         return any(found.values())
+
+
+def crossed(
+    reservations: Iterable[Reservation], nodes: Collection[str], now: float, until: float, own: str = ""
+) -> Reservation | None:
+    """Find a reservation, other than the job's `own`, that begins on any of the nodes before `until`.
+
+    Only beginnings matter, since Slurm starts no job on nodes that are reserved already. If the job or
+    the reservation names no nodes, as a reservation of licences does not, they are taken to overlap.
+    """
+    for reservation in reservations:
+        if reservation.start > now:
+            begins = reservation.start
+        elif reservation.repeats:
+            begins = reservation.end  # the earliest that its next occurrence can begin
+        else:
+            continue
+        overlaps = not nodes or not reservation.nodes or any(node in nodes for node in reservation.nodes)
+        if begins < until and overlaps and reservation.name not in own.split(","):
+            return reservation
+    return None

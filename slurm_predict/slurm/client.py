@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +12,8 @@ from slurm_predict.records.cluster import Admission, Allowance, Cluster, QueuedJ
 from slurm_predict.records.frozen import replace
 from slurm_predict.slurm import descriptions, pyslurm_backend
 from slurm_predict.slurm.calling import PATIENCE_S, query_env, run, sbatch_env
+from slurm_predict.slurm.descriptions import finite_s
+from slurm_predict.slurm.scheduler import Variables
 from slurm_predict.units import slurm_duration
 
 T = TypeVar("T")
@@ -57,12 +59,11 @@ class SlurmClient:
         return self.within_budget(lambda timeout_s: run(argv, timeout_s=timeout_s))
 
     def _nodes_and_partitions(self) -> Cluster:
-        return self.within_budget(pyslurm_backend.nodes_and_partitions) or Cluster(
-            descriptions.group_nodes(
-                descriptions.parse_nodes(self._ask("sinfo", "-haNe", "-o", descriptions.NODE_FORMAT))
-            ),
-            descriptions.parse_partitions(self._ask("scontrol", "-oa", "show", "partitions")),
-        )
+        if cluster := self.within_budget(pyslurm_backend.nodes_and_partitions):
+            return cluster
+        nodes = descriptions.parse_nodes(self._ask("sinfo", "-haNe", "-o", descriptions.NODE_FORMAT))
+        partitions = descriptions.parse_partitions(self._ask("scontrol", "-oa", "show", "partitions"))
+        return Cluster(descriptions.group_nodes(nodes), partitions)
 
     def config(self) -> dict[str, str]:
         return descriptions.parse_config(self._ask("scontrol", "show", "config"))
@@ -71,11 +72,11 @@ class SlurmClient:
         try:
             config = self.config()
             enforced = set(config.get("AccountingStorageEnforce", "").split(","))
+            cluster = self._nodes_and_partitions()
+            reservations = self._ask("scontrol", "-o", "show", "reservations")
             return replace(
-                self._nodes_and_partitions(),
-                reservations=descriptions.parse_reservations(
-                    self._ask("scontrol", "-o", "show", "reservations")
-                ),
+                cluster,
+                reservations=descriptions.parse_reservations(reservations),
                 name=config["ClusterName"],
                 enforces_limits=bool(enforced & {"limits", "safe", "all"}),
                 requeues=config.get("JobRequeue", "").strip().lower() in _YES,
@@ -94,21 +95,17 @@ class SlurmClient:
         show = ("sacctmgr", "-nP", "show")
         own = self._ask(*show, "user", f"name={user}", "withassoc", f"format={descriptions.USER_FIELDS}")
         qos = self._ask(*show, "qos", f"format={descriptions.QOS_FIELDS}")
-        try:
-            return descriptions.parse_allowance(own, qos, cluster.name)
-        except ValueError as error:
-            raise SlurmError(f"cannot read sacctmgr's answer: {error}") from error
+        return descriptions.parse_allowance(own, qos, cluster.name)
 
     def submit(
         self,
         script: Path,
         options: Sequence[str] = (),
-        script_args: Sequence[str] = (),
         *,
-        env: Mapping[str, str] | None = None,
+        env: Variables | None = None,
         cwd: Path | None = None,
     ) -> str:
-        argv = ["sbatch", "--parsable", *options, str(script), *script_args]
+        argv = ["sbatch", "--parsable", *options, str(script)]
         # A sweep or a probe is no real run: the site's service must neither shorten it nor learn from it.
         env = {**(os.environ if env is None else env), "SPREDICT_AUTOFILL": "off"}
         said = run(argv, env=sbatch_env(env), cwd=cwd)
@@ -162,9 +159,7 @@ class SlurmClient:
             raise
         rows = (line.split("|", 4) for line in text.splitlines() if line.count("|") >= 4)
         return [
-            QueuedJob(
-                job_id, state, reason, descriptions.finite_s(elapsed) or 0, descriptions.finite_s(limit)
-            )
+            QueuedJob(job_id, state, reason, finite_s(elapsed) or 0, finite_s(limit))
             for job_id, state, elapsed, limit, reason in rows
             if wanted & {job_id, base_id(job_id)}
         ]

@@ -6,6 +6,7 @@ from typing import Any
 
 from slurm_predict.records.codec import encode
 from slurm_predict.records.frozen import replace
+from slurm_predict.resources import shipped_table
 from slurm_predict.stepmodel.measurement import NO_GPU
 from slurm_predict.sweep import rows
 from slurm_predict.sweep.grid import Sweep
@@ -13,19 +14,6 @@ from slurm_predict.sweep.point_states import PointStanding
 from slurm_predict.sweep.points import SweepTrial
 
 _RESULTS = ("step_time_s", "startup_s", "data_wait_s", "power_w", "cpu_power_w", "gpu_memory_mib")
-_WORDINGS = {
-    "input_size": "{} px",
-    "seq_len": "{} tokens",
-    "nodes": "{} nodes",
-    "gpus_per_node": "{} GPUs",
-    "power_limit_w": "{:g} W",
-    "power_limit_share": "{:.0%} power",
-    "cpus": "{} CPU(s)",
-    "cpu_freq_mhz": "{:g} MHz",
-    "host_memory_mib": "{:g} MiB",
-    "loader_workers": "{} worker(s)",
-    "storage": "{}",
-}
 
 
 def settings(trial: SweepTrial) -> str:
@@ -35,7 +23,7 @@ def settings(trial: SweepTrial) -> str:
     else:
         words = [f"batch {trial.batch_per_gpu}"]
     words.append(trial.precision)
-    for name, wording in _WORDINGS.items():
+    for name, wording in shipped_table("axes.toml")["in_a_list"].items():
         value = getattr(trial, name)
         goes_without_saying = name in ("nodes", "gpus_per_node") and value <= 1
         if value is not None and not goes_without_saying:
@@ -59,15 +47,13 @@ def cost(sweep: Sweep, trials: Sequence[SweepTrial]) -> dict[str, Any]:
 def planned(sweep: Sweep, to_do: Sequence[SweepTrial]) -> dict[str, Any]:
     """Summarise the points that have yet to run, and their cost."""
     names = dict.fromkeys(trial.node_type for trial in sweep.trials)
+    by_type = {name: [trial for trial in to_do if trial.node_type == name] for name in names}
     return {
         "name": sweep.plan.name,
         **cost(sweep, to_do),
         "done_or_queued": len(sweep.trials) - len(to_do),
         "left_out": sweep.left_out,
-        "node_types": [
-            {"name": name, **cost(sweep, [trial for trial in to_do if trial.node_type == name])}
-            for name in names
-        ],
+        "node_types": [{"name": name, **cost(sweep, trials)} for name, trials in by_type.items()],
         "settings": encode(to_do),
     }
 

@@ -11,17 +11,13 @@ from typing import NamedTuple
 
 from slurm_predict.measure.progress import MOST_LINE_BYTES, parse_progress
 from slurm_predict.records.fingerprint import Fingerprint
+from slurm_predict.resources import shipped_table
 from slurm_predict.sweep.points import Steady, SweepTrial, Timing
 
 MOST_FACTS = 64
 _ABOUT = "SPREDICT_ABOUT "
 _LAYERS = re.compile(r"SPREDICT_LAYERS batch=\d+ time_s=(\d+\.\d+)")
-# How PyTorch, CUDA's libraries, TensorFlow, JAX, C++, Python and Slurm say that memory ran out.
-OUT_OF_MEMORY = re.compile(
-    r"out of memory|OutOfMemory|STATUS_ALLOC_FAILED|can't allocate memory|OOM when allocating"
-    r"|RESOURCE_?EXHAUSTED|std::bad_alloc|\bMemoryError|oom[-_]kill",
-    re.IGNORECASE,
-)
+OUT_OF_MEMORY = re.compile("|".join(shipped_table("axes.toml")["out_of_memory"]), re.IGNORECASE)
 _ERROR = re.compile(r"^(\[rank\d+\]: )?[\w.]*(Error|Exception)\b")
 
 
@@ -111,23 +107,14 @@ class WorkloadOutput:
         wait_s = None
         if first.data_wait_s is not None and last.data_wait_s is not None:
             wait_s = min(max(last.data_wait_s - first.data_wait_s, 0) / steps, step_time_s)
-        before_s = first.time - self._started - (self.number("prepare_s") or 0)
-        return Steady(
-            first.time,
-            last.time,
-            steps,
-            step_time_s,
-            statistics.stdev(paces_s) if len(paces_s) > 1 else None,
-            max(before_s - first.step * step_time_s, 0.0),
-            wait_s,
-        )
-
-    def number(self, name: str) -> float | None:
-        return positive(self.about.get(name))
+        before_s = first.time - self._started - (positive(self.about.get("prepare_s")) or 0)
+        sd_s = statistics.stdev(paces_s) if len(paces_s) > 1 else None
+        startup_s = max(before_s - first.step * step_time_s, 0.0)
+        return Steady(first.time, last.time, steps, step_time_s, sd_s, startup_s, wait_s)
 
     def complete_about(self, counted: Fingerprint) -> None:
         """Add what the hook counted, unless the workload stated it. A step is three forward passes."""
-        samples = self._batch * (self.number("grad_accum") or 1)
+        samples = self._batch * (positive(self.about.get("grad_accum")) or 1)
         for name, value, divisor in (
             ("params_m", counted.params_m, 1),
             ("gflops_per_sample", counted.gflops_per_step, 3 * samples),

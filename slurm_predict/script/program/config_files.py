@@ -5,18 +5,17 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.program.facts import CONFIG, FORCED, Fact, tokens
 from slurm_predict.script.program.formats import ENDINGS, Table, ending_of
 from slurm_predict.script.program.invocation import Invocation
-from slurm_predict.script.program.module_index import Spot, argument, call_of, dotted, entries
+from slurm_predict.script.program.module_index import Spot
+from slurm_predict.script.program.syntax_trees import argument, dotted, entries
 from slurm_predict.script.program.tracing import Evaluator, holds_settings
 from slurm_predict.script.text import UNKNOWN, Arg
 
 Names = Mapping[str, frozenset[str]]
 DEEPSPEED = frozenset(("deepspeed", "ds"))
-_ALWAYS_A_FILE = ("config", "cfg", "conf", "config_file", "config_path", "cfg_file", "cfg_path")
-_OTHER_FORMATS = (".gin", ".jsonnet", ".ini", ".cfg", ".conf")  # these may override defaults unseen
-_LOADERS = ("open", "OmegaConf.load", "Config.fromfile", "merge_from_file")
 _HYDRA_FLAGS = {"config_path": "path", "cp": "path", "config_name": "name", "cn": "name", "config_dir": "dir"}
 
 
@@ -25,7 +24,7 @@ def named_files(options: Sequence[Fact], operands: Sequence[Arg], names: Names) 
     has_other_arguments = bool(options) or len(operands) > 1
     for arg in operands:
         is_likely_data = arg.text.endswith(".json") and has_other_arguments
-        if (ending_of(arg.text) and not is_likely_data) or arg.text.endswith(_OTHER_FORMATS):
+        if (ending_of(arg.text) and not is_likely_data) or arg.text.endswith(FIXED["other_formats"]):
             yield "config", arg.text
     for fact in options:
         if str(fact.value).endswith((".gin", ".jsonnet")):
@@ -40,17 +39,17 @@ def named_files(options: Sequence[Fact], operands: Sequence[Arg], names: Names) 
                 continue
             if ending_of(name):
                 yield option, name
-            elif name and option in _ALWAYS_A_FILE:
+            elif name and option in FIXED["always_a_file"]:
                 yield option, name if re.search(r"\.[a-zA-Z]{2,7}$", name) else f"{name}.yaml"
 
 
 def opened_files(code: Evaluator, names: Names) -> Iterator[tuple[str, str]]:
     """The configuration files that the source opens itself, in the same form as `named_files`."""
     for spot in code.program.spots:
-        if not spot.name.endswith(_LOADERS) or spot.loops:
+        if not spot.name.endswith(FIXED["openers"]) or spot.loops:
             continue
-        name = code.single(argument(call_of(spot), None, 0), spot.scope)
-        is_read = str(getattr(argument(call_of(spot), "mode", 1), "value", "r")).startswith("r")
+        name = code.single(spot.argument(None, 0), spot.scope)
+        is_read = str(getattr(spot.argument("mode", 1), "value", "r")).startswith("r")
         if isinstance(name, str) and name.endswith(ENDINGS) and is_read and code.runs(spot) is not False:
             labels = tokens(os.path.splitext(name)[0])
             if (not name.endswith(".json") or labels & names["config"]) and UNKNOWN not in name:
@@ -66,7 +65,7 @@ def hydra_start(call: Invocation, code: Evaluator | None, flags: Table) -> tuple
         return None
     below_root = ""  # "conf" in `config_path=str(ROOT / "conf")`
     for at, what in enumerate(("path", "name")):
-        if spot and code and (node := argument(call_of(spot), f"config_{what}", at)):
+        if spot and code and (node := spot.argument(f"config_{what}", at)):
             given.setdefault(what, str(code.single(node, spot.scope) or ""))
             texts = [part.value for part in ast.walk(node) if isinstance(part, ast.Constant)]
             if what == "path" and len(texts) == 1:
@@ -135,7 +134,7 @@ def rewritten(code: Evaluator, names: Names) -> int:
     """The lowest rank that can be believed, given how the source changes its parsed options."""
     floor, program = 0, code.program
     for spot in (*program.calls.get("parse_args", ()), *program.calls.get("parse_known_args", ())):
-        if argument(call_of(spot), "namespace", 1):
+        if spot.argument("namespace", 1):
             floor = max(floor, CONFIG)
         for later in spot.scope.bindings.get(spot.target, ()):
             if later.line <= spot.node.lineno or code.runs(later) is False:
@@ -155,7 +154,7 @@ def rewritten(code: Evaluator, names: Names) -> int:
 
 def takes_a_table(spot: Spot) -> bool:
     """Whether this is `config.update(other)`, where `other` is neither a literal nor the options."""
-    first = argument(call_of(spot), None, 0)
+    first = spot.argument(None, 0)
     is_other = first is not None and not isinstance(first, ast.Dict) and not _is_options(first)
     return is_other and spot.name.lower() in ("config.update", "cfg.update", "hparams.update")
 

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 
+from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.program.config_files import DEEPSPEED
 from slurm_predict.script.program.facts import (
     CONFIG,
@@ -20,35 +21,17 @@ from slurm_predict.script.program.facts import (
 from slurm_predict.script.program.flags import Declared
 from slurm_predict.script.program.formats import Table
 from slurm_predict.script.program.local_modules import LocalProgram
-from slurm_predict.script.program.module_index import (
-    LOOPED,
-    Function,
-    Scope,
-    Spot,
-    argument,
-    call_of,
-    defaults,
-    dotted,
-    entries,
-    label,
-)
+from slurm_predict.script.program.module_index import LOOPED, Scope, Spot
 from slurm_predict.script.program.possible_values import is_plain, plain
 from slurm_predict.script.program.python_config import flatten
+from slurm_predict.script.program.syntax_trees import Function, argument, defaults, dotted, entries, label
 from slurm_predict.script.program.tracing import Evaluator, holds_settings
 from slurm_predict.script.text import UNKNOWN, Arg, Place
 
 _STORES = {"store_true": True, "store_false": False}
-_RUNNERS = (
-    "fire.Fire", "Fire", "typer.run", "CLI", "jsonargparse.CLI", "auto_cli", "tyro.cli",
-    "argh.dispatch_command",
-)  # fmt: skip
-_RECORD_NAMES = {
-    "config", "cfg", "args", "arguments", "options", "params", "hyperparameters", "hparams", "settings",
-}  # fmt: skip
+_RECORD_NAMES = frozenset(FIXED["records"])
 _MERGES = {"merge_from_file": DEFAULT, "merge_from_list": CONFIG}  # the rank of an assignment before the call
 _OF_SETTINGS = {*_RECORD_NAMES, "parser", "opt", "opts", "flags"}
-# A variable with one of these names usually holds an object, and is a setting only if it holds text.
-_OBJECT_NAMES = ("model", "net", "network", "optimizer", "dataset", "batch", "epoch")
 
 
 def declared_options(code: Evaluator) -> list[Declared]:
@@ -63,18 +46,18 @@ def declared_options(code: Evaluator) -> list[Declared]:
             if _is_chosen(spot, code):
                 found += _option(spot, code)
         elif last.startswith("DEFINE_"):
-            name = code.single(argument(call_of(spot), "name", 0), spot.scope)
-            default = code.single(argument(call_of(spot), "default", 1), spot.scope)
+            name = code.single(spot.argument("name", 0), spot.scope)
+            default = code.single(spot.argument("default", 1), spot.scope)
             option = Declared(str(name), (f"--{name}",), plain(default), spot.scope.origin(spot.node))
             found += [option, option._replace(flags=(f"--no{name}",), const=(False,))]
         elif last == "set_defaults" and _is_chosen(spot, code) and (runs := code.runs(spot)) is not False:
-            for name, node in entries(call_of(spot)).items():
+            for name, node in entries(spot.call).items():
                 value = plain(code.single(node, spot.scope)) if runs else UNKNOWN
                 changed[name] = Declared(name, (), value, spot.scope.origin(node))
         elif last == "command" and _is_chosen(spot, code):
             found += _signature(spot.scope, code)
-        elif spot.name in _RUNNERS:
-            function = code.single(argument(call_of(spot), None, 0), spot.scope)
+        elif spot.name in FIXED["runners"]:
+            function = code.single(spot.argument(None, 0), spot.scope)
             if isinstance(function, Scope):
                 found += _signature(function, code)
     for at, option in enumerate(found):
@@ -115,7 +98,7 @@ def own_arguments(code: Evaluator) -> list[Arg] | None:
             return [*code.call.args, *words(more, binding.scope)]
     for name in ("parse_args", "parse_known_args"):
         for spot in code.program.calls.get(name, ()):
-            if isinstance(given := argument(call_of(spot), "args", 0), ast.List) and code.runs(spot):
+            if isinstance(given := spot.argument("args", 0), ast.List) and code.runs(spot):
                 args = words(given, spot.scope)
             elif isinstance(given, ast.Call) and _is_a_split_text(given) and code.runs(spot):
                 text = str(plain(code.single(getattr(given.func, "value", None), spot.scope)))
@@ -123,6 +106,24 @@ def own_arguments(code: Evaluator) -> list[Arg] | None:
             elif "." in spot.name:
                 return None
     return args if "argv" not in code.program.uses else None
+
+
+def drops_other_flags(code: Evaluator) -> bool:
+    """Whether `parse_known_args` ignores what the source does not declare, and nothing else reads that."""
+    program, calls = code.program, code.program.calls
+    if len(calls.get("parse_known_args", ())) != 1 or program.uses & {"argv", "parse_args", "hydra"}:
+        return False
+    spot, made = calls["parse_known_args"][0], calls.get("ArgumentParser")
+    parser = spot.name.rpartition(".")[0]
+    is_handed_on = any(parser in map(dotted, other.call.args) for other in program.spots)
+    is_spelt_out = all(isinstance(s.argument(None, 0), ast.Constant) for s in calls.get("add_argument", ()))
+    # The names that the call's line assigns: the options, and perhaps the words that are left over.
+    bound = [name for name, own in spot.scope.bindings.items() if spot.node.lineno in {b.line for b in own}]
+    if not made or made[0].argument("parents") or is_handed_on or not is_spelt_out or not bound:
+        return False
+    leftovers = (read.value for name in bound[1:] for read in spot.scope.reads.get(name, ()))
+    uses = (dotted(getattr(node, "func", node)) for node in leftovers)
+    return all(use in bound or tokens(use) & {"print", "warn", "warning", "info"} for use in uses)
 
 
 def _is_a_split_text(call: ast.Call) -> bool:
@@ -135,7 +136,7 @@ def _is_chosen(spot: Spot, code: Evaluator) -> bool:
     commands = code.program.calls.get("command", ())
     own = [command for command in commands if command.scope is spot.scope and command.name != "click.command"]
     if own and len(commands) > 1:
-        given = argument(call_of(own[0]), "name", 0)
+        given = own[0].argument("name", 0)
         name = (label(given) if given else spot.scope.name).replace("_", "-")
         names = (name, re.sub("-(command|cmd)$", "", name), UNKNOWN)
         return any(arg.text.replace("_", "-") in names for arg in code.call.args)
@@ -148,7 +149,7 @@ def _is_chosen(spot: Spot, code: Evaluator) -> bool:
 
 def _option(spot: Spot, code: Evaluator) -> Iterator[Declared]:
     """Read one call of `add_argument` or `click.option`. A switch that has a `--no-` form yields both."""
-    call, scope = call_of(spot), spot.scope
+    call, scope = spot.call, spot.scope
     words = [
         node.value for node in call.args if isinstance(node, ast.Constant) and isinstance(node.value, str)
     ]
@@ -211,13 +212,13 @@ def record_defaults(code: Evaluator, has_config: bool) -> Iterator[Fact]:
             continue
         made = [spot for spot in code.program.calls.get(scope.name, ()) if code.runs(spot) is not False]
         # If a record is filled by position or by `**values`, any of its defaults may be replaced.
-        if any(call_of(spot).args or ("" in entries(call_of(spot)) and not has_config) for spot in made):
+        if any(spot.call.args or ("" in entries(spot.call) and not has_config) for spot in made):
             continue
         owner = "_".join(sorted(tokens(scope.name)))
         for name in list(scope.bindings):
             yield from _facts((owner, name.lower()), code.named(name, scope), DEFAULT)
         for spot in made:
-            for name, node in entries(call_of(spot)).items():
+            for name, node in entries(spot.call).items():
                 yield from _facts((owner, name.lower()), code.of(node, spot.scope), INSTANCE)
 
 
@@ -260,7 +261,7 @@ def constants(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fac
         for name in [name for name in module.bindings if name in program.uses]:
             if is_wanted(name) and not holds_settings(name) and not _is_a_working_value(name, module):
                 values = [fact for fact in code.named(name, module) if is_plain(fact.value)]
-                is_object = name.lower() in _OBJECT_NAMES
+                is_object = name.lower() in FIXED["objects"]
                 if values and (not is_object or all(isinstance(fact.value, str) for fact in values)):
                     yield from _facts(key_of(name), code.named(name, module), CONSTANT)
             elif holds_settings(name) or tokens(name) & _RECORD_NAMES:

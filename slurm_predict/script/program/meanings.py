@@ -4,32 +4,21 @@ import fnmatch
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
-from slurm_predict.script.knowledge import Framework, Knowledge
+from slurm_predict.resources import shipped_words
+from slurm_predict.script.knowledge import FILE, FIXED, Framework, Knowledge
 from slurm_predict.script.program.facts import FLAG, Fact, Key, is_known, tokens, truth, typed
 from slurm_predict.script.text import UNKNOWN
 
-_PRECISIONS = {
-    "fp64": "fp64 64 64-true float64 double",
-    "fp32": "fp32 32 32-true float32 no full o0",
-    "tf32": "tf32",
-    "fp16": "fp16 16 16-mixed 16-true float16 half amp amp_fp16 pure_fp16 mixed_float16 ampoptimwrapper",
-    "bf16": "bf16 bf16-mixed bf16-true bfloat16 amp_bf16 amp_bfloat16 pure_bf16 mixed_bfloat16",
-    "fp8": "fp8 amp_fp8 float8 transformer-engine transformer-engine-float16",
-}
-_PRECISION_OF = {spelling: name for name, spellings in _PRECISIONS.items() for spelling in spellings.split()}
+_PRECISIONS = shipped_words(FILE, "fixed_precisions")
+_PRECISION_OF = {spelling: name for name, spellings in _PRECISIONS.items() for spelling in spellings}
 _NAME_OF_THE_MODEL = (("model", "name"), ("network", "name"))  # these keys may name an unfamiliar model
 WEIGHTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".h5", ".pkl", ".tar", ".npz")
 # A weak name whose value is outside its role's range stands for something else.
 _LIKELY = {"seq_len": range(16, 1 << 30), "grad_accum": range(65)}
 _MOST_INNER_STEPS = 4000
-# The roles whose values are true or false.
-SWITCHES = (
-    "full_precision", "fp16", "bf16", "fp8", "tf32", "amp", "resumes", "stops_early", "trains",
-    "only_evaluates", "batch_is_split", "batch_varies", "length_varies",
-)  # fmt: skip
 
 
 def frameworks_in_use(
@@ -64,11 +53,19 @@ def _is_imported(framework: Framework, imports: Sequence[str]) -> bool:
     return any(f"{full}.".startswith(f"{package}.") for package in packages for full in imports)
 
 
+@lru_cache(maxsize=4096)
+def _departures(signs: tuple[tuple[str, str], ...], name: str) -> list[str]:
+    """The kinds of departure that a name is a sign of. `RepeatDataset` is read as `repeat_dataset`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|\W", "_", name[:200]).lower()
+    return [kind for kind, sign in signs if re.search(f"(?<![a-z])(?:{sign})(?![a-z])", words)]
+
+
 class Vocabulary:
     """The general meanings of names, overridden by those of the frameworks that one program uses."""
 
     def __init__(self, knowledge: Knowledge, frameworks: Iterable[Framework]) -> None:
         self.names, self.roles = knowledge.names, knowledge.roles
+        self.departures = partial(_departures, knowledge.departures)
         self.rules: set[str] = set()
         for framework in frameworks:
             self.roles = {**self.roles, **framework.roles}
@@ -101,8 +98,8 @@ class Vocabulary:
         value = fact.value
         if not is_known(value):
             is_a_path = isinstance(value, str) and "/" in value  # so at least it is not "false"
-            return True if role in SWITCHES and is_a_path else UNKNOWN
-        if role in SWITCHES:
+            return True if role in FIXED["switches"] and is_a_path else UNKNOWN
+        if role in FIXED["switches"]:
             return truth(value) if value != "auto" else UNKNOWN
         if role == "workload":
             return self._workload(fact, weak)
@@ -153,6 +150,8 @@ class Vocabulary:
             is_known_class = base_name.startswith(tuple(self.names["families"]))
             return name if is_known_class and not tokens(name) & {"module", "lit", "lightning"} else None
         if name.lower() in self.names["sizes"] or not any(map(str.isalpha, name)):  # a size or a shape alone
+            return None
+        if re.fullmatch("|".join(FIXED["machines"]), name.lower()):
             return None
         last = os.path.basename(name.rstrip("/"))
         if "weights_name_the_model" in self.rules:
@@ -234,6 +233,7 @@ _MEANINGS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("precision", "amp_dtype"), _precision),
     **dict.fromkeys(("dataset", "mode"), _name),
     "epochs": _epochs,
+    "epoch_limit": lambda value: value if type(value) is float and 0 < value <= 1 else _count(value),
     "input_size": _side,
     "loader_workers": lambda value: 0 if value == 0 and value is not False else _count(value),
     "devices": _devices,

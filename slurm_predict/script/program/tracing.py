@@ -7,34 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 from slurm_predict.script import limits
+from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.program.facts import CONSTANT, DEFAULT, FLAG, LITERAL, Fact, Key, is_known, tokens
 from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.local_modules import LocalProgram
-from slurm_predict.script.program.module_index import (
-    LOOPED,
-    MAYBE,
-    Binding,
-    Function,
-    Scope,
-    Spot,
-    argument,
-    call_of,
-    defaults,
-    dotted,
-    entries,
-    label,
-)
-from slurm_predict.script.program.possible_values import DEPTH, Holder, Made, PossibleValues, Values
+from slurm_predict.script.program.module_index import LOOPED, MAYBE, Binding, Scope, Spot
+from slurm_predict.script.program.possible_values import DEPTH, Holder, Made, PossibleValues, Values, is_plain
+from slurm_predict.script.program.syntax_trees import Function, argument, defaults, dotted, entries, label
 from slurm_predict.script.text import UNKNOWN
 
-# The usual names of an object that holds settings.
-_HOLDERS = (
-    "args", "arg", "opt", "opts", "options", "cfg", "config", "conf", "configs", "hparams", "hps", "hp",
-    "params", "flags", "settings",
-)  # fmt: skip
-_EVALUATION = frozenset(
-    ("val", "valid", "validation", "validate", "test", "eval", "evaluate", "predict", "dev")
-)
+_EVALUATION = frozenset(FIXED["evaluation"])
 _PURE: dict[str, Callable[..., Any]] = {
     **{function.__name__: function for function in (int, float, str, bool, min, max, len)},
     "round": lambda number: round(number, None),
@@ -44,11 +26,7 @@ _PURE: dict[str, Callable[..., Any]] = {
     "os.path.dirname": os.path.dirname,
     **dict.fromkeys(("Path", "pathlib.Path", "os.path.abspath", "os.path.realpath"), os.path.join),
 }
-_LOADERS = ("yaml.load", "json.load", "json.loads", "OmegaConf.load", "toml.load", "tomllib.load")
-_WRAPPERS = ("vars", "deepcopy", "open", "EasyDict", "edict", "AttrDict", "Munch", "field", "Field")
 _LEADS_ON = {"loader", "dataloader", "train", "trainer", "fit", "run", "spawn"}  # calls that lead to training
-_DTYPES = ("float16", "bfloat16", "float32", "float64", "half")
-_WORLD_SIZES = ("world_size", "get_world_size", "num_processes", "num_replicas", "num_replicas_in_sync")
 
 
 def is_for_evaluation(*names: str) -> bool:
@@ -59,7 +37,7 @@ def is_for_evaluation(*names: str) -> bool:
 def holds_settings(name: str) -> bool:
     last = name.rpartition(".")[2].lower()
     is_named_so = last.endswith(("args", "cfg", "config", "opts")) and not last.endswith("kwargs")
-    return is_named_so or last in _HOLDERS
+    return is_named_so or last in FIXED["holders"]
 
 
 class Evaluator(PossibleValues):
@@ -84,18 +62,17 @@ class Evaluator(PossibleValues):
         values = self.named(node.id, scope, node.lineno)
         if any(is_known(fact.value) for fact in values):
             return values
-        if node.id.lower() in _WORLD_SIZES and self.world_size:
+        if node.id.lower() in FIXED["world_sizes"] and self.world_size:
             return self._just(self.world_size, node, scope)
         return self._just(Holder("either"), node, scope) if holds_settings(node.id) else values
 
     def named(self, name: str, scope: Scope, line: float = math.inf) -> Values:
         """The values that a variable may have at a line of a scope, or by default at its end."""
-        earlier = [
-            b
-            for b in scope.bindings.get(name, ())
-            if b.line < line or b.scope is not scope or LOOPED in b.guards
-        ]
+        bindings = scope.bindings.get(name, ())
+        earlier = [b for b in bindings if b.line < line or b.scope is not scope or LOOPED in b.guards]
         values = self.assigned(reversed(earlier), lambda: self._from_outside(name, scope, bool(earlier)))
+        if earlier and earlier[-1].line < scope.replaced_at:
+            values = [fact._replace(value=UNKNOWN) if is_plain(fact.value) else fact for fact in values]
         return [fact._replace(rank=max(fact.rank, CONSTANT)) for fact in values]
 
     def _from_outside(self, name: str, scope: Scope, is_bound: bool) -> Values:
@@ -136,7 +113,7 @@ class Evaluator(PossibleValues):
             name = scope.parent.name if scope.name == "__init__" and scope.parent else scope.name
             spots = []
             for spot in self.program.calls.get(name, ()):
-                labels = map(label, call_of(spot).args[:2])
+                labels = map(label, spot.call.args[:2])
                 if not is_for_evaluation(spot.target, spot.scope.name, *labels) and may_call(spot, scope):
                     spots.append(spot)
             self._callers[scope] = spots  # deciding whether they run may ask for them again
@@ -155,7 +132,7 @@ class Evaluator(PossibleValues):
         position = names.index(name) if name in names else None
         results: Values = []
         for spot in self.callers(scope):
-            call = call_of(spot)
+            call = spot.call
             spreads = "" in entries(call) or any(isinstance(item, ast.Starred) for item in call.args)
             given = argument(call, name, position)
             if given or spreads:
@@ -167,11 +144,11 @@ class Evaluator(PossibleValues):
         return results or self._just(UNKNOWN, function, scope)
 
     def _attribute(self, node: ast.Attribute, scope: Scope) -> Values:
-        if node.attr in _DTYPES and dotted(node.value) == "torch":
+        if node.attr in FIXED["dtypes"] and dotted(node.value) == "torch":
             return self._just(node.attr, node, scope)
         if node.attr == "parent":
             return self._applied(os.path.dirname, [node.value], node, scope)
-        if node.attr in _WORLD_SIZES:
+        if node.attr in FIXED["world_sizes"]:
             return self._just(self.world_size or UNKNOWN, node, scope)
         return self._inside(node.value, node.attr, node, scope)
 
@@ -198,9 +175,9 @@ class Evaluator(PossibleValues):
             if text is not None:
                 return [Fact((), text, self.call.origin, FLAG if is_known(text) else LITERAL)]
             for spot in self.program.calls.get("setdefault", ()):
-                args = call_of(spot).args
+                args = spot.call.args
                 if spot.name.startswith("os.environ") and args and label(args[0]) == name:
-                    return self.of(argument(call_of(spot), None, 1), spot.scope)
+                    return self.of(spot.argument(None, 1), spot.scope)
             return self.of(default, scope) if default else self._just(None, node, scope)
 
         stores = self.stores("os.environ", str(name), scope, getattr(node, "lineno", 0))
@@ -303,7 +280,7 @@ class Evaluator(PossibleValues):
             return self._applied(getattr(str, last), [node.func.value, *node.args], node, scope)
         if last == "replace" and isinstance(node.func, ast.Attribute) and len(node.args) == 2:
             return self._applied(_replaced, [node.func.value, *node.args], node, scope)
-        if last in _WRAPPERS or (name == "dict" and first and not node.keywords):
+        if last in FIXED["wrappers"] or (name == "dict" and first and not node.keywords):
             return self.of(first or argument(node, "default"), scope)
         return self._result(node, scope)
 
@@ -311,11 +288,11 @@ class Evaluator(PossibleValues):
         """What a well-known library call returns in this job, or None if it is not one of them."""
         if last in ("parse_args", "parse_known_args"):
             return Holder("args") if "." in name else None
-        if last in ("safe_load", "full_load") or name in _LOADERS:
+        if last in ("safe_load", "full_load") or name in FIXED["parsers"]:
             return Holder("config")
-        if last in _WORLD_SIZES or name == "hvd.size":
+        if last in FIXED["world_sizes"] or name in ("hvd.size", "jax.device_count"):
             return self.world_size or UNKNOWN
-        if name.endswith("cuda.device_count"):
+        if name.endswith(("cuda.device_count", "jax.local_device_count")):
             return self.call.gpus_per_node or UNKNOWN
         if name.endswith("cuda.is_available"):
             return True if self.call.gpus_per_node else UNKNOWN
@@ -351,7 +328,7 @@ def may_call(spot: Spot, called: Scope) -> bool:
         return not dot or owner.partition(".")[0] in imported
     is_one_of_many = any(dotted(getattr(loop, "target", None)) == owner for loop in spot.loops)
     is_a_model = tokens(owner) & {"model", "net", "network"} or (is_one_of_many and "train" not in owner)
-    switches_mode = last == "train" and is_a_model and len(call_of(spot).args) < 2
+    switches_mode = last == "train" and is_a_model and len(spot.call.args) < 2
     return bool(dot) and not switches_mode
 
 

@@ -5,22 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import TypeGuard
 
-from slurm_predict.script.knowledge import Knowledge
-from slurm_predict.script.program.facts import FLAG, LITERAL, Fact, key_of, tokens
+from slurm_predict.script.knowledge import FIXED, Knowledge
+from slurm_predict.script.program.facts import CONFIG, FLAG, LITERAL, Fact, key_of, tokens
 from slurm_predict.script.program.formats import Table
-from slurm_predict.script.program.module_index import Binding, Scope, Spot, argument, call_of, dotted, entries
+from slurm_predict.script.program.module_index import Binding, Scope, Spot
 from slurm_predict.script.program.possible_values import Made, is_plain, plain
 from slurm_predict.script.program.python_config import flatten
-from slurm_predict.script.program.reach import IDLE, POSSIBLE, SKIPPED, Reach
-from slurm_predict.script.program.repetition import is_in_a_series, is_repeated
+from slurm_predict.script.program.reach import IDLE, POSSIBLE, SKIPPED, Reach, is_in_a_series, is_repeated
+from slurm_predict.script.program.syntax_trees import argument, dotted, entries
 from slurm_predict.script.program.tracing import Evaluator, first_operand, is_for_evaluation
 from slurm_predict.script.text import UNKNOWN
 
-# A call of one of these shows that a program trains.
-_LEARNING = (
-    "backward", "manual_backward", "apply_gradients", "minimize", "value_and_grad", "fit", "fit_generator",
-    "learn",
-)  # fmt: skip
 _EPOCH_NAMES = {"epoch", "ep", "e", "epochs"}
 _STEP_NAMES = {"step", "it", "iter", "iteration", "itr", "update"}
 
@@ -34,6 +29,7 @@ class Uses:
         self.keywords: list[Fact] = []  # from calls such as `Trainer(...)`, whose every keyword is a setting
         self.spread = False  # such a call is also given `**more`
         self.phases: list[Spot] = []  # the loops and calls that each train from start to end
+        self.loaders: list[Spot] = []  # those of the training data
         self.amp_dtypes: list[Fact] = []
         self.learning = self._learning()
         for spot in code.program.spots:
@@ -66,12 +62,9 @@ class Uses:
         """The calls that show a training, whether this run makes them or not."""
         named = self.code.program.calls
         steps = [spot for spot in named.get("step", ()) if tokens(spot.name) & {"optimizer", "opt", "optim"}]
-        runs = [
-            spot
-            for spot in self._named("train")
-            if tokens(spot.name) & {"trainer", "runner"} or call_of(spot).keywords
-        ]
-        learns = [spot for name in _LEARNING for spot in named.get(name, ()) if "." in spot.name]
+        trains = self._named("train")
+        runs = [spot for spot in trains if tokens(spot.name) & {"trainer", "runner"} or spot.call.keywords]
+        learns = [spot for name in FIXED["learning"] for spot in named.get(name, ()) if "." in spot.name]
         return [*steps, *runs, *learns, *self._named("LightningCLI", "pretrain")]
 
     def trains(self) -> bool:
@@ -102,7 +95,7 @@ class Uses:
 
     def _loop(self, spot: Spot, loop: ast.For) -> None:
         """If this is the loop over a training's epochs or steps, record its length."""
-        bounds = _range_of(loop, spot.scope)
+        bounds = range_of(loop, spot.scope)
         if bounds is None:
             return
         stop, names = bounds.args[-1], tokens(spot.target)
@@ -127,7 +120,10 @@ class Uses:
             stop = stop.left
         # So does `range(start, start + n)`.
         if _is_a_sum(stop) and dotted(start) and dotted(stop.left) == dotted(start):
-            stop = stop.right
+            return self.code.of(stop.right, scope)
+        firsts = self.code.of(start, scope) if has_start else []
+        if len(firsts) == 1 and firsts[0].rank >= CONFIG and firsts[0].value:  # as with `--start-epoch 30`
+            return self.code.of(ast.BinOp(bounds.args[-1], ast.Sub(), start), scope)
         found = self.code.of(stop, scope)
         if has_start and all(type(getattr(end, "value", None)) is int for end in bounds.args):
             return [fact._replace(value=fact.value - ast.literal_eval(start)) for fact in found]
@@ -161,6 +157,8 @@ class Uses:
             # Inside a loop over the epochs, such a call is one epoch and not a training of its own.
             if trains and not (spot.loops and self.values["epochs"]):
                 self.phases.append(spot)
+            if name.endswith("Loader"):
+                self.loaders.append(spot)
             if uses == ["*"]:
                 self.keywords += self._keywords(call, scope)
             for where, _, role in (use.partition(":") for use in uses if use != "*"):
@@ -291,7 +289,7 @@ class Uses:
             self._add(role, [Fact((), last, spot.scope.origin(spot.node), LITERAL)], spot)
 
 
-def _range_of(loop: ast.For, scope: Scope) -> ast.Call | None:
+def range_of(loop: ast.For, scope: Scope) -> ast.Call | None:
     """The call of `range`, with one or two arguments, that a loop runs over."""
     items: ast.expr | None = loop.iter
     if isinstance(items, ast.Name):  # it may be a progress bar that was made beforehand
@@ -307,7 +305,7 @@ def _range_of(loop: ast.For, scope: Scope) -> ast.Call | None:
 def _trains_inside(loop: ast.For, scope: Scope, role: str) -> bool:
     """Whether a loop's body trains. That of a loop over steps must do so directly, with no inner loop."""
     inner = [spot for spot in scope.spots if loop in spot.loops]
-    learns = any(spot.name.endswith(_LEARNING) for spot in inner)
+    learns = any(spot.name.endswith(FIXED["learning"]) for spot in inner)
     if role == "steps":
         return learns and not any(isinstance(spot.node, ast.For) for spot in inner)
     return learns or any(tokens(spot.name) & {"train", "step", "epoch"} for spot in inner)

@@ -11,6 +11,7 @@ from slurm_predict.records.job import Origin
 from slurm_predict.script import limits
 from slurm_predict.script.files import Disk, Document
 from slurm_predict.script.findings import Finding
+from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.shell import assignments
 from slurm_predict.script.shell.conditions import Test
 from slurm_predict.script.shell.control_flow import Step
@@ -30,11 +31,6 @@ _SETTERS = {
     "readarray": assignments.mapfile,
 }
 _STATUS = {":": True, "true": True, "false": False}
-# A sourced file with a name like this most likely sets things up, and does not train.
-_SETS_UP = (
-    "(?i)env|set_?up|module|conf|cfg|activate|rc$|var|path|common|init|setting|func|util|lib|profile|param"
-    "|secret|token|helper|load|cuda|mpi|conda|spack|site"
-)
 _LOGIN_FILES = (".bash", ".profile", ".zsh")
 _DEFINE_AGAIN = "\x05"  # our own builtin, which stands for the output of `declare -f` and `declare -p`
 _LEAVERS = ("break", "continue", "return", "exit")
@@ -53,7 +49,7 @@ class Shell(Streams):
     ) -> None:
         super().__init__(state, disk)
         self.external, self.harmless, self.parsed = external, harmless, parsed
-        self.traps: list[Arg] = []
+        self.traps: list[list[Arg]] = []  # each is a handler and its signals
         self.reading: list[tuple[str, tuple[str, ...]]] = []  # the running scripts, with their arguments
         self.trainings_succeed = True  # the run to predict is the one in which no training fails
         self._may_resubmit = False
@@ -324,7 +320,8 @@ class Shell(Streams):
             self.state.doubt_all()
             # A file that was looked for and is missing, before any training, most likely only sets things up.
             may_train = not self.disk.allowed or any(found.training for found in self.state.findings)
-            if may_train and not re.search(_SETS_UP, "/".join(args[1].text.split("/")[-2:])):
+            name = "/".join(args[1].text.split("/")[-2:]).lower()
+            if may_train and not re.search("|".join(FIXED["sets_up"]), name):
                 self.find("hidden", origin)
 
     def _eval(self, args: list[Arg]) -> None:
@@ -399,6 +396,6 @@ _BUILTINS: dict[str, Callable[[Shell, list[Arg]], object]] = {
     "let": lambda shell, args: shell._let([arg.text for arg in args[1:]]),
     "set": lambda shell, args: assignments.set_(args[1:], shell.words),
     "shopt": lambda shell, args: assignments.shopt(args[1:], shell.words),
-    "trap": lambda shell, args: shell.traps.extend(args[1:2]),
+    "trap": lambda shell, args: shell.traps.append(args[1:]) if args[1:] else None,
     "wait": Shell._wait,
 }
