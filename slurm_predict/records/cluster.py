@@ -47,6 +47,7 @@ class Cluster:
     enforces_limits: bool = False  # those of associations and QOS
     requeues: bool = False  # JobRequeue: a job may be requeued unless it says otherwise
     appends_output: bool = False  # JobFileAppend
+    has_soft_limits: bool = False  # Slurm plans with --time-min, and kills only at --time
 
 
 @frozen

@@ -89,6 +89,7 @@ class Limit:
     apply: bool = False  # whether a submission gets it
     otherwise_s: int | None = None  # what the job has without spredict; None if unlimited or unknown
     time_min_s: int | None = None  # must be set with the limit; see limit/policy.py
+    soft_s: int | None = None  # goes in --time-min for Slurm to plan with, whether or not `limit_s` applies
     protection: Protection | None = None  # of the limit that the job gets
     reason: str = ""
     warnings: tuple[str, ...] = ()
