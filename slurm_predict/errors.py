@@ -25,6 +25,10 @@ class SlurmError(SpredictError):
     """A Slurm command is missing, failed or did not answer in time."""
 
 
+class SlurmSilence(SlurmError):
+    """A Slurm command gave no answer of Slurm's, so what it asked for may or may not have been done."""
+
+
 def closest(word: str, valid: Iterable[str]) -> str | None:
     """Find the valid name that `word` is most likely a misspelling of, if any is close."""
     import difflib

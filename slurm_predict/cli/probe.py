@@ -12,7 +12,7 @@ from slurm_predict.errors import SpredictError
 from slurm_predict.predict.answer import answer
 from slurm_predict.predict.ask import ask
 from slurm_predict.predict.question import Site
-from slurm_predict.probe.starting import Wishes, probe_now, queue
+from slurm_predict.probe.starting import OPEN_NETWORK, Wishes, probe_now, queue
 from slurm_predict.runs.probe_record import Probe, ProbedPace
 from slurm_predict.submit.foresee import foresee
 from slurm_predict.units import format_duration
@@ -50,6 +50,7 @@ def command(
     question, wishes = ask(job, Site.open(), hints=hints), Wishes(seconds, patience, yes)
     if no_wait:
         _, job_id = queue(question, wishes._replace(awaited=False))
+        tell(OPEN_NETWORK)
         if as_json:
             print_json({"job_id": job_id})
         else:

@@ -1,26 +1,19 @@
 """When Slurm would start a job, asked a bounded number of times and for a bounded time."""
 
-import time
-import zlib
 from contextlib import suppress
-from functools import partial
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.limit.targets import partitions_of
-from slurm_predict.predict.cluster_facts import known_allowance
+from slurm_predict.predict.cluster_facts import admission, closed_partitions, known_allowance
 from slurm_predict.predict.combine import predict
 from slurm_predict.predict.question import Question
 from slurm_predict.records.cluster import Admission, Cluster
 from slurm_predict.records.estimate import Policy
-from slurm_predict.script.sbatch_options import SBATCH
-from slurm_predict.site.cache import cached
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.units import slurm_duration
 
 MOST_ASKED = 24
 _BUDGET_S = 5.0
-_CACHE_FILES = 256
-_LEFT_OUT = {"wrap", "quiet", "hold", "wait", "comment"}  # they hide the answer, or do not bear on it
 
 
 class WaitingRoom:
@@ -37,12 +30,9 @@ class WaitingRoom:
         return Admission()
 
     def _ask(self, question: Question) -> Admission:
-        site, request, cluster, now = question.site, question.job.request, self._cluster, time.time()
-        options = dict(request.options)
-        who = (options.get("account", ""), options.get("qos", ""))
-        fetch = partial(self._client.closed_partitions, question.user, cluster, *who)
+        site, request, cluster = question.site, question.job.request, self._cluster
         keep_s = min(self._keep_s, site.settings.cache_s)
-        closed = cached(site.places, "closed", tuple[str, ...], fetch, now, keep_s, (question.user, *who))
+        closed = closed_partitions(question, self._client, cluster, keep_s)
         partitions = [p for p in partitions_of(request, cluster) if p.name not in closed]
         if not partitions:
             return Admission(
@@ -54,6 +44,7 @@ class WaitingRoom:
         allowance = known_allowance(site, self._client, cluster, question.user)
         limit = predict(question, cluster, allowance, policy=self._policy).limit
         limit_s = limit.limit_s if limit.apply else request.time_limit_s
+        options = {}
         if limit_s:
             options["time"] = slurm_duration(limit_s)
             # Slurm gives a start even where the limit would keep the job waiting for ever.
@@ -62,11 +53,4 @@ class WaitingRoom:
                 return Admission()
         if request.partition:
             options["partition"] = ",".join(p.name for p in partitions)
-        words = [
-            f"--{name}={value}" if value or SBATCH.split(f"--{name}")[1] else f"--{name}"
-            for name, value in sorted(options.items())
-            if name not in _LEFT_OUT and not name.startswith("-")
-        ]
-        file = f"start-{zlib.crc32(ascii(words).encode()) % _CACHE_FILES}"
-        test = partial(self._client.admission, words, question.job.submission.env)
-        return cached(site.places, file, Admission, test, now, keep_s, words)
+        return admission(question, self._client, options, keep_s)

@@ -1,15 +1,19 @@
 """The longest limit with which a job can still start, and the limit that it has without us."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime, time, timedelta
+from typing import NamedTuple
 
-from slurm_predict.limit.targets import partitions_of, reservations_of
-from slurm_predict.records.cluster import Allowance, Association, Cluster, Partition, Qos
+from slurm_predict.limit.charges import charges
+from slurm_predict.limit.targets import node_types_for, partitions_of, reservations_of, sent_to
+from slurm_predict.records.cluster import Allowance, Association, Cluster, NodeType, Partition, Qos, Ruling
 from slurm_predict.records.frozen import frozen
 from slurm_predict.records.job import Request
 
 NO_CLUSTER = "Slurm's limits are not known"
+UNLIMITED_S = 365 * 86400  # what Slurm itself makes of no limit
 _SECONDS = {"": 1, "second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
 _START_MARGIN_S = 120  # for the scheduler to start a job that must end by a given time
 
@@ -21,104 +25,158 @@ class Ceiling:
     default_s: int | None = None  # the partition's DefaultTime
     otherwise_s: int | None = None  # what a job without --time gets
     unknown: str = ""  # why no limit is safe to set, if so
+    refusal: str = ""  # why Slurm would refuse the job with a limit of ours, if so
     most_update_s: int | None = None  # the most that the owner may give the job while it waits
     end_by: float | None = None  # the Unix time of its deadline, or of its reservation's end
 
 
-class _Uncounted(Exception):
-    """A maximum depends on an amount that only Slurm can count, such as `billing`."""
+class _Cap(NamedTuple):
+    seconds: float
+    set_by: str
 
 
-def ceiling(request: Request, cluster: Cluster | None, allowance: Allowance | None, now: float) -> Ceiling:
+_NO_CAP = _Cap(math.inf, "")
+_UNASKED = Ruling()
+
+
+def ceiling(
+    request: Request,
+    cluster: Cluster | None,
+    allowance: Allowance | None,
+    now: float,
+    ruling: Ruling = _UNASKED,
+) -> Ceiling:
     if cluster is None:
         return Ceiling(unknown=NO_CLUSTER)
-    if request.options.get("clusters", cluster.name) != cluster.name:
-        return Ceiling(unknown="the job goes to another cluster")
-    if not (partitions := partitions_of(request, cluster)):
-        return Ceiling(unknown="the job's partition is not known")
-    if allowance is None and cluster.enforces_limits:
-        return Ceiling(unknown="your account's limits are not known")
-    qos = request.options.get("qos", "").lower()
-    known = [each.name for each in allowance.qos] if allowance else []
-    if qos and known and qos not in known:  # a new one, or a list to choose from
-        return Ceiling(unknown="the job's QOS is not known")
-    reserved = reservations_of(request, cluster)
-    if request.options.get("reservation") and not reserved:
-        return Ceiling(unknown="the job's reservation is not known")
+    as_typed = sent_to(request, ruling.typed_partition)
+    request = sent_to(as_typed, ruling.partition)
+    if unknown := _unknown(request, cluster, allowance) or _unknown(as_typed, cluster, allowance):
+        return Ceiling(unknown=unknown)
 
-    try:
-        caps = {p.name: list(_caps(request, p, allowance or Allowance())) for p in partitions}
-    except _Uncounted as error:
-        return Ceiling(unknown=str(error))
-    # With several partitions Slurm may refuse a limit that passes the maximum of any one.
-    every = [cap for of_partition in caps.values() for cap in of_partition]
-    # A QOS may lift the partition's maximum for sbatch, but it does not for a later update.
-    updatable = [seconds for seconds, _ in every] + [p.max_time_s for p in partitions if p.max_time_s]
-    ends = [reservation.end for reservation in reserved]
+    def rules_in(partition: Partition) -> _Rules:
+        return _Rules(request, cluster, partition, allowance or Allowance(), ruling.cpus or 0)
+
+    partitions = partitions_of(request, cluster)
+    caps = {partition.name: rules_in(partition).cap() for partition in partitions}
+    # A job for several partitions starts in any that allows its limit, but only if that one takes it at all.
+    admitted = [cap for name, cap in caps.items() if name in ruling.admitted]
+    every = [max(admitted) if admitted and not cluster.needs_all_partitions else min(caps.values())]
+    if ruling.most_s:
+        every.append(_Cap(ruling.most_s, "the most that this site accepts"))
+    # A later update is checked against one of the partitions, and no QOS lifts that one's maximum for it.
+    updatable_s = [cap.seconds for cap in (*every, *caps.values())]
+    updatable_s += [partition.max_time_s or math.inf for partition in partitions]
+
     begin = max(parse_moment(request.options.get("begin", ""), now) or now, now)
-    for r in reserved:
-        every.append((r.end - max(r.start, begin) - _START_MARGIN_S, f"the end of reservation {r.name}"))
+    binding = [
+        reservation for reservation in reservations_of(request, cluster) if not reservation.is_flexible
+    ]
+    ends = [reservation.end for reservation in binding]
+    for reservation in binding:
+        left_s = reservation.end - max(reservation.start, begin) - _START_MARGIN_S
+        every.append(_Cap(left_s, f"the end of reservation {reservation.name}"))
     if deadline := parse_moment(request.options.get("deadline", ""), now):
-        every.append((deadline - begin - _START_MARGIN_S, "the job's --deadline"))
+        every.append(_Cap(deadline - begin - _START_MARGIN_S, "the job's --deadline"))
         ends.append(deadline)
-    most_s, set_by = min(every, default=(None, ""))
 
-    defaults = [p.default_time_s for p in partitions]
-    without_us = [p.default_time_s or min(caps[p.name], default=(None,))[0] for p in partitions]
+    # Slurm gives the first partition's default. If that has none, the job gets the most that it can.
+    typed_partitions = partitions_of(as_typed, cluster)
+    defaults = [p.default_time_s for p in (typed_partitions[:1] if as_typed.partition else typed_partitions)]
+    default_s = None if None in defaults else max(filter(None, defaults))
+    typed_rules = [rules_in(partition) for partition in typed_partitions]
+    otherwise_s = max(min(default_s or rules.wall().seconds, rules.cap().seconds) for rules in typed_rules)
     return Ceiling(
-        None if most_s is None else max(int(most_s // 60 * 60), 0),
-        set_by,
-        None if None in defaults else max(filter(None, defaults), default=None),
-        None if None in without_us else int(max(filter(None, without_us), default=0)),
-        most_update_s=int(min(updatable) // 60 * 60) if updatable else None,
+        most_s=_minutes_in(min(every).seconds),
+        set_by=min(every).set_by,
+        default_s=default_s,
+        otherwise_s=_minutes_in(otherwise_s),
+        refusal=ruling.refusal,
+        most_update_s=_minutes_in(min(updatable_s)),
         end_by=min(ends, default=None),
     )
 
 
-def _caps(request: Request, partition: Partition, allowance: Allowance) -> Iterator[tuple[float, str]]:
-    """Of each kind of limit, the first that is set counts: partition's QOS, job's QOS, association."""
-    account = request.options.get("account", allowance.default_account or "").lower()
-    of_account = [each for each in allowance.associations if each.account == account]
-    associations = [each for each in of_account if each.partition in (partition.name, None)]
-    association = min(associations, key=lambda a: a.partition is None, default=None)
-    by_name = {qos.name: qos for qos in allowance.qos}
-    default_qos = (association and association.default_qos) or "normal"
-    own = by_name.get(request.options.get("qos", default_qos).lower())
-    order = [by_name.get(partition.qos or ""), own]
-    if own and "OverPartQOS" in own.flags:
-        order.reverse()
-    holders: list[tuple[Qos | Association, str]]
-    holders = [(qos, f"the maximum of QOS {qos.name}") for qos in order if qos]
-    if association:
-        holders.append((association, f"the maximum of account {association.account}"))
-
-    if partition.max_time_s and not (own and "PartitionTimeLimit" in own.flags):
-        yield partition.max_time_s, f"the maximum of partition {partition.name}"
-    yield from [(holder.max_time_s, name) for holder, name in holders if holder.max_time_s][:1]
-    for tres in {tres for holder, _ in holders for tres in holder.max_tres_minutes}:
-        holder, name = next(pair for pair in holders if tres in pair[0].max_tres_minutes)
-        if count := _count(request, tres):
-            yield 60 * holder.max_tres_minutes[tres] / count, name
-        elif count is None and partition.default_time_s:  # whatever it is, a shorter limit meets it too
-            yield partition.default_time_s, f"the default, since {name} counts {tres} minutes"
-        elif count is None:
-            raise _Uncounted(f"{name} counts {tres} minutes, which only Slurm can work out")
+def _minutes_in(seconds: float) -> int | None:
+    return max(int(seconds // 60 * 60), 0) if math.isfinite(seconds) else None
 
 
-def _count(request: Request, tres: str) -> float | None:
-    """How much of a trackable resource the job may be charged for; None if that is not known."""
-    nodes, (kind, _, gpu_type) = request.nodes or 1, tres.partition(":")
-    if kind == "node":
-        return nodes
-    if request.options.get("exclusive") == "":  # it gets all that its nodes have
-        return None
-    if kind == "gres/gpu":
-        return (request.gpus or 0) if not gpu_type or request.gpu_type in (None, gpu_type) else 0
-    if kind == "cpu":
-        return max((request.cpus or 1) * nodes, request.ntasks or 1)
-    if kind == "mem":
-        return request.memory_mib and request.memory_mib * nodes
-    return None if kind == "billing" else 0
+def _unknown(request: Request, cluster: Cluster, allowance: Allowance | None) -> str:
+    if request.options.get("clusters", cluster.name) != cluster.name:
+        return "the job may go to another cluster"
+    if not partitions_of(request, cluster):
+        return "the job's partition is not known"
+    if allowance is None and cluster.enforces_limits:
+        return "your account's limits are not known"
+    qos = request.options.get("qos", "").lower()
+    known = [each.name for each in allowance.qos] if allowance else []
+    if qos and known and qos not in known:  # a new one, or a list to choose from
+        return "the job's QOS is not known"
+    if request.options.get("reservation") and not reservations_of(request, cluster):
+        return "the job's reservation is not known"
+    return ""
+
+
+class _Rules:
+    """What binds a job in one partition.
+
+    Of each kind of limit, the first that is set counts: the partition's QOS, the job's QOS, the association.
+    `sbatch --test-only` checks none of these unless the QOS has DenyOnLimit, so they are worked out here.
+    """
+
+    def __init__(
+        self, request: Request, cluster: Cluster, partition: Partition, allowance: Allowance, given_cpus: int
+    ) -> None:
+        account = request.options.get("account", allowance.default_account or "").lower()
+        of_account = [each for each in allowance.associations if each.account == account]
+        associations = [each for each in of_account if each.partition in (partition.name, None)]
+        association = min(associations, key=lambda a: a.partition is None, default=None)
+        by_name = {qos.name: qos for qos in allowance.qos}
+        default_qos = (association and association.default_qos) or "normal"
+        own = by_name.get(request.options.get("qos", default_qos).lower())
+        order = [by_name.get(partition.qos or ""), own]
+        if own and "OverPartQOS" in own.flags:
+            order.reverse()
+        self._holders: list[tuple[Qos | Association, str]] = [
+            (qos, f"QOS {qos.name}") for qos in order if qos
+        ]
+        if association:
+            self._holders.append((association, f"account {association.account}"))
+
+        self._partition = partition
+        self._passes_partition = own is not None and "PartitionTimeLimit" in own.flags
+        self._factor = own.usage_factor if own and "UsageFactorSafe" in own.flags else 1
+        if any(qos and "DenyOnLimit" in qos.flags for qos in order):  # sbatch then checks without the factor
+            self._factor = max(self._factor, 1)
+        nodes: Sequence[NodeType | None] = list(node_types_for(sent_to(request, partition.name), cluster))
+        self._charges = [
+            charges(request, partition, node, given_cpus, bills_the_largest=cluster.bills_the_largest)
+            for node in nodes or [None]
+        ]
+
+    def cap(self) -> _Cap:
+        caps = []
+        if self._factor:  # Slurm multiplies the job's limit by it before each comparison
+            caps = [_Cap(cap.seconds / self._factor, cap.set_by) for cap in (self.wall(), *self._minutes())]
+        if self._partition.max_time_s and not self._passes_partition:
+            caps.append(_Cap(self._partition.max_time_s, f"the maximum of partition {self._partition.name}"))
+        return min(caps, default=_NO_CAP)
+
+    def wall(self) -> _Cap:
+        walls = (
+            _Cap(each.max_time_s, f"the maximum of {name}") for each, name in self._holders if each.max_time_s
+        )
+        return next(walls, _NO_CAP)
+
+    def _minutes(self) -> Iterator[_Cap]:
+        first: dict[str, tuple[int, str]] = {}
+        for holder, name in self._holders:
+            per_job = {f"MaxTRESMins {tres}": minutes for tres, minutes in holder.max_tres_minutes.items()}
+            for key, minutes in {**per_job, **holder.group_minutes}.items():
+                first.setdefault(key, (minutes, name))
+        for key, (minutes, name) in first.items():
+            rule, tres = key.split()
+            if count := max(each.get(tres.lower(), 0) for each in self._charges):
+                yield _Cap(60 * minutes / count, f"what {name} allows in {tres} minutes ({rule})")
 
 
 def parse_moment(text: str, now: float) -> float | None:

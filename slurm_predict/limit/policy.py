@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from slurm_predict.limit.ceiling import Ceiling
+from slurm_predict.limit.ceiling import UNLIMITED_S, Ceiling
+from slurm_predict.limit.planning import planning_s
 from slurm_predict.records.estimate import Cover, Estimate, Limit, Policy, Protection
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
@@ -21,6 +22,8 @@ def decide(
     job: Job, estimates: Estimates, ceiling: Ceiling, settings: Settings, *, policy: Policy, cover: Cover
 ) -> Limit:
     limit = _wished(job, estimates, ceiling, settings, policy, cover)
+    if cover.is_soft and (soft := _softened(limit, job, estimates, ceiling, policy)):
+        return soft
     if limit.shortens and cover.protection is None and policy != "tighten":
         why = cover.no_rescue or cover.no_way_back
         if not cover.is_local:
@@ -28,6 +31,28 @@ def decide(
         limit = replace(limit, apply=False, time_min_s=None, reason=why)
     protection = cover.protection if limit.shortens else _unshortened_protection(job, cover)
     return replace(limit, protection=protection)
+
+
+def _softened(limit: Limit, job: Job, estimates: Estimates, ceiling: Ceiling, policy: Policy) -> Limit | None:
+    """Nothing is cut: Slurm plans with our figure, and stops the job only at its full limit."""
+    request = job.request
+    has_own_limit = bool(request.time_limit_s or request.time_unlimited)
+    if policy == "advise" or (has_own_limit and policy != "tighten") or job.requeues_itself:
+        return None
+    planned = [planning_s(estimate) for estimate in estimates]
+    if _may_set(job, ceiling) or not all(planned):
+        return None
+    soft_s = whole_minutes(max(filter(None, planned)))
+    is_raised = limit.apply and not limit.shortens
+    full_s = (limit.limit_s if is_raised else limit.otherwise_s) or UNLIMITED_S
+    # The controller of Slurm 24.11.5 hangs once it has backfilled a job with --time-min and no limit at all.
+    is_stated = is_raised or not (has_own_limit or ceiling.default_s)
+    if soft_s >= full_s and not limit.shortens:
+        return None
+    reason = f"with {slurm_duration(min(soft_s, full_s))} in --time-min for Slurm to plan with"
+    return replace(
+        limit, limit_s=full_s, apply=is_stated, soft_s=min(soft_s, full_s), protection="slurm", reason=reason
+    )
 
 
 def _unshortened_protection(job: Job, cover: Cover) -> Protection | None:
@@ -56,7 +81,7 @@ def _wished(
 
     bound_s, how = max(filter(None, bounds))
     needed_s, working = _with_margins(bound_s, job, settings)
-    left = replace(left, working=(how, *working))
+    left = replace(left, needed_s=needed_s, working=(how, *working))
     if doubt := _doubt(estimates, bounds, cover, has_own_limit=bool(own_s)):
         floor_s = own_s or ceiling.default_s
         if not floor_s or needed_s <= floor_s:
@@ -125,7 +150,9 @@ def _doubt(estimates: Estimates, bounds: Sequence[object], cover: Cover, *, has_
 
 
 def _may_set(job: Job, ceiling: Ceiling) -> str:
-    return "a heterogeneous job is left as it is" if job.more_components else ceiling.unknown
+    return (
+        "a heterogeneous job is left as it is" if job.more_components else ceiling.unknown or ceiling.refusal
+    )
 
 
 def _capped(limit: Limit, estimates: Estimates, ceiling: Ceiling, most_s: int) -> Limit:

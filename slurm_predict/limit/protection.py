@@ -6,6 +6,7 @@ from typing import NamedTuple
 from slurm_predict.errors import InputError
 from slurm_predict.limit.ceiling import Ceiling
 from slurm_predict.limit.setbacks import load_setback
+from slurm_predict.limit.targets import node_types_for
 from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.estimate import Cover
 from slurm_predict.records.job import Job
@@ -13,6 +14,7 @@ from slurm_predict.site.installation import Installation
 from slurm_predict.slurm.this_machine import LOCAL
 from slurm_predict.watch.launch import obstacle, passes_all_variables
 
+_LONG_WAIT_S = 2 * 86400  # in the queue
 _MISSED_POLLS = 3  # after which the service counts as dead
 
 
@@ -36,7 +38,7 @@ def cover_for(given: Circumstances, cluster: Cluster | None, ceiling: Ceiling) -
         return Cover(no_rescue="a local run is not stopped", is_local=True)
     no_rescue = _why_no_rescue(given, cluster)
     return Cover(
-        guard=not given.is_late and _is_guarded(given, ceiling),
+        guard=not given.is_late and not cluster.is_remote and _is_guarded(given, ceiling),
         no_rescue=no_rescue,
         no_way_back="" if no_rescue else _why_no_way_back(given, ceiling),
         covers_own=_rescue_mode(given) == "always",
@@ -46,10 +48,25 @@ def cover_for(given: Circumstances, cluster: Cluster | None, ceiling: Ceiling) -
     )
 
 
+def takes_a_soft_limit(job: Job, cluster: Cluster | None, ceiling: Ceiling, now: float) -> bool:
+    """Slurm would start such a job however soon a maintenance begins, and cancel it sooner for a deadline."""
+    request = job.request
+    if cluster is None or not cluster.has_soft_limits or request.time_min_s or ceiling.end_by is not None:
+        return False
+    ended_by = now + _LONG_WAIT_S + (request.time_limit_s or ceiling.most_s or math.inf)
+    nodes = {name for node_type in node_types_for(request, cluster) for name in node_type.nodes}
+    return "deadline" not in request.options and not any(
+        each.is_maintenance and now < each.start < ended_by and (not nodes or nodes.intersection(each.nodes))
+        for each in cluster.reservations
+    )
+
+
 def _why_no_rescue(given: Circumstances, cluster: Cluster) -> str:
     job, options = given.job, given.job.request.options
     if not given.is_watched:
         return "the watcher is turned off"
+    if cluster.is_remote:
+        return "it goes to another cluster"
     if _rescue_mode(given) == "off":
         return "rescue is turned off"
     if "no-requeue" in options:

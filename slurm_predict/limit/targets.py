@@ -8,7 +8,8 @@ from slurm_predict.catalog.lookup import Catalog
 from slurm_predict.hostlist import expand
 from slurm_predict.records.cluster import Cluster, NodeType, Partition, Reservation
 from slurm_predict.records.estimate import Target
-from slurm_predict.records.job import Request
+from slurm_predict.records.frozen import replace
+from slurm_predict.records.job import Job, Request
 from slurm_predict.slurm.this_machine import LOCAL
 from slurm_predict.stepmodel.measurement import NO_GPU
 
@@ -24,9 +25,18 @@ def partitions_of(request: Request, cluster: Cluster) -> tuple[Partition, ...]:
         reserved_types = [node for node in cluster.node_types if reserved.intersection(node.nodes)]
         brought = {name for node in reserved_types for name in node.partitions}
         return tuple(p for p in cluster.partitions if p.is_default or p.name in brought)
-    names = set(request.partition.split(","))
-    found = tuple(partition for partition in cluster.partitions if partition.name in names)
-    return found if len(found) == len(names) else ()
+    by_name = {partition.name: partition for partition in cluster.partitions}
+    names = dict.fromkeys(request.partition.split(","))
+    return tuple(by_name[name] for name in names) if names.keys() <= by_name.keys() else ()
+
+
+def sent_to(request: Request, partition: str | None) -> Request:
+    return replace(request, partition=partition) if partition else request
+
+
+def takes_whole_nodes(request: Request, partition: Partition) -> bool:
+    """`--exclusive=user` and the like keep others off the node, but give the job no more than it asks for."""
+    return partition.is_exclusive or request.options.get("exclusive") in ("", "exclusive")
 
 
 def reservations_of(request: Request, cluster: Cluster) -> list[Reservation]:
@@ -34,32 +44,79 @@ def reservations_of(request: Request, cluster: Cluster) -> list[Reservation]:
     return [reservation for reservation in cluster.reservations if reservation.name in names]
 
 
-def eligible(request: Request, cluster: Cluster | None, catalog: Catalog | None = None) -> tuple[Target, ...]:
-    """The hardware that the job may get. If the cluster has none, the request's own words describe it."""
+def eligible(
+    request: Request, cluster: Cluster | None, catalog: Catalog | None = None, used_gpus: int | None = None
+) -> tuple[Target, ...]:
+    """The hardware that the job may get. If the cluster shows none, the request's own words describe it.
+
+    `used_gpus` is how many GPUs the job is known to use, for sites where it cannot ask for them.
+    """
     if cluster is not None and cluster.name == LOCAL:
         node = cluster.node_types[0]
         gpus = min(request.gpus or 1, node.gpus)
         return (Target(node.gpu if gpus else NO_GPU, gpus, 1, node),)
-    targets = [_target(request, node, catalog) for node in _node_types(request, cluster)] if cluster else []
-    gpu = (request.gpu_type or request.gpu_feature) if request.gpus else NO_GPU
-    described = Target(gpu, request.gpus or 0, request.nodes or 1)
-    return tuple(targets) or (described,)
+    if cluster is not None and request.options.get("clusters", cluster.name) == cluster.name:
+        partitions = partitions_of(request, cluster)
+        targets = []
+        for node in node_types_for(request, cluster):
+            is_whole = any(takes_whole_nodes(request, p) for p in partitions if p.name in node.partitions)
+            targets.append(_target(request, node, _card(node, catalog), is_whole, used_gpus))
+        if targets:
+            return tuple(targets)
+    gpus = _asked_gpus(request)
+    if not gpus and (request.gpu_feature or "exclusive" in request.options):
+        gpus = used_gpus or 0
+    gpu = (request.gpu_type or request.shared_gpu or request.gpu_feature) if gpus else NO_GPU
+    return (Target(gpu, gpus, request.nodes or 1),)
 
 
-def _target(request: Request, node: NodeType, catalog: Catalog | None) -> Target:
-    if not request.gpus:
-        return Target(NO_GPU, 0, request.nodes or 1, node)
-    # Sites that give their GPUs no type name them in a feature, or in the `gpu_names` setting.
-    named = (word for word in (node.name, *node.features) if catalog and _names_a_gpu(word, node, catalog))
-    nodes = request.nodes or math.ceil(request.gpus / node.gpus)
-    return Target(node.gpu or next(named, None), request.gpus, nodes, node)
+def gpus_used_by(job: Job) -> int | None:
+    """The most that a hint or a launcher gives any of its trainings."""
+    return max((each.gpus or 0 for task in job.tasks for each in task.trainings), default=0) or None
 
 
-def _names_a_gpu(word: str, node: NodeType, catalog: Catalog) -> bool:
-    return word in catalog.gpu_names or (word != node.name and catalog.gpu(word) is not None)
+def _asked_gpus(request: Request) -> int:
+    """Shares are always of one GPU on each node."""
+    return request.gpus or (0 if request.shared_gpu is None else request.nodes or 1)
 
 
-def _node_types(request: Request, cluster: Cluster) -> Iterator[NodeType]:
+def _target(
+    request: Request, node: NodeType, card: str | None, is_whole: bool, used_gpus: int | None
+) -> Target:
+    gpus, nodes = _asked_gpus(request), request.nodes or 1
+    if gpus:
+        nodes = request.nodes or math.ceil(gpus / node.gpus)
+    elif node.gpus and is_whole:
+        gpus = node.gpus * nodes
+    elif card and not node.gpus:  # Slurm does not count this node's GPUs, so every job on it can use them
+        gpus = used_gpus or nodes
+    return Target(card if gpus else NO_GPU, gpus, nodes, node)
+
+
+def _card(node: NodeType, catalog: Catalog | None) -> str | None:
+    """The most exact name of the node's GPUs.
+
+    Sites that give them a vague type or none name them in a feature, a partition or the `gpu_names` setting.
+    """
+    if catalog is None or node.gpu in catalog.gpu_names:
+        return node.gpu
+    if stated := [word for word in (node.name, *node.features) if word in catalog.gpu_names]:
+        return stated[0]
+    words = [node.gpu, *node.features] if node.gpu else list(node.features)
+    meant = {word: {card.name for card in catalog.gpu_variants(word)} for word in words}
+    if node.gpus and not any(meant.values()):
+        meant = {word: {card.name for card in catalog.gpu_variants(word)} for word in node.partitions}
+    known = {word: cards for word, cards in meant.items() if cards}
+    if not known:
+        return node.gpu
+    if node.gpu in known:
+        known = {word: cards for word, cards in known.items() if cards <= known[node.gpu]}
+    exact = min(known, key=lambda word: len(known[word]))
+    return exact if all(known[exact] & cards for cards in known.values()) else node.gpu
+
+
+def node_types_for(request: Request, cluster: Cluster) -> Iterator[NodeType]:
+    gpu_type = (request.gpu_type or request.shared_gpu or "").lower()
     partitions = {partition.name for partition in partitions_of(request, cluster)}
     required, excluded = (_hosts(request.options.get(name, "")) for name in ("nodelist", "exclude"))
     known_features = {feature for node in cluster.node_types for feature in node.features}
@@ -70,7 +127,7 @@ def _node_types(request: Request, cluster: Cluster) -> Iterator[NodeType]:
             partitions.intersection(node.partitions)
             and node.gpus >= gpus
             and node.cpus >= cpus
-            and (not request.gpus or request.gpu_type in (None, node.gpu))
+            and gpu_type in ("", (node.gpu or "").lower())
             and not excluded.issuperset(node.nodes)
             and (len(required) < (request.nodes or 1) or required.intersection(node.nodes))
             and node.memory_mib >= memory_mib
@@ -81,7 +138,7 @@ def _node_types(request: Request, cluster: Cluster) -> Iterator[NodeType]:
 
 def _least_per_node(request: Request, cluster: Cluster) -> tuple[int, int, float]:
     """The GPUs, CPUs and memory that each of the job's nodes must have, however Slurm spreads it."""
-    options, gpus = request.options, request.gpus or 0
+    options, gpus = request.options, _asked_gpus(request)
     nodes = None if request.nodes_vary else request.nodes
     divisible = bool(_GPU_TOTALS & options.keys())
     if not divisible and options.keys() & {"gres", "gpus-per-node"}:

@@ -6,6 +6,7 @@ import re
 from slurm_predict.records.estimate import Estimate
 
 MOST_COMMENT_BYTES = 1024  # a longer Comment makes Slurm refuse the job
+_JSON_OPENERS = ("{", "[", '"')
 _EARLIER = re.compile(r"(?:^| )spredict:v=\S*")
 
 
@@ -22,7 +23,7 @@ def annotation(estimate: Estimate) -> str | None:
 
 def appended(comment: str | None, text: str | None) -> str | None:
     """The user's comment with `text` in place of any earlier annotation; None if it must stay as it is."""
-    if text is None:
+    if text is None or (comment or "").lstrip().startswith(_JSON_OPENERS):  # a tool of the site may parse it
         return None
     own = _EARLIER.sub("", comment or "")
     joined = f"{own} {text}" if own else text

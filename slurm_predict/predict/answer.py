@@ -22,6 +22,7 @@ class Answer:
     basis: str | None  # the run or probe that counted most, and how the job differs from it
     limit_s: int | None
     limit_applies: bool
+    soft_limit_s: int | None  # what Slurm plans with, where that cannot stop the job
     limit_reason: str | None
     protection: Protection | None
     if_too_short: str | None  # what happens if the job outgrows the limit that it gets
@@ -69,7 +70,8 @@ def answer(question: Question, prediction: Prediction) -> Answer:
         trust=estimate.trust if estimate.runtime_s else None,
         basis=estimate.basis or None,
         limit_s=limit.limit_s,
-        limit_applies=limit.apply,
+        limit_applies=limit.apply or limit.soft_s is not None,
+        soft_limit_s=limit.soft_s,
         limit_reason=limit.reason or None,
         protection=limit.protection,
         if_too_short=_if_too_short(question, prediction),
@@ -106,6 +108,9 @@ def _if_too_short(question: Question, prediction: Prediction) -> str | None:
     limit_s = limit.limit_s if limit.apply else limit.otherwise_s
     if limit_s is None or question.job.requeues_itself:
         return None
+    if limit.soft_s:
+        planned = slurm_duration(limit.soft_s)
+        return f"if it needs more than {planned}, it runs on, up to {slurm_duration(limit_s)}"
     condition = f"if it needs more than {slurm_duration(limit_s)}"
     full = slurm_duration(limit.otherwise_s) if limit.otherwise_s else "no limit"
     if limit.protection == "guard":

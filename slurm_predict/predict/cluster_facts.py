@@ -1,15 +1,23 @@
-"""What Slurm says of the cluster and the user, asked at most once in `cache_s`."""
+"""What Slurm says of the cluster, the user and a job, asked at most once in `cache_s`."""
 
 import os
 import time
 import zlib
+from collections.abc import Mapping
+from functools import partial
 
 from slurm_predict.errors import SlurmError
-from slurm_predict.predict.question import Site
-from slurm_predict.records.cluster import Allowance, Cluster
+from slurm_predict.predict.question import Question, Site
+from slurm_predict.records.cluster import Admission, Allowance, Cluster
+from slurm_predict.script.sbatch_options import SBATCH
 from slurm_predict.site.cache import cached
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.slurm.this_machine import LocalScheduler
+
+_STALE_S = 86400  # for so long, old facts stand in while Slurm is too slow to give new ones
+_ADMISSION_FILES = 256
+# These hide the answer of `sbatch --test-only`, or differ from job to job and do not bear on it.
+_UNTESTED = {"wrap", "quiet", "hold", "wait", "dependency", "output", "error", "input"}
 
 
 def local_scheduler() -> LocalScheduler:
@@ -19,7 +27,8 @@ def local_scheduler() -> LocalScheduler:
 
 
 def cached_cluster(site: Site, client: SlurmClient) -> Cluster:
-    return cached(site.places, "cluster", Cluster, client.cluster, time.time(), site.settings.cache_s)
+    name, keep_s = _file_name("cluster", client.remote), site.settings.cache_s
+    return cached(site.places, name, Cluster, client.cluster, time.time(), keep_s, stale_s=_STALE_S)
 
 
 def known_cluster(site: Site, local: bool = False) -> Cluster | None:
@@ -34,10 +43,39 @@ def known_allowance(site: Site, client: SlurmClient, cluster: Cluster, user: str
     """None if the cluster enforces limits and accounting does not tell them."""
     if not cluster.enforces_limits:
         return Allowance()
-    name, keep_s = f"allowance-{zlib.crc32(user.encode()):08x}", site.settings.cache_s
+    name, fetch = _file_name("allowance", user, client.remote), partial(client.allowance, user, cluster)
     try:
         return cached(
-            site.places, name, Allowance, lambda: client.allowance(user, cluster), time.time(), keep_s
+            site.places, name, Allowance, fetch, time.time(), site.settings.cache_s, stale_s=_STALE_S
         )
     except SlurmError:
         return None
+
+
+def closed_partitions(
+    question: Question, client: SlurmClient, cluster: Cluster, keep_s: float
+) -> tuple[str, ...]:
+    options = question.job.request.options
+    who = (options.get("account", ""), options.get("qos", ""))
+    fetch = partial(client.closed_partitions, question.user, cluster, *who)
+    about = (question.user, client.remote, *who)
+    return cached(question.site.places, "closed", tuple[str, ...], fetch, time.time(), keep_s, about)
+
+
+def admission(
+    question: Question, client: SlurmClient, changes: Mapping[str, str], keep_s: float
+) -> Admission:
+    """What Slurm would do with the job with these changes to its options. Its silence is a SlurmError."""
+    words = [
+        f"--{name}={value}" if value or SBATCH.split(f"--{name}")[1] else f"--{name}"
+        for name, value in sorted({**question.job.request.options, **changes}.items())
+        if name not in _UNTESTED and not name.startswith("-")
+    ]
+    about = [word for word in words if not word.startswith("--job-name")]
+    name = f"start-{zlib.crc32(ascii(about).encode()) % _ADMISSION_FILES}"
+    test = partial(client.admission, words, question.job.submission.env)
+    return cached(question.site.places, name, Admission, test, time.time(), keep_s, about)
+
+
+def _file_name(kind: str, *subjects: str) -> str:
+    return f"{kind}-{zlib.crc32(' '.join(subjects).encode()):08x}"

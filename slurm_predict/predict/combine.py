@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from slurm_predict.errors import SpredictError
 from slurm_predict.limit.ceiling import ceiling
 from slurm_predict.limit.policy import decide
-from slurm_predict.limit.protection import Circumstances, cover_for
-from slurm_predict.limit.targets import eligible
+from slurm_predict.limit.protection import Circumstances, cover_for, takes_a_soft_limit
+from slurm_predict.limit.targets import eligible, gpus_used_by, sent_to
 from slurm_predict.predict.question import Question
 from slurm_predict.predict.sources import from_sweeps
-from slurm_predict.records.cluster import Allowance, Cluster
+from slurm_predict.records.cluster import Allowance, Cluster, Ruling
 from slurm_predict.records.estimate import Cover, Estimate, Policy, Prediction, Target
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
@@ -18,6 +18,7 @@ from slurm_predict.records.job import Job
 from slurm_predict.units import format_duration
 
 _FAR_TOO_MUCH, _SPARE_MIB = 4, 8192  # times the memory that is needed, and how much more at the least
+_SHARED_GPU_SLOWDOWN = 2  # with one more busy job on the card; a rescue covers worse
 _BORROWED_POWER_SPREAD = 1.3  # the power is that of a reference program or a short trial
 
 
@@ -28,20 +29,22 @@ def predict(
     *,
     policy: Policy,
     guarded: bool = False,
+    ruling: Ruling | None = None,
 ) -> Prediction:
     question = replace(question, guarded=guarded or question.guarded)
-    job, site = question.job, question.site
-    by_target = tuple(
-        (target, best_estimate(question, target)) for target in eligible(job.request, cluster, site.catalog)
-    )
+    job, site, ruling = question.job, question.site, ruling or Ruling()
+    request = sent_to(job.request, ruling.partition or ruling.typed_partition)
+    targets = eligible(request, cluster, site.catalog, gpus_used_by(job))
+    by_target = tuple((target, best_estimate(question, target)) for target in targets)
     estimates = [estimate for _, estimate in by_target]
-    allowed = ceiling(job.request, cluster, allowance, question.now)
+    allowed = ceiling(job.request, cluster, allowance, question.now, ruling)
     if site.personal:
         cover = cover_for(
             Circumstances(job, site, question.now, question.is_watched, question.is_late), cluster, allowed
         )
     else:  # the service is asking, and plain sbatch starts no watcher
         cover = Cover(guard=question.guarded)
+    cover = replace(cover, is_soft=takes_a_soft_limit(job, cluster, allowed, question.now))
     limit = decide(job, estimates, allowed, site.settings, policy=policy, cover=cover)
     target, estimate = _slowest(by_target)
     warnings = (
@@ -79,7 +82,26 @@ def best_estimate(question: Question, target: Target) -> Estimate:
         best = swept if _says_more(swept, best) else _filled(best, swept)
     if best.runtime_s is None:
         best = _guessed(best, inquiry)
+    if question.job.request.shared_gpu is not None and best.runtime_s:
+        best = _on_a_share(best, best.runtime_s)
     return replace(best, warnings=tuple(dict.fromkeys([*inquiry.faults, *best.warnings])))
+
+
+def _on_a_share(found: Estimate, runtime_s: Interval) -> Estimate:
+    """The pace depends on the other jobs on the GPU, and its energy is theirs too."""
+    if found.by_analogy:
+        return found
+    is_seen = found.source in ("runs", "probe") and found.trust in ("firm", "likely")
+    return replace(
+        found,
+        runtime_s=Interval(runtime_s.value, runtime_s.low, runtime_s.high * _SHARED_GPU_SLOWDOWN),
+        trust="likely" if is_seen else "lower bound",
+        why="other jobs share its GPU",
+        bound_s=found.bound_s and found.bound_s * _SHARED_GPU_SLOWDOWN,
+        energy_j=None,
+        energy_scope=None,
+        energy_method=None,
+    )
 
 
 def _from_sightings(question: Question, target: Target) -> Estimate:

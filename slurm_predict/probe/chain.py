@@ -7,10 +7,11 @@ import time
 from typing import NamedTuple
 
 from slurm_predict.errors import SpredictError
+from slurm_predict.limit.ceiling import UNLIMITED_S, ceiling
 from slurm_predict.predict.annotation import annotation, appended
 from slurm_predict.predict.cluster_facts import cached_cluster, known_allowance
-from slurm_predict.predict.combine import predict
 from slurm_predict.predict.question import Question
+from slurm_predict.predict.vetting import Vetting
 from slurm_predict.probe.starting import Wishes, queue
 from slurm_predict.probe.work_folder import Work
 from slurm_predict.records.cluster import Cluster
@@ -19,6 +20,7 @@ from slurm_predict.records.frozen import replace
 from slurm_predict.runs.run_files import find_run, save_run
 from slurm_predict.site.run_folders import meterings_folder
 from slurm_predict.slurm.client import SlurmClient
+from slurm_predict.units import slurm_duration
 from slurm_predict.watch.slices import save_late_limit
 
 _LINK_PATIENCE_S = 60  # the real job is submitted a moment after its probe
@@ -50,7 +52,22 @@ def queue_probe(question: Question, cluster: Cluster, *, policy: Policy, yes: bo
         return QueuedProbe(job_id, (), (f"probing as job {job_id}; {why}",), work)
     dependency = ",".join(filter(None, (besides, f"afterany:{job_id}")))
     note = f"the job waits for its probe, job {job_id}"
-    return QueuedProbe(job_id, (f"--dependency={dependency}",), (note,), work)
+    waiting = [f"--dependency={dependency}"]
+    if policy != "advise" and (waiting_s := _waiting_limit_s(question, cluster)):
+        work.put("waiting-limit", waiting_s)
+        waiting.append(f"--time={slurm_duration(waiting_s)}")
+    return QueuedProbe(job_id, tuple(waiting), (note,), work)
+
+
+def _waiting_limit_s(question: Question, cluster: Cluster) -> int | None:
+    """A QOS may lift a partition's maximum for sbatch alone. Then ask for the most, and lower it later."""
+    request = question.job.request
+    allowance = known_allowance(question.site, SlurmClient(), cluster, question.user)
+    allowed = ceiling(request, cluster, allowance, question.now)
+    if request.time_limit_s or request.time_unlimited or not allowed.most_update_s:
+        return None
+    most_s = allowed.most_s or UNLIMITED_S
+    return most_s if most_s > allowed.most_update_s else None
 
 
 def link_probe(queued: QueuedProbe, job_id: str | None) -> None:
@@ -74,19 +91,24 @@ def amend_real_job(work: Work, question: Question, policy: Policy) -> None:
     run = find_run(site.places, job_id)
     # Only a job that was submitted with a watcher can be rescued from a limit that is set now.
     question = replace(question, now=time.time(), record=bool(run and run.recorded), is_late=True)
-    prediction = predict(question, cluster, allowance, policy=policy)
+    vetting = Vetting(question, client, cluster, allowance, policy)
+    prediction = vetting.prediction()
     limit, tasks = prediction.limit, client.queued([job_id])
+    waiting_s = next(iter(work.every("waiting-limit", int)), limit.otherwise_s)
+    limit_s = limit.limit_s if limit.apply else limit.otherwise_s
     # Whoever has changed the limit meanwhile meant it. A running job's limit could only be lowered.
-    untouched = all(task.state == "PENDING" and task.time_limit_s == limit.otherwise_s for task in tasks)
-    applied = bool(tasks) and untouched and limit.apply and limit.limit_s is not None
-    if applied and limit.limit_s:
+    untouched = all(task.state == "PENDING" and task.time_limit_s == waiting_s for task in tasks)
+    if not (tasks and untouched and limit_s):
+        limit_s = limit.otherwise_s
+    elif limit_s != waiting_s or limit.soft_s:
         if run and run.recorded:
-            save_late_limit(meterings_folder(site.places), job_id, limit.limit_s, run.submitted)
-        client.set_time_limit(job_id, limit.limit_s, limit.time_min_s)
+            save_late_limit(meterings_folder(site.places), job_id, limit_s, run.submitted)
+        client.set_time_limit(
+            job_id, limit_s, limit.soft_s or limit.time_min_s, vetting.partitions_for(limit_s)
+        )
     comment = appended(question.job.request.options.get("comment"), annotation(prediction.estimate))
     if tasks and comment and site.settings.annotate:
         client.set_comment(job_id, comment)
     if run:
         predicted = replace(prediction.estimate, missing=(), warnings=(), working=())
-        limit_s = limit.limit_s if applied else limit.otherwise_s
         save_run(site.places, replace(run, predicted=predicted, limit_s=limit_s))

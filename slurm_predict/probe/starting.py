@@ -25,6 +25,7 @@ from slurm_predict.site.atomic_files import write_whole
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.units import slurm_duration
 
+OPEN_NETWORK = "a probe leaves the network open, so what the job uploads or sends is real"
 _SLACK_S = 240  # beyond start-up and three times the seconds asked for: slow steps, and winding up
 
 
@@ -100,6 +101,7 @@ def probe_now(
     show: Callable[[float | None], None] = lambda trained_s: None,
 ) -> ProbeStatus:
     """Waits for the probe, and ends it if interrupted. Raises SpredictError if it leaves no result."""
+    tell(OPEN_NETWORK)
     if local:
         work = _prepare(question, wishes, wishes.limit_s, local=True)
         env = {name: value for name, value in os.environ.items() if name != "SLURMD_NODENAME"}

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.limit.targets import eligible
+from slurm_predict.limit.targets import eligible, gpus_used_by
 from slurm_predict.predict.ask import question_for
 from slurm_predict.predict.cluster_facts import known_cluster
 from slurm_predict.predict.question import Question, Site
@@ -58,7 +58,7 @@ def supervise(work: Work, node: str) -> None:
         if signals:
             return
         save_probe(question.site.places, probe)
-        if plan.policy and probe.pace:
+        if plan.policy and (probe.pace or work.every("waiting-limit", int)):
             amend_real_job(work, question, plan.policy)
         work.put("status", ProbeStatus(result=probe, output=output))
     finally:
@@ -68,7 +68,9 @@ def supervise(work: Work, node: str) -> None:
 
 def _target(question: Question, node: str, *, local: bool) -> Target:
     site = question.site
-    targets = eligible(question.job.request, known_cluster(site, local), site.catalog)
+    targets = eligible(
+        question.job.request, known_cluster(site, local), site.catalog, gpus_used_by(question.job)
+    )
     return next((each for each in targets if each.node_type and node in each.node_type.nodes), targets[0])
 
 

@@ -27,6 +27,11 @@ class Partition:
     max_time_s: int | None = None
     is_default: bool = False
     qos: str | None = None
+    is_exclusive: bool = False  # every job gets whole nodes
+    cpus_per_gpu: int | None = None  # for a job that asks for no CPUs
+    memory_per_cpu_mib: int | None = None  # for a job that asks for no memory
+    most_memory_per_cpu_mib: int | None = None  # a job that asks for more is given more CPUs
+    billing_weights: str = ""  # TRESBillingWeights, as Slurm prints them
 
 
 @frozen
@@ -36,15 +41,21 @@ class Reservation:
     end: float
     nodes: tuple[str, ...] = ()
     repeats: bool = False
+    is_maintenance: bool = False
+    is_flexible: bool = False  # its jobs are not bound to its time
 
 
 @frozen
 class Cluster:
-    node_types: tuple[NodeType, ...] = ()
+    node_types: tuple[NodeType, ...] = ()  # empty where the site keeps its nodes private
     partitions: tuple[Partition, ...] = ()
     reservations: tuple[Reservation, ...] = ()
     name: str = ""
     enforces_limits: bool = False  # those of associations and QOS
+    enforces_budgets: bool = False  # a job starts only if its whole limit fits in what is left of them
+    needs_all_partitions: bool = False  # a job for several is refused unless each of them allows its limit
+    bills_the_largest: bool = False  # of a job's weighted resources, and not their sum
+    is_remote: bool = False  # this machine submits to it with --clusters
     requeues: bool = False  # JobRequeue: a job may be requeued unless it says otherwise
     appends_output: bool = False  # JobFileAppend
     has_soft_limits: bool = False  # Slurm plans with --time-min, and kills only at --time
@@ -57,6 +68,7 @@ class Association:
     default_qos: str | None = None
     max_time_s: int | None = None
     max_tres_minutes: Mapping[str, int] = field(default_factory=dict)  # per job, by TRES
+    group_minutes: Mapping[str, int] = field(default_factory=dict)  # by rule and TRES: "GrpTRESRunMins cpu"
 
 
 @frozen
@@ -65,6 +77,8 @@ class Qos:
     max_time_s: int | None = None
     max_tres_minutes: Mapping[str, int] = field(default_factory=dict)
     flags: tuple[str, ...] = ()
+    usage_factor: float = 1
+    group_minutes: Mapping[str, int] = field(default_factory=dict)
 
 
 @frozen
@@ -83,6 +97,20 @@ class Admission:
     start: float | None = None  # Unix time
     refusal: str | None = None
     is_barred: bool = False  # the refusal is of this user in this partition, whatever the job
+    partition: str | None = None
+    cpus: int | None = None  # that it would be given
+
+
+@frozen
+class Ruling:
+    """What Slurm has said of one job, beyond what the rules that it shows would imply."""
+
+    typed_partition: str | None = None  # where the site's plugin sends the job as it was typed
+    partition: str | None = None  # where that sends it with our limit
+    admitted: tuple[str, ...] = ()  # those of the job's several partitions that would each take it
+    cpus: int | None = None
+    most_s: int | None = None  # the longest limit that was accepted, after a longer one was refused
+    refusal: str = ""  # why the job can have no limit of ours
 
 
 @frozen

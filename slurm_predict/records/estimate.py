@@ -72,6 +72,7 @@ class Cover:
     end_by: float | None = None  # the Unix time by which the job must have ended
     appends_output: bool = False  # the cluster keeps a restarted job's output by default
     is_local: bool = False  # it runs on this machine, where nothing enforces a limit
+    is_soft: bool = False  # Slurm would plan with a --time-min, and let the job run on past it
 
     @property
     def protection(self) -> Protection | None:
@@ -90,6 +91,7 @@ class Limit:
     otherwise_s: int | None = None  # what the job has without spredict; None if unlimited or unknown
     time_min_s: int | None = None  # must be set with the limit; see limit/policy.py
     soft_s: int | None = None  # goes in --time-min for Slurm to plan with, whether or not `limit_s` applies
+    needed_s: int | None = None  # the limit that the estimate calls for, before any ceiling
     protection: Protection | None = None  # of the limit that the job gets
     reason: str = ""
     warnings: tuple[str, ...] = ()
@@ -98,7 +100,8 @@ class Limit:
     @property
     def shortens(self) -> bool:
         """Whether the job gets less than it would have had."""
-        return self.apply and (self.otherwise_s is None or (self.limit_s or 0) < self.otherwise_s)
+        is_less = self.otherwise_s is None or (self.limit_s or 0) < self.otherwise_s
+        return self.apply and is_less and self.soft_s is None
 
 
 @frozen

@@ -54,6 +54,7 @@ class Request:
     signal_lead_s: int | None = None
     nodes_vary: bool = False  # a range of nodes was asked for; `nodes` and `gpus` are its least
     gpu_feature: str | None = None  # the node feature in --constraint that names a GPU
+    shared_gpu: str | None = None  # the type of a GPU of which it asks for a share; empty for any type
 
 
 @frozen

@@ -77,6 +77,7 @@ def _request(options: list[Option]) -> Request:
         memory_mib=memory_mib or None,
         gpus=gpus,
         gpu_type=gpu_type,
+        shared_gpu=_shared_gpu(in_force["gres"].value) if "gres" in in_force and not gpus else None,
         gpu_feature=values.get("constraint"),
         array_tasks=len(values["array"]) if values.get("array") else None,
         time_limit_s=limit or None,
@@ -182,6 +183,11 @@ def _gpu_list(text: str) -> Gpus:
 def _gres_gpus(text: str) -> Gpus:
     entries = (re.sub("^gres[:/]", "", entry).replace("=", ":") for entry in text.split(","))
     return [gpu for e in entries if e.partition(":")[0] == "gpu" for gpu in _gpu_list(e[4:] or "1")]
+
+
+def _shared_gpu(gres: str) -> str | None:
+    found = re.search(r"(?:^|,)(?:gres[:/])?(?:shard|mps)(?::([^:,]*[a-zA-Z][^:,]*))?(?::\d+)?(?:,|$)", gres)
+    return (found[1] or "") if found else None
 
 
 def _gpu_feature(text: str) -> str | None:

@@ -1,18 +1,19 @@
 """Slurm's answers, kept for a while so that a loop of submissions does not burden it."""
 
-import math
 import os
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
-from slurm_predict.errors import SlurmError, SpredictError
+from slurm_predict.errors import SlurmError, SlurmSilence, SpredictError
 from slurm_predict.records.codec import decode
 from slurm_predict.site.atomic_files import Format
 from slurm_predict.site.places import Places
 
 T = TypeVar("T")
+U = TypeVar("U")
 _FORMAT = Format("cache", private=True)
 _FAILURE_KEPT_S = 20
 _RACE_S = 60  # an answer may be dated this much after `now`, if another process wrote it meanwhile
@@ -36,36 +37,41 @@ def cached(
     now: float,
     keep_s: float,
     about: Sequence[str] = (),
+    stale_s: float = 0,
 ) -> T:
-    """Call `fetch`, or repeat its recent result or SlurmError. A cache that cannot be used is ignored."""
-    key = " ".join([cluster_key(), *about])
-    path = places.state / "cache" / f"{name}-{zlib.crc32(os.uname().nodename.encode()):08x}.json"
+    """Call `fetch`, or repeat its recent result or SlurmError. A cache that cannot be used is ignored.
 
-    def kept() -> T | SlurmError | None:
+    If Slurm fails, a result that is younger than `stale_s` is used instead.
+    """
+    key = " ".join([cluster_key(), *about])
+    stem = f"{name}-{zlib.crc32(os.uname().nodename.encode()):08x}"
+    results, failures = (places.state / "cache" / f"{stem}{end}.json" for end in ("", "-failed"))
+
+    def kept(path: Path, kept_kind: type[U], most_age_s: float) -> U | None:
         with suppress(OSError, SpredictError, ValueError, KeyError, TypeError):
             entry = _FORMAT.read(path)
-            age_s = now - entry["time"] if entry["key"] == key else math.inf
-            if "value" in entry and -_RACE_S < age_s < keep_s:
-                return decode(kind, entry["value"])
-            if 0 <= age_s < min(keep_s, _FAILURE_KEPT_S):
-                return SlurmError(entry["failure"])
+            if most_age_s and entry["key"] == key and -_RACE_S < now - entry["time"] < most_age_s:
+                return decode(kept_kind, entry["value"])
         return None
 
-    def keep(**outcome: object) -> None:
+    def keep(path: Path, value: object) -> None:
         with suppress(SpredictError):
-            _FORMAT.write(path, {"key": key, "time": now, **outcome})
+            _FORMAT.write(path, {"key": key, "time": now, "value": value})
 
-    found = kept() if keep_s else None
-    if found is None:
+    if (found := kept(results, kind, keep_s)) is not None:
+        return found
+    if failure := kept(failures, tuple[str, bool], min(keep_s, _FAILURE_KEPT_S)):
+        message, was_silent = failure
+        error = SlurmSilence(message) if was_silent else SlurmError(message)
+    else:
         try:
             found = fetch()
-            keep(value=found)
-        except SlurmError as error:
-            # When many submissions run at once, another may have stored an answer meanwhile.
-            found = kept()
-            if found is None:
-                keep(failure=str(error))
-                raise
-    if isinstance(found, SlurmError):
-        raise found
+            keep(results, found)
+            return found
+        except SlurmError as failed:
+            error = failed
+            keep(failures, (str(error), isinstance(error, SlurmSilence)))
+    # When many submissions run at once, another may have stored an answer meanwhile.
+    if (found := kept(results, kind, max(keep_s, stale_s))) is None:
+        raise error
     return found

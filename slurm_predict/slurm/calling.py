@@ -1,6 +1,7 @@
 """Running Slurm's commands, always with a time limit."""
 
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -8,11 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from slurm_predict.errors import SlurmError
+from slurm_predict.errors import SlurmError, SlurmSilence
 
 PATIENCE_S = 60.0
 # Users' own defaults for these commands would filter or reshape what we read.
 _USER_DEFAULTS = ("SINFO_", "SQUEUE_", "SACCT_", "SCONTROL_", "SCANCEL_", "SLURM_TIME_FORMAT")
+_NOT_SET_UP = re.compile(r"configuration source|process configuration file|resolve_ctls|slurm\.conf")
+_UNREACHABLE = re.compile(
+    r"Unable to contact|Socket timed out|Zero Bytes|Connection (reset|timed out)|connection failure"
+)
 
 
 def query_env(env: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -45,11 +50,20 @@ def run(
     except OSError as error:
         raise SlurmError(f"cannot run {argv[0]}: {error.strerror}") from error
     except subprocess.TimeoutExpired as error:
-        raise SlurmError(f"{argv[0]} did not answer within {timeout_s:.2g} s") from error
+        raise SlurmSilence(f"{argv[0]} did not answer within {timeout_s:.2g} s") from error
     if done.returncode:
-        said = (done.stderr or done.stdout).decode(errors="replace").strip().splitlines()
-        raise SlurmError("; ".join(said[-3:]) or f"{argv[0]} exited with status {done.returncode}")
+        raise _failure(argv[0], done.returncode, (done.stderr or done.stdout).decode(errors="replace"))
     return (done.stderr if from_stderr else done.stdout).decode(errors="replace")
+
+
+def _failure(command: str, status: int, said: str) -> SlurmError:
+    if _NOT_SET_UP.search(said):
+        return SlurmError("Slurm's commands are installed, but this machine is not set up for a cluster")
+    if "Munge" in said:
+        return SlurmError("this machine cannot identify you to Slurm, since munge does not answer")
+    if _UNREACHABLE.search(said):
+        return SlurmSilence(f"Slurm did not answer {command}; its controller is down or busy")
+    return SlurmError("; ".join(said.strip().splitlines()[-3:]) or f"{command} exited with status {status}")
 
 
 @contextmanager

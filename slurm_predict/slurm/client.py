@@ -7,19 +7,21 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from slurm_predict.errors import SlurmError
-from slurm_predict.records.cluster import Admission, Allowance, Cluster, QueuedJob
+from slurm_predict.errors import SlurmError, SlurmSilence
+from slurm_predict.records.cluster import Admission, Allowance, Cluster, NodeType, QueuedJob
 from slurm_predict.records.frozen import replace
 from slurm_predict.slurm import descriptions, pyslurm_backend
 from slurm_predict.slurm.calling import PATIENCE_S, query_env, run, sbatch_env
 from slurm_predict.slurm.descriptions import finite_s
+from slurm_predict.slurm.group_limits import GroupLimits
 from slurm_predict.slurm.scheduler import Variables
 from slurm_predict.units import slurm_duration
 
 T = TypeVar("T")
 _YES = ("1", "yes")
 _BARRED = re.compile(r"not permitted|permission denied|Invalid (account|qos)", re.IGNORECASE)
-_REFUSED = re.compile(r"configuration is not available|violates|is invalid|can not be satisfied")
+_REFUSED = re.compile(r"sbatch: error|allocation failure")
+_START = re.compile(r"to start at (\S{19}).*? using (\d+) processors .*? in partition (\S+)")
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?\s*$", re.MULTILINE)
 
 
@@ -34,11 +36,20 @@ def base_id(job_id: str) -> str:
     return re.split(r"[_+]", job_id)[0]
 
 
-class SlurmClient:
-    """With `budget_s`, all the queries of this client together take no longer than that."""
+def _has_soft_limits(config: Mapping[str, str]) -> bool:
+    """An older Slurm shows the parameter and ignores it, so that --time-min kills there."""
+    is_set = "time_min_as_soft_limit" in config.get("SchedulerParameters", "").lower()
+    return is_set and config.get("SLURM_VERSION", "") >= "23.11"
 
-    def __init__(self, budget_s: float | None = None) -> None:
-        self._budget_s = budget_s
+
+class SlurmClient:
+    """With `budget_s`, all the queries of this client together take no longer than that.
+
+    `remote` names another cluster to ask, as sbatch's --clusters does.
+    """
+
+    def __init__(self, budget_s: float | None = None, remote: str = "") -> None:
+        self._budget_s, self.remote = budget_s, remote
 
     @property
     def timeout_s(self) -> float:
@@ -47,7 +58,7 @@ class SlurmClient:
     def within_budget(self, query: Callable[[float], T]) -> T:
         """`query` gets the seconds that are left."""
         if not self.timeout_s:
-            raise SlurmError("Slurm is too slow: no time is left to ask it")
+            raise SlurmSilence("Slurm is too slow: no time is left to ask it")
         start = time.monotonic()
         try:
             return query(self.timeout_s)
@@ -56,14 +67,23 @@ class SlurmClient:
                 self._budget_s -= time.monotonic() - start
 
     def _ask(self, *argv: str) -> str:
-        return self.within_budget(lambda timeout_s: run(argv, timeout_s=timeout_s))
+        env = query_env() | {"SLURM_CLUSTERS": self.remote} if self.remote else None
+        return self.within_budget(lambda timeout_s: run(argv, timeout_s=timeout_s, env=env))
 
-    def _nodes_and_partitions(self) -> Cluster:
-        if cluster := self.within_budget(pyslurm_backend.nodes_and_partitions):
-            return cluster
-        nodes = descriptions.parse_nodes(self._ask("sinfo", "-haNe", "-o", descriptions.NODE_FORMAT))
-        partitions = descriptions.parse_partitions(self._ask("scontrol", "-oa", "show", "partitions"))
-        return Cluster(descriptions.group_nodes(nodes), partitions)
+    def _ask_unless_private(self, *argv: str) -> str:
+        """What the site's PrivateData hides is taken to be empty."""
+        try:
+            return self._ask(*argv)
+        except SlurmError as error:
+            if "permission denied" not in str(error).lower():
+                raise
+            return ""
+
+    def _node_types(self) -> tuple[NodeType, ...]:
+        if not self.remote and (found := self.within_budget(pyslurm_backend.node_types)):
+            return found
+        nodes = self._ask_unless_private("sinfo", "-haNe", "-o", descriptions.NODE_FORMAT)
+        return descriptions.group_nodes(descriptions.parse_nodes(nodes))
 
     def config(self) -> dict[str, str]:
         return descriptions.parse_config(self._ask("scontrol", "show", "config"))
@@ -72,15 +92,21 @@ class SlurmClient:
         try:
             config = self.config()
             enforced = set(config.get("AccountingStorageEnforce", "").split(","))
-            cluster = self._nodes_and_partitions()
-            reservations = self._ask("scontrol", "-o", "show", "reservations")
-            return replace(
-                cluster,
-                reservations=descriptions.parse_reservations(reservations),
-                name=config["ClusterName"],
+            partitions = self._ask("scontrol", "-oa", "show", "partitions")
+            reservations = self._ask_unless_private("scontrol", "-o", "show", "reservations")
+            return Cluster(
+                self._node_types(),
+                descriptions.parse_partitions(partitions, config),
+                descriptions.parse_reservations(reservations),
+                config["ClusterName"],
                 enforces_limits=bool(enforced & {"limits", "safe", "all"}),
+                enforces_budgets=bool(enforced & {"safe", "all"}),
+                needs_all_partitions=config.get("EnforcePartLimits") == "ALL",
+                bills_the_largest="MAX_TRES" in config.get("PriorityFlags", "").split(","),
+                is_remote=bool(self.remote),
                 requeues=config.get("JobRequeue", "").strip().lower() in _YES,
                 appends_output=config.get("JobFileAppend", "").strip().lower() in _YES,
+                has_soft_limits=_has_soft_limits(config),
             )
         except (ValueError, KeyError) as error:
             raise SlurmError(f"cannot read Slurm's description of the cluster: {error!r}") from error
@@ -95,7 +121,11 @@ class SlurmClient:
         show = ("sacctmgr", "-nP", "show")
         own = self._ask(*show, "user", f"name={user}", "withassoc", f"format={descriptions.USER_FIELDS}")
         qos = self._ask(*show, "qos", f"format={descriptions.QOS_FIELDS}")
-        return descriptions.parse_allowance(own, qos, cluster.name)
+        shared = self._ask_unless_private(
+            "scontrol", "-o", "show", "assoc_mgr", f"users={user}", "flags=assoc,qos"
+        )
+        groups = GroupLimits(shared, enforces_budgets=cluster.enforces_budgets)
+        return groups.added_to(descriptions.parse_allowance(own, qos, cluster.name), user)
 
     def submit(
         self,
@@ -120,13 +150,14 @@ class SlurmClient:
         try:
             said = self.within_budget(lambda left_s: run(argv, timeout_s=left_s, env=env, from_stderr=True))
         except SlurmError as error:
-            reason = str(error).partition("allocation failure: ")[2]
-            is_barred = bool(_BARRED.search(reason))
-            if is_barred or _REFUSED.search(reason):
-                return Admission(refusal=reason, is_barred=is_barred)
-            raise
-        found = re.search(r"to start at (\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)", said)
-        return Admission(time.mktime(time.strptime(found[1], "%Y-%m-%dT%H:%M:%S")) if found else None)
+            if not _REFUSED.search(str(error)):
+                raise
+            reason = _REFUSED.sub("", str(error)).replace("; :", ";").strip(": ")
+            return Admission(refusal=reason, is_barred=bool(_BARRED.search(reason)))
+        if not (found := _START.search(said)):
+            return Admission()
+        start = time.mktime(time.strptime(found[1], "%Y-%m-%dT%H:%M:%S"))
+        return Admission(start, partition=found[3], cpus=int(found[2]))
 
     def closed_partitions(self, user: str, cluster: Cluster, account: str, qos: str) -> tuple[str, ...]:
         """Where a job would wait for ever, though `--test-only` gives it a start. Empty means the default."""
@@ -168,9 +199,15 @@ class SlurmClient:
         if ids := list(job_ids):
             self._ask("scancel", "--quiet", *ids)
 
-    def set_time_limit(self, job_id: str, seconds: float, time_min_s: float | None = None) -> None:
-        least = [f"TimeMin={slurm_duration(time_min_s)}"] if time_min_s else []
-        self._ask("scontrol", "update", f"JobId={job_id}", f"TimeLimit={slurm_duration(seconds)}", *least)
+    def set_time_limit(
+        self, job_id: str, seconds: float, time_min_s: float | None = None, partitions: Sequence[str] = ()
+    ) -> None:
+        changes = [f"TimeLimit={slurm_duration(seconds)}"]
+        if time_min_s:
+            changes.append(f"TimeMin={slurm_duration(time_min_s)}")
+        if partitions:
+            changes.append(f"Partition={','.join(partitions)}")
+        self._ask("scontrol", "update", f"JobId={job_id}", *changes)
 
     def set_comment(self, job_id: str, comment: str) -> None:
         self._ask("scontrol", "update", f"JobId={job_id}", f"Comment={comment}")

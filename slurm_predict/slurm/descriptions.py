@@ -4,7 +4,7 @@ import math
 import re
 import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.hostlist import expand
@@ -14,7 +14,7 @@ from slurm_predict.units import parse_duration
 
 NODE_FORMAT = "%N|%R|%G|%c|%m|%f"
 USER_FIELDS = "DefaultAccount,Cluster,Account,Partition,DefaultQOS,QOS,MaxWall,MaxTRESMins"
-QOS_FIELDS = "Name,MaxWall,MaxTRESMins,Flags"
+QOS_FIELDS = "Name,MaxWall,MaxTRESMins,Flags,UsageFactor"
 # Features that say where a node stands, not what it is, would make every rack a node type.
 _PLACE = re.compile(r"(rack|row|leaf|switch|sw|island|chassis|pod|cell|su)[-_]?[a-z]?\d+\w*", re.IGNORECASE)
 _GPU = re.compile(r"gpu(?::([^:(]+?))??(?::no_consume)?:(\d+)")
@@ -79,28 +79,46 @@ def group_nodes(nodes: Iterable[NodeType]) -> tuple[NodeType, ...]:
     )
 
 
-def _records(text: str, key: str) -> list[dict[str, str]]:
+def records(text: str, key: str) -> list[dict[str, str]]:
     """Parse `scontrol -o show`. A key's first occurrence counts, since a later one is in free text."""
     lines = (line for line in text.splitlines() if line.startswith(f"{key}="))
     return [dict(reversed(re.findall(r"(?:^| )(\w+)=(\S*)", line))) for line in lines]
 
 
-def parse_partitions(text: str) -> tuple[Partition, ...]:
-    return tuple(
-        Partition(
+def parse_partitions(text: str, config: Mapping[str, str]) -> tuple[Partition, ...]:
+    """What a partition does not set, it takes from the cluster's `config`."""
+    partitions = []
+    for fields in records(text, "PartitionName"):
+        defaults = f"{fields.get('JobDefaults')} {config.get('JobDefaults')}"
+        cpus_per_gpu = re.search(r"DefCpuPerGPU=(\d+)", defaults)
+        is_exclusive = fields.get("OverSubscribe") == "EXCLUSIVE" or fields.get("Exclusive") == "NODE"
+        partition = Partition(
             fields["PartitionName"],
             finite_s(fields["DefaultTime"]),
             finite_s(fields["MaxTime"]),
             fields["Default"] == "YES",
             None if fields.get("QoS", "N/A") == "N/A" else fields["QoS"],
+            is_exclusive or config.get("SelectType") == "select/linear",
+            int(cpus_per_gpu[1]) if cpus_per_gpu else None,
+            _per_cpu_mib("DefMem", fields, config),
+            _per_cpu_mib("MaxMem", fields, config),
+            fields.get("TRESBillingWeights", ""),
         )
-        for fields in _records(text, "PartitionName")
-    )
+        partitions.append(partition)
+    return tuple(partitions)
+
+
+def _per_cpu_mib(setting: str, partition: Mapping[str, str], config: Mapping[str, str]) -> int | None:
+    source = partition
+    if f"{setting}PerCPU" not in partition and not partition.get(f"{setting}PerNode", "").isdecimal():
+        source = config
+    value = source.get(f"{setting}PerCPU", "")
+    return int(value) if value.isdecimal() else None
 
 
 def closed_partitions(text: str, accounts: set[str], qos: set[str]) -> Iterator[str]:
     """Those that are not up, or do not admit a job with these accounts and QOS."""
-    for fields in _records(text, "PartitionName"):
+    for fields in records(text, "PartitionName"):
         is_open = fields.get("State", "UP") == "UP"
         for kind, own in (("Accounts", accounts), ("Qos", qos)):
             allowed = fields.get(f"Allow{kind}", "ALL").lower().split(",")
@@ -119,8 +137,10 @@ def parse_reservations(text: str) -> tuple[Reservation, ...]:
             _moment(fields["EndTime"]),
             nodes=expand(fields["Nodes"].replace("(null)", "")),
             repeats=bool(re.search("HOURLY|DAILY|WEEK", fields.get("Flags", ""))),
+            is_maintenance="MAINT" in fields.get("Flags", ""),
+            is_flexible="FLEX" in fields.get("Flags", ""),
         )
-        for fields in _records(text, "ReservationName")
+        for fields in records(text, "ReservationName")
     )
 
 
@@ -143,8 +163,9 @@ def parse_allowance(user_text: str, qos_text: str, cluster: str) -> Allowance:
             association = Association(account, partition or None, qos, finite_s(wall), parse_tres(minutes))
             associations.append(association)
     all_qos = []
-    for name, wall, minutes, flags in _rows(qos_text, QOS_FIELDS):
-        all_qos.append(Qos(name, finite_s(wall), parse_tres(minutes), tuple(flags.split(","))))
+    for name, wall, minutes, flags, factor in _rows(qos_text, QOS_FIELDS):
+        limits = finite_s(wall), parse_tres(minutes)
+        all_qos.append(Qos(name, *limits, tuple(flags.split(",")), float(factor or 1)))
     return Allowance(default_account, tuple(associations), tuple(all_qos))
 
 

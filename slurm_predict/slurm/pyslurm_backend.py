@@ -1,4 +1,4 @@
-"""Nodes, partitions and accounting through pyslurm, where it imports and matches the cluster.
+"""Nodes and accounting through pyslurm, where it imports and matches the cluster.
 
 Each function returns None if the caller should use Slurm's commands instead.
 `SPREDICT_BACKEND=commands` turns pyslurm off; `=pyslurm` makes its failure an error.
@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from slurm_predict.errors import SlurmError
-from slurm_predict.records.cluster import Cluster
+from slurm_predict.records.cluster import NodeType
 from slurm_predict.records.codec import decode
 from slurm_predict.slurm.calling import run
 
@@ -25,9 +25,9 @@ class FoundJobs(NamedTuple):
     requeued_ids: list[str]  # pyslurm hides the slices of these
 
 
-def nodes_and_partitions(timeout_s: float) -> Cluster | None:
+def node_types(timeout_s: float) -> tuple[NodeType, ...] | None:
     answer = _ask({}, timeout_s)
-    return None if answer is None else decode(Cluster, answer)
+    return None if answer is None else decode(tuple[NodeType, ...], answer)
 
 
 def jobs(

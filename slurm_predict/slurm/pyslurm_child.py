@@ -11,7 +11,7 @@ import sys
 from typing import Any
 
 from slurm_predict.records.accounted_job import AccountedJob
-from slurm_predict.records.cluster import Cluster, NodeType, Partition
+from slurm_predict.records.cluster import NodeType
 from slurm_predict.records.codec import encode
 from slurm_predict.slurm.descriptions import describe_node, group_nodes
 
@@ -20,18 +20,14 @@ def _seconds(minutes: object) -> int | None:
     return 60 * minutes if isinstance(minutes, int) else None
 
 
-def _cluster(pyslurm: Any) -> Cluster:
+def _node_types(pyslurm: Any) -> tuple[NodeType, ...]:
     nodes: list[NodeType] = []
     for node in pyslurm.Nodes.load().values():
         if node.partitions:
             gres = ",".join(f"{name}:{count}" for name, count in node.configured_gres.items())
             hardware = (node.total_cpus, node.real_memory, node.available_features)
             nodes += describe_node(node.name, tuple(node.partitions), gres, *hardware)
-    partitions = (
-        Partition(p.name, _seconds(p.default_time), _seconds(p.max_time), p.is_default, p.qos)
-        for p in pyslurm.Partitions.load().values()
-    )
-    return Cluster(group_nodes(nodes), tuple(partitions))
+    return group_nodes(nodes)
 
 
 def _job_id(job: Any) -> str:
@@ -93,7 +89,9 @@ def main() -> None:
         sys.exit(f"pyslurm {'.'.join(ours)} does not match Slurm {'.'.join(theirs)}")
     asked = json.load(sys.stdin)
     with answer:
-        json.dump(encode(_jobs(pyslurm, **asked["jobs"]) if "jobs" in asked else _cluster(pyslurm)), answer)
+        json.dump(
+            encode(_jobs(pyslurm, **asked["jobs"]) if "jobs" in asked else _node_types(pyslurm)), answer
+        )
 
 
 if __name__ == "__main__":

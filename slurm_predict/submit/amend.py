@@ -17,6 +17,9 @@ def amended(question: Question, prediction: Prediction) -> Submission:
     if limit.apply and limit.limit_s:
         options.append(f"--time={slurm_duration(limit.limit_s)}")
         options += [f"--time-min={slurm_duration(limit.time_min_s)}"] if limit.time_min_s else []
+    if limit.soft_s:
+        options.append(f"--time-min={slurm_duration(limit.soft_s)}")
+    elif limit.apply:
         mark += f",limit_s={limit.limit_s},otherwise_s={limit.otherwise_s or ''}"
     comment = appended(job.request.options.get("comment"), annotation(prediction.estimate))
     if comment and question.site.settings.annotate and not job.more_components:

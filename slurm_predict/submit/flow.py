@@ -1,6 +1,7 @@
 """One submission, from sbatch's arguments to sbatch's exit status.
 
 Everything but the call of sbatch is optional: whatever goes wrong, the job goes as it was typed.
+So it does if Slurm definitely refuses it with what we added.
 A broken installation counts too, so most imports wait until they are inside `optional`.
 """
 
@@ -11,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from slurm_predict.slurm.sbatch import call_sbatch
+from slurm_predict.slurm.sbatch import Refused, call_sbatch
 from slurm_predict.submit.choices import Choices, SubmitResult, Voice
 from slurm_predict.submit.optional import optional
 
@@ -50,29 +51,53 @@ def submit(args: Sequence[str], choices: Choices, voice: Voice) -> SubmitResult:
 
             if (ready := prepare(submission, choices, voice)) is None:  # it opts out of the service too
                 env = {**env, MARK: "v=1"}
-    if ready is not None and choices.probe and not choices.dry_run:
-        with optional(voice.tell, "submitting the job without a probe", patience_s=None):
-            ready = ready.after_probe(choices, voice)
-
-    final_args, stdin, env = (ready.args, ready.stdin, ready.env) if ready else (args, None, env)
-    answer = ready.answer if ready else None
     if choices.dry_run:
-        voice.output(os.fsencode(shlex.join(["sbatch", *final_args]) + "\n"))
-        return SubmitResult(0, None, answer)
+        voice.output(os.fsencode(shlex.join(["sbatch", *(ready.args if ready else args)]) + "\n"))
+        return SubmitResult(0, None, ready.answer if ready else None)
 
-    job_ids: list[str] = []
+    sending = _Sending(taken, voice)
+    if ready is not None and choices.probe:
+        probed = None
+        with optional(voice.tell, "submitting the job without a probe", patience_s=None):
+            probed = ready.after_probe(choices, voice)
+        if probed and (result := sending.attempt(probed, "it was submitted without a probe")):
+            return result
+    if ready is not None and (result := sending.attempt(ready, "it was submitted unchanged")):
+        return result
+    return sending.as_typed(args, env)
 
-    def on_job_id(job_id: str) -> None:
-        job_ids.append(job_id)
-        if ready is not None:
-            with optional(voice.tell, "the job is submitted, but spredict will not learn from it"):
+
+class _Sending:
+    """The calls of sbatch for one job. Another call follows only after a definite refusal."""
+
+    def __init__(self, taken: bytes | None, voice: Voice) -> None:
+        self._taken, self._voice = taken, voice
+        self._job_id: str | None = None
+        self._setback = ""  # told only if a later call succeeds, since otherwise the fault was not ours
+
+    def attempt(self, ready: "Prepared", otherwise: str) -> SubmitResult | None:
+        def on_job_id(job_id: str) -> None:
+            with optional(self._voice.tell, "the job is submitted, but spredict will not learn from it"):
+                self._note(job_id)
                 ready.submitted(job_id)
 
-    stdin = taken if stdin is None else stdin
-    try:
-        status = call_sbatch(final_args, stdin=stdin, env=env, on_output=voice.output, on_job_id=on_job_id)
-    finally:
-        if ready is not None and not job_ids:
-            with optional(voice.tell, "the probe may still run"):
-                ready.not_submitted()
-    return SubmitResult(status, job_ids[0] if job_ids else None, answer)
+        stdin = self._taken if ready.stdin is None else ready.stdin
+        try:
+            status = call_sbatch(ready.args, stdin, ready.env, self._voice.output, on_job_id, is_last=False)
+            return SubmitResult(status, self._job_id, ready.answer)
+        except Refused as refusal:
+            self._setback = f"Slurm refused the job at first ({refusal}), so {otherwise}"
+            return None
+        finally:
+            if self._job_id is None:
+                with optional(self._voice.tell, "the probe may still run"):
+                    ready.not_submitted()
+
+    def as_typed(self, args: Sequence[str], env: Mapping[str, str]) -> SubmitResult:
+        status = call_sbatch(args, self._taken, env, self._voice.output, self._note, is_last=True)
+        return SubmitResult(status, self._job_id)
+
+    def _note(self, job_id: str) -> None:
+        self._job_id = job_id
+        if self._setback:
+            self._voice.tell(self._setback)

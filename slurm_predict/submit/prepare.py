@@ -37,6 +37,7 @@ class Prepared:
     def after_probe(self, choices: Choices, voice: Voice) -> "Prepared":
         """The job as the user wrote it, waiting for a probe that sets its limit."""
         from slurm_predict.probe.chain import link_probe, queue_probe
+        from slurm_predict.probe.starting import OPEN_NETWORK
 
         question, options = self.question, self.question.job.request.options
         if silent := options.keys() & {"quiet", "test-only"}:
@@ -44,7 +45,7 @@ class Prepared:
         cluster = cached_cluster(question.site, SlurmClient())
         probe = queue_probe(question, cluster, policy=policy_for(question), yes=choices.yes)
         try:
-            for note in probe.notes:
+            for note in (*probe.notes, OPEN_NETWORK):
                 voice.tell(note)
             typed = question.job.submission
             waiting = with_options(replace(typed, env={**typed.env, MARK: "v=1"}), probe.options)

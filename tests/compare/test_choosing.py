@@ -61,7 +61,8 @@ def test_a_newer_slurm_admits_sub_accounts(monkeypatch, version, closed):
         "partitions": "PartitionName=labs AllowAccounts=labs\nPartitionName=high AllowQos=high\n",
         "config": f"SLURM_VERSION = {version}\n",
         "user": "lab|test|lab|||normal||\n",
-        "qos": "normal|||\n",
+        "qos": "normal||||1.0\n",
+        "assoc_mgr": "",
         "assoc": "root|\nlabs|root\nlab|labs\nlab|\n",
     }
     monkeypatch.setattr(SlurmClient, "_ask", lambda _, *argv: answers[argv[argv.index("show") + 1]])

@@ -4,12 +4,21 @@ from datetime import datetime
 import pytest
 
 from slurm_predict.limit.ceiling import ceiling, parse_moment
-from slurm_predict.records.cluster import Allowance, Association, Cluster, Partition, Qos, Reservation
+from slurm_predict.records.cluster import (
+    Allowance,
+    Association,
+    Cluster,
+    NodeType,
+    Partition,
+    Qos,
+    Reservation,
+)
 from slurm_predict.records.job import Request
 
 HOUR = 3600
 NOW = datetime(2027, 3, 1, 12).timestamp()
 CLUSTER = Cluster(
+    node_types=(NodeType("big", "a100", 4, 64, 512000, (), ("gpu", "long", "debug"), ("n1",)),),
     partitions=(
         Partition("gpu", 4 * HOUR, 24 * HOUR, is_default=True),
         Partition("long", None, 96 * HOUR),
@@ -51,8 +60,10 @@ def found(partition=None, gpus=None, **options):
         ({"qos": "metered", "gpus": 4}, 2.5, "QOS metered"),
         ({"qos": "scarce", "gpus": 2}, 1, "QOS scarce"),
         ({"qos": "scarce"}, 10, "account lab"),
-        ({"qos": "billed"}, 4, "billing minutes"),
-        ({"qos": "metered", "gpus": 1, "exclusive": ""}, 4, "gres/gpu minutes"),
+        ({"qos": "billed"}, 10, "account lab"),
+        ({"qos": "billed", "gpus": 1, "exclusive": ""}, 93 / 60, "billing minutes"),
+        ({"qos": "metered", "gpus": 1, "exclusive": ""}, 2.5, "gres/gpu minutes"),
+        ({"qos": "metered", "gpus": 1, "exclusive": "user"}, 10, "account lab"),
         ({"reservation": "course"}, 3 - 1 / 30, "reservation course"),
         ({"deadline": "now+5hours", "begin": "now+1hour"}, 4 - 1 / 30, "--deadline"),
     ],
@@ -65,7 +76,8 @@ def test_the_tightest_rule_decides(asked, hours, set_by):
 def test_what_a_job_gets_without_a_limit():
     assert (found().default_s, found().otherwise_s) == (4 * HOUR, 4 * HOUR)
     assert (found("long").default_s, found("long").otherwise_s) == (None, 50 * HOUR)
-    assert (found("gpu,long").default_s, found("gpu,long").otherwise_s) == (None, 50 * HOUR)
+    assert (found("gpu,long").default_s, found("gpu,long").otherwise_s) == (4 * HOUR, 4 * HOUR)
+    assert (found("long,gpu").default_s, found("long,gpu").otherwise_s) == (None, 50 * HOUR)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +87,6 @@ def test_what_a_job_gets_without_a_limit():
         {"reservation": "new"},
         {"clusters": "other"},
         {"qos": "week,debug"},
-        {"qos": "billed", "partition": "long"},
     ],
 )
 def test_what_the_cluster_does_not_show_is_unknown(asked):

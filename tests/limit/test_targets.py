@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import pytest
@@ -96,3 +97,39 @@ def test_a_reservation_may_bring_its_own_partition():
     cluster = replace(CLUSTER, reservations=(Reservation("course", 0, 1, ("u2",)),))
     found = partitions_of(Request({"reservation": "course"}), cluster)
     assert [partition.name for partition in found] == ["gpu", "old"]
+
+
+SITE = """\
+w1|whole|gpu:a100:4|64|515000|(null)
+w2|whole|(null)|64|515000|(null)
+n1|bare|(null)|64|515000|ib,GPU_SKU:A100_SXM4
+t1|vague|gpu:tesla:2|64|515000|v100
+e1|exact|gpu:a100:4,shard:a100:16|64|515000|a100_80gb
+p1|h100|gpu:4|64|515000|ib
+x1|mixed|gpu:4|64|515000|v100,p100
+"""
+
+
+@pytest.mark.parametrize(
+    ("partition", "options", "asked", "used", "expected"),
+    [
+        ("whole", {}, {"nodes": 2}, None, [("a100", 8), ("none", 0)]),
+        ("exact", {"exclusive": ""}, {}, None, [("a100_80gb", 4)]),
+        ("exact", {"exclusive": "user"}, {}, None, [("none", 0)]),
+        ("exact", {}, {"gpus": 1, "gpu_type": "A100"}, None, [("a100_80gb", 1)]),
+        ("exact", {}, {"shared_gpu": ""}, None, [("a100_80gb", 1)]),
+        ("bare", {}, {}, None, [("GPU_SKU:A100_SXM4", 1)]),
+        ("bare", {}, {}, 4, [("GPU_SKU:A100_SXM4", 4)]),
+        ("vague", {}, {"gpus": 1}, None, [("v100", 1)]),
+        ("h100", {}, {"gpus": 1}, None, [("h100", 1)]),
+        ("mixed", {}, {"gpus": 1}, None, [(None, 1)]),
+        ("exact", {"clusters": "far"}, {"gpus": 1}, None, [(None, 1)]),
+    ],
+)
+def test_however_a_site_hands_out_its_gpus(partition, options, asked, used, expected):
+    partitions = [
+        Partition(name, is_exclusive=name == "whole") for name in re.findall(r"\d\|(\w+)\|[g(]", SITE)
+    ]
+    cluster = Cluster(group_nodes(parse_nodes(SITE)), tuple(partitions), name="home")
+    targets = eligible(Request(options, partition=partition, **asked), cluster, Catalog(), used)
+    assert [(target.gpu, target.gpus) for target in targets] == expected

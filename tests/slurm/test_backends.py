@@ -15,7 +15,7 @@ from tests.support.cluster import wait_for
 
 
 # pyslurm is compiled for one release of Slurm, and not for Debian's. It is tested where it is installed.
-@pytest.fixture(params=["commands", *["pyslurm"] * bool(find_spec("pyslurm"))])
+@pytest.fixture(params=["commands", "pyslurm"] if find_spec("pyslurm") else ["commands"])
 def backend(request, cluster, monkeypatch):
     monkeypatch.setenv("SPREDICT_BACKEND", request.param)
     assert (pyslurm_backend.problem() is None) == (request.param == "pyslurm")
@@ -41,9 +41,9 @@ def test_nodes_and_partitions(backend):
         ),
     )
     assert set(found.partitions) == {
-        Partition("all", 3600, 2 * 86400, is_default=True),
-        Partition("cpu", None, 7 * 86400),
-        Partition("gpu", 4 * 3600, 86400),
+        Partition("all", 3600, 2 * 86400, is_default=True, memory_per_cpu_mib=1000),
+        Partition("cpu", None, 7 * 86400, memory_per_cpu_mib=1000),
+        Partition("gpu", 4 * 3600, 86400, memory_per_cpu_mib=1000),
     }
     assert (found.name, found.enforces_limits) == ("test", False)
 

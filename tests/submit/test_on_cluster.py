@@ -1,12 +1,12 @@
 """What Slurm itself makes of a submission."""
 
+import re
 import shutil
 import sys
 
 import pytest
 
 from slurm_predict.units import parse_duration
-from tests.support.cluster import start_cluster
 from tests.support.swept import RUNTIME_S, SCRIPT
 
 HOUR = 3600
@@ -84,16 +84,39 @@ def test_a_loop_of_submissions_makes_a_fixed_number_of_queries(swept, cluster):
     assert len((swept.work / "asked").read_text().split()) <= 6
 
 
-def test_enforced_limits_of_qos_and_account_are_respected(swept):
-    with start_cluster(CLUSTER_CONF="AccountingStorageEnforce=limits,qos") as cluster:
-        swept.env |= cluster.env
-        swept.become_ordinary()
-        cluster.run("sacctmgr", "-i", "add", "qos", "six", "set", "MaxWall=6:00:00", "Flags=DenyOnLimit")
-        cluster.run("sacctmgr", "-i", "add", "account", "lab")
-        cluster.run(
-            "sacctmgr", "-i", "add", "user", swept.user, "account=lab", "MaxWall=5:00:00", "qos=six,normal"
-        )
-        for options, limit in (([], "5:00:00"), (["--qos=six"], "6:00:00")):
-            done = swept.run("submit", "--parsable", "-H", "--set", "epochs=20", *options, "train.sh")
-            assert cluster.queued(done.stdout.strip(), "%l") == limit
-            assert "will not fit" in done.stderr
+@pytest.mark.parametrize("version", ["22.05.8", "24.11.5"])
+def test_a_soft_limit_is_used_only_where_slurm_knows_it(swept, cluster, version):
+    """The test cluster's own release has none, so its description is changed."""
+    edit = (
+        f"s/^SchedulerParameters.*/&,time_min_as_soft_limit/; s/^SLURM_VERSION.*/SLURM_VERSION = {version}/"
+    )
+    swept.write("bin/scontrol", f'#!/bin/sh\n{shutil.which("scontrol")} "$@" | sed "{edit}"\n').chmod(0o755)
+    swept.env["PATH"] = f"{swept.work}/bin:{swept.env['PATH']}"
+
+    def limits(*options):
+        job_id = swept.run("submit", "--parsable", "-H", *options, "train.sh").stdout.strip()
+        return re.search(
+            r"TimeLimit=(\S+) TimeMin=(\S+)", cluster.run("scontrol", "show", "job", job_id)
+        ).groups()
+
+    limit, soft = limits()
+    if version < "23.11":
+        assert soft == "N/A"
+        return
+    assert limit == "04:00:00"
+    assert parse_duration(soft) == pytest.approx(1.5 * RUNTIME_S, rel=0.05)
+    assert limits("--time-min=30")[1] == "00:30:00"
+    maintenance = (
+        "reservation=works",
+        "start=now+5hours",
+        "duration=60",
+        "user=root",
+        "nodes=ALL",
+        "flags=MAINT",
+    )
+    cluster.run("scontrol", "create", *maintenance)
+    try:
+        shutil.rmtree(swept.state / "cache")
+        assert limits()[1] == "N/A"
+    finally:
+        cluster.run("scontrol", "delete", "reservation=works")

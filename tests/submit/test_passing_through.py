@@ -97,10 +97,10 @@ def test_a_home_that_cannot_be_written(swept, calls):
 
 def test_hung_slurm_commands_are_given_up(swept, calls):
     for name in ("sinfo", "scontrol", "sacct", "sacctmgr", "squeue"):
-        swept.write(f"bin/{name}", "#!/bin/sh\necho >> hung\nexec sleep 900\n").chmod(0o755)
+        swept.write(f"bin/{name}", "#!/bin/sh\necho >> hung\nexec sleep 30\n").chmod(0o755)
     swept.run("submit", "train.sh")
     assert not any(word.startswith("--time") for word in calls()[0][0])
-    assert (swept.work / "hung").read_text() == "\n"
+    assert len((swept.work / "hung").read_text()) <= 2  # the second waits on, for later submissions
 
 
 def test_a_hang_in_spredict_is_given_up():
@@ -131,3 +131,17 @@ def test_without_sbatch_the_cause_is_named(swept):
 def test_a_job_that_opts_out_tells_the_service(swept, calls):
     swept.write("bin/sbatch", '#!/bin/sh\necho "$SPREDICT_SUBMIT"\n')
     assert swept.run("submit", "--policy", "off", "train.sh").stdout == "v=1\n"
+
+
+@pytest.mark.parametrize(
+    ("failure", "attempts"),
+    [
+        ("Requested time limit is invalid (missing or exceeds some limit)", 2),
+        ("Socket timed out on send/recv", 1),
+    ],
+)
+def test_only_a_definite_refusal_is_followed_by_another_call(swept, calls, failure, attempts):
+    message = f"sbatch: error: Batch job submission failed: {failure}"
+    swept.write("bin/sbatch", f'#!/bin/sh\necho "[[], 0]" >> calls\necho "{message}" >&2\nexit 1\n')
+    done = swept.run("submit", "train.sh", check=False)
+    assert (done.returncode, len(calls()), done.stderr.count(message)) == (1, attempts, 1)
