@@ -109,10 +109,10 @@ def test_slurm_is_asked_with_each_limit_seldom_and_past_the_shim(swept, cluster)
     swept.env["PATH"] = f"{swept.work / 'shim'}:{swept.env['PATH']}"
     swept.run("compare", "--quiet", *EITHER)
     swept.run("compare", "--batch-sizes", ",".join(map(str, range(8, 48))), *EITHER)
+    assert len(calls()) <= MOST_ASKED
     chosen = shlex.split(swept.run("submit", "--dry-run", "--gres=gpu:a100:1", "train.sh").stdout)
     limit = next(word for word in chosen if word.startswith("--time="))
     assert calls()[0] == f"--test-only --gres=gpu:a100:1 --partition=gpu {limit} --wrap=true"
-    assert len(calls()) <= MOST_ASKED
     assert calls().count(calls()[0]) == 1
 
 

@@ -153,10 +153,10 @@ def test_a_local_job_gets_what_is_exported(box):
 
 
 def test_a_local_run_is_noted_with_the_files_that_it_found(box):
-    box.write("job.sh", "#!/bin/bash\nset -e\ntest -f cache.bin\nrm cache.bin\n")
-    box.write("cache.bin", "")
+    box.write("job.sh", "#!/bin/bash\nset -e\npython work.py\necho 'print()' >> work.py\n")
+    box.write("work.py", "import sys\n")
     box.run("submit", "--local", "job.sh")
-    assert "is gone" in box.json("predict", "--local", "--json", "job.sh")["missing"][0]
+    assert "work.py edited" in box.json("predict", "--local", "--json", "job.sh")["basis"]
 
 
 def test_only_a_real_launcher_shortens_the_limit_of_a_job_with_several_gpus(predict):

@@ -49,12 +49,14 @@ def test_a_wrapped_command_runs_under_bash_for_the_hooks_sake(box, overlay):
     assert total(found) == (100_000, "exact")
 
 
-def test_a_shell_loop_multiplies_and_a_later_training_leaves_a_lower_bound(box, probe):
+def test_a_shell_loop_multiplies(box, probe):
     tiny_job(box, "for seed in 1 2 3; do python train.py --epochs 1 --seed $seed; done")
     assert total(probe()) == (300_000, "exact")
 
+
+def test_a_later_training_leaves_a_lower_bound(box, probe):
+    tiny_job(box, "python train.py --epochs 1\npython finetune.py --epochs 1")
     box.write("finetune.py", trainer())
-    box.write("job.sh", "#!/bin/bash\npython train.py --epochs 1\npython finetune.py --epochs 1\n")
     found = probe()
     assert total(found) == (100_000, "at_least")
     assert found["prediction"]["limit_s"] is None

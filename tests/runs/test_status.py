@@ -121,12 +121,13 @@ def test_jobs_shows_predicted_beside_actual(desk):
     desk.account(job_id, 2500)
     desk.now += 1
     desk.account(desk.submit("./train", predicted=HOUR), 40, "RUNNING")
-    _, done, running = (" ".join(line.split()) for line in say(desk, jobs.command).splitlines())
+    _, done, running, _, score = (" ".join(line.split()) for line in say(desk, jobs.command).splitlines())
     assert done.startswith("100 \\x1b[2Jmine ")
     assert done.endswith(
         "COMPLETED 01:00:00 sweep 50 min 00 s 41 min 40 s +20% 0.25 kWh (gpu) 0.174 kWh (gpu)"
     )
     assert running.endswith("RUNNING 01:00:00 sweep 50 min 00 s 40 s - 0.25 kWh (gpu) -")
+    assert score.startswith("Scored 1 of 2: median error 20%")
     assert len(say(desk, jobs.command, "--last", "1").splitlines()) == 2
 
 

@@ -49,7 +49,7 @@ class Jobs:
         self.box, self.cluster, self.ids, self.said = box, cluster, {}, {}
 
     def submit(self, name, *args, **how):
-        done = self.box.run("submit", "--parsable", *args, **how)
+        done = self.box.run("submit", "--parsable", "--hold", *args, **how)
         self.ids[name], self.said[name] = done.stdout.strip(), done.stderr
 
     def states(self, name, task=""):
@@ -101,6 +101,8 @@ def jobs(trained_site):
         jobs.submit("lost update", "-p", "short", "prints.sh", env={"PATH": path})
         # This start looks like the sixth of a job whose earlier starts left no record.
         jobs.submit("unrecorded", "-p", "short", "unrecorded.sh", env={"SLURM_RESTART_COUNT": "5"})
+        # Had any run already, the later ones would have learnt from it and been given enough time.
+        box.command("scontrol", "release", ",".join(jobs.ids.values()))
         yield jobs
     shutil.rmtree(root, ignore_errors=True)
 

@@ -18,7 +18,7 @@ _EXPONENT, _BEND = 0.6, 0.1  # of a number's power, and of its departure from an
 _CURVATURE = 0.15  # a fixed part beside a growing one makes the power itself change with the number
 _TRIED_EXPONENT, _TRIED_VALUES = 2.0, 3  # a number that was tried at so many values speaks for itself
 _FRACTION_EXPONENT = 0.25  # a number that is not whole is more often a rate than a size
-OTHER_VALUE, EDITED_CODE, HIDDEN_WORK = 0.35, 0.25, 0.6
+OTHER_VALUE, EDITED_CODE, HIDDEN_WORK = 0.35, 0.3, 0.6
 _DRIFT = 0.15  # from one sighting to the next, in units of the noise
 # The noise from run to run is chosen among these by the sightings. Each has the logarithm of its prior.
 _NOISES = {
