@@ -58,7 +58,7 @@ def test_an_unknown_job_is_pointed_to_a_probe(box):
 
 
 def test_a_limit_that_slurm_kept_from_being_set_names_the_cause(predict):
-    assert predict().limit_reason.startswith("Slurm's limits are not known (")
+    assert predict().limit_reason.startswith("Slurm's limits are not known: ")
 
 
 def test_a_figure_with_neither_floor_nor_ceiling_is_not_called_a_floor(predict):
