@@ -45,6 +45,7 @@ def cover_for(given: Circumstances, cluster: Cluster | None, ceiling: Ceiling) -
         most_s=ceiling.most_update_s,
         end_by=ceiling.end_by,
         appends_output=cluster.appends_output,
+        may_refuse_updates=cluster.has_submit_plugin,
     )
 
 

@@ -1,6 +1,6 @@
 """A note that the watcher could not have rescued a job. While it stands, no limit is shortened on its word.
 
-Nothing at submission shows that a node cannot see spredict's files, or that a site refuses every update.
+Only a real job shows that a node cannot see spredict's files, or that a site refuses every update.
 """
 
 from pathlib import Path

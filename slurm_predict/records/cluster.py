@@ -55,6 +55,7 @@ class Cluster:
     enforces_budgets: bool = False  # a job starts only if its whole limit fits in what is left of them
     needs_all_partitions: bool = False  # a job for several is refused unless each of them allows its limit
     bills_the_largest: bool = False  # of a job's weighted resources, and not their sum
+    has_submit_plugin: bool = False
     is_remote: bool = False  # this machine submits to it with --clusters
     requeues: bool = False  # JobRequeue: a job may be requeued unless it says otherwise
     appends_output: bool = False  # JobFileAppend

@@ -72,6 +72,7 @@ class Cover:
     end_by: float | None = None  # the Unix time by which the job must have ended
     appends_output: bool = False  # the cluster keeps a restarted job's output by default
     is_local: bool = False  # it runs on this machine, where nothing enforces a limit
+    may_refuse_updates: bool = False  # the site has a plugin that judges each change to a job
     is_soft: bool = False  # Slurm would plan with a --time-min, and let the job run on past it
 
     @property

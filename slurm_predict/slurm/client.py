@@ -103,6 +103,7 @@ class SlurmClient:
                 enforces_budgets=bool(enforced & {"safe", "all"}),
                 needs_all_partitions=config.get("EnforcePartLimits") == "ALL",
                 bills_the_largest="MAX_TRES" in config.get("PriorityFlags", "").split(","),
+                has_submit_plugin=config.get("JobSubmitPlugins", "(null)") != "(null)",
                 is_remote=bool(self.remote),
                 requeues=config.get("JobRequeue", "").strip().lower() in _YES,
                 appends_output=config.get("JobFileAppend", "").strip().lower() in _YES,
@@ -208,6 +209,9 @@ class SlurmClient:
         if partitions:
             changes.append(f"Partition={','.join(partitions)}")
         self._ask("scontrol", "update", f"JobId={job_id}", *changes)
+
+    def let_start(self, job_id: str) -> None:
+        self._ask("scontrol", "update", f"JobId={job_id}", "StartTime=now")
 
     def set_comment(self, job_id: str, comment: str) -> None:
         self._ask("scontrol", "update", f"JobId={job_id}", f"Comment={comment}")

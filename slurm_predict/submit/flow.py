@@ -62,6 +62,12 @@ def submit(args: Sequence[str], choices: Choices, voice: Voice) -> SubmitResult:
             probed = ready.after_probe(choices, voice)
         if probed and (result := sending.attempt(probed, "it was submitted without a probe")):
             return result
+    if (
+        ready is not None
+        and ready.trial
+        and (result := sending.attempt(ready.trial, "it was submitted with its limit"))
+    ):
+        return result
     if ready is not None and (result := sending.attempt(ready, "it was submitted unchanged")):
         return result
     return sending.as_typed(args, env)
@@ -80,6 +86,8 @@ class _Sending:
             with optional(self._voice.tell, "the job is submitted, but spredict will not learn from it"):
                 self._note(job_id)
                 ready.submitted(job_id)
+            with optional(self._voice.tell, "the job keeps its full limit"):
+                ready.shorten(job_id)
 
         stdin = self._taken if ready.stdin is None else ready.stdin
         try:

@@ -13,6 +13,7 @@ from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.job import Submission
 from slurm_predict.script.command_line import with_options
 from slurm_predict.slurm.client import SlurmClient
+from slurm_predict.submit import way_back
 from slurm_predict.submit.amend import MARK, amended, arguments
 from slurm_predict.submit.choices import Choices, Voice
 from slurm_predict.submit.foresee import foresee, policy_for
@@ -33,6 +34,8 @@ class Prepared:
     env: Mapping[str, str]
     recorded: bool = False
     probe: "QueuedProbe | None" = None
+    trial: "Prepared | None" = None  # a call to try first, with the full limit; see way_back.py
+    is_trial: bool = False
 
     def after_probe(self, choices: Choices, voice: Voice) -> "Prepared":
         """The job as the user wrote it, waiting for a probe that sets its limit."""
@@ -49,11 +52,14 @@ class Prepared:
                 voice.tell(note)
             typed = question.job.submission
             waiting = with_options(replace(typed, env={**typed.env, MARK: "v=1"}), probe.options)
-            unset = replace(self.prediction, limit=replace(self.prediction.limit, apply=False))
-            return replace(_calling(question, unset, waiting, choices, voice), probe=probe)
+            return replace(_calling(question, _unset(self.prediction), waiting, choices, voice), probe=probe)
         except BaseException:
             link_probe(probe, None)
             raise
+
+    def shorten(self, job_id: str) -> None:
+        if self.is_trial:
+            way_back.shorten_if_safe(self.question, self.prediction, job_id)
 
     def submitted(self, job_id: str) -> None:
         try:  # the probe looks for the note as soon as it is linked
@@ -80,7 +86,18 @@ def prepare(submission: Submission, choices: Choices, voice: Voice) -> Prepared 
     ready = _calling(question, prediction, amended(question, prediction), choices, voice)
     if "quiet" not in question.job.request.options and (choices.dry_run or not choices.probe):
         voice.show(ready.answer)
-    return ready
+    if not way_back.is_in_doubt(question, ready.prediction):
+        return ready
+    call = amended(question, _unset(prediction))
+    if "quiet" in question.job.request.options:  # sbatch prints no id, so the job cannot be shortened later
+        return _calling(question, _unset(prediction), call, choices, voice)
+    if "begin" not in question.job.request.options:
+        call = with_options(call, [way_back.PAUSE])
+    return replace(ready, trial=replace(_calling(question, prediction, call, choices, voice), is_trial=True))
+
+
+def _unset(prediction: Prediction) -> Prediction:
+    return replace(prediction, limit=replace(prediction.limit, apply=False))
 
 
 def _calling(

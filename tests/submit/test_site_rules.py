@@ -39,7 +39,10 @@ function slurm_job_submit(job)
     end
     return slurm.SUCCESS
 end
-function slurm_job_modify() return slurm.SUCCESS end
+function slurm_job_modify(change, job)
+    local is_longer = change.time_limit ~= slurm.NO_VAL and change.time_limit > job.time_limit
+    return job.account == "frozen" and is_longer and slurm.ESLURM_ACCESS_DENIED or slurm.SUCCESS
+end
 """
 QOS = {
     "six": "MaxWall=6:00:00 Flags=DenyOnLimit",
@@ -71,8 +74,8 @@ def ruled_cluster(tmp_path_factory):
         add("account", "faculty", "GrpTRESRunMins=cpu=480")
         add("account", "group", "parent=faculty")
         add("account", "five", "MaxWall=5:00:00")
-        add("account", "lab,capped,floored,routed,strict")
-        accounts = "account=lab,group,five,capped,floored,routed,strict"
+        add("account", "lab,capped,floored,routed,strict,frozen")
+        accounts = "account=lab,group,five,capped,floored,routed,strict,frozen"
         add("user", USER, accounts, "DefaultAccount=lab", f"qos=normal,{','.join(QOS)}")
         yield cluster
 
@@ -150,6 +153,12 @@ def test_a_flexible_reservation_does_not_end_the_job(site, started):
 
 def test_a_refused_shortening_leaves_the_default(started):
     assert started("-A", "floored", "--set", "epochs=1") == 4 * HOUR
+
+
+def test_a_job_is_shortened_only_where_its_limit_could_be_raised_again(site, swept, started):
+    assert started() == started() < 3 * HOUR
+    assert started("-A", "frozen") == 4 * HOUR
+    assert "lets no user raise" in swept.json("predict", "--json", "-A", "frozen", "train.sh")["limit_reason"]
 
 
 def test_whatever_else_is_refused_one_job_goes_as_typed(site, swept):
