@@ -86,6 +86,7 @@ def test_the_readmes_commands_are_make_targets(box):
 def test_the_demo(box):
     text = box.command(sys.executable, ROOT / "examples" / "demo.py").stdout
     assert re.search(r"predicted [\d.]+ s .* actual [\d.]+ s", text)
+    assert text.count("from its first progress to its end") == 2
     assert re.search(r"energy +[\d.]+ kWh.*\nsource +datasheet", text)
 
 
