@@ -116,9 +116,7 @@ def _if_too_short(question: Question, prediction: Prediction) -> str | None:
     if limit.protection == "guard":
         return f"{condition}, the site's guard extends it as it runs, up to {full}"
     if limit.protection == "rescue" and limit.shortens:
-        return (
-            f"{condition}, it is restarted with a longer limit: early if its progress shows that, else then"
-        )
+        return f"{condition}, it is restarted with a longer limit as soon as that shows"
     if limit.protection == "rescue":
         return f"{condition} and its progress shows that early, it is restarted with a longer limit"
     warning = "; its output warns of that early" if _is_watched(question) else ""
