@@ -61,12 +61,9 @@ def _gate(job: Job) -> dict[str, str]:
     origin = sure[-1].origin if sure else None
     if origin is None or origin.line is None:
         return {}
-    file = submission.cwd / origin.place
-    is_the_script = origin.place == submission.script_path or not file.is_file()
-    name = script_name(submission.script_path) if is_the_script else file.name
-    first, last = lines_of_command(submission, origin)
+    file, first, last = lines_of_command(submission, origin)
     return {
-        "SPREDICT_TRAINING_FILE": name,
+        "SPREDICT_TRAINING_FILE": script_name(file),
         "SPREDICT_TRAINING_LINE": str(first),
         "SPREDICT_TRAINING_END": str(last),
     }

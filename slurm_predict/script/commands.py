@@ -3,30 +3,30 @@
 import os
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import pairwise
 
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Origin, Request
-from slurm_predict.script.file_changes import forget_outputs
 from slurm_predict.script.files import Document
-from slurm_predict.script.findings import Finding, repeated
-from slurm_predict.script.gpu_counts import counts_of, enter_step, gpus_given
-from slurm_predict.script.knowledge import DATA, FIXED, OUTPUT, Knowledge
-from slurm_predict.script.launchers import components, find_launcher, is_program, is_python, launched
+from slurm_predict.script.findings import Call, Finding, repeated
+from slurm_predict.script.knowledge import DATA, FIXED, OUTPUT, SIGNS, Knowledge
+from slurm_predict.script.launchers import (
+    components,
+    counts_of,
+    enter_step,
+    find_launcher,
+    gpus_given,
+    is_program,
+    is_python,
+    launched,
+)
 from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.training import Judge
 from slurm_predict.script.shell.assignments import set_options
 from slurm_predict.script.shell.evaluator import Shell
 from slurm_predict.script.shell.state import UNKNOWN_ARG, UNSET, Variable
-from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, known
-from slurm_predict.script.tools import Tools
-from slurm_predict.script.trace import Call
-
-SPOOLED = f"/{SOMETHING}/slurm_script"  # $0: Slurm runs its own copy of the script
-_SHELL_ENDINGS = (".sh", ".bash", ".slurm", ".sbatch", "/slurm_script")
-_CONTAINER_PREFIXES = ("APPTAINERENV_", "SINGULARITYENV_")
-_HOLDS_A_COMMAND = r"(?:^|[\s/;&'\"])(?:python[\d.]*|torchrun|deepspeed|accelerate|sbatch|scontrol) +\S"
+from slurm_predict.script.text import UNKNOWN, Arg, known
+from slurm_predict.script.tools import SPOOLED, Tools, forget_outputs
 
 
 class Commands:
@@ -34,7 +34,7 @@ class Commands:
         self.knowledge, self.request, self.script = knowledge, request, script
         self.judge = Judge(knowledge)
         self.ranks_read: list[str] = []  # by the tasks of the latest srun
-        self.tools: Callable[[Shell, list[Arg], Origin], bool] = Tools(knowledge, script, SPOOLED)
+        self.tools: Callable[[Shell, list[Arg], Origin], bool] = Tools(knowledge, script)
 
     def __call__(self, shell: Shell, args: list[Arg]) -> None:
         is_stray = re.match("--[a-z]", args[0].text)  # options that a broken continuation has cut off
@@ -51,7 +51,8 @@ class Commands:
             parts = components(rest) if "tasks" in launchers[name] else [rest]
             first = len(shell.state.findings)
             for part in parts:
-                shell.apart(partial(self._launch, shell, name, part, origin))
+                with shell.apart():
+                    self._launch(shell, name, part, origin)
             trainings = [found for found in shell.state.findings[first:] if found.training]
             if len(parts) > 1 and len(trainings) > 1:
                 shell.state.findings[first:] = repeated(shell.state.findings[first:])
@@ -66,13 +67,10 @@ class Commands:
 
     def _launch(self, shell: Shell, name: str, args: list[Arg], origin: Origin) -> None:
         entry, state = self.knowledge.launchers[name], shell.state
-        options, command, is_module = launched(entry, args, self.knowledge.launchers)
+        options, command = launched(entry, args, self.knowledge.launchers)
         roles = {role for role, _, _ in options}
-        passed = {
-            key.partition("_")[2]: value
-            for key, value in state.variables.items()
-            if key.startswith(_CONTAINER_PREFIXES)
-        }
+        prefixed = [key for key in state.variables if key.startswith(FIXED["container_prefixes"])]
+        passed = {key.partition("_")[2]: state.variables[key] for key in prefixed}
         if "clean" in roles or "always" in entry.get("clean", ()):
             state.doubt_all()
         if "container" in entry or "image" in roles:
@@ -91,16 +89,17 @@ class Commands:
         elif "rank" in counts:  # the tasks are the nodes of one training
             self.ranks_read.clear()
         first = len(state.findings)
-        if is_module:
+        if "module" in roles:
             self._module(shell, command, origin)
         elif "repeats" in entry:
             words = [Arg(re.sub(r"\{\d*\}", UNKNOWN, arg.text), arg.place) for arg in command]
             self._run(shell, words, origin)
-            shell.state.findings[first:] = repeated(shell.state.findings[first:])
         else:
             self._run(shell, command, origin, as_python="runs" in entry)
-        if has_tasks and self.ranks_read and any(map(self._may_differ, shell.state.findings[first:])):
-            shell.state.findings[first:] = repeated(shell.state.findings[first:])
+        found = shell.state.findings[first:]
+        tasks_differ = has_tasks and self.ranks_read and any(map(self._may_differ, found))
+        if tasks_differ or "repeats" in entry:
+            shell.state.findings[first:] = repeated(found)
         if not command:
             shell.print(shell.picked([]))  # without a command, xargs prints its input
         takes_its_input = name == "parallel" or "image" in entry.get("operands", ())
@@ -168,8 +167,8 @@ class Commands:
     def _module(self, shell: Shell, args: list[Arg], origin: Origin) -> None:
         if not args or self.tools(shell, args, origin):
             return
-        if launcher := find_launcher(args, self.knowledge.launchers):
-            shell.apart(partial(self._launch, shell, *launcher, origin))
+        if find_launcher(args, self.knowledge.launchers):
+            self._run(shell, args, origin)
             return
         stem = args[0].text.replace(".", "/")
         roots = (".", *(shell.state.text("PYTHONPATH") or "").split(":"), "src")
@@ -180,26 +179,18 @@ class Commands:
     def _shell(self, shell: Shell, args: list[Arg], origin: Origin) -> None:
         command = [arg.text for arg in args]
         at = 1 + set_options(command[1:], shell.state.copy())
-        is_text = any(re.fullmatch(r"-[a-zA-Z]*[cs][a-zA-Z]*", text) for text in command[1:at])
-        takes_input = is_text and not any(
-            "c" in text for text in command[1:at] if re.fullmatch(r"-\w+", text)
-        )
+        letters = "".join(text for text in command[1:at] if re.fullmatch(r"-[a-zA-Z]+", text))
         if command[at : at + 1] == ["--"]:
             at += 1
-        if at < len(args) and not is_text:
+        if at < len(args) and "c" not in letters and "s" not in letters:
             self._script(shell, args[at:], self._document(shell, args[at].text), origin, command[:at])
             return
-        if takes_input:
+        if "s" in letters and "c" not in letters:  # the commands come from standard input
             args = [*args[:at], shell.state.input or UNKNOWN_ARG, args[0], *args[at:]]
         source, *rest = args[at:] or [shell.state.input or UNKNOWN_ARG]
-
-        def child() -> None:
-            shell.become_child(rest[0].text if rest else "bash")
-            shell.start(command[:at])
+        with shell.child(rest[0].text if rest else "bash", command[:at]):
             shell.state.put_list("@", rest[1:], not shell.words.uncounted)
             shell.run_text(source)
-
-        shell.apart(child)
 
     def _document(self, shell: Shell, name: str) -> Document | None:
         return self.script if name == SPOOLED else shell.files.read(name)
@@ -207,15 +198,13 @@ class Commands:
     def _script(
         self, shell: Shell, args: list[Arg], document: Document | None, origin: Origin, command: Sequence[str]
     ) -> None:
-        def child() -> None:
-            shell.become_child(args[0].text)
-            shell.start(command)
-            shell.run_script(document or self.script, args[1:])
-
+        """Run a shell script in a new shell, which `command` starts."""
+        name = args[0].text
         if document:
-            shell.apart(child)
+            with shell.child(name, command):
+                shell.run_document(document, args[1:], is_sourced=False)
         elif not self._wraps(shell, args, origin):
-            self._program(shell, args[0].text, None, args[1:], origin, is_python=False)
+            self._program(shell, name, None, args[1:], origin, is_python=False)
 
     def _wraps(self, shell: Shell, args: list[Arg], origin: Origin) -> bool:
         """An unknown command with a Python command among its words is taken to run that."""
@@ -227,32 +216,28 @@ class Commands:
                     self._run(shell, args[at:], origin)
                 return True
         for arg in args[1:]:
-            if " " in arg.text and re.search(_HOLDS_A_COMMAND, arg.text):
-                is_remote = args[0].text in ("ssh", "pdsh", "clush")
-                shell.apart(partial(self._elsewhere, shell, arg, is_remote))
+            if " " in arg.text and re.search(SIGNS["command_line"], arg.text):
+                with shell.child("bash", ["bash"]):  # it is handed to ssh, to `sg`, or to a site's wrapper
+                    shell.state.doubt_all()
+                    if args[0].text in ("ssh", "pdsh", "clush"):
+                        shell.change_folder(shell.state.text("HOME") or UNKNOWN)
+                    shell.run_text(arg)
                 return True
         return False
-
-    def _elsewhere(self, shell: Shell, command: Arg, is_remote: bool) -> None:
-        """Evaluates a command line that is handed to ssh, to `sg`, or to a site's wrapper."""
-        shell.become_child("bash")
-        shell.state.doubt_all()
-        if is_remote:
-            shell.change_folder(shell.state.text("HOME") or UNKNOWN)
-        shell.run_text(command)
 
     def _executable(self, shell: Shell, args: list[Arg], origin: Origin, as_python: bool) -> None:
         name = args[0].text
         if not known(os.path.basename(name)):  # it may be an interpreter or a launcher
             for at, arg in enumerate(args[1:], 1):
                 if is_program(arg.text, self.knowledge.launchers):
-                    shell.apart(partial(self._run, shell, args[at:], origin, as_python=True))
+                    with shell.apart():
+                        self._run(shell, args[at:], origin, as_python=True)
                     return
         is_file = "/" in name or as_python or name.endswith((".py", ".sh"))
         document = self._document(shell, name) if is_file else None
         first_line = document.text.partition("\n")[0] if document and document.text.startswith("#!") else ""
         runs_in_shell = re.search(r"\b(?:ba|z|da|k)?sh\b", first_line)
-        if runs_in_shell or (name.endswith(_SHELL_ENDINGS) and "python" not in first_line):
+        if runs_in_shell or (name.endswith(FIXED["shell_endings"]) and "python" not in first_line):
             self._script(shell, args, document, origin, first_line[2:].split() if runs_in_shell else ["bash"])
         elif as_python or name.endswith(".py") or "python" in first_line:
             self._program(shell, name, document, args[1:], origin)
@@ -297,18 +282,13 @@ class Commands:
         if state.launch.in_parallel:
             trainings = [replace(training, in_parallel=True) for training in trainings]
         words = (name, *(arg.text for arg in args))
-        exported = tuple(
-            (name, state.exported(name) or "") for name, each in state.variables.items() if "x" in each.flags
-        )
-        stdin = state.input.text if state.input else ""
-        shell.trace.append(
-            Call(words, origin, state.cwd, kind, True, next(iter(trainings), None), stdin, exported)
-        )
+        exported = tuple((key, state.text(key) or "") for key, v in state.variables.items() if "x" in v.flags)
+        stdin, first = state.input.text if state.input else "", next(iter(trainings), None)
+        shell.trace.append(Call(words, origin, state.cwd, kind, True, first, stdin, exported))
         own_rank = (value for flag, value in pairwise(args) if flag.text in ("--node_rank", "--node-rank"))
         rank = (state.launch.counts.get("rank") or next(own_rank, UNKNOWN_ARG)).text
-        state.findings += [
-            Finding(kind, origin, each, node_rank=rank if known(rank) else None) for each in trainings
-        ]
+        known_rank = rank if known(rank) else None
+        state.findings += [Finding(kind, origin, each, node_rank=known_rank) for each in trainings]
         if kind and not trainings:
             shell.find(kind, origin)
         if kind not in ("training", "likely"):

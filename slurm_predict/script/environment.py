@@ -26,17 +26,18 @@ class Environment:
     def __init__(self, submission: Submission, requests: Sequence[Request], array_ids: Sequence[int]) -> None:
         self.index = UNKNOWN
         self.index_was_read = False
-        self.exported, self.passes_all = _exported(submission, requests[0].options.get("export", "ALL"))
-        if "export-file" in requests[0].options:
-            self.passes_all = False
+        options = requests[0].options
+        export = options.get("export", "ALL")
+        exports_all = "ALL" in export.upper().split(",")
+        named = (*export.split(","), "HOME", "USER", "LOGNAME")
+        self.exported = {name: text for name, text in submission.env.items() if exports_all or name in named}
+        self.exported |= set_by_export(export)
+        self.passes_all = exports_all and "export-file" not in options
         self.own = _array_variables(array_ids) | dict.fromkeys(_KINDS["never_empty"], SOMETHING)
         self.own |= dict.fromkeys(_KINDS["set_on_the_node"], UNKNOWN) | {"IFS": " \t\n", "OPTIND": "1"}
-        unnamed = "wrap" if "wrap" in requests[0].options else "sbatch"
-        name = os.path.basename(submission.script_path or "") or unnamed
-        self.own |= {
-            "SLURM_SUBMIT_DIR": str(submission.cwd),
-            "SLURM_JOB_NAME": requests[0].options.get("job-name", name),
-        }
+        script = os.path.basename(submission.script_path or "") or ("wrap" if "wrap" in options else "sbatch")
+        self.own["SLURM_JOB_NAME"] = options.get("job-name", script)
+        self.own["SLURM_SUBMIT_DIR"] = str(submission.cwd)
         if len(requests) == 1:
             self.own |= _request_variables(requests[0])
         self.is_array = bool(array_ids)
@@ -56,14 +57,6 @@ class Environment:
 
 def set_by_export(option: str) -> dict[str, str]:
     return dict(entry.split("=", 1) for entry in option.split(",") if "=" in entry)
-
-
-def _exported(submission: Submission, option: str) -> tuple[dict[str, str], bool]:
-    entries = option.split(",")
-    passes_all = any(entry.upper() == "ALL" for entry in entries)
-    named = (*entries, "HOME", "USER", "LOGNAME")
-    kept = {name: text for name, text in submission.env.items() if passes_all or name in named}
-    return kept | set_by_export(option), passes_all
 
 
 def _array_variables(ids: Sequence[int]) -> dict[str, str | None]:

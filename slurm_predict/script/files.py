@@ -4,7 +4,8 @@ import fnmatch
 import itertools
 import os
 import stat
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -38,6 +39,16 @@ class Disk:
         self.assumed_folders: Container[str] = ()  # those that an earlier start of the job has made
         self._read: dict[str, Document | None] = {}
         self._files = self._bytes = 0
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """For a further evaluation of a script, which has a budget of its own and leaves no trace."""
+        before = self.budget.steps, list(self.notes), dict(self.consulted), self.assumed_folders
+        self.budget.steps = self.budget.granted
+        try:
+            yield
+        finally:
+            self.budget.steps, self.notes, self.consulted, self.assumed_folders = before
 
     def mode(self, path: str) -> int:
         """The file's type and permissions, or 0 if it is not there."""
@@ -104,21 +115,18 @@ class Files(NamedTuple):
         """A name that starts with an unknown part is taken to be absolute."""
         return os.path.normpath(os.path.join((folder or self.cwd) if known(name[:1]) else "/", name))
 
-    def on_host(self, path: str) -> str:
+    def located(self, name: str, folder: str | None = None) -> str:
+        """The path outside any container, and before any staging."""
+        path = self.path(name, folder)
         for inside, outside in self.mounts:
             if path == inside or path.startswith(inside + "/"):
                 return outside + path[len(inside) :]
         return path
 
-    def located(self, name: str, folder: str | None = None) -> str:
-        return self.on_host(self.path(name, folder))
-
     def is_on_disk(self, path: str) -> bool:
         """Whether the path will be as the disk shows it now, present or absent, when the command runs."""
-        if self.stale:
-            self.disk.budget.spend(len(self.stale) // 2)
-            return known(path) and not any(lies_in(path, pattern) for pattern in self.stale)
-        return known(path)
+        self.disk.budget.spend(len(self.stale) // 2)
+        return known(path) and not any(lies_in(path, pattern) for pattern in self.stale)
 
     def read(self, name: str, folder: str | None = None) -> Document | None:
         path = self.located(name, folder)

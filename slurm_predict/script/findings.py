@@ -1,5 +1,6 @@
-"""What a script was seen to do, and how findings add up over branches and loops."""
+"""What a script was seen to do: its commands, and its findings, which add up over branches and loops."""
 
+import os
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import SETTINGS, Origin, Task, Training
 
 _LIKELIHOOD = ("training", "likely", "hidden", "work")
+WRITES = ">"  # the name under which a redirection to a file is listed
 
 
 class Finding(NamedTuple):
@@ -114,12 +116,12 @@ def _same_settings(one: Training, other: Training) -> bool:
     return all(getattr(one, name) == getattr(other, name) for name in (*SETTINGS, "program"))
 
 
-def as_task(findings: Sequence[Finding], complete: bool) -> Task:
+def as_task(findings: Sequence[Finding]) -> Task:
     """A program that only may train is taken for a training if no other is sure to."""
     best = _likeliest(findings)
     trainings: list[Training] = []
     others: list[Origin] = []
-    running, concurrent = False, False
+    running, concurrent, complete = False, False, True
     ranks: set[str] = set()  # of the nodes on which the last training was started
     for kind, origin, training, background, _, rank in findings:
         if kind == "wait":
@@ -143,3 +145,25 @@ def as_task(findings: Sequence[Finding], complete: bool) -> Task:
             complete = complete and kind == "work"
     may_skip = any(found.optional and found.training and found.kind == best for found in findings)
     return Task(tuple(trainings), (), tuple(dict.fromkeys(others)), complete, concurrent, may_skip)
+
+
+class Call(NamedTuple):
+    """One command that a script runs. A trace lists them in order, with both sides of an open condition."""
+
+    words: tuple[str, ...]  # evaluated, so parts of them may be unknown
+    origin: Origin
+    cwd: str
+    kind: str = ""  # that of its finding; empty for a quick command
+    is_program: bool = False  # it is no common tool, so it may read and write any file
+    training: Training | None = None
+    input: str = ""
+    variables: tuple[tuple[str, str], ...] = ()  # those that the script has exported
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.words[0])
+
+    @property
+    def is_long(self) -> bool:
+        """Tools that copy or unpack take time too, but they only prepare for the work or tidy after it."""
+        return bool(self.kind) and (self.is_program or self.name in ("sleep", "make"))

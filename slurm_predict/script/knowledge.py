@@ -13,6 +13,7 @@ from slurm_predict.textfiles import MOST_TOML_BYTES, parse_toml, read_text
 
 FILE = "frameworks.toml"
 FIXED = shipped_words(FILE, "fixed")
+SIGNS: dict[str, str] = shipped_table(FILE)["fixed_signs"]
 Lists = Mapping[str, list[str]]
 IRRELEVANT, OUTPUT, DATA, LENGTH = "irrelevant", "output", "data", "length"
 _FIELD_OF_ROLE = {
@@ -53,24 +54,23 @@ class Knowledge(NamedTuple):
 
 
 def load_knowledge(site_dir: Path | None) -> Knowledge:
-    if site_dir is not None and os.access(path := f"{site_dir}/{FILE}", os.F_OK):
-        return _knowledge(read_text(Path(path), MOST_TOML_BYTES), path)
-    return _knowledge("", FILE)
+    if site_dir is not None and os.access(path := site_dir / FILE, os.F_OK):
+        return _knowledge(read_text(path, MOST_TOML_BYTES), path)
+    return _knowledge("", Path(FILE))
 
 
 @lru_cache(maxsize=1)  # the service reads a script for every submission
-def _knowledge(own_text: str, file: str) -> Knowledge:
-    path = Path(file)
+def _knowledge(own_text: str, file: Path) -> Knowledge:
     shipped = {name: part for name, part in shipped_table(FILE).items() if not name.startswith("fixed")}
-    table = _joined({}, shipped, FILE, ())
-    if own := parse_toml(own_text, path):
-        _check_names(own, table, path)
-        table = _joined(table, own, path, ())
+    table = _joined({}, shipped, file, ())
+    if own := parse_toml(own_text, file):
+        _check_names(own, table, file)
+        table = _joined(table, own, file, ())
         try:
             re.compile(_pattern(table["patterns"]))
             re.compile("|".join(sign for signs in table["departures"].values() for sign in signs))
         except re.error as error:
-            raise InputError(f"patterns: not a regular expression: {error.msg}", path) from None
+            raise InputError(f"patterns: not a regular expression: {error.msg}", file) from None
     launchers, roles = table["launchers"].items(), _roles(table["words"])
     frameworks = list(map(_framework, table["frameworks"].values()))
     return Knowledge(
@@ -101,9 +101,7 @@ def _roles(words: Lists) -> Roles:
     return {name.lstrip("?"): (role, name[0] == "?") for role, names in words.items() for name in names[::-1]}
 
 
-def _joined(
-    base: dict[str, Any], over: dict[str, Any], file: str | Path, keys: tuple[str, ...]
-) -> dict[str, Any]:
+def _joined(base: dict[str, Any], over: dict[str, Any], file: Path, keys: tuple[str, ...]) -> dict[str, Any]:
     """Merges two tables. Each text in `over` is split into words, which go before those of `base`."""
     result = dict(base)
     for key, value in over.items():

@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Sequence
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 
 from slurm_predict.hostlist import array_ids
@@ -11,21 +11,21 @@ from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Command, Job, Origin, Request, Submission, Task
 from slurm_predict.script import limits, written
 from slurm_predict.script.command_line import COMMAND_LINE
-from slurm_predict.script.commands import SPOOLED, Commands
+from slurm_predict.script.commands import Commands
 from slurm_predict.script.directives import script_text
 from slurm_predict.script.environment import Environment
 from slurm_predict.script.files import Disk, Document
-from slurm_predict.script.findings import as_task, likeness
+from slurm_predict.script.findings import Call, as_task, likeness
 from slurm_predict.script.hints import hinted, read_hints
-from slurm_predict.script.knowledge import load_knowledge
-from slurm_predict.script.launchers import SHELLS, is_python
+from slurm_predict.script.knowledge import FIXED, load_knowledge
+from slurm_predict.script.launchers import is_python
 from slurm_predict.script.request import read_requests
-from slurm_predict.script.second_start import FRESH, FRESH_VARIABLES, SecondStart, folders_made, may_run_once
+from slurm_predict.script.second_start import FRESH, SecondStart, folders_made, may_run_once
 from slurm_predict.script.shell.evaluator import Shell
 from slurm_predict.script.shell.state import State
 from slurm_predict.script.shell.syntax import Script
 from slurm_predict.script.text import SOMETHING, Arg, Place, shown
-from slurm_predict.script.trace import Call
+from slurm_predict.script.tools import SPOOLED
 
 FAULT = "a fault in spredict"
 _FEW_TASKS = 16  # an array up to this size is evaluated task by task, whether or not its index matters
@@ -40,7 +40,7 @@ def read_job(submission: Submission, *, site_dir: Path | None, open_files: bool 
     requests, notes = read_requests(submission, text, name)
     hints = read_hints(text, name, submission.hints)
     script = Document(text, os.path.normpath(submission.cwd / name), Origin(name, 1))
-    reading = _Reading(submission, requests, script, site_dir, open_files)
+    reading = _Reading(submission, requests, script, site_dir, Disk(str(submission.cwd), open_files))
     tasks = tuple(hinted(task, hints) for task in reading.tasks())
     trainings = [training for task in tasks for training in task.trainings]
     code = written.without_comments(text)
@@ -77,26 +77,19 @@ def read_job(submission: Submission, *, site_dir: Path | None, open_files: bool 
 
 class _Reading:
     def __init__(
-        self,
-        submission: Submission,
-        requests: Sequence[Request],
-        script: Document,
-        site_dir: Path | None,
-        open_files: bool,
+        self, submission: Submission, requests: list[Request], script: Document, site: Path | None, disk: Disk
     ) -> None:
-        options, knowledge = requests[0].options, load_knowledge(site_dir)
-        self.script, self.harmless = script, knowledge.commands["environment"]
+        options, knowledge = requests[0].options, load_knowledge(site)
+        self.script, self.disk, self.harmless = script, disk, knowledge.commands["environment"]
         self.ids = array_ids(options.get("array", ""))
         self.environment = Environment(submission, requests, self.ids)
         self.commands = Commands(knowledge, max(requests, key=lambda request: request.gpus or 0), script)
-        self.disk = Disk(str(submission.cwd), open_files)
         self.cwd = os.path.normpath(submission.cwd / options.get("chdir", ""))
         self.args = [Arg(text, Place(COMMAND_LINE)) for text in submission.script_args]
         self.parsed: dict[object, Script] = {}
         self.requeues = False
         self.has_unfollowed_code = False  # a handler, or a part that could not be read
         self.runs_once = ""
-        self.trace: list[Call] | None = None  # of the first array task, which stands for the others
         self.stops: list[str] = []
         self.evaluated: dict[str, Task] = {}  # by array index
 
@@ -134,59 +127,60 @@ class _Reading:
         self.environment.index = index
         shell = self._shell(self.environment, self.commands)
         try:
-            shell.apart(partial(self._run, shell))
-            findings = shell.state.findings
+            self._run(shell)
+            if shell.may_resubmit and not self.requeues:
+                self._as_if_trainings_failed()
         except Exception as error:  # whatever it was, the request still stands and is worth having
             self.stops.append(f"reading stopped at {shell.words.place.origin}: {_reason(error)}")
             self.has_unfollowed_code = True
             # Only one of the paths in hand is known, so nothing found on it can be vouched for.
             return Task(complete=False)
-        if any(found.kind == "requeue" for found in findings):
-            self.requeues = True
         if shell.traps or any(fault for _, fault in self.parsed.values()):
             self.has_unfollowed_code = True
-        if self.trace is None:
-            self.trace = shell.trace
-            if may_run_once(shell.trace, self.disk):
-                self.runs_once = self._second_start(shell.trace)
+        if not self.evaluated and may_run_once(shell.trace, self.disk):  # the first task stands for all
+            self.runs_once = self._second_start(shell.trace)
         calls = shell.trace[:_MOST_COMMANDS] if self.disk.allowed else ()
         commands = (
             Command(c.words, c.origin, c.cwd, bool(c.kind), c.is_program, c.input, c.variables) for c in calls
         )
-        self.evaluated[index] = replace(as_task(findings, complete=True), commands=tuple(commands))
+        self.evaluated[index] = replace(as_task(shell.state.findings), commands=tuple(commands))
         return self.evaluated[index]
 
+    def _as_if_trainings_failed(self) -> None:
+        """A script may requeue itself only after a failure."""
+        shell = self._shell(self.environment, self.commands)
+        shell.trainings_succeed = False
+        with self.disk.aside(), suppress(limits.LimitReached):
+            self._run(shell)
+
     def _second_start(self, first: Sequence[Call]) -> str:
-        """Why the script would fail if it were started again. Nothing else is kept of this evaluation."""
-        commands = copy.copy(self.commands)
+        """Why the script would fail if it were started again."""
+        commands, fresh = copy.copy(self.commands), FIXED["fresh_variables"]
         commands.tools = second = SecondStart(commands.tools)
-        shell = self._shell(
-            lambda name: FRESH if name in FRESH_VARIABLES else self.environment(name), commands
-        )
-        disk = self.disk
-        before = disk.budget.steps, list(disk.notes), dict(disk.consulted)
-        disk.budget.steps, disk.assumed_folders = disk.budget.granted, folders_made(first)
+        shell = self._shell(lambda name: FRESH if name in fresh else self.environment(name), commands)
         try:
-            shell.apart(partial(self._run, shell))
-            return second.why_not(first, shell.trace, disk)
+            with self.disk.aside():
+                self.disk.assumed_folders = folders_made(first)
+                self._run(shell)
+                return second.why_not(first, shell.trace, self.disk)
         except Exception as error:  # the first evaluation still stands
             return f"what it does on a second start is not known: {_reason(error)}"
-        finally:
-            disk.budget.steps, disk.notes, disk.consulted = before
-            disk.assumed_folders = ()
 
     def _run(self, shell: Shell) -> None:
-        interpreter = [os.path.basename(word) for word in self.script.text.partition("\n")[0][2:].split()]
+        command = [os.path.basename(word) for word in self.script.text.partition("\n")[0][2:].split()]
         place = Place(self.script.origin)
-        if any(map(is_python, interpreter)):
-            shell.state.written[self.script.path] = self.script
-            shell.execute([Arg("python", place), Arg(self.script.path, place), *self.args])
-        elif any(word in SHELLS for word in interpreter):
-            shell.run_document(self.script._replace(path=SPOOLED), self.args)
-            self._traps(shell)
-        else:
-            shell.note(f"{self.script.origin}: only scripts for bash, sh and Python are read")
-            shell.find("hidden", self.script.origin)
+        with shell.apart():
+            if any(map(is_python, command)):
+                shell.state.written[self.script.path] = self.script
+                shell.execute([Arg("python", place), Arg(self.script.path, place), *self.args])
+            elif any(word in FIXED["shells"] for word in command):
+                shell.start(command)
+                shell.run_document(self.script._replace(path=SPOOLED), self.args)
+                self._traps(shell)
+            else:
+                shell.note(f"{self.script.origin}: only scripts for bash, sh and Python are read")
+                shell.find("hidden", self.script.origin)
+        self.requeues |= any(found.kind == "requeue" for found in shell.state.findings)
 
     def _traps(self, shell: Shell) -> None:
         """A handler may requeue the job. Only that of EXIT runs in the ordinary course, and so may train."""
@@ -194,9 +188,9 @@ class _Reading:
             state, shell.state = shell.state, shell.copy_of_state()
             trace, shell.trace = shell.trace, []
             shell.state.flow, shell.state.findings = None, []
-            shell.apart(partial(shell.run_text, handler))
-            if any(found.kind == "requeue" for found in shell.state.findings):
-                self.requeues = True
+            with shell.apart():
+                shell.run_text(handler)
+            self.requeues |= any(found.kind == "requeue" for found in shell.state.findings)
             trains = any(found.training and found.training.certain for found in shell.state.findings)
             shell.state, shell.trace = state, trace
             if trains and any(signal.text.upper() in ("EXIT", "0") for signal in signals):

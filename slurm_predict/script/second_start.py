@@ -10,17 +10,16 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from slurm_predict.records.job import Origin
-from slurm_predict.script.file_changes import OUTPUT_FLAG, operands_in, value_in
 from slurm_predict.script.files import Disk, lies_in
-from slurm_predict.script.knowledge import FIXED
+from slurm_predict.script.findings import WRITES, Call
+from slurm_predict.script.knowledge import FIXED, SIGNS
 from slurm_predict.script.shell.evaluator import Shell
 from slurm_predict.script.text import SOMETHING, Arg, known, shown
-from slurm_predict.script.trace import WRITES, Call
+from slurm_predict.script.tools import operands_in, sources_and_target, value_in
 
 Tool = Callable[[Shell, list[Arg], Origin], bool]
 
 FRESH = SOMETHING + "\x06"  # an unknown text that differs in each start, unlike the job's id
-FRESH_VARIABLES = ("TMPDIR", "SLURM_TMPDIR", "RANDOM", "EPOCHSECONDS", "BASHPID", "SLURM_RESTART_COUNT")
 _IS_FRESH = re.compile(f"{FRESH}|/{SOMETHING}/[0-9a-f]{{6}}")  # the second is what mktemp prints
 _SHOWS_THE_TIME = r"%[-_]?[MSsNTRXcr]"
 
@@ -45,7 +44,7 @@ class SecondStart:
 
     def __init__(self, tools: Tool) -> None:
         self.tools = tools
-        self.failed: list[Call] = []
+        self.failed: dict[Origin, Call] = {}
         self.removed: list[str] = []
 
     def __call__(self, shell: Shell, args: list[Arg], origin: Origin) -> bool:
@@ -56,10 +55,10 @@ class SecondStart:
             return True
         if not self.tools(shell, args, origin):
             return False
-        left = [path for path in _in_the_way(call) if not _IS_FRESH.search(path)]
-        if any(not _lies_in_any(path, self.removed) for path in left):
-            self.failed.append(call)
-            shell.succeed(False)
+        for path in _in_the_way(call):
+            if not _IS_FRESH.search(path) and not any(lies_in(path, pattern) for pattern in self.removed):
+                self.failed[origin] = call
+                shell.succeed(False)
         if call.name in ("rm", "rmdir"):
             self.removed += _paths(call, operands_in(call.words[1:]))
         return True
@@ -67,10 +66,10 @@ class SecondStart:
     def why_not(self, first: Sequence[Call], second: Sequence[Call], disk: Disk) -> str:
         """Compares the commands of both evaluations. The answer is empty if the script can run twice."""
         reached = {call.origin for call in second if call.is_long}
-        failed, culprit = {call.origin: call for call in self.failed}, None
+        culprit = None
         for call in first:
-            if call.origin in failed:
-                culprit = failed[call.origin]
+            if call.origin in self.failed:
+                culprit = self.failed[call.origin]
             if culprit and call.is_long and call.origin not in reached:
                 command = "git clone" if culprit.name == "git" else culprit.name
                 return f"its {command} at {culprit.origin} would fail the second time"
@@ -105,10 +104,6 @@ def _paths(call: Call, names: Sequence[str]) -> list[str]:
     return [os.path.normpath(os.path.join(call.cwd if known(name[:1]) else "/", name)) for name in names]
 
 
-def _lies_in_any(path: str, patterns: Sequence[str]) -> bool:
-    return any(lies_in(path, pattern) for pattern in patterns)
-
-
 def _in_the_way(call: Call) -> list[str]:
     """The paths at which the command fails if it has run before."""
     name, texts = call.name, call.words[1:]
@@ -122,39 +117,28 @@ def _in_the_way(call: Call) -> list[str]:
         names = [os.path.basename(operands[-1]).removesuffix(".git") if is_address else operands[-1]]
     elif name == "unzip" and not _has_option(call, "onultp"):
         names = [value_in(texts, "-d") or "."]
-    elif name in (*FIXED["decompressors"], *FIXED["compressors"]) and not _has_option(
-        call, "clt", "--stdout"
-    ):
+    elif name in FIXED["compressors"] and not _has_option(call, "clt", "--stdout"):
         overwrites = _has_option(call, "f", "--force") and _has_option(call, "k", "--keep")
         names = [] if overwrites else operands
     return _paths(call, names)
 
 
 def _taken_away(call: Call) -> list[str]:
-    operands = operands_in(call.words[1:])
     if call.name == "rm":
-        return _paths(call, operands)
+        return _paths(call, operands_in(call.words[1:]))
     if call.name == "mv" or (call.name == "rsync" and "--remove-source-files" in call.words):
-        return _paths(call, _sources_and_target(call)[0])
+        return _paths(call, sources_and_target(call.name, call.words[1:])[0])
     return []
-
-
-def _sources_and_target(call: Call) -> tuple[list[str], str]:
-    operands = operands_in(call.words[1:]) or ["."]
-    folder = None if call.name == "rsync" else value_in(call.words, "-t", "--target-directory")
-    if folder:
-        return [text for text in operands if text != folder], folder
-    return operands[:-1], operands[-1]
 
 
 def _made(call: Call) -> list[str]:
     """The paths that the command is seen to make."""
-    operands = operands_in(call.words[1:])
-    names = [value for flag, value in pairwise(_split(call)) if re.fullmatch(f"{OUTPUT_FLAG}|-O", flag)]
+    operands, output_flag = operands_in(call.words[1:]), f"{SIGNS['output_flag']}|-O"
+    names = [value for flag, value in pairwise(_split(call)) if re.fullmatch(output_flag, flag)]
     if call.name in ("mkdir", "touch", WRITES):
         names = operands
     elif call.name in FIXED["copiers"]:
-        sources, target = _sources_and_target(call)
+        sources, target = sources_and_target(call.name, call.words[1:])
         names = [target, *(os.path.join(target, os.path.basename(source.rstrip("/"))) for source in sources)]
     elif call.name in FIXED["downloaders"]:
         names += [os.path.basename(text) for text in operands if "://" in text]

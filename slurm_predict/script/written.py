@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from slurm_predict.records.job import Origin, Submission
+from slurm_predict.script.knowledge import FIXED
 
 READS_ITS_LIMIT = re.compile(r"SLURM_JOB_END_TIME|TimeLimit\b|EndTime\b|squeue\b.*(%\.?\d*[Lle]\b|(?i:time))")
 ASKS_ITS_PATH = re.compile(r"scontrol.*Command|squeue.*(%o|[Cc]ommand)")
@@ -13,10 +14,7 @@ _QUOTED_OR_COMMENT = re.compile(r"""('[^'\n]*'|"(?:\\.|[^"\\\n])*"|\\.|\A#!.*)|(
 _STOPS_AT_ERRORS = r"(?m)(\A#!|^[ \t]*set\b).* -(\w*e|o errexit)"
 _DROPS_STATUS = r"(?m)\|\| *(true|:|echo)|^[ \t]*(wait[ \t]*$|set \+e)"
 _PIPED = r"\|&? *(tee|grep|ts|tail)\b"
-_TIDYING = (
-    r"(echo|printf|date|cat|ls|cd|cp|mv|rm|rsync|tar|touch|sleep|true|mail|deactivate|conda deactivate|module"
-    r"|sacct|sstat|seff|scontrol|nvidia-smi|kill|done|fi|esac|exit 0)(\s|$)|\w+=\S*$|\w+=\$\("
-)
+_TIDYING = rf"({'|'.join(FIXED['tidying'])})(\s|$)|\w+=\S*$|\w+=\$\("
 _ABSOLUTE = r"(?<![\w./}$*-])(?:/[\w.@+-]+)+"
 _GOES_ON = rb"(\\|(?<!\|)\|&?)[ \t]*$"
 
@@ -50,8 +48,8 @@ def absolute_paths(text: str, env: Mapping[str, str]) -> list[str]:
     return re.findall(_ABSOLUTE, expanded)
 
 
-def lines_of_command(submission: Submission, origin: Origin) -> tuple[int, int]:
-    """The first and the last line of the command or pipeline at `origin`, which may be in another file."""
+def lines_of_command(submission: Submission, origin: Origin) -> tuple[str | None, int, int]:
+    """The file of the command or pipeline at `origin`, and the first and the last line of that."""
     file = submission.cwd / origin.place
     is_the_script = origin.place == submission.script_path or not file.is_file()
     lines = (submission.script if is_the_script else file.read_bytes()).split(b"\n")
@@ -60,4 +58,4 @@ def lines_of_command(submission: Submission, origin: Origin) -> tuple[int, int]:
         first -= 1
     while last < len(lines) and re.search(_GOES_ON, lines[last - 1]):
         last += 1
-    return first, last
+    return submission.script_path if is_the_script else origin.place, first, last

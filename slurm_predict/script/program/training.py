@@ -188,7 +188,7 @@ def _program_path(call: Invocation) -> str:
     if call.source:
         path = call.source.path
     elif call.name.endswith(".py") or "/" in call.name:
-        path = call.files.on_host(call.files.path(call.name))
+        path = call.files.located(call.name)
     return path if path and known(path) else shown(call.name)
 
 

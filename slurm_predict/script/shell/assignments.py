@@ -1,5 +1,6 @@
 """NAME=VALUE in all its forms, and the builtins that set variables."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -221,7 +222,11 @@ def read(args: Sequence[str], words: Expander) -> bool | None:
         words.state.put_list(options["a"], [Arg(text, source.place) for text in fields])
     if not names:
         names, fields = ["REPLY"], [line]
-    for name, text in zip(names, _fitted(fields, len(names), line), strict=True):
+    if len(fields) > len(names):  # the last variable takes the rest of the line
+        for text in fields[: len(names) - 1]:
+            line = line[line.find(text) + len(text) :]
+        fields[len(names) - 1 :] = [line[line.find(fields[len(names) - 1]) :].strip()]
+    for name, text in itertools.zip_longest(names, fields, fillvalue=""):
         words.assign_to(name, Arg(text, source.place))
     return bool(found)
 
@@ -235,16 +240,6 @@ def _read_options(args: Sequence[str]) -> tuple[dict[str, str], list[str]]:
         elif text[-1] in "adnNptu":
             options[text[-1]] = next(rest, "")
     return options, names
-
-
-def _fitted(fields: list[str], count: int, line: str) -> list[str]:
-    """Exactly `count` fields: missing ones are empty, and the last takes the rest of the line."""
-    if len(fields) <= count:
-        return fields + [""] * (count - len(fields))
-    for text in fields[:count]:
-        start = line.find(text)
-        line, tail = line[start + len(text) :], line[start:]
-    return [*fields[: count - 1], tail.strip()]
 
 
 def mapfile(args: Sequence[str], words: Expander) -> bool:

@@ -4,18 +4,18 @@ import operator
 import re
 import stat
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 
 from slurm_predict.script import limits
 from slurm_predict.script.files import Files
 from slurm_predict.script.shell.expand import Expander
 from slurm_predict.script.shell.lexer import Parts
-from slurm_predict.script.shell.patterns import Regex
+from slurm_predict.script.shell.patterns import search
 from slurm_predict.script.text import Arg, is_empty, known
 
 _NUMERIC = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _EQUALITIES = ("=", "==", "!=")
-_TEXTUAL: dict[str, Callable[[str, str], bool]] = {"<": operator.lt, ">": operator.gt}
-_BINARY = (*_NUMERIC, *_EQUALITIES, *_TEXTUAL, "=~", "-nt", "-ot", "-ef")
+_BINARY = (*_NUMERIC, *_EQUALITIES, "<", ">", "=~", "-nt", "-ot", "-ef")
 _FILE_KINDS: dict[str, Callable[[int], bool]]
 _FILE_KINDS = {"-e": bool, "-r": bool, "-f": stat.S_ISREG, "-d": stat.S_ISDIR}
 
@@ -45,11 +45,8 @@ class Test:
         self.at = self.depth = 0
 
     def result(self) -> bool | None:
-        try:
+        with suppress(IndexError):
             result = self._either() if self.texts else False
-        except IndexError:
-            pass
-        else:
             if self.at == len(self.texts):
                 return result
         return False if all(map(known, self.texts)) else None  # a malformed test fails in bash
@@ -111,8 +108,8 @@ class Test:
         if name in _EQUALITIES:
             equal = self._equal(left, right)
             return negated(equal) if name == "!=" else equal
-        if name in _TEXTUAL and known(left + right):
-            return _TEXTUAL[name](left, right)
+        if name in ("<", ">") and known(left + right):
+            return left < right if name == "<" else left > right
         return None
 
     def _compare_numbers(self, left: str, name: str, right: str) -> bool | None:
@@ -148,8 +145,8 @@ class Test:
         pieces = self.words.pieces(self.parts[self.at - 1])
         regex = "".join(re.escape(piece.text) if piece.quoted else piece.text for piece in pieces)
         try:
-            match = Regex(regex, self.words.budget).over(text).search(text)
-        except ValueError:
+            match = search(regex, text, self.words.budget)
+        except (ValueError, re.error, OverflowError):
             return None
         groups = [match[0], *match.groups("")] if match else []
         state.put_list("BASH_REMATCH", [Arg(group, self.words.place) for group in groups])

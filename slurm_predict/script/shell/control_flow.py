@@ -89,14 +89,6 @@ class Flow(Surroundings):
             elif end is not self.state:
                 self.parked.append(end)
 
-    def branch(self, condition: bool | None, yes: Step, no: Step) -> None:
-        if condition is None:
-            self.fork(yes, no)
-        elif condition:
-            yes()
-        else:
-            no()
-
     def land(self, since: int, *flows: str, is_guard: bool = False) -> None:
         """Merge back the paths that left by one of `flows`, out of the present one and `parked[since:]`."""
         states, self.parked = [self.state, *self.parked[since:]], self.parked[:since]
@@ -110,27 +102,26 @@ class Flow(Surroundings):
             elif state is not self.state:
                 self.parked.append(state)
 
-    def apart(self, step: Step) -> State:
-        """Run a step in a subshell. Only its files, input, output, findings and status come back."""
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """A subshell. Only its files, input, output, findings and status come back."""
         outer, since, is_tested = self.state, len(self.parked), self.is_tested
         self.state = self.copy_of_state()
         with self.deeper():
-            step()
-        ends = (self.state, *self.parked[since:])
+            yield
         # If a path exits with success after a training, a healthy job may skip the trainings after it.
-        skips = False
-        for end in ends[1:]:
-            has_trained = any(found.training for found in end.findings[len(outer.findings) :])
-            if has_trained and end.flow and end.status:
-                skips = True
-        for state in ends:
-            state.flow = None
-        self.land(since, is_guard=not skips)
+        successes = [end for end in self.parked[since:] if end.flow and end.status]
+        skips = any(found.training for end in successes for found in end.findings[len(outer.findings) :])
+        self._land_all(since, is_guard=not skips)
         inner, self.state, self.is_tested = self.state, outer, is_tested
         outer.stale, outer.input = inner.stale, inner.input
         outer.written, outer.findings = inner.written, inner.findings
         outer.output, outer.status = inner.output, inner.status
-        return inner
+
+    def _land_all(self, since: int, is_guard: bool) -> None:
+        for state in (self.state, *self.parked[since:]):
+            state.flow = None
+        self.land(since, is_guard=is_guard)
 
     def succeed(self, status: bool | None = True) -> None:
         self.state.status = status
@@ -140,7 +131,8 @@ class Flow(Surroundings):
             self.run(child)
 
     def subshell(self, node: Node) -> None:
-        self.apart(partial(self.run, node.children[0]))
+        with self.apart():
+            self.sequence(node)
 
     def background(self, node: Node) -> None:
         before = len(self.state.findings)
@@ -164,7 +156,8 @@ class Flow(Surroundings):
         self.capturing += 1
         for child in node.children:
             self.state.output = ""
-            self.apart(partial(self.run, child))
+            with self.apart():
+                self.run(child)
             statuses.append(self.state.status)
             left.append(self.state.input)
             self.state.input = Arg(self.state.output, self.words.place)
@@ -202,10 +195,11 @@ class Flow(Surroundings):
         for at in range(start, len(node.children) - 1, 2):
             self.test(node.children[at])
             body = partial(self.run, node.children[at + 1])
-            if self.state.flow:
+            if self.state.status is None and not self.state.flow:
+                self.fork(body, partial(self.conditional, node, at + 2))
                 return
-            if self.state.status is not False:
-                self.branch(self.state.status, body, partial(self.conditional, node, at + 2))
+            if self.state.status or self.state.flow:
+                body()  # which does nothing if the condition has left the shell or a loop
                 return
         if len(node.children) % 2:
             self.run(node.children[-1])
@@ -220,7 +214,7 @@ class Flow(Surroundings):
         paths: list[Step] = []
         for at, item in enumerate(items):
             patterns = [self.words.pattern(word.parts) for word in item.words]
-            found = any_of(None if pattern is None else pattern.may_match(text) for pattern in patterns)
+            found = any_of(None if pattern is None else pattern.matches(text) for pattern in patterns)
             if found is not False:
                 paths.append(partial(self._item, text, items[at:]))
             if found:
@@ -257,7 +251,13 @@ class Flow(Surroundings):
         if name.startswith("(("):
             self._counting_loop(node, body)
             return
-        values, counted = self._loop_values(node)
+        if "in" in node.marks:
+            self.words.uncounted = "select" in node.marks
+            values = [arg for word in node.words[1:] for arg in self.words.names(word)]
+            counted = not self.words.uncounted
+        else:
+            values, counted = list(self.state.get("@").values.values()), self.state.get("@").counted
+        values.reverse()
 
         def goes_on() -> bool | None:
             if not counted:
@@ -269,15 +269,6 @@ class Flow(Surroundings):
             return True
 
         self._loop(goes_on, body, ends=counted)
-
-    def _loop_values(self, node: Node) -> tuple[list[Arg], bool]:
-        """The values of a `for` loop, last first, and whether their number is known."""
-        if "in" not in node.marks:
-            given = self.state.get("@")
-            return list(given.values.values())[::-1], given.counted
-        self.words.uncounted = "select" in node.marks
-        values = [arg for word in node.words[1:] for arg in self.words.names(word)]
-        return values[::-1], not self.words.uncounted
 
     def _counting_loop(self, node: Node, body: Step) -> None:
         """Run `for ((start; condition; step))`."""
@@ -317,7 +308,10 @@ class Flow(Surroundings):
                     break
             else:
                 self.succeed(self.state.status if self.state.flow else status)
-        self._leave_loop(since)
+        self.land(since, "break")
+        for state in (self.state, *self.parked[since:]):
+            if state.flow and state.flow[0] in ("break", "continue"):  # as in `break 2`
+                state.flow = (state.flow[0], max(1, state.flow[1] - 1))
 
     def _turn(self, body: Step) -> None:
         since = len(self.parked)
@@ -332,9 +326,7 @@ class Flow(Surroundings):
             self.state.findings = list(start)
             del self.parked[since:]
             self._turn(body)
-            for state in (self.state, *self.parked[since:]):
-                state.flow = None
-            self.land(since, is_guard=True)
+            self._land_all(since, is_guard=True)
             goes_on()
             self.state.flow = None
             for name in self.state.variables.keys() | before.variables.keys():
@@ -345,12 +337,6 @@ class Flow(Surroundings):
                 break
         self.state.findings[first:] = repeated(self.state.findings[first:])
         self.succeed(None)
-
-    def _leave_loop(self, since: int) -> None:
-        self.land(since, "break")
-        for state in (self.state, *self.parked[since:]):
-            if state.flow and state.flow[0] in ("break", "continue"):
-                state.flow = (state.flow[0], max(1, state.flow[1] - 1))
 
 
 def _asks(node: Node) -> bool:

@@ -1,10 +1,10 @@
 """Runs simple commands: assignments, functions and builtins. Any other command goes to `external`."""
 
-import contextlib
 import fnmatch
 import os
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 from slurm_predict.records.job import Origin
@@ -14,7 +14,6 @@ from slurm_predict.script.findings import Finding
 from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.shell import assignments
 from slurm_predict.script.shell.conditions import Test
-from slurm_predict.script.shell.control_flow import Step
 from slurm_predict.script.shell.echoes import PRINTERS, printed
 from slurm_predict.script.shell.lexer import Word
 from slurm_predict.script.shell.state import UNSET, State, Variable
@@ -31,7 +30,6 @@ _SETTERS = {
     "readarray": assignments.mapfile,
 }
 _STATUS = {":": True, "true": True, "false": False}
-_LOGIN_FILES = (".bash", ".profile", ".zsh")
 _DEFINE_AGAIN = "\x05"  # our own builtin, which stands for the output of `declare -f` and `declare -p`
 _LEAVERS = ("break", "continue", "return", "exit")
 
@@ -52,7 +50,7 @@ class Shell(Streams):
         self.traps: list[list[Arg]] = []  # each is a handler and its signals
         self.reading: list[tuple[str, tuple[str, ...]]] = []  # the running scripts, with their arguments
         self.trainings_succeed = True  # the run to predict is the one in which no training fails
-        self._may_resubmit = False
+        self.may_resubmit = False  # some text that was read names sbatch or `scontrol requeue`
         self._described: list[tuple[dict[str, Node], dict[str, Variable]]] = []
 
     def note(self, text: str) -> None:
@@ -60,34 +58,6 @@ class Shell(Streams):
 
     def find(self, kind: str, origin: Origin) -> None:
         self.state.findings.append(Finding(kind, origin))
-
-    def run_document(self, document: Document, args: Sequence[Arg] | None) -> None:
-        """Run the job's script, or source a file. If `args` is None, the present arguments stay."""
-        if self.reading or self.state.name != document.path:
-            self.run_script(document, args, is_started=False)
-        else:
-            self._job(document, args)
-
-    def _job(self, script: Document, args: Sequence[Arg] | None) -> None:
-        self.start(script.text.partition("\n")[0][2:].split())
-        start, since = self.state.copy(), len(self.parked)
-        self.run_script(script, args)
-        found = [each for state in (self.state, *self.parked[since:]) for each in state.findings]
-        if self._may_resubmit and all(each.kind != "requeue" for each in found):
-            self.state.findings += self._requeues_on_failure(start, script, args)
-
-    def _requeues_on_failure(
-        self, start: State, script: Document, args: Sequence[Arg] | None
-    ) -> list[Finding]:
-        """Read the script again as if its trainings failed, to see whether it then requeues itself."""
-        shell = Shell(start, self.disk, self.external, self.harmless, self.parsed)
-        shell.trainings_succeed = False
-        steps, notes = self.budget.steps, len(self.disk.notes)
-        with contextlib.suppress(limits.LimitReached):
-            shell.apart(partial(shell.run_script, script, args))
-        self.budget.steps = steps
-        del self.disk.notes[notes:]
-        return [found for found in shell.state.findings if found.kind == "requeue"]
 
     def start(self, command: Sequence[str]) -> None:
         """Set the dialect and the options from the command that starts the shell, such as `bash -e`."""
@@ -97,19 +67,15 @@ class Shell(Streams):
         self.state.switch("expand_aliases", names[at : at + 1] != ["bash"])
         assignments.set_options(command[at + 1 :], self.state)
 
-    def run_script(self, document: Document, args: Sequence[Arg] | None, is_started: bool = True) -> None:
-        """Run a script in this shell. `is_started` is False if it is sourced."""
+    def run_document(self, document: Document, args: Sequence[Arg] | None, is_sourced: bool = True) -> None:
+        """Run a script in this shell. If `args` is None, the present arguments stay."""
         call = (document.path, tuple(arg.text for arg in args or ()))
         if self.reading.count(call) > 1:  # a script may start itself once, for example under srun
             raise limits.LimitReached(f"{document.origin.place} runs itself in a cycle")
         self.reading.append(call)
-
-        def locate(line: int, raw: str) -> Place:
-            return Place(document.at(line), raw)
-
-        source = Arg(self.state.name if is_started else document.path, Place(document.origin))
-        step = partial(self._run_text, document.text, locate, document)
-        self._call(step, args, {"BASH_SOURCE": Variable({0: source})})
+        source = Arg(document.path if is_sourced else self.state.name, Place(document.origin))
+        with self._call(args, {"BASH_SOURCE": Variable({0: source})}):
+            self._run_text(document.text, lambda line, raw: Place(document.at(line), raw), document)
         self.reading.pop()
 
     def run_text(self, source: Arg) -> None:
@@ -121,7 +87,7 @@ class Shell(Streams):
             self.parsed[key] = parse(text, locate, self.budget)
             has_the_words = "requeue" in text or "sbatch" in text  # much quicker than the search
             if has_the_words and re.search(r"(?m)^[^#\n]*(?:scontrol +requeue|sbatch )", text):
-                self._may_resubmit = True
+                self.may_resubmit = True
         body, fault = self.parsed[key]
         if not body.children:
             self.succeed()
@@ -131,14 +97,15 @@ class Shell(Streams):
             self.note(f"reading stopped at {fault}")
             self.find("hidden", locate(1, "").origin)
 
-    def _call(self, step: Step, args: Sequence[Arg] | None, own: dict[str, Variable]) -> None:
+    @contextmanager
+    def _call(self, args: Sequence[Arg] | None, own: dict[str, Variable]) -> Iterator[None]:
         """Run a function or a file. `return` ends it, and the variables in `own` last only as long as it."""
         if args is not None:
             own["@"] = Variable(dict(enumerate(args)), "a", counted=not self.words.uncounted)
         since, saved = len(self.parked), {name: self.state.variables.get(name) for name in own}
         self.state.variables |= own
         with self.deeper():
-            step()
+            yield
         self.land(since, "return", is_guard=True)
         self._restore(saved)
 
@@ -149,15 +116,17 @@ class Shell(Streams):
             else:
                 self.state.variables[name] = variable
 
-    def become_child(self, name: str) -> None:
-        """Turn the state into that of a new shell, which inherits only exports. Call it inside `apart`."""
-        state = self.state
-        state.variables = {key: old if "x" in old.flags else UNSET for key, old in state.variables.items()}
-        state.variables["@"] = Variable({}, "a")
-        exported = state.exported_functions
-        state.functions = {key: body for key, body in state.functions.items() if key in exported}
-        state.name, state.shadowed, state.options = name, [], frozenset()
-        self.is_tested = False
+    @contextmanager
+    def child(self, name: str, command: Sequence[str]) -> Iterator[None]:
+        """A new shell, which inherits only exports. `command` starts it, and `name` is its `$0`."""
+        with self.apart():
+            state, exported = self.state, self.state.exported_functions
+            state.variables = {key: v if "x" in v.flags else UNSET for key, v in state.variables.items()}
+            state.variables["@"] = Variable({}, "a")
+            state.functions = {key: body for key, body in state.functions.items() if key in exported}
+            state.name, state.shadowed, state.options, self.is_tested = name, [], frozenset(), False
+            self.start(command)
+            yield
 
     def command(self, node: Node) -> None:
         words = [word for word in node.words if not word.redirect]
@@ -271,7 +240,8 @@ class Shell(Streams):
 
     def _function(self, body: Node, args: list[Arg]) -> None:
         self.state.shadowed.append({})
-        self._call(partial(self.run, body), args, {})
+        with self._call(args, {}):
+            self.run(body)
         state, targets = self.state, {}  # the values of `local -n` references go back to their targets
         while state.references and state.references[-1][0] >= len(state.shadowed):
             _, name, target = state.references[-1]
@@ -304,7 +274,7 @@ class Shell(Streams):
         if len(args) < 2 or self._is_harmless("/" + args[1].text) or self._is_harmless(self.raw):
             return
         document = self.files.read(args[1].text)
-        if self.disk.allowed and os.path.basename(args[1].text).startswith(_LOGIN_FILES):
+        if self.disk.allowed and os.path.basename(args[1].text).startswith(FIXED["login_files"]):
             # The file ran at login too, so what its unreadable parts export is already in the environment.
             harmless, findings = self.harmless, list(self.state.findings)
             self.harmless = ("*",)

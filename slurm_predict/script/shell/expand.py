@@ -75,13 +75,12 @@ class Expander:
         is_literal = all(p.quoted or (p.kind == "text" and not is_pattern(p.text)) for p in word.parts)
         if is_literal or "noglob" in self.state.options:
             return args
-        return [Arg(name, arg.place) for arg in args for name in self.matching(arg.text)]
+        return [Arg(name, arg.place) for arg in args for name in self._matching(arg.text)]
 
-    def matching(self, text: str) -> list[str]:
-        if not is_pattern(text):
-            return [text]
-        found = self.shell.files.glob(text)
-        if depends_on_locale(found):
+    def _matching(self, text: str) -> list[str]:
+        found = self.shell.files.glob(text) if is_pattern(text) else [text]
+        # Most locales ignore case and punctuation when they sort.
+        if sorted(found) != sorted(found, key=lambda name: re.sub(r"[\W_]", "", name.lower())):
             self.unordered = True
         if not found and ("*" in text or "?" in text):
             self.uncounted = True
@@ -239,15 +238,14 @@ class Expander:
         if prefix == "!" and subscript is None:
             name, _, inner = self.text_of(name).removesuffix("]").partition("[")
             prefix, subscript = "", inner or None
-        if part.operator == "?!" or not known(name):
-            return [Piece(UNKNOWN, part.quoted, not part.quoted)]
         every = ""  # `@` or `*`, if all the elements are asked for
         if name in ("@", "*"):
             every = name
         elif subscript in ("@", "*"):
             every = subscript
         variable = self.state.get("@" if name == "*" else name)
-        if not variable.values and name.isidentifier() and self.state.is_unsent(name):
+        is_unsent = not variable.values and name.isidentifier() and self.state.is_unsent(name)
+        if is_unsent or part.operator == "?!" or not known(name):
             return [Piece(UNKNOWN, part.quoted, not part.quoted)]
         args = elements(variable) if every else self._element(name, subscript)
         if prefix == "#":
@@ -261,11 +259,9 @@ class Expander:
             self.uncounted = True
         if every and ("A" in variable.flags or "?" in variable.flags):
             self.unordered = True
-        return self._operated(part, name, variable, args, every)
+        return self._operated(part, name, args, every, variable.counted)
 
-    def _operated(
-        self, part: Part, name: str, variable: Variable, args: list[Arg], every: str
-    ) -> list[Piece]:
+    def _operated(self, part: Part, name: str, args: list[Arg], every: str, counted: bool) -> list[Piece]:
         """Apply the operator of a `${...}`, if it has one, to the values in `args`."""
         if part.operator.endswith(("-", "=", "+", "?")):
             if (instead := self._default(part, args)) is not None:
@@ -273,12 +269,11 @@ class Expander:
         elif part.operator == ":" and every:
             if name in "@*":  # a slice of the positional parameters counts from $0
                 args = [Arg(self.state.name, self.place), *args]
-            args = self._sliced(args, part, variable)
+            span = self._span(part, len(args))
+            args = args[span] if span and counted else [UNKNOWN_ARG]
         elif part.operator:
             args = [Arg(self._modified(arg.text, part), arg.place) for arg in args]
-        return self._as_pieces(args, every, part.quoted)
-
-    def _as_pieces(self, args: list[Arg], every: str, quoted: bool) -> list[Piece]:
+        quoted = part.quoted
         if every == "*" and quoted:
             separators = self.state.text("IFS")
             glue = " " if separators is None else separators[:1]
@@ -319,10 +314,6 @@ class Expander:
             return slice(0, 0)
         return slice(start, count if count < 0 else start + count)
 
-    def _sliced(self, args: list[Arg], part: Part, variable: Variable) -> list[Arg]:
-        span = self._span(part, len(args))
-        return args[span] if span and variable.counted else [UNKNOWN_ARG]
-
     def _modified(self, text: str, part: Part) -> str:
         if not known(text):
             return UNKNOWN
@@ -335,11 +326,6 @@ class Expander:
         if part.operator[0] == "/":
             return pattern.replaced(text, part.operator, self.text(part.second or ()))
         return pattern.stripped(text, part.operator)
-
-
-def depends_on_locale(names: Sequence[str]) -> bool:
-    """Whether the order of these names depends on the locale. Most locales ignore case and punctuation."""
-    return sorted(names) != sorted(names, key=lambda name: re.sub(r"[\W_]", "", name.lower()))
 
 
 def _joined(pieces: Sequence[Piece]) -> str:

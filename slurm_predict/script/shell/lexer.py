@@ -5,6 +5,7 @@ arguments under a redirection, and trips on several kinds of here-document and b
 shown the skeleton alone.
 """
 
+import bisect
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -24,6 +25,7 @@ _SIMPLE_WORD = re.compile(
     r'(?: (?:[ \t]|\\\n)*+)?(([\w.,=+@*?~^%!/:-]++)|("?)\$([A-Za-z_][A-Za-z_0-9]*+)\3)(?=[ \t\n;])'
 )
 _EMPTY_LINES = re.compile(r"(?:[ \t]*+(?:#[^\n]*+)?\n)*+")
+_THEN_OR_DO = re.compile(r" *(?:then|do)\s")
 _OPENERS = frozenset(("if", "then", "elif", "else", "while", "until", "do", "{", "!"))
 _CLOSERS = frozenset(("fi", "done", "esac", "}"))
 _AFTER_A_LIST = _CLOSERS | {"then", "do", "else", "elif"}
@@ -82,9 +84,9 @@ def in_quotes(text: str) -> str:
 class Lexer:
     def __init__(self, text: str, locate: Callable[[int, str], Place], budget: limits.Budget) -> None:
         self.text, self.locate, self.budget = text, locate, budget
-        self.at = self.depth = self._counted = 0
+        self.at = self.depth = 0
         self.words: list[Word] = []
-        self._line = 1
+        self._line_ends = [found.start() for found in re.finditer("\n", text)]
         self._closers: list[str] = []  # what each open `{` will end with
         self._pending: list[Word] = []  # here-documents whose text starts on the next line
 
@@ -125,10 +127,13 @@ class Lexer:
             skeleton.append(self._number(words[1]))
             return True
         skeleton += map(self._number, words)
-        if re.compile(r" *(?:then|do)\s").match(self.text, self.at):
+        return self._end_condition(skeleton)
+
+    def _end_condition(self, skeleton: list[str]) -> bool:
+        """Bash needs no `;` between `))` or `]]` and a `then` or `do`, but the grammar does."""
+        if keyword_follows := bool(_THEN_OR_DO.match(self.text, self.at)):
             skeleton.append(";")
-            return True
-        return False
+        return keyword_follows
 
     def _add_redirection(self, skeleton: list[str], operator: str) -> None:
         """A simple command's redirection is one of its words. Only a compound one's gets a `>` in front."""
@@ -163,9 +168,7 @@ class Lexer:
         skeleton.append(self._number(word))
         if starts_command and word.raw == "[[":
             skeleton += map(self._number, self._test_words())
-            if re.compile(r" +(?:then|do)\s").match(self.text, self.at):
-                skeleton.append(";")
-                return True
+            return self._end_condition(skeleton)
         return False
 
     def _simple_word(self) -> Word | None:
@@ -195,12 +198,7 @@ class Lexer:
 
     @property
     def line(self) -> int:
-        if self.at >= self._counted:
-            self._line += self.text.count("\n", self._counted, self.at)
-        else:
-            self._line -= self.text.count("\n", self.at, self._counted)
-        self._counted = self.at
-        return self._line
+        return 1 + bisect.bisect_left(self._line_ends, self.at)
 
     def _literal(self, text: str) -> Word:
         self.at += len(text)

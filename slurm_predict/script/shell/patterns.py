@@ -14,113 +14,82 @@ from slurm_predict.script.text import known
 _CLASSES: dict[str, str] = shipped_table(FILE)["fixed_classes"]
 _LONGEST_FOR_A_REGEX = 1000
 _PATTERN_TOKEN = r"(?s)\[[!^]?\]?(?:\[:\w+:\]|[^]]){0,99}+\]|\\.|."  # a bracket, an escape or a character
+_STAR = "\0"  # stands for `*` among the steps of a pattern, whose own text has no NUL
 _OPENING_BRACE = Part("text", "{", False)
 _RANGE = r"(-?\d{1,18}|[a-zA-Z])\.\.(-?\d{1,18}|[a-zA-Z])(?:\.\.(-?\d{1,18}))?"
 
 
 class Pattern:
-    """A shell pattern. It tracks sets of positions, so unlike a regular expression it never backtracks."""
+    """A shell pattern, as a regular expression that backtracks over its last `*` alone."""
 
     def __init__(self, pieces: list[tuple[str, bool]], budget: limits.Budget) -> None:
         """Each piece is a text, with whether it was quoted. Quoted text matches only itself."""
         self.budget = budget
-        self.steps: list[str | re.Pattern[str] | None] = []  # None is `*`
+        self.steps: list[str] = []  # an expression for each character, or _STAR
         for text, quoted in pieces:
             budget.spend(len(text) // 8)
-            if quoted:
-                self.steps += text
-            else:
-                self.steps += map(_step, re.findall(_PATTERN_TOKEN, text))
+            self.steps += map(re.escape, text) if quoted else map(_step, re.findall(_PATTERN_TOKEN, text))
 
-    def ends(self, text: str, start: int = 0, backwards: bool = False) -> list[int]:
-        """The positions at which a match from `start` can end, in order."""
-        reached = [start]
-        for step in reversed(self.steps) if backwards else self.steps:
-            if not reached:
-                break
-            self.budget.spend(len(reached) // 32)
-            if step is None:
-                reached = list(range(reached[0], len(text) + 1))
-            elif isinstance(step, str):
-                reached = [at + 1 for at in reached if text[at : at + 1] == step]
-            else:
-                reached = [at + 1 for at in reached if step.match(text, at)]
-        self.budget.spend(len(reached) // 32)
-        return reached
+    def _regex(self, text: str, last_star: str = ".*", backwards: bool = False) -> re.Pattern[str]:
+        """The stars before the last take as little as they can, which never spoils a match."""
+        self.budget.spend(len(text) * len(self.steps) // 256)
+        steps = self.steps[::-1] if backwards else self.steps
+        first, *runs = "".join(steps).split(_STAR)
+        inner = "".join(f"(?>.*?{run})" for run in runs[:-1])
+        return re.compile(first + inner + (last_star + runs[-1] if runs else ""), re.DOTALL)
 
-    def matches(self, text: str) -> bool:
-        return self.ends(text)[-1:] == [len(text)]
-
-    def may_match(self, text: str) -> bool | None:
+    def matches(self, text: str) -> bool | None:
         if known(text):
-            return self.matches(text)
-        return True if self.steps == [None] else None  # only `*` is sure to match unknown text
+            return bool(self._regex(text).fullmatch(text))
+        return True if self.steps == [_STAR] else None  # only `*` is sure to match unknown text
 
-    def stripped(self, text: str, operator: str) -> str:
-        """Remove a match from one end of the text, as the operators #, ##, % and %% do."""
+    def stripped(self, text: str, operator: str, new: str = "") -> str:
+        """Remove a match from one end of the text, as #, ##, % and %% do, and put `new` in its place."""
         backwards = operator[0] == "%"
-        ends = self.ends(text[::-1] if backwards else text, backwards=backwards) or [0]
-        count = ends[-1] if len(operator) == 2 else ends[0]
-        return text[: len(text) - count] if backwards else text[count:]
+        regex = self._regex(text, ".*" if len(operator) == 2 else ".*?", backwards)
+        if not (match := regex.match(text[::-1] if backwards else text)):
+            return text
+        return text[: len(text) - match.end()] + new if backwards else new + text[match.end() :]
 
     def replaced(self, text: str, operator: str, new: str) -> str:
         """Replace matches in the text with `new`, as the operators /, //, /# and /% do."""
-        if operator == "/#":
-            return new + self.stripped(text, "##") if self.ends(text) else text
-        if operator == "/%":
-            return self.stripped(text, "%%") + new if self.ends(text[::-1], backwards=True) else text
+        if operator in ("/#", "/%"):
+            return self.stripped(text, operator[1] * 2, new)
         if not text:
             return new if self.steps and self.matches("") else ""
-        done, at = [], 0
-        self.budget.spend(len(text) * (1 + len(new) // 64) // 8)
-        while at < len(text):
-            end = max(self.ends(text, at), default=at)
-            done.append(new if end > at else text[at])
-            if end > at and operator == "/":
-                return "".join(done) + text[end:]
-            at = max(end, at + 1)
-        return "".join(done)
+        searched = len(text) if _STAR in self.steps else 0  # from each place at which a match may start
+        self.budget.spend(len(text) * (1 + len(new) // 64 + searched // 64) // 8)
+        count = 1 if operator == "/" else 0
+        return self._regex(text).sub(lambda match: new if match[0] else "", text, count=count)
 
 
-class Regex:
-    """A POSIX regular expression. It raises ValueError if Python would misread it or might take too long."""
-
-    def __init__(self, text: str, budget: limits.Budget) -> None:
-        text = re.sub(r"\[:(\w+):\]", lambda match: _CLASSES.get(match[1], "[["), text)
-        bare = re.sub(r"\\[\WsSwWbt]", "x", text)
-        is_unsupported = re.search(r"\)[*+{]|\[[\[:]|\(\?|[*+?][?+]|\\|&&|\|\||~~|\[[^]]*--", bare)
-        if not known(text) or is_unsupported or "\\<" in text or "\\>" in text:
-            raise ValueError(text)
-        self.budget = budget
-        self.repeats = sum(map(bare.count, "*+{"))
-        self.ways = sum(map(bare.count, "?|"))  # each of these doubles the ways in which it may match
-        start = re.match(r"\^?((?:[\w :=#-](?![*+?{]))*)", text)
-        self.start = start[1] if start and "|" not in text else ""  # the text that every match begins with
-        try:
-            self.compiled = re.compile(text)
-        except (re.error, OverflowError) as error:
-            raise ValueError(text) from error
-
-    def over(self, line: str) -> re.Pattern[str]:
-        """Charge the budget for the worst case of searching this line, and return the compiled pattern."""
-        if self.start not in line:
-            self.budget.spend(len(line) // 1024)
-            return self.compiled
-        if len(line) > _LONGEST_FOR_A_REGEX or self.repeats + self.ways > 12:
+def search(regex: str, line: str, budget: limits.Budget) -> re.Match[str] | None:
+    """Search with a POSIX regular expression. Raises ValueError if Python would misread it or be slow."""
+    regex = re.sub(r"\[:(\w+):\]", lambda match: _CLASSES.get(match[1], "[["), regex)
+    bare = re.sub(r"\\[\WsSwWbt]", "x", regex)
+    is_unsupported = re.search(r"\)[*+{]|\[[\[:]|\(\?|[*+?][?+]|\\|&&|\|\||~~|\[[^]]*--", bare)
+    if is_unsupported or "\\<" in regex or "\\>" in regex:
+        raise ValueError(regex)
+    start = re.match(r"\^?((?:[\w :=#-](?![*+?{]))*)", regex)  # the text that every match begins with
+    steps = len(line) // 1024
+    if not start or "|" in regex or start[1] in line:
+        repeats = sum(map(bare.count, "*+{"))
+        ways = sum(map(bare.count, "?|"))  # each of these doubles the ways in which it may match
+        if len(line) > _LONGEST_FOR_A_REGEX or repeats + ways > 12:
             raise ValueError(line)
-        steps = 1 + (math.comb(len(line) + self.repeats + 1, self.repeats + 1) << self.ways) // 1000
-        if steps > self.budget.steps // 50:
+        steps = 1 + (math.comb(len(line) + repeats + 1, repeats + 1) << ways) // 1000
+        if steps > budget.steps // 50:
             raise ValueError(line)
-        self.budget.spend(steps)
-        return self.compiled
+    budget.spend(steps)
+    return re.search(regex, line)
 
 
-def _step(token: str) -> str | re.Pattern[str] | None:
-    """What one token of a pattern matches: a given character, one of a class, or for `*` (None) any text."""
+def _step(token: str) -> str:
+    """The regular expression for one token of a pattern."""
     if token in ("*", "?"):
-        return None if token == "*" else re.compile("(?s).")
+        return _STAR if token == "*" else "."
     if len(token) < 3:
-        return token[-1]
+        return re.escape(token[-1])
     negated = token[1] in "!^"
     listed = token[2:-1] if negated else token[1:-1]
     members = re.findall(r"(?s)\[:(\w+):\]|(.)(?:-(.))?", listed)
@@ -129,8 +98,8 @@ def _step(token: str) -> str | re.Pattern[str] | None:
         for name, low, high in members
     )
     if not ranges:
-        return re.compile("(?!)")  # matches nothing
-    return re.compile(f"[^{ranges}]" if negated else f"[{ranges}]")
+        return "(?!)"  # matches nothing
+    return f"[^{ranges}]" if negated else f"[{ranges}]"
 
 
 def brace_expanded(parts: Parts, budget: limits.Budget) -> list[Parts]:

@@ -8,6 +8,8 @@ from functools import partial
 from slurm_predict.records.job import Origin
 from slurm_predict.script import limits
 from slurm_predict.script.files import Disk, Document
+from slurm_predict.script.findings import WRITES, Call
+from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.shell.assignments import descriptor
 from slurm_predict.script.shell.control_flow import Flow, Step
 from slurm_predict.script.shell.echoes import excerpt
@@ -15,10 +17,7 @@ from slurm_predict.script.shell.lexer import Word
 from slurm_predict.script.shell.state import UNKNOWABLE, UNKNOWN_ARG, State
 from slurm_predict.script.shell.syntax import Node
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, Place, choices, known
-from slurm_predict.script.trace import WRITES, Call
 
-_LISTS = (".txt", ".csv", ".tsv", ".args", ".params", ".list", ".lst", ".cfg", ".conf")  # may list options
-_WRITTEN_BY_PEOPLE = (".py", ".sh", ".yaml", ".yml", ".toml", ".env", ".patch", ".diff")
 _PIPE = f"/{SOMETHING}/fd/"
 
 
@@ -37,15 +36,12 @@ class Streams(Flow):
         """Run the command of a `$(...)`, and return what it prints."""
         words, output, self.state.output = self.words, self.state.output, ""
         outer = words.uncounted, words.asking, self.raw
-
-        def inner() -> None:
-            self.state.switch("errexit", {"errexit", "inherit_errexit"} <= self.state.options)
-            self.run_text(Arg(source, place))
-
         words.asking = place
         self.substituting += 1
         self.substitutions += 1
-        self.apart(inner)
+        with self.apart():
+            self.state.switch("errexit", {"errexit", "inherit_errexit"} <= self.state.options)
+            self.run_text(Arg(source, place))
         self.substituting -= 1
         words.place = place
         words.uncounted, words.asking, self.raw = outer
@@ -68,7 +64,7 @@ class Streams(Flow):
         files = self.files
         if name == "/dev/null":
             return Arg("", self.words.place)
-        is_trusted = name.endswith(_WRITTEN_BY_PEOPLE) or name.startswith(_PIPE)
+        is_trusted = name.endswith(FIXED["written_by_people"]) or name.startswith(_PIPE)
         if not is_trusted or not stat.S_ISREG(files.mode(name)) or not (document := files.read(name)):
             return UNKNOWN_ARG
         self.budget.spend(len(document.text) // 1024)
@@ -88,7 +84,7 @@ class Streams(Flow):
             return UNKNOWN
         for name in names:
             self.files.consult(name)
-        if names and names[-1].endswith(_LISTS):
+        if names and names[-1].endswith(FIXED["lists_of_options"]):
             return excerpt(self.files.read(names[-1]))
         given = (self.state.input or UNKNOWN_ARG).text
         return given if UNKNOWN in choices(given) else UNKNOWN
@@ -125,21 +121,17 @@ class Streams(Flow):
         if target is None:
             step()
         else:
-            self._into_file(step, *target, given)
-            self.state.output = old_output
+            self.state.output = ""
+            self.capturing += 1
+            step()
+            self.capturing -= 1
+            word, name = target
+            text, self.state.output = self.state.output, old_output
+            # After `cat <<EOF >file`, the file's lines are those of the here-document.
+            place = given.place if given and given.text == text else word.place
+            self.write(name.text, text, place.origin, appends=word.redirect.endswith(">>"))
         if source:
             self.state.input = old_input
-
-    def _into_file(self, step: Step, redirection: Word, name: Arg, given: Arg | None) -> None:
-        """Run a step, whose input is `given`, and write what it prints to the file `name`."""
-        self.state.output = ""
-        self.capturing += 1
-        step()
-        self.capturing -= 1
-        origin = redirection.place.origin
-        if given and given.text == self.state.output:  # after `cat <<EOF >file`, point at the text itself
-            origin = given.place.origin
-        self.write(name.text, self.state.output, origin, appends=redirection.redirect.endswith(">>"))
 
     def _input(self, operator: str, text: str, place: Place) -> Arg:
         """The input that a redirection gives. `text` is a here-string, a here-document or a file's name."""
@@ -163,7 +155,7 @@ class Streams(Flow):
         if appends and path not in self.state.written and self.disk.allowed and files.is_on_disk(path):
             if not files.mode(name):
                 old = Document("", path, origin)
-            elif name.endswith(_WRITTEN_BY_PEOPLE):
+            elif name.endswith(FIXED["written_by_people"]):
                 old = files.read(name)
         is_readable = all(known(line[:1]) or line == SOMETHING for line in text.split("\n"))
         fits = old and is_readable and len(old.text) < limits.FILE_BYTES

@@ -120,12 +120,9 @@ class _Builder:
                 items = [self._case_item(part.children) for part in parts if part.type == "case_item"]
                 return Node("case", items, self.words_in(parts[1]))
             case "function_definition":
-                return self._function(node)
+                name, code = node.children_by_field_name("name"), node.children_by_field_name("body")
+                return Node("define", [self.sequence(code)], self.words_in(*name))
         return self.sequence(parts)
-
-    def _function(self, node: tree_sitter.Node) -> Node:
-        name, body = node.children_by_field_name("name"), node.children_by_field_name("body")
-        return Node("define", [self.sequence(body)], self.words_in(*name))
 
     def _chain(self, node: tree_sitter.Node) -> Node:
         children, operators = [], []
