@@ -20,7 +20,7 @@ from slurm_predict.script.launchers import (
     is_python,
     launched,
 )
-from slurm_predict.script.program.invocation import Invocation
+from slurm_predict.script.program.facts import Invocation
 from slurm_predict.script.program.training import Judge
 from slurm_predict.script.shell.assignments import set_options
 from slurm_predict.script.shell.evaluator import Shell

@@ -52,6 +52,9 @@ class Knowledge(NamedTuple):
         match = re.fullmatch(self.pattern, parts[-1]) or re.fullmatch(self.pattern, "_".join(parts[-2:]))
         return match.lastgroup if match else None
 
+    def may_have_a_role(self, name: str) -> bool:
+        return len(name) > 1 and name.lower() in self.last_words
+
 
 def load_knowledge(site_dir: Path | None) -> Knowledge:
     if site_dir is not None and os.access(path := site_dir / FILE, os.F_OK):

@@ -7,7 +7,8 @@ inner shell by itself. A part that is one of a few known texts carries them alon
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from slurm_predict.records.job import Origin
 from slurm_predict.script import limits
@@ -15,6 +16,9 @@ from slurm_predict.script import limits
 UNKNOWN = "\0"
 SOMETHING = "\0\x03"  # unknown, but not empty
 _CHOICE = "\0\x01([0-9a-f.]*)\x02"
+_SPELLINGS = {"true": True, "false": False, "none": None, "null": None, "~": None}
+_NUMBER = re.compile(r"[-+]?(?:\d[\d_]{0,24}\.?\d{0,24}|\.\d{1,24})(?:[eE][-+]?\d{1,2})?", re.ASCII)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 class Place(NamedTuple):
@@ -37,8 +41,11 @@ class Arg(NamedTuple):
     place: Place
 
 
-def known(text: str) -> bool:
-    return UNKNOWN not in text
+def known(value: object) -> bool:
+    """False for a text with an unknown part, and for a list that holds one."""
+    if isinstance(value, str):
+        return UNKNOWN not in value
+    return not isinstance(value, list | tuple) or all(map(known, value))
 
 
 def has_choices(text: str) -> bool:
@@ -117,3 +124,29 @@ def _chosen(arg: Arg, made: dict[str, str]) -> list[Arg]:
 def _place_of(word: str, place: Place) -> Place:
     ends = (branch for branch in place.branches if any(word.endswith(w) for w in branch.text.split()))
     return next(ends, Arg(word, place)).place
+
+
+@lru_cache(maxsize=4096)
+def tokens(name: str) -> frozenset[str]:
+    """Split a name into lower-case words: `valLoader_v2` gives val, loader and v."""
+    return frozenset(word.lower() for word in _WORD.findall(name[:500]))
+
+
+def typed(text: str) -> Any:
+    """Convert text as a program would: to a number, a bool, None or a flat list, or else leave it text."""
+    if _NUMBER.fullmatch(text):
+        plain = text.replace("_", "")
+        return int(plain) if plain.lstrip("+-").isdigit() else float(plain)
+    if text[:1] + text[-1:] in ("[]", "()") and not re.search(r"[][(){}]", text[1:-1]):
+        return [typed(item.strip()) for item in text[1:-1].split(",") if item.strip()]
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        return text[1:-1]
+    return _SPELLINGS.get(text.lower(), text)
+
+
+def truth(value: object) -> bool | None:
+    if not known(value):
+        return None
+    if isinstance(value, str):
+        return value.lower() not in ("", "0", "no", "n", "off", "false", "f", "none")
+    return value != -1 and bool(value)

@@ -8,26 +8,16 @@ from typing import Any, NamedTuple
 
 from slurm_predict.records.job import Origin
 from slurm_predict.script.findings import candidate
-from slurm_predict.script.program.facts import (
-    CONFIG,
-    CONSTANT,
-    DEFAULT,
-    FLAG,
-    LIBRARY,
-    LITERAL,
-    Fact,
-    is_known,
-    tokens,
-)
+from slurm_predict.script.knowledge import FIXED
+from slurm_predict.script.program.facts import CONFIG, CONSTANT, DEFAULT, FLAG, LIBRARY, LITERAL, Fact
 from slurm_predict.script.program.gather import Gathered
 from slurm_predict.script.program.meanings import Vocabulary
 from slurm_predict.script.program.possible_values import plain
 from slurm_predict.script.program.screen import Screen
 from slurm_predict.script.program.uses import Uses
-from slurm_predict.script.text import UNKNOWN
+from slurm_predict.script.text import UNKNOWN, known, tokens
 
 _NAMES = ("workload", "optimizer", "dataset")  # the source turns these into objects with other names
-_TRAINING_SECTIONS = frozenset(("train", "training", "trainer"))
 
 
 class Choice(NamedTuple):
@@ -79,7 +69,8 @@ class Chooser:
     """Called with a role, it weighs the settings `named` for it against the values `used` by the source."""
 
     def __init__(self, gathered: Gathered, vocabulary: Vocabulary, library_defaults: Sequence[Fact]) -> None:
-        self.gathered, self.vocabulary = gathered, vocabulary
+        self.gathered, self.vocabulary, self.call = gathered, vocabulary, gathered.call
+        self.uses: Uses | None = None  # stays None if the source cannot be read
         self.named: dict[str, list[tuple[Fact, bool]]] = defaultdict(list)
         self.used: dict[str, list[Fact]] = defaultdict(list)
         self.screen = Screen(gathered, vocabulary)
@@ -89,11 +80,11 @@ class Chooser:
                 if checked := self.screen.checked_against_help(fact, role, weak):
                     self.named[role].append((checked, weak))
         if "resumes_with_its_settings" in vocabulary.rules and self.by_name("resumes"):
-            for role in list(self.named):
-                self._drop_library_default(role)
+            self._drop_library_defaults(*self.named)
 
     def add_uses(self, uses: Uses) -> None:
         """Take in what the source does with its settings, and drop those that have no effect."""
+        self.uses = uses
         if uses.learning:
             for role, facts in self.named.items():
                 facts[:] = [(f, weak) for f, weak in facts if not self.screen.is_idle(f, role, weak, uses)]
@@ -101,18 +92,18 @@ class Chooser:
         for fact in uses.keywords:
             if found := self.vocabulary.role(fact._replace(rank=CONFIG)):
                 role, weak = found
-                if not weak or is_known(fact.value):
+                if not weak or known(fact.value):
                     self.used[role].append(fact)
-                    self._drop_library_default(role)
+                    self._drop_library_defaults(role)
         if uses.spread:
-            for role in list(self.named):
-                self._drop_library_default(role)
+            self._drop_library_defaults(*self.named)
 
     def _is_well_known(self, name: str | None) -> bool:
         return name is not None and ("/" in name or self.vocabulary.is_of_a_family(name))
 
-    def _drop_library_default(self, role: str) -> None:
-        self.named[role] = [(fact, weak) for fact, weak in self.named[role] if fact.rank != LIBRARY]
+    def _drop_library_defaults(self, *roles: str) -> None:
+        for role in roles:
+            self.named[role] = [(fact, weak) for fact, weak in self.named[role] if fact.rank != LIBRARY]
 
     def _choice(self, role: str, fact: Fact, weak: bool = False) -> Choice | None:
         stated = fact if isinstance(fact.value, str) else fact._replace(value=plain(fact.value))
@@ -151,7 +142,8 @@ class Chooser:
             kept.append(flags[-1])
         # `model_name` says more than `model_type`, and `train.epochs` more than `epochs`.
         kept = [(choice, fact) for choice, fact in kept if not choice.name.endswith("type")] or kept
-        of_training = [choice for choice, fact in kept if tokens(" ".join(fact.key)) & _TRAINING_SECTIONS]
+        sections = set(FIXED["training_sections"])
+        of_training = [choice for choice, fact in kept if tokens(" ".join(fact.key)) & sections]
         return of_training or [choice for choice, _ in kept]
 
     def _after_assignments(self, role: str, choice: Choice) -> Choice | None:
@@ -200,9 +192,9 @@ class Chooser:
             return named
         if any(c.value is None and c.rank >= DEFAULT and c.origin == named.origin for c in used):
             return named._replace(value=None)  # it goes into a calculation that cannot be followed
-        known = [choice for choice in used if choice.value is not None]
-        others = [choice for choice in known if str(choice.value).lower() != str(named.value).lower()]
-        is_the_main_one = len(others) < len(known) and named.rank > CONSTANT
+        clear = [choice for choice in used if choice.value is not None]
+        others = [choice for choice in clear if str(choice.value).lower() != str(named.value).lower()]
+        is_the_main_one = len(others) < len(clear) and named.rank > CONSTANT
         if not others or (is_the_main_one and all(choice.rank <= CONSTANT for choice in others)):
             return named
         is_overridden = (

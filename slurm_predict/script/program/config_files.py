@@ -6,16 +6,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from slurm_predict.script.knowledge import FIXED
-from slurm_predict.script.program.facts import CONFIG, FORCED, Fact, tokens
+from slurm_predict.script.program.facts import CONFIG, FORCED, Fact, Invocation
 from slurm_predict.script.program.formats import ENDINGS, Table, ending_of
-from slurm_predict.script.program.invocation import Invocation
-from slurm_predict.script.program.module_index import Spot
-from slurm_predict.script.program.syntax_trees import argument, dotted, entries
+from slurm_predict.script.program.module_index import Spot, argument, dotted, entries
 from slurm_predict.script.program.tracing import Evaluator, holds_settings
-from slurm_predict.script.text import UNKNOWN, Arg
+from slurm_predict.script.text import UNKNOWN, Arg, tokens
 
 Names = Mapping[str, frozenset[str]]
-DEEPSPEED = frozenset(("deepspeed", "ds"))
 _HYDRA_FLAGS = {"config_path": "path", "cp": "path", "config_name": "name", "cn": "name", "config_dir": "dir"}
 
 
@@ -58,7 +55,7 @@ def opened_files(code: Evaluator, names: Names) -> Iterator[tuple[str, str]]:
 
 def hydra_start(call: Invocation, code: Evaluator | None, flags: Table) -> tuple[list[str], str] | None:
     """For a Hydra program, return its configuration folders and the name of its first file."""
-    mains = code.program.calls.get("main", ()) if code else ()
+    mains = code.program.called("main") if code else ()
     spot = next((spot for spot in mains if spot.name == "hydra.main"), None)
     given = {what: str(flags[flag,].value) for flag, what in _HYDRA_FLAGS.items() if (flag,) in flags}
     if spot is None and not ("name" in given and len(given) > 1):
@@ -133,7 +130,7 @@ def how_merged(node: ast.expr | None) -> str:
 def rewritten(code: Evaluator, names: Names) -> int:
     """The lowest rank that can be believed, given how the source changes its parsed options."""
     floor, program = 0, code.program
-    for spot in (*program.calls.get("parse_args", ()), *program.calls.get("parse_known_args", ())):
+    for spot in program.called("parse_args", "parse_known_args"):
         if spot.argument("namespace", 1):
             floor = max(floor, CONFIG)
         for later in spot.scope.bindings.get(spot.target, ()):

@@ -1,15 +1,21 @@
-"""Configuration files with what they inherit, and references from one key to another."""
+"""Configuration files, in Python too, with what they inherit, and references from one key to another."""
 
+import ast
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from slurm_predict.script import limits
-from slurm_predict.script.files import Document, Files
-from slurm_predict.script.program.facts import Fact, Key, key_of, truth, typed
+from slurm_predict.script.files import Disk, Document
+from slurm_predict.script.knowledge import Knowledge
+from slurm_predict.script.program.facts import CONFIG, Fact, Invocation, Key, key_of
 from slurm_predict.script.program.formats import PLAIN_ENDINGS, Table, ending_of, parse_table
-from slurm_predict.script.text import UNKNOWN, shown
+from slurm_predict.script.program.local_modules import LocalProgram
+from slurm_predict.script.program.module_index import entries, parse_module
+from slurm_predict.script.program.possible_values import Made, plain
+from slurm_predict.script.program.tracing import Evaluator
+from slurm_predict.script.text import UNKNOWN, shown, truth, typed
 
 _REFERENCE = r"\$\{([^${}]*)\}"
 _REPLACES = ("_delete_", "_overwrite_")
@@ -34,14 +40,10 @@ def under(prefix: Key, table: Mapping[Key, Fact]) -> Table:
 class Configs:
     """Loads one program's configuration files, and keeps track of those that cannot be read."""
 
-    def __init__(
-        self,
-        files: Files,
-        inherits: frozenset[str],
-        python_table: Callable[[Document], Table],
-        parsed: dict[Document, Table | None],
-    ) -> None:
-        self.files, self.inherits, self.python_table, self.parsed = files, inherits, python_table, parsed
+    def __init__(self, call: Invocation, knowledge: Knowledge, parsed: dict[Document, Table | None]) -> None:
+        self.call, self.files, self.parsed = call, call.files, parsed
+        self.inherits = knowledge.names["inherits"]
+        self.aside = knowledge.names["elsewhere"]  # a part with one of these words is not the training's
         self.paths: list[str] = []
         self.missing = False  # the program will read a file that cannot be read here
         self.overridden = False  # a missing file overrides those that were read
@@ -57,18 +59,23 @@ class Configs:
         self.paths.append(document.path)
         if document not in self.parsed:
             try:
-                is_python = ending == ".py"
-                budget = self.files.disk.budget
-                table = self.python_table(document) if is_python else parse_table(document, ending, budget)
+                self.parsed[document] = self._parse(document, ending)
             except (ValueError, RecursionError) as error:
                 self.note(f"{document.origin.place} cannot be parsed: {str(error)[:100]}")
-                table = None
-            self.parsed[document] = table
+                self.parsed[document] = None
         table = self.parsed[document]
         self.files.disk.budget.spend(len(table or ()) // 8)
         if table is None:
             self.missing = True
         return table
+
+    def _parse(self, document: Document, ending: str) -> Table:
+        budget = self.files.disk.budget
+        if ending != ".py":
+            return parse_table(document, ending, budget)
+        without_files = self.call._replace(files=self.files._replace(disk=Disk("", allowed=False)))
+        alone = LocalProgram(parse_module(document, False, budget), without_files, ())
+        return _config_table(Evaluator(alone, self.call, lambda source, key: [UNKNOWN]))
 
     def load(self, name: str, *folders: str) -> Table | None:
         """Find a file in `folders` or the working folder, and merge it over the files that it inherits."""
@@ -103,10 +110,8 @@ class Configs:
 class References:
     """Resolves OmegaConf's `${a.b}`, `${.sibling}`, `oc.env` and `oc.decode`. Other resolvers are unknown."""
 
-    def __init__(
-        self, table: Mapping[Key, Fact], variable: Callable[[str], str | None], budget: limits.Budget
-    ) -> None:
-        self.table, self.variable, self.budget = table, variable, budget
+    def __init__(self, table: Table, call: Invocation) -> None:
+        self.table, self.variable, self.budget = table, call.variable, call.files.disk.budget
 
     def resolved(self, fact: Fact, depth: int = 0) -> Fact:
         text = fact.value
@@ -142,3 +147,54 @@ class References:
             if key in self.table:
                 return self.resolved(self.table[key], depth)
         return holder._replace(value=value)
+
+
+def _only(values: list[Fact]) -> Fact:
+    """The one value in the list, or an unknown one if there are several."""
+    return values[0] if len(values) == 1 else values[0]._replace(value=UNKNOWN)
+
+
+def flatten(fact: Fact, key: Key, code: Evaluator, table: Table) -> None:
+    """Put a value into `table` under `key`. A dict or a record goes in entry by entry."""
+    limits.check(len(key), limits.NESTING, "levels in a configuration")
+    if not isinstance(fact.value, Made):
+        table[key] = Fact(key, plain(fact.value), fact.origin, CONFIG)
+        return
+    for name, node in entries(fact.value.node).items():
+        inner = _only(code.of(node, fact.value.scope))
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Call):  # Detectron2's L(Class)(...)
+            inner = inner._replace(value=Made(node, fact.value.scope))
+        if name or isinstance(inner.value, Made):
+            flatten(inner, (*key, *key_of(name)) if name else key, code, table)
+
+
+def _config_table(code: Evaluator) -> Table:
+    """Read a configuration written in Python from its variables, or from what its `get_config` sets."""
+    module = code.program.main
+    scope = module.children.get("get_config", module)
+    table: Table = {}
+    targets = sorted(scope.bindings.items(), key=lambda item: item[1][-1].line if item[1] else 0)
+    for target, bindings in targets:
+        key = key_of(target)
+        if scope is not module or target.startswith("_base_."):
+            key = key[1:]  # without the `config.` or the `_base_.` in front
+        values = code.assigned(reversed(bindings), list)
+        if key and values:
+            for old in [old for old in table if old[: len(key)] == key]:
+                del table[old]
+            flatten(_only(values), key, code, table)
+    for spot in scope.spots:
+        owner, _, method = spot.name.rpartition(".")
+        if method in ("update", "merge") and owner:
+            for given in (spot.node, *spot.call.args):
+                made = Made(given, scope) if isinstance(given, ast.Call | ast.Dict) else UNKNOWN
+                key = key_of(owner.removeprefix("_base_."))
+                flatten(Fact((), made, scope.origin(given), CONFIG), key, code, table)
+    # A relative import inherits a file, as in MMEngine's `from ..base import *`.
+    parents = []
+    for level, full in module.imports.values():
+        if level and "." in full:
+            parents.append("../" * (level - 1) + full.rpartition(".")[0].replace(".", "/") + ".py")
+    if parents:
+        table["_base_",] = Fact(("_base_",), list(dict.fromkeys(parents)), module.document.origin, CONFIG)
+    return table

@@ -5,28 +5,25 @@ import re
 from collections.abc import Callable, Iterator
 
 from slurm_predict.script.knowledge import FIXED
-from slurm_predict.script.program.config_files import DEEPSPEED
-from slurm_predict.script.program.facts import (
-    CONFIG,
-    CONSTANT,
-    DEFAULT,
-    FORCED,
-    INSTANCE,
-    Fact,
-    Key,
-    key_of,
-    tokens,
-    typed,
-)
+from slurm_predict.script.program.configs import flatten
+from slurm_predict.script.program.facts import CONFIG, CONSTANT, DEFAULT, FORCED, INSTANCE, Fact, Key, key_of
 from slurm_predict.script.program.flags import Declared
 from slurm_predict.script.program.formats import Table
 from slurm_predict.script.program.local_modules import LocalProgram
-from slurm_predict.script.program.module_index import LOOPED, Scope, Spot
+from slurm_predict.script.program.module_index import (
+    LOOPED,
+    Function,
+    Scope,
+    Spot,
+    argument,
+    defaults,
+    dotted,
+    entries,
+    label,
+)
 from slurm_predict.script.program.possible_values import is_plain, plain
-from slurm_predict.script.program.python_config import flatten
-from slurm_predict.script.program.syntax_trees import Function, argument, defaults, dotted, entries, label
 from slurm_predict.script.program.tracing import Evaluator, holds_settings
-from slurm_predict.script.text import UNKNOWN, Arg, Place
+from slurm_predict.script.text import UNKNOWN, Arg, Place, tokens, typed
 
 _STORES = {"store_true": True, "store_false": False}
 _RECORD_NAMES = frozenset(FIXED["records"])
@@ -73,14 +70,13 @@ def _strangers(program: LocalProgram) -> set[Scope]:
     """
     if not any(spot.scope.module is program.main for spot in program.calls.get("add_argument", ())):
         return set()
-    sources, passed_on = [], []
+    sources = set()
     for (importer, name), (module, member) in program.links.items():
         may_be_settings = member in ("", "*") or member.isupper() or tokens(f"{name} {member}") & _OF_SETTINGS
         if importer is program.main and may_be_settings:
-            sources.append(module)
-    for (importer, _), (module, _) in program.links.items():
-        if importer in sources and importer.document.path.endswith("__init__.py"):
-            passed_on.append(module)
+            sources.add(module)
+    packages = {module for module in sources if module.document.path.endswith("__init__.py")}
+    passed_on = {module for (importer, _), (module, _) in program.links.items() if importer in packages}
     return set(program.modules) - {program.main, *sources, *passed_on}
 
 
@@ -96,14 +92,14 @@ def own_arguments(code: Evaluator) -> list[Arg] | None:
             return words(binding.value, binding.scope)[1:]
         if isinstance(more := getattr(binding.value, "right", None), ast.List) and code.runs(binding):
             return [*code.call.args, *words(more, binding.scope)]
-    for name in ("parse_args", "parse_known_args"):
-        for spot in code.program.calls.get(name, ()):
-            if isinstance(given := spot.argument("args", 0), ast.List) and code.runs(spot):
+    for spot in code.program.called("parse_args", "parse_known_args"):
+        match given := spot.argument("args", 0):
+            case ast.List() if code.runs(spot):
                 args = words(given, spot.scope)
-            elif isinstance(given, ast.Call) and _is_a_split_text(given) and code.runs(spot):
-                text = str(plain(code.single(getattr(given.func, "value", None), spot.scope)))
+            case ast.Call(ast.Attribute(whole, "split")) if dotted(whole) != "shlex" and code.runs(spot):
+                text = str(plain(code.single(whole, spot.scope)))
                 args = [Arg(word, Place(spot.scope.origin(given))) for word in text.split()]
-            elif "." in spot.name:
+            case _ if "." in spot.name:
                 return None
     return args if "argv" not in code.program.uses else None
 
@@ -126,11 +122,6 @@ def drops_other_flags(code: Evaluator) -> bool:
     return all(use in bound or tokens(use) & {"print", "warn", "warning", "info"} for use in uses)
 
 
-def _is_a_split_text(call: ast.Call) -> bool:
-    is_split = isinstance(call.func, ast.Attribute) and call.func.attr == "split"
-    return is_split and dotted(call.func) != "shlex.split"
-
-
 def _is_chosen(spot: Spot, code: Evaluator) -> bool:
     """Whether a declaration applies to this run. One for a subcommand that was not asked for does not."""
     commands = code.program.calls.get("command", ())
@@ -150,9 +141,7 @@ def _is_chosen(spot: Spot, code: Evaluator) -> bool:
 def _option(spot: Spot, code: Evaluator) -> Iterator[Declared]:
     """Read one call of `add_argument` or `click.option`. A switch that has a `--no-` form yields both."""
     call, scope = spot.call, spot.scope
-    words = [
-        node.value for node in call.args if isinstance(node, ast.Constant) and isinstance(node.value, str)
-    ]
+    words = [label(node) for node in call.args if isinstance(node, ast.Constant) and label(node)]
     if not words:
         return
     given = entries(call)
@@ -224,7 +213,7 @@ def record_defaults(code: Evaluator, has_config: bool) -> Iterator[Fact]:
 
 def assigned_beside_merges(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fact]:
     """Assignments such as yacs's `cfg.A.B = 1`, which lose only to files and options merged after them."""
-    merges = [spot for name in _MERGES for spot in code.program.calls.get(name, ())]
+    merges = code.program.called(*_MERGES)
     for scope, owner in dict.fromkeys((spot.scope, spot.name.rpartition(".")[0]) for spot in merges):
         for target, bindings in list(scope.bindings.items()):
             if not target.startswith(f"{owner}.") or not is_wanted(target.rpartition(".")[2]):
@@ -266,7 +255,8 @@ def constants(code: Evaluator, is_wanted: Callable[[str], bool]) -> Iterator[Fac
                     yield from _facts(key_of(name), code.named(name, module), CONSTANT)
             elif holds_settings(name) or tokens(name) & _RECORD_NAMES:
                 table: Table = {}
-                owner = "deepspeed" if tokens(name) & DEEPSPEED else "_".join(sorted(tokens(name)))
+                words = tokens(name)
+                owner = "deepspeed" if words & {*FIXED["deepspeed"]} else "_".join(sorted(words))
                 for fact in code.named(name, module)[:1]:
                     flatten(fact, (owner,), code, table)
                 yield from (fact._replace(rank=CONSTANT) for key, fact in table.items() if is_wanted(key[-1]))

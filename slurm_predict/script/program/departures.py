@@ -6,12 +6,11 @@ from collections.abc import Iterator
 
 from slurm_predict.records.job import Origin
 from slurm_predict.script.program.choice import Choice, Chooser
-from slurm_predict.script.program.facts import CONFIG, tokens, truth
-from slurm_predict.script.program.invocation import Invocation
-from slurm_predict.script.program.module_index import Spot
-from slurm_predict.script.program.syntax_trees import dotted, entries
+from slurm_predict.script.program.facts import CONFIG, Invocation
+from slurm_predict.script.program.module_index import Spot, dotted, entries
 from slurm_predict.script.program.tracing import is_for_evaluation
 from slurm_predict.script.program.uses import Uses, range_of
+from slurm_predict.script.text import tokens, truth
 
 Departure = tuple[str, str, Origin]  # its kind, its sign and the place of that
 
@@ -91,12 +90,8 @@ def _unshared(call: Invocation, choose: Chooser, uses: Uses | None, gpus: int | 
     starts_more = knows_how or splits_batches or (uses and uses.calls("spawn"))
     if call.tasks is not None and call.tasks < gpus and not starts_more:
         return f"only {call.tasks} of {gpus} GPUs get a process"
-    if (
-        gpus == 1
-        or uses is None
-        or not uses.calls("backward")
-        or (splits_batches and not uses.calls("init_process_group"))
-    ):
+    is_one_process = splits_batches and uses and not uses.calls("init_process_group")
+    if gpus == 1 or is_one_process or uses is None or not uses.calls("backward"):
         return ""
     words = choose.vocabulary.names["shares_data"]
     sharers = [s for s in uses.code.program.spots if words & {s.name.rpartition(".")[2], *entries(s.call)}]

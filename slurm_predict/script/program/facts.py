@@ -1,20 +1,16 @@
-"""Named values, wherever a program gets them from."""
+"""One run of a program as the shell hands it over, and the named values that it gets from anywhere."""
 
-import re
-from functools import lru_cache
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from slurm_predict.records.job import Origin
-from slurm_predict.script.text import known
+from slurm_predict.script.files import Document, Files
+from slurm_predict.script.text import Arg
 
 Key = tuple[str, ...]
 
 # A fact's rank tells where its value comes from. A higher rank overrides a lower one.
 LITERAL, LIBRARY, CONSTANT, DEFAULT, INSTANCE, CONFIG, FLAG, FORCED = range(8)
-
-_SPELLINGS = {"true": True, "false": False, "none": None, "null": None, "~": None}
-_NUMBER = re.compile(r"[-+]?(?:\d[\d_]{0,24}\.?\d{0,24}|\.\d{1,24})(?:[eE][-+]?\d{1,2})?", re.ASCII)
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 class Fact(NamedTuple):
@@ -26,37 +22,22 @@ class Fact(NamedTuple):
     rank: int
 
 
-def is_known(value: object) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(is_known, value))
-    return not isinstance(value, str) or known(value)
-
-
 def key_of(name: str) -> Key:
     return tuple(name.lower().replace("-", "_").split("."))
 
 
-@lru_cache(maxsize=4096)
-def tokens(name: str) -> frozenset[str]:
-    """Split a name into lower-case words: `valLoader_v2` gives val, loader and v."""
-    return frozenset(word.lower() for word in _WORD.findall(name[:500]))
-
-
-def typed(text: str) -> Any:
-    """Convert text as a program would: to a number, a bool, None or a flat list, or else leave it text."""
-    if _NUMBER.fullmatch(text):
-        plain = text.replace("_", "")
-        return int(plain) if plain.lstrip("+-").isdigit() else float(plain)
-    if text[:1] + text[-1:] in ("[]", "()") and not re.search(r"[][(){}]", text[1:-1]):
-        return [typed(item.strip()) for item in text[1:-1].split(",") if item.strip()]
-    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
-        return text[1:-1]
-    return _SPELLINGS.get(text.lower(), text)
-
-
-def truth(value: object) -> bool | None:
-    if not is_known(value):
-        return None
-    if isinstance(value, str):
-        return value.lower() not in ("", "0", "no", "n", "off", "false", "f", "none")
-    return value != -1 and bool(value)
+class Invocation(NamedTuple):
+    name: str  # the file, module or command as written
+    source: Document | None  # None unless it is readable Python; inline source has no path
+    is_python: bool
+    args: Sequence[Arg]
+    origin: Origin
+    files: Files
+    variable: Callable[[str], str | None]
+    launcher_settings: Sequence[tuple[str, Arg]]
+    gpus: tuple[int | None, Origin] | None  # None unless a launcher gives the number
+    gpus_per_node: int | None
+    nodes: int | None
+    tasks: int | None  # the processes that are started; None if a launcher starts one for each GPU
+    container: str | None
+    gives_value: bool  # it runs inside `$(...)`

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from slurm_predict.records.job import Origin
 from slurm_predict.script.files import Files
-from slurm_predict.script.program.facts import FLAG, Fact, key_of, typed
+from slurm_predict.script.knowledge import FIXED
+from slurm_predict.script.program.facts import FLAG, Fact, key_of
 from slurm_predict.script.program.formats import ENDINGS, PLAIN_ENDINGS, ending_of
-from slurm_predict.script.text import UNKNOWN, Arg, Place
+from slurm_predict.script.text import UNKNOWN, Arg, Place, typed
 
 _OVERRIDE = re.compile(r"(\+{0,2}|~)([A-Za-z_][\w.@/-]*)=(.*)", re.DOTALL)
 _PAIRED_KEY = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+")
-_INTRODUCERS = ("--opts", "--set", "--options", "--cfg-options", "--override", "--overrides", "--hparams")
+Override = tuple[str, str, Origin]  # one of Hydra's: the name with any + or ~, the value, and its place
 _PACKED = r"""(?:^|[\s,;{])["']?([A-Za-z_][\w.]*)(?:=|["']:\s*)(\[[^][]*\]|[^\s,;{}]+)"""
 
 
@@ -32,7 +33,7 @@ class Declared(NamedTuple):
 class Arguments(NamedTuple):
     facts: list[Fact]
     operands: list[Arg]
-    overrides: list[tuple[str, str, Origin]]  # Hydra's names, with any + or ~, and their values
+    overrides: list[Override]
     open_ended: bool  # one word is unknown, and may hold any flag
     overridable: bool = False  # that word follows some settings, and would override them
 
@@ -65,10 +66,8 @@ def with_files(args: Sequence[Arg], files: Files) -> Iterator[Arg]:
             files.disk.budget.spend(len(document.text) // 8)
             for number, line in enumerate(document.text.split("\n"), 1):
                 for word in line.partition("#")[0].split():
-                    if word.startswith(("@", "--flagfile")):
-                        yield from _any_arguments(Place(document.at(number)))
-                    else:
-                        yield Arg(word, Place(document.at(number)))
+                    place, names_a_file = Place(document.at(number)), word.startswith(("@", "--flagfile"))
+                    yield from _any_arguments(place) if names_a_file else [Arg(word, place)]
         else:
             yield from _any_arguments(arg.place)
 
@@ -84,7 +83,7 @@ def _unpacked(args: Sequence[Arg]) -> Iterator[Arg]:
     while rest:
         arg = rest.pop()
         flag, equals, text = arg.text.partition("=")
-        if flag.replace("_", "-") not in _INTRODUCERS:
+        if flag.replace("_", "-") not in FIXED["introducers"]:
             yield arg
             continue
         if equals:

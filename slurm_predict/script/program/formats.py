@@ -10,8 +10,8 @@ from typing import Any
 
 from slurm_predict.script import limits
 from slurm_predict.script.files import Document
-from slurm_predict.script.program.facts import CONFIG, Fact, Key, typed
-from slurm_predict.script.text import UNKNOWN
+from slurm_predict.script.program.facts import CONFIG, Fact, Key
+from slurm_predict.script.text import UNKNOWN, typed
 
 Table = dict[Key, Fact]
 ENDINGS = (".yaml", ".yml", ".json", ".toml")

@@ -1,39 +1,27 @@
 """Gathers the settings that one run of a program is given, in the program's own order of precedence."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 
-from slurm_predict.script.files import Disk, Document
 from slurm_predict.script.knowledge import FIXED, Knowledge
 from slurm_predict.script.program import config_files, declarations
 from slurm_predict.script.program.configs import Configs, References, overlay, under
-from slurm_predict.script.program.facts import CONFIG, DEFAULT, FLAG, FORCED, Fact, Key, key_of, tokens, typed
+from slurm_predict.script.program.facts import CONFIG, DEFAULT, FLAG, FORCED, Fact, Key, key_of
 from slurm_predict.script.program.flags import read_arguments, with_files
 from slurm_predict.script.program.formats import Table
 from slurm_predict.script.program.hydra import Composition
-from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.local_modules import LocalProgram
-from slurm_predict.script.program.module_index import parse_module
 from slurm_predict.script.program.possible_values import Holder
-from slurm_predict.script.program.python_config import config_table
 from slurm_predict.script.program.tracing import Evaluator
-from slurm_predict.script.text import UNKNOWN
+from slurm_predict.script.text import UNKNOWN, tokens, typed
 
 
 class Gathered:
     """The facts of one run. Those ranked below `floor` may be overridden by something that was not read."""
 
-    def __init__(
-        self,
-        call: Invocation,
-        program: LocalProgram | None,
-        knowledge: Knowledge,
-        is_wanted: Callable[[str], bool],
-        parsed: dict[Document, Table | None],
-    ) -> None:
-        self.call, self.names, self.kind_of = call, knowledge.names, knowledge.kind_of
-        self.configs = Configs(call.files, self.names["inherits"], self._python_table, parsed)
+    def __init__(self, configs: Configs, program: LocalProgram | None, knowledge: Knowledge) -> None:
+        self.configs, self.names, self.kind_of = configs, knowledge.names, knowledge.kind_of
+        self.call = call = configs.call
         self.facts: list[Fact] = []
         self.table: Table = {}
         self.groups: list[Fact] = []  # the option chosen in each of Hydra's groups
@@ -59,15 +47,10 @@ class Gathered:
         self._join(flags, defaults)
         if self.code:
             self.facts += declarations.record_defaults(self.code, bool(self.table))
-            self.facts += declarations.constants(self.code, is_wanted)
-            assigned = list(declarations.assigned_beside_merges(self.code, is_wanted))
+            self.facts += declarations.constants(self.code, knowledge.may_have_a_role)
+            assigned = list(declarations.assigned_beside_merges(self.code, knowledge.may_have_a_role))
             replaced = {(fact.key, fact.rank) for fact in assigned}
             self.facts = [fact for fact in self.facts if (fact.key, fact.rank) not in replaced] + assigned
-
-    def _python_table(self, document: Document) -> Table:
-        module = parse_module(document, False, self.call.files.disk.budget)
-        alone = LocalProgram(module, self.call.files._replace(disk=Disk("", allowed=False)), [], frozenset())
-        return config_table(Evaluator(alone, self.call, lambda source, key: [UNKNOWN]))
 
     def _launcher_settings(self) -> None:
         """Add the settings given to a launcher such as accelerate. They reach the program as defaults."""
@@ -91,9 +74,7 @@ class Gathered:
         """Load the configuration into `table`, and remove from `flags` those that it uses up or overrides."""
         if start := config_files.hydra_start(self.call, self.code, flags):
             folders, name = start
-            composition = Composition(
-                self.configs, folders, self.arguments.overrides, self.names["elsewhere"]
-            )
+            composition = Composition(self.configs, folders, self.arguments.overrides)
             self.table = composition.compose(name)
             for group, entry in composition.chosen.items():
                 flags.pop(key_of(group), None)
@@ -124,7 +105,7 @@ class Gathered:
         if files.mode(name):
             folders = []
         table = self.configs.load(name, *folders) or {}
-        if tokens(option) & config_files.DEEPSPEED or any(key[0] in FIXED["deepspeed_keys"] for key in table):
+        if tokens(option) & {*FIXED["deepspeed"]} or any(key[0] in FIXED["deepspeed_keys"] for key in table):
             # DeepSpeed's file is as binding as a flag. If it is missing, it hides neither model nor length.
             own = under(("deepspeed",), table).values()
             self.facts += [fact._replace(rank=FLAG) for fact in own if fact.value != "auto"]
@@ -140,7 +121,7 @@ class Gathered:
         ways = ((config_files.how_joined(spot), spot) for spot in code.program.spots)
         self.joined = next((way for way, spot in ways if way and code.runs(spot) is not False), "")
         if not self.table:
-            updates = filter(config_files.takes_a_table, code.program.calls.get("update", ()))
+            updates = filter(config_files.takes_a_table, code.program.called("update"))
             if any(code.runs(spot) is not False for spot in updates):
                 self.configs.missing = True
         elif not self.joined:
@@ -152,9 +133,8 @@ class Gathered:
         if self.code:
             self._find_how_joined(self.code)
         is_file_lost = self.configs.missing and self.joined in ("over", "maybe")
-        if self.joined in ("defaults", "over", "maybe") and not self.table:
-            self.configs.missing = True  # the options are joined with a table that was not found
         if self.joined in ("defaults", "over", "maybe"):
+            self.configs.missing |= not self.table  # the options are joined with a table that was not found
             self.table |= self._from_sections()
         effective = dict(self.table)
         overlay(effective, flags)
@@ -164,7 +144,7 @@ class Gathered:
             kept = {key: fact._replace(rank=rank) for key, fact in self.table.items()}
         elif self.joined == "under":
             defaults = [fact._replace(rank=FLAG) for fact in defaults if fact.value is not None]
-        references = References(effective, self.call.variable, self.call.files.disk.budget)
+        references = References(effective, self.call)
         self.table = {key: references.resolved(fact) for key, fact in kept.items()}
         self.facts += [*self.table.values(), *map(references.resolved, flags.values()), *defaults]
         if is_file_lost:
@@ -184,11 +164,12 @@ class Gathered:
             if key[-1:] in nested and not tokens(" ".join(key[:-1])) & self.names["elsewhere"]:
                 nested[key[-1:]].append(fact)
         sections = {key[:1] for key in self.table}
-        return {
-            key: facts[0]._replace(key=key, value=facts[0].value if _agree(facts) else UNKNOWN)
-            for key, facts in nested.items()
-            if facts and key not in sections
-        }
+        found = {}
+        for key, facts in nested.items():
+            if facts and key not in sections:
+                agree = all(fact.value == facts[0].value for fact in facts)
+                found[key] = facts[0]._replace(key=key, value=facts[0].value if agree else UNKNOWN)
+        return found
 
     def data_classes(self) -> tuple[str, ...]:
         """The classes that the configuration names for its data. Their source may divide the batch size."""
@@ -215,7 +196,3 @@ class Gathered:
             return [] if source == "config" and self.table and not self.floor else [UNKNOWN]
         best = max(fact.rank for fact in found)
         return [fact for fact in found if fact.rank == best] if best >= self.floor else [UNKNOWN]
-
-
-def _agree(facts: list[Fact]) -> bool:
-    return all(fact.value == facts[0].value for fact in facts)

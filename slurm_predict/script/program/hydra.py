@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from slurm_predict.records.job import Origin
 from slurm_predict.script import limits
 from slurm_predict.script.program.configs import Configs, overlay, under
-from slurm_predict.script.program.facts import CONFIG, Fact, Key, key_of, tokens, typed
+from slurm_predict.script.program.facts import CONFIG, Fact, Key, key_of
+from slurm_predict.script.program.flags import Override
 from slurm_predict.script.program.formats import Table
-from slurm_predict.script.text import UNKNOWN, Arg
+from slurm_predict.script.text import UNKNOWN, Arg, tokens, typed
 
 
 class Entry(NamedTuple):
@@ -43,15 +44,8 @@ def _file_entry(text: str, origin: Origin) -> Entry:
 
 
 class Composition:
-    def __init__(
-        self,
-        configs: Configs,
-        folders: Sequence[str],
-        overrides: Sequence[tuple[str, str, Origin]],
-        aside: frozenset[str],
-    ) -> None:
-        """A group whose name has one of the words in `aside` does not bear on the training."""
-        self.configs, self.folders, self.aside = configs, folders, aside
+    def __init__(self, configs: Configs, folders: list[str], overrides: Sequence[Override]) -> None:
+        self.configs, self.folders, self.aside = configs, folders, configs.aside
         self.typed: dict[str, Entry] = {}  # the groups chosen on the command line
         for written, text, origin in overrides:
             group, at, package = written.lstrip("+~").partition("@")

@@ -3,13 +3,14 @@
 import ast
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from slurm_predict.script import limits
-from slurm_predict.script.files import Document, Files
+from slurm_predict.script.files import Document
 from slurm_predict.script.knowledge import FIXED
-from slurm_predict.script.program.module_index import Binding, Scope, Spot, parse_module
-from slurm_predict.script.program.syntax_trees import Function, dotted
+from slurm_predict.script.program.facts import Invocation
+from slurm_predict.script.program.module_index import Binding, Function, Scope, Spot, dotted, parse_module
+from slurm_predict.script.text import known
 
 
 def _all_scopes(scope: Scope) -> Iterator[Scope]:
@@ -21,28 +22,21 @@ def _all_scopes(scope: Scope) -> Iterator[Scope]:
 class LocalProgram:
     """The main module and the local ones that bear on training. `scopes` are those that may run."""
 
-    def __init__(
-        self,
-        main: Scope,
-        files: Files,
-        roots: Sequence[str],
-        libraries: frozenset[str],
-        targets: Sequence[str] = (),
-    ) -> None:
+    def __init__(self, main: Scope, call: Invocation, libraries: Collection[str], *targets: str) -> None:
         """`targets` are the full names of the classes that the configuration tells the program to make."""
+        self._files, self._loaded, roots = call.files, {main.document.path: main}, _import_roots(main, call)
         self.main, self.modules = main, [main]
         # From a module and a name that it imports, to the module that has it and its name there.
         self.links: dict[tuple[Scope, str], tuple[Scope, str]] = {}
         self.is_whole = True  # false if a local module was left unread
         self.skimmed: dict[str, str] = {}  # the texts of local modules that showed no sign of interest
-        loaded = {main.document.path: main}
         for target in targets:
-            self._follow(main, target, target, roots, files, loaded)
+            self._follow(main, target, target, roots)
         for module in self.modules:
             for name, (level, full) in module.imports.items():
                 if level or full.partition(".")[0] not in libraries:
                     above = os.path.join(os.path.dirname(module.document.path), *[".."] * (level - 1))
-                    self._follow(module, name, full, [above] if level else roots, files, loaded)
+                    self._follow(module, name, full, [above] if level else roots)
         self.scopes = self._reachable({target.rpartition(".")[2] for target in targets})
         self.uses = {name for scope in self.scopes for name in scope.uses}
         self.spots = [spot for scope in self.scopes for spot in scope.spots]
@@ -57,6 +51,10 @@ class LocalProgram:
                 if "." in target and (scope.parent or scope is main):
                     self.stores[target.rpartition(".")[2].lower()] += [(target, b) for b in bindings]
 
+    def called(self, *names: str) -> list[Spot]:
+        """The calls whose name ends in one of these, after any dot."""
+        return [spot for name in names for spot in self.calls.get(name, ())]
+
     def reads(self, name: str) -> list[Binding]:
         """The expressions that take the value of a name, or of `.attribute`, without calling it."""
         return [read for scope in self.scopes for read in scope.reads.get(name, ())]
@@ -65,16 +63,9 @@ class LocalProgram:
         """Whether a module that was not parsed may read the option of this name."""
         return not self.is_whole or any(f".{name}" in text for text in self.skimmed.values())
 
-    def _follow(
-        self,
-        module: Scope,
-        name: str,
-        full: str,
-        roots: Sequence[str],
-        files: Files,
-        loaded: dict[str, Scope],
-    ) -> None:
+    def _follow(self, module: Scope, name: str, full: str, roots: Sequence[str]) -> None:
         """Load the local module that `module` imports as `name`, if there is one, and link the two."""
+        files, loaded = self._files, self._loaded
         package, _, member = full.rpartition(".")
         for stem, inner in ((full, ""), (package, member)):
             base = stem.replace(".", "/") or "."
@@ -114,13 +105,9 @@ class LocalProgram:
     def _looked_up(self, scope: Scope) -> Iterator[str]:
         """The names that `getattr(module, name)` may fetch: every function and class of that module."""
         for spot in scope.spots:
-            if spot.name != "getattr":
-                continue
-            owner = dotted(spot.argument(None, 0))
-            if link := self.links.get((scope.module, owner)):
-                module, member = link
-                if not member:
-                    yield from module.children
+            link = self.links.get((scope.module, dotted(spot.argument(None, 0))))
+            if spot.name == "getattr" and link and not link[1]:
+                yield from link[0].children
 
     def _is_entered(self, scope: Scope, reached: dict[Scope, None], used: set[str]) -> bool:
         if scope.parent is None:
@@ -138,3 +125,12 @@ def _is_of_interest(document: Document) -> bool:
     text = document.text.lower()
     shares_batches = "batch" in text and "world_size" in text
     return len(text) < 3000 or shares_batches or any(sign in text for sign in FIXED["signs_of_interest"])
+
+
+def _import_roots(main: Scope, call: Invocation) -> list[str]:
+    """The folders in which a program's own modules are looked for, in order."""
+    files = call.files
+    home = os.path.dirname(main.document.path) or files.cwd
+    python_path = (call.variable("PYTHONPATH") or "").split(":")
+    listed = [files.path(path) for path in python_path if path and known(path)]
+    return list(dict.fromkeys((home, files.cwd, *listed, os.path.dirname(home), files.path("src"))))

@@ -3,34 +3,33 @@
 import fnmatch
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import Any
 
 from slurm_predict.resources import shipped_words
 from slurm_predict.script.knowledge import FILE, FIXED, Framework, Knowledge
-from slurm_predict.script.program.facts import FLAG, Fact, Key, is_known, tokens, truth, typed
-from slurm_predict.script.text import UNKNOWN
+from slurm_predict.script.program.facts import FLAG, Fact, Key
+from slurm_predict.script.text import UNKNOWN, known, tokens, truth, typed
 
 _PRECISIONS = shipped_words(FILE, "fixed_precisions")
 _PRECISION_OF = {spelling: name for name, spellings in _PRECISIONS.items() for spelling in spellings}
 _NAME_OF_THE_MODEL = (("model", "name"), ("network", "name"))  # these keys may name an unfamiliar model
-WEIGHTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".h5", ".pkl", ".tar", ".npz")
 # A weak name whose value is outside its role's range stands for something else.
 _LIKELY = {"seq_len": range(16, 1 << 30), "grad_accum": range(65)}
 _MOST_INNER_STEPS = 4000
+_NOT_MODELS = (".yaml", ".yml", ".json", ".py", ".sh")
 
 
-def frameworks_in_use(
-    knowledge: Knowledge, name: str, keys: set[str], imports: Sequence[str]
-) -> list[Framework]:
+def frameworks_in_use(knowledge: Knowledge, name: str, keys: set[str], imports: list[str]) -> list[Framework]:
     """The frameworks that a program uses, judging by its name, its settings' keys and its imports."""
+    packages = {full.rsplit(".", cuts)[0] for full in imports for cuts in range(full.count(".") + 1)}
     return [
         framework
         for framework in knowledge.frameworks
         if _is_one_of(name, framework.programs)
         or (not framework.sign_names.isdisjoint(keys) and _shows_a_sign(framework, keys))
-        or (imports and _is_imported(framework, imports))
+        or not packages.isdisjoint(framework.lists.get("imports", ()))
     ]
 
 
@@ -46,11 +45,6 @@ def _shows_a_sign(framework: Framework, keys: set[str]) -> bool:
         if all("=" in key for key in lacking) and all(fnmatch.filter(keys, key) for key in lacking):
             return True
     return False
-
-
-def _is_imported(framework: Framework, imports: Sequence[str]) -> bool:
-    packages = framework.lists.get("imports", ())
-    return any(f"{full}.".startswith(f"{package}.") for package in packages for full in imports)
 
 
 @lru_cache(maxsize=4096)
@@ -96,7 +90,7 @@ class Vocabulary:
     def meaning(self, role: str, fact: Fact, weak: bool = False) -> Any:
         """The fact's value as a setting of this role: UNKNOWN if unclear, None if unset or no such thing."""
         value = fact.value
-        if not is_known(value):
+        if not known(value):
             is_a_path = isinstance(value, str) and "/" in value  # so at least it is not "false"
             return True if role in FIXED["switches"] and is_a_path else UNKNOWN
         if role in FIXED["switches"]:
@@ -159,7 +153,7 @@ class Vocabulary:
         is_dated = re.search(r"\d{8}|\d{4}-\d\d-\d\d", name)
         is_run = is_dated or tokens(last if name.startswith("/") else name) & self.names["run"]
         is_path = name.startswith(("/", ".", "~")) or name.count("/") > 1
-        if name.endswith((*WEIGHTS, ".yaml", ".yml", ".json", ".py", ".sh")) or " " in name or is_run:
+        if name.endswith((*FIXED["weights"], *_NOT_MODELS)) or " " in name or is_run:
             return None if weak else UNKNOWN
         if fact.key in _NAME_OF_THE_MODEL:
             weak = False

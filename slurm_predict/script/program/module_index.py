@@ -11,15 +11,56 @@ from typing import NamedTuple
 from slurm_predict.records.job import Origin
 from slurm_predict.script import limits
 from slurm_predict.script.files import Document
-from slurm_predict.script.program.syntax_trees import Function, argument, dotted, entries, label
 
+Function = ast.FunctionDef | ast.AsyncFunctionDef
 # The tests that lead to a place, each with the outcome that it needs. A test of None may go either way.
 Guards = tuple[tuple[ast.expr | None, bool], ...]
 UNKNOWN_LETTER = "\ua66e"  # replaces an unknown part of source that a script writes, so that it still parses
 LOOPED = (None, True)  # the guard of a loop's body
 MAYBE = (None, False)  # the guard of any other code that may not run, such as an exception handler
 _MESSAGE = r"""(?m)^([ \t]*)[\w.]{0,40}(?:print|info|debug|warning|write)\(f["'].*\)$"""
-_SHARING = (ast.Div, ast.FloorDiv, ast.Mod, ast.Mult, ast.BitOr)
+
+
+def dotted(node: ast.AST | None) -> str:
+    """The name of an expression: `a.b["c"]` gives a.b.c. A part that is not a name is left empty."""
+    parts = []
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        key = node.attr if isinstance(node, ast.Attribute) else getattr(node.slice, "value", "")
+        parts.append(key if isinstance(key, str) else "")
+        node = node.value
+    return ".".join([node.id if isinstance(node, ast.Name) else "", *reversed(parts)])
+
+
+def argument(call: ast.Call, keyword: str | None, position: int | None = None) -> ast.expr | None:
+    """The argument that a call passes by this keyword, or else at this position."""
+    for item in call.keywords:
+        if item.arg and item.arg == keyword:
+            return item.value
+    if position is not None and 0 <= position < len(call.args):
+        return call.args[position]
+    return None
+
+
+def label(node: ast.expr) -> str:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else dotted(node)
+
+
+def defaults(function: Function) -> dict[str, ast.expr | None]:
+    """The default values of a function's parameters, by name."""
+    arguments = function.args
+    names = [item.arg for item in (*arguments.posonlyargs, *arguments.args)]
+    positional = dict(zip(reversed(names), reversed(arguments.defaults), strict=False))
+    keyword_names = [item.arg for item in arguments.kwonlyargs]
+    return positional | dict(zip(keyword_names, arguments.kw_defaults, strict=True))
+
+
+def entries(node: ast.Dict | ast.Call) -> dict[str, ast.expr]:
+    """A dict's entries or a call's keywords. A `**more` is named "", and hides a dict's earlier entries."""
+    if isinstance(node, ast.Call):
+        return {item.arg or "": item.value for item in node.keywords}
+    start = max((at for at, key in enumerate(node.keys) if key is None), default=0)
+    pairs = zip(node.keys[start:], node.values[start:], strict=True)
+    return {label(key) if key else "": value for key, value in pairs}
 
 
 class Scope:
@@ -35,9 +76,9 @@ class Scope:
         self.uses: set[str] = set()  # the names and attributes it mentions, and its short texts after a `'`
         self.spots: list[Spot] = []
         self.returns: list[Binding] = []
-        self.reads: dict[str, list[Binding]] = defaultdict(list)  # see Program.reads
+        self.reads: dict[str, list[Binding]] = defaultdict(list)  # see LocalProgram.reads
         self.replaced_at = 0  # the last line that may set any global, as `exec` and `import *` do
-        self.operations: list[Binding] = []  # comparisons, products, quotients and merges of tables
+        self.operations: list[Binding] = []  # comparisons, binary operations and dicts
 
     def origin(self, node: ast.AST) -> Origin:
         return self.document.at(getattr(node, "lineno", 1))
@@ -86,7 +127,7 @@ def parse_module(document: Document, is_main: bool, budget: limits.Budget) -> Sc
             warnings.simplefilter("ignore")
             tree = _tree(document.text.replace("\0", UNKNOWN_LETTER).replace("\x03", ""))
         module = Scope(tree, document, None)
-        _Indexer(is_main).block(tree.body, module, (), ())
+        _Indexer(module, is_main).block(tree.body)
     except (SyntaxError, MemoryError, RecursionError) as error:
         raise ValueError(f"line {getattr(error, 'lineno', 1)} is not valid in this Python") from None
     return module
@@ -100,122 +141,110 @@ def _tree(text: str) -> ast.Module:
         return ast.parse(re.sub(_MESSAGE, r"\1pass", text))
 
 
-class _Indexer:
-    def __init__(self, is_main: bool) -> None:
-        self.is_main = is_main
+class _Indexer(NamedTuple):
+    """Indexes statements that run in one scope, under the same conditions and in the same loops."""
 
-    def block(
-        self, body: Sequence[ast.stmt], scope: Scope, guards: Guards, loops: tuple[ast.stmt, ...]
-    ) -> None:
+    scope: Scope
+    is_main: bool
+    guards: Guards = ()
+    loops: tuple[ast.stmt, ...] = ()
+
+    def block(self, body: Sequence[ast.stmt]) -> None:
+        indexer = self
         for node in body:
             if isinstance(node, Function | ast.ClassDef):
-                child = scope.children[node.name] = Scope(node, scope.document, scope)
-                heads = [*node.bases] if isinstance(node, ast.ClassDef) else [node.args]
-                self._expressions([*node.decorator_list, *heads], child, (), (), "")
-                self.block(node.body, child, (), ())
-                if node.name == "__post_init__":  # it may replace the default of any field that it sets
-                    for name in [name for name in child.bindings if name.startswith("self.")]:
-                        field = name.removeprefix("self.")
-                        scope.bindings[field].append(Binding(None, scope, (MAYBE,), node.lineno))
+                self._definition(node)
             elif isinstance(node, ast.If):
-                guards = self._conditional(node, scope, guards, loops)
+                indexer = indexer._conditional(node)
             elif isinstance(node, ast.Import | ast.ImportFrom):
-                _record_import(node, scope.module)
+                _record_import(node, self.scope.module)
             elif hasattr(node, "body") or isinstance(node, ast.Match):
-                self._compound(node, scope, guards, loops)
+                indexer._compound(node)
             else:
-                self._simple(node, scope, guards, loops)
+                indexer._simple(node)
 
-    def _conditional(self, node: ast.If, scope: Scope, guards: Guards, loops: tuple[ast.stmt, ...]) -> Guards:
-        """Index an `if`, and return the guards of what follows it. An early return adds one."""
+    def _under(self, test: ast.expr | None, outcome: bool) -> "_Indexer":
+        return self._replace(guards=(*self.guards, (test, outcome)))
+
+    def _definition(self, node: Function | ast.ClassDef) -> None:
+        child = self.scope.children[node.name] = Scope(node, self.scope.document, self.scope)
+        inner = _Indexer(child, self.is_main)
+        for head in (*node.decorator_list, *(node.bases if isinstance(node, ast.ClassDef) else [node.args])):
+            inner._expression(head)
+        inner.block(node.body)
+        if node.name == "__post_init__":  # it may replace the default of any field that it sets
+            for name in [name.removeprefix("self.") for name in child.bindings if name.startswith("self.")]:
+                self.scope.bindings[name].append(Binding(None, self.scope, (MAYBE,), node.lineno))
+
+    def _conditional(self, node: ast.If) -> "_Indexer":
+        """Index an `if`, and return the indexer of what follows it. An early return adds a guard to that."""
         if isinstance(node.test, ast.Compare) and dotted(node.test.left) == "__name__":
-            self.block(node.body if self.is_main else node.orelse, scope, guards, loops)
-            return guards
-        self._expressions([node.test], scope, guards, loops, "")
-        self.block(node.body, scope, (*guards, (node.test, True)), loops)
-        self.block(node.orelse, scope, (*guards, (node.test, False)), loops)
-        leaves = isinstance(node.body[-1], ast.Return) and not node.orelse and len(guards) < limits.NESTING
-        return (*guards, (node.test, False)) if leaves else guards
+            self.block(node.body if self.is_main else node.orelse)
+            return self
+        self._expression(node.test)
+        self._under(node.test, True).block(node.body)
+        self._under(node.test, False).block(node.orelse)
+        leaves = isinstance(node.body[-1], ast.Return) and not node.orelse
+        return self._under(node.test, False) if leaves and len(self.guards) < limits.NESTING else self
 
-    def _compound(self, node: ast.stmt, scope: Scope, guards: Guards, loops: tuple[ast.stmt, ...]) -> None:
-        heads = [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr | ast.withitem)]
-        self._expressions(heads, scope, guards, loops, "")
+    def _compound(self, node: ast.stmt) -> None:
+        for head in ast.iter_child_nodes(node):
+            if isinstance(head, ast.expr | ast.withitem):
+                self._expression(head)
         if isinstance(node, ast.For):
-            self._bind(node.target, None, scope, guards)
+            self._bind(node.target, None)
         for item in getattr(node, "items", ()):
-            self._bind(item.optional_vars, item.context_expr, scope, guards)
+            self._bind(item.optional_vars, item.context_expr)
         loop = _as_for(node) if isinstance(node, ast.While) else node
         if isinstance(loop, ast.For):
-            scope.spots.append(Spot(loop, "", scope, guards, dotted(loop.target), loops))
-        body = getattr(node, "body", ())
+            self.scope.spots.append(Spot(loop, "", self.scope, self.guards, dotted(loop.target), self.loops))
         if isinstance(loop, ast.For | ast.While):
-            self.block(body, scope, (*guards, LOOPED), (*loops, loop))
+            self._under(*LOOPED)._replace(loops=(*self.loops, loop)).block(loop.body)
         else:
-            self.block(body, scope, guards, loops)
+            self.block(getattr(node, "body", ()))
         for clause in (*getattr(node, "handlers", ()), *getattr(node, "cases", ())):
-            self.block(clause.body, scope, (*guards, MAYBE), loops)
-        self.block([*getattr(node, "orelse", ()), *getattr(node, "finalbody", ())], scope, guards, loops)
+            self._under(*MAYBE).block(clause.body)
+        self.block([*getattr(node, "orelse", ()), *getattr(node, "finalbody", ())])
 
-    def _simple(self, node: ast.stmt, scope: Scope, guards: Guards, loops: tuple[ast.stmt, ...]) -> None:
-        targets, value = [], getattr(node, "value", None)
+    def _simple(self, node: ast.stmt) -> None:
+        scope, targets, value = self.scope, [], getattr(node, "value", None)
         if isinstance(node, ast.Assign):
             targets = node.targets
         elif isinstance(node, ast.AnnAssign):
-            if value is not None:
-                targets = [node.target]
+            targets = [node.target] if value else []
             scope.uses.add(dotted(node.annotation))
         elif isinstance(node, ast.AugAssign):
             targets = [node.target]
             value = ast.copy_location(ast.BinOp(node.target, node.op, node.value), node)
         elif isinstance(node, ast.Return):
-            scope.returns.append(Binding(value, scope, guards, node.lineno))
+            scope.returns.append(Binding(value, scope, self.guards, node.lineno))
         elif isinstance(node, ast.Global):
-            for name in node.names:
-                scope.bindings[name] = scope.module.bindings[name]
+            scope.bindings |= {name: scope.module.bindings[name] for name in node.names}
         for target in targets:
-            self._bind(target, value, scope, guards)
+            self._bind(target, value)
         if any(_sets_any_global(part) for part in (value, *targets) if part):
             scope.module.replaced_at = sys.maxsize if scope.parent else max(scope.replaced_at, node.lineno)
         assigned_name = dotted(targets[0]) if targets else ""
         if isinstance(value, ast.Call):
-            self._bind_changes(value, assigned_name, scope, guards)
+            for name, new in _changes(value, assigned_name).items():
+                scope.bindings[name].append(Binding(new, scope, self.guards, value.lineno))
         if value is not None:
-            self._expressions([value], scope, guards, loops, assigned_name)
+            self._expression(value, assigned_name)
 
-    def _bind_changes(self, call: ast.Call, target: str, scope: Scope, guards: Guards) -> None:
-        """Record calls that assign: `config.update(a=1)` and `config = replace(config, a=1)` set config.a."""
-        owner, _, last = _target(call.func).rpartition(".")
-        if last == "setattr" and len(call.args) == 3 and isinstance(call.args[1], ast.Constant):
-            stored = f"{dotted(call.args[0])}.{label(call.args[1])}"
-            scope.bindings[stored].append(Binding(call.args[2], scope, guards, call.lineno))
-        holder = owner if last == "update" else target
-        if last in ("update", "replace", "_replace", "evolve") and holder.isidentifier():
-            first = argument(call, None, 0)
-            changes = entries(first) if isinstance(first, ast.Dict) else {}
-            for name, value in (changes | entries(call)).items():
-                scope.bindings[f"{holder}.{name}"].append(Binding(value, scope, guards, call.lineno))
-
-    def _bind(self, target: ast.expr | None, value: ast.expr | None, scope: Scope, guards: Guards) -> None:
+    def _bind(self, target: ast.expr | None, value: ast.expr | None) -> None:
         if isinstance(target, ast.Tuple | ast.List):
-            values = None
-            if isinstance(value, ast.Tuple) and len(value.elts) == len(target.elts):
-                values = value.elts
+            values = value.elts if isinstance(value, ast.Tuple) else []
             for at, element in enumerate(target.elts):
-                self._bind(element, values[at] if values else None, scope, guards)
+                self._bind(element, values[at] if len(values) == len(target.elts) else None)
         elif target is not None:
-            scope.bindings[_target(target)].append(Binding(value, scope, guards, target.lineno))
+            binding = Binding(value, self.scope, self.guards, target.lineno)
+            self.scope.bindings[_target(target)].append(binding)
 
-    def _expressions(
-        self, roots: Sequence[ast.AST], scope: Scope, guards: Guards, loops: tuple[ast.stmt, ...], target: str
-    ) -> None:
-        for root in roots:
-            value = root if isinstance(root, ast.expr) else None
-            whole = Binding(value, scope, guards, getattr(root, "lineno", 0))
-            self._expression(root, whole, loops, target)
-
-    def _expression(self, root: ast.AST, whole: Binding, loops: tuple[ast.stmt, ...], target: str) -> None:
-        """Record the names, calls and operations in one expression."""
-        scope, pending = whole.scope, [(root, whole.guards)]
+    def _expression(self, root: ast.AST, target: str = "") -> None:
+        """Record the names, calls and operations in one expression, whose value is assigned to `target`."""
+        scope, pending = self.scope, [(root, self.guards)]
+        value = root if isinstance(root, ast.expr) else None
+        whole = Binding(value, scope, self.guards, getattr(root, "lineno", 0))
         repeated: dict[ast.AST, ast.AST] = {}  # the comprehension around each element
         called: set[ast.AST] = set()
         while pending:
@@ -225,28 +254,33 @@ class _Indexer:
                 scope.uses.add(name.lstrip("."))
                 if node not in called:
                     scope.reads[name].append(whole)
-                if isinstance(node, ast.Attribute):
-                    pending.append((node.value, here))
-            elif isinstance(node, ast.Constant):
-                if isinstance(node.value, str) and len(node.value) < 40:
-                    scope.uses.add(f"'{node.value}")
-            elif isinstance(node, ast.IfExp):
-                pending.append((node.test, here))
-                pending.append((node.body, (*here, (node.test, True))))
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str) and len(node.value) < 40:
+                scope.uses.add(f"'{node.value}")
+            elif isinstance(node, ast.Call):
+                called.add(node.func)
+                around = (*self.loops, repeated[node]) if node in repeated else self.loops
+                scope.spots += [Spot(c, dotted(c.func), scope, here, target, around) for c in _calls(node)]
+            elif isinstance(node, ast.ListComp | ast.GeneratorExp | ast.DictComp):
+                repeated[node.value if isinstance(node, ast.DictComp) else node.elt] = node
+            elif isinstance(node, ast.Compare | ast.Dict | ast.BinOp):
+                scope.operations.append(Binding(node, scope, here, node.lineno))
+            if isinstance(node, ast.IfExp):
+                pending += [(node.test, here), (node.body, (*here, (node.test, True)))]
                 pending.append((node.orelse, (*here, (node.test, False))))
             else:
-                if isinstance(node, ast.Call):
-                    called.add(node.func)
-                    around = (*loops, repeated[node]) if node in repeated else loops
-                    for call in _calls(node):
-                        scope.spots.append(Spot(call, dotted(call.func), scope, here, target, around))
-                elif isinstance(node, ast.ListComp | ast.GeneratorExp | ast.DictComp):
-                    repeated[node.value if isinstance(node, ast.DictComp) else node.elt] = node
-                elif isinstance(node, ast.Compare | ast.Dict) or (
-                    isinstance(node, ast.BinOp) and isinstance(node.op, _SHARING)
-                ):
-                    scope.operations.append(Binding(node, scope, here, node.lineno))
                 pending += [(child, here) for child in ast.iter_child_nodes(node) if child._fields]
+
+
+def _changes(call: ast.Call, target: str) -> dict[str, ast.expr]:
+    """What a call assigns: `config.update(a=1)` and `config = replace(config, a=1)` both set config.a."""
+    owner, _, last = _target(call.func).rpartition(".")
+    if last == "setattr" and len(call.args) == 3 and isinstance(call.args[1], ast.Constant):
+        return {f"{dotted(call.args[0])}.{label(call.args[1])}": call.args[2]}
+    holder, first = owner if last == "update" else target, argument(call, None, 0)
+    if last not in ("update", "replace", "_replace", "evolve") or not holder.isidentifier():
+        return {}
+    changes = entries(first) if isinstance(first, ast.Dict) else {}
+    return {f"{holder}.{name}": value for name, value in (changes | entries(call)).items()}
 
 
 def _sets_any_global(node: ast.expr) -> bool:
@@ -260,10 +294,8 @@ def _sets_any_global(node: ast.expr) -> bool:
 
 def _calls(call: ast.Call) -> list[ast.Call]:
     """The calls that one call amounts to: `spawn(worker, args=(a, b))` also calls `worker(rank, a, b)`."""
-    if getattr(call.func, "attr", "") != "spawn" or not (worker := argument(call, "fn", 0)):
-        return [call]
-    given = argument(call, "args", 1)
-    if not isinstance(given, ast.Tuple | ast.List):
+    worker, given = argument(call, "fn", 0), argument(call, "args", 1)
+    if getattr(call.func, "attr", "") != "spawn" or not worker or not isinstance(given, ast.Tuple | ast.List):
         return [call]
     rank = ast.copy_location(ast.Constant(UNKNOWN_LETTER), call)
     return [call, ast.copy_location(ast.Call(worker, [rank, *given.elts], []), call)]

@@ -4,17 +4,18 @@ import ast
 import itertools
 import operator
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from slurm_predict.script import limits
-from slurm_predict.script.program.facts import LITERAL, Fact, Key, is_known
+from slurm_predict.script.program.facts import LITERAL, Fact, Key
 from slurm_predict.script.program.module_index import UNKNOWN_LETTER, Binding, Scope, Spot
-from slurm_predict.script.text import UNKNOWN
+from slurm_predict.script.text import UNKNOWN, known
 
 Values = list[Fact]  # all that an expression may be; each has the highest rank of what it was made from
+Operation = Callable[..., Any]
 DEPTH = 40
-_OPERATORS: dict[type, Callable[..., Any]] = {
+_OPERATORS: dict[type, Operation] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -52,15 +53,11 @@ class Made(NamedTuple):
 
 def is_plain(value: object) -> bool:
     """Whether a value is known data, such as a number, a text or a list, and not one of the objects above."""
-    return is_known(value) and not isinstance(value, Holder | Made | Scope)
+    return known(value) and not isinstance(value, Holder | Made | Scope)
 
 
 def plain(value: object) -> object:
     return value if is_plain(value) else UNKNOWN
-
-
-def _unknown(*operands: object) -> str:
-    return UNKNOWN
 
 
 class PossibleValues:
@@ -134,15 +131,14 @@ class PossibleValues:
         return self._applied(apply, [node.left, node.right], node, scope)
 
     def _unaryop(self, node: ast.UnaryOp, scope: Scope) -> Values:
-        return self._applied(_OPERATORS.get(type(node.op), _unknown), [node.operand], node, scope)
+        function = _OPERATORS.get(type(node.op), lambda value: UNKNOWN)
+        return self._applied(function, [node.operand], node, scope)
 
     def _compare(self, node: ast.Compare, scope: Scope) -> Values:
         operands = [node.left, *node.comparators]
-        return self._applied(_OPERATORS.get(type(node.ops[0]), _unknown), operands, node, scope)
+        return self._applied(_OPERATORS[type(node.ops[0])], operands, node, scope)
 
-    def _applied(
-        self, function: Callable[..., Any], nodes: Sequence[ast.expr], node: ast.AST, scope: Scope
-    ) -> Values:
+    def _applied(self, function: Operation, nodes: list[ast.expr], node: ast.AST, scope: Scope) -> Values:
         """Apply `function` to every combination of the values that `nodes` may have."""
         results = []
         operands = [self.of(operand, scope) for operand in nodes]

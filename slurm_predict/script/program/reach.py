@@ -4,10 +4,10 @@ import ast
 import math
 from collections.abc import Iterator
 
-from slurm_predict.script.program.facts import CONFIG, tokens
-from slurm_predict.script.program.module_index import LOOPED, Binding, Scope, Spot
-from slurm_predict.script.program.syntax_trees import Function, dotted
+from slurm_predict.script.program.facts import CONFIG
+from slurm_predict.script.program.module_index import LOOPED, Binding, Function, Scope, Spot, dotted
 from slurm_predict.script.program.tracing import Evaluator, holds_settings, may_call
+from slurm_predict.script.text import tokens
 
 # How surely a run gets to a place. IDLE means that the source never calls its function; a framework may.
 IDLE, SKIPPED, POSSIBLE, SURE = range(4)
@@ -70,7 +70,7 @@ class Reach:
         name = parent.name if scope.name == "__init__" else scope.name
         is_attribute = is_method and name == scope.name
         aliases = {alias for (_, alias), link in program.links.items() if link == (scope.module, name)}
-        for spot in (spot for alias in {name, *aliases} for spot in program.calls.get(alias, ())):
+        for spot in program.called(*{name, *aliases}):
             if may_call(spot, scope):
                 yield self(spot, depth)
         # Code that is handed the function as a value may call it.
@@ -83,6 +83,37 @@ class Reach:
         if is_decorated and not is_method and not program.calls.get(name):
             yield POSSIBLE
 
+    def is_repeated(self, spot: Spot, depth: int = 0) -> bool:
+        """Whether a place is in a loop, or in a function that is called in a loop or twice in a row."""
+        callers = self._callers(spot, depth)
+        repeated = [caller for caller in callers if self.is_repeated(caller, depth + 1)]
+        sure_scopes = [caller.scope for caller in callers if self.is_sure(caller)]
+        is_called_twice = len(set(sure_scopes)) < len(sure_scopes)
+        if self._loops(spot) or (callers and len(repeated) == len(callers)):
+            return True
+        return any(map(self.is_sure, repeated)) or is_called_twice
+
+    def is_in_a_series(self, spot: Spot, words: frozenset[str], depth: int = 0) -> bool:
+        """Whether a place runs under a loop with one of `words` in its head, such as `for fold in folds`."""
+        loops = [loop for loop in self._loops(spot) if isinstance(loop, ast.For)]
+        heads = [head for loop in loops for head in (loop.target, loop.iter)]
+        if any(tokens(dotted(node)) & words for head in heads for node in ast.walk(head)):
+            return self(spot) != SKIPPED
+        return any(self.is_in_a_series(caller, words, depth + 1) for caller in self._callers(spot, depth))
+
+    def _callers(self, spot: Spot, depth: int) -> list[Spot]:
+        return self.code.callers(spot.scope) if depth < 3 and spot.scope.parent else []
+
+    def _loops(self, spot: Spot) -> list[ast.AST]:
+        """The loops around a place, except those that are known to turn only once."""
+        return [loop for loop in spot.loops if not self._turns_once(getattr(loop, "iter", None), spot.scope)]
+
+    def _turns_once(self, items: ast.expr | None, scope: Scope) -> bool:
+        if isinstance(items, ast.Call) and dotted(items.func) == "range" and len(items.args) == 1:
+            return bool(self.code.single(items.args[0], scope) == 1)
+        value = self.code.single(items, scope)
+        return isinstance(value, list) and len(value) == 1
+
 
 def _is_a_variable(name: str, scope: Scope) -> bool:
     parameters = scope.node.args.args if isinstance(scope.node, Function) else []
@@ -94,40 +125,3 @@ def _is_a_setting(name: str, read: Binding) -> bool:
     nodes = ast.walk(read.value) if read.value else ()
     owners = (node.value for node in nodes if isinstance(node, ast.Attribute) and node.attr == name)
     return all(holds_settings(dotted(owner)) for owner in owners)
-
-
-def is_repeated(reach: Reach, spot: Spot, depth: int = 0) -> bool:
-    """Whether a place is in a loop, or in a function that is called in a loop or twice in a row."""
-    callers = _callers(reach, spot, depth)
-    repeated = [caller for caller in callers if is_repeated(reach, caller, depth + 1)]
-    sure_scopes = [caller.scope for caller in callers if reach.is_sure(caller)]
-    is_called_twice = len(set(sure_scopes)) < len(sure_scopes)
-    if _loops(reach, spot) or (callers and len(repeated) == len(callers)):
-        return True
-    return any(map(reach.is_sure, repeated)) or is_called_twice
-
-
-def is_in_a_series(reach: Reach, spot: Spot, words: frozenset[str], depth: int = 0) -> bool:
-    """Whether a place runs under a loop with one of `words` in its head, such as `for fold in folds`."""
-    for loop in _loops(reach, spot):
-        if isinstance(loop, ast.For):
-            head = (*ast.walk(loop.target), *ast.walk(loop.iter))
-            if any(tokens(dotted(node)) & words for node in head):
-                return reach(spot) != SKIPPED
-    return any(is_in_a_series(reach, caller, words, depth + 1) for caller in _callers(reach, spot, depth))
-
-
-def _callers(reach: Reach, spot: Spot, depth: int) -> list[Spot]:
-    return reach.code.callers(spot.scope) if depth < 3 and spot.scope.parent else []
-
-
-def _loops(reach: Reach, spot: Spot) -> list[ast.AST]:
-    """The loops around a place, except those that are known to turn only once."""
-
-    def turns_once(items: ast.expr | None) -> bool:
-        if isinstance(items, ast.Call) and dotted(items.func) == "range" and len(items.args) == 1:
-            return bool(reach.code.single(items.args[0], spot.scope) == 1)
-        value = reach.code.single(items, spot.scope)
-        return isinstance(value, list) and len(value) == 1
-
-    return [loop for loop in spot.loops if not turns_once(getattr(loop, "iter", None))]

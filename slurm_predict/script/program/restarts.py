@@ -9,10 +9,9 @@ from functools import lru_cache
 from slurm_predict.records.job import Origin
 from slurm_predict.resources import shipped_table
 from slurm_predict.script.knowledge import FILE, FIXED
-from slurm_predict.script.program.facts import tokens
 from slurm_predict.script.program.local_modules import LocalProgram
-from slurm_predict.script.program.module_index import Scope
-from slurm_predict.script.program.syntax_trees import argument, dotted
+from slurm_predict.script.program.module_index import Scope, argument, dotted
+from slurm_predict.script.text import tokens
 
 _MOST_NAMES_FOLLOWED = 4
 
@@ -43,7 +42,7 @@ def unguarded_mkdir(program: LocalProgram) -> Origin | None:
     """Where the main module makes a folder of a fixed name, and would raise if it were there already."""
     if "rmtree" in program.uses:
         return None
-    for spot in (*program.calls.get("mkdir", ()), *program.calls.get("makedirs", ())):
+    for spot in program.called("mkdir", "makedirs"):
         call = spot.call
         if spot.scope.module != program.main or spot.guards or argument(call, "exist_ok", 2):
             continue

@@ -8,15 +8,25 @@ from typing import Any
 
 from slurm_predict.script import limits
 from slurm_predict.script.knowledge import FIXED
-from slurm_predict.script.program.facts import CONSTANT, DEFAULT, FLAG, LITERAL, Fact, Key, is_known, tokens
-from slurm_predict.script.program.invocation import Invocation
+from slurm_predict.script.program.facts import CONSTANT, DEFAULT, FLAG, LITERAL, Fact, Invocation, Key
 from slurm_predict.script.program.local_modules import LocalProgram
-from slurm_predict.script.program.module_index import LOOPED, MAYBE, Binding, Scope, Spot
+from slurm_predict.script.program.module_index import (
+    LOOPED,
+    MAYBE,
+    Binding,
+    Function,
+    Scope,
+    Spot,
+    argument,
+    defaults,
+    dotted,
+    entries,
+    label,
+)
 from slurm_predict.script.program.possible_values import DEPTH, Holder, Made, PossibleValues, Values, is_plain
-from slurm_predict.script.program.syntax_trees import Function, argument, defaults, dotted, entries, label
-from slurm_predict.script.text import UNKNOWN
+from slurm_predict.script.text import UNKNOWN, known, tokens
 
-_EVALUATION = frozenset(FIXED["evaluation"])
+Lookup = Callable[[str, Key], list[Any]]
 _PURE: dict[str, Callable[..., Any]] = {
     **{function.__name__: function for function in (int, float, str, bool, min, max, len)},
     "round": lambda number: round(number, None),
@@ -26,12 +36,11 @@ _PURE: dict[str, Callable[..., Any]] = {
     "os.path.dirname": os.path.dirname,
     **dict.fromkeys(("Path", "pathlib.Path", "os.path.abspath", "os.path.realpath"), os.path.join),
 }
-_LEADS_ON = {"loader", "dataloader", "train", "trainer", "fit", "run", "spawn"}  # calls that lead to training
 
 
 def is_for_evaluation(*names: str) -> bool:
     found = tokens(" ".join(names))
-    return bool(found & _EVALUATION) and not found & {"train", "training"}
+    return not found.isdisjoint(FIXED["evaluation"]) and not found & {"train", "training"}
 
 
 def holds_settings(name: str) -> bool:
@@ -43,9 +52,7 @@ def holds_settings(name: str) -> bool:
 class Evaluator(PossibleValues):
     """Evaluates a program's expressions. It looks the program's settings up through `setting`."""
 
-    def __init__(
-        self, program: LocalProgram, call: Invocation, setting: Callable[[str, Key], list[Any]]
-    ) -> None:
+    def __init__(self, program: LocalProgram, call: Invocation, setting: Lookup) -> None:
         super().__init__(call.files.disk.budget)
         self.program, self.call, self.setting = program, call, setting
         self.world_size: int | None = None
@@ -60,7 +67,7 @@ class Evaluator(PossibleValues):
         if node.id == "__file__":
             return self._just(scope.document.path, node, scope)
         values = self.named(node.id, scope, node.lineno)
-        if any(is_known(fact.value) for fact in values):
+        if any(known(fact.value) for fact in values):
             return values
         if node.id.lower() in FIXED["world_sizes"] and self.world_size:
             return self._just(self.world_size, node, scope)
@@ -161,19 +168,19 @@ class Evaluator(PossibleValues):
             return self._variable(key, None, node, scope)
         if type(key) is int:
             return self._applied(lambda items: items[key], [node.value], node, scope)
-        return self._inside(node.value, key, node, scope) if isinstance(key, str) and is_known(key) else []
+        return self._inside(node.value, key, node, scope) if isinstance(key, str) and known(key) else []
 
     def _variable(self, name: Any, default: ast.expr | None, node: ast.AST, scope: Scope) -> Values:
         """The values of an environment variable, which the source may also set itself."""
         if name == "WORLD_SIZE" and self.call.gpus:
             return self._just(self.world_size or UNKNOWN, node, scope)
         text: str | None = UNKNOWN  # a launcher gives each process its own rank and world size
-        if isinstance(name, str) and is_known(name) and not name.endswith(("RANK", "WORLD_SIZE")):
+        if isinstance(name, str) and known(name) and not name.endswith(("RANK", "WORLD_SIZE")):
             text = self.call.variable(name)
 
         def inherited() -> Values:
             if text is not None:
-                return [Fact((), text, self.call.origin, FLAG if is_known(text) else LITERAL)]
+                return [Fact((), text, self.call.origin, FLAG if known(text) else LITERAL)]
             for spot in self.program.calls.get("setdefault", ()):
                 args = spot.call.args
                 if spot.name.startswith("os.environ") and args and label(args[0]) == name:
@@ -189,12 +196,11 @@ class Evaluator(PossibleValues):
         """The values of `owner.name` or `owner["name"]`, after any assignments to it."""
 
         def original() -> Values:
-            results: Values = []
-            for held in self.of(owner, scope):
-                results += self._member(held.value, name, node, scope)
+            owners = self.of(owner, scope)
+            results = [fact for held in owners for fact in self._member(held.value, name, node, scope)]
             if not results and default:
                 return self.of(default, scope)
-            is_lost = not any(is_known(fact.value) for fact in results)
+            is_lost = not any(known(fact.value) for fact in results)
             return self._just(Holder("either"), node, scope) if is_lost and holds_settings(name) else results
 
         return self.assigned(self.stores(dotted(owner), name, scope, node.lineno), original)
@@ -227,7 +233,7 @@ class Evaluator(PossibleValues):
     def _as_called(self, binding: Binding) -> list[Binding]:
         """Make an assignment in a helper, such as `shrink(args)`, only as sure to run as the helper is."""
         helper = binding.scope
-        leads_on = any(spot.loops or tokens(spot.name) & _LEADS_ON for spot in helper.spots)
+        leads_on = any(spot.loops or tokens(spot.name) & {*FIXED["leads_on"]} for spot in helper.spots)
         calls = self.program.calls.get(helper.name, ()) if helper.parent and not leads_on else ()
         outcomes = {self.runs(spot) for spot in calls}
         if not outcomes or True in outcomes:
@@ -269,17 +275,17 @@ class Evaluator(PossibleValues):
             return self._just(fixed, node, scope)
         if name == "getattr" and first and isinstance(key := self.single(second, scope), str):
             return self._inside(first, key, node, scope, argument(node, None, 2))
-        if last == "get" and isinstance(node.func, ast.Attribute):
-            key = self.single(first, scope)
-            if isinstance(key, str):
+        if isinstance(node.func, ast.Attribute):
+            owner = node.func.value
+            if last == "get" and isinstance(key := self.single(first, scope), str):
                 default = second or ast.copy_location(ast.Constant(None), node)
-                return self._inside(node.func.value, key, node, scope, default)
-        if last in ("resolve", "absolute") and isinstance(node.func, ast.Attribute):
-            return self.of(node.func.value, scope)
-        if last in ("lower", "upper", "startswith", "endswith") and isinstance(node.func, ast.Attribute):
-            return self._applied(getattr(str, last), [node.func.value, *node.args], node, scope)
-        if last == "replace" and isinstance(node.func, ast.Attribute) and len(node.args) == 2:
-            return self._applied(_replaced, [node.func.value, *node.args], node, scope)
+                return self._inside(owner, key, node, scope, default)
+            if last in ("resolve", "absolute"):
+                return self.of(owner, scope)
+            if last in ("lower", "upper", "startswith", "endswith"):
+                return self._applied(getattr(str, last), [owner, *node.args], node, scope)
+            if last == "replace" and len(node.args) == 2:
+                return self._applied(_replaced, [owner, *node.args], node, scope)
         if last in FIXED["wrappers"] or (name == "dict" and first and not node.keywords):
             return self.of(first or argument(node, "default"), scope)
         return self._result(node, scope)
@@ -302,11 +308,8 @@ class Evaluator(PossibleValues):
         """What a call of the program's own function returns, or the record that the call makes."""
         called = self.single(node.func, scope)
         if isinstance(called, Scope) and isinstance(called.node, Function):
-            results: Values = []
-            for end in called.returns:
-                if self.runs(end) is not False:
-                    results += self.of(end.value, called)
-            return results
+            ends = (end for end in called.returns if self.runs(end) is not False)
+            return [fact for end in ends for fact in self.of(end.value, called)]
         name = dotted(node.func)
         is_record = isinstance(called, Scope) or name.endswith(("dict", "Namespace", "Arguments"))
         return self._just(Made(node, scope) if is_record else UNKNOWN, node, scope)

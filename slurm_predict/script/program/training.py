@@ -1,26 +1,25 @@
 """Whether a program trains, and if so the record of its training."""
 
 import os
-from typing import Any
 
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Origin, Training
 from slurm_predict.script.files import Document
 from slurm_predict.script.knowledge import Knowledge
-from slurm_predict.script.program import batches, restarts, training_settings
+from slurm_predict.script.program import restarts, training_settings
 from slurm_predict.script.program.choice import Choice, Chooser, value_of
+from slurm_predict.script.program.configs import Configs
 from slurm_predict.script.program.departures import departures
-from slurm_predict.script.program.facts import CONFIG, FLAG, LIBRARY, Fact, key_of, tokens, typed
+from slurm_predict.script.program.facts import CONFIG, FLAG, LIBRARY, Fact, Invocation, key_of
 from slurm_predict.script.program.formats import Table
 from slurm_predict.script.program.gather import Gathered
 from slurm_predict.script.program.hydra import multirun
-from slurm_predict.script.program.invocation import Invocation
 from slurm_predict.script.program.local_modules import LocalProgram
 from slurm_predict.script.program.meanings import Vocabulary, frameworks_in_use
 from slurm_predict.script.program.module_index import Scope, parse_module
-from slurm_predict.script.program.purpose import holds_commands, purpose
+from slurm_predict.script.program.purpose import Purpose, holds_commands
 from slurm_predict.script.program.uses import Uses
-from slurm_predict.script.text import UNKNOWN, known, shown
+from slurm_predict.script.text import UNKNOWN, known, shown, tokens, typed
 
 _AS_NAMED = ("dataset", "samples", "optimizer", "input_size", "loader_workers")
 
@@ -49,51 +48,43 @@ class Judge:
             return None
         key = (call.source, call.files.cwd, targets)
         if key not in self.programs:
-            roots = _import_roots(call.source, call)
             try:
                 if call.source not in self.modules:
                     self.modules[call.source] = parse_module(call.source, True, call.files.disk.budget)
                 libraries = self.knowledge.names["libraries"]
-                self.programs[key] = LocalProgram(
-                    self.modules[call.source], call.files, roots, libraries, targets
-                )
+                self.programs[key] = LocalProgram(self.modules[call.source], call, libraries, *targets)
             except ValueError as error:
                 call.files.disk.notes.append(f"{call.source.origin.place} was not read: {error}")
                 self.programs[key] = None
         return self.programs[key]
 
-    def _is_wanted(self, name: str) -> bool:
-        return len(name) > 1 and name.lower() in self.knowledge.last_words
-
     def _judge(self, call: Invocation) -> tuple[str, Training | None]:
         call.files.disk.budget.spend(40 + len(call.args))
         program = self._program(call)
         notes = len(call.files.disk.notes)
-        gathered = Gathered(call, program, self.knowledge, self._is_wanted, self.parsed)
+        gathered = Gathered(Configs(call, self.knowledge, self.parsed), program, self.knowledge)
         call.files.disk.budget.spend(len(gathered.facts) // 4 + (len(program.spots) // 8 if program else 0))
         choose = self._chooser(call, gathered)
-        stated = batches.gpus_used(choose, call)
+        stated = training_settings.gpus_used(choose, call)
         allocated = call.gpus_per_node * call.nodes if call.gpus_per_node and call.nodes else None
         uses = None
         if gathered.code and (program := self._program(call, gathered.data_classes())):
             gathered.code.begin(program, stated.value if stated else allocated)
             uses = Uses(gathered.code, self.knowledge)
             choose.add_uses(uses)
-            stated = batches.gpus_used(choose, call)
-        kind = purpose(call, choose, uses)
+            stated = training_settings.gpus_used(choose, call)
+        kind = Purpose(choose).kind()
         if kind not in ("training", "likely", "hidden", "unlikely"):
             del call.files.disk.notes[notes:]
             return kind, None
-        found = batches.batches(choose, call, uses, stated.value if stated else allocated)
+        found = training_settings.batches(choose, stated.value if stated else allocated)
         found |= training_settings.length(choose, uses, found["grad_accum"])
-        found |= {
-            "workload": training_settings.workload(choose, self._groups(choose)),
-            "precision": training_settings.precision(choose, uses),
-            "seq_len": choose("seq_len") or choose("token_limit"),
-        }
+        found["workload"] = training_settings.workload(choose)
+        found["precision"] = training_settings.precision(choose)
+        found["seq_len"] = choose("seq_len") or choose("token_limit")
         found |= {"gpus": stated, **{name: choose(name) for name in _AS_NAMED}}
         chosen = {name: choice for name, choice in found.items() if choice}
-        training = _record(call, choose, uses, chosen, certain=kind in ("training", "likely"))
+        training = _record(choose, chosen, certain=kind in ("training", "likely"))
         return "work" if kind == "unlikely" else kind, training
 
     def _chooser(self, call: Invocation, gathered: Gathered) -> Chooser:
@@ -113,31 +104,10 @@ class Judge:
                 defaults.append(Fact(key_of(name), typed(text), origin, LIBRARY))
         return Chooser(gathered, Vocabulary(self.knowledge, frameworks), defaults)
 
-    def _groups(self, choose: Chooser) -> list[Choice]:
-        """The options of Hydra's groups that name a model, as `model=resnet50` does."""
-        vocabulary, found = choose.vocabulary, []
-        for fact in choose.gathered.groups:
-            role, _ = vocabulary.role(fact) or ("", False)
-            if role == "workload" and fact.value and vocabulary.meaning(role, fact, weak=True) == fact.value:
-                found.append(Choice(fact.value, fact.origin, CONFIG))
-        return found
 
-
-def _import_roots(source: Document, call: Invocation) -> list[str]:
-    """The folders in which a program's own modules are looked for, in order."""
-    files = call.files
-    home = os.path.dirname(source.path) or files.cwd
-    python_path = (call.variable("PYTHONPATH") or "").split(":")
-    listed = [files.path(path) for path in python_path if path and known(path)]
-    return list(dict.fromkeys((home, files.cwd, *listed, os.path.dirname(home), files.path("src"))))
-
-
-def _record(
-    call: Invocation, choose: Chooser, uses: Uses | None, found: dict[str, Choice], certain: bool
-) -> Training:
-    values: dict[str, Any] = {
-        name: choice.value for name, choice in found.items() if choice.value is not None
-    }
+def _record(choose: Chooser, found: dict[str, Choice], certain: bool) -> Training:
+    call, uses = choose.call, choose.uses
+    values = {name: choice.value for name, choice in found.items() if choice.value is not None}
     origins = {name: found[name].origin for name in values}
     written = values.get("workload")
     if written:
@@ -165,7 +135,7 @@ def _record(
         epoch_passes=share * (value_of(choose("epoch_repeats")) or 1),
         epoch_batches=limit if isinstance(limit, int) else None,
         departures=departures(call, choose, uses, found.get("gpus")),
-        model_parallel=batches.model_parallel(choose) or 1,
+        model_parallel=training_settings.model_parallel(choose) or 1,
         repeats=1 if _trains_once(call, choose, uses, certain) else None,
         overridable=choose.gathered.arguments.overridable,
         origins=origins,
@@ -194,14 +164,12 @@ def _program_path(call: Invocation) -> str:
 
 def _turned_on_by(choose: Chooser, role: str) -> list[Fact]:
     """The facts that turn a switch on, or may do so, and that no other of their name overrides."""
-    named = [fact for fact, _ in choose.named[role]]
-
-    def is_overridden(fact: Fact) -> bool:
-        return any(other.key[-1] == fact.key[-1] and other.rank > fact.rank for other in named)
-
-    standing = [fact for fact in named if not is_overridden(fact)]
-    candidates = (*standing, *choose.used[role])
-    return [fact for fact in candidates if choose.vocabulary.meaning(role, fact) and _counts(fact)]
+    by_rank = sorted((fact for fact, _ in choose.named[role]), key=lambda fact: fact.rank)
+    top_rank = {fact.key[-1]: fact.rank for fact in by_rank}
+    standing = [fact for fact, _ in choose.named[role] if fact.rank == top_rank[fact.key[-1]]]
+    on = [fact for fact in (*standing, *choose.used[role]) if choose.vocabulary.meaning(role, fact)]
+    # An unknown value is worth reporting only if a flag or a file gives it.
+    return [fact for fact in on if fact.value != UNKNOWN or fact.rank >= CONFIG]
 
 
 def _trains_once(call: Invocation, choose: Chooser, uses: Uses | None, certain: bool) -> bool:
@@ -227,12 +195,5 @@ def _has_several_parts(choose: Chooser) -> bool:
         return True
     lengths = (*choose.named["epochs"], *choose.named["steps"])
     sections = {fact.key[:-1] for fact, _ in lengths if len(fact.key) > 1}
-    phases = [
-        section for section in sections if tokens(" ".join(section)) & choose.vocabulary.names["phases"]
-    ]
-    return len(phases) > 1
-
-
-def _counts(fact: Fact) -> bool:
-    """Whether a switch is worth reporting. An unknown value is, only if a flag or a file gives it."""
-    return fact.value != UNKNOWN or fact.rank >= CONFIG
+    words = choose.vocabulary.names["phases"]
+    return len([section for section in sections if tokens(" ".join(section)) & words]) > 1

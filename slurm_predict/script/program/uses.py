@@ -6,18 +6,14 @@ from collections.abc import Iterator
 from typing import TypeGuard
 
 from slurm_predict.script.knowledge import FIXED, Knowledge
-from slurm_predict.script.program.facts import CONFIG, FLAG, LITERAL, Fact, key_of, tokens
+from slurm_predict.script.program.configs import flatten
+from slurm_predict.script.program.facts import CONFIG, FLAG, LITERAL, Fact, key_of
 from slurm_predict.script.program.formats import Table
-from slurm_predict.script.program.module_index import Binding, Scope, Spot
+from slurm_predict.script.program.module_index import Binding, Scope, Spot, argument, dotted, entries
 from slurm_predict.script.program.possible_values import Made, is_plain, plain
-from slurm_predict.script.program.python_config import flatten
-from slurm_predict.script.program.reach import IDLE, POSSIBLE, SKIPPED, Reach, is_in_a_series, is_repeated
-from slurm_predict.script.program.syntax_trees import argument, dotted, entries
+from slurm_predict.script.program.reach import IDLE, POSSIBLE, SKIPPED, Reach
 from slurm_predict.script.program.tracing import Evaluator, first_operand, is_for_evaluation
-from slurm_predict.script.text import UNKNOWN
-
-_EPOCH_NAMES = {"epoch", "ep", "e", "epochs"}
-_STEP_NAMES = {"step", "it", "iter", "iteration", "itr", "update"}
+from slurm_predict.script.text import UNKNOWN, tokens
 
 
 class Uses:
@@ -60,15 +56,12 @@ class Uses:
 
     def _learning(self) -> list[Spot]:
         """The calls that show a training, whether this run makes them or not."""
-        named = self.code.program.calls
-        steps = [spot for spot in named.get("step", ()) if tokens(spot.name) & {"optimizer", "opt", "optim"}]
+        called = self.code.program.called
+        steps = [spot for spot in called("step") if tokens(spot.name) & {"optimizer", "opt", "optim"}]
         trains = self._named("train")
         runs = [spot for spot in trains if tokens(spot.name) & {"trainer", "runner"} or spot.call.keywords]
-        learns = [spot for name in FIXED["learning"] for spot in named.get(name, ()) if "." in spot.name]
+        learns = [spot for spot in called(*FIXED["learning"]) if "." in spot.name]
         return [*steps, *runs, *learns, *self._named("LightningCLI", "pretrain")]
-
-    def trains(self) -> bool:
-        return any(map(self.may_run, self.learning))
 
     def only_evaluates(self) -> bool:
         """Whether the program puts a model to use, but makes no call that trains or is named for training."""
@@ -99,15 +92,15 @@ class Uses:
         if bounds is None:
             return
         stop, names = bounds.args[-1], tokens(spot.target)
-        if names & _EPOCH_NAMES or any("epochs" in tokens(dotted(part)) for part in ast.walk(stop)):
+        if names & {*FIXED["epoch_counters"]} or any("epochs" in tokens(dotted(n)) for n in ast.walk(stop)):
             role = "epochs"
-        elif not spot.loops and (names & _STEP_NAMES or self._role(stop) == "steps"):
+        elif not spot.loops and (names & {*FIXED["step_counters"]} or self._role(stop) == "steps"):
             role = "steps"
         else:
             return
         if not _trains_inside(loop, spot.scope, role) or not self.may_run(spot) or self._is_spare(spot):
             return
-        if role == "steps" and is_repeated(self.reach, spot):
+        if role == "steps" and self.reach.is_repeated(spot):
             return
         self.values[role] += self._turns(bounds, spot.scope, role)
         self.phases.append(spot)
@@ -138,9 +131,9 @@ class Uses:
         """False if the source may train several times, over folds, seeds or phases."""
         if not self.phases:
             series = self.knowledge.names["series"]
-            return not any(is_in_a_series(self.reach, spot, series) for spot in self.learning)
+            return not any(self.reach.is_in_a_series(spot, series) for spot in self.learning)
         scopes = [spot.scope for spot in self.phases if self.code.runs(spot)]
-        return len(set(scopes)) == len(scopes) and not any(is_repeated(self.reach, s) for s in self.phases)
+        return len(set(scopes)) == len(scopes) and not any(self.reach.is_repeated(s) for s in self.phases)
 
     def _call(self, spot: Spot, call: ast.Call) -> None:
         """Record the settings that a call is given, if the table of frameworks knows the call."""
@@ -214,11 +207,10 @@ class Uses:
         """Whether a model is not the one trained, judging by its name or by its being frozen at once."""
         if tokens(f"{made.name} {made.target}") & self.knowledge.names["not_the_model"]:
             return True
-        named = self.code.program.calls
-        is_fixed = made.target and any(
-            spot.scope is made.scope and spot.target == made.target for spot in named.get("eval", ())
-        )
-        is_frozen = any(s.name == f"{made.target}.requires_grad_" for s in named.get("requires_grad_", ()))
+        called = self.code.program.called
+        evaluated = [spot.target for spot in called("eval") if spot.scope is made.scope]
+        is_fixed = made.target and made.target in evaluated
+        is_frozen = any(s.name == f"{made.target}.requires_grad_" for s in called("requires_grad_"))
         return bool(is_fixed or is_frozen) and made.target not in ("model", "unet", "transformer")
 
     def _leads_to_learning(self, spot: Spot, depth: int = 0) -> bool:
