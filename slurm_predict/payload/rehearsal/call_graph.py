@@ -12,6 +12,7 @@ from .spelling import CHANGES_A_CONTAINER, MODEL, READ_ONLY, RESIZES_A_LIST, SET
 _COMPUTES = re.compile(MODEL.pattern + "|criterion|loss|transform|tokenizer", re.IGNORECASE)
 _HOOK = re.compile("^_?(on|before|after)_|hook|callback")
 _ONLY_ERRORS = frozenset({"Exception", "BaseException", "KeyboardInterrupt"})
+_Targets = dict[ast.Call, list[Function]]
 # What a call may run: by its name, and as a value that a variable or a field holds.
 _Callees = tuple[list[Function], list[Function]]
 
@@ -19,8 +20,9 @@ _Callees = tuple[list[Function], list[Function]]
 class Facts:
     """What one statement reads, writes and calls, apart from the statements under it."""
 
-    def __init__(self, node: ast.stmt, function: Function, above: Facts | None) -> None:
-        self.node, self.function, self.above = node, function, above
+    def __init__(self, node: ast.stmt, function: Function, around: list[Facts]) -> None:
+        self.node, self.function = node, function
+        self.upward: list[Facts] = [self, *around]  # itself, and then the statements around it
         self.calls = calls(node)
         self.reads: set[str] = set()
         self.writes = {node.name} if isinstance(node, (ast.FunctionDef, ast.ClassDef)) else set()
@@ -123,7 +125,7 @@ class CallGraph:
             self._of[function] = []
             foreign = () if function.parent else self._program.imported
             self._variables |= function.study().difference(self._program.named, foreign)
-            self._add(function.body, function, None)
+            self._add(function.body, function, [])
             decorators = (getattr(each, "func", each) for each in function.decorators)
             waiting += [f for each in decorators for f in self._program.named.get(last_name(each), ())]
             for facts in self._of[function]:
@@ -176,14 +178,14 @@ class CallGraph:
         named = self._program.named.values()
         return [f for each in named for f in each if bool(f.owner) == bool(names) and f.name != "__init__"]
 
-    def _add(self, body: list[ast.stmt], function: Function, above: Facts | None) -> None:
+    def _add(self, body: list[ast.stmt], function: Function, around: list[Facts]) -> None:
         for node in body:
-            facts = self._facts[node] = Facts(node, function, above)
+            facts = self._facts[node] = Facts(node, function, around)
             self._of[function].append(facts)
             for handler in getattr(node, "handlers", ()):
                 self.caught |= set(map(last_name, ast.walk(handler.type or ast.Pass()))) - _ONLY_ERRORS
             for block in blocks(node):
-                self._add(block, function, facts)
+                self._add(block, function, facts.upward)
 
     def _find(self, call: ast.Call, caller: Function) -> _Callees:
         self._program.deadline.check()
@@ -206,15 +208,13 @@ class CallGraph:
         picked = [function for function in self._picked(call, caller) if function in self._of]
         return found + picked, [each for each in self._indirect if is_value and _accepts(each, call)]
 
-    def _spread(
-        self, seeds: set[ast.stmt], callees: dict[ast.Call, list[Function]] | None = None
-    ) -> set[ast.stmt]:
+    def _spread(self, seeds: set[ast.stmt], callees: _Targets | None = None) -> set[ast.stmt]:
         """The `seeds`, the statements around them, and all statements that lead to them through calls."""
         found: set[ast.stmt] = set()
         callees = callees or self._callees
         while seeds:
             self._program.deadline.check()
-            found |= {up.node for node in seeds for up in upward(self._facts[node])}
+            found |= {up.node for node in seeds for up in self._facts[node].upward}
             functions = {self._facts[node].function for node in seeds}
             seeds = {
                 node
@@ -240,20 +240,8 @@ def _sets_any_field(call: ast.Call) -> bool:
 
 def _accepts(function: Function, call: ast.Call) -> bool:
     """Whether the call could be one of this function. A partial may supply what it lacks."""
-    signature: ast.arguments = function.node.args  # type: ignore[attr-defined]
-    if function.decorators:
-        return True
-    names = [each.arg for each in (*signature.posonlyargs, *signature.args)]
     given = [arg for arg in call.args if not isinstance(arg, ast.Starred)]
-    keywords = {keyword.arg for keyword in call.keywords} - {None, *names}
-    takes_the_rest = len(given) <= len(names) or signature.vararg
-    takes_the_keywords = signature.kwarg or keywords <= {each.arg for each in signature.kwonlyargs}
-    return bool(takes_the_rest and takes_the_keywords)
-
-
-def upward(facts: Facts | None) -> list[Facts]:
-    chain = []
-    while facts is not None:
-        chain.append(facts)
-        facts = facts.above
-    return chain
+    takes_the_rest = len(given) <= len(function.positional) or function.signature.vararg
+    keywords = {keyword.arg for keyword in call.keywords}
+    takes_the_keywords = function.signature.kwarg or keywords <= {None, *function.parameters}
+    return bool(function.decorators or (takes_the_rest and takes_the_keywords))

@@ -13,12 +13,11 @@ from typing import Any
 from ..passes import Passes
 from . import spelling
 from .library import Library
-from .object_kinds import is_a, package_of
 from .relevance import Relevance
 from .shadow import COUNTERS, OTHER_STEPS, PAUSES, SHUFFLED, STEPS, NoBound, ShadowState, flag
 from .source import Function, Program, last_name
 from .spelling import EXITS, READ_ONLY, RESIZES_A_LIST, keys_updated, may_optimize, may_train_elsewhere
-from .values import ABSENT, PLAIN, UNKNOWN, Fresh, Items
+from .values import ABSENT, PLAIN, UNKNOWN, Fresh, Items, is_a, package_of
 
 PAUSED = flag("something came between two steps")
 LATER_PHASE = flag("the steps may be unlike those that were timed")

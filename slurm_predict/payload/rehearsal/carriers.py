@@ -11,7 +11,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from typing import Any
 
 from .source import Function, Program, last_name
 from .spelling import READ_ONLY, SETTINGS, is_property, may_train_elsewhere, receiver_name, surely_optimizes
@@ -38,7 +37,6 @@ _Nodes = list[Hashable]
 class Carriers:
     def __init__(self, program: Program) -> None:
         self._program, self._names = program, {*program.named, *program.parents}
-        self._visitors: dict[type, Any] = {}
         self._edges: dict[Hashable, _Nodes] = defaultdict(list)
         for top in program.modules:
             self._function = top
@@ -78,11 +76,8 @@ class Carriers:
 
     def _visit(self, node: ast.AST) -> _Nodes:
         """The places from which an expression may take its value."""
-        kind = type(node)
-        if kind not in self._visitors:
-            self._visitors[kind] = getattr(Carriers, f"_{kind.__name__}", None)
-        if special := self._visitors[kind]:
-            return special(self, node) or []
+        if special := getattr(self, f"_{type(node).__name__}", None):
+            return special(node) or []
         sources = self._all(ast.iter_child_nodes(node))
         return [] if isinstance(node, (ast.stmt, ast.Compare, ast.JoinedStr, ast.UnaryOp)) else sources
 
@@ -141,7 +136,7 @@ class Carriers:
         picker = self._function.results.get(getattr(node.func, "id", ""), node.func)
         if last_name(getattr(picker, "func", node)) == "getattr":
             held = [*held, _SPELLED_OUT]
-        given = self._pass(node, self._callee_names(node))
+        given = self._pass(node)
         self._flow([("def", place) for place in places], self._runner)
         if surely_optimizes(node) or may_train_elsewhere(node):
             self._flow([_TRAINS], self._runner)
@@ -163,11 +158,9 @@ class Carriers:
             result += given
         return result
 
-    def _callee_names(self, node: ast.Call) -> list[str]:
-        name, owner = last_name(node.func), self._function.owner
-        return self._program.parents.get(owner or "", []) if name == "__init__" else [name]
-
-    def _pass(self, node: ast.Call, names: list[str]) -> _Nodes:
+    def _pass(self, node: ast.Call) -> _Nodes:
+        called, owner = last_name(node.func), self._function.owner
+        names = self._program.parents.get(owner or "", []) if called == "__init__" else [called]
         given: _Nodes = []
         slots: list[tuple[int | str | None, ast.expr]] = [*enumerate(node.args)]
         for slot, value in slots + [(each.arg, each.value) for each in node.keywords]:
@@ -235,7 +228,7 @@ class Carriers:
 
     def _FunctionDef(self, node: ast.FunctionDef) -> None:
         self._program.deadline.check()
-        function, owner, signature = self._program.of_node(node), self._class, node.args
+        function, owner, signature = self._program.of_node[node], self._class, node.args
         name = owner.name if owner and node.name == "__init__" else node.name
         places = [self._variable(name)] if name != node.name else self._places(ast.Name(name))[:1]
         if not owner:
@@ -247,8 +240,7 @@ class Carriers:
         self._flow([function], ("def", places[0]))
         self._flow([("result", function)], ("gives", places[0]))
         self._decorate(node, [function])
-        ordered = [each.arg for each in (*signature.posonlyargs, *signature.args)]
-        keyed = [each.arg for each in signature.kwonlyargs]
+        ordered, keyed = function.positional, function.parameters[len(function.positional) :]
         defaults = [*zip(reversed(ordered), reversed(signature.defaults)), *zip(keyed, signature.kw_defaults)]
         for parameter, default in defaults:
             self._flow(self._bind(None, default), (function, parameter))
@@ -269,7 +261,7 @@ class Carriers:
                 self._flow(sources, ("argument", last_name(func), 0))
             for maker in self._program.named.get(last_name(func), ()):
                 inner = (each for each in maker.body if isinstance(each, ast.FunctionDef) and each.args.args)
-                takers = ((self._program.of_node(each), each.args.args[0].arg) for each in inner)
+                takers = ((self._program.of_node[each], each.args.args[0].arg) for each in inner)
                 if func is not decorator:  # `@register("name")` returns the function that takes it
                     self._flow(sources, *takers)
             if isinstance(func, ast.Attribute) and _STORES.match(func.attr):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
 import math
 import operator
@@ -11,10 +12,25 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from .object_kinds import is_a, is_array, is_number
+from .relevance import Relevance
 from .shadow import SHUFFLED, ShadowState
-from .source import last_name, whole_of
-from .values import ABSENT, PLAIN, UNKNOWN, Fresh, Items, attribute, element, inherited_method, parts_of, same
+from .source import Function, Program, last_name, whole_of
+from .values import (
+    ABSENT,
+    PLAIN,
+    UNKNOWN,
+    Fresh,
+    Items,
+    attempt,
+    attribute,
+    element,
+    inherited_method,
+    is_a,
+    is_array,
+    is_number,
+    parts_of,
+    same,
+)
 
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
@@ -29,19 +45,17 @@ _ORDER: dict[type, Callable[[Any, Any], Any]] = {
 _STOP_FLAG = re.compile("should_(exit|stop|terminate|training_stop)|stop|stop_training")
 _NAMES = (ast.Name, ast.Attribute, ast.Subscript, ast.Constant, ast.Load)
 _CONTAINERS = (list, tuple, dict, set, frozenset, range, str)
-
-
-def _is_method(owner: Any, name: str) -> bool:
-    return type(inspect.getattr_static(type(owner), name, None)) is types.FunctionType
+UNPACKED = "*"  # among keywords: something unknown was unpacked, so all further parameters are unknown
+_MOST_WRAPPERS = 8
 
 
 class Expressions:
-    """A subclass supplies calls and the hidden work of what cannot be evaluated."""
+    """A subclass supplies calls, the bodies of functions, and the hidden work of what cannot be evaluated."""
 
-    def __init__(self, state: ShadowState) -> None:
-        self.state = state
+    def __init__(self, state: ShadowState, program: Program, relevance: Relevance) -> None:
+        self.state, self.program, self.relevance = state, program, relevance
 
-    def invoke(self, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+    def enter(self, function: Function, values: dict[str, Any], module: dict[str, Any]) -> Any:
         raise NotImplementedError
 
     def opaque(self, node: ast.AST) -> Any:
@@ -99,7 +113,8 @@ class Expressions:
             method = inspect.getattr_static(owner.kind, name, None)
             return types.MethodType(method, owner) if type(method) is types.FunctionType else UNKNOWN
         shadow = self.state.field(vars(owner) if inspect.ismodule(owner) else owner, name)
-        if shadow is UNKNOWN and not self.state.was_set(owner, name) and _is_method(owner, name):
+        is_forgotten = shadow is UNKNOWN and not self.state.was_set(owner, name)
+        if is_forgotten and type(inspect.getattr_static(type(owner), name, None)) is types.FunctionType:
             shadow = ABSENT  # a write to some `state["step"]` leaves a scheduler's `step` as it is
         if shadow is not ABSENT and not (shadow is UNKNOWN and self.state.changed(owner)):
             return shadow
@@ -260,17 +275,14 @@ class Expressions:
         return list(values) if values and values is not UNKNOWN else UNKNOWN
 
     def _Dict(self, node: ast.Dict) -> Any:
-        keys: list[Any] = []
-        values: list[Any] = []
+        pairs: list[tuple[Any, Any]] = []
         for key, part in zip(node.keys, node.values):
             value = self.value(part)
             if key is None and type(value) is dict and not self.state.changed(value):
-                keys += value
-                values += [self.element(value, each) for each in value]
+                pairs += [(each, self.element(value, each)) for each in value]
             else:
-                keys.append(UNKNOWN if key is None else self.value(key))
-                values.append(value)
-        return dict(zip(keys, values)) if keys and all(type(key) in PLAIN for key in keys) else UNKNOWN
+                pairs.append((UNKNOWN if key is None else self.value(key), value))
+        return dict(pairs) if pairs and all(type(key) in PLAIN for key, _ in pairs) else UNKNOWN
 
     def _BinOp(self, node: ast.BinOp) -> Any:
         return self.arithmetic(node.op, self.value(node.left), self.value(node.right))
@@ -307,3 +319,79 @@ class Expressions:
         value = self.value(node.value)
         self.assign(node.target, value)
         return value
+
+    def arguments(self, node: ast.Call) -> tuple[list[Any], dict[str, Any]]:
+        args: list[Any] = []
+        keywords: dict[str, Any] = {}
+        for arg in node.args:
+            value = self.value(arg.value if isinstance(arg, ast.Starred) else arg)
+            if isinstance(arg, ast.Starred) and type(value) not in (tuple, list):
+                keywords[UNPACKED] = UNKNOWN
+            elif not keywords:
+                args += value if isinstance(arg, ast.Starred) else [value]
+        for keyword in node.keywords:
+            value = self.value(keyword.value)
+            if keyword.arg:
+                keywords[keyword.arg] = value
+            elif type(value) is dict and not self.state.changed(value):
+                keywords.update({key: self.element(value, key) for key in value})
+            else:
+                keywords[UNPACKED] = UNKNOWN
+        return args, keywords
+
+    def own(self, callee: Any) -> Function | None:
+        """The user's function that a call would run."""
+        real = _unwrapped(callee, self.program)
+        function = callee if type(callee) is Function else real and self.program.of_code(real.__code__)
+        return function if function and self.relevance.knows(function) else None
+
+    def is_unforeseen(self, callee: Any) -> bool:
+        """Whether it is the user's, but was reached in a way that the source did not show."""
+        return _unwrapped(callee, self.program) is not None and not self.own(callee)
+
+    def invoke(self, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        function = self.own(callee)
+        if function is None or not self.relevance.enters(function):
+            return UNKNOWN
+        if type(callee) is functools.partial:
+            return self.invoke(callee.func, [*callee.args, *args], {**callee.keywords, **keywords})
+        if type(callee) not in (Function, types.FunctionType):
+            args = [callee.__self__ if type(callee) is types.MethodType else callee, *args]
+        real = _unwrapped(callee, self.program)
+        values = _bound(function, real, args, keywords)
+        if real is None:  # it was defined during the rehearsal
+            return self.enter(function, values, self.state.scopes[-1].module)
+        cells = zip(real.__code__.co_freevars, real.__closure__ or ())
+        closure = {name: attempt(getattr, cell, "cell_contents") for name, cell in cells}
+        return self.enter(function, {**closure, **values}, real.__globals__)
+
+
+def _unwrapped(callee: Any, program: Program) -> types.FunctionType | None:
+    for _ in range(_MOST_WRAPPERS):
+        if type(callee) is types.MethodType:
+            callee = callee.__func__
+        elif type(callee) is functools.partial:
+            callee = callee.func
+        elif type(callee) is types.FunctionType:
+            if program.of_code(callee.__code__):
+                return callee
+            callee = vars(callee).get("__wrapped__")
+        elif callable(callee) and not issubclass(type(callee), (type, types.WrapperDescriptorType)):
+            callee = inspect.getattr_static(type(callee), "__call__", None)
+        else:
+            break
+    return None
+
+
+def _bound(function: Function, real: Any, args: list[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+    signature, names = function.signature, function.positional
+    values: dict[str, Any] = {}
+    if UNPACKED not in keywords:
+        literals = [each.value if isinstance(each, ast.Constant) else UNKNOWN for each in signature.defaults]
+        values.update(zip(reversed(names), reversed((real.__defaults__ or ()) if real else literals)))
+        values.update((real and real.__kwdefaults__) or {})
+        if signature.vararg:
+            values[signature.vararg.arg] = tuple(args[len(names) :])
+        if signature.kwarg:
+            values[signature.kwarg.arg] = {k: v for k, v in keywords.items() if k not in function.parameters}
+    return {**values, **dict(zip(names, args)), **keywords}

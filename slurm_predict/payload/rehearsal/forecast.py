@@ -11,7 +11,6 @@ from typing import Any
 from ..deadline import OutOfTime
 from ..totals import Total
 from . import frameworks
-from .callbacks import meddling
 from .calls import LATER_PHASE, Seen
 from .carriers import Carriers
 from .comprehensions import FRAME_NAMES, under_way
@@ -35,7 +34,6 @@ from .source import (
 from .values import ENDLESS, UNKNOWN, Items
 
 Path = list[tuple[list[ast.stmt], int]]
-_MOST_SOURCE_BYTES = 1 << 20  # reading it takes time, and its syntax trees take memory
 
 
 class _Level:
@@ -70,13 +68,13 @@ class Forecaster:
         except (NoBound, OutOfTime) as why:
             return _cut_short(stated or Total(seen.steps, seen.steps), why)
         if stated and not rest:
-            rest = meddling(self._program, self._carriers.training)
+            rest = frameworks.meddling(self._program, self._carriers.training)
         return total.lower_bound(rest) if rest else total
 
     def _read(self, frames: list[FrameType]) -> None:
         loaded = ({each.f_code.co_filename for each in frames}, len(sys.modules))
         if loaded != self._read_for:
-            read_own(self._program, frames, _MOST_SOURCE_BYTES)
+            read_own(self._program, frames)
             self._read_for = loaded
         if len(self._program.modules) > self._traced:
             self._carriers, self._relevance = Carriers(self._program), {}
@@ -94,7 +92,9 @@ class Forecaster:
                 inside = each
                 continue
             callee = called.get(id(inside or each), "")
-            level = self._level(each, inside, callee if levels else frameworks.verb(stated, callee))
+            if not levels:  # `callee` may be a decorator's wrapper, which the program calls by another name
+                callee = stated.method if stated else "backward" if "backward" in callee else "step"
+            level = self._level(each, inside, callee)
             inside = None
             if level is None:
                 why = f"what repeats {each.f_code.co_name} in {each.f_code.co_filename} cannot be read"
@@ -256,9 +256,8 @@ class _Resumption:
         if type(items.length) is int and not items.ceiling and not start_has_moved:
             self.lengths.append(items.length)
         index = items.find(self._current(node.target, rewritten))
-        if index is None and items.length == 1:
-            index = 0
-        if index is None and rehearsal.seen.steps == 1 and self._steps_at_once(level, at, depth):
+        is_first_step = rehearsal.seen.steps == 1
+        if index is None and (items.length == 1 or (is_first_step and self._steps_at_once(level, at, depth))):
             index = 0
         if index is not None:
             return items, index

@@ -1,8 +1,9 @@
-"""Totals that a framework's trainer on the call stack already knows."""
+"""Totals that a framework's trainer on the call stack already knows, and what its callbacks do to them."""
 
 from __future__ import annotations
 
 import math
+import re
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,10 +13,9 @@ from typing import Any
 
 from ..passes import Passes
 from ..totals import Total
-from .callbacks import ends_epochs, mentions, stops_learning
 from .iterables import items_of, length_of
-from .object_kinds import is_a, is_array, package_of
-from .source import stack, variables
+from .source import Function, Program, last_name, stack, statements, variables
+from .values import is_a, is_array, package_of
 
 Variables = dict[str, Any]  # of the trainer's running methods
 _TRAINER_CLASSES = ("Trainer", "Engine", "NeuralNet", "BaseAlgorithm")
@@ -26,6 +26,14 @@ _OWN_COUNTS = {
     ("pytorch_lightning", "fit"): attrgetter("global_step"),
 }
 _TRIALS = frozenset({"_lr_find", "_scale_batch_size"})
+_NEVER_STOP_LEARNING = frozenset({
+    "CallbackList", "CheckpointCallback", "ConvertCallback", "EvalCallback", "EveryNTimesteps",
+    "LogEveryNTimesteps", "ProgressBarCallback",
+})  # fmt: skip
+_LENGTH = re.compile(
+    r"(trainer|_loop|state|net|args)\.(max_(epochs|steps)|limit_train_batches|accumulate_grad_batches)$"
+)
+_WITH_EACH_STEP = re.compile("batch|step|backward")
 
 
 def total(frame: FrameType, steps: int) -> Total | None:
@@ -99,19 +107,14 @@ def _package(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).split(".")[0]
 
 
-def verb(stated: Total | None, callee: str) -> str:
-    """The name by which the program calls what `callee`, perhaps a decorator's wrapper, stands for."""
-    return stated.method if stated else "backward" if "backward" in callee else "step"
-
-
 def _hugging_face(own: Variables, steps: int) -> Total:
     trainer = own["self"]
     state, args = trainer.state, trainer.args
     callbacks = trainer.callback_handler.callbacks
     left = state.max_steps - state.global_step - 1
     found = Total(steps, steps + left, "stated by the Hugging Face Trainer")
-    stopper = mentions(callbacks, "should_training_stop", "DefaultFlowCallback")
-    stopper = stopper or mentions(callbacks, "should_epoch_stop")
+    stopper = _mentions(callbacks, "should_training_stop", "DefaultFlowCallback")
+    stopper = stopper or _mentions(callbacks, "should_epoch_stop")
     if stopper:
         found.kind, found.reason = "at_most", f"{stopper} may stop it early"
     epoch_steps = state.max_steps / max(1, state.num_train_epochs)
@@ -146,7 +149,7 @@ def _lightning(own: Variables, steps: int) -> Total:
         counts = trainer.num_val_batches
         each_time = sum(counts) if isinstance(counts, list) else counts
         found.validation_batches = found.pauses * (int(each_time) if math.isfinite(each_time) else 0)
-    stopper = mentions([*trainer.callbacks, module], "should_stop", "Callback") or ends_epochs(module)
+    stopper = _mentions([*trainer.callbacks, module], "should_stop", "Callback") or _ends_epochs(module)
     if stopper or (not module.automatic_optimization and trainer.max_steps > 0):
         found.kind, found.reason = "at_most", f"{stopper or 'max_steps'} may stop it early"
     reschedules = any(is_a(each, "", "GradientAccumulationScheduler") for each in trainer.callbacks)
@@ -171,7 +174,7 @@ def _keras(own: Variables, steps: int) -> Total:
         size = batch_size if is_array(held_out) else 1  # anything but an array holds whole batches
         each_time = own["validation_steps"] or math.ceil(len(held_out) / size)
         found.validation_batches = epochs // own["validation_freq"] * each_time
-    if stopper := mentions(own["callbacks"].callbacks, "stop_training"):
+    if stopper := _mentions(own["callbacks"].callbacks, "stop_training"):
         found.kind, found.reason = "at_most", f"{stopper} may stop it early"
     elif own["steps_per_epoch"]:
         found.kind, found.reason = "at_most", "its data may run out before steps_per_epoch"
@@ -202,7 +205,7 @@ def _skorch(own: Variables, steps: int) -> Total:
     found.certain_site = package_of(kind.train_step) == "skorch"
     found.pauses = epochs
     found.validation_batches = epochs * (length_of(own["iterator_valid"]) or 0)
-    if stopper := mentions([net, *(each for _, each in net.callbacks_)], "KeyboardInterrupt", "NeuralNet"):
+    if stopper := _mentions([net, *(each for _, each in net.callbacks_)], "KeyboardInterrupt", "NeuralNet"):
         found.kind, found.reason = "at_most", f"{stopper} may stop it early"
     return found
 
@@ -227,7 +230,7 @@ def _stable_baselines(own: Variables, steps: int) -> Total:
         return Total(steps, steps, "no rollout has been timed", "at_least")
     found = Total(steps, (rounds + left) * each, "stated by Stable-Baselines3")
     found.pauses = left if each > 1 else 0
-    doubt = "target_kl" if getattr(model, "target_kl", None) is not None else stops_learning(own["callback"])
+    doubt = "target_kl" if getattr(model, "target_kl", None) is not None else _stops_learning(own["callback"])
     if doubt or not (rounds - 1) * each < steps <= rounds * each:
         found.kind, found.steps = "at_most", steps + (left + 1) * each - 1
         found.reason = f"{doubt} may stop it early" if doubt else "how far its round has come is not known"
@@ -244,3 +247,42 @@ _TRAINERS = {
     ("lightning", "fit"): _lightning,
     ("pytorch_lightning", "fit"): _lightning,
 }
+
+
+def meddling(program: Program, training: list[Function]) -> str:
+    """Why a hook of the program's may add to the stated steps; empty if none does."""
+    for hook in (each for name, named in program.named.items() if name.startswith("on_") for each in named):
+        if hook in training and not _WITH_EACH_STEP.search(hook.name):
+            return f"{hook.name} may train too"
+        for node in statements(hook.body):
+            for target in getattr(node, "targets", None) or [getattr(node, "target", node)]:
+                holder = getattr(target, "value", None) or target
+                if _LENGTH.search(f"{last_name(holder)}.{last_name(target)}"):
+                    return f"{hook.name} may change the length of the training"
+    return ""
+
+
+def _mentions(things: list[Any], flag: str, *harmless: str) -> str | None:
+    """The first class among the objects' with a method that names the flag."""
+    for kind in (kind for thing in things for kind in type(thing).__mro__):
+        is_lightnings_base = package_of(kind).endswith("lightning") and "Module" in kind.__name__
+        if kind.__name__ not in harmless and not is_lightnings_base:
+            codes = (getattr(each, "__code__", None) for each in vars(kind).values())
+            if any(code and flag in code.co_names for code in codes):
+                return kind.__name__
+    return None
+
+
+def _ends_epochs(module: Any) -> str | None:
+    """Lightning skips the rest of an epoch if this hook returns -1."""
+    code = getattr(type(module).on_train_batch_start, "__code__", None)
+    return type(module).__name__ if code and -1 in code.co_consts else None
+
+
+def _stops_learning(callback: Any) -> str | None:
+    """The name of the first of Stable-Baselines3's nested callbacks that may end the training."""
+    if type(callback).__name__ not in _NEVER_STOP_LEARNING:
+        return None if callback is None else type(callback).__name__
+    fields = vars(callback)
+    inner = (*fields.get("callbacks", ()), fields.get("callback"), fields.get("callback_on_new_best"))
+    return next(filter(None, map(_stops_learning, inner)), None)

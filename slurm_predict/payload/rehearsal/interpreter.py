@@ -13,12 +13,11 @@ from typing import Any
 
 from .calls import PAUSED, SYNCING, Exit
 from .comprehensions import Comprehensions
-from .object_kinds import is_a
 from .relevance import caught_names, raised_name
 from .shadow import COUNTERS, STEPS, VALIDATED, YIELDED, NoBound, ShadowScope, Store, flag, is_flag
 from .skipping import Skipper
 from .source import Function, last_name
-from .values import ABSENT, ENDLESS, UNKNOWN, Items, same
+from .values import ABSENT, ENDLESS, UNKNOWN, Items, is_a, same
 
 # How a block ends, from the mildest to the most final.
 ON, CONTINUE, BREAK, RETURN, RAISE, EXIT, FAIL = range(7)
@@ -34,6 +33,10 @@ class _Construct:
         self.steps_before = 0  # the count of steps when the present iteration began
         self.left_with: Store | None = None  # the variables, had it been left early
         self.cut_short: list[Store] = []  # the same at its first and last chance, where that saves steps
+
+
+class _Endless(NoBound):
+    pass
 
 
 class _Unwinding(Exception):
@@ -358,7 +361,7 @@ class Rehearsal(Comprehensions):
         self.assign(node.target, self.arithmetic(node.op, before, self.value(node.value)))
 
     def _do_FunctionDef(self, node: ast.FunctionDef) -> None:
-        function = self.program.of_node(node)
+        function = self.program.of_node[node]
         self.state.set_variable(node.name, function if self.relevance.knows(function) else UNKNOWN)
 
     def _do_Import(self, node: ast.stmt) -> None:
@@ -378,10 +381,6 @@ class Rehearsal(Comprehensions):
                 self.state.may_stop(f"{self.place(part)} may end the training")
             elif isinstance(getattr(part, "ctx", None), (ast.Store, ast.Del)):
                 self.assign(part, UNKNOWN)
-
-
-class _Endless(NoBound):
-    pass
 
 
 def _is_context_manager(function: Function) -> bool:

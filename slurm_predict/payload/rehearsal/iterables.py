@@ -9,8 +9,18 @@ from typing import Any
 
 from ..passes import Passes
 from ..unnoticed import random_state_kept
-from .object_kinds import is_a, is_array, package_of
-from .values import ENDLESS, MOST_LISTED, PERMUTATION, UNKNOWN, Items, counting, listed
+from .values import (
+    ENDLESS,
+    MOST_LISTED,
+    PERMUTATION,
+    UNKNOWN,
+    Items,
+    counting,
+    is_a,
+    is_array,
+    listed,
+    package_of,
+)
 
 _TRUE_TO_THEIR_LENGTH = ("torch", "accelerate", "transformers", "builtins", "datasets", "torch_geometric")
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
@@ -215,10 +225,7 @@ LIBRARY: dict[tuple[str, str], tuple[int, Callable[..., Any]]] = {
     ("itertools", "product"): (99, _product),
     ("itertools", "chain"): (99, _chain),
     ("itertools", "zip_longest"): (99, _zip_longest),
-    ("tqdm", "tqdm"): (1, _first),
-    ("tqdm", "tqdm_asyncio"): (1, _first),
-    ("tqdm", "tqdm_notebook"): (1, _first),
-    ("tqdm", "tqdm_rich"): (1, _first),
+    **{("tqdm", name): (1, _first) for name in ("tqdm", "tqdm_asyncio", "tqdm_notebook", "tqdm_rich")},
     ("tqdm", "trange"): (0, _range),
     ("tqdm", "tarange"): (0, _range),
     ("tqdm", "tenumerate"): (1, lambda items, start=0, **_: _enumerate(items, start)),

@@ -11,12 +11,13 @@ from types import FrameType
 from ..loaded import file_of
 from .source import STANDARD_LIBRARY, Program, installed_package, passes_through, variables
 
+_MOST_SOURCE_BYTES = 1 << 20  # reading it takes time, and its syntax trees take memory
 _TRAINS = re.compile(rb"\.(backward|step|fit|learn)\(")
 
 
-def read_own(program: Program, frames: list[FrameType], most_bytes: int) -> None:
+def read_own(program: Program, frames: list[FrameType]) -> None:
     """Reads the files on the stack, then the other modules of the user's and of those packages."""
-    on_stack = [frame.f_code.co_filename for frame in frames]
+    on_stack, most_bytes = [frame.f_code.co_filename for frame in frames], _MOST_SOURCE_BYTES
     loaded = _own([file_of(module) for module in list(sys.modules.values())], on_stack)
     files = [f for f in dict.fromkeys(on_stack + loaded) if not passes_through(f) and os.path.isfile(f)]
     if sum(map(os.path.getsize, files)) > most_bytes:

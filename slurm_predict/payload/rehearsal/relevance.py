@@ -6,7 +6,7 @@ import ast
 import builtins
 import re
 
-from .call_graph import CallGraph, Facts, upward
+from .call_graph import CallGraph, Facts
 from .carriers import Carriers
 from .source import Function, Program, header, last_name, statements
 from .spelling import EXITS, MODEL, is_property, may_optimize, may_train_elsewhere
@@ -37,7 +37,7 @@ class Relevance(CallGraph):
         seeds = {node for _, node in running} | {f.node for f in self._facts.values() if self._may_step(f)}
         self._stepping = self._spread(seeds)
         self._training = self._likely_stepping(seeds, {function for function, _ in running})
-        self._yielding = {up.node for facts in self._facts.values() if facts.yields for up in upward(facts)}
+        self._yielding = {up.node for facts in self._facts.values() if facts.yields for up in facts.upward}
         self._retried = {name for facts in self._facts.values() for name in self._retries(facts)}
         leaving = {node for node, facts in self._facts.items() if self._leaves(facts)}
         self._exiting, self._likely_exiting = self._spread(leaving), self._spread(leaving, self._named)
@@ -113,7 +113,7 @@ class Relevance(CallGraph):
         for facts in self._facts.values():
             is_named = isinstance(facts.node, ast.For) and any(map(_HELD_OUT.search, facts.reads))
             if is_named or any(MODEL.search(last_name(call.func)) for call in facts.calls):
-                loop = next((up.node for up in upward(facts) if isinstance(up.node, ast.For)), None)
+                loop = next((up.node for up in facts.upward if isinstance(up.node, ast.For)), None)
                 if loop and loop not in self._stepping and (is_named or not self._samples_text(loop)):
                     loops.add(loop)
         return loops
@@ -134,7 +134,7 @@ class Relevance(CallGraph):
         node = facts.node
         if not isinstance(node, ast.Try) or self._training.isdisjoint(node.body):
             return set()
-        loop = next((up.node for up in upward(facts) if isinstance(up.node, (ast.For, ast.While))), None)
+        loop = next((up.node for up in facts.upward if isinstance(up.node, (ast.For, ast.While))), None)
         on_success = (*node.body, *node.orelse, *getattr(loop, "body", ()))
         repeats = isinstance(loop, ast.While) or (loop and any(isinstance(n, _LEAVE) for n in on_success))
         return {
@@ -162,7 +162,7 @@ class Relevance(CallGraph):
             callers = [call for call, callees in self._callees.items() if function in callees]
             if function.parent and (len(callers) > 1 or function in self._indirect):
                 break
-            loops = [up for up in upward(self._facts[node]) if isinstance(up.node, (ast.For, ast.While))]
+            loops = [up for up in self._facts[node].upward if isinstance(up.node, (ast.For, ast.While))]
             line, iterated = (loops[-1].node if loops else node).lineno, {n for up in loops for n in up.reads}
             earlier = (f for f in self._of[function] if 0 < (f.node.end_lineno or 0) < line)
             past.update(facts for facts in earlier if iterated.isdisjoint(facts.writes))
@@ -195,7 +195,7 @@ class Relevance(CallGraph):
 
     def _matters(self, facts: Facts, names: set[str], kept: set[ast.stmt], entered: set[Function]) -> bool:
         if isinstance(facts.node, (ast.Break, ast.Continue)):
-            return any(up.node in kept for up in upward(facts) if isinstance(up.node, (ast.For, ast.While)))
+            return any(up.node in kept for up in facts.upward if isinstance(up.node, (ast.For, ast.While)))
         if isinstance(facts.node, ast.Return) or facts.yields:
             return facts.function in self.wanted or facts.function in entered
         if facts.function.name == "__init__" and facts.function.owner not in self.made:

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import math
 
-from .object_kinds import is_number
 from .shadow import ShadowState, Store
-from .values import UNKNOWN, same
+from .values import UNKNOWN, is_number, same
 
 MOST_PERIOD = 256  # `step % 4` is taken as a rhythm, and `step % 2000` as an event to stop at
 _ROUNDS_TO_SKIP = 6  # four to see the rhythm, one to skip, and the last

@@ -25,6 +25,7 @@ _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _RESUMED = re.compile(r"(?:torch_dynamo_resume_in_|<resume in )+(\w+?)(?:_at_\d+|>)+$")
 _OPTIMIZED = 1  # inspect.CO_OPTIMIZED
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_NO_PARAMETERS = ast.arguments([], [], None, [], [], None, [])
 _NOT_PARTS = (ast.stmt, ast.expr_context)
 
 
@@ -150,6 +151,9 @@ class Function:
         self.name: str = getattr(node, "name", "<module>")
         self.body: list[ast.stmt] = node.body  # type: ignore[attr-defined]
         self.decorators: list[ast.expr] = getattr(node, "decorator_list", [])
+        self.signature: ast.arguments = getattr(node, "args", _NO_PARAMETERS)
+        self.positional = [each.arg for each in (*self.signature.posonlyargs, *self.signature.args)]
+        self.parameters = self.positional + [each.arg for each in self.signature.kwonlyargs]
         self._names: frozenset[str] | None = None
         self.is_generator = False
         self.aliases: set[str] = set()  # parameters, and variables that are assigned another variable
@@ -163,8 +167,7 @@ class Function:
     def study(self) -> frozenset[str]:
         """Returns the function's local names. The first call also notes how its variables are assigned."""
         if self._names is None:
-            signature = getattr(self.node, "args", ast.Pass())
-            own = {part.arg for part in ast.walk(signature) if isinstance(part, ast.arg)}
+            own = {part.arg for part in ast.walk(self.signature) if isinstance(part, ast.arg)}
             self.aliases = own - {"self"}
             foreign: set[str] = set()
             for part in (part for node in statements(self.body) for part in header(node)):
@@ -201,7 +204,7 @@ class Program:
         self.deadline = Deadline()  # for all work on it
         self.named: dict[str, list[Function]] = {}  # a constructor is also under its class's name
         self._by_line: dict[tuple[str, int], Function] = {}
-        self._by_node: dict[ast.AST, Function] = {}
+        self.of_node: dict[ast.AST, Function] = {}
         self._files: set[str] = set()
         self.imported: set[str] = set()  # names that may stand for a module
         self.modules: list[Function] = []
@@ -242,7 +245,7 @@ class Program:
                 self.bases.update(self.parents[node.name])
                 self._index(node.body, parent, node.name)
             elif isinstance(node, _DEFINITIONS):
-                function = self._by_node[node] = Function(node, parent.file, parent, owner)
+                function = self.of_node[node] = Function(node, parent.file, parent, owner)
                 first_line = min(part.lineno for part in (node, *node.decorator_list))
                 self._by_line[parent.file, first_line] = function
                 self.named.setdefault(node.name, []).append(function)
@@ -264,9 +267,6 @@ class Program:
         first_line = 0 if code.co_name == "<module>" else code.co_firstlineno
         found = self._by_line.get((code.co_filename, first_line))
         return found if found and found.name == code.co_name else None
-
-    def of_node(self, node: ast.AST) -> Function:
-        return self._by_node[node]
 
 
 def _spell_out(node: ast.stmt) -> None:

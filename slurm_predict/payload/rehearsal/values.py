@@ -9,8 +9,6 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from .object_kinds import is_a, is_array, package_of
-
 MOST_LISTED = 200  # a longer list is taken to hold data, whose values steer nothing
 _MOST_SEARCHED = 20_000
 # Their attributes are computed, but reading one has no effect.
@@ -20,15 +18,27 @@ _SAFE_TO_ASK = frozenset({
 })  # fmt: skip
 _MAPPINGS = (("os", "_Environ"), ("omegaconf", "DictConfig"), ("wandb", "Config"))
 PLAIN = (bool, int, float, str, type(None))
-
-
-class _Unknown:
-    def __repr__(self) -> str:
-        return "UNKNOWN"
-
-
-UNKNOWN: Any = _Unknown()
+UNKNOWN: Any = object()
 ABSENT: Any = object()
+PERMUTATION: Any = object()  # as the `loader` of Items: they are indices into an array
+
+
+def is_number(value: Any) -> bool:
+    return type(value) in (int, float, bool)
+
+
+def is_a(value: Any, package: str, *names: str) -> bool:
+    """`isinstance` for a class of a package that may not be installed."""
+    kinds = type(value).__mro__
+    return any(kind.__name__ in names and str(kind.__module__).startswith(package) for kind in kinds)
+
+
+def is_array(value: Any) -> bool:
+    return is_a(value, "torch", "Tensor") or is_a(value, "numpy", "ndarray")
+
+
+def package_of(thing: Any) -> str:
+    return str(getattr(thing, "__module__", "")).split(".")[0]
 
 
 class Items:
@@ -176,9 +186,6 @@ def _rows(owner: Any, key: Any) -> Any:
     if type(key) is slice and type(count) is int:
         return Items(len(range(count)[key]))
     return Items(key.length) if type(key) is Items and key.loader is PERMUTATION else UNKNOWN
-
-
-PERMUTATION: Any = object()
 
 
 def listed(values: list[Any]) -> Items:
