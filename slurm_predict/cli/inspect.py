@@ -58,8 +58,7 @@ def _sources(job: Job) -> dict[str, Any]:
 
 def _show(job: Job) -> None:
     for at, request in enumerate((job.request, *job.more_components)):
-        rows = [(name, _shown(name, value), origin) for name, value, origin in _request_rows(request)]
-        print_table([f"Component {at}" if job.more_components else "Request", "", ""], rows)
+        print_table([f"Component {at}" if job.more_components else "Request", "", ""], _request_rows(request))
     for task in job.tasks[:_MOST_SHOWN]:
         _show_task(task, len(job.tasks) > 1)
     if len(job.tasks) > _MOST_SHOWN:
@@ -70,10 +69,6 @@ def _show(job: Job) -> None:
         say(f"Note: the job cannot be restarted with a longer limit: {job.runs_once}")
     for text in job.notes:
         say(f"Note: {text}")
-
-
-def _shown(name: str, value: object) -> object:
-    return slurm_duration(value) if name == "time_limit_s" and isinstance(value, int) else value
 
 
 def _request_rows(request: Request) -> Iterator[Row]:
@@ -95,8 +90,8 @@ def _request_rows(request: Request) -> Iterator[Row]:
         yield "gpu_type", request.gpu_feature, origin("constraint")
     if request.array_tasks is not None:
         yield "array_tasks", request.array_tasks, origin("array")
-    limit = "unlimited" if request.time_unlimited else request.time_limit_s
-    yield "time_limit_s", limit or "not set", origin("time")
+    limit = slurm_duration(request.time_limit_s) if request.time_limit_s else "not set"
+    yield "time_limit_s", "unlimited" if request.time_unlimited else limit, origin("time")
 
 
 def _show_task(task: Task, is_one_of_many: bool) -> None:
@@ -135,21 +130,12 @@ def _training_rows(training: Training) -> Iterator[Row]:
             yield name, "unknown", f"either {' or '.join(training.conflicts[name])}"
         elif name in _ALWAYS_SHOWN or (name in ("epochs", "steps") and not has_length):
             yield name, "unknown", ""
-    for name, value in _peculiarities(training):
-        yield name, value, training.origins.get(name, "")
-
-
-def _peculiarities(training: Training) -> Iterator[tuple[str, object]]:
-    """Yield the facts that are shown only where a training differs from the usual."""
-    if training.repeats is None:
-        yield "repeats", "unknown"
-    elif training.repeats > 1:
-        yield "repeats", training.repeats
-    if training.model_parallel > 1:
-        yield "model_parallel", training.model_parallel
-    if training.container:
-        yield "container", training.container
-    if training.resumes:
-        yield "resumes", "yes"
-    if training.stops_early:
-        yield "stops_early", "may"
+    # These are shown only where a training differs from the usual.
+    peculiarities = {
+        "repeats": None if training.repeats == 1 else training.repeats or "unknown",
+        "model_parallel": None if training.model_parallel == 1 else training.model_parallel,
+        "container": training.container,
+        "resumes": "yes" if training.resumes else None,
+        "stops_early": "may" if training.stops_early else None,
+    }
+    yield from ((name, text, training.origins.get(name, "")) for name, text in peculiarities.items() if text)

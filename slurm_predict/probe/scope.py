@@ -2,7 +2,6 @@
 
 import os
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,8 +11,6 @@ from slurm_predict.runs.probe_record import ProbedPace
 from slurm_predict.runs.signing import same_settings
 from slurm_predict.script.knowledge import IRRELEVANT, OUTPUT, load_knowledge
 from slurm_predict.script.reader import read_job
-
-_MOST_TASKS_READ = 16
 
 
 class JobScope(NamedTuple):
@@ -43,7 +40,7 @@ def whole_job(job: Job, pace: ProbedPace, program: str | None, *, reached: bool)
         at = len(task.trainings) - 1
     if at is None:
         reason = "the script's commands could not be followed to this training"
-        return JobScope(_at_least(pace, reason), 1, None)
+        return JobScope(at_least(pace, reason), 1, None)
     timed, *later = task.trainings[at:]
     alike = [each for each in later if _alike(job, timed, each)]
     counts = [_launches(job, each, hooked=program is not None) for each in (timed, *alike)]
@@ -51,13 +48,13 @@ def whole_job(job: Job, pace: ProbedPace, program: str | None, *, reached: bool)
     other = next((each for each in later if each not in alike), None)
     after = [origin for origin in task.other_work if not (timed.origin and origin.precedes(timed.origin))]
     if other:
-        pace = _at_least(pace, f"{other.origin} {'trains' if other.certain else 'may train'} too")
+        pace = at_least(pace, f"{other.origin} {'trains' if other.certain else 'may train'} too")
     elif None in counts or (not task.complete and (after or not task.other_work)):
-        pace = _at_least(pace, "the script may run more trainings than could be counted")
+        pace = at_least(pace, "the script may run more trainings than could be counted")
     elif count > 1 and (setting := _varied(job, timed)):
-        pace, count = _at_least(pace, f"its later runs may differ in {setting}"), 1
+        pace, count = at_least(pace, f"its later runs may differ in {setting}"), 1
     elif (job.request.array_tasks or 1) > 1 and _tasks_differ(job):
-        pace = _at_least(pace, "the array's other tasks may train differently")
+        pace = at_least(pace, "the array's other tasks may train differently")
     elif count > 1 and (timed.resumes or task.concurrent or task.may_skip) and pace.kind == "exact":
         pace = replace(pace, kind="at_most", reason="later trainings may resume, be skipped or overlap")
     return JobScope(pace, count, f"the command at {after[0]}" if after else None)
@@ -82,7 +79,8 @@ def _varied(job: Job, training: Training) -> str | None:
     return None
 
 
-def _at_least(pace: ProbedPace, reason: str) -> ProbedPace:
+def at_least(pace: ProbedPace, reason: str) -> ProbedPace:
+    """Makes the pace a lower bound, from which no limit is taken."""
     if pace.kind != "at_most":
         return replace(pace, kind="at_least", reason=pace.reason if pace.kind == "at_least" else reason)
     # Of a ceiling, only the steps that were seen are certain.
@@ -105,12 +103,8 @@ def _tasks_differ(job: Job) -> bool:
         with suppress(OSError):
             if b"SLURM_ARRAY_TASK_ID" in Path(file).read_bytes():
                 return True
-    # Tasks count as one while their known settings agree, so their other arguments need reading one by one.
-    ids, options = job.tasks[0].array_ids[1:], [word for word in job.submission.options if word != "--"]
-    sampled = ids[:: len(ids) // _MOST_TASKS_READ + 1]
-    submissions = (replace(job.submission, options=(*options, f"--array={index}")) for index in sampled)
-    singly = (read_job(each, site_dir=job.site_dir).tasks[0] for each in submissions)
-    for task in chain(job.tasks[1:], singly):
+    # Tasks count as one while their known settings agree, so the samples show their other arguments.
+    for task in (*job.tasks[1:], *job.sampled_tasks.values()):
         pairs = zip(first, task.trainings, strict=False)
         alike = (_alike(job, one, other) and one.repeats == other.repeats for one, other in pairs)
         if len(task.trainings) != len(first) or not all(alike):

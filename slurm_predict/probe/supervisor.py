@@ -20,7 +20,6 @@ from slurm_predict.probe.probe_node import ProbeNode
 from slurm_predict.probe.tree_copies import mirror
 from slurm_predict.probe.trial import Trial, TrialResult
 from slurm_predict.probe.work_folder import Work, command
-from slurm_predict.probe.write_places import places
 from slurm_predict.records.estimate import Target
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Submission
@@ -79,7 +78,8 @@ def _probe(
     env, forced = setting.script_env(job, local=plan.local), setting.forced(job, plan.seconds, work.reports)
     real_script = plan.cwd / (plan.script_path or "")
     deadline = probe.time + plan.limit_s
-    layout = SandboxLayout(places(job, cwd, env), forced, plan.local, deadline, plan.yes, str(real_script))
+    places = setting.places(job, cwd, env)
+    layout = SandboxLayout(places, forced, plan.local, deadline, plan.yes, str(real_script))
     work.put("layout", layout)
     # Slurm runs a copy of the script. Locally a script may look for its files beside itself.
     copy = work.scripts / setting.script_name(plan.script_path)

@@ -21,11 +21,6 @@ ENDED = "the training ended"
 _LOOK_AROUND_S = 1.0
 
 
-def overrun_s(seconds: float) -> float:
-    """How long a training may go on after its first step, if its steps are slow."""
-    return 3 * seconds + 120
-
-
 class TrialResult(NamedTuple):
     start: float
     report: HookReport | None  # of the process that trained
@@ -121,7 +116,7 @@ class Trial:
     def _deadline(self, start: float) -> float:
         if self._began is None:
             return start + self._plan.patience_s
-        return self._began + overrun_s(self._plan.seconds)
+        return self._began + 3 * self._plan.seconds + 120  # its steps may be slow
 
     def _ending(self, status: int | None, late: bool) -> tuple[str, bool] | None:
         """Why to stop now, and whether the job itself failed."""

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurm_predict.probe.printed_report import as_report
+from slurm_predict.probe.conclusion import as_report
 from slurm_predict.probe.timing import pace
 from slurm_predict.watch.counters import Counters
 from slurm_predict.watch.output import Output
