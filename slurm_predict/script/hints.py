@@ -1,7 +1,9 @@
 """What the user states: `#SPREDICT epochs=90` in the script, and `--set epochs=90` over it."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from slurm_predict.errors import InputError, nearest
@@ -20,30 +22,22 @@ class Hint(NamedTuple):
     origin: Origin
 
 
-def _number(kind: Callable[[float], float], least: float) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        try:
-            if least <= (number := float(text)) < 1e18 and kind(number) == number:
-                return kind(number)
-        except ValueError:
-            pass
-        wanted = f"a whole number, at least {least}" if kind is int else "a number above 0"
-        raise ValueError(f"expected {wanted}")
-
-    return parse
+def _number(kind: Callable[[float], float], least: float, text: str) -> float:
+    with suppress(ValueError):
+        if least <= (number := float(text)) < 1e18 and kind(number) == number:
+            return kind(number)
+    wanted = f"a whole number, at least {least}" if kind is int else "a number above 0"
+    raise ValueError(f"expected {wanted}")
 
 
-def _choice(*choices: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        if text.lower() not in choices:
-            raise ValueError(nearest(text, choices))
-        return text.lower()
-
-    return parse
+def _choice(choices: Sequence[str], text: str) -> str:
+    if text.lower() not in choices:
+        raise ValueError(nearest(text, choices))
+    return text.lower()
 
 
 def _switch(text: str) -> bool:
-    return _choice("true", "false", "yes", "no", "1", "0")(text) in ("true", "yes", "1")
+    return _choice(("true", "false", "yes", "no", "1", "0"), text) in ("true", "yes", "1")
 
 
 def _pattern(text: str) -> str:
@@ -57,21 +51,21 @@ def _pattern(text: str) -> str:
 _COUNTS = ("batch_per_gpu", "grad_accum", "steps", "samples", "seq_len", "input_size", "model_parallel")
 _SETTINGS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("workload", "dataset", "optimizer"), str.lower),
-    **dict.fromkeys(_COUNTS, _number(int, 1)),
-    **dict.fromkeys(("loader_workers", "gpus"), _number(int, 0)),
-    **dict.fromkeys(("epochs", "power_limit_w"), _number(float, 1e-9)),
+    **dict.fromkeys(_COUNTS, partial(_number, int, 1)),
+    **dict.fromkeys(("loader_workers", "gpus"), partial(_number, int, 0)),
+    **dict.fromkeys(("epochs", "power_limit_w"), partial(_number, float, 1e-9)),
     **dict.fromkeys(("resumes", "stops_early"), _switch),
-    "precision": _choice(*PRECISIONS),
+    "precision": partial(_choice, PRECISIONS),
 }
 _SETTLES = {"gpus": ("unshared",), "samples": ("longer_epoch", "shorter_epoch")}  # departures, by hint
 _HINTS: dict[str, Callable[[str], Any]] = {
     **_SETTINGS,
-    "trainings": _number(int, 1),
+    "trainings": partial(_number, int, 1),
     "progress": _pattern,
     "writes": str,
     "tail": parse_duration,
-    "policy": _choice("fill", "advise", "tighten", "off"),
-    "rescue": _choice("filled", "always", "off"),
+    "policy": partial(_choice, ("fill", "advise", "tighten", "off")),
+    "rescue": partial(_choice, ("filled", "always", "off")),
 }
 
 

@@ -1,19 +1,26 @@
-"""Gathers the settings that one run of a program is given, in the program's own order of precedence."""
+"""Gathers the settings that a run is given in flags, files and source, in their order of precedence."""
 
+import ast
 import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from slurm_predict.script.knowledge import FIXED, Knowledge
-from slurm_predict.script.program import config_files, declarations
+from slurm_predict.script.program import declarations
 from slurm_predict.script.program.configs import Configs, References, overlay, under
-from slurm_predict.script.program.facts import CONFIG, DEFAULT, FLAG, FORCED, Fact, Key, key_of
+from slurm_predict.script.program.facts import CONFIG, DEFAULT, FLAG, FORCED, Fact, Invocation, Key, key_of
 from slurm_predict.script.program.flags import read_arguments, with_files
-from slurm_predict.script.program.formats import Table
+from slurm_predict.script.program.formats import ENDINGS, Table, ending_of
 from slurm_predict.script.program.hydra import Composition
 from slurm_predict.script.program.local_modules import LocalProgram
+from slurm_predict.script.program.module_index import Spot, argument, dotted, entries
 from slurm_predict.script.program.possible_values import Holder
-from slurm_predict.script.program.tracing import Evaluator
-from slurm_predict.script.text import UNKNOWN, tokens, typed
+from slurm_predict.script.program.tracing import Evaluator, holds_settings
+from slurm_predict.script.text import UNKNOWN, Arg, tokens, typed
+
+Names = Mapping[str, frozenset[str]]
+_HYDRA_FLAGS = {"config_path": "path", "cp": "path", "config_name": "name", "cn": "name", "config_dir": "dir"}
 
 
 class Gathered:
@@ -27,7 +34,7 @@ class Gathered:
         self.groups: list[Fact] = []  # the option chosen in each of Hydra's groups
         self.launcher_file: list[Fact] = []  # all of it, while `facts` has only what the program is told
         self.floor = 0
-        self.joined = ""  # one of the answers of `config_files.how_joined`
+        self.joined = ""  # one of the answers of `_how_joined`
         self.options: Table = {}
         self._loaded: set[str] = set()  # the options that have named a file
         self.code = Evaluator(program, call, self.setting) if program else None
@@ -72,7 +79,7 @@ class Gathered:
 
     def _configuration(self, flags: Table, defaults: list[Fact]) -> None:
         """Load the configuration into `table`, and remove from `flags` those that it uses up or overrides."""
-        if start := config_files.hydra_start(self.call, self.code, flags):
+        if start := _hydra_start(self.call, self.code, flags):
             folders, name = start
             composition = Composition(self.configs, folders, self.arguments.overrides)
             self.table = composition.compose(name)
@@ -81,7 +88,7 @@ class Gathered:
                 self.groups.append(Fact(key_of(group.replace("/", ".")), entry.option, entry.origin, CONFIG))
             return
         options = [*defaults, *self.arguments.facts]
-        named = config_files.named_files(options, self.arguments.operands, self.names)
+        named = _named_files(options, self.arguments.operands, self.names)
         for name, option in {name: option for option, name in named}.items():
             before = dict(self.table)
             self._load(option, name)
@@ -92,7 +99,7 @@ class Gathered:
                     if flags.get(fact.key) is fact and self.table.get(fact.key) != before.get(fact.key):
                         del flags[fact.key]
         if not self.table and self.code:
-            for option, name in dict.fromkeys(config_files.opened_files(self.code, self.names)):
+            for option, name in dict.fromkeys(_opened_files(self.code, self.names)):
                 self._load(option, name)
         inner = self.table.get(("deepspeed",))
         if inner and str(inner.value).endswith(".json"):
@@ -118,15 +125,15 @@ class Gathered:
             overlay(self.table, table)
 
     def _find_how_joined(self, code: Evaluator) -> None:
-        ways = ((config_files.how_joined(spot), spot) for spot in code.program.spots)
+        ways = ((_how_joined(spot), spot) for spot in code.program.spots)
         self.joined = next((way for way, spot in ways if way and code.runs(spot) is not False), "")
         if not self.table:
-            updates = filter(config_files.takes_a_table, code.program.called("update"))
+            updates = filter(_takes_a_table, code.program.called("update"))
             if any(code.runs(spot) is not False for spot in updates):
                 self.configs.missing = True
         elif not self.joined:
             operations = (place.value for scope in code.program.scopes for place in scope.operations)
-            self.joined = next(filter(None, map(config_files.how_merged, operations)), "")
+            self.joined = next(filter(None, map(_how_merged, operations)), "")
 
     def _join(self, flags: Table, defaults: list[Fact]) -> None:
         """Rank the configuration, the flags and the defaults as the source does, and set the floor."""
@@ -153,7 +160,7 @@ class Gathered:
             self.floor = FLAG
         elif self.configs.missing:
             self.floor = CONFIG
-        rewritten = config_files.rewritten(self.code, self.names) if self.code else 0
+        rewritten = _rewritten(self.code, self.names) if self.code else 0
         if rewritten > CONFIG or not self.table:
             self.floor = max(self.floor, rewritten)
 
@@ -196,3 +203,157 @@ class Gathered:
             return [] if source == "config" and self.table and not self.floor else [UNKNOWN]
         best = max(fact.rank for fact in found)
         return [fact for fact in found if fact.rank == best] if best >= self.floor else [UNKNOWN]
+
+
+def _named_files(options: Sequence[Fact], operands: Sequence[Arg], names: Names) -> Iterator[tuple[str, str]]:
+    """The configuration files that the arguments name, as pairs of an option's name and a path."""
+    has_other_arguments = bool(options) or len(operands) > 1
+    for arg in operands:
+        is_likely_data = arg.text.endswith(".json") and has_other_arguments
+        if (ending_of(arg.text) and not is_likely_data) or arg.text.endswith(FIXED["other_formats"]):
+            yield "config", arg.text
+    for fact in options:
+        if str(fact.value).endswith((".gin", ".jsonnet")):
+            yield "config", str(fact.value)
+        option, labels = fact.key[-1], tokens(fact.key[-1])
+        # `--model.config` configures only a part, but torchtitan's `--job.config_file` configures the whole.
+        is_of_a_part = fact.key[:-1] not in ((), ("job",))
+        if is_of_a_part or not labels & names["config"] or labels & names["elsewhere"]:
+            continue
+        for name in fact.value if isinstance(fact.value, list) else [fact.value]:
+            if not isinstance(name, str) or (name.endswith(".json") and labels & names["not_settings"]):
+                continue
+            if ending_of(name):
+                yield option, name
+            elif name and option in FIXED["always_a_file"]:
+                yield option, name if re.search(r"\.[a-zA-Z]{2,7}$", name) else f"{name}.yaml"
+
+
+def _opened_files(code: Evaluator, names: Names) -> Iterator[tuple[str, str]]:
+    """The configuration files that the source opens itself, in the same form as `_named_files`."""
+    for spot in code.program.spots:
+        if not spot.name.endswith(FIXED["openers"]) or spot.loops:
+            continue
+        name = code.single(spot.argument(None, 0), spot.scope)
+        is_read = str(getattr(spot.argument("mode", 1), "value", "r")).startswith("r")
+        if isinstance(name, str) and name.endswith(ENDINGS) and is_read and code.runs(spot) is not False:
+            labels = tokens(os.path.splitext(name)[0])
+            if (not name.endswith(".json") or labels & names["config"]) and UNKNOWN not in name:
+                yield "config", name
+
+
+def _hydra_start(call: Invocation, code: Evaluator | None, flags: Table) -> tuple[list[str], str] | None:
+    """For a Hydra program, return its configuration folders and the name of its first file."""
+    mains = code.program.called("main") if code else ()
+    spot = next((spot for spot in mains if spot.name == "hydra.main"), None)
+    given = {what: str(flags[flag,].value) for flag, what in _HYDRA_FLAGS.items() if (flag,) in flags}
+    if spot is None and not ("name" in given and len(given) > 1):
+        return None
+    below_root = ""  # "conf" in `config_path=str(ROOT / "conf")`
+    for at, what in enumerate(("path", "name")):
+        if spot and code and (node := spot.argument(f"config_{what}", at)):
+            given.setdefault(what, str(code.single(node, spot.scope) or ""))
+            texts = [part.value for part in ast.walk(node) if isinstance(part, ast.Constant)]
+            if what == "path" and len(texts) == 1:
+                below_root = str(texts[0])
+    home = os.path.dirname(spot.scope.document.path if spot else call.files.path(call.name))
+    folders = [call.files.path(given.get("path", "."), home)]
+    if below_root and UNKNOWN in given["path"]:
+        roots = dict.fromkeys((call.files.cwd, home, os.path.dirname(home)))
+        found = [call.files.path(below_root, root) for root in roots if call.files.mode(below_root, root)]
+        if len(found) == 1:
+            folders = found
+    if "dir" in given:
+        folders.append(call.files.path(given["dir"]))
+    return folders, given.get("name", "")
+
+
+def _how_joined(spot: Spot) -> str:
+    """How this call or loop joins a configuration file with the options, or "" if it does not.
+
+    "defaults"   the file gives the options' defaults
+    "by option"  the same, but only a file that an option names can do so
+    "over"       the file overrides the options
+    "maybe"      the file overrides them under a condition that is not understood
+    "under"      every option that has a value overrides the file
+    """
+    if isinstance(spot.node, ast.For):
+        items = spot.node.iter
+        is_over_options = isinstance(items, ast.Call) and _is_options(getattr(items.func, "value", None))
+        return "under" if is_over_options and any(map(_fills_a_table, ast.walk(spot.node))) else ""
+    last, first = spot.name.rpartition(".")[2], argument(spot.node, None, 0)
+    if spot.name.startswith("configargparse."):
+        return "by option"
+    if last == "set_defaults" and any(item.arg is None for item in spot.node.keywords):
+        return "defaults"
+    if last == "update" and _is_options(getattr(spot.node.func, "value", None)):
+        is_written_out = isinstance(first, ast.Dict) or (first is None and "" not in entries(spot.node))
+        return "" if is_written_out else "over"
+    if last == "update" and _is_options(first) and holds_settings(spot.name.rpartition(".")[0]):
+        return "" if "wandb" in spot.name else "under"
+    if last != "setattr" or not spot.loops or not dotted(first).endswith(("args", "opt")):
+        return ""
+    test = spot.guards[-1][0]
+    text = "hasattr" if test is None else ast.unparse(test)
+    if "argv" in text or "default" in text:
+        return "defaults"
+    if "getattr" in text and text.endswith("is None"):
+        return "under"
+    return "over" if text.startswith("hasattr") and " and " not in text else "maybe"
+
+
+def _how_merged(node: ast.expr | None) -> str:
+    """Like `_how_joined`, for `{**vars(args), **table}` and `vars(args) | table` in either order."""
+    parts: list[ast.expr] = []
+    if isinstance(node, ast.Dict):
+        parts = [value for key, value in zip(node.keys, node.values, strict=True) if key is None]
+    elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
+        parts = [node.left, node.right]
+    if len(parts) < 2:
+        return ""
+    if _is_options(parts[-1]):
+        return "under"
+    return "over" if _is_options(parts[-2]) else ""
+
+
+def _rewritten(code: Evaluator, names: Names) -> int:
+    """The lowest rank that can be believed, given how the source changes its parsed options."""
+    floor, program = 0, code.program
+    for spot in program.called("parse_args", "parse_known_args"):
+        if spot.argument("namespace", 1):
+            floor = max(floor, CONFIG)
+        for later in spot.scope.bindings.get(spot.target, ()):
+            if later.line <= spot.node.lineno or code.runs(later) is False:
+                continue
+            called = getattr(later.value, "func", None)
+            if isinstance(later.value, ast.Subscript) or dotted(called) in ("torch.load", "pickle.load"):
+                if dotted(later.value) != f"{spot.target}.":  # `args = args[0]` replaces nothing
+                    floor = FORCED
+            elif tokens(dotted(called)) & names["rewrites"] and code.single(called, later.scope) == UNKNOWN:
+                floor = max(floor, CONFIG)
+    for target, binding in program.stores.get("", ()):  # as in `vars(args)[key] = value`
+        in_main = binding.scope.module is program.main
+        if target in ("args.", "opt.") and in_main and code.runs(binding) is not False:
+            return max(floor, CONFIG)
+    return floor
+
+
+def _takes_a_table(spot: Spot) -> bool:
+    """Whether this is `config.update(other)`, where `other` is neither a literal nor the options."""
+    first = spot.argument(None, 0)
+    is_other = first is not None and not isinstance(first, ast.Dict) and not _is_options(first)
+    return is_other and spot.name.lower() in ("config.update", "cfg.update", "hparams.update")
+
+
+def _is_options(node: ast.AST | None) -> bool:
+    """Whether this is the parsed options as a dict: `vars(args)` or `args.__dict__`."""
+    if isinstance(node, ast.Call) and dotted(node.func) == "vars":
+        return dotted(argument(node, None, 0)) != "self"
+    return dotted(node).endswith(".__dict__") and dotted(node) != "self.__dict__"
+
+
+def _fills_a_table(node: ast.AST) -> bool:
+    if isinstance(node, ast.Call) and dotted(node.func) == "setattr":
+        return holds_settings(dotted(argument(node, None, 0)))
+    is_store = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+    return is_store and holds_settings(dotted(node).rstrip("."))

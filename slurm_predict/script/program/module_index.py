@@ -33,12 +33,8 @@ def dotted(node: ast.AST | None) -> str:
 
 def argument(call: ast.Call, keyword: str | None, position: int | None = None) -> ast.expr | None:
     """The argument that a call passes by this keyword, or else at this position."""
-    for item in call.keywords:
-        if item.arg and item.arg == keyword:
-            return item.value
-    if position is not None and 0 <= position < len(call.args):
-        return call.args[position]
-    return None
+    by_position = call.args[position] if position is not None and position < len(call.args) else None
+    return entries(call).get(keyword, by_position) if keyword else by_position
 
 
 def label(node: ast.expr) -> str:

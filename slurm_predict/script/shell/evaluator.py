@@ -14,10 +14,9 @@ from slurm_predict.script.findings import Finding
 from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.shell import assignments
 from slurm_predict.script.shell.conditions import Test
-from slurm_predict.script.shell.echoes import PRINTERS, printed
 from slurm_predict.script.shell.lexer import Word
 from slurm_predict.script.shell.state import UNSET, State, Variable
-from slurm_predict.script.shell.streams import Streams
+from slurm_predict.script.shell.streams import PRINTERS, Streams, printed
 from slurm_predict.script.shell.syntax import Node, Script, parse
 from slurm_predict.script.text import UNKNOWN, Arg, Place, choices, has_choices, known, shown, variants
 

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.probe.srun import read_step, step_env
+from slurm_predict.probe.broker import read_step, step_env
 from tests.support.needs import need
 
 
