@@ -34,7 +34,7 @@ def unshare(flags: int) -> None:
 
 
 def join_namespaces(pid: int) -> None:
-    """Its user namespace, if that is another than ours, and its mounts."""
+    """Move into the mounts of another process, and into its user namespace if that differs from ours."""
     names = [name for name in ("user", "mnt") if namespace(pid, name) != namespace(os.getpid(), name)]
     if "mnt" not in names:
         raise OSError(f"process {pid} holds no sandbox")
@@ -58,7 +58,7 @@ def _call(number: int, *args: int | bytes | None) -> int:
 
 
 def landlock_version() -> int:
-    """0 without Landlock."""
+    """The version of Landlock's interface, or 0 if the kernel has none."""
     with suppress(OSError):
         return _call(_CREATE_RULESET, None, 0, 1)
     return 0

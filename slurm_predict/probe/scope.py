@@ -33,7 +33,7 @@ def _stem(program: str) -> str:
 
 
 def whole_job(job: Job, pace: ProbedPace, program: str | None, *, reached: bool) -> JobScope:
-    """`program` is the one that trained, if the hook saw it. `reached`: so was the last training command."""
+    """The hook saw `program` train, if it saw any. `reached` says that the last training command began."""
     task = job.tasks[0]
     at = probed_training(task, program)
     if at is None and reached:

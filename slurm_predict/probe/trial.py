@@ -33,7 +33,7 @@ class TrialResult(NamedTuple):
 
 
 class Trial:
-    """`gated`: the script's shell marks when it reaches and passes its last training command."""
+    """If it is `gated`, the script's shell marks when it reaches and passes its last training command."""
 
     def __init__(
         self, work: Work, plan: ProbePlan, node: ProbeNode, pattern: str | None, *, gated: bool
@@ -140,5 +140,5 @@ class Trial:
 
 
 def _is_alive(report: HookReport) -> bool:
-    """One on another node is taken to be."""
+    """A process on another node cannot be seen from here, and is taken to be alive."""
     return report.host != os.uname().nodename or os.path.exists(f"/proc/{report.pid}/exe")

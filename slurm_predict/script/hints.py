@@ -71,7 +71,7 @@ _HINTS: dict[str, Callable[[str], Any]] = {
 
 def read_hints(text: str, name: str, stated: Mapping[str, str]) -> dict[str, Hint]:
     written: list[tuple[str, Origin]] = []
-    for number, line in enumerate(text.split("\n") if "#SPREDICT" in text else (), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         if "#SPREDICT" in line and (match := _LINE.match(line)):
             written += [(word, Origin(name, number)) for word in _words(match[1], Origin(name, number))]
     written += [(f"{key}={value}", Origin("--set")) for key, value in stated.items()]
@@ -107,9 +107,8 @@ def hinted(task: Task, hints: Mapping[str, Hint]) -> Task:
     """Hints hold for every training of the task. If none was found, they describe one."""
     if "tail" in hints and task.trainings and (last := task.trainings[-1].origin):
         before = tuple(origin for origin in task.other_work if origin.precedes(last))
-        task = replace(
-            task, other_work=before, complete=task.complete or (bool(task.other_work) and not before)
-        )
+        all_is_tail = bool(task.other_work) and not before
+        task = replace(task, other_work=before, complete=task.complete or all_is_tail)
     settings = {name: hint for name, hint in hints.items() if name in _SETTINGS}
     if not settings and "trainings" not in hints:
         return task

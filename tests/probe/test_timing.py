@@ -4,8 +4,13 @@ import random
 
 import pytest
 
+from slurm_predict.probe.conclusion import concluded
+from slurm_predict.probe.messages import NodeReport
 from slurm_predict.probe.timing import pace, unseen_validation
-from slurm_predict.records.job import Training
+from slurm_predict.probe.trial import TrialResult
+from slurm_predict.records.job import Submission, Training
+from slurm_predict.runs.probe_record import Probe
+from slurm_predict.script.reader import read_job
 from slurm_predict.watch.hook_report import Forecast, HookReport
 
 
@@ -77,3 +82,11 @@ def test_validation_that_generates_is_unknown_until_it_was_seen():
     early, late = pace(replay(30)[0]), pace(replay(150)[0])
     assert unseen_validation(generating, early) == "validation with generate (train.py:9)"
     assert unseen_validation(generating, late) is unseen_validation(Training(), early) is None
+
+
+@pytest.mark.parametrize(("steps_seen", "kind"), [(30, "at_least"), (150, "exact")])
+def test_a_probe_that_missed_a_costly_validation_is_a_lower_bound(tmp_path, steps_seen, kind):
+    script = b"#!/bin/bash\npython train.py --epochs 10 --predict_with_generate\n"
+    job = read_job(Submission((), "job.sh", (), script, tmp_path, {}), site_dir=None)
+    seen = TrialResult(0, replay(steps_seen)[0], None, "", False, True, True, ())
+    assert concluded(Probe(0, None), job, seen, [NodeReport(None, None, ())], {}).pace.kind == kind

@@ -64,7 +64,7 @@ class Facts:
         subscripts = (part for part in header(node) if isinstance(part, ast.Subscript))
         changed += [part for part in subscripts if not isinstance(part.ctx, ast.Load)]
         if isinstance(node, ast.AugAssign) and isinstance(node.value, (ast.List, ast.ListComp)):
-            changed.append(ast.Starred(node.target))
+            changed.append(ast.Starred(node.target))  # wrapped, so that the list is its `value` too
             self.reads.add(last_name(node.target))
         # A container that is changed through a parameter or an alias goes by another name elsewhere.
         holders = {getattr(getattr(each, "value", None), "id", "") for each in changed}

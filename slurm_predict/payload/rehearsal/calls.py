@@ -252,7 +252,7 @@ class Calls(Library):
 
 
 def _is_held(callee: Any) -> bool:
-    """Whether it is only kept in a field, as `self.model` is, so that a call cannot change its holder."""
+    """True of a module or plain function in a field: `self.model(x)` cannot change `self`."""
     is_plain_function = inspect.isfunction(callee) and "__wrapped__" not in vars(callee)
     return is_plain_function or is_a(callee, "torch", "Module")
 

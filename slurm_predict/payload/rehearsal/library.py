@@ -252,7 +252,7 @@ class Library(Expressions):
         return other
 
     def _is_as_written(self, node: Any) -> bool:
-        """Of an OmegaConf tree: the rehearsal has not touched it, and no value follows another."""
+        """Whether an OmegaConf tree is untouched by the rehearsal, and has no `${...}` reference."""
         content = vars(node).get("_content", vars(node).get("_val"))
         parts = content.values() if type(content) is dict else content if type(content) is list else ()
         follows = type(content) is str and "${" in content
