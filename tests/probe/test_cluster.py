@@ -63,7 +63,7 @@ def test_a_probe_of_two_nodes_stops_cleanly(box, cluster, nvml):
     found = json.loads(done.stdout)["probe"]
     assert (found["pace"]["total_steps"], found["pace"]["kind"]) == (50_000 * 63, "exact")
     assert len(found["usage"]["gpus"]) == 2
-    accounted = cluster.accounted(done.stderr.split("job ")[1].split()[0], "NNodes")
+    accounted = cluster.accounted(done.stderr.split("probing as job ")[1].split()[0], "NNodes")
     assert accounted == {"State": "COMPLETED", "NNodes": "2"}
     assert snapshot(box.work) == before
     assert not running_in(box)
