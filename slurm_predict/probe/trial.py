@@ -21,11 +21,6 @@ ENDED = "the training ended"
 _LOOK_AROUND_S = 1.0
 
 
-def overrun_s(seconds: float) -> float:
-    """How long a training may go on after its first step, if its steps are slow."""
-    return 3 * seconds + 120
-
-
 class TrialResult(NamedTuple):
     start: float
     report: HookReport | None  # of the process that trained
@@ -38,7 +33,7 @@ class TrialResult(NamedTuple):
 
 
 class Trial:
-    """`gated`: the script's shell marks when it reaches and passes its last training command."""
+    """If it is `gated`, the script's shell marks when it reaches and passes its last training command."""
 
     def __init__(
         self, work: Work, plan: ProbePlan, node: ProbeNode, pattern: str | None, *, gated: bool
@@ -121,7 +116,7 @@ class Trial:
     def _deadline(self, start: float) -> float:
         if self._began is None:
             return start + self._plan.patience_s
-        return self._began + overrun_s(self._plan.seconds)
+        return self._began + 3 * self._plan.seconds + 120  # its steps may be slow
 
     def _ending(self, status: int | None, late: bool) -> tuple[str, bool] | None:
         """Why to stop now, and whether the job itself failed."""
@@ -145,5 +140,5 @@ class Trial:
 
 
 def _is_alive(report: HookReport) -> bool:
-    """One on another node is taken to be."""
+    """A process on another node cannot be seen from here, and is taken to be alive."""
     return report.host != os.uname().nodename or os.path.exists(f"/proc/{report.pid}/exe")

@@ -13,12 +13,11 @@ from typing import Any
 from ..passes import Passes
 from . import spelling
 from .library import Library
-from .object_kinds import is_a, package_of
 from .relevance import Relevance
 from .shadow import COUNTERS, OTHER_STEPS, PAUSES, SHUFFLED, STEPS, NoBound, ShadowState, flag
 from .source import Function, Program, last_name
 from .spelling import EXITS, READ_ONLY, RESIZES_A_LIST, keys_updated, may_optimize, may_train_elsewhere
-from .values import ABSENT, PLAIN, UNKNOWN, Fresh, Items
+from .values import ABSENT, PLAIN, UNKNOWN, Fresh, Items, is_a, package_of
 
 PAUSED = flag("something came between two steps")
 LATER_PHASE = flag("the steps may be unlike those that were timed")
@@ -253,7 +252,7 @@ class Calls(Library):
 
 
 def _is_held(callee: Any) -> bool:
-    """Whether it is only kept in a field, as `self.model` is, so that a call cannot change its holder."""
+    """True of a module or plain function in a field: `self.model(x)` cannot change `self`."""
     is_plain_function = inspect.isfunction(callee) and "__wrapped__" not in vars(callee)
     return is_plain_function or is_a(callee, "torch", "Module")
 

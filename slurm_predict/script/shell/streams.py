@@ -1,25 +1,28 @@
-"""Input and output: redirections, substitutions, and the files that a script reads and writes itself."""
+"""Input and output: what common commands print, redirections, substitutions, and the script's own files."""
 
+import os
+import re
 import stat
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from slurm_predict.records.job import Origin
 from slurm_predict.script import limits
 from slurm_predict.script.files import Disk, Document
+from slurm_predict.script.findings import WRITES, Call
+from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.shell.assignments import descriptor
 from slurm_predict.script.shell.control_flow import Flow, Step
-from slurm_predict.script.shell.echoes import excerpt
-from slurm_predict.script.shell.lexer import Word
+from slurm_predict.script.shell.expand import Expander
+from slurm_predict.script.shell.lexer import Word, in_quotes, unescaped
 from slurm_predict.script.shell.state import UNKNOWABLE, UNKNOWN_ARG, State
 from slurm_predict.script.shell.syntax import Node
-from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, Place, choices, known
-from slurm_predict.script.trace import WRITES, Call
+from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, Place, choices, known, one_of
 
-_LISTS = (".txt", ".csv", ".tsv", ".args", ".params", ".list", ".lst", ".cfg", ".conf")  # may list options
-_WRITTEN_BY_PEOPLE = (".py", ".sh", ".yaml", ".yml", ".toml", ".env", ".patch", ".diff")
 _PIPE = f"/{SOMETHING}/fd/"
+_FORMAT = r"%([-0 +]*\d{0,3}(?:\.\d{1,2})?)([a-zA-Z%])"
+_OPTION = r"(?<!\S)(?:--?[a-z][\w.-]*|[+a-z][\w.+]*=)"
 
 
 class Streams(Flow):
@@ -37,15 +40,12 @@ class Streams(Flow):
         """Run the command of a `$(...)`, and return what it prints."""
         words, output, self.state.output = self.words, self.state.output, ""
         outer = words.uncounted, words.asking, self.raw
-
-        def inner() -> None:
-            self.state.switch("errexit", {"errexit", "inherit_errexit"} <= self.state.options)
-            self.run_text(Arg(source, place))
-
         words.asking = place
         self.substituting += 1
         self.substitutions += 1
-        self.apart(inner)
+        with self.apart():
+            self.state.switch("errexit", {"errexit", "inherit_errexit"} <= self.state.options)
+            self.run_text(Arg(source, place))
         self.substituting -= 1
         words.place = place
         words.uncounted, words.asking, self.raw = outer
@@ -68,7 +68,7 @@ class Streams(Flow):
         files = self.files
         if name == "/dev/null":
             return Arg("", self.words.place)
-        is_trusted = name.endswith(_WRITTEN_BY_PEOPLE) or name.startswith(_PIPE)
+        is_trusted = name.endswith(FIXED["written_by_people"]) or name.startswith(_PIPE)
         if not is_trusted or not stat.S_ISREG(files.mode(name)) or not (document := files.read(name)):
             return UNKNOWN_ARG
         self.budget.spend(len(document.text) // 1024)
@@ -88,8 +88,8 @@ class Streams(Flow):
             return UNKNOWN
         for name in names:
             self.files.consult(name)
-        if names and names[-1].endswith(_LISTS):
-            return excerpt(self.files.read(names[-1]))
+        if names and names[-1].endswith(FIXED["lists_of_options"]):
+            return _excerpt(self.files.read(names[-1]))
         given = (self.state.input or UNKNOWN_ARG).text
         return given if UNKNOWN in choices(given) else UNKNOWN
 
@@ -125,21 +125,17 @@ class Streams(Flow):
         if target is None:
             step()
         else:
-            self._into_file(step, *target, given)
-            self.state.output = old_output
+            self.state.output = ""
+            self.capturing += 1
+            step()
+            self.capturing -= 1
+            word, name = target
+            text, self.state.output = self.state.output, old_output
+            # After `cat <<EOF >file`, the file's lines are those of the here-document.
+            place = given.place if given and given.text == text else word.place
+            self.write(name.text, text, place.origin, appends=word.redirect.endswith(">>"))
         if source:
             self.state.input = old_input
-
-    def _into_file(self, step: Step, redirection: Word, name: Arg, given: Arg | None) -> None:
-        """Run a step, whose input is `given`, and write what it prints to the file `name`."""
-        self.state.output = ""
-        self.capturing += 1
-        step()
-        self.capturing -= 1
-        origin = redirection.place.origin
-        if given and given.text == self.state.output:  # after `cat <<EOF >file`, point at the text itself
-            origin = given.place.origin
-        self.write(name.text, self.state.output, origin, appends=redirection.redirect.endswith(">>"))
 
     def _input(self, operator: str, text: str, place: Place) -> Arg:
         """The input that a redirection gives. `text` is a here-string, a here-document or a file's name."""
@@ -163,8 +159,154 @@ class Streams(Flow):
         if appends and path not in self.state.written and self.disk.allowed and files.is_on_disk(path):
             if not files.mode(name):
                 old = Document("", path, origin)
-            elif name.endswith(_WRITTEN_BY_PEOPLE):
+            elif name.endswith(FIXED["written_by_people"]):
                 old = files.read(name)
         is_readable = all(known(line[:1]) or line == SOMETHING for line in text.split("\n"))
         fits = old and is_readable and len(old.text) < limits.FILE_BYTES
         self.state.written[path] = old._replace(text=old.text + text) if old and fits else None
+
+
+def _echo(args: Sequence[str], words: Expander) -> str:
+    count = next((at for at, arg in enumerate(args) if not re.fullmatch("-[neE]+", arg)), len(args))
+    flags, text = "".join(args[:count]), " ".join(args[count:])
+    if "e" in flags:
+        text = unescaped(text)
+    return text if "n" in flags else f"{text}\n"
+
+
+def _operands(args: Sequence[str]) -> Sequence[str]:
+    return args[1:] if args[0] == "--" else args
+
+
+def _printf(args: Sequence[str], words: Expander) -> str:
+    template, *values = _operands(args)
+    values.reverse()
+
+    def field(match: re.Match[str]) -> str:
+        conversion = match[2]
+        if conversion == "%":
+            return "%"
+        value = values.pop() if values else ""
+        if not known(value):
+            return value
+        if conversion == "q":
+            return re.sub(r"(\W)", r"\\\1", value) or "''"
+        if conversion == "s":
+            return match[0] % value
+        if conversion == "f":
+            return match[0] % float(value or 0)
+        return match[0] % int(value or 0) if conversion in "di" else UNKNOWN
+
+    text = ""
+    while True:  # printf uses its template again for as long as that takes more values
+        left = len(values)
+        text += re.sub(_FORMAT, field, unescaped(template))
+        limits.check(len(text), limits.TEXT_LENGTH, "characters in one word")
+        if len(values) in (0, left):
+            return text
+
+
+def _seq(args: Sequence[str], words: Expander) -> str:
+    separator = "\n"
+    if args[0] == "-s":
+        separator, *args = args[1:]
+    elif args[0].startswith("-s"):
+        separator, args = args[0][2:], args[1:]
+    padded, args = "-w" in args, [arg for arg in args if arg != "-w"]
+    places = max(len(arg.partition(".")[2]) for arg in args[:-1] or ["1"])
+    scale = 10**places  # counting in whole numbers keeps rounding errors from adding up
+    *start, last = (round(float(arg) * scale, 6) for arg in args)
+    first, step = start + [scale] * (2 - len(start))  # both are 1 unless given
+    count = max(0, int((last - first) // step) + 1)
+    if count > limits.LOOP_TURNS:  # scripts list all the ports, for example, to pick a free one
+        return UNKNOWN
+    words.budget.spend(count // 8)
+    if len(separator) >= 10:
+        return UNKNOWN
+    width = max(len(args[0]), len(args[-1])) if padded else 0
+    numbers = [f"{(first + at * step) / scale:0{width}.{places}f}" for at in range(count)]
+    return f"{separator.join(numbers)}\n" if numbers else ""
+
+
+def _expr(args: Sequence[str], words: Expander) -> str:
+    if not all(re.fullmatch(r"-?(0|[1-9]\d*)|[-+*/%()]", arg) for arg in args):
+        raise ValueError(args)
+    number = words.arithmetic.value(" ".join(args))
+    return f"{SOMETHING if number is None else number}\n"
+
+
+def _basename(args: Sequence[str], words: Expander) -> str:
+    path, *suffix = _operands(args)
+    if path.startswith("-"):
+        return UNKNOWN
+    name = os.path.basename(path.rstrip("/"))
+    stem = name.removesuffix("".join(suffix))
+    return f"{stem or name or '/'}\n"
+
+
+def _dirname(args: Sequence[str], words: Expander) -> str:
+    if not known(os.path.basename(args[-1])):
+        return UNKNOWN
+    path = args[-1].rstrip("/") or args[-1]
+    return f"{os.path.dirname(path) or '.'}\n"
+
+
+def _realpath(args: Sequence[str], words: Expander) -> str:
+    if not known(os.path.basename(args[-1])) or any(arg.startswith("--relative") for arg in args):
+        return UNKNOWN
+    return f"{words.shell.files.path(args[-1])}\n"
+
+
+def _mktemp(args: Sequence[str], words: Expander) -> str:
+    """Make up a path from the word that calls mktemp, so that two temporary files can be told apart."""
+    ending = os.path.splitext("x" + args[-1])[1] if args and not args[-1].endswith("X") else ""
+    word = f"{words.asking.origin.line} {words.asking.written[:40]}".encode(errors="replace").hex()
+    return f"/{SOMETHING}/{word}{ending}\n"
+
+
+def _getopt(args: Sequence[str], words: Expander) -> str:
+    import getopt
+
+    try:
+        own, given = getopt.getopt(list(args), "o:l:n:q", ["options=", "longoptions=", "name="])
+        short = next(text for name, text in own if name in ("-o", "--options"))
+        names = ",".join(text for name, text in own if name in ("-l", "--longoptions"))
+        if "::" in short + names or words.uncounted or not known("".join(args)):
+            return UNKNOWN
+        longs = names.replace(":", "=").split(",")
+        options, operands = getopt.gnu_getopt(given, short, longs)
+    except (getopt.GetoptError, StopIteration):
+        return UNKNOWN
+    valued = {f"-{letter}" for letter in re.findall(r"(\w):", short)}
+    valued |= {f"--{name[:-1]}" for name in longs if "=" in name}
+    texts = [f"{name} {in_quotes(text)}" if name in valued else name for name, text in options]
+    return f" {' '.join([*texts, '--', *map(in_quotes, operands)])}\n"
+
+
+PRINTERS: dict[str, Callable[[Sequence[str], Expander], str]] = {
+    "echo": _echo,
+    "printf": _printf,
+    "seq": _seq,
+    "expr": _expr,
+    "basename": _basename,
+    "dirname": _dirname,
+    "realpath": _realpath,
+    "readlink": _realpath,
+    "mktemp": _mktemp,
+    "getopt": _getopt,
+    "pwd": lambda args, words: f"{words.state.cwd}\n",
+}
+
+
+def _excerpt(document: Document | None) -> str:
+    """Stands for what a command picks from a file: unknown text that may set any option the file names."""
+    names = dict.fromkeys(re.findall(_OPTION, document.text[: limits.CHOICE_LENGTH])) if document else ()
+    options = " ".join(f"{name.rstrip('=')}={SOMETHING}" for name in names)
+    return one_of((UNKNOWN, options)) if options else UNKNOWN
+
+
+def printed(name: str, args: Sequence[str], words: Expander) -> str:
+    try:
+        return PRINTERS[name](args, words)
+    except (ValueError, IndexError, ArithmeticError):
+        return UNKNOWN
