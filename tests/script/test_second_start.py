@@ -123,6 +123,14 @@ def test_settings_that_resume(read, words, resumes):
     assert read(f"{TRAIN} {words}".replace(" #", "\n#")).resumes_itself is resumes
 
 
+@pytest.mark.parametrize(
+    ("condition", "resumes"), [("os.path.exists(path)", True), ("mode == 'resume'", False)]
+)
+def test_a_program_that_resumes_only_when_told_starts_from_the_top(read, condition, resumes):
+    source = f"os.path.exists('meta')\nif {condition}:\n    start = torch.load(path)['iter_num']\n{LOOP}"
+    assert read(TRAIN, {"train.py": source}).resumes_itself is resumes
+
+
 def test_a_program_that_looks_for_its_last_checkpoint(read):
     files = {"train.py": f"start = get_last_checkpoint('out')\n{LOOP}"}
     assert read(TRAIN, files).resumes_itself
