@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 from typing import Any
 
@@ -50,7 +50,7 @@ def compare(
 ) -> list[Row]:
     if question.job.more_components:
         raise InputError("a heterogeneous job cannot be compared; compare its training component alone")
-    offered = list(_offers(question, cluster, axes))
+    offered = _offers(question, cluster, axes)
     if cluster and queue:
         offered = _admitted(offered, question, cluster, axes, queue)
     choices = [[(name, value) for value in getattr(axes, name)] for name in SETTINGS if getattr(axes, name)]
@@ -69,9 +69,9 @@ def compare(
             asked = replace(moved, job=job)
             estimate = _estimate(asked, replace(moved, job=in_own_precision), target)
             admission = queue.admission(asked) if queue and offer.partition and changes else offer.admission
-            row = _row(asked, target, estimate, offer._replace(admission=admission), changes, measurements)
+            row = _row(asked, target, estimate, offer._replace(admission=admission), measurements)
             own = not changes and any(_same(target, other, question) for other in own_targets)
-            rows.append(replace(row, as_written=own))
+            rows.append(replace(row, as_written=own, script_changes=changes))
             show(len(rows), total)
     return ranked(rows)
 
@@ -85,12 +85,12 @@ def within_request(question: Question, cluster: Cluster, queue: WaitingRoom) -> 
     for target in allowed:
         options = offers.narrowed(question.job.request, target, allowed)
         asked = _with_options(question, options)
-        if _trainings(asked) != _trainings(question):  # its settings follow from where it runs
-            continue
+        if work.trainings_of(asked.job) != work.trainings_of(question.job):
+            continue  # its settings follow from where it runs
         longest = max(partitions_of(asked.job.request, cluster), key=lambda p: p.max_time_s or math.inf)
         offer = Offer(options, target.gpus, target.nodes, target.gpu, target.node_type, longest)
         offer = offer._replace(admission=queue.admission(asked))
-        rows.append(_row(asked, target, _estimate(asked, asked, target), offer, (), ()))
+        rows.append(_row(asked, target, _estimate(asked, asked, target), offer, ()))
     return ranked([row for row in rows if row.wait_s is not None and row.fits is not False])
 
 
@@ -102,9 +102,8 @@ def _admitted(
     while offer := next((each for each in offered if each.partition and each.options not in answers), None):
         answers[offer.options] = admission = queue.admission(_with_options(question, offer.options))
         if admission.is_barred:
-            cluster = replace(
-                cluster, partitions=tuple(p for p in cluster.partitions if p != offer.partition)
-            )
+            others = tuple(each for each in cluster.partitions if each != offer.partition)
+            cluster = replace(cluster, partitions=others)
             counts = axes.gpu_counts or [question.job.request.gpus or 0]
             offered = list(offers.on_cluster(question.job.request, cluster, counts))
             if not offered:
@@ -112,29 +111,28 @@ def _admitted(
     return [each._replace(admission=answers.get(each.options, Admission())) for each in offered]
 
 
-def _offers(question: Question, cluster: Cluster | None, axes: Axes) -> Iterator[Offer]:
+def _offers(question: Question, cluster: Cluster | None, axes: Axes) -> list[Offer]:
     request, site = question.job.request, question.site
     if not request.gpus and (axes.gpu_counts or axes.gpu_types or axes.power_limit_w):
         raise InputError("the job asks for no GPU; add `--gres=gpu:1` before the script to compare GPUs")
     counts, names = axes.gpu_counts or [request.gpus or 0], list(axes.gpu_types)
     if cluster and not names and (found := list(offers.on_cluster(request, cluster, counts))):
-        return iter(found)
+        return found
     if not request.gpus:
-        return iter([Offer((), 0, request.nodes or 1, NO_GPU)])
+        return [Offer((), 0, request.nodes or 1, NO_GPU)]
     if not names:
         names = [gpu for gpu in site.step_model.gpus() if gpu != NO_GPU] if site.step_model else []
         if (own := request.gpu_type or request.gpu_feature) and not site.catalog.matching_gpus(own, names):
             names.insert(0, own)
     if not names:
         raise InputError("neither Slurm nor measurements name any GPUs; try `--gpu-types v100,a100,h100`")
-    return offers.by_name(request, names, counts)
+    return list(offers.by_name(request, names, counts))
 
 
 def _with_options(question: Question, options: Sequence[str]) -> Question:
     """The script is read again, since it may derive its settings from what Slurm gives it."""
-    return replace(
-        question, job=question_for(with_options(question.job.submission, options), question.site).job
-    )
+    submission = with_options(question.job.submission, options)
+    return replace(question, job=question_for(submission, question.site).job)
 
 
 def _moved(question: Question, offer: Offer, cluster: Cluster | None) -> tuple[Question, Target]:
@@ -165,7 +163,7 @@ def _changed(
         if target.gpus != own_target.gpus and training.gpus not in (None, target.gpus):
             new["gpus"] = target.gpus
         result = replace(training, **new)
-        before, after = _samples_per_step(own, own_target), _samples_per_step(result, target)
+        before, after = work.samples_per_step(own, own_target), work.samples_per_step(result, target)
         if own.steps and training.steps == own.steps and before != after:
             new["steps"] = math.ceil(own.steps * before / after)
         for name, value in new.items():
@@ -177,17 +175,12 @@ def _changed(
         own = own_job.tasks[at].trainings if at < len(own_job.tasks) else ()
         pairs = zip(task.trainings, own if len(own) == len(task.trainings) else task.trainings, strict=True)
         tasks.append(replace(task, trainings=tuple(changed(*pair) for pair in pairs)))
-    return replace(job, tasks=tuple(tasks), sampled_tasks={} if changes else job.sampled_tasks), tuple(
-        changes
-    )
-
-
-def _samples_per_step(training: Training, target: Target) -> int:
-    return (training.batch_per_gpu or 1) * (training.grad_accum or 1) * work.replicas(training, target)
+    sampled_tasks = {} if changes else job.sampled_tasks
+    return replace(job, tasks=tuple(tasks), sampled_tasks=sampled_tasks), tuple(changes)
 
 
 def _estimate(question: Question, in_own_precision: Question, target: Target) -> Estimate:
-    if _trainings(question) != _trainings(in_own_precision):
+    if work.trainings_of(question.job) != work.trainings_of(in_own_precision.job):
         seen = best_estimate(in_own_precision, target)
         if seen.source in ("runs", "probe"):
             return _carried(seen, question, in_own_precision, target)
@@ -209,29 +202,19 @@ def _carried(seen: Estimate, question: Question, in_own_precision: Question, tar
                 if own and after and before:
                     scaled[name] = own * Interval.around(after.value / before.value, doubt)
             return replace(seen, **scaled)
-    return Estimate(
-        missing=("the effect of another precision: change it in the script, and run `spredict probe`",)
-    )
-
-
-def _trainings(question: Question) -> list[Training]:
-    return [training for task in question.job.tasks for training in task.trainings]
+    wanted = "the effect of another precision: change it in the script, and run `spredict probe`"
+    return Estimate(missing=(wanted,))
 
 
 def _row(
-    question: Question,
-    target: Target,
-    estimate: Estimate,
-    offer: Offer,
-    changes: tuple[str, ...],
-    measurements: Sequence[Measurement],
+    question: Question, target: Target, estimate: Estimate, offer: Offer, measurements: Sequence[Measurement]
 ) -> Row:
     flat = vars(answer(question, Prediction(estimate, Limit(), target)))
-    trainings = _trainings(question)
-    values = {name: {getattr(training, name) for training in trainings} for name in SETTINGS}
-    shared: dict[str, Any] = {
-        name: found.pop() if len(found) == 1 else None for name, found in values.items()
-    }
+    trainings = work.trainings_of(question.job)
+    shared: dict[str, Any] = {}
+    for name in SETTINGS:
+        values = {getattr(training, name) for training in trainings}
+        shared[name] = values.pop() if len(values) == 1 else None
     waiting = bound.waiting(estimate.data_wait_share)
     pace = [waiting] if waiting and target.gpus else []
     if estimate.source == "sweep" and target.gpus:
@@ -249,9 +232,7 @@ def _row(
         finish_s=wait_s + estimate.runtime_s.value if estimate.runtime_s and wait_s is not None else None,
         fits=fits,
         misfit=misfit,
-        as_written=False,
         sbatch_options=offer.options,
-        script_changes=changes,
         bound=tuple(pace),
     )
 
@@ -271,7 +252,7 @@ def _fit(
     sizes = [card.memory_mib for card in cards]
     needed, runtime = estimate.gpu_memory_mib, estimate.runtime_s
     longest_s = offer.partition.max_time_s if offer.partition and not question.job.requeues_itself else None
-    used = {training.precision for training in _trainings(question)}
+    used = {training.precision for training in work.trainings_of(question.job)}
     doubts = []  # each says whether it is certain, and why
     for name in ("bf16", "fp8"):
         if name in used and cards and not getattr(cards[0], name):

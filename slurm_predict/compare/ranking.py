@@ -40,9 +40,9 @@ class Row:
     fastest: bool = False
     soonest: bool = False
     thriftiest: bool = False
-    as_written: bool
+    as_written: bool = False
     sbatch_options: tuple[str, ...]
-    script_changes: tuple[str, ...]  # what no sbatch option can do
+    script_changes: tuple[str, ...] = ()  # what no sbatch option can do
     bound: tuple[str, ...]  # set where CPUs or storage set the pace
     missing: tuple[str, ...]
 

@@ -35,9 +35,8 @@ class WaitingRoom:
         closed = closed_partitions(question, self._client, cluster, keep_s)
         partitions = [p for p in partitions_of(request, cluster) if p.name not in closed]
         if not partitions:
-            return Admission(
-                refusal="the partition is down, or closed to your account or QOS", is_barred=True
-            )
+            refusal = "the partition is down, or closed to your account or QOS"
+            return Admission(refusal=refusal, is_barred=True)
         if self._asks_left < 0:
             return Admission()
 

@@ -1,6 +1,7 @@
 """A positive quantity with its uncertainty."""
 
 import math
+from collections.abc import Callable, Sequence
 
 from slurm_predict.records.frozen import frozen
 
@@ -17,8 +18,16 @@ class Interval:
     def around(cls, value: float, factor: float) -> "Interval":
         return cls(value, value / factor, value * factor)
 
-    def __add__(self, other: "Interval") -> "Interval":
+    @classmethod
+    def spanning(cls, cases: Sequence["Interval"], mean: Callable[[list[float]], float]) -> "Interval":
+        """Return an interval that takes in all the cases, around the `mean` of their values."""
+        middle = mean([each.value for each in cases])
+        return cls(middle, min(each.low for each in cases), max(each.high for each in cases))
+
+    def __add__(self, other: "Interval | float") -> "Interval":
         """Add two quantities as if their errors moved together, which can only overstate the width."""
+        if not isinstance(other, Interval):
+            other = Interval(other, other, other)
         return Interval(self.value + other.value, self.low + other.low, self.high + other.high)
 
     def __mul__(self, other: "Interval | float") -> "Interval":

@@ -96,8 +96,7 @@ class Follower:
         later = self._outline.repeats - len(trainers)
         if later <= 0 or course.left_s is None:
             return course
-        so_far_s = course.last - latest.started
-        whole_s = course.left_s + Interval(so_far_s, so_far_s, so_far_s)
+        whole_s = course.left_s + (course.last - latest.started)
         return replace(course, left_s=course.left_s + whole_s * _LATER_TRAINING * later)
 
     def _process_course(self, process: tuple[str, int, float]) -> Course:

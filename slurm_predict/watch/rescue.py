@@ -97,7 +97,7 @@ def _runtime_s(job: Situation) -> Interval | None:
     if job.course is None or job.course.left_s is None:
         return None
     so_far_s = job.elapsed_s - max(job.now - job.course.last, 0)
-    return job.course.left_s + Interval(so_far_s, so_far_s, so_far_s)
+    return job.course.left_s + so_far_s
 
 
 def _is_firm(job: Situation, course: Course) -> bool:

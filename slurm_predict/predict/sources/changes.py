@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import fields
 from functools import reduce
 from operator import mul
+from statistics import fmean
 from typing import NamedTuple
 
 from slurm_predict.predict.question import Question, Site
 from slurm_predict.predict.sources import work
 from slurm_predict.predict.sources.effects import Difference
-from slurm_predict.predict.sources.setting_changes import CODE, KindOf, code_change, setting_changes
+from slurm_predict.predict.sources.from_sweeps import point_for
+from slurm_predict.predict.sources.setting_changes import CODE, SAME, KindOf, code_change, setting_changes
 from slurm_predict.records.estimate import Target
 from slurm_predict.records.fingerprint import Fingerprint
 from slurm_predict.records.frozen import replace
@@ -21,7 +22,6 @@ from slurm_predict.runs.setting_values import as_number
 from slurm_predict.runs.sightings import Sighting
 from slurm_predict.runs.signing import RUNS, cpus_of
 
-SAME = Interval(1, 1, 1)
 # Half-widths of the 90% interval, as factors. They are judgement, on the side of caution.
 _CHANGED_DATA, _OTHER_DATA, _OTHER_LENGTH = 1.3, 4.0, 3.0
 _OTHER_NODE_TYPE, _UNKNOWN_GPU, _UNSURE_NODE_TYPE = 2.0, 2.5, 1.25
@@ -102,10 +102,10 @@ def _of_trainings(sighting: Sighting, trainings: Sequence[Training], target: Tar
     parts = [_training(sighting, *pair, target, site) for pair in zip(stages, trainings, strict=False)]
     powers = [part.power for part in parts if part.power]
     found = Change(
-        _spanning([part.steps for part in parts]),
-        _spanning([part.step_time for part in parts]),
-        _spanning(powers) if len(powers) == len(parts) else None,
-        sum(part.repeats for part in parts) / len(parts),
+        Interval.spanning([part.steps for part in parts], fmean),
+        Interval.spanning([part.step_time for part in parts], fmean),
+        Interval.spanning(powers, fmean) if len(powers) == len(parts) else None,
+        fmean(part.repeats for part in parts),
         same_memory=all(part.same_memory for part in parts),
         notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
         why=next((part.why for part in parts if part.why), ""),
@@ -120,20 +120,14 @@ def _of_trainings(sighting: Sighting, trainings: Sequence[Training], target: Tar
     )
 
 
-def _spanning(ratios: list[Interval]) -> Interval:
-    value = sum(ratio.value for ratio in ratios) / len(ratios)
-    return Interval(value, min(ratio.low for ratio in ratios), max(ratio.high for ratio in ratios))
-
-
 def _between(value: float, *bounds: float) -> Interval:
     return Interval(value, min(value, *bounds), max(value, *bounds))
 
 
 def _training(sighting: Sighting, stage: Stage, new: Training, target: Target, site: Site) -> Change:
     seen, why = sighting.seen, ""
-    old = replace(new, **{field.name: getattr(stage, field.name) for field in fields(Stage)})
-    then = Target(seen.gpu, seen.gpus, seen.nodes)
-    changes = {field.name: (getattr(old, field.name), getattr(new, field.name)) for field in fields(Stage)}
+    old, then = replace(new, **vars(stage)), Target(seen.gpu, seen.gpus, seen.nodes)
+    changes = {name: (before, getattr(new, name)) for name, before in vars(stage).items()}
     changes["gpus"] = (work.gpus_used(old, then), work.gpus_used(new, target))
     if not _same_gpu(seen.gpu, target.gpu, site):
         changes["GPU"] = (seen.gpu, target.gpu)
@@ -170,23 +164,21 @@ def _short(value: object) -> str:
 
 def _steps(old: Training, then: Target, new: Training, now: Target, site: Site) -> Interval | None:
     replicas = work.replicas(new, now) / work.replicas(old, then)
-    batch = (
-        (new.batch_per_gpu or 1) * (new.grad_accum or 1) / (old.batch_per_gpu or 1) / (old.grad_accum or 1)
-    )
+    batch = work.samples_per_step(new, now) / work.samples_per_step(old, then)
     before, after = work.total_steps(old, then, site.catalog), work.total_steps(new, now, site.catalog)
     if before and after:
         ratio = after / before
     elif old.steps is None and new.steps is None and old.epochs and new.epochs:
-        ratio = new.epochs / old.epochs / batch / replicas
+        ratio = new.epochs / old.epochs / batch
     elif (old.steps, old.epochs, new.steps, new.epochs) == (None,) * 4:
         # The program may count in steps, or in passes over its data.
         samples = new.samples / old.samples if old.samples and new.samples else 1
-        by_epochs = samples / batch / replicas
+        by_epochs = samples / batch
         return _between(by_epochs**0.5, by_epochs, 1)
     else:
         return None
     if old.steps and new.steps and old.epochs and new.epochs:  # some programs stop at whichever comes first
-        by_epochs = new.epochs / old.epochs / batch / replicas
+        by_epochs = new.epochs / old.epochs / batch
         is_by_epochs = old.steps == new.steps and old.epochs != new.epochs
         return _between(by_epochs if is_by_epochs else ratio, ratio, by_epochs)
     # Unless its launcher says so, a program may leave more GPUs idle.
@@ -207,7 +199,6 @@ def _speed(
     if same_card and gpus == batch == 1 and (then.nodes == now.nodes or not now.gpus):
         return SAME, SAME
     if then.gpu and now.gpu and (new.batch_per_gpu or new.program) and (site.step_model or not same_card):
-        from slurm_predict.predict.sources.from_sweeps import point_for
         from slurm_predict.stepmodel.transfer import transfer
 
         old = replace(old, grad_accum=new.grad_accum, loader_workers=new.loader_workers)
@@ -237,9 +228,7 @@ def _data(old: Signature, new: Signature) -> Interval | None:
     pairs = list(zip(old.stages, new.stages, strict=False))
     if any(before.samples and before.samples != after.samples for before, after in pairs):
         return Interval.around(1, _CHANGED_DATA)  # the new number of samples is in the steps already
-    if not all(
-        before > 0 and after > 0 for before, after in sizes
-    ):  # a size that is missing, or only sampled
+    if any(before <= 0 or after <= 0 for before, after in sizes):  # a size that is missing, or only sampled
         return Interval.around(1, _OTHER_DATA)
     grown = sum(after for _, after in sizes) / sum(before for before, _ in sizes)
     # Time follows the size only in a program that counts in epochs.

@@ -127,19 +127,17 @@ def _never_mattered(evidence: Sequence[Evidence]) -> set[str]:
     telling: set[str] = set()
     for one, other in combinations(evidence, 2):
         names = one.differences.keys() | other.differences.keys()
-        differing = [name for name in names if one.differences.get(name) != other.differences.get(name)]
+        pairs = {name: (one.differences.get(name), other.differences.get(name)) for name in names}
+        differing = [name for name, (first, second) in pairs.items() if first != second]
         if abs(one.log_value - other.log_value) <= _SAME_TIME:
-            idle.update(
-                name
-                for name in differing
-                if _shows_it_idle(one.differences.get(name), other.differences.get(name))
-            )
+            idle.update(name for name in differing if _shows_it_idle(*pairs[name]))
         elif len(differing) == 1:
             telling.update(differing)
     # Where most sightings that differ in it also differ in time, a few that agree are chance.
     values = [each.log_value for each in evidence]
     is_steady = max(values) - min(values) <= 2 * _SAME_TIME
-    return {name for name in idle - telling if is_steady or not _is_number(evidence, name)}
+    numbers = {name for each in evidence for name, found in each.differences.items() if found.log_ratio}
+    return idle - telling if is_steady else idle - telling - numbers
 
 
 def _shows_it_idle(one: Difference | None, other: Difference | None) -> bool:
@@ -153,10 +151,6 @@ def _shows_it_idle(one: Difference | None, other: Difference | None) -> bool:
     tried = abs(ratios[0] - ratios[1])
     is_rate = all(each.spread == _FRACTION_EXPONENT for each in present)
     return (tried >= _TELLING_RATIO or is_rate) and min(map(abs, (ratios[0], ratios[1]))) <= 2 * tried
-
-
-def _is_number(evidence: Sequence[Evidence], name: str) -> bool:
-    return any(each.differences[name].log_ratio for each in evidence if name in each.differences)
 
 
 def _least_squares(matrix: list[list[float]], values: Sequence[float]) -> tuple[float, float, float]:

@@ -15,13 +15,8 @@ def estimate(question: Question, target: Target) -> Estimate:
     catalog = question.site.catalog
     if target.gpu in (None, NO_GPU) or work.lacking(question.job, catalog):
         return Estimate()  # the sweep source has said what is missing
-    found = work.add_up(
-        question,
-        target,
-        lambda training: step(training, target, catalog),
-        source="datasheet",
-        energy_method="estimated from the GPU's power limit",
-    )
+    method = "estimated from the GPU's power limit"
+    found = work.add_up(question, target, lambda each: step(each, target, catalog), "datasheet", method)
     if found.runtime_s is None or found.lower_bound:
         return replace(found, gives_limit=False)
     return replace(found, trust="rough", why="it rests on the GPU's peak rates", gives_limit=False)
@@ -53,10 +48,8 @@ def step(training: Training, target: Target, catalog: Catalog) -> StepEstimate |
         training.model_parallel,
         training.power_limit_w,
     )
-    cases = product(models, cards, precisions)
-    answer = roofline.spanning(
-        [roofline.step(model, card, precision, load) for model, card, precision in cases]
-    )
+    cases = [roofline.step(*case, load) for case in product(models, cards, precisions)]
+    answer = roofline.spanning(cases)
     if answer is None:
         return f"the {training.precision} rate of {target.gpu}: an admin adds it to gpus.toml"
     gflops = " or ".join(dict.fromkeys(f"{model.gflops_per_sample:.3g}" for model in models))

@@ -9,9 +9,9 @@ from slurm_predict.digests import code_digest
 from slurm_predict.limit.policy import upper_bound
 from slurm_predict.predict.question import Question
 from slurm_predict.predict.sources import work
-from slurm_predict.predict.sources.changes import SAME, Change, change
+from slurm_predict.predict.sources.changes import Change, change
 from slurm_predict.predict.sources.effects import Z_95, Evidence, pool
-from slurm_predict.predict.sources.setting_changes import length_settings
+from slurm_predict.predict.sources.setting_changes import SAME, length_settings
 from slurm_predict.records.estimate import Estimate, StepsKind, Target
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
@@ -30,9 +30,7 @@ _BORROWED_TAIL = Interval.around(1, 1.5)
 _LIKELY_STARTUP_S, _MOST_STARTUP_S = 30, 600  # of a run that was not followed
 _NEAR_LENGTH, _UNSEEN_EXPONENT, _MOST_UNSEEN = 3, 0.15, 2
 _BEYOND_FLOOR = 1.5
-_LATE_RESCUE_MARGIN = (
-    1.5  # on the limit of a program that shows no progress, since only a late rescue could mend it
-)
+_LATE_RESCUE_MARGIN = 1.5  # on the limit of a program that shows no progress: only a late rescue can mend it
 _EARLIEST_STOP = 0.05  # of the training, where its length is a ceiling
 _CLOCK_S = 2  # accounting counts whole seconds, and a node's own start-up varies by about as much
 _MOST_NOTES = 3
@@ -48,10 +46,13 @@ class _Carried(NamedTuple):
     is_floor: bool
 
     @property
+    def outputs(self) -> str:
+        return self.sighting.seen.signature.outputs
+
+    @property
     def evidence(self) -> Evidence:
-        low_s, value_s, high_s = (
-            max(s, 1) for s in (self.runtime_s.low, self.runtime_s.value, self.runtime_s.high)
-        )
+        runtime_s = self.runtime_s
+        low_s, value_s, high_s = max(runtime_s.low, 1), max(runtime_s.value, 1), max(runtime_s.high, 1)
         variance = (math.log(high_s / low_s) / (2 * Z_95)) ** 2 + math.log1p(_CLOCK_S / value_s) ** 2
         return Evidence(math.log(value_s), variance, self.change.unknown)
 
@@ -65,13 +66,12 @@ def estimate(question: Question, target: Target) -> Estimate:
         return Estimate(warnings=tuple(warnings))
     found = [_of_task(sightings, signature, task, question, target) for signature, task in tasks.values()]
     longest = max(found, key=lambda each: each.runtime_s.high if each.runtime_s else 0)
+    doubtful = next((each for each in found if each.trust != "firm"), None)
     if any(each.lower_bound for each in found):
         longest = replace(longest, trust="lower bound")
     elif len(tasks) >= MOST_TASKS / 2 and (job.request.array_tasks or 1) > len(tasks):
         longest = replace(longest, trust="likely", why="only some of the array's tasks were compared")
-    elif longest.trust == "firm" and (
-        doubtful := next((each for each in found if each.trust != "firm"), None)
-    ):
+    elif longest.trust == "firm" and doubtful:
         longest = replace(longest, trust=doubtful.trust, why=doubtful.why)
     return replace(longest, warnings=(*warnings, *longest.warnings))
 
@@ -81,10 +81,10 @@ def _of_task(
 ) -> Estimate:
     kind_of = cache(load_knowledge(question.job.site_dir).kind_of)
     lengths, digest_of = length_settings(sightings, kind_of), cache(code_digest)
-    changes = [
-        change(each, signature, task, question, target, lengths, kind_of, digest_of) for each in sightings
-    ]
-    pairs = [(sighting, found) for sighting, found in zip(sightings, changes, strict=True) if found]
+    pairs = []
+    for sighting in sightings:
+        if changed := change(sighting, signature, task, question, target, lengths, kind_of, digest_of):
+            pairs.append((sighting, changed))
     if not pairs:
         return Estimate(missing=("a run of this program on such hardware: the next will teach it",))
     startup_s, tail_s = _fitted_startup_s(pairs), _tail_s(sightings, task, question)
@@ -177,10 +177,7 @@ def _from_the_start(whole: list[_Carried], task: Task) -> list[_Carried]:
         return whole
     kept: list[_Carried] = []
     for each in whole:
-        outputs = each.sighting.seen.signature.outputs
-        earlier_s = [
-            x.runtime_s.low for x in kept if outputs and x.sighting.seen.signature.outputs == outputs
-        ]
+        earlier_s = [other.runtime_s.low for other in kept if each.outputs and other.outputs == each.outputs]
         if each.runtime_s.value >= min(earlier_s, default=0) / 1.2:
             kept.append(each)
     return kept
@@ -190,11 +187,8 @@ def _pooled(whole: list[_Carried], task: Task, question: Question, target: Targe
     pooled = pool([each.evidence for each in whole])
     nearest = whole[pooled.nearest]
     sighting, found = nearest.sighting, nearest.change
-    runtime_s = (
-        nearest.runtime_s
-        * (pooled.value / max(nearest.runtime_s.value, 1))
-        * Interval.around(1, pooled.factor)
-    )
+    correction = pooled.value / max(nearest.runtime_s.value, 1)
+    runtime_s = nearest.runtime_s * correction * Interval.around(1, pooled.factor)
     why = sighting.doubt or found.why
     if _may_resume(task) and not _took_every_step(sighting):
         why = why or f"{sighting.label} may have resumed from a checkpoint"
@@ -210,9 +204,8 @@ def _pooled(whole: list[_Carried], task: Task, question: Question, target: Targe
 
     working = [_told(nearest), *sighting.working]
     if len(whole) > 1:
-        working.append(
-            f"with {len(whole) - 1} more, each weighed by its nearness: {format_duration(pooled.value)}"
-        )
+        pooled_text = format_duration(pooled.value)
+        working.append(f"with {len(whole) - 1} more, each weighed by its nearness: {pooled_text}")
     upper_s, how = upper_bound(runtime_s, question.site.settings.risk)
     if not is_followed:
         upper_s *= _LATE_RESCUE_MARGIN
@@ -239,9 +232,8 @@ def _at_least(floor: _Carried) -> Estimate:
         why, missing = f"{sighting.label} did not show its end", "a run that finishes: give it more time"
     else:
         why = "what follows the training has not been timed"
-        missing = (
-            "the time of what follows the training: let a short run finish, or add `#SPREDICT tail=10:00`"
-        )
+        remedy = "let a short run finish, or add `#SPREDICT tail=10:00`"
+        missing = f"the time of what follows the training: {remedy}"
     is_counted = floor.change.steps == SAME and not floor.change.unknown
     return Estimate(
         sighting.source,
@@ -259,11 +251,7 @@ def _at_least(floor: _Carried) -> Estimate:
 
 def _what_is_left(found: Estimate, whole: list[_Carried], signature: Signature, task: Task) -> Estimate:
     """A job that takes up an earlier one's checkpoint has only the rest to do. Its limit covers the whole."""
-    same = [
-        each
-        for each in whole
-        if signature.outputs and each.sighting.seen.signature.outputs == signature.outputs
-    ]
+    same = [each for each in whole if signature.outputs and each.outputs == signature.outputs]
     runs = [each for each in same if each.sighting.source == "runs" and each.sighting.is_followed]
     if not runs or found.runtime_s is None or found.lower_bound or not runs[-1].change.is_length_only:
         return found
@@ -301,12 +289,13 @@ def _with_usage(found: Estimate, runtime_s: Interval, carried: list[_Carried]) -
             found = replace(found, gpu_memory_mib=sighting.gpu_memory_mib)
         if sighting.fingerprint:
             found = replace(found, data_wait_share=sighting.fingerprint.data_wait_share)
-    measured = [
-        (each.sighting.host_memory_mib, each.change) for each in carried if each.sighting.host_memory_mib
-    ]
-    if not measured:
+    memories = []
+    for sighting, changed, *_ in carried:
+        if sighting.host_memory_mib:
+            memories.append(Evidence(math.log(sighting.host_memory_mib), 0, changed.of_memory))
+    if not memories:
         return found
-    memory = pool([Evidence(math.log(mib), 0, changed.of_memory) for mib, changed in measured])
+    memory = pool(memories)
     return replace(found, host_memory_mib=Interval.around(memory.value, memory.factor))
 
 
@@ -318,15 +307,12 @@ def _steps(
     if sighting.steps and is_counted and found.is_length_only:
         return round(sighting.steps * found.steps.value), sighting.steps_kind
     task, *others = question.job.tasks
-    counts = [
-        (work.total_steps(each, target, question.site.catalog), each.repeats) for each in task.trainings
-    ]
-    if others or not task.complete or not counts or not all(steps and repeats for steps, repeats in counts):
+    catalog = question.site.catalog
+    counts = [(work.total_steps(each, target, catalog) or 0) * (each.repeats or 0) for each in task.trainings]
+    if others or not task.complete or not counts or not all(counts):
         return None, None
     may_be_fewer = task.may_skip or any(each.stops_early or each.resumes for each in task.trainings)
-    return sum(
-        (steps or 0) * (repeats or 1) for steps, repeats in counts
-    ), "at_most" if may_be_fewer else "exact"
+    return sum(counts), "at_most" if may_be_fewer else "exact"
 
 
 def _basis(nearest: _Carried) -> str:
@@ -340,15 +326,10 @@ def _basis(nearest: _Carried) -> str:
 def _told(each: _Carried) -> str:
     sighting = each.sighting
     text = f"{sighting.label} took {format_duration(sighting.elapsed_s)}"
-    if sighting.training_s is not None:
-        terms = [
-            ("start-up", sighting.startup_s),
-            ("training", sighting.training_s.value),
-            ("tail", sighting.tail_s),
-        ]
-        text = f"{sighting.label}: " + ", ".join(
-            f"{n} {format_duration(s)}" for n, s in terms if s is not None
-        )
+    if training_s := sighting.training_s:
+        terms = {"start-up": sighting.startup_s, "training": training_s.value, "tail": sighting.tail_s}
+        known = [f"{name} {format_duration(took_s)}" for name, took_s in terms.items() if took_s is not None]
+        text = f"{sighting.label}: {', '.join(known)}"
     if each.change.notes:
         text += f" ({', '.join(each.change.notes)}: {format_duration(each.runtime_s.value)} now)"
     return text

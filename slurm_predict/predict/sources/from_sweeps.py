@@ -27,9 +27,8 @@ def _unpadded(question: Question, target: Target) -> Estimate:
     if missing := work.lacking(question.job, site.catalog):
         return Estimate(missing=missing)
     if (model := site.step_model) is None:
-        return Estimate(
-            missing=("a model of this site: an admin runs `spredict sweep run`, then `spredict train`",)
-        )
+        wanted = "a model of this site: an admin runs `spredict sweep run`, then `spredict train`"
+        return Estimate(missing=(wanted,))
     gpu = target.gpu
     if not gpu and target.node_type:
         gpu = model.gpu_of(target.node_type.name)
@@ -62,6 +61,7 @@ def _on(question: Question, target: Target, model: StepModel) -> Estimate:
         return found
     risk = question.site.settings.risk
     upper_s = max(alone_s.upper(risk), found.runtime_s.upper(risk))
+    wanted = f"whether the program uses all its GPUs: if so, add `#SPREDICT gpus={target.gpus}`"
     return replace(
         found,
         runtime_s=replace(found.runtime_s, high=alone_s.high),
@@ -69,16 +69,13 @@ def _on(question: Question, target: Target, model: StepModel) -> Estimate:
         bound_s=upper_s,
         bound_why=f"{format_duration(upper_s)} is the bound from sweep",
         total_steps_kind="at_least" if found.total_steps_kind == "exact" else found.total_steps_kind,
-        missing=(
-            *found.missing,
-            f"whether the program uses all its GPUs: if so, add `#SPREDICT gpus={target.gpus}`",
-        ),
+        missing=(*found.missing, wanted),
         working=(*found.working, f"with the work unshared it would take {format_duration(alone_s.value)}"),
     )
 
 
 def _may_use_one_gpu(job: Job) -> bool:
-    trainings = (training for task in job.tasks for training in task.trainings)
+    trainings = work.trainings_of(job)
     return any("unshared" in each.departures or not (each.gpus or each.in_parallel) for each in trainings)
 
 
@@ -100,7 +97,7 @@ def _using_all(question: Question, target: Target, model: StepModel) -> Estimate
         where = "CPUs" if target.gpu == NO_GPU else target.gpu
         return f"a measurement of {training.workload} on {where}: run `spredict probe`"
 
-    return work.add_up(question, target, step, source="sweep", energy_method="measured in sweeps")
+    return work.add_up(question, target, step, "sweep", "measured in sweeps")
 
 
 def point_for(training: Training, target: Target, site: Site, cpus: int | None = None) -> Point:

@@ -5,6 +5,7 @@ The constants are round figures near a fit to public measurements; benchmarks/da
 
 import math
 from collections.abc import Sequence
+from statistics import geometric_mean
 from typing import NamedTuple
 
 from slurm_predict.catalog.lookup import GpuFacts, ModelFacts
@@ -92,20 +93,13 @@ def step(
 def spanning(answers: Sequence[StepEstimate | None]) -> StepEstimate | None:
     """Merges the estimates of equally likely cases into one whose intervals span them all."""
     known = [answer for answer in answers if answer]
-    step_time_s = _spanning([answer.step_time_s for answer in known])
-    if step_time_s is None:
-        return None
-    return StepEstimate(
-        step_time_s,
-        power_w=_spanning([answer.power_w for answer in known]),
-        gpu_memory_mib=_spanning([answer.gpu_memory_mib for answer in known]),
-        measured_here=False,
-    )
-
-
-def _spanning(intervals: Sequence[Interval | None]) -> Interval | None:
-    known = [interval for interval in intervals if interval]
     if not known:
         return None
-    middle = math.exp(sum(math.log(interval.value) for interval in known) / len(known))
-    return Interval(middle, min(i.low for i in known), max(i.high for i in known))
+    powers_w = [answer.power_w for answer in known if answer.power_w]
+    memories_mib = [answer.gpu_memory_mib for answer in known if answer.gpu_memory_mib]
+    return StepEstimate(
+        Interval.spanning([answer.step_time_s for answer in known], geometric_mean),
+        power_w=Interval.spanning(powers_w, geometric_mean) if powers_w else None,
+        gpu_memory_mib=Interval.spanning(memories_mib, geometric_mean),
+        measured_here=False,
+    )

@@ -4,7 +4,6 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import fields
 from functools import reduce
 from operator import mul
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from typing import NamedTuple
 from slurm_predict.digests import digest
 from slurm_predict.predict.sources.effects import EDITED_CODE, HIDDEN_WORK, Difference
 from slurm_predict.records.interval import Interval
-from slurm_predict.runs.run_record import SIZE_OF, UNREADABLE, Signature, Stage
+from slurm_predict.runs.run_record import SIZE_OF, UNREADABLE, Signature
 from slurm_predict.runs.setting_values import as_number
 from slurm_predict.runs.sightings import Sighting
 from slurm_predict.runs.signing import RUNS
@@ -20,10 +19,9 @@ from slurm_predict.script.knowledge import LENGTH
 
 KindOf = Callable[[str], str | None]
 CODE = "the code"
+SAME = Interval(1, 1, 1)
 _LENGTHS = ("epochs", "steps", LENGTH)
 _MOST_LOADED = 300  # the hook lists no more files than this
-_SAME = Interval(1, 1, 1)
-_STAGE_FIELDS = [field.name for field in fields(Stage)]
 
 
 class SettingChanges(NamedTuple):
@@ -51,12 +49,9 @@ def length_settings(sightings: Sequence[Sighting], kind_of: KindOf) -> set[str]:
 
 
 def setting_changes(old: Signature, new: Signature, lengths: set[str], kind_of: KindOf) -> SettingChanges:
-    changes = SettingChanges(_SAME, {}, {}, [])
-    staged = [
-        (name, getattr(before, name), getattr(after, name))
-        for before, after in zip(old.stages, new.stages, strict=False)
-        for name in _STAGE_FIELDS
-    ]
+    changes = SettingChanges(SAME, {}, {}, [])
+    pairs = zip(map(vars, old.stages), map(vars, new.stages), strict=False)
+    staged = [(name, before[name], after[name]) for before, after in pairs for name in before]
     read = {name for name, before, after in staged if before and after}
     moved = [(before, after) for _, before, after in staged if before != after]
     # These are grouped by the old number, since one length may have two names.
@@ -86,14 +81,14 @@ def setting_changes(old: Signature, new: Signature, lengths: set[str], kind_of: 
             ratio = after / before
             # If this one is not the length, it may even have the opposite effect.
             either = Interval(math.sqrt(ratio), *sorted((ratio, 1 / math.sqrt(ratio))))
-            ratios[before].append(either if has_rival else _SAME * ratio)
+            ratios[before].append(either if has_rival else SAME * ratio)
         else:
             changes.unknown[name] = difference
     if new.is_opaque:
         changes.unknown["the work in its pickle"] = Difference(digest(old, id(old)), spread=HIDDEN_WORK)
         changes.notes.append("its work is hidden in a pickle")
     lengths_changed = (max(found, key=lambda ratio: ratio.value) for found in ratios.values())
-    return changes._replace(length=reduce(mul, lengths_changed, _SAME))
+    return changes._replace(length=reduce(mul, lengths_changed, SAME))
 
 
 def _moves_alike(before: float | None, after: float | None, old: float | None, new: float | None) -> bool:
@@ -101,9 +96,9 @@ def _moves_alike(before: float | None, after: float | None, old: float | None, n
     if before and after and old and new:
         is_same_ratio = math.isclose(after / before, new / old)
         return is_same_ratio and (before == old or max(before, old) % min(before, old) == 0)
-    return (before is None and after is not None and after == new) or (
-        after is None and before is not None and before == old
-    )
+    if before is None:
+        return after is not None and after == new
+    return after is None and before == old
 
 
 def _note(name: str, was: str, now: str) -> str:
@@ -119,12 +114,10 @@ def code_change(
 ) -> tuple[str, Difference] | None:
     """The first edited file, and the difference. Only the modules that were really loaded count, if known."""
     old = sighting.seen.signature
-    counted = dict(old.code)
     # The list of loaded modules is whole if it has the program itself, and was not cut off.
-    if old.shapes.keys() & sighting.code.keys() and len(sighting.code) < _MOST_LOADED:
-        counted = {
-            path: then for path, then in counted.items() if path in old.shapes or not path.endswith(".py")
-        }
+    is_whole = old.shapes.keys() & sighting.code.keys() and len(sighting.code) < _MOST_LOADED
+    modules = {path for path in old.code if path.endswith(".py") and path not in old.shapes}
+    counted = {path: then for path, then in old.code.items() if not (is_whole and path in modules)}
     edited = {}
     for path, then in (counted | dict(sighting.code)).items():
         # A change to the constants of a file that was taken apart is among the settings.

@@ -12,6 +12,7 @@ from slurm_predict.records.job import Job, Task, Training
 from slurm_predict.stepmodel.measurement import StepEstimate
 from slurm_predict.units import format_duration, significant
 
+StepOf = Callable[[Training], StepEstimate | str]  # the cost of a step, or what is missing
 _NOTHING = Interval(0, 0, 0)
 _UNMEASURED_STARTUP = Interval(0, 0, 120)
 _OTHER_METHOD_SPREAD = 2  # adapters save up to half of a step; recomputing activations adds a third
@@ -24,6 +25,10 @@ _UNBOUNDED = {
 _STARTUP_SPREAD = 2  # a cold file cache is enough to double it
 
 
+def trainings_of(job: Job) -> list[Training]:
+    return [training for task in job.tasks for training in task.trainings]
+
+
 def gpus_used(training: Training, target: Target) -> int:
     return min(training.gpus or target.gpus, target.gpus)
 
@@ -31,6 +36,11 @@ def gpus_used(training: Training, target: Target) -> int:
 def replicas(training: Training, target: Target) -> int:
     """How many batches are worked on at once."""
     return max(gpus_used(training, target) // training.model_parallel, 1)
+
+
+def samples_per_step(training: Training, target: Target) -> int:
+    """Over all GPUs. A batch size that is not known counts as one."""
+    return (training.batch_per_gpu or 1) * (training.grad_accum or 1) * replicas(training, target)
 
 
 def samples_per_epoch(training: Training, catalog: Catalog) -> int | None:
@@ -61,10 +71,10 @@ def departures(training: Training) -> dict[str, str]:
 
 def lacking(job: Job, catalog: Catalog) -> tuple[str, ...]:
     """What must be stated before the job can be predicted from its text."""
-    if not any(task.trainings for task in job.tasks):
+    if not trainings_of(job):
         return ("a training command: none was found; run `spredict probe`, or add `#SPREDICT` hints",)
     lines = []
-    for training in (training for task in job.tasks for training in task.trainings):
+    for training in trainings_of(job):
         needs: dict[str, tuple[object, str, str]] = {
             "workload": (training.workload, "the model", "NAME"),
             "batch_per_gpu": (training.batch_per_gpu, "the batch size", "N"),
@@ -81,15 +91,8 @@ def lacking(job: Job, catalog: Catalog) -> tuple[str, ...]:
     return tuple(dict.fromkeys(lines))
 
 
-def add_up(
-    question: Question,
-    target: Target,
-    step_of: Callable[[Training], StepEstimate | str],
-    *,
-    source: Source,
-    energy_method: str,
-) -> Estimate:
-    """Estimates the job's longest task. `step_of` gives the cost of a step, or says what is missing."""
+def add_up(question: Question, target: Target, step_of: StepOf, source: Source, method: str) -> Estimate:
+    """Estimates the job's longest task. `method` says how the power of a step was found."""
     answers = [_task(task, target, question.site.catalog, step_of) for task in question.job.tasks]
     known = [answer for answer in answers if answer.runtime_s]
     missing = tuple(dict.fromkeys(line for answer in answers for line in answer.missing))
@@ -103,15 +106,13 @@ def add_up(
         source=source,
         trust="lower bound" if is_partial else "firm",
         why="part of the job's work is of unknown length" if is_partial else "",
-        energy_method=energy_method if longest.energy_j else None,
+        energy_method=method if longest.energy_j else None,
         gpu_memory_mib=max(memories, key=lambda memory: memory.value, default=None),
         missing=missing,
     )
 
 
-def _task(
-    task: Task, target: Target, catalog: Catalog, step_of: Callable[[Training], StepEstimate | str]
-) -> Estimate:
+def _task(task: Task, target: Target, catalog: Catalog, step_of: StepOf) -> Estimate:
     parts: list[tuple[Training, int, StepEstimate]] = []
     for training in task.trainings:
         step = step_of(training)
@@ -137,28 +138,26 @@ def _task(
         startup_j = Interval(0, 0, startup_s.high * power_w.high)
         energy_j += (stepping_s * power_w + startup_j) * times
         waiting_s += (step.data_wait_s or 0) * steps * times
-        working += _explain(training, target, steps, step, catalog)
+        working += _explain(training, target, step, catalog)
 
     more = not task.complete or any(training.repeats is None for training in task.trainings)
-    fewer = task.may_skip or any(training.stops_early or training.resumes for training in task.trainings)
     unsure = [training.origin for training in task.trainings if training.overridable]
     signs = {kind: sign for training in task.trainings for kind, sign in departures(training).items()}
     unbounded = [text.format(signs[kind]) for kind, text in _UNBOUNDED.items() if kind in signs]
+    fewer = task.may_skip or any(training.stops_early or training.resumes for training in task.trainings)
     if signs.keys() & {"shorter_epoch", "longer_epoch"}:  # an epoch of another length may be a shorter one
         fewer = True
     kind = None if unsure else _steps_kind(more or "longer_epoch" in signs, fewer)
     all_steps = sum(steps * (training.repeats or 1) for training, steps, _ in parts)
     if fewer:
         energy_j = replace(energy_j, low=0)
-    missing = [
-        f"how long the command at {origin} takes: a finished run will tell" for origin in task.other_work[:3]
-    ]
+    untimed = task.other_work[:3]
+    missing = [f"how long the command at {origin} takes: a finished run will tell" for origin in untimed]
     if more:
         missing.append("how many trainings run: add `#SPREDICT trainings=N`")
-    missing += [
-        f"whether an unknown word at {origin} changes the length: add `#SPREDICT epochs=N` or `steps=N`"
-        for origin in unsure[:1]
-    ]
+    if unsure:
+        doubt = f"whether an unknown word at {unsure[0]} changes the length"
+        missing.append(f"{doubt}: add `#SPREDICT epochs=N` or `steps=N`")
     memories = [step.gpu_memory_mib for _, _, step in parts if step.gpu_memory_mib]
     return Estimate(
         runtime_s=replace(runtime_s, low=0) if fewer or task.concurrent else runtime_s,
@@ -190,15 +189,12 @@ def _scope(steps: list[StepEstimate]) -> EnergyScope | None:
 def _power_w(step: StepEstimate, scope: EnergyScope | None) -> Interval:
     gpu_w = step.power_w if step.power_w and scope in ("gpu", "gpu+cpu") else _NOTHING
     cpu_w = step.cpu_power_w if step.cpu_power_w and scope in ("cpu", "gpu+cpu") else 0
-    return gpu_w + Interval.around(cpu_w, 1)
+    return gpu_w + cpu_w
 
 
-def _explain(
-    training: Training, target: Target, steps: int, step: StepEstimate, catalog: Catalog
-) -> list[str]:
-    lines = [
-        f"{name} = {getattr(training, name, '?')} ({origin})" for name, origin in training.origins.items()
-    ]
+def _explain(training: Training, target: Target, step: StepEstimate, catalog: Catalog) -> list[str]:
+    steps, origins = total_steps(training, target, catalog) or 0, training.origins
+    lines = [f"{name} = {getattr(training, name, '?')} ({origin})" for name, origin in origins.items()]
     if training.steps is None:
         per_step = f"{training.batch_per_gpu} x {replicas(training, target)} x {training.grad_accum or 1}"
         samples = samples_per_epoch(training, catalog)
@@ -209,12 +205,10 @@ def _explain(
     lines += [f"{kind.replace('_', ' ')}: {sign}" for kind, sign in departures(training).items()]
     basis = f": {step.basis}" if step.basis else ""
     lines.append(f"one step takes {step.step_time_s.value:.4g} s{basis}")
-    startup = (
-        "unmeasured start-up" if step.startup_s is None else f"{format_duration(step.startup_s)} start-up"
-    )
+    startup = "unmeasured" if step.startup_s is None else format_duration(step.startup_s)
     total_s = step.step_time_s.value * steps + (step.startup_s or 0)
     times = f", {training.repeats} times" if (training.repeats or 1) > 1 else ""
-    lines.append(f"{startup} + {steps:,} steps = {format_duration(total_s)}{times}")
+    lines.append(f"{startup} start-up + {steps:,} steps = {format_duration(total_s)}{times}")
     if step.power_w:
         lines.append(f"the GPUs draw {significant(step.power_w.value)} W during the steps")
     return lines
