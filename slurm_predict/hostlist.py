@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Iterator
 
 MOST_NAMES = 200_000
 _MOST_INDEX = 4_000_000  # the most that MaxArraySize allows
@@ -16,22 +17,19 @@ def expand(hostlist: str) -> tuple[str, ...]:
             raise ValueError(f"{hostlist!r} has an unclosed bracket")
         # The parts alternate between plain text and the ranges inside a pair of brackets.
         choices = [_numbers(part) if index % 2 else [part] for index, part in enumerate(parts)]
-        names += map("".join, itertools.islice(itertools.product(*choices), MOST_NAMES + 1))
+        combinations = itertools.product(*(itertools.islice(each, MOST_NAMES + 1) for each in choices))
+        names += map("".join, itertools.islice(combinations, MOST_NAMES + 1))
         if len(names) > MOST_NAMES:
             raise ValueError(f"{hostlist!r} names more than {MOST_NAMES} nodes")
     return tuple(names)
 
 
-def _numbers(ranges: str) -> list[str]:
-    """Expand `01-03,7` into 01, 02, 03 and 7. Stops as soon as there are more than MOST_NAMES."""
-    numbers = []
+def _numbers(ranges: str) -> Iterator[str]:
+    """Expand `01-03,7` into 01, 02, 03 and 7."""
     for text in ranges.split(","):
         low, _, high = text.partition("-")
         for number in range(int(low), int(high or low) + 1):
-            numbers.append(f"{number:0{len(low)}}")
-            if len(numbers) > MOST_NAMES:
-                return numbers
-    return numbers
+            yield f"{number:0{len(low)}}"
 
 
 def array_ids(text: str) -> list[int]:

@@ -8,6 +8,7 @@ import dataclasses
 import math
 import types
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
@@ -108,10 +109,8 @@ def _either(kinds: tuple[Any, ...], value: Any, keys: tuple[str, ...], by_hand: 
         return None
     *others, last = (kind for kind in kinds if kind is not types.NoneType)
     for kind in others:
-        try:
+        with suppress(Mismatch):
             return _decode(kind, value, keys, by_hand)
-        except Mismatch:
-            continue
     return _decode(last, value, keys, by_hand)
 
 

@@ -4,15 +4,13 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from slurm_predict.errors import SpredictError
+from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.runs.run_files import RunEntry, entries, load_runs
 from slurm_predict.site.cache import cached
-from slurm_predict.site.installation import Installation
-
-if TYPE_CHECKING:
-    from slurm_predict.records.accounted_job import AccountedJob
+from slurm_predict.site.installation import Installation, current_user
+from slurm_predict.slurm.client import base_id
 
 _PAUSE_S = 5  # submissions closer together than this are a loop
 _CLOCKS_AGREE_S = 600
@@ -37,12 +35,10 @@ def settle(site: Installation, now: float, timeout_s: float) -> None:
 
 def join(
     site: Installation, pending: Sequence[RunEntry], now: float, timeout_s: float
-) -> dict[str, list["AccountedJob"]]:
+) -> dict[str, list[AccountedJob]]:
     """One query. Stores those that have ended, and returns the others' tasks by job id."""
     from slurm_predict.runs.outcomes import store_ended
-    from slurm_predict.site.installation import current_user
     from slurm_predict.slurm.accounting import jobs_by_id
-    from slurm_predict.slurm.client import base_id
 
     deadline = time.monotonic() + timeout_s
     since = min(entry.submitted for entry in pending) - _CLOCKS_AGREE_S
@@ -66,5 +62,5 @@ def join(
     return unfinished
 
 
-def _is_the_submission(job: "AccountedJob", entry: RunEntry) -> bool:
+def _is_the_submission(job: AccountedJob, entry: RunEntry) -> bool:
     return job.submit is None or -_CLOCKS_AGREE_S < job.submit - entry.submitted < _SAME_SUBMISSION_S

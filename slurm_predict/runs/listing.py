@@ -52,9 +52,8 @@ def catch_up(site: Installation, now: float) -> tuple[dict[str, list[AccountedJo
 def latest_jobs(site: Installation, count: int, now: float) -> tuple[list[Listed], str | None]:
     """Oldest first, and a remark."""
     unfinished, remark = catch_up(site, now)
-    by_name = {
-        entry.name: entry for entry in (*entries(site.places, "pending"), *entries(site.places, "ended"))
-    }
+    noted = entries(site.places, "pending") + entries(site.places, "ended")
+    by_name = {entry.name: entry for entry in noted}
     runs = load_runs(sorted(by_name.values())[-count:])
     rows = [_listed(run, unfinished.get(run.job_id, []), site) for run in runs]
     rows += map(_listed_probe, load_probes(site.places)[0])

@@ -8,18 +8,14 @@ NAME holds the time of submission and the job's id, so listing a folder answers 
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from slurm_predict.digests import digest
-from slurm_predict.errors import InputError
+from slurm_predict.runs.run_record import Run
 from slurm_predict.site.atomic_files import Format
 from slurm_predict.site.places import Places
 from slurm_predict.site.run_folders import names_in, private_folder, runs_folder
-
-if TYPE_CHECKING:
-    from slurm_predict.runs.run_record import Run
 
 _NAME = re.compile(r"(\d{13})-(\d+)\.json")
 
@@ -62,7 +58,7 @@ def entries(places: Places, kind: Literal["pending", "ended"]) -> list[RunEntry]
     return _entries(runs_folder(places) / kind)
 
 
-def find_run(places: Places, job_id: str) -> "Run | None":
+def find_run(places: Places, job_id: str) -> Run | None:
     """The latest with that id, or with that of the array to which the task belongs."""
     suffix = f"-{job_id.partition('_')[0]}.json"
     for kind in ("pending", "ended"):
@@ -77,18 +73,12 @@ def released_copies(places: Places) -> list[RunEntry]:
     return sorted(entry for key in names_in(programs) for entry in _entries(programs / key))
 
 
-def load_runs(wanted: Iterable[RunEntry]) -> list["Run"]:
+def load_runs(wanted: Iterable[RunEntry]) -> list[Run]:
     """A file that is damaged, or that another process has just moved, is left out."""
-    from slurm_predict.runs.run_record import Run
-
-    runs = []
-    for entry in wanted:
-        with suppress(FileNotFoundError, InputError):
-            runs.append(_FORMAT.read_record(entry.folder / entry.name, Run))
-    return runs
+    return _FORMAT.read_all_sound((entry.folder / entry.name for entry in wanted), Run)
 
 
-def save_run(places: Places, run: "Run") -> None:
+def save_run(places: Places, run: Run) -> None:
     """The pending file goes last, so that whoever finds it after a crash writes the same files again."""
     name = f"{round(run.submitted * 1000):013}-{run.job_id}.json"
     if run.outcome is None:

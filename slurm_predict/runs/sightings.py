@@ -7,11 +7,10 @@ prediction reads of ended runs, and each run's own record stays in `runs/ended/`
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import field
+from pathlib import Path
 from typing import Literal
 
-from slurm_predict.errors import InputError
 from slurm_predict.records.estimate import EnergyScope, StepsKind
 from slurm_predict.records.fingerprint import Fingerprint
 from slurm_predict.records.frozen import frozen, replace
@@ -105,8 +104,7 @@ def of_run(
     ran_through = left <= 1 or 0 < left * (course.step_s or 0) <= _LAST_STRETCH * course.interval_s
     if is_finished and ran_through and outcome.steps is None and course.step_s and found.tail_s:
         unseen_s = min(max(course.step_s * course.total - stepping_s, 0), found.tail_s)
-        training_s = trained_s + Interval(unseen_s, unseen_s, unseen_s)
-        found = replace(found, training_s=training_s, tail_s=found.tail_s - unseen_s)
+        found = replace(found, training_s=trained_s + unseen_s, tail_s=found.tail_s - unseen_s)
     if is_finished and (course.more_may_follow or ran_through):
         return replace(found, steps_kind="at_most" if course.may_stop_early else "exact")
     if is_finished and course.step_s:  # where it stopped says nothing of where the next run will
@@ -168,12 +166,11 @@ def of_probe(probe: Probe) -> Sighting | None:
     usage, before = probe.usage, probe.startup_usage
     if not (usage and usage.energy_j and usage.elapsed_s):
         return found
+    if before and before.energy_j and before.elapsed_s:
+        found = replace(found, startup_power_w=before.energy_j / before.elapsed_s)
     return replace(
         found,
         power_w=Interval.around(usage.energy_j / usage.elapsed_s, 1.15),
-        startup_power_w=before.energy_j / before.elapsed_s
-        if before and before.energy_j and before.elapsed_s
-        else None,
         energy_scope=usage.energy_scope,
         energy_method=f"runtime x power in the probe ({usage.energy_method})",
     )
@@ -182,18 +179,15 @@ def of_probe(probe: Probe) -> Sighting | None:
 def save_sighting(places: Places, sighting: Sighting) -> None:
     folder = private_folder(places, "families", sighting.seen.signature.family)
     _FORMAT.write(folder / f"{round(sighting.time * 1000):013}-{sighting.label.split()[-1]}.json", sighting)
-    for old in _names(places, sighting.seen.signature.family)[:-MOST_PER_FAMILY]:
-        (folder / old).unlink(missing_ok=True)
+    for old in _files(folder)[:-MOST_PER_FAMILY]:
+        old.unlink(missing_ok=True)
 
 
 def load_sightings(places: Places, family: str) -> list[Sighting]:
     """Oldest first. A damaged file is left out."""
-    found = []
-    for name in _names(places, family)[-MOST_PER_FAMILY:]:
-        with suppress(FileNotFoundError, InputError):
-            found.append(_FORMAT.read_record(runs_folder(places) / "families" / family / name, Sighting))
-    return found
+    files = _files(runs_folder(places) / "families" / family)
+    return _FORMAT.read_all_sound(files[-MOST_PER_FAMILY:], Sighting)
 
 
-def _names(places: Places, family: str) -> list[str]:
-    return sorted(name for name in names_in(runs_folder(places) / "families" / family) if name[0].isdigit())
+def _files(folder: Path) -> list[Path]:
+    return [folder / name for name in sorted(names_in(folder)) if name[0].isdigit()]

@@ -41,9 +41,7 @@ def signatures(job: Job) -> dict[int | None, tuple[Signature, Task]]:
     for asked, found in _latest[:]:
         if asked is job:
             return found
-    tasks: dict[int | None, Task] = {
-        next(iter(task.array_ids), None): task for task in job.tasks[:MOST_TASKS]
-    }
+    tasks = {next(iter(task.array_ids), None): task for task in job.tasks[:MOST_TASKS]}
     tasks |= {index: task for index, task in job.sampled_tasks.items() if index not in tasks}
     first_index, first = next(iter(tasks.items()))
     signing = _Signing(job, first, first_index)
@@ -75,8 +73,8 @@ def cpus_of(job: Job, target: Target) -> int:
 def job_name(job: Job) -> str:
     """As Slurm names it."""
     path, options = job.submission.script_path, job.request.options
-    unnamed = os.path.basename(path) if path else "wrap" if "wrap" in options else "sbatch"
-    return options.get("job-name") or unnamed
+    unnamed = "wrap" if "wrap" in options else "sbatch"
+    return options.get("job-name") or (os.path.basename(path) if path else unnamed)
 
 
 def stage_of(training: Training) -> Stage:
@@ -91,7 +89,7 @@ def plain_name(name: str) -> str:
 class _Signing:
     def __init__(self, job: Job, task: Task, index: int | None) -> None:
         self._job, self._task, self._index = job, task, index
-        self._knowledge = load_knowledge(job.site_dir)
+        self._kind_of = load_knowledge(job.site_dir).kind_of
         self._cwd = job.submission.cwd / job.request.options.get("chdir", "")
         self._settings: dict[str, str] = {}
         self._code: dict[str, str] = {}
@@ -180,8 +178,8 @@ class _Signing:
 
     def _variables(self, commands: list[Command]) -> Iterable[tuple[str, str]]:
         """Those that the script exports, and those that the program's source asks for."""
-        given = {**self._job.submission.env, **set_by_export(self._job.request.options.get("export", ""))}
-        wanted = self.variables_read | set_by_export(self._job.request.options.get("export", "")).keys()
+        exported = set_by_export(self._job.request.options.get("export", ""))
+        given, wanted = {**self._job.submission.env, **exported}, self.variables_read | exported.keys()
         variables = {name: given[name] for name in sorted(wanted) if name in given}
         for command in commands:
             variables |= {name: text for name, text in command.variables if known(text) or name in wanted}
@@ -200,7 +198,7 @@ class _Signing:
             for name, text in given.items():
                 if (path := self._path(text, [command])) not in self._files_read:
                     values[self._aliases.get(name, name)].append(text)
-                if self._kind(name) is None:
+                if self._kind_of(name) is None:
                     self._note_size(name.strip("-"), path)
         return [(name, " ".join(dict.fromkeys(texts))) for name, texts in values.items()]
 
@@ -223,9 +221,8 @@ class _Signing:
             elif name in _UNPACKS:
                 for word in commands[0].words[1:]:
                     self._note_size(f"the archive of {name}", self._path(word, commands))
-            if os.path.isfile(
-                path := self._path("Makefile" if name == "make" else commands[0].words[0], commands)
-            ):
+            path = self._path("Makefile" if name == "make" else commands[0].words[0], commands)
+            if os.path.isfile(path):
                 self._code[path] = code_digest(path)
         runs = sum(command.words[0] == main for command in self._task.commands)
         is_counted = len(self._task.trainings) > 1 or any(each.repeats for each in self._task.trainings)
@@ -234,21 +231,15 @@ class _Signing:
 
     def _note_size(self, name: str, path: str) -> None:
         """A file that a program is given, or that its source names, may be its input."""
-        if (
-            not path.endswith((*_CODE, *_CONFIGURATION))
-            and len(self._sizes) < MOST_PATHS
-            and os.path.isfile(path)
-        ):
+        is_text_of_the_program = path.endswith((*_CODE, *_CONFIGURATION))
+        if not is_text_of_the_program and len(self._sizes) < MOST_PATHS and os.path.isfile(path):
             self._sizes[f"{SIZE_OF}{name}"] = str(data_bytes(Path(path)))
-
-    def _kind(self, name: str) -> str | None:
-        return self._knowledge.kind_of(name)
 
     def _put(self, prefix: str, values: Iterable[tuple[str, str]]) -> None:
         """A name that comes again within one layer is numbered."""
         counts: dict[str, int] = defaultdict(int)
         for written, text in values:
-            kind, is_number = self._kind(written), as_number(text) is not None
+            kind, is_number = self._kind_of(written), as_number(text) is not None
             if kind == OUTPUT and not is_number:  # `--out 512` is a size
                 self._outputs.append(text)
             elif kind == DATA and not is_number and known(Path(text).name):  # as in `$TMPDIR/cifar`

@@ -1,7 +1,6 @@
 """`spredict status`: how far a job has come, and whether it will end within its limit."""
 
 import re
-from collections.abc import Sequence
 
 from slurm_predict.errors import InputError, SlurmError, SpredictError
 from slurm_predict.records.cluster import QueuedJob
@@ -20,7 +19,7 @@ from slurm_predict.watch.counters import Series
 from slurm_predict.watch.follower import Course, Unit, printed_course
 from slurm_predict.watch.metered import Metered, load_metered
 from slurm_predict.watch.plan import Outline
-from slurm_predict.watch.slices import CLOCKS_AGREE_S, Slice, load_slices, lost_s
+from slurm_predict.watch.slices import CLOCKS_AGREE_S, load_slices, lost_s
 
 _LOCAL_ID = re.compile(r"\d{11,}")  # no Slurm job's is that long
 _SILENT_S = 180  # a meter that has saved nothing for this long has been killed
@@ -64,7 +63,10 @@ def statuses(
     except SlurmError as error:
         queued, remark = [], str(error)
     runs = {each: find_run(site.places, each) for each in {base_id(job.job_id) for job in queued}}
-    found = [_of(site, job, runs[base_id(job.job_id)], now) for job in queued]
+    found = []
+    for job in queued:
+        run = runs[base_id(job.job_id)]
+        found.append(judge(site, job, run, _metered(site, job.job_id, run), now))
     if job_id is None:
         local = sorted(filter(_LOCAL_ID.match, metered_ids(site.places)))[-8:]
         found += [s for each in local if (s := _unqueued(site, each, now)) and s.state == "RUNNING"]
@@ -75,41 +77,30 @@ def statuses(
     return found, remark
 
 
-def _of(site: Installation, job: QueuedJob, run: Run | None, now: float) -> Status:
-    return judge(job, run, *_seen(site, job.job_id, run), now)
-
-
-def _seen(site: Installation, job_id: str, run: Run | None) -> tuple[Metered | None, list[Slice]]:
-    submitted = run.submitted if run else 0
-    metered = load_metered(site.places, job_id, since=submitted - CLOCKS_AGREE_S)
-    return metered, load_slices(meterings_folder(site.places) / job_id, submitted)
-
-
 def _unqueued(site: Installation, job_id: str, now: float) -> Status | None:
     run = find_run(site.places, base_id(job_id))
-    metered, slices = _seen(site, job_id, run)
-    if run and run.outcome and (run.job_id == job_id or not metered):
-        outcome = run.outcome
-        job = QueuedJob(run.job_id, outcome.state, elapsed_s=outcome.elapsed_s or 0, time_limit_s=run.limit_s)
-        status = replace(
-            judge(job, run, metered, slices, now), rescues=outcome.rescues, lost_s=outcome.lost_s
-        )
-        if outcome.energy_j is None:
-            return status
-        return replace(
-            status, energy_j=outcome.energy_j, energy_scope=outcome.energy_scope, not_measured=None
-        )
+    metered = _metered(site, job_id, run)
+    if run and (outcome := run.outcome) and (run.job_id == job_id or not metered):
+        job = QueuedJob(job_id, outcome.state, elapsed_s=outcome.elapsed_s or 0, time_limit_s=run.limit_s)
+        status = judge(site, job, run, metered, now)
+        if outcome.energy_j is not None:
+            status = replace(status, energy_j=outcome.energy_j, energy_scope=outcome.energy_scope)
+            status = replace(status, not_measured=None)
+        return replace(status, job_id=run.job_id, rescues=outcome.rescues, lost_s=outcome.lost_s)
     if metered is None:
         return Status(job_id, "UNKNOWN", run.name) if run else None
     running = not metered.finished and now - metered.end < _SILENT_S and bool(_LOCAL_ID.match(job_id))
     elapsed_s = now - metered.start if running else metered.usage.elapsed_s
     job = QueuedJob(job_id, "RUNNING" if running else "ENDED", elapsed_s=elapsed_s)
-    return judge(job, run, metered, slices, now)
+    return judge(site, job, run, metered, now)
 
 
-def judge(
-    job: QueuedJob, run: Run | None, metered: Metered | None, slices: Sequence[Slice], now: float
-) -> Status:
+def _metered(site: Installation, job_id: str, run: Run | None) -> Metered | None:
+    return load_metered(site.places, job_id, since=run.submitted - CLOCKS_AGREE_S if run else 0)
+
+
+def judge(site: Installation, job: QueuedJob, run: Run | None, metered: Metered | None, now: float) -> Status:
+    slices = load_slices(meterings_folder(site.places) / job.job_id, run.submitted if run else 0)
     status = Status(
         job.job_id,
         job.state,
@@ -167,25 +158,12 @@ def _by_progress(
     elif status.limit_s and needed_s > status.limit_s and course.step_s and course.total:
         reached = max(course.total - int((needed_s - status.limit_s) / course.step_s), course.done)
         verb = "may" if course.may_stop_early else "will"
-        outlook = (
-            "it is protected, and will get more time" if _is_protected(run, status) else _advice(needed_s)
-        )
+        # Only a limit that spredict shortened is sure to be lengthened.
+        is_protected = run and run.protection and run.is_shortened and status.limit_s == run.limit_s
+        outlook = "it is protected, and will get more time" if is_protected else _advice(needed_s)
         warnings.append(f"at this pace it {verb} hit its limit near step {reached:,}; {outlook}")
-    return replace(
-        status,
-        left_s=left_s,
-        left_low_s=low_s,
-        left_high_s=high_s,
-        left_source="steps",
-        warnings=tuple(warnings),
-    )
-
-
-def _is_protected(run: Run | None, status: Status) -> bool:
-    """Only a limit that spredict shortened is sure to be lengthened."""
-    return (
-        run is not None and run.protection is not None and run.is_shortened and status.limit_s == run.limit_s
-    )
+    status = replace(status, left_s=left_s, left_low_s=low_s, left_high_s=high_s, left_source="steps")
+    return replace(status, warnings=tuple(warnings))
 
 
 def _by_prediction(status: Status, run: Run | None) -> Status:
@@ -203,6 +181,5 @@ def _by_prediction(status: Status, run: Run | None) -> Status:
 
 
 def _advice(needed_s: float) -> str:
-    return (
-        f"it needs about {slurm_duration(whole_minutes(needed_s))}: save a checkpoint, or ask for more time"
-    )
+    needed = slurm_duration(whole_minutes(needed_s))
+    return f"it needs about {needed}: save a checkpoint, or ask for more time"

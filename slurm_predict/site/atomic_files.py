@@ -84,19 +84,13 @@ class Format:
     def parse(self, text: bytes, path: Path) -> Any:
         try:
             document = json.loads(text)
-            name, data = document["format"], document["data"]
-            is_newer = document["version"] > self.version
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
-            raise InputError(f"damaged: not a whole {self.name} file", path) from error
-        if name != self.name:
-            raise InputError(f"holds {name!r}, not {self.name!r}", path)
-        if is_newer:
-            raise InputError(f"written by a newer spredict (format {document['version']}); upgrade", path)
-        if self.upgrade is None or document["version"] == self.version:
-            return data
-        try:
-            return self.upgrade(data, document["version"])
-        except (KeyError, TypeError, AttributeError) as error:
+            name, version, data = document["format"], document["version"], document["data"]
+            if name != self.name:
+                raise InputError(f"holds {name!r}, not {self.name!r}", path)
+            if version > self.version:
+                raise InputError(f"written by a newer spredict (format {version}); upgrade", path)
+            return self.upgrade(data, version) if self.upgrade and version < self.version else data
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(f"damaged: not a whole {self.name} file", path) from error
 
     def read_record(self, path: Path, kind: type[T]) -> T:
@@ -116,5 +110,5 @@ class Format:
                 on_damage(error)
             return None
 
-    def read_all_sound(self, paths: Iterable[Path], kind: type[T]) -> list[T]:
-        return [record for path in paths if (record := self.read_if_sound(path, kind)) is not None]
+    def read_all_sound(self, paths: Iterable[Path], kind: type[T], on_damage: OnDamage = None) -> list[T]:
+        return [record for path in paths if (record := self.read_if_sound(path, kind, on_damage)) is not None]
