@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from slurm_predict.measure.progress import is_unix_time, parse_progress
+from slurm_predict.resources import shipped_table
 from slurm_predict.watch.pace import Point
 
 Style = Literal["stated", "pattern", "keras", "training bar", "steps", "epochs", "bar"]
@@ -13,32 +14,9 @@ _RANKS: dict[Style, int] = {
 }  # fmt: skip
 MOST_LINE_CHARACTERS, MOST_SERIES, MOST_POINTS = 1000, 32, 4000
 
-_NUMBER = r"(\d{1,3}(?:,\d{3}){1,3}|\d{1,12})"
-_COUNT = rf"{_NUMBER}(?![.:]?\d|%)(?:\]? ?(?:/|of) ?\[? *{_NUMBER})?"
-_ESCAPE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|\x08")
-_EPOCH = re.compile(rf"(?i)(?<![a-z_-])epoch[\s:=\[(#]{{0,8}}{_COUNT}")
-_STEP_WORD = r"(?:global_)?(?:step|iter|iteration|batch|update)"
-_STEP = re.compile(rf"(?i)(?<![a-z_/-]){_STEP_WORD}[\s:=\[(#]{{0,8}}{_COUNT}")
-# As in `Epoch: [3][ 120/5005]`, `Train Epoch: 3 [640/60000 (1%)]` and `| epoch 3 | 200/2983 batches`.
-_WITHIN_EPOCH = re.compile(
-    r"(?i)(?:epoch|train)\W{0,5}(\d{1,9})(?:/\d+)?\]? *(?:\[|[|:](?=[ \d/]+(?:batches|loss=)))"
-    r" *(\d{1,12}) ?/ *(\d{1,12})"
-)
-# The epochs of `Train: [3/90][120/5005]`, and of YOLO's `3/90  2.1G`, which is followed by its memory.
-_UNNAMED_EPOCH = re.compile(r"(?:\[|^ *(?:\d+: +)?)(\d{1,6})/(\d{1,6})(?:\]\[ *\d+/| +[\d.]+G )")
-# These end just before a number that is not the present count, as in `best loss at epoch 3`.
-_MENTION = re.compile(r"(?i)(?:\bbest[^|;]{0,40}\b(?:at|in|from|was)|\b(?:best|per|warm-?up)) \W?$")
-_KERAS = re.compile(r"\s*(?:\d+: +)?(\d{1,12})/(\d{1,12}|Unknown) +(?:\[[=>.]+\]|\u2501+|- )")
-_KERAS_STEP = re.compile(r"(\d+)(us|ms|s)/step")
-_TQDM = re.compile(r"(?<![\d.])(\d{1,12})(?:/(\d{1,12})|it|batch|step) \[(\d{1,6}(?::\d\d){1,2})[<,]")
-_CLOCK = re.compile(r"^.{0,40}?(?<![\d:])(\d\d:\d\d:\d\d(?:[.,]\d+)?)")
-_DURATION = re.compile(r"(?i)(?<![a-z])eta|remain|left|took|duration")
-_RANK_LABEL = re.compile(r" *\d+: |\[[a-z]+\d+\]:")  # from `srun --label` or torchrun
-_TRAINING = re.compile(r"(?i)loss|epoch|train|step|iter")
-_OTHER_WORK = re.compile(
-    r"(?i)^[^|]*(load|\bmap\b|generat|tokeni|extract|preprocess|prepar|cach|fetch|scan|resolv|filter|"
-    r"(?<![a-z])(val|eval|test|predict|sanity))|B/s|examples/s|files?/s"
-)
+_TABLE = shipped_table("progress.toml")
+_COUNT = _TABLE["parts"]["count"].replace("<number>", _TABLE["parts"]["number"])
+_LINES = {name: re.compile(text.replace("<count>", _COUNT)) for name, text in _TABLE["lines"].items()}
 _UNITS_S = {"us": 1e-6, "ms": 1e-3, "s": 1.0}
 _DAY_S = 86400
 
@@ -125,10 +103,10 @@ class Counters:
 
     def read(self, line: str, now: float | None) -> None:
         """`now` is when the line arrived. Without it, only the times that the line shows count."""
-        line = _ESCAPE.sub("", line)[-MOST_LINE_CHARACTERS:].replace("(train)", "")
+        line = _LINES["escape"].sub("", line)[-MOST_LINE_CHARACTERS:].replace("(train)", "")
         readings = []
-        label = rank[0] if (rank := _RANK_LABEL.match(line)) else None
-        if epoch := _present_count(_EPOCH, line) or _present_count(_UNNAMED_EPOCH, line):
+        label = rank[0] if (rank := _LINES["rank_label"].match(line)) else None
+        if epoch := _present_count(_LINES["epoch"], line) or _present_count(_LINES["unnamed_epoch"], line):
             number, last = _whole(epoch[1]), _whole(epoch[2])
             if label and self._epoch and number == self._epoch - 1:
                 return  # the line is that of a slower rank
@@ -146,20 +124,20 @@ class Counters:
             return _Reading("stated", stated.step, length, stated.time)
         if self._pattern and (match := self._pattern.search(line)):
             return self._hinted_reading(match)
-        if self._last_epoch and (match := _KERAS.match(line)):
-            each = _KERAS_STEP.search(line)
+        if self._last_epoch and (match := _LINES["keras"].match(line)):
+            each = _LINES["keras_step"].search(line)
             pass_s = int(match[1]) * int(each[1]) * _UNITS_S[each[2]] if each else None
             return _Reading("keras", int(match[1]), _whole(match[2]), None, pass_s, restarts_each_epoch=True)
-        if match := _TQDM.search(line):
-            if _OTHER_WORK.search(line):
+        if match := _LINES["tqdm"].search(line):
+            if _LINES["other_work"].search(line):
                 return None
-            is_training = self._epoch is not None or _TRAINING.search(line)
+            is_training = self._epoch is not None or _LINES["training"].search(line)
             style: Style = "training bar" if is_training else "bar"
             return _Reading(style, int(match[1]), _whole(match[2]), None, _seconds(match[3]))
-        if (match := _WITHIN_EPOCH.search(line)) and not _is_other_work(line, match):
+        if (match := _LINES["within_epoch"].search(line)) and not _is_other_work(line, match):
             self._epoch = int(match[1])
             return _Reading("steps", int(match[2]), int(match[3]), restarts_each_epoch=True)
-        if (match := _present_count(_STEP, line)) and not _is_other_work(line, match):
+        if (match := _present_count(_LINES["step"], line)) and not _is_other_work(line, match):
             return _Reading("steps", _whole(match[1]) or 0, _whole(match[2]))
         return None
 
@@ -178,8 +156,8 @@ class Counters:
             return reading.time if reading.time and is_unix_time(reading.time, now) else now
         if reading.time is not None or reading.pass_s is not None:
             return reading.time
-        clock = _CLOCK.search(line)
-        if clock is None or _DURATION.search(line[: clock.start(1)]):
+        clock = _LINES["clock"].search(line)
+        if clock is None or _LINES["duration"].search(line[: clock.start(1)]):
             return None
         # Loggers spell dates in many ways, so only the time of day is read. Midnight is assumed to pass.
         ahead_s = (_seconds(clock[1]) - self._clock_s) % _DAY_S
@@ -262,13 +240,13 @@ class Counters:
 def _present_count(pattern: re.Pattern[str], line: str) -> re.Match[str] | None:
     """The first match that does not merely mention a count."""
     for match in pattern.finditer(line):
-        if not _MENTION.search(line[: match.start()][-60:]):
+        if not _LINES["mention"].search(line[: match.start()][-60:]):
             return match
     return None
 
 
 def _is_other_work(line: str, count: re.Match[str]) -> bool:
-    return bool(_OTHER_WORK.search(line[: count.start()][-20:]))
+    return bool(_LINES["other_work"].search(line[: count.start()][-20:]))
 
 
 def _order_of_merit(series: Series) -> tuple[bool, int, int]:

@@ -48,7 +48,8 @@ def _gpu_facts(usage: Usage) -> list[str]:
         (usage.gpu_memory_mib, "up to {:,.0f} MiB"),
         (usage.temperature_c, "up to {:.0f} C"),
     ):
-        facts += [] if value is None else [wording.format(value)]
+        if value is not None:
+            facts.append(wording.format(value))
     if usage.throttled_share:
         reasons = ", ".join(usage.throttle_reasons)
         facts.append(f"throttled {usage.throttled_share:.0%} of the time ({reasons})")
