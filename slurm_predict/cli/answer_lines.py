@@ -4,6 +4,7 @@ from slurm_predict.predict.answer import Answer
 from slurm_predict.stepmodel.measurement import NO_GPU
 from slurm_predict.units import format_duration, format_energy, significant, slurm_duration
 
+_WILL_BE_TIMED = "not known yet: the job will be timed as it runs, and `spredict status` shows its end"
 _SOURCES = {
     "sweep": "this site's measurements",
     "history": "similar jobs in accounting",
@@ -15,12 +16,7 @@ def summary(answer: Answer, *, explain: bool = False, submitting: bool = False) 
     """A job that is being submitted with a watcher will supply what is missing, so that is not listed."""
     will_be_timed = submitting and answer.is_watched and answer.runtime_s is None
     if will_be_timed and not explain:
-        rows = [
-            (
-                "runtime",
-                "not known yet: the job will be timed as it runs, and `spredict status` shows its end",
-            )
-        ]
+        rows = [("runtime", _WILL_BE_TIMED)]
     else:
         rows = [("runtime", _runtime(answer)), ("limit", _limit(answer))]
     if answer.if_too_short:
@@ -64,21 +60,20 @@ def _open_ended(value: str, answer: Answer) -> str:
 def _limit(answer: Answer) -> str:
     if answer.limit_s is None:
         return f"not set: {answer.limit_reason}"
-    if answer.limit_applies and answer.limit_reason:
-        return f"{slurm_duration(answer.limit_s)}, {answer.limit_reason}"
-    if answer.limit_applies:
-        return slurm_duration(answer.limit_s)
-    return f"{slurm_duration(answer.limit_s)} advised, not set: {answer.limit_reason}"
+    limit, reason = slurm_duration(answer.limit_s), answer.limit_reason
+    if not answer.limit_applies:
+        return f"{limit} advised, not set: {reason}"
+    return f"{limit}, {reason}" if reason else limit
 
 
 def _energy(answer: Answer) -> str:
     if answer.energy_j is None or answer.energy_low_j is None or answer.energy_high_j is None:
         return "not measured"
     value, low, high = map(format_energy, (answer.energy_j, answer.energy_low_j, answer.energy_high_j))
-    parts = [
-        _open_ended(value, answer) if answer.runtime_is_lower_bound else f"{value} (90%: {low} to {high})"
-    ]
-    parts.append(f"scope {answer.energy_scope}")
+    amount = f"{value} (90%: {low} to {high})"
+    if answer.runtime_is_lower_bound:
+        amount = _open_ended(value, answer)
+    parts = [amount, f"scope {answer.energy_scope}"]
     if answer.cost is not None:
         parts.append(f"costs {answer.cost:,.2f} {answer.currency or ''}".rstrip())
     if answer.co2_g is not None:

@@ -2,17 +2,22 @@
 
 import shlex
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from slurm_predict.cli.job_command import JobCommand, job_argument, set_option
-from slurm_predict.cli.printing import json_option, print_json, print_table, progress, say
+from slurm_predict.cli.printing import json_option, print_json, print_table, progress, say, shown
+from slurm_predict.compare.comparison import Axes, compare
+from slurm_predict.compare.ranking import Row
+from slurm_predict.compare.waits import WaitingRoom
+from slurm_predict.predict.ask import ask
+from slurm_predict.predict.cluster_facts import known_cluster
+from slurm_predict.predict.question import Site
+from slurm_predict.runs.learning import settle
 from slurm_predict.script.hints import PRECISIONS
+from slurm_predict.submit.foresee import policy_for
 from slurm_predict.units import format_duration, format_energy
-
-if TYPE_CHECKING:
-    from slurm_predict.compare.ranking import Row
 
 
 def _list_option(flag: str, name: str, kind: Any, text: str) -> Callable[..., Any]:
@@ -40,14 +45,6 @@ def _list_option(flag: str, name: str, kind: Any, text: str) -> Callable[..., An
 @job_argument
 def command(as_json: bool, hints: tuple[str, ...], job: tuple[str, ...], **axes: tuple[Any, ...]) -> None:
     """Show a job's wait, runtime, energy and memory on every node type that it could use."""
-    from slurm_predict.compare.comparison import Axes, compare
-    from slurm_predict.compare.waits import WaitingRoom
-    from slurm_predict.predict.ask import ask
-    from slurm_predict.predict.cluster_facts import known_cluster
-    from slurm_predict.predict.question import Site
-    from slurm_predict.runs.learning import settle
-    from slurm_predict.submit.foresee import policy_for
-
     site = Site.open()
     question = ask(job, site, hints=hints)
     cluster = known_cluster(site)
@@ -62,10 +59,7 @@ def command(as_json: bool, hints: tuple[str, ...], job: tuple[str, ...], **axes:
         _print(rows, site.settings.currency)
 
 
-def _print(rows: Sequence["Row"], currency: str) -> None:
-    def shown(value: Any, write: Callable[[Any], str]) -> str | None:
-        return None if value is None else write(value)
-
+def _print(rows: Sequence[Row], currency: str) -> None:
     columns: dict[str, list[Any]] = {
         "": list(range(1, len(rows) + 1)),
         "hardware": [row.node_type or (row.gpu if row.gpus else "CPUs") for row in rows],
@@ -101,13 +95,13 @@ def _print(rows: Sequence["Row"], currency: str) -> None:
         say("\nA datasheet figure is rough: it rests on peak rates, not on a measurement.")
 
 
-def _gpus(row: "Row") -> str | None:
+def _gpus(row: Row) -> str | None:
     if not row.gpus:
         return None
     return f"{row.gpus} on {row.nodes} nodes" if row.nodes > 1 else str(row.gpus)
 
 
-def _runtime(row: "Row") -> str:
+def _runtime(row: Row) -> str:
     if not row.runtime_s or not row.runtime_high_s:
         return "unknown"
     if row.runtime_is_lower_bound:
@@ -116,7 +110,7 @@ def _runtime(row: "Row") -> str:
     return f"{format_duration(row.runtime_s)} ({low:+.0%} {high:+.0%})"
 
 
-def _marks(row: "Row") -> str:
+def _marks(row: Row) -> str:
     names = ("as_written", "fastest", "soonest", "thriftiest")
     marks = [name.replace("_", " ") for name in names if getattr(row, name)]
     if row.misfit:

@@ -1,7 +1,6 @@
 """Printing. Everything passes through here, so that users' text cannot steer a terminal."""
 
 import json
-import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -28,15 +27,8 @@ def tell(text: str) -> None:
 
 def print_json(value: object) -> None:
     """Print records or plain values as JSON. Infinity, which JSON lacks, becomes null."""
-    click.echo(json.dumps(_finite(encode(value)), indent=2))
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    finite = json.loads(json.dumps(encode(value)), parse_constant=lambda name: None)
+    click.echo(json.dumps(finite, indent=2))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -51,6 +43,11 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     with console.capture() as captured:
         console.print(table)
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def shown(value: Any, write: Callable[[Any], str]) -> str | None:
+    """Format a table's cell, unless its value is unknown."""
+    return None if value is None else write(value)
 
 
 @contextmanager

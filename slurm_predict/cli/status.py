@@ -3,15 +3,15 @@
 import time
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from slurm_predict.cli.printing import json_option, print_json, say, tell
+from slurm_predict.predict.question import Site
+from slurm_predict.runs.standing import Status, statuses
+from slurm_predict.slurm.client import SlurmClient, base_id
 from slurm_predict.units import format_duration, format_energy, slurm_duration
-
-if TYPE_CHECKING:
-    from slurm_predict.runs.standing import Status
+from slurm_predict.watch.log import forecast_log
 
 _BOUNDS = {"at_most": "at most ", "at_least": "at least "}
 
@@ -33,10 +33,6 @@ def command(job_id: str | None, log: Path | None, as_json: bool) -> None:
     if log:
         _show_log(log, as_json)
         return
-    from slurm_predict.predict.question import Site
-    from slurm_predict.runs.standing import statuses
-    from slurm_predict.slurm.client import SlurmClient, base_id
-
     found, remark = statuses(Site.open(), SlurmClient(), job_id, time.time())
     if remark:
         tell(remark)
@@ -53,8 +49,6 @@ def command(job_id: str | None, log: Path | None, as_json: bool) -> None:
 
 
 def _show_log(path: Path, as_json: bool) -> None:
-    from slurm_predict.watch.log import forecast_log
-
     found = forecast_log(path)
     if as_json:
         print_json(found)
@@ -68,14 +62,13 @@ def _show_log(path: Path, as_json: bool) -> None:
         say(f"no forecast without {missing}")
 
 
-def _lines(status: "Status", more: int) -> list[str]:
+def _lines(status: Status, more: int) -> list[str]:
     lines, kind = [], status.total_steps_kind
     if status.steps is not None:
         lines.append(_progress(status.unit, status.steps, status.total_steps, kind))
     if status.left_s is not None and status.left_source == "steps":
-        lines.append(
-            f"{_span(status.left_s, status.left_low_s, status.left_high_s, kind)} left, at its present pace"
-        )
+        left = _span(status.left_s, status.left_low_s, status.left_high_s, kind)
+        lines.append(f"{left} left, at its present pace")
     elif status.left_s is not None:
         lines.append(f"about {format_duration(status.left_s)} left, as predicted from {status.left_source}")
     if status.rescues:
@@ -89,7 +82,7 @@ def _lines(status: "Status", more: int) -> list[str]:
     return [_heading(status, more), *(f"  {line}" for line in lines)]
 
 
-def _heading(status: "Status", more: int) -> str:
+def _heading(status: Status, more: int) -> str:
     text = f"job {status.job_id}"
     if more:
         text += f" and {more} more"

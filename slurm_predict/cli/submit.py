@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -38,17 +38,7 @@ if TYPE_CHECKING:
 @set_option
 @job_argument
 def command(
-    policy: str | None,
-    choose: str | None,
-    probe: bool,
-    yes: bool,
-    record: bool | None,
-    dry_run: bool,
-    as_sbatch: bool,
-    local: bool,
-    explain: bool,
-    hints: tuple[str, ...],
-    job: tuple[str, ...],
+    job: tuple[str, ...], policy: str | None, as_sbatch: bool, local: bool, explain: bool, **chosen: Any
 ) -> None:
     """Submit a job as sbatch does, with its time limit filled in and its estimate attached.
 
@@ -70,10 +60,10 @@ def command(
     def output(data: bytes) -> None:
         os.write(1, data)
 
+    choices = Choices(**chosen)
     if policy:
-        hints = (*hints, f"policy={policy}")
-    choices = Choices(hints, dry_run, record, probe, yes, choose)
-    if local and choose:
+        choices = choices._replace(hints=(*choices.hints, f"policy={policy}"))
+    if local and choices.choose:
         remark("a local run leaves no choice of node type")
     if local:
         from slurm_predict.submit.local import run_locally as start
