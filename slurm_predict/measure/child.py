@@ -15,13 +15,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from slurm_predict.measure.apart import PR_SET_PDEATHSIG
 from slurm_predict.measure.output_tap import OutputTap
 from slurm_predict.measure.usage import Progress
 
 _NAMES = "HUP INT QUIT ABRT USR1 USR2 ALRM TERM URG XCPU VTALRM PROF WINCH IO PWR"
 RELAYED = {signal.Signals[f"SIG{name}"].value for name in _NAMES.split()}
 RELAYED.update(range(signal.SIGRTMIN, signal.SIGRTMAX + 1))
-_PR_SET_PDEATHSIG = 1
 _BROADCAST_TAKES_S = 0.1
 
 
@@ -107,7 +107,7 @@ class Child:
         prctl = ctypes.CDLL(None).prctl
 
         def prepare() -> None:
-            prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # we cannot relay SIGKILL, so the kernel does it
+            prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # we cannot relay SIGKILL, so the kernel does it
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
         def spawn(words: Sequence[str]) -> subprocess.Popen[bytes]:

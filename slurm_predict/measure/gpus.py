@@ -2,61 +2,69 @@
 
 import ctypes
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from slurm_predict.measure.reading import Unmeasurable
+from slurm_predict.measure.apart import ask_driver
+from slurm_predict.measure.reading import SensorReading, Unmeasurable
+from slurm_predict.measure.usage import NO_GPUS, Gpu
 
 if TYPE_CHECKING:
     from slurm_predict.measure.nvml import Card
-    from slurm_predict.measure.usage import Gpu
 
 _SLICED = "the job has a MIG slice, and energy is counted only for a whole GPU"
 _SHARED = "the job shares its GPU with others, and energy is counted only for a whole GPU"
-# Slurm sets these for a job that was given a share of a GPU.
-_SHARES = ("SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
 
 
-@contextmanager
-def job_cards(env: Mapping[str, str], *, whole: bool = True) -> Iterator[list["Card"]]:
+def has_a_share(env: Mapping[str, str]) -> bool:
+    """Tell whether Slurm gave the job shards of a GPU, or a part of one under MPS."""
+    shards, percentage = env.get("SLURM_SHARDS_ON_NODE", ""), env.get("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "")
+    return "SLURM_JOB_ID" in env and (shards not in ("", "0") or percentage not in ("", "0", "100"))
+
+
+def job_cards(env: Mapping[str, str], *, whole: bool = True) -> list["Card"]:
     """Open the job's cards, or raise Unmeasurable. With `whole`, a sliced or shared card is refused."""
-    from slurm_predict.measure.usage import NO_GPUS
-
     words = _visible(env)
     if words == []:
         raise Unmeasurable(NO_GPUS)
     if words and any(word.startswith("MIG-") for word in words):
         raise Unmeasurable(_SLICED)
+    if whole and has_a_share(env):
+        raise Unmeasurable(_SHARED)
     from slurm_predict.measure import nvml
 
-    with nvml.cards() as found:
-        chosen = _choose(found, words, env)
-        if whole and any(card.is_sliced() for card in chosen):
-            raise Unmeasurable(_SLICED)
-        has_a_share = any(env.get(name, "0") not in ("0", "100") for name in _SHARES)
-        if whole and has_a_share and "SLURM_JOB_ID" in env:
-            raise Unmeasurable(_SHARED)
-        yield chosen
+    chosen = _choose(nvml.cards(), words, env)
+    if whole and any(card.is_sliced() for card in chosen):
+        raise Unmeasurable(_SLICED)
+    return chosen
 
 
-def job_gpus(env: Mapping[str, str]) -> tuple["Gpu", ...]:
-    """Describe the job's GPUs, if NVML can name them. Without a driver this costs one failed `dlopen`."""
+def card_readings(env: Mapping[str, str]) -> Iterator[list[SensorReading]]:
+    described = [(card, card.describe()) for card in job_cards(env)]
+    while True:
+        yield [card.read(gpu) for card, gpu in described]
+
+
+def job_gpus(env: Mapping[str, str]) -> tuple[Gpu, ...]:
+    """Describe the job's GPUs, if NVML can."""
+
+    def describe() -> tuple[Gpu, ...]:
+        ctypes.CDLL("libnvidia-ml.so.1")  # without a driver this fails sooner than the binding loads
+        return tuple(card.describe() for card in job_cards(env, whole=False))
+
     try:
-        ctypes.CDLL("libnvidia-ml.so.1")
-        with job_cards(env, whole=False) as cards:
-            return tuple(card.describe() for card in cards)
-    except (OSError, Unmeasurable):
+        return ask_driver(describe)
+    except Unmeasurable:
         return ()
 
 
 def nvml_problem(env: Mapping[str, str]) -> str | None:
     """Say why GPU energy cannot be measured here, or return None if it can."""
     try:
-        with job_cards(env) as cards:
-            return next(filter(None, (card.read().problem for card in cards)), None)
+        readings = ask_driver(lambda: next(card_readings(env)))
     except Unmeasurable as error:
         return str(error)
+    return next((reading.problem for reading in readings if reading.problem), None)
 
 
 def _visible(env: Mapping[str, str]) -> list[str] | None:

@@ -3,73 +3,67 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
 from typing import Self
 
-from slurm_predict.measure.gpus import job_cards
-from slurm_predict.measure.rapl import Packages
+from slurm_predict.measure.apart import NVIDIA_DRIVER, Apart, Unanswered
+from slurm_predict.measure.gpus import card_readings
+from slurm_predict.measure.rapl import package_readings, shares_processors
 from slurm_predict.measure.reading import SensorReading, Unmeasurable
-from slurm_predict.measure.series import thinned, usage_of
-from slurm_predict.measure.usage import Gpu, Span, Track, Usage
+from slurm_predict.measure.sampler import MOST_SPANS, Sampler
+from slurm_predict.measure.series import usage_of
+from slurm_predict.measure.usage import Track, Usage
+from slurm_predict.records.frozen import replace
 
-MOST_SPANS = 4096  # for each device; a longer series is thinned to half
+PATIENCE_S = 2.0  # a sensor that has once taken longer is never waited for again
 
 
 def node_name(env: Mapping[str, str]) -> str:
     return env.get("SLURMD_NODENAME") or os.uname().nodename
 
 
-class Sampler:
-    """Turns one device's readings into spans."""
+class _Sensor:
+    """The job's GPUs, or the node's processors."""
 
-    def __init__(self, read: Callable[[], SensorReading], gpu: Gpu | None) -> None:
-        self._read, self.gpu = read, gpu
-        self.spans: list[Span] = []
-        self.problem: str | None = None  # why the energy up to the latest sample is unknown
-        self._last: tuple[float, SensorReading] | None = None
-        self._counted_s = self._integrated_s = 0.0
-
-    @property
-    def method(self) -> str | None:
-        if self.gpu is None:
-            return "RAPL"
-        if not self._counted_s and not self._integrated_s:
-            return None
-        return "NVML energy counter" if self._counted_s >= self._integrated_s else "integrated NVML power"
+    def __init__(self, what: str, readings: Iterator[list[SensorReading]]) -> None:
+        self.samplers: list[Sampler] = []
+        self._patience_s = PATIENCE_S
+        self._fault: str | None = None
+        self._process: Apart[list[SensorReading]] | None = None
+        try:
+            self._process = Apart(what, readings)
+        except Unmeasurable as error:
+            self._fault = str(error)
 
     def sample(self, now: float) -> None:
-        reading = self._read()
-        start, before = self._last or (now, reading)
-        if self._last and now <= start:
+        if self._process is None:
             return
-        self.problem = reading.problem
-        if reading.problem and not before.problem:
-            return  # keep the last good reading: if the device recovers, its counter covers the gap
-        self._last = now, reading
-        if now == start:
+        try:
+            readings = self._process.ask(self._patience_s)
+        except Unmeasurable as error:
+            self._fault, self._patience_s = str(error), 0
+            if not isinstance(error, Unanswered):
+                self.close()
             return
-        energy_j = self._energy_j(before, reading, now - start)
-        reasons = reading.throttle_reasons
-        throttled_share = None
-        if reasons is not None:
-            throttled_share = 1.0 if reasons else 0.0
-        load = (reading.utilisation, reading.memory_utilisation, reading.memory_mib, reading.temperature_c)
-        self.spans.append(Span(start, now, energy_j, *load, throttled_share, reasons or ()))
-        if len(self.spans) > MOST_SPANS:
-            self.spans = thinned(self.spans, MOST_SPANS // 2)
+        self._fault = None
+        self.samplers = self.samplers or [Sampler(now, reading) for reading in readings]
+        for sampler, reading in zip(self.samplers, readings, strict=False):
+            sampler.add(now, reading)
 
-    def _energy_j(self, before: SensorReading, after: SensorReading, elapsed_s: float) -> float | None:
-        # The counter is used unless it has gone back, as it does when the driver is reloaded.
-        start_j, end_j = before.counter_j, after.counter_j
-        if start_j is not None and end_j is not None and end_j >= start_j:
-            self._counted_s += elapsed_s
-            return end_j - start_j
-        powers_w = [power_w for power_w in (before.power_w, after.power_w) if power_w is not None]
-        if not powers_w:
-            return None
-        self._integrated_s += elapsed_s
-        return sum(powers_w) / len(powers_w) * elapsed_s
+    def problem(self, start: float, end: float) -> str | None:
+        problems = [problem for sampler in self.samplers if (problem := sampler.problem(start, end))]
+        if problems:
+            return self._fault or problems[0]
+        return None if self.samplers else self._fault
+
+    @property
+    def is_open(self) -> bool:
+        return self._process is not None
+
+    def close(self) -> None:
+        if self._process:
+            self._process.close()
+            self._process = None
 
 
 class Meter:
@@ -84,62 +78,57 @@ class Meter:
         self._env, self._interval_s, self._clock = env, interval_s, clock
         self.node = node_name(env)
         self.start = self.end = clock()  # the period that has been sampled so far
-        self._samplers: list[Sampler] = []
-        self._missing: dict[str, str] = {}
-        self._open = ExitStack()
-        self._lock, self._stopped = threading.Lock(), threading.Event()
-        self._thread = threading.Thread(target=self._keep_sampling, daemon=True)
+        self._sensors: dict[str, _Sensor] = {}
+        self._lock, self._stopped = threading.RLock(), threading.Event()
 
     def __enter__(self) -> Self:
-        try:
-            cards = self._open.enter_context(job_cards(self._env))
-            self._samplers += [Sampler(card.read, card.describe()) for card in cards]
-        except Unmeasurable as error:
-            self._missing["gpu"] = str(error)
-        try:
-            self._samplers.append(Sampler(Packages(self._env).read, None))
-        except Unmeasurable as error:
-            self._missing["cpu"] = str(error)
+        self._sensors = {
+            "gpu": _Sensor(NVIDIA_DRIVER, card_readings(self._env)),
+            "cpu": _Sensor("the RAPL driver", package_readings(self._env)),
+        }
         self.sample()
-        self.start = self.end
-        if self._samplers:
-            self._thread.start()
+        self.start = self.end = self._clock()
+        if any(sensor.is_open for sensor in self._sensors.values()):
+            threading.Thread(target=self._keep_sampling, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.sample()
         with self._lock:
+            self.sample()
             self._stopped.set()
-            self._open.close()
+            for sensor in self._sensors.values():
+                sensor.close()
 
     def sample(self) -> None:
         """Read every device now, so that the energy of a period that starts or ends now is exact."""
         with self._lock:
             if not self._stopped.is_set():
                 self.end = self._clock()
-                for sampler in self._samplers:
-                    sampler.sample(self.end)
+                for sensor in self._sensors.values():
+                    sensor.sample(self.end)
 
-    def not_measured(self) -> dict[str, str]:
-        """Say why energy is unknown, under the keys "gpu" and "cpu"."""
-        reasons = {}
-        for sampler in self._samplers:
-            if sampler.problem:
-                reasons["gpu" if sampler.gpu else "cpu"] = sampler.problem
-        return reasons | self._missing
-
-    def tracks(self, most_spans: int = MOST_SPANS) -> tuple[Track, ...]:
-        with self._lock:
-            return tuple(
-                Track(self.node, s.gpu, s.method, tuple(thinned(s.spans, most_spans))) for s in self._samplers
-            )
+    def so_far(self, most_spans: int = MOST_SPANS) -> tuple[tuple[Track, ...], dict[str, str]]:
+        """Return the tracks, and why energy is unknown, under the keys "gpu" and "cpu"."""
+        return self._between(self.start, self.end, most_spans)
 
     def usage(self, start: float | None = None, end: float | None = None) -> Usage:
         """Sum up the usage between two Unix times, as far as that period has been sampled."""
         self.sample()
         start = self.start if start is None else max(start, self.start)
         end = self.end if end is None else min(end, self.end)
-        return usage_of(self.tracks(), start, end, self.not_measured())
+        tracks, not_measured = self._between(start, end, MOST_SPANS)
+        return usage_of(tracks, start, end, not_measured)
+
+    def _between(self, start: float, end: float, most_spans: int) -> tuple[tuple[Track, ...], dict[str, str]]:
+        with self._lock:
+            samplers = [sampler for sensor in self._sensors.values() for sampler in sensor.samplers]
+            tracks = [sampler.track(self.node, start, end, most_spans) for sampler in samplers]
+            problems = {kind: sensor.problem(start, end) for kind, sensor in self._sensors.items()}
+        is_shared = shares_processors(self._env)
+        return (
+            tuple(track if track.gpu else replace(track, is_shared=is_shared) for track in tracks),
+            {kind: problem for kind, problem in problems.items() if problem},
+        )
 
     def _keep_sampling(self) -> None:
         while not self._stopped.wait(self._interval_s):

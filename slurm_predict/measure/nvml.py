@@ -1,13 +1,11 @@
-"""All contact with NVIDIA's management library. Its errors become `Unmeasurable` or `None` here."""
+"""All contact with NVIDIA's management library. Any call may hang or crash, so use it through `apart`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from typing import Any
 
 import pynvml
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.measure.reading import SensorReading, Unmeasurable
+from slurm_predict.measure.reading import MOST_DEVICE_W, SensorReading, Unmeasurable
 from slurm_predict.measure.usage import Gpu
 from slurm_predict.records.frozen import frozen
 
@@ -21,43 +19,50 @@ _CAUSES = {
 }
 # The bits of nvmlClocksEventReasons that mean throttling. Idling and deliberately set clocks do not.
 _THROTTLES = {0x04: "power cap", 0x08: "hardware slowdown", 0x60: "temperature", 0x80: "power brake"}
+_MOST_GPUS, _MOST_MEMORY_MIB, _MOST_DEGREES = 128, 2**22, 150
+_ABOVE_LIMIT = 2  # a card exceeds its highest power limit only briefly, and by less than this
 
 
-def _cause(error: Any) -> str:
-    return _CAUSES.get(error.value, f"NVML error: {error}")
+def _cause(error: Exception) -> str:
+    return _CAUSES.get(getattr(error, "value", None), f"NVML error: {error}")
 
 
 def _ask(function: str, *args: object) -> Any:
-    """Call an NVML function by name. Returns None if the card, the driver or the binding lacks it."""
+    """Call an NVML function by name. Returns None if the card, the driver or the binding fails at it."""
     try:
-        return getattr(pynvml, function)(*args) if hasattr(pynvml, function) else None
-    except pynvml.NVMLError:
+        return getattr(pynvml, function)(*args)
+    except Exception:
         return None
 
 
-def _scaled(value: float | None, divisor: float) -> float | None:
-    return None if value is None else value / divisor
+def _scaled(value: float | None, divisor: float, most: float) -> float | None:
+    """Convert a value to our unit. One that cannot be true is unknown."""
+    return value / divisor if value is not None and 0 <= value / divisor <= most else None
+
+
+def _watts(milliwatts: float | None, most_w: float = MOST_DEVICE_W) -> float | None:
+    return _scaled(milliwatts, 1000, most_w) or None
 
 
 @frozen
 class Card:
-    """A physical GPU. It can be used only inside the `with cards()` block that opened it."""
+    """A physical GPU. It can be used only in the process that opened it."""
 
     handle: Any
     uuid: str
-    name: str
+    name: str  # empty if the driver gives none that can be read
 
     def describe(self) -> Gpu:
         memory = _ask("nvmlDeviceGetMemoryInfo", self.handle)
-        bounds = _ask("nvmlDeviceGetPowerManagementLimitConstraints", self.handle)
-        default_limit_mw = _ask("nvmlDeviceGetPowerManagementDefaultLimit", self.handle)
+        bounds_mw = _ask("nvmlDeviceGetPowerManagementLimitConstraints", self.handle)
+        most_w = _watts(bounds_mw[1]) if bounds_mw else None
         return Gpu(
             self.uuid,
             self.name,
-            memory_mib=None if memory is None else memory.total / 2**20,
-            power_limit_w=_scaled(_ask("nvmlDeviceGetPowerManagementLimit", self.handle), 1000),
-            default_power_limit_w=_scaled(default_limit_mw, 1000),
-            power_limit_range_w=None if bounds is None else (bounds[0] / 1000, bounds[1] / 1000),
+            memory_mib=_scaled(memory.total, 2**20, _MOST_MEMORY_MIB) if memory else None,
+            power_limit_w=_watts(_ask("nvmlDeviceGetPowerManagementLimit", self.handle)),
+            default_power_limit_w=_watts(_ask("nvmlDeviceGetPowerManagementDefaultLimit", self.handle)),
+            power_limit_range_w=(bounds_mw[0] / 1000, most_w) if most_w else None,
             driver=_ask("nvmlSystemGetDriverVersion"),
         )
 
@@ -65,15 +70,25 @@ class Card:
         mode = _ask("nvmlDeviceGetMigMode", self.handle)
         return mode is not None and bool(mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE)
 
-    def read(self) -> SensorReading:
-        counter_j = _scaled(_ask("nvmlDeviceGetTotalEnergyConsumption", self.handle), 1000)
+    def minor_number(self) -> int | None:
+        """The N of its device file /dev/nvidiaN."""
+        number: int | None = _ask("nvmlDeviceGetMinorNumber", self.handle)
+        return number
+
+    def read(self, gpu: Gpu) -> SensorReading:
+        """`gpu` is the card's description."""
+        most_w = _ABOVE_LIMIT * gpu.power_limit_range_w[1] if gpu.power_limit_range_w else MOST_DEVICE_W
+        counter_mj = _ask("nvmlDeviceGetTotalEnergyConsumption", self.handle)
         try:
-            power_w, problem = pynvml.nvmlDeviceGetPowerUsage(self.handle) / 1000, None
-        except pynvml.NVMLError as error:
-            power_w, problem = None, f"cannot read the power of {self.name}: {_cause(error)}"
+            power_mw = pynvml.nvmlDeviceGetPowerUsage(self.handle)
+            power_w, cause = _watts(power_mw, most_w), f"{power_mw / 1000:g} W cannot be true"
+        except Exception as error:
+            power_w, cause = None, _cause(error)
+        is_unknown = counter_mj is None and power_w is None
         rates = _ask("nvmlDeviceGetUtilizationRates", self.handle)
         # Only the second version leaves out what the driver reserves for itself.
-        memory = self._either(("nvmlDeviceGetMemoryInfo", pynvml.nvmlMemory_v2), ("nvmlDeviceGetMemoryInfo",))
+        second = getattr(pynvml, "nvmlMemory_v2", None)
+        memory = self._either(("nvmlDeviceGetMemoryInfo", second), ("nvmlDeviceGetMemoryInfo",))
         bits = self._either(
             ("nvmlDeviceGetCurrentClocksEventReasons",), ("nvmlDeviceGetCurrentClocksThrottleReasons",)
         )
@@ -83,13 +98,15 @@ class Card:
         sensor = pynvml.NVML_TEMPERATURE_GPU
         degrees = self._either(("nvmlDeviceGetTemperatureV", sensor), ("nvmlDeviceGetTemperature", sensor))
         return SensorReading(
-            counter_j=counter_j,
+            gpu,
+            most_w,
+            counter_j=None if counter_mj is None else counter_mj / 1000,
             power_w=power_w,
-            problem=problem if counter_j is None else None,
-            utilisation=None if rates is None else rates.gpu / 100,
-            memory_utilisation=None if rates is None else rates.memory / 100,
-            memory_mib=None if memory is None else memory.used / 2**20,
-            temperature_c=degrees,
+            problem=f"cannot read the power of {self.name or self.uuid}: {cause}" if is_unknown else None,
+            utilisation=_scaled(rates.gpu, 100, 1) if rates else None,
+            memory_utilisation=_scaled(rates.memory, 100, 1) if rates else None,
+            memory_mib=_scaled(memory.used, 2**20, gpu.memory_mib or _MOST_MEMORY_MIB) if memory else None,
+            temperature_c=_scaled(degrees, 1, _MOST_DEGREES),
             throttle_reasons=throttle_reasons,
         )
 
@@ -97,7 +114,7 @@ class Card:
         try:
             pynvml.nvmlDeviceSetPowerManagementLimit(self.handle, round(watts * 1000))
         except pynvml.NVMLError as error:
-            message = f"cannot limit {self.name} to {watts:g} W: {_cause(error)}"
+            message = f"cannot limit {self.name or self.uuid} to {watts:g} W: {_cause(error)}"
             if error.value == pynvml.NVML_ERROR_NO_PERMISSION:
                 message += "; that needs root"
             raise SpredictError(message) from error
@@ -108,23 +125,22 @@ class Card:
         return _ask(older[0], self.handle, *older[1:]) if answer is None else answer
 
 
-@contextmanager
-def cards() -> Iterator[list[Card | Unmeasurable]]:
+def cards() -> list[Card | Unmeasurable]:
     """Open every GPU, in NVML's order. For one that cannot be opened, the list holds the error."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
         raise Unmeasurable(_cause(error)) from error
-    try:
-        yield [_open(index) for index in range(_ask("nvmlDeviceGetCount") or 0)]
-    finally:
-        with suppress(pynvml.NVMLError):
-            pynvml.nvmlShutdown()
+    if (count := _ask("nvmlDeviceGetCount") or 0) > _MOST_GPUS:
+        raise Unmeasurable(f"the NVIDIA driver counts {count} GPUs, which cannot be true")
+    return [_open(index) for index in range(count)]
 
 
 def _open(index: int) -> Card | Unmeasurable:
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        return Card(handle, pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle))
-    except pynvml.NVMLError as error:
+        uuid = pynvml.nvmlDeviceGetUUID(handle)
+    except Exception as error:
         return Unmeasurable(f"cannot open GPU {index}: {_cause(error)}")
+    name = _ask("nvmlDeviceGetName", handle)
+    return Card(handle, uuid, name if isinstance(name, str) and name.isprintable() else "")

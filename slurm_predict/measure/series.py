@@ -92,4 +92,5 @@ def usage_of(tracks: Sequence[Track], start: float, end: float, not_measured: Ma
         throttle_reasons=tuple(sorted({reason for span in gpus for reason in span.throttle_reasons})),
         gpus=tuple(track.gpu for track in tracks if track.gpu),
         not_measured=dict(not_measured),
+        cpus_shared=any(track.is_shared for track in tracks),
     )

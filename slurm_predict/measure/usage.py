@@ -13,7 +13,7 @@ NO_GPUS = "the job has no GPUs"
 @frozen
 class Gpu:
     uuid: str
-    name: str
+    name: str  # empty if the driver gave none that could be read
     memory_mib: float | None = None
     power_limit_w: float | None = None
     default_power_limit_w: float | None = None
@@ -44,6 +44,7 @@ class Track:
     gpu: Gpu | None
     method: str | None = None
     spans: tuple[Span, ...] = ()
+    is_shared: bool = False  # other jobs may have run on these processors too
 
 
 @frozen
@@ -90,6 +91,7 @@ class Usage:
     throttle_reasons: tuple[str, ...] = ()
     gpus: tuple[Gpu, ...] = ()
     not_measured: Mapping[str, str] = field(default_factory=dict)  # the reason, by "gpu" or "cpu"
+    cpus_shared: bool = False  # then their energy is not the job's, and no part of `energy_j`
 
     @property
     def gpu_power_w(self) -> float | None:
@@ -103,18 +105,22 @@ class Usage:
     @property
     def energy_j(self) -> float | None:
         """Of `energy_scope`."""
-        return None if self.energy_scope is None else (self.gpu_energy_j or 0) + (self.cpu_energy_j or 0)
+        return None if self.energy_scope is None else (self.gpu_energy_j or 0) + (self._own_cpu_j or 0)
+
+    @property
+    def _own_cpu_j(self) -> float | None:
+        return None if self.cpus_shared else self.cpu_energy_j
 
     @property
     def energy_scope(self) -> EnergyScope | None:
         if self.gpu_energy_j is None:
-            return None if self.cpu_energy_j is None else "cpu"
-        return "gpu" if self.cpu_energy_j is None else "gpu+cpu"
+            return None if self._own_cpu_j is None else "cpu"
+        return "gpu" if self._own_cpu_j is None else "gpu+cpu"
 
     @property
     def energy_method(self) -> str | None:
         gpu = self.gpu_method if self.gpu_energy_j is not None else None
-        return " + ".join(filter(None, (gpu, None if self.cpu_energy_j is None else "RAPL"))) or None
+        return " + ".join(filter(None, (gpu, None if self._own_cpu_j is None else "RAPL"))) or None
 
     def _power_w(self, energy_j: float | None) -> float | None:
         return None if energy_j is None or self.elapsed_s <= 0 else energy_j / self.elapsed_s
@@ -154,6 +160,7 @@ def combined(usages: Sequence[Usage]) -> Usage:
         throttle_reasons=tuple(sorted({reason for usage in on_gpus for reason in usage.throttle_reasons})),
         gpus=tuple(gpu for usage in on_gpus for gpu in usage.gpus),
         not_measured=reasons,
+        cpus_shared=any(usage.cpus_shared for usage in usages),
     )
 
 

@@ -1,17 +1,21 @@
 """How a job ended, from accounting and from its watchers, and the sightings that it leaves."""
 
 import math
+import time
 from collections.abc import Sequence
 
+from slurm_predict.errors import SlurmError
 from slurm_predict.limit.policy import SIGNAL_EARLY_S
 from slurm_predict.limit.setbacks import NO_WATCHER, Setback, note_setback, note_working_watcher
 from slurm_predict.measure.series import usage_of
 from slurm_predict.measure.usage import metered_fingerprint, peak
 from slurm_predict.records.accounted_job import AccountedJob
+from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.frozen import replace
 from slurm_predict.runs.run_files import save_run
 from slurm_predict.runs.run_record import Observation, Outcome, Run
 from slurm_predict.runs.sightings import Sighting, of_run, save_sighting
+from slurm_predict.site.cache import cached
 from slurm_predict.site.installation import Installation
 from slurm_predict.site.run_folders import meterings_folder, was_metered
 from slurm_predict.watch.slices import CLOCKS_AGREE_S, Slice, load_slices, lost_s, lost_slices
@@ -89,7 +93,7 @@ def _of_task(
         slices=task.slices,
         host_memory_mib=_host_memory_mib(task, slices),
     )
-    if task.energy_j:
+    if task.energy_j and _had_whole_nodes(run, task, site):
         outcome = replace(outcome, energy_j=task.energy_j, energy_scope="node", energy_method="Slurm")
     gpu = task.gpu_type
     if was_metered(site.places, task.job_id):
@@ -99,6 +103,25 @@ def _of_task(
         outcome, gpu = _with_phases(outcome, kept), gpu or metered_gpu
     signature = run.tasks.get(task.job_id.partition("_")[2], run.seen.signature)
     return replace(_placed(run, task, gpu, site), signature=signature), outcome
+
+
+def _had_whole_nodes(run: Run, task: AccountedJob, site: Installation) -> bool:
+    """Slurm books a node's whole energy to each of the jobs that share it."""
+    from slurm_predict.slurm.client import SlurmClient
+
+    try:
+        fetch = SlurmClient(budget_s=2).cluster
+        cluster = cached(site.places, "cluster", Cluster, fetch, time.time(), site.settings.cache_s)
+    except SlurmError:
+        return False
+    seen = _placed(run, task, task.gpu_type, site)
+    kinds = [kind for kind in cluster.node_types if kind.name in seen.node_types]
+    nodes, gpus = task.nodes or 1, task.gpus or 0
+    cpus_per_node = max((task.cpus or 0) / nodes, seen.cpus or 0)
+    # Accounting tells the CPUs that were asked for. That a job was given more shows only in its GPUs.
+    return bool(kinds) and all(
+        cpus_per_node >= kind.cpus or seen.gpus < gpus == kind.gpus * nodes for kind in kinds
+    )
 
 
 def _slices(run: Run, task_id: str, site: Installation) -> list[Slice]:
@@ -196,7 +219,7 @@ def _with_metering(
     if metered is None:
         return outcome, None
     usage = metered.usage
-    if usage.gpu_energy_j is not None:  # RAPL counts the other jobs of a shared node too
+    if run.seen.gpus or usage.gpus:  # the processors alone would pass for all of a GPU job's energy
         usage = replace(usage, cpu_energy_j=None)
     elapsed_s = outcome.elapsed_s or usage.elapsed_s
     if usage.energy_j is not None and usage.elapsed_s and usage.elapsed_s >= _METERED_ENOUGH * elapsed_s:
@@ -218,4 +241,4 @@ def _with_metering(
             total_steps_kind=count.kind,
             fingerprint=metered_fingerprint(count.fingerprint, training),
         )
-    return outcome, usage.gpus[0].name if usage.gpus else None
+    return outcome, (usage.gpus[0].name or None) if usage.gpus else None

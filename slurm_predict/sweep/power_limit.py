@@ -1,17 +1,21 @@
 """Changing the power limit of the job's GPUs for a while, and putting it back whatever happens."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.measure import nvml
+from slurm_predict.measure.apart import NVIDIA_DRIVER, Apart, ask_driver
 from slurm_predict.measure.gpus import job_cards
 from slurm_predict.records.frozen import frozen
 from slurm_predict.site.atomic_files import Format
-from slurm_predict.sweep.node_notes import notes_folder
+
+if TYPE_CHECKING:
+    from slurm_predict.measure.nvml import Card
 
 _POWER_LIMIT = Format("power-limit")
+_PATIENCE_S = 15
 
 
 @frozen
@@ -23,8 +27,9 @@ class LimitNote:
     job_id: str | None = None
 
 
-def noted_limit(folder: Path, uuid: str) -> LimitNote | None:
-    return _POWER_LIMIT.read_if_sound(_limit_file(folder, uuid), LimitNote)
+def notes_folder(env: Mapping[str, str]) -> Path:
+    """Where root leaves notes on a compute node for the epilog. They last until the node restarts."""
+    return Path(env.get("SPREDICT_NODE_DIR") or "/run/spredict-node")
 
 
 def _limit_file(folder: Path, uuid: str) -> Path:
@@ -34,9 +39,20 @@ def _limit_file(folder: Path, uuid: str) -> Path:
 @contextmanager
 def power_limit(watts: float, env: Mapping[str, str]) -> Iterator[None]:
     """Hold the job's GPUs at a power limit. If one refuses, raise SpredictError and change none."""
+    with closing(Apart(NVIDIA_DRIVER, _limit_and_restore(watts, env))) as driver:
+        try:
+            driver.ask(_PATIENCE_S)
+            yield
+        finally:
+            while driver.ask(_PATIENCE_S) != "restored":  # a signal may have cut the first wait short
+                pass
+
+
+def _limit_and_restore(watts: float, env: Mapping[str, str]) -> Iterator[str]:
+    """One process does both, since a driver that nobody holds open may forget the limit."""
     folder = notes_folder(env)
-    with job_cards(env) as cards, ExitStack() as undo:
-        for card in cards:
+    with ExitStack() as undo:
+        for card in job_cards(env):
             gpu = card.describe()
             if gpu.power_limit_w is None or gpu.power_limit_range_w is None:
                 raise SpredictError(f"{gpu.name} has no adjustable power limit")
@@ -45,7 +61,7 @@ def power_limit(watts: float, env: Mapping[str, str]) -> Iterator[None]:
                 allowed = f"{least:g} to {most:g} W"
                 raise SpredictError(f"{gpu.name} takes a power limit of {allowed}, not {watts:g}")
             # A note that is still there is from a run that was killed, and has the true original.
-            earlier = noted_limit(folder, gpu.uuid)
+            earlier = _POWER_LIMIT.read_if_sound(_limit_file(folder, gpu.uuid), LimitNote)
             if earlier is None and watts == gpu.power_limit_w:
                 continue
             card.set_power_limit(gpu.power_limit_w)  # changes nothing, but shows whether we may
@@ -54,20 +70,28 @@ def power_limit(watts: float, env: Mapping[str, str]) -> Iterator[None]:
             _POWER_LIMIT.write(_limit_file(folder, note.uuid), note)
             undo.callback(_restore, card, note, folder)
             card.set_power_limit(watts)
-        yield
+        yield "limited"
+    yield "restored"
 
 
-def restore_power_limits(env: Mapping[str, str]) -> None:
+def restore_power_limits(env: Mapping[str, str], patience_s: float) -> None:
     """For the epilog: put back what the job `SLURM_JOB_ID` changed and left."""
     folder = notes_folder(env)
-    with nvml.cards() as cards, ExitStack() as undo:
-        for card in cards:
-            if isinstance(card, nvml.Card):
-                note = noted_limit(folder, card.uuid)
-                if note and note.job_id == env.get("SLURM_JOB_ID"):
-                    undo.callback(_restore, card, note, folder)
+    notes = _POWER_LIMIT.read_all_sound(folder.glob("power-limit-*.json"), LimitNote)
+    own = {note.uuid: note for note in notes if note.job_id == env.get("SLURM_JOB_ID")}
+
+    def restore() -> None:
+        from slurm_predict.measure import nvml
+
+        with ExitStack() as undo:
+            for card in nvml.cards():
+                if isinstance(card, nvml.Card) and card.uuid in own:
+                    undo.callback(_restore, card, own[card.uuid], folder)
+
+    if own:
+        ask_driver(restore, patience_s)
 
 
-def _restore(card: nvml.Card, note: LimitNote, folder: Path) -> None:
+def _restore(card: "Card", note: LimitNote, folder: Path) -> None:
     card.set_power_limit(note.watts)
     _limit_file(folder, note.uuid).unlink(missing_ok=True)

@@ -15,6 +15,8 @@ from slurm_predict.sweep.points import Result, SweepTrial
 from slurm_predict.sweep.workload_output import positive
 
 LEAST_UTILISATION = 0.01  # a GPU that was less busy than this did not do the work
+# The meter's reasons for listing no GPU where there is one: a slice, a share, or a driver that fails.
+_HIDDEN_GPU = re.compile("MIG|shares its GPU|does not answer|crashed|failed|cannot open|cannot be true")
 _COLUMNS = (
     "nodes precision input_size seq_len loader_workers node_type cpus cpu_freq_mhz host_memory_mib storage"
 )
@@ -45,14 +47,14 @@ def device(result: Result) -> str:
     said, usage = result.about.get("gpu"), result.usage or Usage(0)
     if said and said.lower() == NO_GPU:
         return NO_GPU
+    as_planned = result.trial.gpu or result.trial.node_type
     idle = usage.gpu_utilisation is not None and usage.gpu_utilisation < LEAST_UTILISATION
     if usage.gpus and (said or not idle):
-        return usage.gpus[0].name
+        return usage.gpus[0].name or said or as_planned
     if said:
         return said
-    # The meter lists no GPU for a MIG slice or a shared card, since it cannot count their energy.
-    if not usage.gpus and re.search("MIG|shares its GPU", usage.not_measured.get("gpu", "")):
-        return result.trial.gpu or result.trial.node_type
+    if not usage.gpus and _HIDDEN_GPU.search(usage.not_measured.get("gpu", "")):
+        return as_planned
     return NO_GPU
 
 
@@ -96,7 +98,9 @@ def measurement(result: Result) -> Measurement | None:
     if (steady := result.steady) is None:
         return None
     usage = result.usage or Usage(0)
-    of_gpus = usage if device(result) != NO_GPU else Usage(0)
+    # If the driver was silent as the point began, the meter was not told which of the node's GPUs to read.
+    has_others = len(usage.gpus) > result.trial.processes_per_node * result.trial.nodes
+    of_gpus = Usage(0) if device(result) == NO_GPU or has_others else usage
     return Measurement(
         point(result),
         steady.step_time_s,

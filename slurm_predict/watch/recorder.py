@@ -106,12 +106,11 @@ class Recorder:
 
     def _save(self, *, finished: bool) -> None:
         self._meter.sample()
-        frame = replace(self._blank, start=self._meter.start, end=self._meter.end, finished=finished)
-        tracks = self._meter.tracks(MOST_STORED_SPANS)
+        tracks, reasons = self._meter.so_far(MOST_STORED_SPANS)
         if self._env.get("SLURM_LOCALID", "0") != "0" and sum(bool(track.gpu) for track in tracks) != 1:
             # The node's first rank has the same devices in full. This only covers time that it missed.
-            tracks = self._meter.tracks(MOST_STORED_SPANS // 20)
-        reasons = self._meter.not_measured()
+            tracks, reasons = self._meter.so_far(MOST_STORED_SPANS // 20)
+        frame = replace(self._blank, start=self._meter.start, end=self._meter.end, finished=finished)
         self.meterings = [replace(frame, tracks=tracks, not_measured=reasons, progress=self._log.history())]
         if self._unreached:
             gaps = {"cpu": reasons.get("cpu", self._unreached), "gpu": self._unreached}

@@ -88,7 +88,7 @@ class Watcher:
         return False
 
     def start_metering(self) -> None:
-        """It has a thread of its own, since a call to a GPU's driver may never return."""
+        """It has a thread of its own, since starting it may take seconds."""
         self._meter.start()
         threading.Thread(target=self._memory.sample_until, args=[self._stopped], daemon=True).start()
 
@@ -200,7 +200,7 @@ def main(shell: int) -> None:
     os.write(_TO_THE_SHELL, os.fsencode(shell_setup(plan, watcher.keeper.terms, hook_folder, _STDOUT)))
     os.close(_TO_THE_SHELL)
     watcher.run()
-    os._exit(0)  # a thread may be stuck in a driver
+    os._exit(0)  # a thread may be stuck on a file system
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 import pytest
 
-from slurm_predict.measure.gpus import job_cards, job_gpus, nvml_problem
+from slurm_predict.measure.gpus import job_gpus, nvml_problem
 from slurm_predict.measure.rapl import rapl_problem
 
 IN_JOB = {"SLURM_JOB_ID": "7"}
@@ -35,6 +35,10 @@ def test_only_the_jobs_gpus_are_chosen(nvml, env, expected):
         ({"CUDA_VISIBLE_DEVICES": "MIG-4f1c"}, {}, "MIG slice"),
         ({"CUDA_VISIBLE_DEVICES": "1"}, {"mig": 1}, "MIG slice"),
         (IN_JOB | {"CUDA_VISIBLE_DEVICES": "1", "SLURM_SHARDS_ON_NODE": "2"}, {}, "shares its GPU"),
+        (IN_JOB | {"SLURM_JOB_GPUS": "1", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": "25"}, {}, "shares its GPU"),
+        ({"CUDA_VISIBLE_DEVICES": "1"}, {"uuid": "\udcf8"}, "cannot open GPU 1"),
+        ({}, {"mig": "crash"}, "the NVIDIA driver crashed"),
+        ({}, {"power_mw": 2**32 - 1, "energy_mj": None}, "cannot be true"),
         ({"CUDA_VISIBLE_DEVICES": "1"}, {"uuid": "!4"}, "GPU 1: the NVIDIA driver refused permission"),
         ({"CUDA_VISIBLE_DEVICES": "1"}, {"name": "NVIDIA T400"}, "CUDA_DEVICE_ORDER=PCI_BUS_ID"),
         ({"CUDA_VISIBLE_DEVICES": "5"}, {}, "shows no GPU 5"),
@@ -49,8 +53,8 @@ def test_what_cannot_be_measured_says_why(nvml, env, second_gpu, reason):
 
 def test_unlike_gpus_are_chosen_when_the_order_is_fixed(nvml):
     nvml.add(2)[1].set(name="NVIDIA T400")
-    with job_cards({"CUDA_VISIBLE_DEVICES": "1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}) as cards:
-        assert [card.name for card in cards] == ["NVIDIA T400"]
+    gpus = job_gpus({"CUDA_VISIBLE_DEVICES": "1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
+    assert [gpu.name for gpu in gpus] == ["NVIDIA T400"]
 
 
 def test_a_driver_that_is_not_loaded(nvml, monkeypatch):

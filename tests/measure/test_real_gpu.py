@@ -37,7 +37,8 @@ def test_the_counter_agrees_with_integrated_power(env, request):
     argv = [sys.executable, "-c", LOAD, "15"]
     with subprocess.Popen(argv, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as load:
         assert load.stdout.readline(), "this PyTorch cannot use the GPU"
-        with job_cards(env) as (card,), Meter(env) as meter:
+        with Meter(env) as meter:
+            (card,) = job_cards(env)
             frames = record(card.handle, 20, 0.1)  # the load ends part of the way through
     RECORDING.parent.mkdir(exist_ok=True)
     RECORDING.write_text(json.dumps(frames))
@@ -63,6 +64,7 @@ def test_run_meters_the_card_that_cuda_uses(env, box):
 def test_a_recording_replays_by_either_method(nvml):
     recorded, stand_in = nvml.add(2)
     recorded.set(temperature_c=None, power_mw=150_000)
+    pynvml.nvmlInit()
     frames = record(pynvml.nvmlDeviceGetHandleByIndex(0), 0.05, 0.01)
     counted, integrated = replay(frames, stand_in), replay(frames, stand_in, energy_mj=None)
     assert counted.gpu_energy_j == pytest.approx((frames[-1]["energy_mj"] - frames[0]["energy_mj"]) / 1000)

@@ -7,12 +7,13 @@ import pytest
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.predict.question import Site
-from slurm_predict.records.cluster import NodeType
+from slurm_predict.records.cluster import Cluster, NodeType
 from slurm_predict.records.estimate import Target
 from slurm_predict.runs.learning import join, settle
 from slurm_predict.runs.run_files import entries, find_run
 from slurm_predict.runs.sightings import MOST_PER_FAMILY, load_sightings, save_sighting
 from slurm_predict.slurm import accounting
+from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.stepmodel.answering import StepModel
 from slurm_predict.stepmodel.measurement import Measurement, Point
 
@@ -77,11 +78,32 @@ def test_more_gpus_are_not_assumed_to_help_a_plain_program(desk):
     assert desk.estimate(job(), "--gres=gpu:4", target=Target("v100", 4)).runtime_s.high > 10_000
 
 
+def on_a_node_of(node_gpus, monkeypatch, desk, body, elapsed_s, **facts):
+    node_type = NodeType("v100", "v100", node_gpus, cpus=32)
+    monkeypatch.setattr(SlurmClient, "cluster", lambda _: Cluster((node_type,)))
+    desk.ran(body, elapsed_s, targets=(Target("v100", 1, node_type=node_type),), **facts)
+
+
+@pytest.mark.parametrize(
+    ("facts", "scope"),
+    [
+        ({"cpus": 8, "gpus": 1}, None),
+        ({"cpus": 8, "gpus": 0}, None),
+        ({"cpus": 32, "gpus": 2, "nodes": 2}, None),
+        ({"cpus": 32, "gpus": 1}, "node"),
+        ({"cpus": 8, "gpus": 4}, "node"),
+    ],
+)
+def test_slurms_energy_counts_only_for_a_job_that_had_its_nodes_alone(desk, monkeypatch, facts, scope):
+    on_a_node_of(4, monkeypatch, desk, job(), 1000, energy_j=2e6, **facts)
+    assert desk.estimate(job()).energy_scope == scope
+
+
 def test_another_gpu_type_is_only_likely_without_the_sweep_model(desk, monkeypatch):
     from slurm_predict.stepmodel.fit.document import fit_step_model
 
     body = job(launcher="torchrun --nproc_per_node $SLURM_GPUS_ON_NODE", more="--model resnet50")
-    desk.ran(body, 9030, energy_j=9030 * 300.0)
+    on_a_node_of(1, monkeypatch, desk, body, 9030, energy_j=9030 * 300.0, cpus=32)
     unknown = desk.estimate(body, target=Target("a100", 1))
     assert (unknown.trust, width(unknown) > 4) == ("likely", True)
     rows = [

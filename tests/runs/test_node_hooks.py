@@ -70,11 +70,75 @@ def test_energy_is_summed_over_slices_and_unknown_after_a_reset(box, nvml):
         node_hooks.epilog(env, start + 10)
 
     run("1", 1e9, 2_000_000, 9_000_000, 1_500_000)
-    run("1", 1e9 + 86400, 2_100_000, 9_900_000, 1_500_000)
+    run("1", 1e9 + 86400, 2_060_000, 9_900_000, 1_540_000)
     run("2", 1e9 + 86400, 5, 5, 9_000_000)
     places = locate(box.env)[0]
     box.write(next(box.site.glob("job_energy/*")) / "1-damaged.json", "{")
     assert (load_job_energy(places), load_job_energy(places, 1e9 + 86400)) == ({"1": 1600}, {"1": 100})
+
+
+def hook(box, name, job_id, now, gpus="0", **env):
+    env |= {"SLURM_JOB_ID": job_id, "SLURM_JOB_GPUS": gpus, "SLURM_CONF": str(box.work / "slurm.conf")}
+    getattr(node_hooks, name)(box.env | {"SLURMD_NODENAME": "g2"} | env, 1e9 + now)
+
+
+@pytest.mark.parametrize(
+    ("at_start", "at_end"),
+    [(0, 0), (1000, 10**13), (0, "crash"), ("crash", 2_000_000), (0, "hang")],
+)
+def test_one_node_with_a_faulty_counter_makes_the_jobs_energy_unknown(box, nvml, at_start, at_end):
+    (faulty,), (sound,) = nvml.add(energy_mj=at_start), nvml.add(energy_mj=0)
+    hook(box, "prolog", "1", 0)
+    faulty.set(energy_mj=at_end)
+    hook(box, "epilog", "1", 10)
+    for job_id, counter_mj in ("1", 1_000_000), ("2", 3_000_000):
+        hook(box, "prolog", job_id, 0, "1", SLURMD_NODENAME="g3")
+        sound.set(energy_mj=counter_mj)
+        hook(box, "epilog", job_id, 10, "1", SLURMD_NODENAME="g3")
+    assert load_job_energy(locate(box.env)[0]) == {"2": 2000}
+
+
+def test_jobs_that_share_a_gpu_get_no_energy(box, nvml):
+    (gpu,) = nvml.add()
+    calls = [("prolog", "1"), ("prolog", "2"), ("epilog", "2"), ("epilog", "1")]
+    calls += [(name, job_id) for job_id in "345" for name in ("prolog", "epilog")]
+    shares = {"3": {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": "50"}, "4": {"SLURM_SHARDS_ON_NODE": "1"}}
+    for second, (name, job_id) in enumerate(calls):
+        gpu.set(energy_mj=second * 200_000)
+        hook(box, name, job_id, second, **shares.get(job_id, {}))
+    assert load_job_energy(locate(box.env)[0]) == {"5": 200}
+
+
+BY_FILE = "NodeName=g1 Name=gpu File=/dev/nvidia2\nNodeName=g[2-3] Name=gpu File=/dev/nvidia[0-2] # all"
+CONFINED = "ConstrainDevices=yes"
+
+
+@pytest.mark.parametrize(
+    ("minors", "gres", "cgroup", "energy_j"),
+    [
+        ((0, 1, 2), "", "", 100),
+        ((2, 0, 1), "AutoDetect=nvml", CONFINED, 100),
+        ((2, 0, 1), BY_FILE, CONFINED, 200),
+        (
+            (2, 0, 1),
+            "AutoDetect=nvml\nNodeName=g2 AutoDetect=off Name=gpu File=/dev/nvidia[0-2]",
+            CONFINED,
+            200,
+        ),
+        ((0, 1, 2), "Name=gpu File=/dev/nvidia[2]", CONFINED, 300),
+        ((2, 0, 1), BY_FILE, "", None),
+        ((2, 0, 1), "", CONFINED, None),
+    ],
+)
+def test_slurms_number_for_a_gpu_may_be_that_of_its_device_file(box, nvml, minors, gres, cgroup, energy_j):
+    gpus = [nvml.add(minor=minor, energy_mj=0)[0] for minor in minors]
+    box.write("gres.conf", gres)
+    box.write("cgroup.conf", cgroup)
+    hook(box, "prolog", "1", 0)
+    for place, gpu in enumerate(gpus, 1):
+        gpu.set(energy_mj=place * 100_000)
+    hook(box, "epilog", "1", 1)
+    assert load_job_energy(locate(box.env)[0]).get("1") == energy_j
 
 
 @pytest.mark.parametrize("python", ["/no/such/python", "/bin/false", "./hangs", "'unclosed", sys.executable])

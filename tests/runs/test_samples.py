@@ -4,10 +4,9 @@ import shutil
 from pathlib import Path
 
 from slurm_predict.runs.job_energy import load_job_energy
+from slurm_predict.runs.node_hooks import epilog
 from slurm_predict.runs.run_files import find_run
-from slurm_predict.site.places import Places
-from slurm_predict.sweep.node_notes import CounterNote, take_counters
-from slurm_predict.sweep.power_limit import LimitNote, noted_limit
+from slurm_predict.site.places import Places, locate
 from slurm_predict.watch.metered import summarise
 from slurm_predict.watch.metering_files import load_meterings
 
@@ -36,7 +35,9 @@ def test_job_energy():
     assert load_job_energy(Places(*[SAMPLES / "job-energy-v1"] * 4)) == {"41": 22_000}
 
 
-def test_node_notes(tmp_path):
-    assert noted_limit(SAMPLES / "power-limit-v1", "GPU-1") == LimitNote("GPU-1", 250, "41")
-    shutil.copytree(SAMPLES / "energy-counters-v1", tmp_path, dirs_exist_ok=True)
-    assert take_counters(tmp_path, "41") == CounterNote(1.8e9, {"GPU-1": 5000})
+def test_node_notes(box, nvml):
+    (gpu,) = nvml.add(uuid="GPU-1", limit_mw=150_000, energy_mj=7_000_000)
+    for sample in ("power-limit-v1", "energy-counters-v1"):
+        shutil.copytree(SAMPLES / sample, box.root / "node", dirs_exist_ok=True)
+    epilog(box.env | {"SLURM_JOB_ID": "41", "SLURM_JOB_GPUS": "0"}, 1.8e9 + 10)
+    assert (gpu.limit_w, load_job_energy(locate(box.env)[0])) == (250, {"41": 2000})

@@ -6,11 +6,14 @@ Both act on this process, on `box` and on jobs that `box` submits.
 import ctypes
 import shutil
 import subprocess
+import threading
+import time
 from pathlib import Path
 
 import pynvml
 import pytest
 
+from slurm_predict.measure import meter
 from tests.support.needs import need
 
 LIBRARY = "libnvidia-ml.so.1"
@@ -38,7 +41,7 @@ def put(folder, **values):
         if value is None:
             (folder / name).unlink(missing_ok=True)
         else:
-            (folder / ".new").write_text(str(value))
+            (folder / ".new").write_text(str(value), errors="surrogateescape")
             (folder / ".new").replace(folder / name)
 
 
@@ -48,7 +51,7 @@ class FakeGpu:
         self.uuid = f"GPU-{folder.parent.name}-{folder.name}-5f0c"
 
     def set(self, **values):
-        """The names are those of `GPU`, and `mig`. None is "not supported"; "!N" is NVML's error N."""
+        """The names are those of `GPU`, and `mig`, `minor` and `init`. None is "not supported"."""
         put(self.folder, **values)
 
     @property
@@ -73,7 +76,20 @@ class FakeRapl:
     RANGE_UJ = 262_143_328_850
 
     def __init__(self, root):
-        self.root = root
+        self.root, self.stopped = root, threading.Event()
+
+    def draw(self, watts):
+        """Create one package whose counter rises until the test ends."""
+
+        def rise():
+            while not self.stopped.wait(0.02):
+                put(self.root / "intel-rapl:0", energy_uj=counter_uj())
+
+        def counter_uj():
+            return int(time.monotonic() * watts * 1e6) % self.RANGE_UJ
+
+        self.zone("intel-rapl:0", "package-0", counter_uj())
+        threading.Thread(target=rise, daemon=True).start()
 
     def zone(self, zone, name, energy_uj=0):
         """Create a zone such as `intel-rapl:0`, or move its counter."""
@@ -105,6 +121,7 @@ def nvml(nvml_library, box, monkeypatch):
     box.env["LD_LIBRARY_PATH"] = ":".join(filter(None, (str(root), box.env.get("LD_LIBRARY_PATH"))))
     monkeypatch.setattr(pynvml, "nvmlLib", ctypes.CDLL(str(nvml_library)))
     monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
+    monkeypatch.setattr(meter, "PATIENCE_S", 60)  # a busy machine must not pass for a driver that hangs
     return FakeNvml(root)
 
 
@@ -112,4 +129,6 @@ def nvml(nvml_library, box, monkeypatch):
 def rapl(box, monkeypatch):
     """An empty powercap tree, until `rapl.zone()`."""
     _export(box, monkeypatch, SPREDICT_POWERCAP=box.root / "powercap")
-    return FakeRapl(box.root / "powercap")
+    tree = FakeRapl(box.root / "powercap")
+    yield tree
+    tree.stopped.set()

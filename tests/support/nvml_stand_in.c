@@ -2,7 +2,8 @@
  *
  * Every answer is read from a file when it is asked for: $FAKE_NVML/NODE/INDEX/NAME, where NODE is
  * $SLURMD_NODENAME if that folder exists, else "any". A missing file is "not supported", and
- * "!N" is NVML's error N. An energy_mj of "clock" grows with the time at power_mw.
+ * "!N" is NVML's error N. "hang" never returns, and "crash" is a segmentation fault; the file "init"
+ * of the first GPU says so for the driver's start. An energy_mj of "clock" grows with the time at power_mw.
  */
 #include <stdint.h>
 #include <stdio.h>
@@ -30,6 +31,8 @@ static int text(device gpu, const char *name, char *out, unsigned size) {
     if (!file) return NOT_SUPPORTED;
     out[fread(out, 1, size - 1, file)] = 0;
     fclose(file);
+    while (!strcmp(out, "hang")) pause();
+    if (!strcmp(out, "crash")) *(volatile int *)0 = 0;
     return out[0] == '!' ? atoi(out + 1) : OK;
 }
 
@@ -47,8 +50,13 @@ static int narrow(device gpu, const char *name, unsigned *out) {
     return OK;
 }
 
-int nvmlInitWithFlags(unsigned flags) { return getenv("FAKE_NVML") ? OK : DRIVER_NOT_LOADED; }
-int nvmlShutdown(void) { return OK; }
+int nvmlInitWithFlags(unsigned flags) {
+    char word[32];
+    if (!getenv("FAKE_NVML")) return DRIVER_NOT_LOADED;
+    text(1, "init", word, sizeof word);
+    return OK;
+}
+
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { strncpy(out, "550.00", size); return OK; }
 
 int nvmlDeviceGetCount_v2(unsigned *count) {
@@ -59,6 +67,7 @@ int nvmlDeviceGetCount_v2(unsigned *count) {
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, device *gpu) { *gpu = index + 1; return OK; }
 int nvmlDeviceGetUUID(device gpu, char *out, unsigned size) { return text(gpu, "uuid", out, size); }
 int nvmlDeviceGetName(device gpu, char *out, unsigned size) { return text(gpu, "name", out, size); }
+int nvmlDeviceGetMinorNumber(device gpu, unsigned *out) { return narrow(gpu, "minor", out); }
 int nvmlDeviceGetPowerUsage(device gpu, unsigned *out) { return narrow(gpu, "power_mw", out); }
 int nvmlDeviceGetTemperature(device gpu, int sensor, unsigned *out) { return narrow(gpu, "temperature_c", out); }
 int nvmlDeviceGetCurrentClocksThrottleReasons(device gpu, u64 *out) { return wide(gpu, "throttle_bits", out); }

@@ -191,6 +191,13 @@ def test_work_done_on_the_cpu_is_not_put_down_to_the_gpu(box, nvml, command, uti
     assert "ran on the CPU" in overview.remarks(found)[0]
 
 
+@pytest.mark.parametrize("fault", [{"power_mw": "hang"}, {"init": "crash"}, {"name": "\udcf8"}])
+def test_a_broken_driver_spoils_no_step_time_and_hides_no_gpu(box, nvml, fault):
+    nvml.add(**fault)
+    (standing,) = run(box, own_plan(), LocalScheduler([V100]))
+    assert (standing.state, rows.measurement(standing.result).point.gpu) == ("measured", V100)
+
+
 def test_a_mig_slice_is_not_taken_for_a_cpu(box, nvml):
     nvml.add(mig=1)
     box.env["CUDA_VISIBLE_DEVICES"] = "MIG-0c5f"

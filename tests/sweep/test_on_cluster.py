@@ -102,7 +102,7 @@ def twin_nodes(box, monkeypatch):
 
 
 def test_two_nodes_train_together_and_a_fault_on_the_second_is_told(box, twin_nodes, rapl):
-    rapl.zone("intel-rapl:0", "package-0")
+    rapl.draw(100)
     grid = "batch_per_gpu = 2\nnode_type = 'cpu'\nnodes = 2\ncpus = 1\n"
     fault = "((NODE_RANK == 0)) || { echo MemoryError; exit 1; }; exec sleep 600"
     plan = own_plan(

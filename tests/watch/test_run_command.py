@@ -28,7 +28,7 @@ def start(box, *argv, **options):
 
 def test_energy_throughput_and_the_stored_record(box, nvml, rapl):
     ours, _, also_ours = nvml.add(3, energy_mj=None)
-    rapl.zone("intel-rapl:0", "package-0")
+    rapl.draw(100)
     script = """now=$(date +%s)
         echo "INFO SPREDICT_PROGRESS step=1 samples=32 tokens=100 time=$((now - 10))"
         sleep 0.3; printf "SPREDICT_PROGRESS step=11 samples=352 tokens=1100 time=$now"; exit 3"""
@@ -44,6 +44,21 @@ def test_energy_throughput_and_the_stored_record(box, nvml, rapl):
     assert "throughput: 32 samples/s, 100 tokens/s, 1 steps/s" in done.stderr
     assert (box.state / "runs").stat().st_mode & 0o777 == 0o700
     assert list((box.state / "runs" / "meterings" / usage["job_id"]).glob("*/0.json"))
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        ({"init": "hang"}, "GPU energy: not measured: the NVIDIA driver does not answer"),
+        ({"temperature_c": "crash"}, "GPU energy: not measured: the NVIDIA driver crashed"),
+    ],
+)
+def test_a_broken_driver_costs_the_command_nothing(box, nvml, fault, said):
+    nvml.add(**fault)
+    command = 'ulimit -c unlimited; exec spredict run sh -c "echo ran; exit 3"'
+    done = box.command("sh", "-c", command, check=False)
+    assert (done.returncode, done.stdout, said in done.stderr) == (3, "ran\n", True)
+    assert not list(box.work.glob("core*"))
 
 
 def test_bytes_input_and_order_pass_through(box):

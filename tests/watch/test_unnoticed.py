@@ -55,6 +55,15 @@ def test_a_script_cannot_tell(box, nvml, shell):
     assert metered.finished and record.finished
 
 
+@pytest.mark.parametrize("fault", [{"power_mw": "hang"}, {"init": "crash"}])
+def test_a_broken_driver_leaves_the_job_watched(box, nvml, fault):
+    nvml.add(**fault)
+    assert run(box, BEHAVIOUR.format(shell="/bin/bash"))[0] == 5
+    metered, (record,) = only_run(box)
+    assert (metered.usage.energy_j, record.finished) == (None, True)
+    assert metered.usage.not_measured["gpu"].startswith("the NVIDIA driver")
+
+
 HABITS = {
     "RETURN trap": "inner() { :; }; outer() { trap 'echo cleaned up' RETURN; inner; echo worked; }; outer",
     "DEBUG trap": "unset PYTHONPATH; trap : DEBUG; echo ${PYTHONPATH:-src} $-",
