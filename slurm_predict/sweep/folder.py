@@ -7,11 +7,13 @@ sweeps/NAME/layout.json                     the points last asked for
             results/ARRAY/TASK-NODE.json
 """
 
+import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from slurm_predict.records.frozen import frozen
-from slurm_predict.site.atomic_files import Format, OnDamage, make_folder, write_whole
+from slurm_predict.site.atomic_files import Format, OnDamage, make_folder, unique_name, write_whole
 from slurm_predict.site.places import Places
 from slurm_predict.sweep.points import Array, Result, SweepLayout
 
@@ -36,12 +38,33 @@ class SweepFolder:
     def save_array(self, array: Array) -> None:
         _ARRAY.write(self.path / "arrays" / f"{array.name}.json", array)
 
+    def add_array(self, array: Array) -> bool:
+        """Store an array unless its name is taken. A hard link is atomic on NFS and Lustre too."""
+        path = self.path / "arrays" / f"{array.name}.json"
+        draft = path.with_name(f".{unique_name()}.tmp")
+        _ARRAY.write(draft, array)
+        try:
+            os.link(draft, path)
+        except FileExistsError:
+            return path.samefile(draft)  # NFS may say so of our own link, if it had to repeat the request
+        except OSError:  # this file system has no hard links
+            if path.exists():
+                return False
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+        return True
+
     def array(self, name: str) -> Array:
         return _ARRAY.read_record(self.path / "arrays" / f"{name}.json", Array)
 
-    def arrays(self, on_damage: OnDamage = None) -> list[Array]:
-        """Load the sweep's submissions, oldest first."""
-        paths = sorted((self.path / "arrays").glob("[!.]*.json"))
+    def array_names(self) -> list[str]:
+        """List the sweep's submissions, oldest first."""
+        return sorted(path.stem for path in (self.path / "arrays").glob("[!.]*.json"))
+
+    def arrays(self, on_damage: OnDamage = None, only: Iterable[str] | None = None) -> list[Array]:
+        names = self.array_names() if only is None else only
+        paths = (self.path / "arrays" / f"{name}.json" for name in names)
         return [array for path in paths if (array := _ARRAY.read_if_sound(path, Array, on_damage))]
 
     def script(self, array: str, task: int | None = None) -> Path:
@@ -71,6 +94,12 @@ class SweepFolder:
             if is_a_result and (result := _RESULT.read_if_sound(path, Result, on_damage)):
                 found.setdefault(int(task), {})[int(node)] = result
         return found
+
+
+def next_array_name(names: Iterable[str]) -> str:
+    """Two runs that saw the same submissions choose the same name, so only one of them can take it."""
+    numbers = [int(found[0]) for name in names if (found := re.match(r"\d+", name))]
+    return f"{max(numbers, default=0) + 1:020}"
 
 
 def sweep_folder(places: Places, name: str) -> SweepFolder:

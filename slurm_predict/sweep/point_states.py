@@ -1,7 +1,8 @@
 """Where each point of a sweep stands, from its folder and the queue."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -18,6 +19,7 @@ State = Ending | Literal["running", "queued", "interrupted", "refused", "not_sta
 ACTIVE = ("running", "queued")
 FINISHED = ("measured", "out_of_memory")
 UNFINISHED = ("not_started", "interrupted", "refused")
+_SUBMITS_WITHIN_S = 300  # after that a process on another host, which we cannot see, is taken to be dead
 _NEVER_STARTED = "its job was cancelled in the queue, or its node cannot write to the site's data_dir"
 
 
@@ -44,10 +46,18 @@ def whole_result(parts: Mapping[int, Result]) -> Result | None:
     return min(faults, key=lambda part: (part.ending == "failed", part.ended))
 
 
-def results(folder: SweepFolder, on_damage: OnDamage = None) -> Iterator[Result]:
-    """Yield the result of every attempt, including those of points that the plan no longer has."""
-    for array in folder.arrays(on_damage):
-        yield from _stored(folder, array, on_damage).values()
+def results(folder: SweepFolder, on_damage: OnDamage = None) -> list[Result]:
+    """Return the result of every attempt, also of points that the plan no longer has.
+
+    If a point was measured twice, only the first time counts.
+    """
+    arrays = folder.arrays(on_damage)
+    attempts = [result for array in arrays for result in _stored(folder, array, on_damage).values()]
+    first: dict[str, Result] = {}
+    for result in sorted(attempts, key=lambda result: result.ended):
+        if result.ending == "measured":
+            first.setdefault(result.trial.key, result)
+    return [each for each in attempts if each.ending != "measured" or each is first[each.trial.key]]
 
 
 def standings(
@@ -93,6 +103,16 @@ def process_identity(pid: int) -> str | None:
     return f"{pid} {start_time} {os.uname().nodename}"
 
 
+def is_in_hand(array: Array) -> bool:
+    """Tell whether a `sweep run` is still submitting this array, or running it."""
+    if array.process is None:
+        return False
+    pid, *_, host = array.process.split()
+    if host == os.uname().nodename:
+        return array.process == process_identity(int(pid))
+    return time.time() < array.claimed + _SUBMITS_WITHIN_S + (array.timing.timeout_s if array.local else 0)
+
+
 def _stored(folder: SweepFolder, array: Array, on_damage: OnDamage) -> dict[int, Result]:
     """Load the array's complete results, by task."""
     parts = folder.results(array.name, on_damage).items()
@@ -113,8 +133,8 @@ def _standing(
         return PointStanding(trial, "running", job_id=job_id, log=log)
     if array.refusal:
         return PointStanding(trial, "refused", array.refusal)
-    if array.process and array.process == process_identity(int(array.process.split()[0])):
-        return PointStanding(trial, "running", log=log)
+    if is_in_hand(array):
+        return PointStanding(trial, "running", log=log) if array.local else PointStanding(trial, "queued")
     if not log.exists() and job_id:
         return PointStanding(trial, "interrupted", _NEVER_STARTED, job_id=job_id)
     if not log.exists():

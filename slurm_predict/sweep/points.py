@@ -86,7 +86,8 @@ class Array:
     gpus_held: int = 0  # by one task, on all its nodes
     job_id: str | None = None
     refusal: str | None = None  # sbatch's message, if it refused the array
-    process: str | None = None  # for a local sweep, the process that is running it
+    process: str | None = None  # the one that is submitting it, or running it if it is local
+    claimed: float = 0  # the Unix time at which that process began to
 
 
 @frozen

@@ -8,11 +8,17 @@ from pathlib import Path
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.records.frozen import frozen, replace
-from slurm_predict.site.atomic_files import unique_name
 from slurm_predict.slurm.scheduler import Scheduler
-from slurm_predict.sweep.folder import SweepFolder
+from slurm_predict.sweep.folder import SweepFolder, next_array_name
 from slurm_predict.sweep.grid import Sweep
-from slurm_predict.sweep.point_states import ACTIVE, UNFINISHED, PointStanding, process_identity, standings
+from slurm_predict.sweep.point_states import (
+    ACTIVE,
+    UNFINISHED,
+    PointStanding,
+    is_in_hand,
+    process_identity,
+    standings,
+)
 from slurm_predict.sweep.points import Array, SweepLayout, SweepTrial
 from slurm_predict.sweep.scripts import job_options, write_scripts
 
@@ -38,6 +44,7 @@ class Runner:
     show: Callable[[float, float | None], None] = lambda done, total: None
     sleep: Callable[[float], None] = time.sleep
     env: Mapping[str, str] = field(default_factory=lambda: os.environ)
+    _known: set[str] = field(default_factory=set)  # the arrays that `to_do` took into account, and our own
 
     def standings(self) -> list[PointStanding]:
         return standings(self.folder, self.sweep.trials, self.scheduler)
@@ -46,6 +53,7 @@ class Runner:
         self.folder.save_layout(SweepLayout(self.sweep.trials))
 
     def to_do(self, *, retry: bool = False) -> list[SweepTrial]:
+        self._known.update(self.folder.array_names())
         wanted = (*UNFINISHED, "failed", "skipped") if retry else UNFINISHED
         return [standing.trial for standing in self.standings() if standing.state in wanted]
 
@@ -55,7 +63,8 @@ class Runner:
         for done, group in enumerate(self._groups(trials)):
             if self.sweep.local:
                 self.show(done, len(trials))
-            job_id = self._submit(group, after=previous.get(group[0].node_type))
+            array = self._claim(group)
+            job_id = array and self._submit(array, after=previous.get(group[0].node_type))
             if job_id and not self.sweep.local:
                 previous[group[0].node_type] = job_id
 
@@ -69,13 +78,34 @@ class Runner:
         for group in sorted(alike.values(), key=lambda group: group[0].exclusive):
             yield from (tuple(group[at : at + MOST_TASKS]) for at in range(0, len(group), MOST_TASKS))
 
-    def _submit(self, trials: tuple[SweepTrial, ...], after: str | None) -> str | None:
+    def _claim(self, trials: Sequence[SweepTrial]) -> Array | None:
+        """Store an array of those trials that no other `sweep run` has taken since `to_do`, if any are left.
+
+        Runs take turns, so that on one machine their points do not disturb each other.
+        """
         sweep, folder = self.sweep, self.folder
-        array = Array(unique_name(), trials, sweep.plan.timing, sweep.local, sweep.gpus_held(trials[0]))
+        while True:
+            names = folder.array_names()
+            if not any(map(is_in_hand, folder.arrays(only=names[-1:]))):
+                others = [each for each in folder.arrays(only=set(names) - self._known) if not each.process]
+                taken = {trial.key for other in others for trial in other.trials}
+                if not (left := tuple(trial for trial in trials if trial.key not in taken)):
+                    return None
+                array = Array(
+                    next_array_name(names), left, sweep.plan.timing, sweep.local, sweep.gpus_held(left[0])
+                )
+                if folder.add_array(
+                    replace(array, process=process_identity(os.getpid()), claimed=time.time())
+                ):
+                    self._known.add(array.name)
+                    return array
+            self.sleep(FIRST_POLL_S)
+
+    def _submit(self, array: Array, after: str | None) -> str | None:
+        sweep, folder = self.sweep, self.folder
         write_scripts(sweep, folder, array, self.site_dir)
-        folder.save_array(replace(array, process=process_identity(os.getpid())) if sweep.local else array)
         options = [
-            f"--array=0-{len(trials) - 1}%{sweep.plan.throttle}",
+            f"--array=0-{len(array.trials) - 1}%{sweep.plan.throttle}",
             f"--chdir={folder.path}",
             f"--output={folder.log(array.name, '%a').relative_to(folder.path)}",
         ]

@@ -4,6 +4,9 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -11,13 +14,14 @@ from slurm_predict.errors import SpredictError
 from slurm_predict.slurm.this_machine import LocalScheduler
 from slurm_predict.stepmodel.measurement_files import load_measurements
 from slurm_predict.sweep import node, node_conditions, overview, rows
-from slurm_predict.sweep.folder import sweep_folders
+from slurm_predict.sweep.folder import SweepFolder, sweep_folders
 from slurm_predict.sweep.node_conditions import check_frequency
 from slurm_predict.sweep.point_states import process_identity
 from slurm_predict.sweep.points import Array
+from slurm_predict.sweep.running import Runner
 from slurm_predict.sweep.scripts import write_scripts
 from tests.support.cluster import wait_for
-from tests.sweep.plans import BRIEF, STEPPING, own_plan, places_of, run, runner_of
+from tests.sweep.plans import BRIEF, STEPPING, own_plan, places_of, run, runner_of, sweep_of
 
 V100 = "Tesla V100-SXM2-32GB"
 HALF_A_SECOND = BRIEF.replace("measure_s = 0", "measure_s = 0.5")
@@ -76,6 +80,64 @@ def test_measuring_anew_leaves_only_the_new_rows(box):
         assert load_measurements(places) == [rows.measurement(found.result)]
         (places.data / "sweeps" / "plan").rename(box.work / f"{step}-sweep")
         (places.data / "measurements").rename(box.work / f"{step}-rows")
+
+
+def test_two_runs_at_once_take_turns_and_measure_each_point_once(box):
+    command = f"""echo $SPREDICT_BATCH_PER_GPU >>ran; trap 'echo ended >>ran; exit' TERM
+until [ -e go ]; do sleep 0.05; done\n{STEPPING}"""
+    box.write("plan.toml", own_plan(command, "batch_per_gpu = [1, 2, 3]"))
+    argv = "spredict", "sweep", "run", "--local", "plan.toml"
+    with box.start(*argv, stderr=subprocess.PIPE) as one, box.start(*argv, stderr=subprocess.PIPE) as other:
+        assert all(b"point(s) to run" in sweep.stderr.readline() for sweep in (one, other))
+        box.write("go", "")
+        one.communicate(), other.communicate()
+    assert (one.returncode, other.returncode) == (0, 0)
+    assert (box.work / "ran").read_text().split() == ["1", "ended", "2", "ended", "3", "ended"]
+    assert box.json("sweep", "collect", "--json")["measurements"] == 3
+
+
+class Queue(LocalScheduler):
+    """It takes jobs and never runs them."""
+
+    def __init__(self):
+        super().__init__()
+        self.tasks = []
+
+    def submit(self, script, options, env):
+        self.tasks += list(script.parent.glob("[0-9]*.sh"))
+        return script.parent.name
+
+
+def test_racing_runs_submit_each_point_once(box):
+    queue = Queue()
+    folder = SweepFolder(box.work / "sweep")
+    sweep = sweep_of(box, own_plan(grid="batch_per_gpu = [1, 2]\ncpus = [1, 2, 4]"))
+    runners = [Runner(sweep, folder, queue, box.site, sleep=lambda _: time.sleep(0.001)) for _ in range(6)]
+    wanted = [each.to_do() for each in runners]
+    with ThreadPoolExecutor(len(runners)) as pool:
+        list(pool.map(Runner.submit, runners, wanted))
+    submitted = [trial.key for array in folder.arrays() for trial in array.trials]
+    assert sorted(submitted) == sorted(trial.key for trial in sweep.trials)
+    assert len(queue.tasks) == len(submitted) > 6
+
+
+@pytest.mark.parametrize(("age_s", "state"), [(0, "queued"), (3600, "not_started")])
+def test_a_submission_in_hand_on_another_host_is_left_to_it_for_a_while(box, age_s, state):
+    runner = runner_of(box, own_plan())
+    array = Array("1", runner.sweep.trials, runner.sweep.plan.timing, process="1 1 elsewhere")
+    assert runner.folder.add_array(replace(array, claimed=time.time() - age_s))
+    assert not runner.folder.add_array(array)
+    assert [standing.state for standing in runner.standings()] == [state]
+
+
+def test_a_point_that_ran_twice_is_stored_once(box):
+    (found,) = run(box, own_plan())
+    (folder,) = sweep_folders(places_of(box))
+    folder.add_array(replace(folder.arrays()[0], name="0"))
+    slower = replace(found.result.steady, step_time_s=9)
+    folder.save_result("0", 0, 0, replace(found.result, ended=time.time(), steady=slower))
+    rows.collect(places_of(box), [folder])
+    assert load_measurements(places_of(box)) == [rows.measurement(found.result)]
 
 
 def test_a_workload_that_hangs_is_stopped(box):
