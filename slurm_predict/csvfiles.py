@@ -11,7 +11,7 @@ from slurm_predict.errors import InputError, closest
 from slurm_predict.records.frozen import frozen
 from slurm_predict.textfiles import printable, read_text
 
-MOST_TABLE_BYTES = 64 << 20
+MOST_TABLE_BYTES, MOST_ROWS, MOST_COLUMNS = 8 << 20, 20_000, 200
 MOST_TITLE_LINES = 50
 _DELIMITERS = ",;\t|"
 _UNKNOWN = {"", "-", "na", "n/a", "#n/a", "nan", "null"}
@@ -87,6 +87,8 @@ def _read_rows(lines: Sequence[str], header: _Header, path: Path) -> list[CsvRow
     for line, cells in _records(lines, header, path):
         if not _holds_data(cells, header, path, line):
             continue
+        if len(rows) == MOST_ROWS:
+            raise InputError(f"more than the limit of {MOST_ROWS:,} rows", path, line)
         if any(cells[width:]):
             cause = f"{len(cells)} cells under {width} columns"
             raise InputError(f"{cause}; quote a value that holds {header.delimiter!r}", path, line)
@@ -162,6 +164,8 @@ def _find_header(lines: Sequence[str], required: Collection[str], path: Path) ->
         if similar := closest(missing[0], set(header.columns) - set(required)):
             cause += f"; is it {similar!r}?"
         raise InputError(cause, path, header.line)
+    if sum(map(bool, header.columns)) > MOST_COLUMNS:
+        raise InputError(f"more than the limit of {MOST_COLUMNS} columns", path, header.line)
     for at, name in enumerate(header.columns):
         if name and name in header.columns[:at]:
             raise InputError(f"the column {name} is there twice", path, header.line)

@@ -50,6 +50,12 @@ _PRECISIONS = {
     **{f"float{bits}": f"fp{bits}" for bits in (64, 32, 16, 8)},
     "bfloat16": "bf16",
 }
+# Each name adds unknowns to the fit, whose memory grows with their square.
+_MOST_NAMES = {
+    "workloads": ("workload", 3000),
+    "GPU types": ("gpu", 40),
+    "other names and options": (f"dataset|node_type|storage|optimizer|{OPTION}.*", 200),
+}
 _STEP_TIMES = ("step_time_s", "step_time_low_s", "step_time_high_s")
 ANSWER_COLUMNS = (*_STEP_TIMES, "startup_s", "power_w", "cpu_power_w", "gpu_memory_mib", "data_wait_s")
 
@@ -62,6 +68,10 @@ def read_measurements(path: Path) -> tuple[list[Measurement], list[str]]:
         raise InputError(cause, path, table.header_line)
     if not table.rows:
         raise InputError("no rows under the header", path, table.header_line)
+    for what, (pattern, most) in _MOST_NAMES.items():
+        named = [column for column in table.columns if re.fullmatch(pattern, column)]
+        if len({(column, row.cells.get(column)) for row in table.rows for column in named}) > most:
+            raise InputError(f"more than the limit of {most:,} {what}", path)
     return [_measurement(table, row) for row in table.rows], _foreign(table)
 
 

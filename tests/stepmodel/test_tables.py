@@ -143,6 +143,21 @@ def test_the_size_limit(read, monkeypatch):
         read(CLEAN)
 
 
+@pytest.mark.parametrize(
+    ("row", "count", "what"),
+    [
+        ("w,A40,{},1,x", 20_000, "20,000 rows"),
+        ("w{},A40,1,1,x", 3000, "3,000 workloads"),
+        ("w,card{},1,1,x", 40, "40 GPU types"),
+        ("w,A40,1,1,run{}", 200, "200 other names"),
+    ],
+)
+def test_a_table_that_could_not_be_fitted_is_refused(read, row, count, what):
+    lines = ["workload,gpu,batch_per_gpu,step_time_s,opt_run", *map(row.format, range(1, count + 2))]
+    with pytest.raises(InputError, match=f"more than the limit of {what}"):
+        read("\n".join(lines) + "\n")
+
+
 def test_an_accent_is_the_same_however_it_is_stored(read):
     rows, _ = read("workload,gpu,batch_per_gpu,step_time_s\nr\u00e9seau,A40,8,1\nre\u0301seau,A40,16,2\n")
     assert {row.point.workload for row in rows} == {"r\u00e9seau"}

@@ -48,10 +48,12 @@ def _pairs(samples: Sequence[Sample]) -> Iterator[Pair]:
 
     for alike in grouped((sample for sample in samples if sample.case["cap"] == 1), settings).values():
         for gpu, seen in grouped(alike, lambda sample: str(sample.case["gpu"])).items():
+            batches = np.array([sample.case["batch"] for sample in seen])
             for asked in alike:
-                gaps = [abs(math.log(sample.case["batch"] / asked.case["batch"])) for sample in seen]
-                if asked.case["gpu"] != gpu and min(gaps) < math.log(1.6):
-                    yield seen[gaps.index(min(gaps))], asked
+                if asked.case["gpu"] != gpu:
+                    gaps = abs(np.log(batches / asked.case["batch"]))
+                    if gaps.min() < math.log(1.6):
+                        yield seen[int(gaps.argmin())], asked
 
 
 def _fit(curve: Curve, rows: Sequence[Any]) -> dict[str, Any]:

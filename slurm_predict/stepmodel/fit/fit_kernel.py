@@ -19,6 +19,7 @@ TAIL = 4
 LEAST_NOISE = 1e-6
 FEWEST_TO_ADAPT = 6  # a block with fewer rows takes the site's variances
 MOST_TO_ADAPT = 60  # only so many of the largest blocks learn variances of their own
+MOST_PAIRS_TO_ADAPT = 2_000_000  # of rows, in all those blocks; each pair takes 100 bytes
 
 
 @frozen
@@ -89,9 +90,11 @@ def _step(seen: Any, expected: Any, away: Array, firmness: float) -> Array:
 def learn_variances(blocks: Sequence[Block]) -> list[Array]:
     """The logarithms of each block's variances."""
     largest = sorted(range(len(blocks)), key=lambda at: -len(blocks[at].residuals))[:MOST_TO_ADAPT]
-    solvers = {
-        at: _Solver(blocks[at], START) for at in largest if len(blocks[at].residuals) >= FEWEST_TO_ADAPT
-    }
+    solvers, pairs = {}, 0
+    for at in largest:
+        pairs += len(blocks[at].residuals) ** 2
+        if len(blocks[at].residuals) >= FEWEST_TO_ADAPT and pairs <= MOST_PAIRS_TO_ADAPT:
+            solvers[at] = _Solver(blocks[at], START)
     site = START
     for round_ in range(ROUNDS):
         for solver in solvers.values():

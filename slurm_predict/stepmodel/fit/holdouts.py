@@ -107,11 +107,11 @@ def _highest(values: list[float]) -> list[float]:
 
 
 def some_workloads(samples: Sequence[Sample], most_rows: int) -> list[Sample]:
-    """Draw whole workloads up to about `most_rows`. One with more rows is likelier to be drawn."""
+    """Draw workloads up to about `most_rows`. One with more rows is likelier to be drawn."""
     chance = random.Random(0)
     workloads = by_workload(samples).values()
     chosen: list[Sample] = []
     for rows in sorted(workloads, key=lambda rows: chance.expovariate(len(rows))):
         if len(chosen) < most_rows:
-            chosen += rows
+            chosen += rows[:most_rows]
     return chosen
