@@ -1,4 +1,4 @@
-"""The physical curves, and what is believed of their parameters before any measurement.
+"""The physical curves.
 
 A parameter is its start value plus one effect for each feature of a case: its GPU, its workload,
 its precision and so on. `spreads` says how large each kind of effect is likely to be. So a series
@@ -13,15 +13,26 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
+from slurm_predict.resources import shipped_table
+
 Values = Mapping[str, Any]
+_OF_LIMITS = ("knee", "cap_slope", "cap_sharpness", "fixed_draw")
 
 
 class Curve(NamedTuple):
     formula: Callable[[Values, Values], Any]  # takes the parameters `p` and the inputs `x`
-    start: Mapping[str, float]
-    spreads: Mapping[str, Mapping[str, float]]  # by kind of feature, then by parameter
+    table: str  # its name in step_priors.toml and step_spreads.toml
     skewed: bool = False  # whether outliers lie mostly above the curve
     of_limits: Collection[str] = ()  # the parameters that only rows under a power limit can teach
+
+    @property
+    def start(self) -> Any:
+        return shipped_table("step_priors.toml")["start"][self.table]
+
+    @property
+    def spreads(self) -> Any:
+        """By kind of feature, then by parameter."""
+        return shipped_table("step_spreads.toml")[self.table]
 
 
 def exp(value: Any) -> Any:
@@ -94,209 +105,15 @@ def _plain(p: Values, x: Values) -> Any:
     return exp(p["level"]) * x["batch"] ** p["bend"]
 
 
-_CAP_START = {"knee": -0.7, "cap_slope": 0.7, "cap_sharpness": -0.5, "fixed_draw": -0.7}
-
-
-def _cap(scale: float) -> dict[str, float]:
-    return {"knee": 0.25 * scale, "cap_slope": 0.5 * scale, "cap_sharpness": scale, "fixed_draw": scale}
-
-
-def _links(scale: float) -> dict[str, float]:
-    return {"ring": scale, "sync": scale, "network": scale, "replicate": scale}
-
-
-_FREE = 100  # leaves a workload's level free, or a GPU would be blamed for the size of what ran on it
-_HOST = {"host": 0.3, "loading": 1.0}
-_CPU_SLOPES = ("cpus", "cpu_freq_mhz", "loader_workers", "host_memory_mib")
-
-STEP_TIME = Curve(
-    _step_time,
-    {
-        "level": -2.0,
-        "work": 0.0,
-        "fixed": -2.3,
-        "host": -1.8,
-        "loading": -3.0,
-        "update": -4.0,
-        "bend": 0.0,
-        "overlap": -0.5,
-        "attention": -2.5,
-        "ring": -2.7,
-        "sync": -3.0,
-        "network": -2.5,
-        "replicate": -3.5,
-        **_CAP_START,
-    },
-    {
-        "site": {"level": 3, "fixed": 0.5, "host": 0.5, "overlap": 1, "bend": 0.2, **_cap(1), **_links(1)},
-        "gpu": {
-            "level": 0.3,
-            "work": 0.8,
-            "fixed": 0.5,
-            "host": 0.3,
-            "bend": 0.1,
-            **_cap(0.7),
-            **_links(0.7),
-        },
-        "precision": {"work": 0.7, "fixed": 0.4, "host": 0.15, "ring": 0.4},
-        "node_type": {"level": 0.2, "work": 0.2, **_HOST, "ring": 0.4, "network": 0.4},
-        "storage": {"loading": 1.5},
-        "option": {"work": 0.2},
-        **{f"{name} slope": {"work": 0.3, **_HOST} for name in _CPU_SLOPES},
-        "workload": {
-            "level": _FREE,
-            "work": 1,
-            "fixed": 1.2,
-            "host": 1.5,
-            "loading": 1.2,
-            "update": 1.2,
-            "bend": 0.3,
-            "overlap": 1,
-            "attention": 1.2,
-            **_cap(0.7),
-            **_links(1.2),
-        },
-        "workload dataset": {"level": 0.5, "work": 0.7, "fixed": 0.5, "host": 0.5, "loading": 1, "bend": 0.2},
-        "workload gpu": {"work": 0.2, "fixed": 0.3, "host": 0.15, **_links(0.2)},
-        "workload precision": {"work": 0.4, "fixed": 0.3, "host": 0.1, "ring": 0.3},
-        "workload node_type": {"work": 0.1, "host": 0.1, "loading": 0.5},
-        "workload storage": {"loading": 1},
-        "workload option": {"work": 0.15, "fixed": 0.3, "host": 0.15},
-        **{f"workload {name} slope": {"work": 0.15, "host": 0.15, "loading": 0.5} for name in _CPU_SLOPES},
-        **{f"workload {name} slope": {"work": 0.2} for name in ("seq_len", "input_size")},
-        "series": {
-            "work": 0.1,
-            "fixed": 0.2,
-            "host": 0.15,
-            "loading": 0.2,
-            "bend": 0.1,
-            "overlap": 0.25,
-            **_cap(0.2),
-            **_links(0.1),
-        },
-    },
-    skewed=True,
-    of_limits=_CAP_START.keys(),
-)
-
-TIME_FROM_FACTS = Curve(
-    _time_from_facts,
-    {
-        "level": 0.0,
-        "work": -10.0,
-        "traffic": -9.5,
-        "fixed": -5.5,
-        "update": -10.5,
-        "host": -4.2,
-        "ring": -10.0,
-        "sync": -11.0,
-        "network": -10.5,
-        **_CAP_START,
-    },
-    {
-        "site": {
-            "level": 2,
-            "work": 1,
-            "traffic": 1,
-            "fixed": 1,
-            "update": 1,
-            "host": 0.7,
-            "ring": 1.5,
-            "network": 1.5,
-            **_cap(1),
-        },
-        "gpu": {"level": 0.7, "work": 0.7, "traffic": 0.5, "host": 0.3, "ring": 1, "network": 1, **_cap(0.7)},
-        "precision": {"work": 0.6, "traffic": 0.4},
-        "node_type": {"level": 0.2},
-        "storage": {"level": 0.1},
-        "option": {"work": 0.3, "traffic": 0.3},
-        **{f"{name} slope": {"level": 0.2} for name in _CPU_SLOPES},
-        **{f"{name} slope": {"work": 0.1, "traffic": 0.2} for name in ("seq_len", "input_size", "params_m")},
-        "workload": {"level": 0.1},
-    },
-    of_limits=_CAP_START.keys(),
-)
-
-POWER = Curve(
-    _power,
-    {
-        "level": 0,
-        "idle": -1.3,
-        "dynamic": -0.4,
-        "rise": 0.8,
-        "bend": 0,
-        "headroom": 0,
-        "cap_slope": 0,
-        "sharpness": 0,
-    },
-    {
-        "site": {
-            "idle": 0.5,
-            "dynamic": 0.5,
-            "rise": 0.7,
-            "bend": 0.5,
-            "headroom": 0.1,
-            "cap_slope": 0.1,
-            "sharpness": 1,
-        },
-        "gpu": {
-            "level": 0.03,
-            "idle": 0.3,
-            "dynamic": 0.2,
-            "rise": 0.3,
-            "bend": 0.2,
-            "cap_slope": 0.05,
-            "sharpness": 0.7,
-        },
-        "precision": {"dynamic": 0.15},
-        "workload": {
-            "level": 0.05,
-            "idle": 0.15,
-            "dynamic": 0.6,
-            "rise": 0.7,
-            "bend": 0.5,
-            "cap_slope": 0.05,
-        },
-        "workload dataset": {"idle": 0.15, "dynamic": 0.2, "bend": 0.2},
-        "series": {"level": 0.02, "idle": 0.08, "dynamic": 0.15, "rise": 0.3, "bend": 0.3, "cap_slope": 0.04},
-    },
-)
-
-MEMORY = Curve(
-    _memory,
-    {"level": 9.0, "fixed": -1.0, "work": 0.0, "attention": -2.5},
-    {
-        "site": {"level": 2},
-        "gpu": {"fixed": 0.2, "work": 0.03},
-        "precision": {"fixed": 0.1, "work": 0.3},
-        "workload": {"level": _FREE, "fixed": 1.5, "work": 1, "attention": 1.2},
-        "workload dataset": {"work": 0.5},
-        "workload precision": {"fixed": 0.2, "work": 0.2},
-        "workload option": {"fixed": 0.4, "work": 0.4},
-        "workload gpus slope": {"fixed": 0.4},
-        "series": {"fixed": 0.2, "work": 0.05},
-    },
-)
-
-PLAIN = Curve(
-    _plain,
-    {"level": 0.0, "bend": 0.0},
-    {
-        "site": {"level": 10},
-        **{kind: {"level": 0.5} for kind in ("gpu", "node_type", "workload storage")},
-        "storage": {"level": 2},
-        **{f"{name} slope": {"level": 0.6} for name in (*_CPU_SLOPES, "gpus")},
-        **{f"workload {name} slope": {"level": 0.3} for name in _CPU_SLOPES},
-        "workload": {"level": 0.8, "bend": 0.15},
-        "series": {"level": 0.3, "bend": 0.05},
-    },
-)
+STEP_TIME = Curve(_step_time, "step_time", skewed=True, of_limits=_OF_LIMITS)
+TIME_FROM_FACTS = Curve(_time_from_facts, "time_from_facts", of_limits=_OF_LIMITS)
+PLAIN = Curve(_plain, "plain")
 
 # What is fitted for a swept workload. Step time comes first: the others take `busy` from it.
 QUANTITIES = {
     "step_time_s": STEP_TIME,
-    "power_w": POWER,
-    "gpu_memory_mib": MEMORY,
+    "power_w": Curve(_power, "power"),
+    "gpu_memory_mib": Curve(_memory, "memory"),
     "startup_s": PLAIN,
     "cpu_power_w": PLAIN,
     "data_wait_s": PLAIN,
@@ -334,17 +151,7 @@ def _power_ratio(p: Values, x: Values) -> Any:
 
 
 # These are ratios between two GPU types, so the effects of the one that was seen are subtracted.
-_RATIO_START = {"arithmetic": 0, "traffic": 0, "trust": 1, "host": 0, "device": 0, "rate": 0, "bandwidth": 0}
-_RATIO_SPREADS = {
-    "site": {"arithmetic": 0.5, "traffic": 0.5, "trust": 0.7},
-    "gpu": {"host": 0.4, "device": 0.1, "rate": 0.1, "bandwidth": 0.1},
-    "unlisted gpu": {"host": 0.4, "device": 2, "rate": 0.5, "bandwidth": 0.5},
-    "precision": {"device": 0.05, "rate": 0.1, "bandwidth": 0.1},
-}
-RATIOS = {
-    "step_time_s": Curve(_time_ratio, _RATIO_START, _RATIO_SPREADS),
-    "power_w": Curve(_power_ratio, _RATIO_START, _RATIO_SPREADS),
-}
+RATIOS = {"step_time_s": Curve(_time_ratio, "ratio"), "power_w": Curve(_power_ratio, "ratio")}
 
 
 def strain(curve: Curve, p: Values, x: Values) -> dict[str, Any]:

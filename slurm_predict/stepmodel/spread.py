@@ -5,53 +5,19 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from slurm_predict.resources import shipped_table
+
 Doubts = dict[str, float]
 
-# The variance of the logarithm that one unit of each doubt adds, before calibration. A doubt about
-# an axis or a GPU type is named `AXIS KIND` or `GPU KIND`, and falls back on its kind. A site keeps
-# the figure given here for whatever its own hold-outs cannot test.
-PRIOR = {
-    "floor": 0.0002,
-    "noise": 0.7,
-    "away": 0.001,
-    "between": 0.004,
-    "borrowed": 0.01,
-    "beyond": 0.01,
-    "unswept": 0.04,
-    "batch unswept": 0.06,
-    "cap between": 0.01,
-    "cap borrowed": 0.05,
-    "cap beyond": 0.15,
-    "cap unswept": 0.15,
-    "grad_accum unswept": 0.004,
-    "host_memory_mib unswept": 0.0005,
-    "cpus unswept": 0.01,
-    "loader_workers unswept": 0.015,
-    "decisive": 0.2,  # like `unswept`, but for an axis that sets the speed of a run on CPUs
-    "carried": 0.6,  # its amount is a variance already; this turns it into the square of a Student scale
-    "other gpu": 0.02,
-    "few links": 0.08,
-    "other series": 0.01,
-    "other precision": 0.08,
-    "other cpu": 0.15,
-    "other label": 0.01,
-    "assumed precision": 0.06,
-    "assumed seq_len": 0.1,
-    "assumed input_size": 0.005,
-    "unusual input_size": 1.0,
-    "unstated label": 0.0005,
-    "unmeasured": 0.04,
-    "new": 0.02,
-    "few workloads": 0.3,
-    "unlike": 0.01,
-}
 TAIL = 4  # degrees of freedom of the Student distribution that errors are taken to follow
 REACH = 2.13  # its 90% interval, in units of its scale
 MOST_WIDTH = 3.0
 
 
 def prior(doubt: str) -> float:
-    return PRIOR.get(doubt) or PRIOR[doubt.rpartition(" ")[2]]
+    """The variance of the logarithm that one unit of a doubt adds, before calibration."""
+    variances: dict[str, float] = shipped_table("step_priors.toml")["doubts"]
+    return variances.get(doubt) or variances[doubt.rpartition(" ")[2]]
 
 
 def width(doubts: Mapping[str, float], calibration: Mapping[str, Any], rows: int) -> float:
