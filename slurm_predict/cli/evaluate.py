@@ -35,7 +35,7 @@ def command(suggest: int, as_json: bool) -> None:
         table_row(one.point) | {"expected_error": round(one.expected_error, 1)} for one in found.measure_next
     ]
     if as_json:
-        print_json({"scores": found.scores, "carrying": found.carrying, "measure_next": proposed})
+        print_json({**vars(found), "measure_next": proposed})
         return
     _print_scores(found)
     if found.carrying:
@@ -43,6 +43,10 @@ def command(suggest: int, as_json: bool) -> None:
         stages = ("datasheets", "sweep", "trees", "used")
         rows_shown = ([quantity, *map(own.get, stages)] for quantity, own in found.carrying.items())
         print_table(("Ratio of", "Datasheets", "With the sweep", "With XGBoost", "In use"), rows_shown)
+    say("\nA measured workload's own points are interpolated, without trees.")
+    for task, gain in found.tree_gains.items():
+        verdict = f"remove {gain:g}% of the error" if gain else "add nothing, and are not used"
+        say(f"For {task}, the trees {verdict}.")
     if proposed:
         from slurm_predict.stepmodel.cases import FACTS
 

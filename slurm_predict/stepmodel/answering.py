@@ -94,8 +94,9 @@ class StepModel:
 
         time, wait = interval("step_time_s"), value("data_wait_s", LEAST_WAIT)
         assert time is not None
-        if (unseen := self._unseen_work(point, chosen.completion)) != 1:
-            time = Interval(time.value, time.low * min(unseen, 1), time.high * max(unseen, 1))
+        unseen = self._unseen_work(point, chosen.completion)
+        low_s = time.low * min(unseen, 1) * self._share_without_head(point)
+        time = Interval(time.value, low_s, time.high * max(unseen, 1))
         return StepEstimate(
             time,
             startup_s=value("startup_s", LEAST_STARTUP_S),
@@ -265,6 +266,18 @@ class StepModel:
             seen = case.get("input_size") or self._image_size(point.workload, case.get("dataset"))
             factor *= (asked or USUAL_IMAGE_SIZE) / (seen or USUAL_IMAGE_SIZE)
         return factor
+
+    def _share_without_head(self, point: Point) -> float:
+        """The catalog's share of the FLOPs that were measured for a text model, if it is less than all.
+
+        A sweep trains BERT with its output layer for masked words, which a job that fine-tunes it lacks.
+        """
+        workload = self._workload(workload_section(point, self.catalog))
+        if point.gflops_per_sample or not workload or not workload.own.get("counted"):
+            return 1.0
+        seq_len, gflops = workload.own["counted"]
+        listed = self.catalog.model(point.workload, seq_len=seq_len)
+        return min(listed.gflops_per_sample / gflops, 1.0) if listed and listed.gflops_per_sample else 1.0
 
     def _width(self, option: Interpretation, quantity: str) -> float:
         kind = device_kind(option.completion.case["gpu"])

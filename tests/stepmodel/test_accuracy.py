@@ -123,6 +123,17 @@ def test_a_jump_in_step_time_lasts_beyond_it():
     assert time_error(model, [row(152), row(224)]) < 0.04
 
 
+def test_swept_bert_covers_a_job_without_its_head_for_masked_words():
+    def bert(batch, **facts):
+        return Point("bert-base-uncased", "V100", batch, seq_len=128, **facts)
+
+    swept = {"params_m": 109.5, "gflops_per_sample": 28.5}
+    model = fitted([Measurement(bert(batch, **swept), 0.004 * batch) for batch in range(8, 136, 8)])
+    any_job, as_swept = (model.estimate(point).step_time_s for point in (bert(64), bert(64, **swept)))
+    assert (any_job.value, any_job.high) == (as_swept.value, as_swept.high)
+    assert any_job.low < 0.256 / 1.28 < as_swept.low
+
+
 def test_an_unswept_workload_is_predicted_from_its_facts():
     model = fitted(noisy(sized(n, b) for n in range(0, 16, 2) for b in (16, 64)), calibrated=True)
     assert time_error(model, [sized(n) for n in range(1, 14, 2)]) < 0.08

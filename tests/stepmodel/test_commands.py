@@ -77,6 +77,7 @@ def test_evaluate_shows_what_each_stage_adds_between_gpu_types(box, places):
     quantity, datasheets, sweep, _, used = table.splitlines()[1].split()
     assert (quantity, used) == ("step_time_s", "sweep")
     assert float(sweep) < float(datasheets)
+    assert "For step_time_s between GPU types, the trees add nothing, and are not used." in table
 
 
 def test_answering_needs_only_the_standard_library(box, places):

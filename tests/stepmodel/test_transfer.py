@@ -10,6 +10,7 @@ from slurm_predict.records.fingerprint import Fingerprint
 from slurm_predict.records.frozen import replace
 from slurm_predict.stepmodel.answering import StepModel
 from slurm_predict.stepmodel.fit.document import fit_step_model
+from slurm_predict.stepmodel.fit.evaluation import _tree_gains
 from slurm_predict.stepmodel.measurement import Measurement, Point
 from slurm_predict.stepmodel.transfer import transfer
 from tests.stepmodel.simulated import CATALOG, fitted, truth, width
@@ -99,6 +100,7 @@ def quirky():
 def test_trees_learn_what_the_physical_ratio_cannot(quirky):
     model = StepModel(quirky, CATALOG)
     assert model.carrying["step_time_s"]["used"] == "trees"
+    assert 20 < dict(_tree_gains(quirky))["step_time_s between GPU types"] < 100
     small, large, unknown = (
         transfer(model, SEEN, ON_A100, replace(BUSY, gpu_memory_mib=mib))[0].value
         for mib in (2000, 12_000, None)

@@ -45,8 +45,10 @@ def test_trees_that_no_longer_give_xgboosts_answers_are_refused():
 def test_trees_are_grown_for_structure_but_not_for_noise():
     inputs, target = table()
     weights, groups = np.ones(len(target)), range(len(target))
-    assert useful_rounds(inputs, target, weights, groups) > 0
-    assert useful_rounds(inputs, np.random.default_rng(1).normal(0, 0.1, len(target)), weights, groups) == 0
+    rounds, gain = useful_rounds(inputs, target, weights, groups)
+    assert rounds > 0 and 0.02 < gain < 1
+    noise = np.random.default_rng(1).normal(0, 0.1, len(target))
+    assert useful_rounds(inputs, noise, weights, groups) == (0, 0)
 
 
 def test_trees_learn_what_the_curve_of_facts_cannot():

@@ -14,7 +14,7 @@ from slurm_predict.stepmodel.answering import StepModel
 from slurm_predict.stepmodel.cases import AXES, context_of, device_kind, labels
 from slurm_predict.stepmodel.fit import holdouts
 from slurm_predict.stepmodel.fit.acquire import advise, expected_error
-from slurm_predict.stepmodel.fit.document import Show, fit_step_model
+from slurm_predict.stepmodel.fit.document import Document, Show, fit_step_model
 from slurm_predict.stepmodel.fit.fit_trees import plain_xgboost
 from slurm_predict.stepmodel.fit.samples import Sample, by_workload, grouped, prepare
 from slurm_predict.stepmodel.measurement import LayerCurve, Measurement, Point
@@ -54,6 +54,8 @@ class Evaluation:
     scores: tuple[HoldoutScore, ...]
     measure_next: tuple[Suggestion, ...]
     carrying: dict[str, dict[str, Any]]  # by quantity: the error at each stage, and the stage that is used
+    # For each job that the trees have, the percentage of the error that they remove; 0 where they are unused.
+    tree_gains: dict[str, float]
 
 
 def evaluate(
@@ -80,7 +82,21 @@ def evaluate(
         tuple(_score(str(kind), found) for kind, found in by_kind),
         tuple(Suggestion(point, 100 * expected_error(model, point)) for point in points),
         {quantity: own["errors"] | {"used": own["used"]} for quantity, own in model.carrying.items()},
+        dict(_tree_gains(whole)),
     )
+
+
+def _tree_gains(document: Document) -> Iterator[tuple[str, float]]:
+    for quantity, own in document["carrying"].items():
+        errors = own["errors"]
+        gain = 1 - errors["trees"] / errors["sweep"] if own["used"] == "trees" and errors["sweep"] else 0
+        yield f"{quantity} between GPU types", round(100 * gain, 1)
+    for kind in ("gpu", "cpu"):
+        if general := document.get(f"{kind} general"):
+            yield (
+                f"step_time_s of unmeasured workloads on {kind.upper()}s",
+                round(100 * general["tree_gain"], 1),
+            )
 
 
 def _folds(samples: Sequence[Sample]) -> Iterator[tuple[str, holdouts.Fold]]:

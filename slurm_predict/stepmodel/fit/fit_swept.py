@@ -82,7 +82,9 @@ def fit_swept(
 
 def _outline(rows: Sequence[Sample], choices: FitChoices) -> dict[str, Any]:
     contexts = {tuple(context_of(sample.case).items()): None for sample in rows}
+    texts = (s.point for s in rows if s.point.seq_len and s.point.gflops_per_sample)
     return {
+        "counted": next(([point.seq_len, point.gflops_per_sample] for point in texts), None),
         "name": rows[0].point.workload,
         "datasets": sorted({sample.point.dataset for sample in rows if sample.point.dataset}),
         "middle": centre((sample.case for sample in rows), ("batch", *NUMBERS)),

@@ -39,11 +39,13 @@ def _names(rows: Inputs) -> list[str]:
     return sorted({name for row in rows for name in row})
 
 
-def useful_rounds(rows: Inputs, residuals: Array, weights: Array, groups: Sequence[object]) -> int:
-    """The number of trees that best predicts whole groups left out. It may be none."""
+def useful_rounds(
+    rows: Inputs, residuals: Array, weights: Array, groups: Sequence[object]
+) -> tuple[int, float]:
+    """The number of trees that best predicts whole groups left out, and the share of error they remove."""
     numbers = {group: at for at, group in enumerate(dict.fromkeys(groups))}
     if len(rows) < FEWEST_ROWS or len(numbers) < FOLDS:
-        return 0
+        return 0, 0.0
     matrix, fold_of = _matrix(rows, _names(rows)), np.array([numbers[group] % FOLDS for group in groups])
     rounds = range(10, MOST_ROUNDS + 1, 20)
     errors = np.zeros(len(rounds))
@@ -54,7 +56,9 @@ def useful_rounds(rows: Inputs, residuals: Array, weights: Array, groups: Sequen
         guesses = (booster.predict(held, iteration_range=(0, count)) for count in rounds)
         errors += [weights[out] @ abs(residuals[out] - guess) for guess in guesses]
     error_without_trees = weights @ abs(residuals)
-    return rounds[int(errors.argmin())] if errors.min() < (1 - LEAST_GAIN) * error_without_trees else 0
+    if errors.min() >= (1 - LEAST_GAIN) * error_without_trees:
+        return 0, 0.0
+    return rounds[int(errors.argmin())], float(1 - errors.min() / error_without_trees)
 
 
 def fit_forest(rows: Inputs, residuals: Array, weights: Array, rounds: int) -> tuple[dict[str, Any], Array]:

@@ -53,7 +53,7 @@ def fit_unswept(samples: Sequence[Sample], choices: FitChoices) -> dict[str, Any
     residuals = target - np.log(TIME_FROM_FACTS.formula(fitted.shared_parameters, design.inputs))
     table = [tree_inputs(case, inputs) for case, inputs in zip(cases, x, strict=True)]
     if choices.rounds is None:
-        choices.rounds = useful_rounds(table, residuals, weights, families(samples))
+        choices.rounds, general["tree_gain"] = useful_rounds(table, residuals, weights, families(samples))
     if choices.rounds:
         general["forest"], _ = fit_forest(table, residuals, weights, choices.rounds)
     return general
