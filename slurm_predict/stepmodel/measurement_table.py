@@ -13,7 +13,7 @@ from slurm_predict.stepmodel.measurement import NO_GPU, Measurement, Point, Step
 from slurm_predict.textfiles import require_decoded
 
 OPTION = "opt_"
-MOST_CHARACTERS = 200
+MOST_CHARACTERS, MOST_OPTION_CELLS = 200, 100_000
 MOST_OVER_LIMIT = 1.5  # real cards exceed a low power limit by up to a fifth on average
 MOST_GPU_POWER_W = 5000
 
@@ -68,6 +68,8 @@ def read_measurements(path: Path) -> tuple[list[Measurement], list[str]]:
         raise InputError(cause, path, table.header_line)
     if not table.rows:
         raise InputError("no rows under the header", path, table.header_line)
+    if sum(column.startswith(OPTION) for column in table.columns) * len(table.rows) > MOST_OPTION_CELLS:
+        raise InputError(f"more than the limit of {MOST_OPTION_CELLS:,} cells in columns {OPTION}NAME", path)
     for what, (pattern, most) in _MOST_NAMES.items():
         named = [column for column in table.columns if re.fullmatch(pattern, column)]
         if len({(column, row.cells.get(column)) for row in table.rows for column in named}) > most:

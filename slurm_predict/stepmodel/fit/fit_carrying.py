@@ -18,6 +18,7 @@ from slurm_predict.stepmodel.fit.samples import Sample, grouped
 MOST_PAIRS = 1500
 WORKLOAD_WORTH = 4  # a workload's pairs err together, so all of them count as this many
 ROUNDS = 50
+BOLD_MARGIN = 1.5  # bold trees are chosen only if the usual ones err this many times as much
 STAGES = ("datasheets", "sweep", "trees")
 Pair = tuple[Sample, Sample]  # on the GPU type that was seen, and on the one that is asked about
 
@@ -65,27 +66,31 @@ def _fit(curve: Curve, rows: Sequence[Any]) -> dict[str, Any]:
     groups = [(sample.section, found, list[Any]()) for sample, found in zip(samples, features, strict=True)]
     design = Design(groups, np.arange(len(rows)), x)
 
-    def fit(weights: Array) -> tuple[dict[str, Any], Array, Array]:
+    def fit(weights: Array) -> tuple[Any, list[Any], Array]:
+        """Return the effects, the usual and the bold forest, and what the curve and each forest miss by."""
         fitted = fit_curve(curve, design, target, weights)
         left = target - np.log(curve.formula(fitted.parameters, x))
-        forest, explained = fit_trees.fit_forest(table, left, weights, ROUNDS)
-        return {"effects": fitted.effects.get(SITE, {}), "forest": forest}, left, left - explained
+        grown = [fit_trees.fit_forest(table, left, weights, ROUNDS, bold) for bold in (False, True)]
+        missed = np.array([left, *(left - explained for _, explained in grown)])
+        return fitted.effects.get(SITE, {}), [forest for forest, _ in grown], missed
 
     families, family = np.unique(holdouts.families(samples), return_inverse=True)
     # The datasheets alone, the sweep's effects and the trees are three stages. The best one is stored.
-    misses = np.tile(target - np.log(curve.formula(curve.start, x)), (3, 1))
+    misses = np.tile(target - np.log(curve.formula(curve.start, x)), (4, 1))
     for fold in range(min(len(families), fit_trees.FOLDS) if len(families) > 1 else 0):
         out = family % fit_trees.FOLDS == fold
-        misses[1:, out] = np.array(fit(weights * ~out)[1:])[:, out]
+        misses[1:, out] = fit(weights * ~out)[2][:, out]
     errors = np.average(abs(np.exp(-misses) - 1), axis=1, weights=weights)
+    best = int(np.argmin(errors[2:] * [1, BOLD_MARGIN]))
+    errors, misses = errors[[0, 1, 2 + best]], misses[[0, 1, 2 + best]]
     stage = 1
     if len(families) >= fit_trees.FOLDS:
         stage = int(np.argmin(errors * [1, 1, 1 + fit_trees.LEAST_GAIN]))
-    stored, _, _ = fit(weights)
+    effects, forests, _ = fit(weights)
     percent = dict(zip(STAGES, (100 * errors).round(1).tolist(), strict=True))
     return {
-        "effects": stored["effects"] if stage > 0 else {},
-        "forest": stored["forest"] if stage > 1 else None,
+        "effects": effects if stage > 0 else {},
+        "forest": forests[best] if stage > 1 else None,
         "needs": sorted(set(table[0]).intersection(*table)),
         "errors": percent if len(families) > 1 else {},
         "used": STAGES[stage],

@@ -27,6 +27,8 @@ _RESIDUAL = {
     "max_bin": 64,
     **_COMMON,
 }
+# Huber's loss ignores large misses. These settings learn them, but follow noise too.
+_BOLD = _RESIDUAL | {"objective": "reg:squarederror", "colsample_bynode": 1}
 Inputs = Sequence[Mapping[str, float]]
 
 
@@ -61,11 +63,13 @@ def useful_rounds(
     return rounds[int(errors.argmin())], float(1 - errors.min() / error_without_trees)
 
 
-def fit_forest(rows: Inputs, residuals: Array, weights: Array, rounds: int) -> tuple[dict[str, Any], Array]:
+def fit_forest(
+    rows: Inputs, residuals: Array, weights: Array, rounds: int, bold: bool = False
+) -> tuple[dict[str, Any], Array]:
     """The trees in the form that `tree_sum` reads, and XGBoost's own predictions for the rows."""
     names = _names(rows)
     data = xgboost.DMatrix(_matrix(rows, names), residuals, weight=weights, nthread=1)
-    booster = xgboost.train(_RESIDUAL, data, rounds)
+    booster = xgboost.train(_BOLD if bold else _RESIDUAL, data, rounds)
     predicted = booster.predict(data).astype(float)
     checks = [[dict(rows[at]), predicted[at]] for at in (0, -1)]
     return checked(forest_of(booster, names) | {"checks": checks}), predicted
