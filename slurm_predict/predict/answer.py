@@ -22,6 +22,7 @@ class Answer:
     basis: str | None  # the run or probe that counted most, and how the job differs from it
     limit_s: int | None
     limit_applies: bool
+    soft_limit_s: int | None  # what Slurm plans with, where that cannot stop the job
     limit_reason: str | None
     protection: Protection | None
     if_too_short: str | None  # what happens if the job outgrows the limit that it gets
@@ -69,7 +70,8 @@ def answer(question: Question, prediction: Prediction) -> Answer:
         trust=estimate.trust if estimate.runtime_s else None,
         basis=estimate.basis or None,
         limit_s=limit.limit_s,
-        limit_applies=limit.apply,
+        limit_applies=limit.apply or limit.soft_s is not None,
+        soft_limit_s=limit.soft_s,
         limit_reason=limit.reason or None,
         protection=limit.protection,
         if_too_short=_if_too_short(question, prediction),
@@ -106,14 +108,15 @@ def _if_too_short(question: Question, prediction: Prediction) -> str | None:
     limit_s = limit.limit_s if limit.apply else limit.otherwise_s
     if limit_s is None or question.job.requeues_itself:
         return None
+    if limit.soft_s:
+        planned = slurm_duration(limit.soft_s)
+        return f"if it needs more than {planned}, it runs on, up to {slurm_duration(limit_s)}"
     condition = f"if it needs more than {slurm_duration(limit_s)}"
     full = slurm_duration(limit.otherwise_s) if limit.otherwise_s else "no limit"
     if limit.protection == "guard":
         return f"{condition}, the site's guard extends it as it runs, up to {full}"
     if limit.protection == "rescue" and limit.shortens:
-        return (
-            f"{condition}, it is restarted with a longer limit: early if its progress shows that, else then"
-        )
+        return f"{condition}, it is restarted with a longer limit as soon as that shows"
     if limit.protection == "rescue":
         return f"{condition} and its progress shows that early, it is restarted with a longer limit"
     warning = "; its output warns of that early" if _is_watched(question) else ""

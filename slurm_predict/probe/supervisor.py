@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.limit.targets import eligible
+from slurm_predict.limit.targets import eligible, gpus_used_by
 from slurm_predict.predict.ask import question_for
 from slurm_predict.predict.cluster_facts import known_cluster
 from slurm_predict.predict.question import Question, Site
@@ -20,7 +20,6 @@ from slurm_predict.probe.probe_node import ProbeNode
 from slurm_predict.probe.tree_copies import mirror
 from slurm_predict.probe.trial import Trial, TrialResult
 from slurm_predict.probe.work_folder import Work, command
-from slurm_predict.probe.write_places import places
 from slurm_predict.records.estimate import Target
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Submission
@@ -58,7 +57,7 @@ def supervise(work: Work, node: str) -> None:
         if signals:
             return
         save_probe(question.site.places, probe)
-        if plan.policy and probe.pace:
+        if plan.policy and (probe.pace or work.every("waiting-limit", int)):
             amend_real_job(work, question, plan.policy)
         work.put("status", ProbeStatus(result=probe, output=output))
     finally:
@@ -68,7 +67,9 @@ def supervise(work: Work, node: str) -> None:
 
 def _target(question: Question, node: str, *, local: bool) -> Target:
     site = question.site
-    targets = eligible(question.job.request, known_cluster(site, local), site.catalog)
+    targets = eligible(
+        question.job.request, known_cluster(site, local), site.catalog, gpus_used_by(question.job)
+    )
     return next((each for each in targets if each.node_type and node in each.node_type.nodes), targets[0])
 
 
@@ -79,7 +80,8 @@ def _probe(
     env, forced = setting.script_env(job, local=plan.local), setting.forced(job, plan.seconds, work.reports)
     real_script = plan.cwd / (plan.script_path or "")
     deadline = probe.time + plan.limit_s
-    layout = SandboxLayout(places(job, cwd, env), forced, plan.local, deadline, plan.yes, str(real_script))
+    places = setting.places(job, cwd, env)
+    layout = SandboxLayout(places, forced, plan.local, deadline, plan.yes, str(real_script))
     work.put("layout", layout)
     # Slurm runs a copy of the script. Locally a script may look for its files beside itself.
     copy = work.scripts / setting.script_name(plan.script_path)

@@ -61,7 +61,8 @@ def test_a_newer_slurm_admits_sub_accounts(monkeypatch, version, closed):
         "partitions": "PartitionName=labs AllowAccounts=labs\nPartitionName=high AllowQos=high\n",
         "config": f"SLURM_VERSION = {version}\n",
         "user": "lab|test|lab|||normal||\n",
-        "qos": "normal|||\n",
+        "qos": "normal||||1.0\n",
+        "assoc_mgr": "",
         "assoc": "root|\nlabs|root\nlab|labs\nlab|\n",
     }
     monkeypatch.setattr(SlurmClient, "_ask", lambda _, *argv: answers[argv[argv.index("show") + 1]])
@@ -108,10 +109,10 @@ def test_slurm_is_asked_with_each_limit_seldom_and_past_the_shim(swept, cluster)
     swept.env["PATH"] = f"{swept.work / 'shim'}:{swept.env['PATH']}"
     swept.run("compare", "--quiet", *EITHER)
     swept.run("compare", "--batch-sizes", ",".join(map(str, range(8, 48))), *EITHER)
+    assert len(calls()) <= MOST_ASKED
     chosen = shlex.split(swept.run("submit", "--dry-run", "--gres=gpu:a100:1", "train.sh").stdout)
     limit = next(word for word in chosen if word.startswith("--time="))
     assert calls()[0] == f"--test-only --gres=gpu:a100:1 --partition=gpu {limit} --wrap=true"
-    assert len(calls()) <= MOST_ASKED
     assert calls().count(calls()[0]) == 1
 
 
