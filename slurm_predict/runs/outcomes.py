@@ -23,6 +23,7 @@ from slurm_predict.watch.slices import CLOCKS_AGREE_S, Slice, load_slices, lost_
 _CUT_SHORT = ("TIMEOUT", "DEADLINE")
 _AT_THE_LIMIT = 0.97  # a job that "completes" this near its limit may have stopped because of it
 _STARTS_WITHIN_S = 10  # a watcher has left its record by then
+_NODES_LAST_S = 86400  # their sizes seldom change
 _METERED_ENOUGH = 0.5  # of the job's time, to take the mean power for the whole
 
 
@@ -111,9 +112,11 @@ def _had_whole_nodes(run: Run, task: AccountedJob, site: Installation) -> bool:
 
     try:
         fetch = SlurmClient(budget_s=2).cluster
-        cluster = cached(site.places, "cluster", Cluster, fetch, time.time(), site.settings.cache_s)
+        cluster = cached(site.places, "node-sizes", Cluster, fetch, time.time(), _NODES_LAST_S)
     except SlurmError:
         return False
+    if any(each.is_exclusive for each in cluster.partitions if each.name == task.partition):
+        return True
     seen = _placed(run, task, task.gpu_type, site)
     kinds = [kind for kind in cluster.node_types if kind.name in seen.node_types]
     nodes, gpus = task.nodes or 1, task.gpus or 0

@@ -7,7 +7,7 @@ import pytest
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.predict.question import Site
-from slurm_predict.records.cluster import Cluster, NodeType
+from slurm_predict.records.cluster import Cluster, NodeType, Partition
 from slurm_predict.records.estimate import Target
 from slurm_predict.runs.learning import join, settle
 from slurm_predict.runs.run_files import entries, find_run
@@ -80,7 +80,9 @@ def test_more_gpus_are_not_assumed_to_help_a_plain_program(desk):
 
 def on_a_node_of(node_gpus, monkeypatch, desk, body, elapsed_s, **facts):
     node_type = NodeType("v100", "v100", node_gpus, cpus=32)
-    monkeypatch.setattr(SlurmClient, "cluster", lambda _: Cluster((node_type,)))
+    monkeypatch.setattr(
+        SlurmClient, "cluster", lambda _: Cluster((node_type,), (Partition("whole", is_exclusive=True),))
+    )
     desk.ran(body, elapsed_s, targets=(Target("v100", 1, node_type=node_type),), **facts)
 
 
@@ -92,6 +94,7 @@ def on_a_node_of(node_gpus, monkeypatch, desk, body, elapsed_s, **facts):
         ({"cpus": 32, "gpus": 2, "nodes": 2}, None),
         ({"cpus": 32, "gpus": 1}, "node"),
         ({"cpus": 8, "gpus": 4}, "node"),
+        ({"cpus": 8, "gpus": 1, "partition": "whole"}, "node"),
     ],
 )
 def test_slurms_energy_counts_only_for_a_job_that_had_its_nodes_alone(desk, monkeypatch, facts, scope):
