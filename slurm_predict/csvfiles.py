@@ -81,7 +81,7 @@ def read_table(path: Path, required: Collection[str], numeric: Collection[str]) 
 
 def _read_rows(lines: Sequence[str], header: _Header, path: Path) -> list[CsvRow]:
     width = len(header.columns)
-    rows = []
+    rows: list[CsvRow] = []
     short_rows: list[tuple[int, int]] = []  # the line of each, and its number of cells
     writes_empty_last_cells = False
     for line, cells in _records(lines, header, path):

@@ -29,17 +29,17 @@ class _Sensor:
         self.samplers: list[Sampler] = []
         self._patience_s = PATIENCE_S
         self._fault: str | None = None
-        self._process: Apart[list[SensorReading]] | None = None
+        self.process: Apart[list[SensorReading]] | None = None
         try:
-            self._process = Apart(what, readings)
+            self.process = Apart(what, readings)
         except Unmeasurable as error:
             self._fault = str(error)
 
     def sample(self, now: float) -> None:
-        if self._process is None:
+        if self.process is None:
             return
         try:
-            readings = self._process.ask(self._patience_s)
+            readings = self.process.ask(self._patience_s)
         except Unmeasurable as error:
             self._fault, self._patience_s = str(error), 0
             if not isinstance(error, Unanswered):
@@ -56,14 +56,10 @@ class _Sensor:
             return self._fault or problems[0]
         return None if self.samplers else self._fault
 
-    @property
-    def is_open(self) -> bool:
-        return self._process is not None
-
     def close(self) -> None:
-        if self._process:
-            self._process.close()
-            self._process = None
+        if self.process:
+            self.process.close()
+            self.process = None
 
 
 class Meter:
@@ -88,7 +84,7 @@ class Meter:
         }
         self.sample()
         self.start = self.end = self._clock()
-        if any(sensor.is_open for sensor in self._sensors.values()):
+        if any(sensor.process for sensor in self._sensors.values()):
             threading.Thread(target=self._keep_sampling, daemon=True).start()
         return self
 

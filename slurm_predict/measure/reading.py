@@ -1,11 +1,9 @@
 """What a sensor answers."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from slurm_predict.errors import SpredictError
-
-if TYPE_CHECKING:
-    from slurm_predict.measure.usage import Gpu
+from slurm_predict.measure.usage import Gpu
 
 MOST_DEVICE_W = 3000  # more than any one GPU or processor draws
 
@@ -17,7 +15,7 @@ class Unmeasurable(SpredictError):
 class SensorReading(NamedTuple):
     """A device at one instant."""
 
-    gpu: "Gpu | None" = None  # None for the node's processors
+    gpu: Gpu | None = None  # None for the node's processors
     most_w: float = MOST_DEVICE_W  # it cannot draw more
     counter_j: float | None = None  # energy since some earlier time
     power_w: float | None = None

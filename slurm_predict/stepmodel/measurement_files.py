@@ -5,19 +5,18 @@ A file is named by its content, and equal rows count once, so writers need not k
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from slurm_predict.errors import InputError
 from slurm_predict.records.codec import Mismatch, decode, encode
 from slurm_predict.records.frozen import frozen
-from slurm_predict.site.atomic_files import Format
+from slurm_predict.site.atomic_files import Format, OnDamage
 from slurm_predict.site.places import Places
 from slurm_predict.stepmodel.measurement import LayerCurve, Measurement
 
 T = TypeVar("T")
-OnDamage = Callable[[InputError], None] | None
 
 
 @frozen

@@ -9,6 +9,7 @@ from typing import Any
 
 from slurm_predict.csvfiles import CsvRow, CsvTable, read_table
 from slurm_predict.errors import InputError
+from slurm_predict.resources import shipped_table
 from slurm_predict.stepmodel.measurement import NO_GPU, Measurement, Point, StepEstimate
 from slurm_predict.textfiles import require_decoded
 
@@ -22,29 +23,7 @@ _RESULTS = tuple(field.name for field in fields(Measurement) if field.name != "p
 _REQUIRED = ("workload", "gpu", "batch_per_gpu")
 _SMALL = ("step_time_s", "data_wait_s")
 _CASELESS = ("precision", "optimizer")
-# The plausible range of each numeric column. Bounds of type int mark a column of whole numbers.
-_RANGES: dict[str, tuple[float, float]] = {
-    "batch_per_gpu": (1, 10**9),
-    "gpus": (0, 10**6),
-    "nodes": (1, 10**6),
-    "grad_accum": (1, 10**6),
-    "input_size": (1, 10**6),
-    "seq_len": (1, 10**9),
-    "loader_workers": (0, 10**4),
-    "cpus": (1, 10**7),
-    "power_limit_w": (1.0, MOST_GPU_POWER_W),
-    "cpu_freq_mhz": (100.0, 1e4),
-    "host_memory_mib": (1.0, 1e10),
-    "params_m": (1e-6, 1e8),
-    "gflops_per_sample": (1e-9, 1e12),
-    "activations_m": (1e-6, 1e10),
-    "step_time_s": (1e-6, 1e6),
-    "startup_s": (0.0, 1e6),
-    "power_w": (0.1, 1e9),
-    "cpu_power_w": (0.1, 1e9),
-    "gpu_memory_mib": (1.0, 1e7),
-    "data_wait_s": (0.0, 1e6),
-}
+_RANGES: dict[str, list[float]] = shipped_table("axes.toml")["columns"]
 _PRECISIONS = {
     **{name: name for name in ("fp64", "fp32", "tf32", "fp16", "bf16", "fp8")},
     **{f"float{bits}": f"fp{bits}" for bits in (64, 32, 16, 8)},
