@@ -182,6 +182,17 @@ class HistoryWriter:
         return [row for row in batch if id(row) not in known]
 
 
+def without_repeats(dumps: Iterable[Iterable[AccountedJob]]) -> list[AccountedJob]:
+    """The slices of several dumps, each once, as an import of them would store them."""
+    known: list[AccountedJob] = []
+    for rows in map(list, dumps):
+        pairs = _pairs(known, rows)
+        repeats = set(map(id, pairs.values()))
+        known = [_fuller(row, pairs[id(row)]) if id(row) in pairs else row for row in known]
+        known += [row for row in rows if id(row) not in repeats]
+    return known
+
+
 def _pairs(stored: Sequence[AccountedJob], batch: Sequence[AccountedJob]) -> dict[int, AccountedJob]:
     """Match stored rows with the batch's rows for the same slices. The keys are the `id()` of the stored
     rows.

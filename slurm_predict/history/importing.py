@@ -2,21 +2,22 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
-from slurm_predict.errors import InputError, SlurmError
+from slurm_predict.errors import InputError
 from slurm_predict.history.archive import HistoryWriter, imported_until, merge_small_files, note_imported
 from slurm_predict.history.job_features import WINDOW_S
 from slurm_predict.records.accounted_job import ENDED_STATES, AccountedJob
 from slurm_predict.site.places import Places
-from slurm_predict.slurm.accounting import ended_slices
+from slurm_predict.slurm.accounting import ended_slices, in_windows
 from slurm_predict.slurm.sacct_dump import Show, read_dump
 
 MOST_NAMED = 100  # only so many bad rows are described, though all are counted
 FIRST_IMPORT_S = 3 * WINDOW_S
 _LAG_S = 6 * 3600  # slurmctld holds records back while slurmdbd is away
-_WINDOW_S, _LEAST_WINDOW_S = 86400, 900
+_DAY_S = 86400
 _QUERY_S = 120
 
 
@@ -53,12 +54,12 @@ def import_dumps(places: Places, paths: Sequence[Path], show: Show = lambda done
     result, bad = Imported(), BadRows()
     dumps = []
     for path in paths:
-        rows = read_dump(path, bad.note, show)
-        first_row = list(islice(rows, 1))  # reading it checks the header, before anything is stored
-        dumps.append(chain(first_row, rows))
+        parts = read_dump(path, bad.note, show)
+        first_part = list(islice(parts, 1))  # starting it checks the header, before anything is stored
+        dumps.append(chain(first_part, parts))
     writer = _writer(places, result)
-    for dump in dumps:
-        result.added += writer.add(_ended(dump, result))
+    for part in chain.from_iterable(dumps):
+        result.added += writer.add(_ended(part, result))
     bad.refuse_if_all(result.read)
     return _finish(places, result, bad, writer)
 
@@ -74,25 +75,18 @@ def import_live(
     result, bad, until = Imported(), BadRows(), imported_until(places)
     writer = _writer(places, result)
     resume = now - FIRST_IMPORT_S if until is None else min(until, now) - _LAG_S
-    first = start = resume if since is None else since
-    window_s: float = _WINDOW_S
-    while start < now:
-        end = min(start + window_s, now)
-        try:
-            rows = ask(start, end, timeout_s=_QUERY_S, on_bad=bad.note)
-        except SlurmError as error:
-            # A busy day may be too much for one query, and a site may set MaxQueryTimeRange.
-            too_much = any(words in str(error) for words in ("did not answer", "oo wide", "too large"))
-            window_s /= 4
-            if not too_much or window_s < _LEAST_WINDOW_S:
-                raise
+    first = stored = min(resume if since is None else since, now)
+    rows: list[AccountedJob] = []
+    for end, found in in_windows(first, now, _DAY_S, partial(ask, timeout_s=_QUERY_S, on_bad=bad.note)):
+        rows += found
+        if end < min(stored + _DAY_S / 2, now):  # narrow windows must not leave thousands of files
             continue
         result.added += writer.add(_ended(rows, result))
         # If this import began after the last one stopped, moving the mark on would hide the gap.
         if until is None or first <= until < end:
             until = end
             note_imported(places, until)
-        start = end
+        stored, rows = end, []
         show(end - first, now - first)
     return _finish(places, result, bad, writer)
 

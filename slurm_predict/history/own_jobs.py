@@ -1,5 +1,6 @@
 """A user's own recent jobs: from their sacct, and from the imported history if that is theirs to read."""
 
+import time
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,7 +17,7 @@ from slurm_predict.site.atomic_files import Format
 from slurm_predict.site.places import Places
 
 _LAG_S = 3600  # a job may reach accounting well after it ended
-_LEAST_SPAN_S = 86400
+_MOST_FAILURES = 6  # each makes the pieces four times shorter
 _FORMAT = Format("own-history", private=True)
 
 
@@ -26,24 +27,41 @@ class OwnJobs(NamedTuple):
     slices: Sequence[AccountedJob] = ()
     asked: float = 0  # when sacct was last asked
     until: float = 0  # when it last answered
-    failures: int = 0  # how often it has failed since it last answered
+    failures: int = 0  # how often it has given nothing, less how often it has answered since
     imported: Sequence[str] = ()  # the files of the site's history that were searched
+    since: float = 0  # its answers cover the time from here to `until`; 0 if that is not known
 
 
 def ask_accounting(places: Places, user: str, now: float, keep_s: float, timeout_s: float) -> None:
-    """Asks sacct for new jobs, at most once in `keep_s`. After a failure it asks for a shorter period."""
+    """Asks sacct for the periods that are missing, the latest first, at most once in `keep_s`.
+
+    What does not fit in `timeout_s` is left for the next time. After a failure the pieces are shorter.
+    """
     own = load_own_jobs(places, user)
     if 0 <= now - own.asked < keep_s:
         return
-    from slurm_predict.slurm.accounting import ended_slices
+    from slurm_predict.slurm.accounting import ended_slices, in_windows
 
-    span_s = max(WINDOW_S / 4 ** min(own.failures, 3), _LEAST_SPAN_S)
-    since = max(min(own.until, now) - _LAG_S, now - span_s)
-    try:
-        rows = ended_slices(since, now, user=user, timeout_s=timeout_s)
-        own = own._replace(slices=latest([*own.slices, *rows]), until=now, failures=0)
-    except SlurmError:
-        own = own._replace(failures=own.failures + 1)
+    deadline, rows = time.monotonic() + timeout_s, list(own.slices)
+
+    def ask(start: float, end: float) -> list[AccountedJob]:
+        if (left_s := deadline - time.monotonic()) <= 0:
+            raise SlurmError("no time is left to ask accounting")
+        return ended_slices(start, end, user=user, timeout_s=left_s)
+
+    oldest, window_s = now - WINDOW_S, WINDOW_S / 4 ** min(own.failures, _MOST_FAILURES)
+    known_until = max(min(own.until, now) - _LAG_S, oldest) if own.since else oldest
+    since = now
+    with suppress(SlurmError):
+        for reached, found in in_windows(now, known_until, window_s, ask):
+            since, rows = reached, rows + found
+        since = max(min(own.since, known_until), oldest)
+        for reached, found in in_windows(since, oldest, window_s, ask):
+            since, rows = reached, rows + found
+    if since < now:
+        own = own._replace(slices=latest(rows), since=since, until=now, failures=max(own.failures - 1, 0))
+    else:
+        own = own._replace(failures=min(own.failures + 1, _MOST_FAILURES))
     save_own_jobs(places, user, own._replace(asked=now))
     own_history.cache_clear()
 

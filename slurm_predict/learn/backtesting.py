@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from slurm_predict.csvfiles import write_table
 from slurm_predict.errors import InputError
+from slurm_predict.history.archive import without_repeats
 from slurm_predict.history.fitting import Example, Fitted, cases, example, fit
 from slurm_predict.history.importing import BadRows
 from slurm_predict.history.job_features import Case, request_of
@@ -41,7 +42,7 @@ def read_log(path: Path | None, show: Show) -> tuple[list[AccountedJob], BadRows
     """A dump's jobs, or else the site's, in the order of submission."""
     bad = BadRows()
     if path:
-        jobs = join_slices(read_dump(path, bad.note, show))
+        jobs = join_slices(without_repeats(read_dump(path, bad.note, show)))
     else:
         jobs = imported_jobs(Site.open().places, None, bad.note)
     bad.refuse_if_all(len(jobs))

@@ -1,8 +1,8 @@
-"""Questions to live accounting. Each is one query, by pyslurm or sacct, and raises SlurmError on failure."""
+"""Questions to live accounting. They go through pyslurm or sacct, and raise SlurmError on failure."""
 
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from slurm_predict.errors import InputError, SlurmError
 from slurm_predict.records.accounted_job import ENDED_STATES, AccountedJob, join_slices
@@ -19,6 +19,9 @@ _FIELDS = (
 _MOST_IDS = 5000  # in one argument, which Linux limits to 128 KiB
 # sacct hides what lies after its end time, and the controller's clock may be ahead of ours.
 _AHEAD_S = 30 * 86400
+# Errors that a shorter period may mend: what to divide the period by, and the shortest that is tried.
+# The first is the refusal of a site with MaxQueryTimeRange, which queries by job id are exempt from.
+_TOO_MUCH = {"oo wide": (2, 15), "too large": (4, 900), "did not answer": (4, 900)}
 
 OnBad = Callable[[InputError], None]
 
@@ -59,6 +62,30 @@ def ended_slices(
     return [row for row in rows if row.state in ENDED_STATES and start <= (row.end or start) <= end]
 
 
+def in_windows(
+    origin: float, goal: float, window_s: float, ask: Callable[[float, float], list[AccountedJob]]
+) -> Iterator[tuple[float, list[AccountedJob]]]:
+    """Ask about a period piece by piece, forwards or backwards, in pieces as long as accounting allows.
+
+    Yields the time that has been reached, and the slices of the last piece.
+    """
+    while origin != goal:
+        reached = min(origin + window_s, goal) if origin < goal else max(origin - window_s, goal)
+        try:
+            rows = ask(min(origin, reached), max(origin, reached))
+        except SlurmError as error:
+            remedies = [remedy for words, remedy in _TOO_MUCH.items() if words in str(error)]
+            if not remedies:
+                raise
+            parts, least_s = remedies[0]
+            window_s = abs(reached - origin) / parts
+            if window_s < least_s:
+                raise
+        else:
+            yield reached, rows
+            origin = reached
+
+
 def _slices(
     start: float,
     end: float,
@@ -97,6 +124,6 @@ def _sacct(
     env = query_env() | {"TZ": "UTC0", "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
     lines = run(argv, timeout_s=timeout_s, env=env).split("\n")
     try:
-        return list(read_slices(lines, "sacct", on_bad or (lambda error: None)))
+        return [row for _, row in read_slices(lines, "sacct", on_bad or (lambda error: None))]
     except InputError as error:
         raise SlurmError(f"sacct printed no table of jobs: {lines[0][:200]!r}") from error

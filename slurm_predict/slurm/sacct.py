@@ -36,8 +36,8 @@ _GPUS = re.compile(r"(?:gres[/:])?gpu(?::([^=]+?))?[=:](\d+)(?:\(.*)?", re.ASCII
 
 def read_slices(
     lines: Iterable[str], file: str, on_bad: Callable[[InputError], None]
-) -> Iterator[AccountedJob]:
-    """Yield a record for each row of a job or an array task. The rows of job steps are skipped.
+) -> Iterator[tuple[DumpHeader, AccountedJob]]:
+    """Yield a record for each row of a job or an array task, with its header. Job steps are skipped.
 
     A bad row is passed to `on_bad`. InputError is raised only if the text is not a sacct table at all.
     """
@@ -62,9 +62,9 @@ def read_slices(
             continue
         any_good = True
         if tasks:
-            yield from (replace(job, job_id=task) for task in tasks)
+            yield from ((layout, replace(job, job_id=task)) for task in tasks)
         else:
-            yield job
+            yield layout, job
 
 
 @lru_cache(maxsize=1)

@@ -7,12 +7,14 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO, cast
 
 from slurm_predict.errors import InputError
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.slurm.sacct import read_slices
+from slurm_predict.slurm.sacct_rows import DumpHeader
 
 MOST_LINE_CHARS = 4 << 20
 _LINES_PER_STEP = 20_000  # the progress bar moves after this many lines
@@ -23,8 +25,18 @@ Show = Callable[[float, float | None], None]
 
 def read_dump(
     path: Path, on_bad: Callable[[InputError], None], show: Show = lambda done, total: None
-) -> Iterator[AccountedJob]:
-    """Yield the dump's slices, as `read_slices` does. The path `-` means standard input."""
+) -> Iterator[Iterator[AccountedJob]]:
+    """Yield the slices of each dump that was joined into the file, since two may name one job differently.
+
+    A new dump begins where the columns change. The path `-` means standard input.
+    """
+    for _, part in groupby(_headed(path, on_bad, show), key=lambda pair: pair[0].names):
+        yield (row for _, row in part)
+
+
+def _headed(
+    path: Path, on_bad: Callable[[InputError], None], show: Show
+) -> Iterator[tuple[DumpHeader, AccountedJob]]:
     name = "standard input" if str(path) == "-" else str(path)
     try:
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:

@@ -14,6 +14,7 @@ from slurm_predict.errors import InputError, SlurmError, SpredictError
 from slurm_predict.history import archive
 from slurm_predict.history.archive import HistoryWriter, history_folder, imported_until, load_jobs, segments
 from slurm_predict.history.importing import import_dumps, import_live
+from slurm_predict.learn.backtesting import read_log
 from slurm_predict.slurm.accounting import ended_slices, jobs_by_id
 from tests.support.accounting import DAY, EPOCH, HOUR, habits, job, sacct_text
 from tests.support.cluster import wait_for
@@ -76,6 +77,23 @@ def test_raw_ids_double_no_task_and_hide_no_job_that_ran_alike(box, places, orde
     texts = [sacct_text(jobs), sacct_text([*raw, job(12)]).replace("JobID", "JobIDRaw")]
     dumps = [box.write(f"{at}.sacct", text) for at, text in enumerate(texts)][::order]
     assert import_dumps(places, dumps * 2).added == len(load_jobs(places)) == 6
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("segment_rows", [2, 20_000])
+def test_files_that_join_dumps_by_both_ids_double_no_task(box, places, monkeypatch, order, segment_rows):
+    monkeypatch.setattr(archive, "SEGMENT_ROWS", segment_rows)
+    tasks = [job(f"7_{at}", elapsed_s=HOUR + at) for at in range(5)]
+    raw = [replace(task, job_id=str(number)) for task, number in zip(tasks, (8, 9, 10, 11, 7), strict=True)]
+
+    def joined(name, by_id, by_raw_id, order):
+        texts = [sacct_text(by_id), sacct_text(by_raw_id).replace("JobID", "JobIDRaw")]
+        return box.write(name, "".join(texts[::order]))
+
+    first, second = joined("a", tasks[:3], raw[1:4], order), joined("b", tasks, raw, -order)
+    assert [import_dumps(places, [dump]).added for dump in (first, second, first, second)] == [4, 1, 0, 0]
+    for jobs in (load_jobs(places), read_log(second, lambda *_: None)[0]):
+        assert sorted(found.elapsed_s for found in jobs) == [task.elapsed_s for task in tasks]
 
 
 def test_another_users_job_is_not_taken_for_a_task(places):
@@ -211,8 +229,10 @@ def test_live_accounting_is_read_in_windows_and_only_once(places):
     assert load_jobs(places) == JOBS
 
 
-def test_windows_shrink_to_what_the_site_allows(places):
-    assert import_live(places, EPOCH, EPOCH - 3 * DAY, ask=Accounting(widest_s=7 * HOUR)).added == 100
+@pytest.mark.parametrize("widest_s", [7 * HOUR, 60])
+def test_windows_shrink_to_what_the_site_allows(places, widest_s):
+    assert import_live(places, EPOCH, EPOCH - 3 * DAY, ask=Accounting(widest_s=widest_s)).added == 100
+    assert len(segments(places)) <= 6
 
 
 def test_an_interrupted_import_resumes(places):

@@ -26,7 +26,7 @@ def table(*rows, delimiter="|"):
 
 def read(text):
     bad = []
-    return list(read_slices(text.split("\n"), "log", bad.append)), [str(error) for error in bad]
+    return [row for _, row in read_slices(text.split("\n"), "log", bad.append)], [str(error) for error in bad]
 
 
 def one(**changes):
@@ -38,7 +38,7 @@ def one(**changes):
 def read_file(tmp_path, data):
     (path := tmp_path / "log").write_bytes(data)
     bad = []
-    return list(sacct_dump.read_dump(path, bad.append)), bad
+    return [row for part in sacct_dump.read_dump(path, bad.append) for row in part], bad
 
 
 def test_a_plain_row():

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from slurm_predict.errors import InputError
+from slurm_predict.errors import InputError, SlurmError
 from slurm_predict.history import job_features
 from slurm_predict.history.archive import HistoryWriter, history_folder
 from slurm_predict.history.fitting import cases, example, fit
-from slurm_predict.history.job_features import WIDTH, Ask, TrackRecord
-from slurm_predict.history.own_jobs import load_own_jobs, own_history
+from slurm_predict.history.job_features import WIDTH, WINDOW_S, Ask, TrackRecord
+from slurm_predict.history.own_jobs import ask_accounting, load_own_jobs, own_history
 from slurm_predict.history.published import HistoryModel, history_model_path, restore_history_model
 from slurm_predict.history.publishing import train_history
 from slurm_predict.history.recent_jobs import SiteHistory, as_requested
@@ -25,6 +25,7 @@ from slurm_predict.predict.sources import from_history
 from slurm_predict.records.estimate import Estimate, Target
 from slurm_predict.script.command_line import load_submission
 from slurm_predict.site.places import locate
+from slurm_predict.slurm import accounting
 from tests.support.accounting import DAY, EPOCH, HOUR, habits, job, sacct_text
 
 JOBS = list(habits(400))
@@ -245,6 +246,28 @@ def test_a_hung_sacct_is_asked_for_less_the_next_time(site, sacct):
     assert [call.split("--starttime=")[1][:10] for call in calls()] == ["2024-11-02", "2024-12-17"]
 
 
+@pytest.mark.parametrize("widest_s", [30 * DAY, DAY, HOUR])
+def test_a_narrow_accounting_window_hides_no_job_even_if_time_keeps_running_out(
+    places, monkeypatch, widest_s
+):
+    jobs = [job(day, EPOCH - day * DAY) for day in range(59, -10, -1)]
+    answers = WINDOW_S // widest_s // 2 + 1  # before one submission's time is up: too few for all
+
+    def ended_slices(start, end, **_):
+        if end - start >= widest_s:
+            raise SlurmError("sacct: error: Too wide of a date range in query")
+        if next(left, None) is None:
+            raise SlurmError("no time is left")
+        return [done for done in jobs if start <= done.end <= end]
+
+    monkeypatch.setattr(accounting, "ended_slices", ended_slices)
+    for day in range(11):
+        left = iter(range(answers))
+        ask_accounting(places, "ada", EPOCH + day * DAY, 300, 60)
+        assert load_own_jobs(places, "ada").slices[-1] == jobs[58 + day]
+    assert load_own_jobs(places, "ada").slices[-60:] == jobs[-60:]
+
+
 def test_without_a_model_slurm_is_not_asked(box, sacct):
     calls = sacct("")
     from_history.refresh(question(Site.open(box.env), ""), 60)
@@ -280,8 +303,19 @@ def test_a_long_lived_track_forgets_what_a_fresh_one_never_sees(monkeypatch):
     assert len(old._series) < 150
 
 
-def test_an_ordinary_user_gets_a_tightened_limit_on_real_slurm(places, box, cluster):
-    """The model is the site's; the evidence is the user's own, from sacct."""
+@pytest.fixture
+def narrow_accounting(cluster):
+    conf = cluster.folder / "etc" / "slurmdbd.conf"
+    before = conf.read_text()
+    conf.write_text(f"{before}MaxQueryTimeRange=7-0\n")
+    cluster.run("sacctmgr", "reconfigure")
+    yield
+    conf.write_text(before)
+    cluster.run("sacctmgr", "reconfigure")
+
+
+def test_an_ordinary_user_gets_a_tightened_limit_on_real_slurm(places, box, cluster, narrow_accounting):
+    """The model is the site's; the evidence is the user's own, from a sacct that refuses long periods."""
     HistoryWriter(places).add(job(at, EPOCH + at * HOUR, 1 + at % 3, user=f"u{at % 40}") for at in range(400))
     train_history(places)
     box.write(box.site / "site.toml", 'policy = "tighten"\nlearn = false\n')
@@ -296,6 +330,9 @@ def test_an_ordinary_user_gets_a_tightened_limit_on_real_slurm(places, box, clus
     assert "source=history" in cluster.queued(job_id, "%k")
     assert cluster.queued(job_id, "%l") == "10:00"
     history_folder(places).chmod(0o700)
+    assert "Too wide" in box.command("sacct", "-S", "now-8days", check=False).stderr
+    by_id = f"from {accounting.__name__} import *; print(len(jobs_by_id(['{array}'], since=0)))"
+    assert box.command(sys.executable, "-c", by_id).stdout == "12\n"  # as a user's own runs are settled
 
 
 def test_predicting_from_history_loads_no_heavy_library(site, box):
