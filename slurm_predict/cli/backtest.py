@@ -30,6 +30,7 @@ Examples:
 )
 @click.option("--guard", is_flag=True, help="Also show the limits under the guard, and their extensions.")
 @click.option("--risk", type=FiniteRange(1e-6, 0.25), help="Try another risk than 0.01.")
+@click.option("--cpus", type=click.IntRange(1), help="The machine's size, if not what the log shows in use.")
 @click.option(
     "--predictions",
     type=click.Path(path_type=Path, dir_okay=False),
@@ -43,10 +44,11 @@ def command(
     policy: Policy,
     guard: bool,
     risk: float | None,
+    cpus: int | None,
     predictions: Path | None,
     as_json: bool,
 ) -> None:
-    """Show what limits from history would have done, without looking ahead.
+    """Show what limits from history would have done to jobs and to waits, without looking ahead.
 
     FILE is `sacct -P` text with its header; without it, the site's imported history is replayed.
     Nothing is stored or published, and the settings are the default ones.
@@ -68,7 +70,7 @@ def command(
         answers, guarded = replay(jobs, settings, policy=policy, guard=guard, show=show)
     if predictions:
         predictions.write_text(predictions_table(jobs, guarded or answers), encoding="utf-8")
-    result = report(jobs, answers, guarded, settings, policy, bad.count)
+    result = report(jobs, answers, guarded, settings, policy, bad.count, cpus)
     if as_json:
         print_json(result)
     else:
@@ -103,3 +105,8 @@ def _print(result: "Report") -> None:
         say(f"spredict's 90% interval held {result.interval_coverage:.1%} of the runtimes.")
     if result.policy == "fill":
         say("Without the guard, such a limit is set only where it is above the partition's default.")
+    if result.queue:
+        say(
+            f"\nThe queue, replayed with backfilling on {result.queue.cpus:,} CPUs; the later half is scored."
+        )
+        print_table(*result.queue.table())

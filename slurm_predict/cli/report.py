@@ -14,12 +14,19 @@ from slurm_predict.report.job_page import job_page, latest_job
 from slurm_predict.report.page import Page
 
 
+class _SiteByDefault(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        names_no_report = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
+        return super().parse_args(ctx, ["site", *args] if names_no_report else args)
+
+
 @click.group(
     "report",
+    cls=_SiteByDefault,
     epilog="\b\nExamples:\n  spredict report job 4711\n  spredict report sweep\n  spredict report site",
 )
 def command() -> None:
-    """Write one self-contained HTML file with charts."""
+    """Write one self-contained HTML file with charts; by default the site's."""
 
 
 def _output_options(function: Callable[..., None]) -> Any:
@@ -60,10 +67,12 @@ def sweep(name: str | None, workloads: tuple[str, ...], output: Path | None, as_
 )
 @_output_options
 def site(days: int, output: Path | None, as_json: bool) -> None:
-    """Chart the site's accuracy, timeouts, savings, energy and drift. Only you can read the file."""
+    """Chart the site's waits, accuracy, timeouts, energy and drift. Only you can read the file."""
     from slurm_predict.report.site_page import site_page
 
-    _deliver(site_page(Site.open(personal=False), time.time(), days), output, "site", as_json, private=True)
+    with progress("Replaying") as show:
+        page = site_page(Site.open(personal=False), time.time(), days, show)
+    _deliver(page, output, "site", as_json, private=True)
 
 
 def _deliver(page: Page, output: Path | None, name: str, as_json: bool, *, private: bool) -> None:

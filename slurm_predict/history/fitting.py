@@ -7,29 +7,34 @@ job that outlasted every duration under its limit.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xgboost
-from numpy.random import Generator
 from numpy.typing import NDArray
 
-from slurm_predict.history.job_features import PLAIN, WIDTH, Case, TrackRecord, ask_of, known_at, timed_out
+from slurm_predict.history.job_features import (
+    PLAIN,
+    WIDTH,
+    Case,
+    Example,
+    TrackRecord,
+    ask_of,
+    known_at,
+    timed_out,
+)
 from slurm_predict.history.published import INPUTS
-from slurm_predict.history.rule import LEAST_WORTH_S, PRICES, Outlook, RuleTerms, best_offer, durations
+from slurm_predict.history.rule import Outlook, RuleTerms, durations
+from slurm_predict.history.trying import RULE_LEAD, Floats, try_model, try_rule
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.stepmodel.fit.fit_trees import forest_of
 
 FEWEST_JOBS = 20
 _MOST_ROWS, _ROWS_PER_JOB, _FEWEST_ROWS = 180_000, 12, 5000
-_MOST_PRICED = 3000
+_TRIAL_SHARE, _TRIAL_ROWS = 0.75, 60_000
+_BURST_POWER = 0.125
 _BATCH = 2000
 _TREES, _LEAF_WEIGHT, _JOBS_PER_LEAF_WEIGHT = 60, 20, 100
-# Risk is not spent on small gains: doubling the kills must free at least this share more time.
-_LEAST_RETURN = 0.12
-_TRIAL_UNDER, _TRIAL_SHARE = 5000, 0.75
-_TRIAL_WEIGHT = 0.6  # the trial has less to learn from, and its count of kills is noisy
-_PRICED_RISK = 0.01
 # Cutting a job that runs into its limit anyway is a far smaller loss than killing one that would
 # complete. Those that do so on purpose are left alone by rule.
 _TIMEOUT_WEIGHT = 0.05
@@ -39,24 +44,16 @@ _SETTINGS = {
     "nthread": 1, "seed": 0, "verbosity": 0,
 }  # fmt: skip
 
-Floats = NDArray[np.float64]
-
-
-class Example(NamedTuple):
-    """A job that completed or timed out, with the evidence that there was when it was submitted."""
-
-    case: Case
-    start: float
-    elapsed_s: float
-    timed_out: bool
-    sitting: int  # the same for jobs that one user submitted on one day with one request
-
 
 class Fitted:
     """A model that XGBoost itself evaluates, which is quick for many jobs at once."""
 
     def __init__(self, booster: xgboost.Booster, terms: RuleTerms) -> None:
         self._booster, self.terms = booster, terms
+        self.freed = (
+            0.0,
+            0.0,
+        )  # the share of over-request that the model and the simple rule freed in the trial
 
     def outlooks(self, cases: Sequence[Case]) -> Iterator[Outlook]:
         for at in range(0, len(cases), _BATCH):
@@ -73,7 +70,9 @@ class Fitted:
         made_up = np.random.default_rng(0).uniform(-2, 2, (3, WIDTH)).round(2)
         chances = self._booster.inplace_predict(made_up.astype(np.float32))
         checks = list(zip(made_up.tolist(), chances.tolist(), strict=True))
-        return {"forest": forest_of(self._booster, INPUTS), "terms": self.terms._asdict(), "checks": checks}
+        terms = self.terms._asdict()
+        trial = {name: terms.pop(name) for name in ("rule_risks", "burst_power")}
+        return {"forest": forest_of(self._booster, INPUTS), "terms": terms, "trial": trial, "checks": checks}
 
 
 def fit(examples: Sequence[Example], now: float) -> Fitted | None:
@@ -88,36 +87,31 @@ def fit(examples: Sequence[Example], now: float) -> Fitted | None:
     if len(completed) < FEWEST_JOBS:
         return None
     spare_s = np.mean([max((job.case.request_s or long_s) - job.elapsed_s, 0) for job in completed])
-    cpu_s = np.mean([job.elapsed_s * job.case.cpus for job in completed])
-    terms = RuleTerms(long_s, max(float(spare_s), 60), max(float(cpu_s), 60), len(completed))
-    random = np.random.default_rng(0)
-    fitted = Fitted(_boost(usable, long_s, random), terms)
-    own = _outcomes(fitted, completed, np.ones(len(completed)), random)
-    needed = [own.expected, own.gain * _LEAST_RETURN / np.array(PRICES)]
+    cpu_s = np.mean([job.cpu_s for job in completed])
+    scales = (long_s, max(float(spare_s), 60), max(float(cpu_s), 60))
+    terms = RuleTerms(*scales, len(completed), burst_power=_BURST_POWER)
 
-    # A model of few jobs is too sure of them, so a second one is tried on later jobs.
-    cut = int(len(usable) * _TRIAL_SHARE)
-    later = [job for job in usable[cut:] if not job.timed_out]
-    if later and len(usable) < _TRIAL_UNDER:
-        trial = Fitted(_boost(usable[:cut], long_s, random), terms)
-        needed.append(_outcomes(trial, later, _weights(later), random).killed * _TRIAL_WEIGHT)
-    # Take the most cautious figure at each price, and never let a higher price mean a higher risk.
-    risks = np.maximum.accumulate(np.max(needed, axis=0)[::-1])[::-1]
-    fitted.terms = terms._replace(risks=risks.round(9).tolist())
+    # A model is too sure of the jobs that it has learnt from, so a second one is tried on later jobs.
+    later = completed[int(len(completed) * _TRIAL_SHARE) :]
+    cut = next(at for at, job in enumerate(usable) if job is later[0])
+    trial = Fitted(_boost(usable[:cut], long_s, _TRIAL_ROWS), terms)
+    model, rule = try_model(trial.outlooks, later, terms), try_rule(completed, later, terms)
+    terms = terms._replace(
+        risks=model.risks, rule_risks=rule.risks if rule.freed > RULE_LEAD * model.freed else ()
+    )
+    fitted = Fitted(_boost(usable, long_s, _MOST_ROWS), terms)
+    fitted.freed = model.freed, rule.freed
     return fitted
 
 
-def _weights(jobs: Sequence[Example]) -> Floats:
-    """Jobs of one sitting share their weight: a thousand tasks say far less than a thousand jobs."""
-    sizes = Counter(job.sitting for job in jobs)
-    alone = np.array([_TIMEOUT_WEIGHT if job.timed_out else 1 for job in jobs])
-    return np.asarray(alone / np.sqrt([sizes[job.sitting] for job in jobs]))
-
-
-def _boost(jobs: Sequence[Example], long_s: float, random: Generator) -> xgboost.Booster:
+def _boost(jobs: Sequence[Example], long_s: float, most_rows: int) -> xgboost.Booster:
     """Train the classifier. Each row is a job drawn at random, paired with one of its durations."""
-    weights = _weights(jobs)
-    count = min(max(len(jobs) * _ROWS_PER_JOB, _FEWEST_ROWS), _MOST_ROWS)
+    random = np.random.default_rng(0)
+    # Jobs of one sitting share their weight: a thousand tasks say far less than a thousand jobs.
+    sittings = Counter(job.sitting for job in jobs)
+    weights = np.array([_TIMEOUT_WEIGHT if job.timed_out else 1 for job in jobs])
+    weights = weights / np.sqrt([sittings[job.sitting] for job in jobs])
+    count = min(max(len(jobs) * _ROWS_PER_JOB, _FEWEST_ROWS), most_rows)
     draws = random.multinomial(count, weights / weights.sum())
     drawn = [job for job, times in zip(jobs, draws, strict=True) if times]
     draws = draws[draws > 0]
@@ -134,34 +128,6 @@ def _boost(jobs: Sequence[Example], long_s: float, random: Generator) -> xgboost
     # No chance can fall below a leaf's weight divided by the number of rows, so few jobs need small leaves.
     leaf = min(len(jobs) / _JOBS_PER_LEAF_WEIGHT, _LEAF_WEIGHT)
     return xgboost.train(_SETTINGS | {"min_child_weight": leaf}, data, _TREES)
-
-
-class _Outcomes(NamedTuple):
-    """What the limits lead to at each of PRICES. Kills count by jobs or by hours, whichever is worse."""
-
-    expected: Floats
-    killed: Floats
-    gain: Floats
-
-
-def _outcomes(fitted: Fitted, jobs: Sequence[Example], weights: Floats, random: Generator) -> _Outcomes:
-    sample = random.choice(len(jobs), min(len(jobs), _MOST_PRICED), replace=False)
-    sums = np.zeros((5, len(PRICES)))
-    for at, outlook in zip(sample, fitted.outlooks([jobs[at].case for at in sample]), strict=True):
-        job, offers = jobs[at], outlook.offers(_PRICED_RISK)
-        hours = job.elapsed_s * job.case.cpus / fitted.terms.cpu_s
-        rows = []
-        for price in PRICES:
-            if not (offer := best_offer(offers, price)):
-                break
-            if job.elapsed_s > max(offer.limit_s, LEAST_WORTH_S):
-                rows.append((offer.chance, offer.hours, 1, hours, offer.gain))
-            else:
-                rows.append((offer.chance, offer.hours, 0, 0, offer.gain))
-        if rows:
-            sums[:, : len(rows)] += weights[at] * np.array(rows).T
-    expected_jobs, expected_hours, killed_jobs, killed_hours, gain = sums / weights[sample].sum()
-    return _Outcomes(np.maximum(expected_jobs, expected_hours), np.maximum(killed_jobs, killed_hours), gain)
 
 
 def _values(cases: Sequence[Case]) -> NDArray[np.float32]:

@@ -46,10 +46,25 @@ class Case(NamedTuple):
     similar: int  # the number of jobs in the closest series
     typical_s: float  # the median runtime of the last ten of them
     longest_s: float  # the longest of the last ten runs with this name and request; 0 if there are none
+    habit_s: float  # its request times the largest share that ten or more like jobs used; 0 if there is none
     burst: float  # how many jobs may share this one's fate
     hands_off: str  # why no limit may be set; empty if one may
     always_times_out: bool
     powers_w: tuple[float, ...]  # the mean power of recent jobs with this name and resources, sorted
+
+
+class Example(NamedTuple):
+    """A job that completed or timed out, with the evidence that there was when it was submitted."""
+
+    case: Case
+    start: float
+    elapsed_s: float
+    timed_out: bool
+    sitting: int  # the same for jobs that one user submitted on one day with one request
+
+    @property
+    def cpu_s(self) -> float:
+        return self.elapsed_s * self.case.cpus
 
 
 class _Run(NamedTuple):
@@ -201,13 +216,18 @@ class TrackRecord:
             hands_off = f"no job has ended in the last {WINDOW_S // 86400} days"
         recent = min(len(closest.runs), _RECENT)
         powers_w = [run.power_w for run in alike.runs[-_RECENT:]] if alike else []
+        longest_s, habit_s = math.exp(max(series.longest, closest.typical)) if series else 0, 0.0
+        if ask.request_s and alike and len(alike.runs) >= _RECENT and not hands_off:
+            largest_share = math.exp(alike.shares[-1])  # NaN if none of them had a request
+            habit_s = max(largest_share * ask.request_s, longest_s) if largest_share > 0 else 0
         return Case(
             self._values(ask, levels, now, since),
             request_s=ask.request_s,
             cpus=ask.cpus,
             similar=len(closest.runs),
             typical_s=math.exp(closest.typical),
-            longest_s=math.exp(max(series.longest, closest.typical)) if series else 0,
+            longest_s=longest_s,
+            habit_s=habit_s,
             burst=max(tasks, len(everything.runs) / everything.sittings),
             hands_off=hands_off,
             always_times_out=recent > 1 and closest.timeouts == recent,

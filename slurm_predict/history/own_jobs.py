@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from slurm_predict.errors import InputError, SlurmError, SpredictError
 from slurm_predict.history.archive import from_columns, read_segments, to_columns
-from slurm_predict.history.job_features import WINDOW_S, TrackRecord
+from slurm_predict.history.job_features import WINDOW_S
 from slurm_predict.history.recent_jobs import SiteHistory, latest, recent_segments
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.site.atomic_files import Format
@@ -66,21 +66,8 @@ def ask_accounting(places: Places, user: str, now: float, keep_s: float, timeout
     own_history.cache_clear()
 
 
-class _OwnHistory(SiteHistory):
-    """One process asks about one job, so only the track that it needs is built."""
-
-    def __init__(self, places: Places, own: OwnJobs) -> None:
-        super().__init__(places)
-        self._own = own
-
-    def track(self, user: str, with_requests: bool) -> TrackRecord | None:
-        if super().track(user, with_requests) is None:
-            self.set_jobs(user, self._own.slices, with_requests)
-        return super().track(user, with_requests)
-
-
 @lru_cache(maxsize=1)
-def own_history(places: Places, user: str, now: float) -> SiteHistory | None:
+def own_history(places: Places, user: str, now: float, with_requests: bool) -> SiteHistory | None:
     """Returns None for a user without jobs, and raises InputError for a model that cannot be used."""
     own = load_own_jobs(places, user)
     with suppress(InputError):  # usually only the admin may read the imported history
@@ -92,7 +79,8 @@ def own_history(places: Places, user: str, now: float) -> SiteHistory | None:
             save_own_jobs(places, user, own)
     if not own.slices:
         return None
-    history = _OwnHistory(places, own)
+    history = SiteHistory(places)
+    history.set_jobs(user, own.slices, with_requests)
     history.read_model()
     return history
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from slurm_predict.errors import InputError, SpredictError
 from slurm_predict.history.job_features import PLAIN, WIDTH, Case
-from slurm_predict.history.rule import PRICES, HistoryAnswer, Outlook, RuleTerms, durations
+from slurm_predict.history.rule import MARGINS, PRICES, HistoryAnswer, Outlook, RuleTerms, durations
 from slurm_predict.site.atomic_files import Format
 from slurm_predict.site.places import Places
 from slurm_predict.stepmodel.trees import tree_sum
@@ -22,8 +22,10 @@ class HistoryModel:
 
     def __init__(self, document: Mapping[str, Any]) -> None:
         try:
-            self._forest, self._terms = document["forest"], RuleTerms(**document["terms"])
+            self._forest = document["forest"]
+            self._terms = RuleTerms(**document["terms"], **document.get("trial", {}))
             right_shape = tuple(self._forest["inputs"]) == INPUTS and len(self._terms.risks) == len(PRICES)
+            right_shape &= len(self._terms.rule_risks) in (0, len(MARGINS))
             sound = right_shape and all(
                 math.isclose(self.chances(values, [1.0])[0], chance, rel_tol=1e-3)
                 for values, chance in document["checks"]

@@ -20,11 +20,12 @@ class HistoryTraining:
     jobs: int
     published: bool
     left_out: tuple[str, ...] = ()  # damaged files
+    trial: str = ""  # how the model fared against the simple rule
 
     @property
     def summary(self) -> str:
         if self.published:
-            return f"history model published, from {self.jobs:,} jobs"
+            return f"history model published, from {self.jobs:,} jobs{self.trial}"
         need = f"{FEWEST_JOBS} completed jobs that follow a similar one"
         return f"no history model yet: it needs {need}, and the {self.jobs:,} imported have fewer"
 
@@ -41,17 +42,23 @@ def train_history(places: Places) -> HistoryTraining | None:
     jobs = imported_jobs(places, MOST_JOBS, lambda error: damage.append(str(error)))
     if not jobs and not damage:
         return None
-    document = {}
+    document, trial = {}, ""
     for with_requests, half in HALVES.items():
         pairs = zip(jobs, cases(jobs, with_requests=with_requests), strict=True)
         found = (example(job, case) for job, (case, _) in pairs)
         examples = [job for job in found if job and bool(job.case.request_s) == with_requests]
         if fitted := fit(examples, max(map(known_at, jobs), default=0)):
             document[half] = fitted.document()
+            if with_requests:
+                (model, rule), setter = fitted.freed, "the rule" if fitted.terms.rule_risks else "the model"
+                trial = (
+                    f"; on the latest it freed {model:.0%} of the over-request and a simple rule {rule:.0%}"
+                )
+                trial += f", and {setter} sets the limits"
             try:
                 HistoryModel(document[half])
             except ValueError as error:
                 raise SpredictError(f"the new history model is not published: {error}") from error
     if document:
         publish_history_model(places, document)
-    return HistoryTraining(len(jobs), bool(document), tuple(damage))
+    return HistoryTraining(len(jobs), bool(document), tuple(damage), trial)

@@ -71,14 +71,11 @@ class SiteHistory:
         jobs = sorted(join_slices(slices), key=known_at)
         self._tracks[user, with_requests] = TrackRecord(jobs, with_requests=with_requests)
 
-    def track(self, user: str, with_requests: bool) -> TrackRecord | None:
-        return self._tracks.get((user, with_requests))
-
     def answer(
         self, user: str, ask: Ask, now: float, tasks: int, risk: float, guarded: bool
     ) -> tuple[Case, HistoryAnswer] | None:
         """The last answer is kept, since a job is asked about once for each node type."""
-        model, track = self._models.get(bool(ask.request_s)), self.track(user, bool(ask.request_s))
+        model, track = self._models.get(bool(ask.request_s)), self._tracks.get((user, bool(ask.request_s)))
         if model is None or track is None:
             return None
         question = (model, track, ask, now, tasks, risk, guarded)

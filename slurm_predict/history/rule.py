@@ -2,7 +2,8 @@
 
 The bound weighs the time that a shorter limit frees against the chance that it kills the job and
 the CPU hours that would be lost. The price of a kill is set for each site, so that the expected
-share of its jobs, and of its hours, that are killed stays under the stated risk.
+share of its jobs, and of its hours, that are killed stays under the stated risk. Where a simple
+rule did better on the site's own jobs, the bound is that rule's: a margin on what like jobs have used.
 """
 
 import math
@@ -16,10 +17,11 @@ _TIMES_TYPICAL = (1 / 100, 1 / 10, 1 / 3, 1 / 1.5, 1 / 1.1, 1.1, 1.5, 3, 6, 15, 
 _TIMES_LONGEST = (1.05, 1.2, 1.5, 2)
 _SHARES_OF_TOP = (0.03, 0.08, 0.16, 0.26, 0.38, 0.5, 0.6, 0.7, 0.78, 0.86, 0.93)
 LEAST_WORTH_S = 600  # nothing is gained by a limit under the shortest that is ever set
-_BURST_POWER = 0.25  # jobs that are submitted together die together
+_LARGE_JOB = 30  # times the mean CPU time; the chances of such jobs run low, so their hours count double
 _MOST_TIMES_RISK, _MOST_CHANCE = 20, 0.2  # what one job may bear, however much time that frees
 GUARDED_CHANCE = 0.15  # under the guard a short limit costs only an extension
 PRICES = tuple(2 * 1.12**step for step in range(64))
+MARGINS = (1.1, 1.25, 1.5, 2, 3, 5, 10)
 
 
 class RuleTerms(NamedTuple):
@@ -30,6 +32,10 @@ class RuleTerms(NamedTuple):
     cpu_s: float  # mean CPU time of a completed job
     jobs: int  # the number of jobs that the model learnt from
     risks: Sequence[float] = ()  # the risk that each of PRICES leads to
+    rule_risks: Sequence[float] = ()  # the same for MARGINS, where the simple rule sets the limits
+    burst_power: float = (
+        0.25  # jobs submitted together die together; the default is for models that state none
+    )
 
 
 class CandidateLimit(NamedTuple):
@@ -39,7 +45,7 @@ class CandidateLimit(NamedTuple):
     chance: float  # the chance that the job outlasts it
     hours: float  # the CPU time that a kill is expected to waste
     gain: float  # the time that it is expected to free
-    cost: float  # chance and hours together, weighted for a burst of jobs
+    cost: float  # chance and hours together, weighted for a burst of jobs and for a large one
 
 
 class HistoryAnswer(NamedTuple):
@@ -81,7 +87,8 @@ class Outlook:
         runtime_s = case.typical_s if case.always_times_out else self._likeliest()
         low_s = runtime_s if case.always_times_out else min(self._outlasted(0.95), runtime_s)
         high_s = max(self._outlasted(0.05), runtime_s)
-        bound_s, chance = self._guarded_bound() if guarded else self._priced_bound(risk)
+        unguarded = self._rule_bound if self._terms.rule_risks else self._priced_bound
+        bound_s, chance = self._guarded_bound() if guarded else unguarded(risk)
         if bound_s is not None:
             bound_s = max(bound_s, runtime_s)
         return HistoryAnswer(max(runtime_s, 1), max(low_s, 1), max(high_s, 1), bound_s, chance)
@@ -91,6 +98,13 @@ class Outlook:
         for limit_s, chance in zip(self._edges[1:-1], self._outlasts[1:-1], strict=True):
             if chance <= GUARDED_CHANCE and not self._case.hands_off:
                 return limit_s, chance
+        return None, None
+
+    def _rule_bound(self, risk: float) -> tuple[float, float] | tuple[None, None]:
+        """The least margin that keeps to the risk, and the share of the site's jobs that it killed."""
+        for margin, needed in zip(MARGINS, self._terms.rule_risks, strict=True):
+            if needed <= risk and 0 < margin * self._case.habit_s <= self._top_s * _SHARES_OF_TOP[-1]:
+                return margin * self._case.habit_s, needed
         return None, None
 
     def _priced_bound(self, risk: float) -> tuple[float, float] | tuple[None, None]:
@@ -103,7 +117,7 @@ class Outlook:
     def offers(self, risk: float) -> list[CandidateLimit]:
         """The limits worth weighing, from the longest. All exceed what the last similar jobs took."""
         case, terms = self._case, self._terms
-        found, lost_s, weight = list[CandidateLimit](), 0.0, case.burst**_BURST_POWER
+        found, lost_s, weight = list[CandidateLimit](), 0.0, case.burst**terms.burst_power
         seen_s = case.longest_s or case.typical_s
         for at in range(len(self._edges) - 2, 0, -1):
             limit_s = self._edges[at]
@@ -117,7 +131,9 @@ class Outlook:
             lost_s += self._shares[at] * min(self._middles[at], max(terms.long_s, 4 * seen_s))
             hours = (lost_s + unforeseen * limit_s) * case.cpus / terms.cpu_s
             gain = (1 - chance) * (self._top_s - max(limit_s, LEAST_WORTH_S)) / terms.spare_s
-            found.append(CandidateLimit(limit_s, chance, hours, gain, weight * (chance + hours)))
+            size = limit_s * case.cpus / terms.cpu_s
+            cost = weight * (chance + hours * (1 + size / _LARGE_JOB))
+            found.append(CandidateLimit(limit_s, chance, hours, gain, cost))
             if limit_s <= LEAST_WORTH_S:
                 break
         return found

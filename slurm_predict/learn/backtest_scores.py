@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from slurm_predict.history.job_features import known_at, request_of, timed_out
-from slurm_predict.learn.backtesting import Replayed
+from slurm_predict.learn.backtesting import Replayed, answers_table, log_table
+from slurm_predict.learn.queue_replay import QueueReplay, replay_queue
 from slurm_predict.limit.soft_limit import extended_s
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.estimate import Policy
@@ -43,6 +43,7 @@ class Report:
     scored: int
     interval_coverage: float | None
     methods: tuple[MethodScore, ...]
+    queue: QueueReplay | None
 
 
 def report(
@@ -52,48 +53,29 @@ def report(
     settings: Settings,
     policy: Policy,
     bad_rows: int,
+    cpus: int | None = None,
 ) -> Report:
     """Only the later half of the log is scored: in the first, every method is still learning."""
-    log = _table(jobs)
+    log = log_table(jobs)
     later = log.iloc[len(log) // 2 :].dropna(subset="request_s")
     last_two, largest_share = _simple_rules(log, settings.least_limit_s)
-    ours = _guesses(answers)
+    ours = answers_table(answers)
     capped = policy != "fill"
-    methods = {"users' requests": _guesses([Replayed()] * len(jobs)), "last-two average": last_two}
+    methods = {"users' requests": answers_table([Replayed()] * len(jobs)), "last-two average": last_two}
     if capped:  # this rule needs the requests, which `fill` hides
         methods[f"largest share of last {_LAST_REQUESTS}"] = largest_share
     methods["spredict"] = ours
     scores = [_score(name, later.join(guesses), capped=capped) for name, guesses in methods.items()]
     if guarded_answers is not None:
-        guarded, before_s = later.join(_guesses(guarded_answers)), settings.service.extend_before_s
+        guarded, before_s = later.join(answers_table(guarded_answers)), settings.service.extend_before_s
         scores.append(_score("spredict with guard", guarded, capped=True, extend_before_s=before_s))
     completed = later[later.completed].join(ours)
     inside = completed.elapsed_s.between(completed.low_s, completed.high_s)
     coverage = _share(inside.sum(), completed.runtime_s.count())
+    queue = replay_queue(log.join(answers_table(guarded_answers or answers)), cpus)
     return Report(
-        policy, settings.risk, len(jobs), bad_rows, len(later), len(completed), coverage, tuple(scores)
+        policy, settings.risk, len(jobs), bad_rows, len(later), len(completed), coverage, tuple(scores), queue
     )
-
-
-def _table(jobs: Sequence[AccountedJob]) -> pd.DataFrame:
-    columns = {
-        "user": [job.user for job in jobs],
-        "submit": [float(job.submit or 0) for job in jobs],
-        "known_at": [float(known_at(job)) for job in jobs],
-        "request_s": pd.Series([request_of(job.time_limit_s) for job in jobs], dtype=float),
-        "elapsed_s": [max(job.elapsed_s or 0, 1) for job in jobs],
-        "cpus": [job.cpus or 1 for job in jobs],
-        "finished": [job.finished for job in jobs],
-        "completed": [job.state == "COMPLETED" for job in jobs],
-        "timed_out": [timed_out(job, request_of(job.time_limit_s)) for job in jobs],
-    }
-    return pd.DataFrame(columns)
-
-
-def _guesses(answers: Sequence[Replayed]) -> pd.DataFrame:
-    """A row for each job, with NaN where the method abstained."""
-    rows = [(s.value, s.low, s.high, limit_s) if s else (None, None, None, limit_s) for s, limit_s in answers]
-    return pd.DataFrame(rows, columns=["runtime_s", "low_s", "high_s", "limit_s"], dtype=float)
 
 
 def _simple_rules(log: pd.DataFrame, least_s: int) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -102,7 +84,7 @@ def _simple_rules(log: pd.DataFrame, least_s: int) -> tuple[pd.DataFrame, pd.Dat
     One takes the mean of the last two runtimes. The other takes the largest share of its request
     that a recent job used, and applies it to the new request.
     """
-    past = log[log.finished & (log.completed | log.timed_out)].sort_values("known_at", kind="stable")
+    past = log[log.ran & (log.completed | log.timed_out)].sort_values("known_at", kind="stable")
     by_user = past.assign(used=(past.elapsed_s / past.request_s).fillna(0)).groupby("user")
     habits = past[["user", "known_at"]].assign(
         last_two_s=by_user.elapsed_s.rolling(2, min_periods=1).mean().droplevel("user"),

@@ -6,14 +6,16 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from slurm_predict.csvfiles import write_table
+import pandas as pd
+
 from slurm_predict.errors import InputError
 from slurm_predict.history.archive import without_repeats
-from slurm_predict.history.fitting import Example, Fitted, cases, example, fit
+from slurm_predict.history.fitting import Fitted, cases, example, fit
 from slurm_predict.history.importing import BadRows
-from slurm_predict.history.job_features import Case, request_of
+from slurm_predict.history.job_features import Case, Example, known_at, request_of, timed_out
 from slurm_predict.history.publishing import MOST_JOBS, imported_jobs
 from slurm_predict.limit.ceiling import Ceiling
+from slurm_predict.limit.planning import planning_s
 from slurm_predict.limit.policy import decide
 from slurm_predict.predict.question import Site
 from slurm_predict.predict.sources.from_history import estimate_from
@@ -36,6 +38,7 @@ class Replayed(NamedTuple):
 
     runtime_s: Interval | None = None
     limit_s: float | None = None
+    soft_limit_s: float | None = None
 
 
 def read_log(path: Path | None, show: Show) -> tuple[list[AccountedJob], BadRows]:
@@ -71,17 +74,42 @@ def replay(
             for guarded, found in answers.items():
                 estimate = estimate_from(case, outlook.answer(settings.risk, guarded=guarded))
                 limit = decide(job, [estimate], _CEILING, settings, policy=policy, cover=Cover(guard=guarded))
+                soft_s = planning_s(estimate)
+                if soft_s and job.request.time_limit_s:
+                    soft_s = min(soft_s, job.request.time_limit_s)
                 for at, _ in tasks:
-                    found[at] = Replayed(estimate.runtime_s, limit.limit_s if limit.apply else None)
+                    found[at] = Replayed(estimate.runtime_s, limit.limit_s if limit.apply else None, soft_s)
         show(waiting[-1][0], len(jobs))
     return answers[False], answers.get(True)
 
 
+def log_table(jobs: Sequence[AccountedJob]) -> pd.DataFrame:
+    columns = {
+        "user": [job.user for job in jobs],
+        "submit": [float(job.submit or 0) for job in jobs],
+        "start": [float(job.start or job.submit or 0) for job in jobs],
+        "known_at": [float(known_at(job)) for job in jobs],
+        "request_s": pd.Series([request_of(job.time_limit_s) for job in jobs], dtype=float),
+        "elapsed_s": [max(job.elapsed_s or 0, 1) for job in jobs],
+        "cpus": [job.cpus or 1 for job in jobs],
+        "ran": [job.finished and bool(job.elapsed_s or job.state == "COMPLETED") for job in jobs],
+        "completed": [job.state == "COMPLETED" for job in jobs],
+        "timed_out": [timed_out(job, request_of(job.time_limit_s)) for job in jobs],
+    }
+    return pd.DataFrame(columns)
+
+
+def answers_table(answers: Sequence[Replayed]) -> pd.DataFrame:
+    """A row for each job, with NaN where there was no answer."""
+    rows = [(s.value, s.low, s.high, *limits) if s else (None, None, None, *limits) for s, *limits in answers]
+    return pd.DataFrame(
+        rows, columns=["runtime_s", "low_s", "high_s", "limit_s", "soft_limit_s"], dtype=float
+    )
+
+
 def predictions_table(jobs: Sequence[AccountedJob], answers: Sequence[Replayed]) -> str:
-    rows = []
-    for job, (runtime_s, limit_s) in zip(jobs, answers, strict=True):
-        rows.append((job.job_id, round(runtime_s.value) if runtime_s else None, limit_s))
-    return write_table(("job_id", "runtime_s", "limit_s"), rows)
+    table = answers_table(answers)[["runtime_s", "limit_s", "soft_limit_s"]].round().astype("Int64")
+    return table.set_axis([job.job_id for job in jobs]).to_csv(index_label="job_id")
 
 
 def _batches(

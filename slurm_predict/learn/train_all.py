@@ -44,8 +44,13 @@ def train_site(site: Site, now: float, show: Callable[[float, float | None], Non
         return found.summary
 
     factor = partial(train_sweep_factor, site.places, site.settings, now)
-    remedy = "run `spredict sweep collect`, `import measurements` or `import sacct` first"
-    result = _each({"steps": steps, "history": history, "factor": factor}, f"nothing to train on: {remedy}")
+    result = _each({"steps": steps, "history": history, "factor": factor})
+    if not result.done and not result.failures:
+        remedy = "`spredict sweep collect`, `import measurements` or `import sacct` brings data"
+        if warnings:  # there were data, and they are damaged or gone
+            result = replace(result, failures=(f"nothing to train on: {remedy}",))
+        else:
+            warnings.append(f"nothing to train on yet: {remedy}")
     return replace(result, warnings=tuple(warnings))
 
 
@@ -59,10 +64,13 @@ def restore_site(site: Site) -> TrainingReport:
     def history() -> str | None:
         return "restored the previous history model" if restore_history_model(site.places) else None
 
-    return _each({"steps": steps, "history": history}, "there is no earlier model to restore")
+    result = _each({"steps": steps, "history": history})
+    if not result.done and not result.failures:
+        return replace(result, failures=("there is no earlier model to restore",))
+    return result
 
 
-def _each(parts: Mapping[str, Callable[[], str | None]], if_nothing: str) -> TrainingReport:
+def _each(parts: Mapping[str, Callable[[], str | None]]) -> TrainingReport:
     done, failures = {}, []
     for name, part in parts.items():
         try:
@@ -70,6 +78,4 @@ def _each(parts: Mapping[str, Callable[[], str | None]], if_nothing: str) -> Tra
                 done[name] = line
         except SpredictError as error:
             failures.append(str(error))
-    if not done and not failures:
-        failures.append(if_nothing)
     return TrainingReport(done, failures=tuple(failures))

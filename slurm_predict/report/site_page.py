@@ -7,14 +7,17 @@ import pandas as pd
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.history.archive import load_jobs
-from slurm_predict.limit.service_files import load_outcomes
+from slurm_predict.history.recent_jobs import as_requested
+from slurm_predict.limit.service_files import load_outcomes, original_limits
 from slurm_predict.predict.question import Site
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.report.accuracy import accuracy, accuracy_figure, drift, judged
 from slurm_predict.report.limits_section import limits
 from slurm_predict.report.page import Bar, BarChart, Figure, Page, PageTable, Section
+from slurm_predict.report.waits_section import waits
 from slurm_predict.runs.job_energy import load_job_energy
 from slurm_predict.site.settings import Settings
+from slurm_predict.slurm.sacct_dump import Show
 from slurm_predict.units import JOULES_PER_KWH, format_energy, significant
 
 _MOST_BARS, _MOST_ROWS = 10, 100
@@ -22,7 +25,7 @@ _UNMATCHED = "(not in accounting)"
 _METERS = {"GPU": "the epilog", "Node": "Slurm, which charges each job its whole nodes"}
 
 
-def site_page(site: Site, now: float, days: int) -> Page:
+def site_page(site: Site, now: float, days: int, show: Show = lambda done, total: None) -> Page:
     since = max(now - days * 86400, 0)
     outcomes = load_outcomes(site.places, since)
     known = [*load_jobs(site.places, since), *(job for outcome in outcomes for job in outcome.jobs)]
@@ -30,17 +33,20 @@ def site_page(site: Site, now: float, days: int) -> Page:
     if not jobs:
         raise SpredictError(
             f"no job of the last {days} days is known to you; the report is for the admin, after "
-            "`spredict import sacct` or with `spredict serve` running, and --days looks further back"
+            "`spredict import sacct` or with `spredict serve` running, and --days looks further back; "
+            "`spredict report job` charts a job of your own"
         )
     gpu_energy_j = load_job_energy(site.places, since)
     results = judged(outcomes, gpu_energy_j)
+    requested = list(as_requested(jobs, original_limits(site.places, since)))
+    wait_figure, wait_section = waits(requested, site.settings, show)
     limit_figures, limit_section = limits(outcomes)
     drift_figure, drift_section = drift(results, outcomes)
     energy_figure, energy_section = _energy(jobs, gpu_energy_j, site.settings)
     period = " to ".join(f"{datetime.fromtimestamp(time):%Y-%m-%d}" for time in (since, now))
     subtitle = f"{period}: {len(jobs):,} ended jobs, and {len(outcomes):,} submissions that the service saw"
-    figures = (accuracy_figure(results), *limit_figures, energy_figure, drift_figure)
-    sections = (accuracy(results), limit_section, energy_section, drift_section)
+    figures = (wait_figure, accuracy_figure(results), *limit_figures, energy_figure, drift_figure)
+    sections = (wait_section, accuracy(results), limit_section, energy_section, drift_section)
     return Page("The site", subtitle, figures, sections)
 
 

@@ -82,8 +82,11 @@ def test_the_command(box, places):
     assert 0.4 < ours["over_request_removed"] < guarded["over_request_removed"]
     rows = list(csv.DictReader((box.work / "out.csv").read_text().splitlines()))
     assert [row["job_id"] for row in rows] == [done.job_id for done in (*JOBS, waiting)]
-    assert rows[0] == {"job_id": "1", "runtime_s": "", "limit_s": ""}
+    assert rows[0] == {"job_id": "1", "runtime_s": "", "limit_s": "", "soft_limit_s": ""}
     assert int(rows[-1]["limit_s"]) % 60 == 0
+    assert int(rows[-1]["soft_limit_s"]) == pytest.approx(1.5 * int(rows[-1]["runtime_s"]), abs=61)
+    assert max(int(row["soft_limit_s"] or 0) for row in rows[3:-1:4]) == 7200  # never above the request
+    assert len(result["queue"]["scores"]) == 4
     assert list(box.site.iterdir()) == []
 
 
@@ -93,6 +96,7 @@ def test_the_imported_history_is_the_default_and_may_be_too_short(box, places):
     printed = box.run("backtest", "--policy", "fill").stdout
     assert "last-two average" in printed
     assert "too few completed jobs" in printed
+    assert "true runtimes" in printed
 
 
 def test_missing_limits_are_named_as_the_cause(box):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from slurm_predict.errors import InputError, SlurmError
-from slurm_predict.history import job_features
+from slurm_predict.history import fitting, job_features
 from slurm_predict.history.archive import HistoryWriter, history_folder
 from slurm_predict.history.fitting import cases, example, fit
 from slurm_predict.history.job_features import WIDTH, WINDOW_S, Ask, TrackRecord
@@ -37,7 +37,7 @@ SAMPLES = Path(__file__).parent.parent / "samples"
 def trained(tmp_path_factory):
     places = locate({"SPREDICT_SITE": str(tmp_path_factory.mktemp("site"))}, personal=False)[0]
     HistoryWriter(places).add(JOBS)
-    assert train_history(places).published
+    assert "the model sets the limits" in train_history(places).summary
     return places.data
 
 
@@ -154,6 +154,30 @@ def test_the_published_model_answers_as_xgboost_does_in_a_backtest():
             assert published == pytest.approx(replayed, rel=1e-3)
 
 
+def trained_on(places, runtime_s):
+    """Forty users' jobs, an hour apart, that all ask for ten hours."""
+    jobs = [job(at, EPOCH - (1200 - at) * HOUR, runtime_s(at), user=f"u{at % 40}") for at in range(1200)]
+    HistoryWriter(places).add(jobs)
+    return train_history(places).summary
+
+
+def test_the_simple_rule_sets_the_limits_where_the_model_does_worse(box, places, monkeypatch):
+    monkeypatch.setattr(fitting, "_TREES", 8)  # too few to be sure of any job
+    assert "the rule sets the limits" in trained_on(places, lambda at: HOUR + at % 7 * 100)
+    site = Site.open(box.env)
+    assert estimate(site, "-J train -t 600", "u1").bound_s == pytest.approx(1.1 * (HOUR + 600))
+    assert estimate(site, "-J train -t 60", "u1").bound_s < 600  # the rule goes by the share of the request
+    cautious = replace(site, settings=replace(site.settings, risk=1e-6))
+    assert estimate(cautious, "-J train -t 600", "u1").bound_s is None
+
+
+def test_limits_that_would_have_killed_the_latest_jobs_are_withheld(box, places):
+    """The model learns that a steady series stays steady, but of late many have not."""
+    summary = trained_on(places, lambda at: 9 * HOUR if at > 1000 and at % 40 < 12 else HOUR)
+    assert "freed 0% of the over-request and a simple rule 0%" in summary
+    assert estimate(Site.open(box.env), "-J train -t 600", "u30").bound_s is None
+
+
 def test_the_published_model_is_the_same_whatever_the_names(site, places, tmp_path):
     def disguised(text):
         return "".join(chr(ord("g") + byte % 20) for byte in hashlib.md5(text.encode()).digest())
@@ -206,7 +230,9 @@ def test_a_broken_model_is_refused(site, damage, cause):
 def test_the_first_formats_still_open(box, places):
     shutil.copytree(SAMPLES / "history-model-v1", places.data, dirs_exist_ok=True)
     HistoryWriter(places).add(JOBS)
-    assert estimate(Site.open(box.env), "-J steady -t 600").runtime_s.value == pytest.approx(HOUR, rel=0.05)
+    found = estimate(Site.open(box.env), "-J steady -t 600")
+    assert found.runtime_s.value == pytest.approx(HOUR, rel=0.05)
+    assert HOUR < found.bound_s < 3 * HOUR
     [cache] = (places.state / "cache").glob("history-*")
     shutil.copy(SAMPLES / "own-history-v1" / "history.json", cache)
     own = load_own_jobs(places, "ada")

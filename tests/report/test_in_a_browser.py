@@ -78,7 +78,7 @@ def test_a_report_stands_alone_and_users_text_stays_text(browser, site, tmp_path
 
 def test_the_site_report_is_for_its_writer_only(box):
     whole_site(Site.open(box.env))
-    assert box.run("report", "site", "--days=36500").stdout == "spredict-site.html\n"
+    assert box.run("report", "--days=36500").stdout == "spredict-site.html\n"
     assert (box.work / "spredict-site.html").stat().st_mode & 0o777 == 0o600
     assert "both want stdout" in box.refused("report", "site", "--days=36500", "--json", "-o", "-")
 

@@ -1,11 +1,14 @@
 import pytest
 
 from slurm_predict.errors import SpredictError
+from slurm_predict.history.archive import HistoryWriter
+from slurm_predict.learn import backtesting
 from slurm_predict.limit.service_files import add_outcomes
 from slurm_predict.records.interval import Interval
 from slurm_predict.report.site_page import site_page
 from slurm_predict.runs.job_energy import NodeEnergy, add_node_energy
 from tests.report.evidence import NOW, chart, figures, outcome, series_of_jobs, table
+from tests.support.accounting import HOUR, job
 
 
 @pytest.fixture
@@ -15,6 +18,32 @@ def report(site):
         return site_page(site, NOW, days)
 
     return of
+
+
+def test_the_report_leads_with_the_wait_under_soft_limits(report, site, monkeypatch):
+    """Each day a short job with a long request fits in the gap before a wide one only by our estimate."""
+    monkeypatch.setattr(backtesting, "_GROWTH", 2)
+    assert report([outcome(0, state="CANCELLED", ratio=0)]).figures[0].value == "unknown"
+    kinds = (("long", 1, 4 * HOUR, 4 * HOUR), ("wide", 2, HOUR, HOUR), ("short", 1, HOUR, 10 * HOUR))
+    HistoryWriter(site.places).add(
+        job(
+            3 * day + at + 1,
+            NOW - (71 - day) * 24 * HOUR + at,
+            run_s,
+            user=user,
+            cpus=cpus,
+            time_limit_s=asked_s,
+            start=NOW - (71 - day) * 24 * HOUR + at * 5 * HOUR,
+        )
+        for day in range(70)
+        for at, (user, cpus, run_s, asked_s) in enumerate(kinds)
+    )
+    page = report([])
+    assert (page.figures[0].value, page.figures[0].detail) == (
+        "-56%",
+        "1 h 20 min instead of 3 h 00 min, in a replay",
+    )
+    assert page.sections[0].tables[0].rows[3][:3] == ("true runtimes", "1 h 20 min", "0.44")
 
 
 def test_error_and_coverage_by_source(report):
@@ -107,3 +136,8 @@ def test_drift(report, outcomes, verdict):
 def test_a_period_without_jobs_is_refused(report):
     with pytest.raises(SpredictError, match="no job of the last 7 days"):
         report([outcome(0)], days=7)
+
+
+def test_without_a_kind_the_report_is_the_sites(box):
+    assert "no job of the last 90 days" in box.refused("report")
+    assert "sweep" in box.run("report", "--help").stdout

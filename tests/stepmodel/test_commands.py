@@ -52,7 +52,7 @@ def test_one_bad_row_in_any_file_stores_nothing(box, places):
 
 
 def test_an_empty_site_says_what_to_do(box):
-    assert "nothing to train on" in box.refused("train")
+    assert "nothing to train on yet" in box.run("train").stderr
     assert "no measurements" in box.refused("evaluate")
     done = box.run("query", box.write("asked.csv", ASKED))
     assert done.stdout.splitlines()[1] == "2,alpha,v100,96,,,,,,,,"

@@ -33,15 +33,14 @@ def refresh(question: Question, timeout_s: float) -> None:
 
 def estimate(question: Question, target: Target) -> Estimate:
     """The answer is the same on every target: the user's earlier jobs were free to land on the same nodes."""
-    history = question.history
+    history, job = question.history, question.job
     if history is None and _personal(question):
         from slurm_predict.history.own_jobs import own_history
 
-        history = own_history(question.site.places, question.user, question.now)
+        history = own_history(question.site.places, question.user, question.now, bool(_ask(job).request_s))
     if history is None:
         return Estimate()
-    job, risk = question.job, question.site.settings.risk
-    tasks = job.request.array_tasks or 1
+    tasks, risk = job.request.array_tasks or 1, question.site.settings.risk
     found = history.answer(question.user, _ask(job), question.now, tasks, risk, question.guarded)
     if found is None:
         return Estimate()
