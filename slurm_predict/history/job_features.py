@@ -46,7 +46,7 @@ class Case(NamedTuple):
     similar: int  # the number of jobs in the closest series
     typical_s: float  # the median runtime of the last ten of them
     longest_s: float  # the longest of the last ten runs with this name and request; 0 if there are none
-    habit_s: float  # its request times the largest share that ten or more like jobs used; 0 if there is none
+    habit_s: float  # the most that ten or more like jobs took, in time or in share of the request; or 0
     burst: float  # how many jobs may share this one's fate
     hands_off: str  # why no limit may be set; empty if one may
     always_times_out: bool
@@ -218,8 +218,8 @@ class TrackRecord:
         powers_w = [run.power_w for run in alike.runs[-_RECENT:]] if alike else []
         longest_s, habit_s = math.exp(max(series.longest, closest.typical)) if series else 0, 0.0
         if ask.request_s and alike and len(alike.runs) >= _RECENT and not hands_off:
-            largest_share = math.exp(alike.shares[-1])  # NaN if none of them had a request
-            habit_s = max(largest_share * ask.request_s, longest_s) if largest_share > 0 else 0
+            # A share is NaN if none of them had a request, and `max` then keeps its first argument.
+            habit_s = max(math.exp(alike.longest), longest_s, math.exp(alike.shares[-1]) * ask.request_s)
         return Case(
             self._values(ask, levels, now, since),
             request_s=ask.request_s,

@@ -5,7 +5,7 @@ from slurm_predict.units import whole_minutes
 
 # A plan that is too long keeps a job out of gaps, and one that is too short delays the job with the
 # reservation. Replays of public logs wait least with a plan somewhat above the likeliest runtime.
-_MARGIN = 1.5
+_MARGIN = 1.25
 
 
 def planning_s(estimate: Estimate) -> int | None:

@@ -84,7 +84,7 @@ def test_the_command(box, places):
     assert [row["job_id"] for row in rows] == [done.job_id for done in (*JOBS, waiting)]
     assert rows[0] == {"job_id": "1", "runtime_s": "", "limit_s": "", "soft_limit_s": ""}
     assert int(rows[-1]["limit_s"]) % 60 == 0
-    assert int(rows[-1]["soft_limit_s"]) == pytest.approx(1.5 * int(rows[-1]["runtime_s"]), abs=61)
+    assert int(rows[-1]["soft_limit_s"]) == pytest.approx(1.25 * int(rows[-1]["runtime_s"]), abs=61)
     assert max(int(row["soft_limit_s"] or 0) for row in rows[3:-1:4]) == 7200  # never above the request
     assert len(result["queue"]["scores"]) == 4
     assert list(box.site.iterdir()) == []

@@ -166,7 +166,8 @@ def test_the_simple_rule_sets_the_limits_where_the_model_does_worse(box, places,
     assert "the rule sets the limits" in trained_on(places, lambda at: HOUR + at % 7 * 100)
     site = Site.open(box.env)
     assert estimate(site, "-J train -t 600", "u1").bound_s == pytest.approx(1.1 * (HOUR + 600))
-    assert estimate(site, "-J train -t 60", "u1").bound_s < 600  # the rule goes by the share of the request
+    assert estimate(site, "-J train -t 1200", "u1").bound_s == pytest.approx(2.2 * (HOUR + 600))
+    assert estimate(site, "-J train -t 60", "u1").bound_s is None
     cautious = replace(site, settings=replace(site.settings, risk=1e-6))
     assert estimate(cautious, "-J train -t 600", "u1").bound_s is None
 

@@ -5,7 +5,7 @@ from slurm_predict.records.estimate import Estimate
 from slurm_predict.records.interval import Interval
 
 
-@pytest.mark.parametrize(("runtime_s", "plan_s"), [(1, 60), (3600, 5400), (3601, 5460)])
+@pytest.mark.parametrize(("runtime_s", "plan_s"), [(1, 60), (3600, 4500), (3601, 4560)])
 @pytest.mark.parametrize("trust", ["firm", "likely", "rough"])
 def test_the_plan_follows_the_estimate_however_wide_its_interval(runtime_s, plan_s, trust):
     assert planning_s(Estimate("history", Interval.around(runtime_s, 20), trust=trust)) == plan_s

@@ -8,7 +8,7 @@ from slurm_predict.records.decisions import Decision, DecisionOutcome
 from slurm_predict.records.estimate import Estimate
 from slurm_predict.records.interval import Interval
 from slurm_predict.runs.run_files import save_run
-from slurm_predict.runs.run_record import Identity, Observation, Run
+from slurm_predict.runs.run_record import Observation, Run, Signature
 from slurm_predict.runs.run_record import Outcome as Ending
 from slurm_predict.site.run_folders import meterings_folder
 from slurm_predict.stepmodel.measurement import Measurement, Point
@@ -55,7 +55,7 @@ def note(site, name="train", state="COMPLETED", scope="gpu"):
         "sweep", Interval(660, 500, 800), energy_j=Interval.around(216e3, 1.2), energy_scope=scope
     )
     ending = Ending(state, 600, energy_j=240e3, energy_scope="gpu")
-    seen = Observation(Identity("key", "code"), (), "a100", 2)
+    seen = Observation(Signature("family"), "a100", 2)
     save_run(site.places, Run("7", name, NOW - 5, seen, predicted, 1200, outcome=ending))
 
 
