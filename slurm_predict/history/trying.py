@@ -40,7 +40,7 @@ def try_model(
     cpu_s = np.array([job.cpu_s for job in later])
     drawn_with = np.minimum((1 + cpu_s / cpu_s.mean()) / 2 * _MOST_PRICED / len(later), 1)
     drawn = np.flatnonzero(np.random.default_rng(0).random(len(later)) < drawn_with)
-    jobs, weights = [later[at] for at in drawn], 1 / drawn_with[drawn, None]
+    jobs, weights = [later[at] for at in drawn.tolist()], 1 / drawn_with[drawn, None]
     found = np.zeros((len(jobs), len(PRICES), 3))
     for of_job, outlook in zip(found, outlooks([job.case for job in jobs]), strict=True):
         offers = outlook.offers(_USUAL_RISK)

@@ -7,7 +7,7 @@ as far as the plans tell, it does not delay the first in the queue. No job is ki
 import heapq
 import math
 from collections import deque
-from itertools import islice
+from itertools import groupby, islice
 
 import numpy as np
 import pandas as pd
@@ -37,13 +37,10 @@ class QueueReplay:
         """The header and the rows, for people."""
         first, rows = self.scores[0], list[tuple[str | None, ...]]()
         for score in self.scores:
-            waits = (
-                format_duration(score.wait_s),
-                f"{score.wait_s / first.wait_s:.2f}" if first.wait_s else None,
-            )
-            rows.append(
-                (score.plan, *waits, f"{score.slowdown:.1f}", f"{score.slowdown / first.slowdown:.2f}")
-            )
+            wait = format_duration(score.wait_s)
+            wait_ratio = f"{score.wait_s / first.wait_s:.2f}" if first.wait_s else None
+            slowdown_ratio = f"{score.slowdown / first.slowdown:.2f}"
+            rows.append((score.plan, wait, wait_ratio, f"{score.slowdown:.1f}", slowdown_ratio))
         return ("planned with", "mean wait", "ratio", "bounded slowdown", "ratio"), rows
 
 
@@ -79,13 +76,13 @@ def _machine_size(log: pd.DataFrame) -> int:
 
 def waits_s(log: pd.DataFrame, plans_s: "pd.Series[float]", cpus: int) -> "pd.Series[float]":
     """Each job's wait. `log` is in the order of submission, and none of its jobs needs more than `cpus`."""
-    machine = _Machine(log, plans_s, cpus)
-    for submit, jobs in log.groupby("submit").indices.items():
+    machine, submits = _Machine(log, plans_s, cpus), log.submit.tolist()
+    for submit, jobs in groupby(range(len(log)), key=submits.__getitem__):
         machine.run_until(submit)
-        machine.waiting.extend(jobs.tolist())
+        machine.waiting.extend(jobs)
         machine.schedule(submit)
     machine.run_until(math.inf)
-    return machine.starts - log.submit
+    return pd.Series(machine.starts - submits, log.index, dtype=float)
 
 
 class _Machine:
