@@ -166,8 +166,6 @@ def test_the_simple_rule_sets_the_limits_where_the_model_does_worse(box, places,
     assert "the rule sets the limits" in trained_on(places, lambda at: HOUR + at % 7 * 100)
     site = Site.open(box.env)
     assert estimate(site, "-J train -t 600", "u1").bound_s == pytest.approx(1.1 * (HOUR + 600))
-    assert estimate(site, "-J train -t 1200", "u1").bound_s == pytest.approx(2.2 * (HOUR + 600))
-    assert estimate(site, "-J train -t 60", "u1").bound_s is None
     cautious = replace(site, settings=replace(site.settings, risk=1e-6))
     assert estimate(cautious, "-J train -t 600", "u1").bound_s is None
 
@@ -304,6 +302,13 @@ def test_without_a_model_slurm_is_not_asked(box, sacct):
 def test_counters_in_names_do_not_part_a_series():
     track = TrackRecord([job(1, name="run_1"), job(2, name="run_22")], with_requests=True)
     assert track.case(ASK._replace(name="run_3", cpus=8), EPOCH + DAY).similar == 2
+
+
+@pytest.mark.parametrize(("count", "hours", "habit_h"), [(9, 10, 0), (10, 10, 1), (10, 20, 2), (10, 2, 1)])
+def test_the_simple_rule_grows_with_the_request_but_never_shrinks_below_what_was_used(count, hours, habit_h):
+    track = TrackRecord(map(job, range(count)), with_requests=True)
+    case = track.case(ASK._replace(request_s=hours * HOUR), EPOCH + DAY)
+    assert case.habit_s == pytest.approx(habit_h * HOUR)
 
 
 def test_failed_and_cancelled_jobs_are_no_runtimes():
