@@ -46,10 +46,25 @@ class Case(NamedTuple):
     similar: int  # the number of jobs in the closest series
     typical_s: float  # the median runtime of the last ten of them
     longest_s: float  # the longest of the last ten runs with this name and request; 0 if there are none
+    habit_s: float  # the most that ten or more like jobs took, in time or in share of the request; or 0
     burst: float  # how many jobs may share this one's fate
     hands_off: str  # why no limit may be set; empty if one may
     always_times_out: bool
     powers_w: tuple[float, ...]  # the mean power of recent jobs with this name and resources, sorted
+
+
+class Example(NamedTuple):
+    """A job that completed or timed out, with the evidence that there was when it was submitted."""
+
+    case: Case
+    start: float
+    elapsed_s: float
+    timed_out: bool
+    sitting: int  # the same for jobs that one user submitted on one day with one request
+
+    @property
+    def cpu_s(self) -> float:
+        return self.elapsed_s * self.case.cpus
 
 
 class _Run(NamedTuple):
@@ -201,13 +216,18 @@ class TrackRecord:
             hands_off = f"no job has ended in the last {WINDOW_S // 86400} days"
         recent = min(len(closest.runs), _RECENT)
         powers_w = [run.power_w for run in alike.runs[-_RECENT:]] if alike else []
+        longest_s, habit_s = math.exp(max(series.longest, closest.typical)) if series else 0, 0.0
+        if ask.request_s and alike and len(alike.runs) >= _RECENT and not hands_off:
+            # A share is NaN if none of them had a request, and `max` then keeps its first argument.
+            habit_s = max(math.exp(alike.longest), longest_s, math.exp(alike.shares[-1]) * ask.request_s)
         return Case(
             self._values(ask, levels, now, since),
             request_s=ask.request_s,
             cpus=ask.cpus,
             similar=len(closest.runs),
             typical_s=math.exp(closest.typical),
-            longest_s=math.exp(max(series.longest, closest.typical)) if series else 0,
+            longest_s=longest_s,
+            habit_s=habit_s,
             burst=max(tasks, len(everything.runs) / everything.sittings),
             hands_off=hands_off,
             always_times_out=recent > 1 and closest.timeouts == recent,

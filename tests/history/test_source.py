@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from slurm_predict.errors import InputError
-from slurm_predict.history import job_features
+from slurm_predict.errors import InputError, SlurmError
+from slurm_predict.history import fitting, job_features
 from slurm_predict.history.archive import HistoryWriter, history_folder
 from slurm_predict.history.fitting import cases, example, fit
-from slurm_predict.history.job_features import WIDTH, Ask, TrackRecord
-from slurm_predict.history.own_jobs import load_own_jobs, own_history
+from slurm_predict.history.job_features import WIDTH, WINDOW_S, Ask, TrackRecord
+from slurm_predict.history.own_jobs import ask_accounting, load_own_jobs, own_history
 from slurm_predict.history.published import HistoryModel, history_model_path, restore_history_model
 from slurm_predict.history.publishing import train_history
 from slurm_predict.history.recent_jobs import SiteHistory, as_requested
@@ -25,6 +25,7 @@ from slurm_predict.predict.sources import from_history
 from slurm_predict.records.estimate import Estimate, Target
 from slurm_predict.script.command_line import load_submission
 from slurm_predict.site.places import locate
+from slurm_predict.slurm import accounting
 from tests.support.accounting import DAY, EPOCH, HOUR, habits, job, sacct_text
 
 JOBS = list(habits(400))
@@ -36,7 +37,7 @@ SAMPLES = Path(__file__).parent.parent / "samples"
 def trained(tmp_path_factory):
     places = locate({"SPREDICT_SITE": str(tmp_path_factory.mktemp("site"))}, personal=False)[0]
     HistoryWriter(places).add(JOBS)
-    assert train_history(places).published
+    assert "the model sets the limits" in train_history(places).summary
     return places.data
 
 
@@ -153,6 +154,29 @@ def test_the_published_model_answers_as_xgboost_does_in_a_backtest():
             assert published == pytest.approx(replayed, rel=1e-3)
 
 
+def trained_on(places, runtime_s):
+    """Forty users' jobs, an hour apart, that all ask for ten hours."""
+    jobs = [job(at, EPOCH - (1200 - at) * HOUR, runtime_s(at), user=f"u{at % 40}") for at in range(1200)]
+    HistoryWriter(places).add(jobs)
+    return train_history(places).summary
+
+
+def test_the_simple_rule_sets_the_limits_where_the_model_does_worse(box, places, monkeypatch):
+    monkeypatch.setattr(fitting, "_TREES", 8)  # too few to be sure of any job
+    assert "the rule sets the limits" in trained_on(places, lambda at: HOUR + at % 7 * 100)
+    site = Site.open(box.env)
+    assert estimate(site, "-J train -t 600", "u1").bound_s == pytest.approx(1.1 * (HOUR + 600))
+    cautious = replace(site, settings=replace(site.settings, risk=1e-6))
+    assert estimate(cautious, "-J train -t 600", "u1").bound_s is None
+
+
+def test_limits_that_would_have_killed_the_latest_jobs_are_withheld(box, places):
+    """The model learns that a steady series stays steady, but of late many have not."""
+    summary = trained_on(places, lambda at: 9 * HOUR if at > 1000 and at % 40 < 12 else HOUR)
+    assert "freed 0% of the over-request and a simple rule 0%" in summary
+    assert estimate(Site.open(box.env), "-J train -t 600", "u30").bound_s is None
+
+
 def test_the_published_model_is_the_same_whatever_the_names(site, places, tmp_path):
     def disguised(text):
         return "".join(chr(ord("g") + byte % 20) for byte in hashlib.md5(text.encode()).digest())
@@ -205,7 +229,9 @@ def test_a_broken_model_is_refused(site, damage, cause):
 def test_the_first_formats_still_open(box, places):
     shutil.copytree(SAMPLES / "history-model-v1", places.data, dirs_exist_ok=True)
     HistoryWriter(places).add(JOBS)
-    assert estimate(Site.open(box.env), "-J steady -t 600").runtime_s.value == pytest.approx(HOUR, rel=0.05)
+    found = estimate(Site.open(box.env), "-J steady -t 600")
+    assert found.runtime_s.value == pytest.approx(HOUR, rel=0.05)
+    assert HOUR < found.bound_s < 3 * HOUR
     [cache] = (places.state / "cache").glob("history-*")
     shutil.copy(SAMPLES / "own-history-v1" / "history.json", cache)
     own = load_own_jobs(places, "ada")
@@ -245,6 +271,28 @@ def test_a_hung_sacct_is_asked_for_less_the_next_time(site, sacct):
     assert [call.split("--starttime=")[1][:10] for call in calls()] == ["2024-11-02", "2024-12-17"]
 
 
+@pytest.mark.parametrize("widest_s", [30 * DAY, DAY, HOUR])
+def test_a_narrow_accounting_window_hides_no_job_even_if_time_keeps_running_out(
+    places, monkeypatch, widest_s
+):
+    jobs = [job(day, EPOCH - day * DAY) for day in range(59, -10, -1)]
+    answers = WINDOW_S // widest_s // 2 + 1  # before one submission's time is up: too few for all
+
+    def ended_slices(start, end, **_):
+        if end - start >= widest_s:
+            raise SlurmError("sacct: error: Too wide of a date range in query")
+        if next(left, None) is None:
+            raise SlurmError("no time is left")
+        return [done for done in jobs if start <= done.end <= end]
+
+    monkeypatch.setattr(accounting, "ended_slices", ended_slices)
+    for day in range(11):
+        left = iter(range(answers))
+        ask_accounting(places, "ada", EPOCH + day * DAY, 300, 60)
+        assert load_own_jobs(places, "ada").slices[-1] == jobs[58 + day]
+    assert load_own_jobs(places, "ada").slices[-60:] == jobs[-60:]
+
+
 def test_without_a_model_slurm_is_not_asked(box, sacct):
     calls = sacct("")
     from_history.refresh(question(Site.open(box.env), ""), 60)
@@ -254,6 +302,13 @@ def test_without_a_model_slurm_is_not_asked(box, sacct):
 def test_counters_in_names_do_not_part_a_series():
     track = TrackRecord([job(1, name="run_1"), job(2, name="run_22")], with_requests=True)
     assert track.case(ASK._replace(name="run_3", cpus=8), EPOCH + DAY).similar == 2
+
+
+@pytest.mark.parametrize(("count", "hours", "habit_h"), [(9, 10, 0), (10, 10, 1), (10, 20, 2), (10, 2, 1)])
+def test_the_simple_rule_grows_with_the_request_but_never_shrinks_below_what_was_used(count, hours, habit_h):
+    track = TrackRecord(map(job, range(count)), with_requests=True)
+    case = track.case(ASK._replace(request_s=hours * HOUR), EPOCH + DAY)
+    assert case.habit_s == pytest.approx(habit_h * HOUR)
 
 
 def test_failed_and_cancelled_jobs_are_no_runtimes():
@@ -280,8 +335,19 @@ def test_a_long_lived_track_forgets_what_a_fresh_one_never_sees(monkeypatch):
     assert len(old._series) < 150
 
 
-def test_an_ordinary_user_gets_a_tightened_limit_on_real_slurm(places, box, cluster):
-    """The model is the site's; the evidence is the user's own, from sacct."""
+@pytest.fixture
+def narrow_accounting(cluster):
+    conf = cluster.folder / "etc" / "slurmdbd.conf"
+    before = conf.read_text()
+    conf.write_text(f"{before}MaxQueryTimeRange=7-0\n")
+    cluster.run("sacctmgr", "reconfigure")
+    yield
+    conf.write_text(before)
+    cluster.run("sacctmgr", "reconfigure")
+
+
+def test_an_ordinary_user_gets_a_tightened_limit_on_real_slurm(places, box, cluster, narrow_accounting):
+    """The model is the site's; the evidence is the user's own, from a sacct that refuses long periods."""
     HistoryWriter(places).add(job(at, EPOCH + at * HOUR, 1 + at % 3, user=f"u{at % 40}") for at in range(400))
     train_history(places)
     box.write(box.site / "site.toml", 'policy = "tighten"\nlearn = false\n')
@@ -296,6 +362,9 @@ def test_an_ordinary_user_gets_a_tightened_limit_on_real_slurm(places, box, clus
     assert "source=history" in cluster.queued(job_id, "%k")
     assert cluster.queued(job_id, "%l") == "10:00"
     history_folder(places).chmod(0o700)
+    assert "Too wide" in box.command("sacct", "-S", "now-8days", check=False).stderr
+    by_id = f"from {accounting.__name__} import *; print(len(jobs_by_id(['{array}'], since=0)))"
+    assert box.command(sys.executable, "-c", by_id).stdout == "12\n"  # as a user's own runs are settled
 
 
 def test_predicting_from_history_loads_no_heavy_library(site, box):
