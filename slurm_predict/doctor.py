@@ -11,7 +11,7 @@ from slurm_predict.measure.gpus import job_gpus, nvml_problem
 from slurm_predict.measure.rapl import rapl_problem
 from slurm_predict.predict.question import Site
 from slurm_predict.records.finding import Diagnosis
-from slurm_predict.service.checkup import check_names, check_service
+from slurm_predict.service.checkup import check_names, check_protection, check_service
 from slurm_predict.site.installation import current_user
 from slurm_predict.slurm import pyslurm_backend
 from slurm_predict.slurm.accounting import ended_slices
@@ -41,8 +41,7 @@ def examine(now: float) -> Iterator[Diagnosis]:
         remedy = "run `spredict train`, or `spredict train --restore`"
         yield from _guarded("model", remedy, lambda: _model(site, now))
         yield from _guarded("measurements", "check the folder's permissions", lambda: _measurements(site))
-        if config:
-            yield from check_service(site, config, now)
+        yield from check_service(site, config, now)
 
 
 def _guarded(subject: str, remedy: str, check: Callable[[], Iterator[Diagnosis]]) -> Iterator[Diagnosis]:
@@ -69,6 +68,7 @@ def _slurm(config: dict[str, str], site: Site | None) -> Iterator[Diagnosis]:
         has_accounting = "slurmdbd" in config.get("AccountingStorageType", "")
         accounts = client.accounts() if has_accounting and site.settings.service.accounts else None
         yield from check_names(site.settings.service, [p.name for p in cluster.partitions], accounts)
+        yield from check_protection(site.settings, cluster, config)
 
 
 def _accounting(config: dict[str, str], now: float) -> Iterator[Diagnosis]:

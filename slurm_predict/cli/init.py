@@ -1,6 +1,7 @@
 """`spredict init`."""
 
 import os
+import pwd
 from pathlib import Path
 
 import click
@@ -8,13 +9,14 @@ import click
 from slurm_predict.cli.printing import json_option, print_json, say
 from slurm_predict.predict.question import Site
 from slurm_predict.service.site_setup import initialise
+from slurm_predict.site.installation import current_user
 from slurm_predict.site.places import SYSTEM_SITE
 from slurm_predict.slurm.client import SlurmClient
 
 
 @click.command(
     "init",
-    epilog="\b\nExamples:\n  sudo spredict init --data-dir /shared/spredict"
+    epilog="\b\nExamples:\n  sudo spredict init --data-dir /shared/spredict --sweeper ada"
     "\n  SPREDICT_SITE=~/trial spredict init",
 )
 @click.option(
@@ -22,8 +24,13 @@ from slurm_predict.slurm.client import SlurmClient
     type=click.Path(file_okay=False, path_type=Path),
     help="A folder on a shared file system for measurements, history and models.",
 )
+@click.option(
+    "--sweeper",
+    metavar="USER",
+    help="The user who will run sweeps, and so steers everyone's estimates. Default: you, also under sudo.",
+)
 @json_option
-def command(data_dir: Path | None, as_json: bool) -> None:
+def command(data_dir: Path | None, sweeper: str | None, as_json: bool) -> None:
     """Write a site's settings from the live cluster, and print the steps that install auto-fill.
 
     The site is $SPREDICT_SITE, or for root /etc/spredict. Existing settings are kept.
@@ -32,7 +39,12 @@ def command(data_dir: Path | None, as_json: bool) -> None:
     if os.geteuid() == 0 and not env.get("SPREDICT_SITE"):
         env["SPREDICT_SITE"] = str(SYSTEM_SITE)
     site = Site.open(env, personal=False)
-    setup = initialise(site, SlurmClient(), data_dir.absolute() if data_dir else None)
+    sweeper = sweeper or env.get("SUDO_USER") or current_user()
+    try:
+        pwd.getpwnam(sweeper)
+    except (KeyError, ValueError):
+        raise click.BadParameter(f"there is no user {sweeper!r}", param_hint="--sweeper") from None
+    setup = initialise(site, SlurmClient(), data_dir.absolute() if data_dir else None, sweeper)
     if as_json:
         print_json(setup)
         return

@@ -34,7 +34,7 @@ class LazyGroup(click.Group):
 
 
 _FOR_USERS = "submit predict inspect compare probe status jobs run report shim"
-_FOR_ADMINS = "init sweep train query evaluate backtest serve doctor"
+_FOR_ADMINS = "init sweep train query evaluate backtest serve doctor metrics"
 
 spredict = LazyGroup(
     {name: name for name in f"{_FOR_USERS} {_FOR_ADMINS}".split()} | {"doctor": "diagnose"},

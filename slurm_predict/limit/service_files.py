@@ -4,6 +4,8 @@
 written to its new file before its old one is removed, so it may be there twice, but never missing.
 """
 
+import os
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +21,9 @@ T = TypeVar("T")
 _DECISIONS = Format("service-decisions", private=True)
 _OUTCOMES = Format("service-outcomes", private=True)
 _STATUS = Format("service-status")
-_SMALL_BYTES = 1 << 20  # a file of outcomes is added to until it is this large
+_SMALL_BYTES = 1 << 20  # a file of outcomes is added to until it is this large, or its day is over
+HEARTBEAT_S = 10  # the most between two writes of the status
+_SILENT_S = 45
 
 
 def service_folder(places: Places) -> Path:
@@ -28,6 +32,11 @@ def service_folder(places: Places) -> Path:
 
 def _files(folder: Path) -> list[Path]:
     return sorted(folder.glob("[0-9]*.json"))
+
+
+def _name_at(unix_time: float) -> str:
+    """The names of files that were written from this time on sort after this one."""
+    return f"{int(unix_time * 1e9):020}"
 
 
 def _read(form: Format, kind: type[T], paths: Iterable[Path]) -> dict[Path, list[T]]:
@@ -64,10 +73,17 @@ def add_outcomes(places: Places, outcomes: Sequence[DecisionOutcome]) -> None:
     folder = service_folder(places) / "ended"
     small = []
     with suppress(FileNotFoundError):
-        small = [path for path in _files(folder)[-1:] if path.stat().st_size < _SMALL_BYTES]
+        today = [path for path in _files(folder)[-1:] if path.name >= _name_at(time.time() // 86400 * 86400)]
+        small = [path for path in today if path.stat().st_size < _SMALL_BYTES]
     earlier = _read(_OUTCOMES, DecisionOutcome, small)
     earlier_outcomes = [outcome for rows in earlier.values() for outcome in rows]
     _replace(_OUTCOMES, folder, earlier, [*earlier_outcomes, *outcomes])
+
+
+def remove_outcomes(places: Places, before: float) -> None:
+    for path in _files(service_folder(places) / "ended"):
+        if path.name < _name_at(before):
+            path.unlink(missing_ok=True)
 
 
 def _written_since(folder: Path, since: float) -> list[DecisionOutcome]:
@@ -76,7 +92,7 @@ def _written_since(folder: Path, since: float) -> list[DecisionOutcome]:
     # The folder is listed until it shows nothing new, since the service may replace a file meanwhile.
     while fresh := [path for path in _files(folder) if path not in seen]:
         seen.update(fresh)
-        recent = (path for path in fresh if path.name >= f"{int(since * 1e9):020}")
+        recent = (path for path in fresh if path.name >= _name_at(since))
         for rows in _read(_OUTCOMES, DecisionOutcome, recent).values():
             outcomes |= {row.decision.ticket: row for row in rows if row.jobs}
     return sorted(outcomes.values(), key=lambda outcome: outcome.decision.time)
@@ -110,3 +126,22 @@ def load_status(places: Places) -> ServiceStatus | None:
         return _STATUS.read_record(service_folder(places) / "status.json", ServiceStatus)
     except FileNotFoundError:
         return None
+
+
+def is_listening(socket_path: Path | str) -> bool:
+    """Whether a process on this host listens there. Unlike connecting, this takes no rights."""
+    try:
+        rows = Path("/proc/net/unix").read_bytes().splitlines()
+    except OSError:
+        return os.path.exists(socket_path)
+    return any(row.endswith(b" " + os.fsencode(socket_path)) and b" 00010000 " in row for row in rows)
+
+
+def was_killed(status: ServiceStatus) -> bool:
+    """Whether the service has ended without saying so. Only its own host can see that."""
+    is_here = status.host == os.uname().nodename and status.socket != ""
+    return status.running and is_here and not is_listening(status.socket)
+
+
+def is_alive(status: ServiceStatus, now: float) -> bool:
+    return status.running and now - status.time <= _SILENT_S and not was_killed(status)

@@ -31,6 +31,7 @@ class Decision:
     limit_s: int | None = None  # the limit proposed, also where the mode does not apply it
     applied: bool = False
     guarded: bool = False
+    soft_s: int | None = None  # what Slurm was given to plan with, in --time-min
 
 
 @frozen
@@ -89,3 +90,7 @@ class ServiceStatus:
     guarded_jobs: int = 0
     guard_fault: str = ""
     faults: tuple[str, ...] = ()
+    started: float = 0
+    socket: str = ""
+    has_soft_limits: bool = False
+    counters: str = ""  # Prometheus text

@@ -11,7 +11,7 @@ from slurm_predict.limit.targets import eligible
 from slurm_predict.predict.annotation import annotation, appended
 from slurm_predict.predict.combine import predict
 from slurm_predict.predict.question import Question
-from slurm_predict.records.cluster import Allowance, Cluster, Reservation
+from slurm_predict.records.cluster import Allowance, Cluster, Partition, Reservation
 from slurm_predict.records.decisions import Decision
 from slurm_predict.records.estimate import Estimate, Limit, Prediction
 from slurm_predict.records.frozen import frozen, replace
@@ -20,6 +20,7 @@ from slurm_predict.service import job_desc
 from slurm_predict.service.guard import crossed
 from slurm_predict.service.mark import CommentMark
 from slurm_predict.service.memory import ServiceKnowledge
+from slurm_predict.service.postponed import Timing, timing
 from slurm_predict.service.protocol import Fields, PluginReply
 from slurm_predict.site.settings import MODES, Mode
 from slurm_predict.textfiles import printable
@@ -28,6 +29,7 @@ from slurm_predict.units import format_duration, format_energy, slurm_duration
 _CLAIM = re.compile(r"v=1(?:,limit_s=(\d{1,9}),otherwise_s=(\d{0,9}))?(?:,.*)?", re.ASCII)
 _ANNOTATED = re.compile(r"(?:^| )spredict:v=")
 _OPTED_OUT = re.compile(r"(?:^|\s)spredict:off(?:\s|$)", re.IGNORECASE)
+_SITE_RULE = "the site's rules"
 
 
 @frozen
@@ -44,6 +46,8 @@ class _Case:
     ceiling: Ceiling
     guard: GuardState | None  # None while it is turned off
     decision: Decision  # as far as it follows from the request alone
+    partitions: Sequence[Partition]
+    site_most_s: float
 
 
 def advise(
@@ -57,8 +61,9 @@ def advise(
     if claim and not claim.limit_s:
         return PluginReply(), None
     user, account = job_desc.user_of(fields), job_desc.account_of(fields)
-    partitions = [partition.name for partition in job_desc.partitions_of(fields)]
-    mode = site.settings.service.mode_for(user, account, partitions)
+    partitions = job_desc.partitions_of(fields)
+    names = [partition.name for partition in partitions]
+    mode = site.settings.service.mode_for(user, account, names)
     try:
         job = read(fields)
     except InputError as error:
@@ -73,8 +78,9 @@ def advise(
     allowance, request = knowledge.allowances.get(user), job.request
     question = Question(job, site, user, now, history=knowledge.history)
     most = ceiling(request, cluster, allowance, now)
-    blank = Decision(os.urandom(6).hex(), now, user, mode, account=account, partition=",".join(partitions))
-    case = _Case(question, cluster, allowance, most, guard if site.settings.service.guard else None, blank)
+    blank = Decision(os.urandom(6).hex(), now, user, mode, account=account, partition=",".join(names))
+    active = guard if site.settings.service.guard else None
+    case = _Case(question, cluster, allowance, most, active, blank, partitions, job_desc.site_most_s(fields))
     if claim:
         return _adopted(case, claim, mode)
     wished = job.hints.get("policy")  # a user may ask for less than the site's mode, not for more
@@ -92,13 +98,16 @@ def _claim(fields: Fields, env: Fields) -> Limit | None:
 
 
 def _adopted(case: _Case, claim: Limit, mode: Mode) -> tuple[PluginReply, Decision | None]:
-    """A claim earns no more than plain sbatch would get from the service, so forging one gains nothing."""
+    """A claim earns no more than plain sbatch would get, and the plugin has the site's script judge it."""
     job, found, limit_s = case.question.job, case.ceiling, claim.limit_s or 0
     bounds = (claim.otherwise_s, found.most_s, None if mode == "tighten" else found.otherwise_s)
     full_s = min((bound for bound in bounds if bound is not None), default=math.inf)
     too_short = limit_s < case.question.site.settings.least_limit_s  # submit sets none such
     if found.unknown or job.more_components or too_short or full_s <= limit_s:
         return PluginReply(), None
+    if case.site_most_s <= limit_s:
+        return PluginReply(message=f"the limit will not be extended: {_SITE_RULE} allow no more"), None
+    full_s = min(full_s, case.site_most_s)
     otherwise_s = int(full_s) if math.isfinite(full_s) else None
     decision = replace(
         case.decision, from_submit=True, limit_s=limit_s, otherwise_s=otherwise_s, applied=True
@@ -122,7 +131,7 @@ def _predicted(case: _Case, mode: Mode, comment: str | None) -> tuple[PluginRepl
     policy = "tighten" if mode == "shadow" else mode
     has_guard = case.guard is not None
     prediction = predict(case.question, case.cluster, case.allowance, policy=policy, guarded=has_guard)
-    estimate, limit = prediction.estimate, prediction.limit
+    estimate, limit = prediction.estimate, _within_site_rules(prediction.limit, case.site_most_s)
     if estimate.runtime_s is None:
         return PluginReply(), None
     decision = _recorded(case, prediction, mode)
@@ -131,20 +140,38 @@ def _predicted(case: _Case, mode: Mode, comment: str | None) -> tuple[PluginRepl
         return PluginReply(str(mark)), decision
 
     full_s = limit.otherwise_s or math.inf
-    if case.guard is not None and limit.apply and limit.limit_s and limit.limit_s < full_s:
+    if case.guard is not None and limit.limit_s and limit.shortens and not limit.soft_s:
         if obstacle := _obstacle(case, case.guard, full_s):
             warnings = (*limit.warnings, f"limit not shortened: {obstacle}")
             limit = replace(limit, apply=False, warnings=warnings)
         else:
             mark = CommentMark(decision.ticket, limit.limit_s, full_s, job.request.signal_lead_s or 0)
     guarded = mark.limit_s is not None
-    summary = _summary(estimate, limit, mode, f", {_extensible(full_s)}" if guarded else "")
+    change = timing(limit, mark, job.request, case.partitions)
+    summary = _summary(estimate, limit, mode, change)
+    if guarded:
+        summary += f", {_extensible(full_s)}"
     lines = [summary, *limit.warnings, *estimate.warnings]
-    limit_s, time_min_s = (limit.limit_s, limit.time_min_s) if limit.apply else (None, None)
     annotated = appended(comment, annotation(estimate)) if settings.annotate else None
     message = "\n".join(printable(line) for line in lines if line)
-    answer = PluginReply(str(mark), limit_s, time_min_s, annotated, message)
-    return answer, replace(decision, applied=limit.apply, guarded=guarded)
+    answer = PluginReply(
+        str(change.mark), change.limit_s, change.time_min_s, annotated, message, change.later
+    )
+    soft_s = limit.soft_s if change.time_min_s or change.later else None
+    return answer, replace(
+        decision, limit_s=limit.limit_s, soft_s=soft_s, applied=limit.apply, guarded=guarded
+    )
+
+
+def _within_site_rules(limit: Limit, most_s: float) -> Limit:
+    if not limit.apply or not limit.limit_s or limit.limit_s <= most_s:
+        return limit
+    if most_s <= (limit.otherwise_s or math.inf):
+        refusal = f"limit left as it is: {_SITE_RULE} do not allow {slurm_duration(limit.limit_s)}"
+        return replace(limit, apply=False, soft_s=None, warnings=(*limit.warnings, refusal))
+    warning = f"the job may not fit in {slurm_duration(most_s)}, the most that {_SITE_RULE} allow"
+    soft_s = limit.soft_s and min(limit.soft_s, int(most_s))
+    return replace(limit, limit_s=int(most_s), soft_s=soft_s, warnings=(*limit.warnings, warning))
 
 
 def _obstacle(case: _Case, guard: GuardState, full_s: float) -> str:
@@ -195,15 +222,19 @@ def _extensible(full_s: float) -> str:
     return "extended if need be" + (f", up to {slurm_duration(full_s)}" if math.isfinite(full_s) else "")
 
 
-def _summary(estimate: Estimate, limit: Limit, mode: Mode, extensible: str) -> str:
+def _summary(estimate: Estimate, limit: Limit, mode: Mode, change: Timing) -> str:
     """Users who type sbatch did not ask us, so `fill` and `tighten` speak only of what they change."""
-    if not estimate.runtime_s or not (limit.apply or mode == "advise"):
+    if not estimate.runtime_s or not (limit.apply or limit.soft_s or mode == "advise"):
         return ""
     text = f"{'at least' if estimate.lower_bound else 'about'} {format_duration(estimate.runtime_s.value)}"
     if estimate.energy_j:
         text += f" and {format_energy(estimate.energy_j.value)} ({estimate.energy_scope})"
     text += f", from {estimate.source}"
+    if limit.soft_s:
+        text += f"; Slurm plans with {slurm_duration(limit.soft_s)}, but does not stop the job there"
+        if not limit.apply or limit.limit_s == limit.otherwise_s:
+            return text
     if limit.limit_s and limit.apply:
-        text += f"; time limit set to {slurm_duration(limit.limit_s)}"
-        return f"{text}, {extensible}" if extensible else text
+        verb = "set" if change.limit_s else "will shortly be set"
+        return f"{text}; time limit {verb} to {slurm_duration(limit.limit_s)}"
     return text + (f"; suggested --time={slurm_duration(limit.limit_s)}" if limit.limit_s else "")

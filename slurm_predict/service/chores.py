@@ -2,8 +2,10 @@
 
 import logging
 import os
+import re
 import threading
 import traceback
+from collections import defaultdict
 from collections.abc import Callable
 
 from slurm_predict.errors import SpredictError
@@ -19,8 +21,26 @@ def described(error: Exception) -> str:
     return f"{type(error).__name__} in {frame.filename}, line {frame.lineno}"
 
 
+class FaultLog:
+    """Logs each fault once. Faults that differ only in their numbers are the same."""
+
+    def __init__(self) -> None:
+        self._logged: set[str] = set()
+
+    def note(self, fault: str) -> None:
+        kind = re.sub(r"[\w,\[\]-]*\d[\w,\[\]-]*", "", fault)
+        if kind not in self._logged:
+            self._logged.add(kind)
+            log.error("%s", fault)
+
+    def clear(self) -> None:
+        """The faults are over, so a return of one is news."""
+        self._logged.clear()
+
+
 class Chores:
     def __init__(self) -> None:
+        self._logs: defaultdict[str, FaultLog] = defaultdict(FaultLog)
         self._stop = threading.Event()
         self._faults: dict[str, str] = {}
 
@@ -35,11 +55,11 @@ class Chores:
             step()
         except Exception as error:
             fault = f"cannot {what}: {described(error)}"
-        if fault != self._faults.get(what, "") and not self._stop.is_set():
-            if fault:
-                log.error("%s", fault)
-            else:
-                log.info("can %s again", what)
+        if fault and not self._stop.is_set():
+            self._logs[what].note(fault)
+        elif not fault and self._faults.get(what):
+            self._logs[what].clear()
+            log.info("can %s again", what)
         self._faults[what] = fault
         return not fault
 

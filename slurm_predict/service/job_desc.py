@@ -42,8 +42,18 @@ def partitions_of(fields: Fields) -> list[Partition]:
 
 def as_it_is_now(cluster: Cluster, fields: Fields) -> Cluster:
     """Narrow the cluster to the job's partitions, with their current times in place of the cached ones."""
-    qos = {partition.name: partition.qos for partition in cluster.partitions}
-    return replace(cluster, partitions=tuple(replace(p, qos=qos.get(p.name)) for p in partitions_of(fields)))
+    cached, current = {partition.name: partition for partition in cluster.partitions}, []
+    for p in partitions_of(fields):
+        known = cached.get(p.name, p)
+        current.append(
+            replace(known, default_time_s=p.default_time_s, max_time_s=p.max_time_s, is_default=p.is_default)
+        )
+    return replace(cluster, partitions=tuple(current))
+
+
+def site_most_s(fields: Fields) -> float:
+    """The longest limit that the site's own script accepts. The plugin tells it after a first refusal."""
+    return 60 * float(fields.get("site_most_time", "inf"))
 
 
 def submission_of(fields: Fields) -> Submission:

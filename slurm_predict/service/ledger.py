@@ -1,9 +1,11 @@
 """The service's records, from a decision in memory to an outcome on disk."""
 
+import shutil
 import threading
+import time
 from collections.abc import Callable, Iterable, Sequence
 
-from slurm_predict.limit.service_files import add_decisions, add_outcomes, open_decisions
+from slurm_predict.limit.service_files import add_decisions, add_outcomes, open_decisions, remove_outcomes
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.decisions import Decision, DecisionOutcome, WatchedJob
 from slurm_predict.records.frozen import replace
@@ -30,17 +32,19 @@ class Ledger:
             if len(self._unbound) + len(self._unsaved) < _MOST_HELD:
                 self._unbound[decision.ticket] = decision
 
-    def bind(self, jobs: Iterable[WatchedJob], now: float) -> None:
-        """Give each new decision the id of the job that bears its mark."""
+    def bind(self, jobs: Iterable[WatchedJob], now: float) -> list[Decision]:
+        """Give each new decision the id of the job that bears its mark, and return those that got one."""
         ids = {mark.ticket: base_id(job.job_id) for job in jobs if (mark := mark_in(job.admin_comment))}
         with self._lock:
-            still_unbound = {}
+            bound, still_unbound = [], {}
             for ticket, decision in self._unbound.items():
                 if ticket in ids:
-                    self._unsaved.append(replace(decision, job_id=ids[ticket]))
+                    bound.append(replace(decision, job_id=ids[ticket]))
                 elif now - decision.time < _UNSEEN_S:
                     still_unbound[ticket] = decision
             self._unbound = still_unbound
+            self._unsaved += bound
+        return bound
 
     def save(self, places: Places) -> None:
         """Write the decisions that have a job id. If that fails, they are kept for the next call."""
@@ -56,11 +60,11 @@ class Ledger:
 
 def settle(
     places: Places, accounted: Callable[[Sequence[str], float], Iterable[AccountedJob]], now: float
-) -> None:
+) -> list[DecisionOutcome]:
     """Turn decisions into outcomes once their jobs end. `accounted(ids, since)` asks accounting."""
     decisions, files = open_decisions(places)
     if not decisions:
-        return
+        return []
     rows: dict[str, list[AccountedJob]] = {}
     job_ids = [decision.job_id or "" for decision in decisions]
     earliest = min(decision.time for decision in decisions)
@@ -77,3 +81,12 @@ def settle(
             still_open.append(decision)
     add_outcomes(places, outcomes)
     add_decisions(places, still_open, replacing=files)
+    return outcomes
+
+
+def expire(places: Places, before: float) -> None:
+    """Remove the outcomes, and the epilog's days of energy, that are older than `before`."""
+    remove_outcomes(places, before)
+    for day in (places.data / "job_energy").glob("????-??-??"):
+        if day.name < time.strftime("%Y-%m-%d", time.gmtime(before)):
+            shutil.rmtree(day)

@@ -21,9 +21,10 @@ from slurm_predict.script.reader import read_job
 from slurm_predict.service import protocol
 from slurm_predict.service.job_desc import submission_of
 
-_WORKERS = 2  # one slow script does not hold up the next
+_WORKERS = 3  # no user gets more than one, so slow scripts do not hold up other users'
 _UNUSED = ("submission", "origins", "arguments", "files", "shell", "shebang")
 _MOST_S = 5
+_MOST_GARBAGE = 20_000  # objects
 _MOST_BYTES = 2 << 30  # it shares the machine with slurmctld
 
 
@@ -54,7 +55,8 @@ def _work(control: socket.socket, site_dir: Path) -> None:
                 answer = {"fault": type(error).__name__}  # its message may quote the script
             connection.sendall(json.dumps(answer, default=_slim).encode() + b"\n")
         signal.alarm(0)
-        gc.collect()
+        if gc.get_count()[0] > _MOST_GARBAGE:
+            gc.collect()
 
 
 def _start_worker(control: socket.socket, site_dir: Path) -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import select
 import socket
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from slurm_predict.service.job_desc import submission_of, with_terms
 
 _MOST_ANSWER_BYTES = 1 << 20
 _START_S = 60
+_NOT_OF_THE_JOB = ("wait_ms", "site_most_time")
 _NO_SUBMISSION = encode(Submission((), None, (), b"", Path("/"), {}))  # the reader sends none back
 
 
@@ -26,6 +28,7 @@ class ScriptReader:
     def __init__(self, user: pwd.struct_passwd, site_dir: Path) -> None:
         """Start the reader as `user`. This must happen before the service gives up root's rights."""
         self._last: tuple[protocol.Fields, Job] | None = None
+        self._unanswered: dict[str, socket.socket] = {}  # by user: the connection of a script being read
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         is_other_user = os.geteuid() != user.pw_uid
         module = f"{__package__}.reader_process"
@@ -60,30 +63,34 @@ class ScriptReader:
 
     def read(self, fields: protocol.Fields, wait_s: float) -> Job:
         """Have the script read. An InputError is for the job's owner; other errors are the reader's."""
-        fields = {name: value for name, value in fields.items() if name != "wait_ms"}
+        fields = {name: value for name, value in fields.items() if name not in _NOT_OF_THE_JOB}
         if self._last is None or self._last[0] != fields:  # a loop often submits the same job many times
             self._last = fields, self._ask(fields, wait_s)
         return self._last[1]
 
     def _ask(self, fields: protocol.Fields, wait_s: float) -> Job:
         deadline = time.monotonic() + wait_s
-        request, text = protocol.message(fields), b""
+        request, text, user = protocol.message(fields), b"", fields.get("user_id", "")
+        self._forget_answered()
+        if user in self._unanswered:
+            raise TimeoutError("an earlier script of that user is still being read")
         ours, theirs = socket.socketpair()
-        with ours:
-            ours.settimeout(max(wait_s, 1e-3))
-            with theirs:
-                # The request is sent before the socket is handed over, so that the worker wakes only once.
-                sent = ours.send(request)
-                socket.send_fds(self._control, [b"."], [theirs.fileno()])
-            if sent < len(request):
-                ours.sendall(request[sent:])
-            while not text.endswith(b"\n"):
-                ours.settimeout(max(deadline - time.monotonic(), 1e-3))
-                if not (more := ours.recv(1 << 16)):
-                    break
-                text += more
-                if len(text) > _MOST_ANSWER_BYTES:
-                    raise ValueError("the reader's answer is too long")
+        self._unanswered[user] = ours
+        ours.settimeout(max(wait_s, 1e-3))
+        with theirs:
+            # The request is sent before the socket is handed over, so that the worker wakes only once.
+            sent = ours.send(request)
+            socket.send_fds(self._control, [b"."], [theirs.fileno()])
+        if sent < len(request):
+            ours.sendall(request[sent:])
+        while not text.endswith(b"\n"):
+            ours.settimeout(max(deadline - time.monotonic(), 1e-3))
+            if not (more := ours.recv(1 << 16)):
+                break
+            text += more
+            if len(text) > _MOST_ANSWER_BYTES:
+                raise ValueError("the reader's answer is too long")
+        self._unanswered.pop(user).close()
         answer = json.loads(text)
         if "refused" in answer:
             raise InputError(str(answer["refused"]))
@@ -92,9 +99,15 @@ class ScriptReader:
         job = decode(Job, answer["job"] | {"submission": _NO_SUBMISSION})
         return with_terms(replace(job, submission=submission_of(fields)), fields)
 
+    def _forget_answered(self) -> None:
+        for user, connection in list(self._unanswered.items()):
+            if select.select([connection], [], [], 0)[0]:
+                self._unanswered.pop(user).close()
+
     def close(self) -> None:
         """End the reader by closing its socket. It belongs to another user, so we cannot send it a signal."""
-        self._control.close()
+        for connection in (self._control, *self._unanswered.values()):
+            connection.close()
         try:
             self._process.wait(10)
         except subprocess.TimeoutExpired as error:

@@ -13,6 +13,7 @@ from slurm_predict.predict.question import Site
 from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.frozen import frozen
 from slurm_predict.resources import shipped, shipped_table
+from slurm_predict.service.checkup import could_have_soft_limits
 from slurm_predict.site.atomic_files import write_whole
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.textfiles import printable
@@ -36,7 +37,7 @@ class Setup:
     steps: tuple[SetupStep, ...]
 
 
-def initialise(site: Site, client: SlurmClient, data_dir: Path | None = None) -> Setup:
+def initialise(site: Site, client: SlurmClient, data_dir: Path | None, sweeper: str) -> Setup:
     """Write the site's first settings and the files to install, all inside the site's folder."""
     cluster, config, places = client.cluster(), client.config(), site.places
     user = site.settings.service.slurm_user or config.get("SlurmUser", "slurm").partition("(")[0]
@@ -47,7 +48,8 @@ def initialise(site: Site, client: SlurmClient, data_dir: Path | None = None) ->
     for name, text in _files(site, user).items():
         write_whole(files / name, text.encode())
     data = data_dir if written and data_dir else places.data
-    return Setup(places.site_settings, written, files, tuple(_steps(site, data, files, user, config)))
+    steps = _steps(site, data, user, sweeper, config, suggests_soft=could_have_soft_limits(cluster, config))
+    return Setup(places.site_settings, written, files, tuple(steps))
 
 
 def _quoted(text: object) -> str:
@@ -78,7 +80,7 @@ def _files(site: Site, user: str) -> dict[str, str]:
     pattern = re.compile("|".join(map(re.escape, swaps)))
     files = {
         name: pattern.sub(lambda match: swaps[match[0]], shipped("plugins", name).read_text())
-        for name in ("job_submit.lua", *_UNITS)
+        for name in ("job_submit.lua", "alerts.yml", *_UNITS)
     }
     variables = f"SPREDICT_PYTHON={shlex.quote(python)}\nSPREDICT_SITE={shlex.quote(str(site.places.site))}\n"
     files |= {name: shipped("plugins", name).read_text() for name in _NODE_SCRIPTS}
@@ -90,11 +92,15 @@ def _for_systemd(text: str) -> str:
     return _quoted(text).replace("%", "%%")
 
 
-def _steps(site: Site, data: Path, files: Path, user: str, config: Mapping[str, str]) -> Iterator[SetupStep]:
+def _steps(
+    site: Site, data: Path, user: str, sweeper: str, config: Mapping[str, str], *, suggests_soft: bool
+) -> Iterator[SetupStep]:
+    files = site.places.site / "install"
     etc = Path(config.get("SLURM_CONF", "/etc/slurm/slurm.conf")).parent
     plugins = [name for name in config.get("JobSubmitPlugins", "").split(",") if name not in ("", "(null)")]
     values = {
         "user": user,
+        "sweeper": sweeper,
         "data": data,
         "python": sys.executable,
         "site_variable": f"SPREDICT_SITE={site.places.site}",
@@ -108,7 +114,8 @@ def _steps(site: Site, data: Path, files: Path, user: str, config: Mapping[str, 
     words = {name: shlex.quote(str(value)) for name, value in values.items()}
     words["units"] = shlex.join(str(files / name) for name in _UNITS)
     words["node_files"] = shlex.join(str(files / name) for name in (*_NODE_SCRIPTS, "spredict.env"))
+    is_needed = {"enable": not {"lua", "job_submit/lua"} & set(plugins), "soft": suggests_soft}
     for name, step in shipped_table("install.toml").items():
-        if name != "enable" or not {"lua", "job_submit/lua"} & set(plugins):
+        if is_needed.get(name, True):
             commands = tuple(command.format_map(words) for command in step["commands"])
             yield SetupStep(step["what"].format_map(values), commands)

@@ -33,6 +33,7 @@ class ServiceSettings:
     extend_before_s: int = 600
     poll_s: float = 30
     refresh_s: float = 600
+    keep_days: int = 400
     socket: Path = Path("/run/spredict/service.sock")
     slurm_user: str | None = None
     reader_user: str = "nobody"
@@ -41,6 +42,7 @@ class ServiceSettings:
         # slurmctld forgets an ended job after 300 s by default, and each job must be seen once.
         _check_range(self, "poll_s", 0.1, 240)
         _check_range(self, "refresh_s", 1, 86400)
+        _check_range(self, "keep_days", 1, 36500)
         if self.extend_before_s < max(60, 3 * self.poll_s):
             raise Mismatch("must be at least 60 and at least three times poll_s", ("extend_before_s",))
         if not self.socket.is_absolute() or len(bytes(self.socket)) > _MOST_SOCKET_BYTES:

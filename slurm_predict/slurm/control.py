@@ -4,7 +4,8 @@ import math
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.hostlist import expand
@@ -20,7 +21,7 @@ _JOB_FIELDS = (
     *("JobArrayID", "State", "TimeLimit", "TimeUsed", "EndTime", "Deadline", "UserName", "Account", "QOS"),
     *("Partition", "Reservation", "NodeList", "tres-alloc", "admin_comment"),
 )
-_PATIENCE_S = 20
+PATIENCE_S = 120  # a busy controller is slow, and giving up on it would cost jobs
 _MOST_IDS = 2000
 _GONE = ("already finished", "Invalid job id", "already completing")
 
@@ -30,23 +31,33 @@ class Controller:
     now: float  # the later of our clock and the controller's, which is the one that enforces limits
     user: str
     uid: int
+    takeover_s: int = 0  # how long a backup controller waits for a silent primary; 0 if there is none
 
 
 class Control:
-    def _ask(self, *argv: str, timeout_s: float = _PATIENCE_S) -> str:
+    def __init__(self) -> None:
+        self.last_call = time.monotonic()  # when a query or update last ended, however it did
+
+    def _ask(self, *argv: str, timeout_s: float = PATIENCE_S) -> str:
         env = query_env() | {"SLURM_TIME_FORMAT": "%s"}  # Unix times, which daylight saving cannot confuse
-        return run(argv, timeout_s=timeout_s, env=env)
+        try:
+            return run(argv, timeout_s=timeout_s, env=env)
+        finally:
+            self.last_call = time.monotonic()
 
     def controller(self) -> Controller:
         text = self._ask("scontrol", "show", "config")
+        config = descriptions.parse_config(text)
         now = re.search(r"^Configuration data as of (\d+)$", text, re.MULTILINE)
-        user = re.fullmatch(r"(.+)\((\d+)\)", descriptions.parse_config(text).get("SlurmUser", ""))
+        user = re.fullmatch(r"(.+)\((\d+)\)", config.get("SlurmUser", ""))
         if not now or not user:
             raise SlurmError("cannot find the time and SlurmUser in `scontrol show config`")
-        return Controller(max(float(now[1]), time.time()), user[1], int(user[2]))
+        timeout = re.match(r"\d+", config.get("SlurmctldTimeout", ""))
+        takeover_s = int(timeout[0]) if timeout and "\nSlurmctldHost[1]" in text else 0
+        return Controller(max(float(now[1]), time.time()), user[1], int(user[2]), takeover_s)
 
     def reservations(self) -> tuple[Reservation, ...]:
-        text = run(["scontrol", "-o", "show", "reservations"], timeout_s=_PATIENCE_S)
+        text = run(["scontrol", "-o", "show", "reservations"], timeout_s=PATIENCE_S / 4)
         try:
             return descriptions.parse_reservations(text)
         except (ValueError, KeyError) as error:
@@ -60,10 +71,19 @@ class Control:
         rows = (row.split(separator) for row in text.split(f"{separator}end\n"))
         return [_job(row, now) for row in rows if len(row) == len(_JOB_FIELDS)]
 
-    def update(self, job_ids: Sequence[str], admin_comment: str, limit_s: float | None = None) -> bool:
-        """Set the comment and limit together. Returns False if a job has ended or is being preempted."""
-        limit = [] if limit_s is None else [f"TimeLimit={slurm_duration(limit_s)}"]
-        settings = [f"JobId={','.join(job_ids)}", *limit, f"AdminComment={admin_comment}"]
+    def update(
+        self,
+        job_ids: Sequence[str],
+        admin_comment: str,
+        limit_s: float | None = None,
+        time_min_s: float | None = None,
+    ) -> bool:
+        """Set the comment and limits together. Returns False if a job has ended or is being preempted."""
+        settings = [f"JobId={id_list(job_ids)}", f"AdminComment={admin_comment}"]
+        if limit_s is not None:
+            settings.append(f"TimeLimit={slurm_duration(limit_s)}")
+        if time_min_s is not None:
+            settings.append(f"TimeMin={time_min_s // 60:.0f}")
         try:
             self._ask("scontrol", "update", *settings)
         except SlurmError as error:
@@ -100,6 +120,23 @@ class Control:
             user: replace(descriptions.parse_allowance("\n".join(own), "", cluster_name), qos=shared)
             for user, own in lines.items()
         }
+
+
+def id_list(job_ids: Iterable[str]) -> str:
+    """Write ids as `7,8_[0-499]`. Slurm splits an array's waiting tasks unless one request names them all."""
+    singles, arrays = [], dict[str, list[int]]()
+    for job_id in job_ids:
+        array, _, task = job_id.partition("_")
+        if task.isdigit():
+            arrays.setdefault(array, []).append(int(task))
+        else:
+            singles.append(job_id)
+    for array, tasks in arrays.items():
+        # In a run of consecutive numbers, each is as far from its place in the list as the first.
+        runs = [list(run) for _, run in groupby(enumerate(sorted(tasks)), lambda pair: pair[1] - pair[0])]
+        spans = (f"{run[0][1]}-{run[-1][1]}" if run[1:] else str(run[0][1]) for run in runs)
+        singles.append(f"{array}_[{','.join(spans)}]")
+    return ",".join(singles)
 
 
 def _separator() -> str:

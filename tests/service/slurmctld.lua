@@ -44,8 +44,8 @@ function submit(given)
     report(slurm_job_submit(job, partitions, 1000.0), job)
 end
 
-function modify(job)
-    report(slurm_job_modify(job, {}, partitions, 1000.0), job)
+function modify(job, record)
+    report(slurm_job_modify(job, record or {}, partitions, 1000.0), job)
 end
 
 dofile(arg[2])

@@ -92,7 +92,7 @@ def plugin_text(socket_path, **constants):
 
 @contextmanager
 def impostor(path, reply):
-    """In the place of the service. Yields the requests. `reply` is bytes, an Answer or None."""
+    """Stands for the service, and yields the requests. `reply` is bytes, an answer, a function or None."""
     requests, held = [], []
 
     def serve():
@@ -103,6 +103,8 @@ def impostor(path, reply):
                     requests.append(protocol.receive(connection))
                     if isinstance(reply, bytes):
                         connection.sendall(reply)
+                    elif callable(reply):
+                        protocol.send(connection, reply(requests[-1]).fields())
                     elif reply:
                         protocol.send(connection, reply.fields())
                 if reply is not None:

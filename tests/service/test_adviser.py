@@ -11,7 +11,9 @@ from slurm_predict.history.publishing import train_history
 from slurm_predict.history.recent_jobs import SiteHistory
 from slurm_predict.records.cluster import Allowance, Association, Reservation
 from slurm_predict.records.codec import Mismatch, encode
+from slurm_predict.records.estimate import Limit
 from slurm_predict.script.reader import read_job
+from slurm_predict.service import adviser
 from slurm_predict.service.adviser import GuardState, advise
 from slurm_predict.service.job_desc import submission_of, with_terms
 from slurm_predict.service.mark import CommentMark, mark_in
@@ -140,11 +142,69 @@ def test_a_guarded_job_is_marked_with_the_limit_that_it_would_have_had(ask):
     assert "extended if need be, up to 01:00:00" in answer.message
     for fields, full_s in (
         (request(time_limit=300), 18000),
-        (request(partition="short"), 1800),
         (request(**{"default_time.all": 45}), 2700),  # changed since the service last asked
-        (request(**{"default_time.all": None, "max_time.all": 0xFFFFFFFF}), math.inf),
     ):
         assert mark_in(ask(fields, "tighten", HEALTHY)[0].mark).full_s == full_s
+
+
+@pytest.mark.parametrize(
+    ("fields", "full_s"),
+    [
+        (request(partition="short"), 1800),
+        (request(**{"default_time.all": None, "max_time.all": 0xFFFFFFFF}), math.inf),
+        (request(time_limit=0xFFFFFFFF, **{"max_time.all": 0xFFFFFFFF}), math.inf),
+    ],
+)
+def test_a_job_that_slurm_would_fit_to_a_deadline_gets_its_limit_only_later(ask, fields, full_s):
+    answer, decision = ask(fields, "tighten", HEALTHY)
+    assert (answer.limit_s, answer.time_min_s, answer.mark) == (None, None, str(CommentMark(decision.ticket)))
+    assert answer.later.mark == CommentMark(decision.ticket, 600, full_s)
+    assert answer.fields()["later_time_limit"] == "10"
+    assert "will shortly be set to 00:10:00" in answer.message
+
+
+def test_a_raised_limit_keeps_the_old_one_as_its_minimum_until_the_deadline_is_known(ask):
+    answer, _ = ask(request(script(50_000)))
+    assert (answer.limit_s > 5000, answer.time_min_s, answer.later.time_min_s) == (True, 3600, 0)
+    answer, _ = ask(request(script(50_000), time_min=30))
+    assert (answer.limit_s > 5000, answer.time_min_s, answer.later) == (True, None, None)
+
+
+@pytest.mark.parametrize(
+    ("fields", "limit_s", "full_s", "said"),
+    [
+        (request(script(50_000), site_most_time=90), 5400, None, "may not fit in 01:30:00"),
+        (request(script(50_000), site_most_time=20), None, None, "the site's rules do not allow"),
+        (request(site_most_time=0), None, None, "the site's rules do not allow 00:10:00"),
+        (claiming(600, 3600, site_most_time=20), None, 1200, "up to 00:20:00"),
+        (claiming(600, 3600, site_most_time=10), None, None, "will not be extended"),
+    ],
+)
+def test_no_limit_passes_what_the_sites_script_accepts(ask, fields, limit_s, full_s, said):
+    answer, _ = ask(fields, guard=HEALTHY)
+    mark = mark_in(answer.mark or "")
+    assert (answer.limit_s, mark.full_s if mark and mark.limit_s else None) == (limit_s, full_s)
+    assert said in answer.message
+
+
+@pytest.mark.parametrize(
+    ("fields", "limit", "at_once", "later"),
+    [
+        (request(), Limit(3600, False, 3600, soft_s=600), (None, 600), None),
+        (request(time_limit=120), Limit(7200, False, 7200, soft_s=4200), (None, 4200), None),
+        (request(), Limit(9000, True, 3600, soft_s=6000), (9000, 3600), (9000, 6000)),
+        (request(partition="short"), Limit(1800, True, 1800, soft_s=600), (None, None), (1800, 600)),
+        (request(partition="short"), Limit(None, False, None, soft_s=600), (None, None), None),
+    ],
+)
+def test_a_soft_limit_goes_in_the_minimum_and_cuts_nothing(ask, monkeypatch, fields, limit, at_once, later):
+    real = adviser.predict
+    monkeypatch.setattr(adviser, "predict", lambda *a, **k: replace(real(*a, **k), limit=limit))
+    answer, decision = ask(fields, "tighten", HEALTHY)
+    assert (answer.limit_s, answer.time_min_s) == at_once
+    assert (answer.later and (answer.later.limit_s, answer.later.time_min_s)) == later
+    assert (mark_in(answer.mark).limit_s, decision.guarded) == (None, False)
+    assert ask(fields, "shadow", HEALTHY)[0].fields().keys() == {"mark"}
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,9 @@ from slurm_predict.records.decisions import WatchedJob
 from slurm_predict.service.guard import Guard
 from slurm_predict.service.mark import CommentMark, mark_in
 from slurm_predict.service.memory import ServiceKnowledge
+from slurm_predict.service.postponed import Postponed
 from slurm_predict.site.settings import Settings
-from slurm_predict.slurm.control import Controller
+from slurm_predict.slurm.control import Controller, id_list
 from tests.service.support import CLUSTER, NOW
 
 TICKET = "0123456789ab"
@@ -28,7 +29,7 @@ class Queue:
     def __init__(self):
         self.now, self.uid = NOW, os.geteuid()
         self.held, self.lines, self.reserved, self.broken, self.updates = {}, {}, (), set(), []
-        self.preempting = False
+        self.preempting, self.minima, self.takeover_s, self.squeue_s = False, {}, 0, 0
         self.knowledge = ServiceKnowledge(Site(None, Settings(), personal=False), cluster=CLUSTER)
         self.restart()
 
@@ -58,9 +59,10 @@ class Queue:
         return value
 
     def controller(self):
-        return self._call("controller", Controller(self.now, "slurm", self.uid))
+        return self._call("controller", Controller(self.now, "slurm", self.uid, self.takeover_s))
 
     def jobs(self, now):
+        self.now += self.squeue_s
         return self._call("jobs", list(self.held.values()))
 
     def reservations(self):
@@ -69,9 +71,10 @@ class Queue:
     def submit_lines(self, job_ids):
         return self._call("submit_lines", {i: self.lines[i] for i in job_ids if i in self.lines})
 
-    def update(self, job_ids, admin_comment, limit_s=None):
+    def update(self, job_ids, admin_comment, limit_s=None, time_min_s=None):
         self.updates.append(self._call("update", list(job_ids)))
         refused = self.preempting and limit_s
+        self.minima |= dict.fromkeys(job_ids, time_min_s)
         for job_id in job_ids:
             self.change(job_id, admin_comment=admin_comment)
             if limit_s and not refused:
@@ -105,17 +108,105 @@ def test_a_job_is_extended_in_steps_up_to_its_full_limit(queue):
     gaps=st.lists(st.tuples(st.integers(1, 299), st.booleans()), min_size=1, max_size=6),
 )
 def test_no_job_meets_its_limit_or_its_signal_early_through_restarts(limit_min, more_min, lead_s, gaps):
-    """Two looks in a row may be nearly `extend_before_s` apart."""
+    """Two looks in a row may be nearly `extend_before_s` apart, or half of a short limit."""
     queue, full_s = Queue(), 60 * (limit_min + more_min)
     queue.add(limit_s=60 * limit_min, full_s=full_s, lead_s=lead_s)
     elapsed_s = turn = 0
     while (limit_s := queue.look(elapsed_s=elapsed_s)) < full_s:
         gap_s, restart = gaps[(turn := turn + 1) % len(gaps)]
-        elapsed_s += 300 + gap_s
+        elapsed_s += min(300 + gap_s, limit_s // 2 - 1)
         assert elapsed_s + lead_s < limit_s
         if restart:
             queue.restart()
     assert limit_s == full_s
+
+
+def test_a_short_limit_is_left_alone_for_its_first_half(queue):
+    queue.add(limit_s=600)
+    assert [queue.look(elapsed_s=s) for s in (30, 299, 300)] == [600, 600, 1500]
+
+
+@pytest.mark.parametrize("hindrance", [{"takeover_s": 400}, {"squeue_s": 110}])
+def test_a_slow_controller_or_a_long_failover_brings_the_extension_forward(queue, hindrance):
+    vars(queue).update(hindrance)
+    queue.add(limit_s=600)
+    assert queue.look(elapsed_s=200) > 600
+
+
+def test_jobs_are_extended_from_memory_while_the_queue_cannot_be_listed(queue):
+    queue.add(elapsed_s=2000)
+    queue.add("8", state="PENDING", limit_s=600)
+    queue.add("9", state="PENDING", limit_s=600, deadline=NOW + 9000)
+    queue.guard.look()
+    queue.broken = {"jobs"}
+    limits = []
+    for queue.now in (NOW + 30, NOW + 300, NOW + 1000):
+        with pytest.raises(SlurmError):
+            queue.guard.look()
+        limits.append([job.limit_s for job in queue.held.values()])
+    assert limits == [[3600, 600, 600], [3600, 1500, 600], [4500, 2220, 600]]
+    with pytest.raises(SlurmError):
+        queue.guard.restore()
+    assert [job.limit_s for job in queue.held.values()] == [14400, 14400, 600]
+
+
+RAISED = Postponed(
+    CommentMark(TICKET, 9000, 9000), 9000, 0, frozenset({"all"}), frozenset({3600, 9000}), has_limit=True
+)
+SHORTENED = Postponed(CommentMark(TICKET, 600, 3600), 600, None, frozenset({"all"}), frozenset({3600}))
+SOON = (Reservation("r", NOW + 4000, NOW + 9000),)
+
+
+@pytest.mark.parametrize(
+    ("later", "job", "reserved", "expected"),
+    [
+        (RAISED, {"state": "PENDING", "limit_s": 9000}, (), (9000, 0)),
+        (RAISED, {"state": "PENDING", "limit_s": 9000, "deadline": NOW + 4000}, (), (9000, None)),
+        (RAISED, {"state": "PENDING", "limit_s": 4200}, (), (4200, 0)),  # its owner's choice
+        (RAISED, {"limit_s": 3600}, (), (9000, 0)),  # backfill gave it only its minimum
+        (RAISED, {"limit_s": 3600}, SOON, (3600, None)),
+        (SHORTENED, {"state": "PENDING"}, (), (600, None)),
+        (SHORTENED, {"elapsed_s": 20}, (), (600, None)),
+        (SHORTENED, {"elapsed_s": 580}, (), (3600, None)),
+        (SHORTENED, {"state": "PENDING", "deadline": NOW + 300}, (), (3600, None)),
+        (SHORTENED, {"state": "PENDING", "partition": "gpu"}, (), (3600, None)),
+        (SHORTENED, {"state": "COMPLETED"}, (), (3600, None)),
+    ],
+)
+def test_a_postponed_change_is_made_once_and_only_where_it_is_safe(queue, later, job, reserved, expected):
+    queue.guard.postpone(later)
+    queue.guard.look()  # before the job is there
+    queue.add(admin_comment=str(CommentMark(TICKET)), **job)
+    queue.reserved = reserved
+    queue.look()
+    assert (queue.look(), queue.minima.get("7")) == expected
+    assert len(queue.updates) <= 1
+
+
+@pytest.mark.parametrize("state", ["PENDING", "RUNNING"])
+def test_a_limit_that_slurm_no_longer_checks_cannot_be_carried_to_a_short_partition(queue, state):
+    queue.add(state="PENDING", lead_s=20000)
+    assert queue.look() == 14400
+    assert queue.look(partition="short", state=state) == 1800
+
+
+def test_a_job_that_is_moved_while_it_runs_keeps_its_limit(queue):
+    queue.add(state="PENDING")
+    queue.look()
+    queue.look(state="RUNNING")
+    assert queue.look(partition="short", elapsed_s=2000) == 3600
+
+
+def test_ids_of_one_array_go_in_one_word():
+    assert id_list(["7", "8_5", "8_0", "8_1", "8_2", "9+1", "10_3"]) == "7,9+1,8_[0-2,5],10_[3]"
+
+
+def test_a_refusal_that_lasts_is_logged_once(queue, caplog):
+    queue.broken = {"update"}
+    for job_id in "789":
+        queue.add(job_id, elapsed_s=3000)
+        queue.guard.look()
+    assert len(caplog.records) == 1
 
 
 def test_only_marked_jobs_that_run_are_extended(queue):

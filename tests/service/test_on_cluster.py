@@ -2,8 +2,10 @@
 
 import os
 import pwd
+import re
 import shutil
 import signal
+import socket
 import tempfile
 import time
 from contextlib import contextmanager
@@ -12,11 +14,12 @@ from pathlib import Path
 import pytest
 
 from slurm_predict.history.archive import load_jobs, note_imported
-from slurm_predict.limit.service_files import load_outcomes, original_limits
+from slurm_predict.limit.service_files import load_outcomes, load_status, original_limits
 from slurm_predict.service.mark import mark_in
 from slurm_predict.service.protocol import PluginReply
 from slurm_predict.slurm.control import Control
 from tests.service.support import (
+    Service,
     impostor,
     open_site,
     plugin_text,
@@ -26,11 +29,14 @@ from tests.service.support import (
     write_settings,
 )
 from tests.support.cluster import start_cluster, wait_for
-from tests.support.sandbox import need_other_users
+from tests.support.sandbox import Sandbox, need_other_users
 
 GPU = "--gres=gpu:v100:1"
 SITE_POLICY = """
 function slurm_job_submit(job)
+    if job.name == "capped" and job.time_limit ~= slurm.NO_VAL and job.time_limit > 20 then
+        return slurm.ESLURM_INVALID_TIME_LIMIT
+    end
     return job.name == "forbidden" and slurm.ESLURM_ACCESS_DENIED or slurm.SUCCESS
 end
 function slurm_job_modify(change, job)
@@ -74,7 +80,9 @@ def slurm(plugged, box, monkeypatch):
 def prepare(box, cluster):
     """`python train.py` waits for the file `go`."""
     box.env |= cluster.env
-    box.write("train.py", "import os, time\nwhile not os.path.exists('go'):\n    time.sleep(0.2)\n")
+    box.write(
+        "train.py", "import os, time\ntime.sleep(1)\nwhile not os.path.exists('go'):\n    time.sleep(0.2)\n"
+    )
     box.write("train.sh", script())
     box.become_ordinary()
     train(box.site)
@@ -117,6 +125,11 @@ def test_plain_sbatch_gets_its_limit_and_the_outcome_is_recorded(box, slurm):
         assert (decision.job_id, decision.user, decision.applied) == (job_id, box.user, True)
         assert (decision.limit_s, decision.otherwise_s, outcome.longest.state) == (600, 3600, "COMPLETED")
         assert original_limits(service.places, 0) == {job_id: 3600}
+        counted = 'spredict_error_ratio_count{quantity="runtime",source="sweep"} 1.0'
+        metrics = wait_for(lambda: counted in (text := box.run("metrics").stdout) and text, "the counts")
+        assert 'spredict_limits_total{change="shortened"} 1.0' in metrics
+        assert "spredict_service_up 1" in metrics
+        assert box.user not in metrics
 
         # A new model and new settings, without a restart.
         shutil.rmtree(box.site / "measurements")
@@ -155,6 +168,7 @@ def test_limits_come_back_for_a_reservation_on_a_stop_and_after_a_crash(box, slu
     with running_service(box) as service:
         running = sbatch(box, GPU, "train.sh")
         array = sbatch(box, "-H", "--array=1-9:4%2", GPU, "train.sh")
+        large = sbatch(box, "-H", "--array=0-299,400-499", GPU, "train.sh")
         moved = sbatch(box, "-H", GPU, "train.sh")
         submitted = box.run("submit", "--parsable", "-H", GPU, "train.sh").stdout.strip()
         assert slurm.queued(submitted, "%k").count("spredict:") == 1
@@ -165,12 +179,15 @@ def test_limits_come_back_for_a_reservation_on_a_stop_and_after_a_crash(box, slu
         wait_for(lambda: slurm.queued(running, "%T") == "RUNNING", "the job to start")
         assert {slurm.queued(job, "%l") for job in (running, moved, submitted)} == {"10:00"}
         service.stop(signal.SIGKILL)
+    assert "spredict_service_up 0" in box.run("metrics").stdout
+    assert "ended without stopping" in box.run("doctor", check=False).stdout
 
     with running_service(box) as service:
         assert service.status().guarded_jobs >= 5
         assert service.stop() == 0
     assert [slurm.queued(job, "%l") for job in (running, submitted, moved)] == ["1:00:00", "1:00:00", "30:00"]
     assert [slurm.queued(f"{array}_{task}", "%l") for task in (1, 5, 9)] == ["1:00:00", "7:00", "1:00:00"]
+    assert slurm.queued(large, "%A %l") == f"{large} 1:00:00"  # still one record
 
     with running_service(box) as service:
         early = sbatch(box, "-H", GPU, "train.sh")
@@ -191,6 +208,65 @@ def test_limits_come_back_for_a_reservation_on_a_stop_and_after_a_crash(box, slu
         "spredict", "serve", "--restore", executable=shutil.which("spredict", path=box.env["PATH"])
     )
     assert (restored, slurm.queued(last, "%l")) == ("", "1:00:00")
+
+
+def test_the_sites_script_caps_what_a_claim_or_a_raise_can_earn(box, slurm):
+    write_settings(box, slurm.socket, mode="fill", guard=True)
+    box.write("long.sh", script(30_000))
+    claim = {"SPREDICT_SUBMIT": "v=1,limit_s=600,otherwise_s=604800"}
+    with running_service(box) as service:
+        claimed = sbatch(box, "-H", "-Jcapped", "-pcpu", "-t10", "--wrap=true", env=claim)
+        long = sbatch(box, "-H", "-Jcapped", GPU, "long.sh")
+        assert service.stop() == 0
+    assert [slurm.queued(job, "%l") for job in (claimed, long)] == ["20:00", "1:00:00"]
+
+
+def test_no_limit_gets_a_job_cancelled_for_a_deadline_that_the_plugin_cannot_see(box, slurm):
+    def limits(job_id):
+        return re.search(
+            r"TimeLimit=(\S+) TimeMin=(\S+)", slurm.run("scontrol", "show", "job", job_id)
+        ).groups()
+
+    write_settings(box, slurm.socket, mode="fill", guard=True)
+    box.write("long.sh", script(30_000))
+    slurm.run("scontrol", "create", "PartitionName=open", "Nodes=v100-1", "MaxTime=600")
+    with running_service(box):
+        due = [
+            sbatch(box, where, "--deadline=now+70minutes", GPU, "long.sh") for where in ("-pall", "-popen")
+        ]
+        raised, filled = (sbatch(box, "-H", where, GPU, "long.sh") for where in ("-pall", "-popen"))
+        limit, _ = limits(raised)
+        assert "01:10:00" < limit < "02:00:00"
+        wait_for(lambda: limits(raised) == limits(filled) == (limit, "N/A"), "the postponed changes")
+        assert mark_in(field(slurm, filled, "admin_comment")).full_s == 36000
+        wait_for(lambda: "PENDING" not in slurm.queued(",".join(due), "%T"), "the jobs to start")
+        assert slurm.queued(",".join(due), "%T").split() == ["RUNNING"] * 2
+
+
+def test_a_standby_guards_all_along_and_takes_the_records_over(box, slurm):
+    write_settings(box, slurm.socket, mode="fill", guard=True)
+    (box.root / "backup").mkdir()
+    backup = Sandbox(box.root / "backup")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd, running_service(box) as primary:
+        systemd.bind(str(box.root / "notify"))
+        systemd.settimeout(180)
+        backup.env |= slurm.env | {"NOTIFY_SOCKET": str(box.root / "notify")}
+        write_settings(backup, backup.root / "s.sock", f"data_dir = '{box.site}'", mode="fill", guard=True)
+        standby = Service(backup)
+        try:
+            assert [systemd.recv(100) for _ in range(2)] == [b"READY=1", b"WATCHDOG=1"]
+            assert "standing by" in standby.log.read_text()
+            assert primary.status().socket == str(slurm.socket)
+            job_id = sbatch(box, "-H", GPU, "train.sh")
+            primary.stop(signal.SIGKILL)
+            wait_for(lambda: standby.status().socket == str(backup.root / "s.sock"), "the standby")
+            wait_for(lambda: standby.status().guarded_jobs == 1, "the job under its guard")
+            assert "spredict_service_up 1" in box.run("metrics").stdout
+        finally:
+            standby.stop(signal.SIGKILL)
+    assert slurm.queued(job_id, "%l") == "10:00"
+    backup.run("serve", "--restore")  # as the unit does after a crash
+    assert (slurm.queued(job_id, "%l"), load_status(standby.places).running) == ("1:00:00", False)
 
 
 def test_the_service_gives_up_root_and_shortens_nothing_that_it_could_not_extend(box, slurm):
@@ -231,17 +307,17 @@ def test_allowances_of_all_users_come_at_once(slurm, box):
 def test_the_guard_carries_a_job_past_its_limit_and_a_forgery_earns_nothing(box):
     with cluster_with_plugin(100, CLUSTER_SPEEDUP=20) as slurm:
         prepare(box, slurm)
-        write_settings(box, slurm.socket, "least_limit_s = 300", mode="fill", guard=True, extend_before_s=240)
+        write_settings(box, slurm.socket, "least_limit_s = 420", mode="fill", guard=True)
         with running_service(box):
             guarded = sbatch(box, GPU, "train.sh")
             comment = f"{slurm.queued(guarded, '%k')} {field(slurm, guarded, 'admin_comment')}"
             assert mark_in(comment).full_s == 3600
             wait_for(lambda: slurm.queued(guarded, "%T") == "RUNNING", "the job to start")
-            forged = sbatch(box, GPU, "--time=5", f"--comment={comment}", "train.sh")
+            forged = sbatch(box, GPU, "--time=7", f"--comment={comment}", "train.sh")
 
             row = slurm.accounted(forged, "Timelimit")
-            assert row == {"State": "TIMEOUT", "Timelimit": "00:05:00"}
+            assert row == {"State": "TIMEOUT", "Timelimit": "00:07:00"}
             box.write("go", "")
             row = slurm.accounted(guarded, "ElapsedRaw", "TimelimitRaw")
         assert row["State"] == "COMPLETED"
-        assert 300 < int(row["ElapsedRaw"]) < 60 * int(row["TimelimitRaw"]) <= 3600
+        assert 420 < int(row["ElapsedRaw"]) < 60 * int(row["TimelimitRaw"]) <= 3600

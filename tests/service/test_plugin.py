@@ -8,6 +8,7 @@ import pytest
 
 from slurm_predict.service.protocol import PluginReply
 from tests.service.support import impostor, plugin_text
+from tests.support.cluster import wait_for
 from tests.support.needs import need, unavailable
 
 MARK = "spredict:v=1,id=0123456789ab"
@@ -111,7 +112,7 @@ def test_nonsense_leaves_the_job_untouched(lua):
         with impostor(lua.socket, reply):
             [job] = lua("submit{}")
         assert untouched(job), reply[:80]
-        assert "log: spredict: job left as it is" in job["said"]
+        assert "log: spredict: jobs are left as they are" in job["said"]
 
 
 def test_a_limit_with_which_the_job_could_not_start_is_not_set(lua):
@@ -121,12 +122,29 @@ def test_a_limit_with_which_the_job_could_not_start_is_not_set(lua):
     assert [job["admin_comment"] for job in jobs] == [None, None, None, MARK]
 
 
-def test_a_silent_service_is_given_up_on_and_then_left_in_peace(lua):
-    with impostor(lua.socket, None):
-        jobs = lua("for _ = 1, 6 do submit{} end", WAIT_S=0.2)
+def test_a_silent_service_is_logged_once_and_then_left_in_peace(lua):
+    with impostor(lua.socket, None) as requests:
+        jobs = lua("for user = 1, 6 do submit{user_id = user} end", WAIT_S=0.5)
+        wait_for(lambda: len(requests) >= 3, "the requests")
     assert all(untouched(job) for job in jobs)
-    assert sum("timeout" in job["said"] for job in jobs) == 3
-    assert "pausing for 30 s" in jobs[2]["said"]
+    assert [request["user_id"] for request in requests] == ["1", "2", "3"]
+    assert sum("timeout" in job["said"] for job in jobs) == 1
+
+
+def test_one_users_failures_pause_nobody_else(lua):
+    def reply(request):
+        return FILL if request["user_id"] == "2" else PluginReply("not a mark")
+
+    with impostor(lua.socket, reply) as requests:
+        jobs = lua("for _ = 1, 6 do submit{user_id = 1} end submit{user_id = 2}")
+    assert [request["user_id"] for request in requests] == ["1", "1", "1", "2"]
+    assert jobs[-1]["time_limit"] == 10
+
+
+def test_a_minimum_is_set_alone_only_where_the_job_gets_a_limit_that_allows_it(lua):
+    with impostor(lua.socket, PluginReply(MARK, time_min_s=1200)):
+        jobs = lua("submit{} submit{partition='short'} submit{time_limit=10} submit{time_limit=25}")
+    assert [job["time_min"] for job in jobs] == [20, UNSET, UNSET, 20]
 
 
 def test_the_pause_ends(lua):
@@ -165,6 +183,49 @@ def test_a_sites_own_script_runs_first_and_its_verdict_stands(lua, box):
     assert [job["verdict"] for job in jobs] == [2002, 0, 2002, 0]
     assert [job["time_limit"] for job in jobs[:2]] == [UNSET, 10]
     assert [request["partition"] for request in requests] == ["short"]
+
+
+def guarded_up_to(request):
+    full_s = 60 * int(request.get("site_most_time", 7 * 24 * 60))
+    return PluginReply(f"{MARK},limit_s=600,full_s={full_s},lead_s=0")
+
+
+@pytest.mark.parametrize(
+    ("rule", "most_minutes"),
+    [
+        ("if job.time_limit > 20 then slurm.log_user('too long') return slurm.ERROR end", 20),
+        ("job.time_limit = math.min(job.time_limit, 45)", 45),
+        ("if not job.qos and job.time_limit <= 30 then job.qos = 'express' end", 30),
+        ("if job.time_limit > 120 then job.features = 'old' end", 120),
+        ("if job.time_limit > 50 then error('a bug') end", 50),
+        ("job.features = (job.features or '') .. 'x' job.comment = 'for ' .. job.time_limit", 7 * 24 * 60),
+    ],
+)
+def test_the_sites_script_judges_the_full_limit(lua, box, rule, most_minutes):
+    box.write("job_submit_site.lua", f"function slurm_job_submit(job) {rule} return slurm.SUCCESS end")
+    with impostor(lua.socket, guarded_up_to):
+        [job] = lua("submit{time_limit = 10}")
+    assert (job["verdict"], job["time_limit"], job["said"]) == (0, 10, "")
+    assert job["comment"] in (None, "for 10")
+    assert f"full_s={60 * most_minutes}," in job["admin_comment"]
+
+
+@pytest.mark.parametrize(
+    "reply", [PluginReply(MARK, 600), PluginReply(MARK, 7200), guarded_up_to({}), PluginReply(MARK, 1800)]
+)
+def test_a_service_that_ignores_the_sites_verdict_changes_nothing(lua, box, reply):
+    rule = "return (job.time_limit == 30 or job.time_limit == slurm.NO_VAL) and slurm.SUCCESS or slurm.ERROR"
+    box.write("job_submit_site.lua", f"function slurm_job_submit(job) {rule} end")
+    with impostor(lua.socket, reply):
+        [job] = lua("submit{}")
+    assert untouched(job) == (reply.limit_s != 1800)
+
+
+def test_the_sites_script_judges_a_change_to_a_guarded_job_by_its_full_limit(lua, box):
+    box.write("job_submit_site.lua", "function slurm_job_modify(_, job) return job.time_limit end")
+    mark = guarded_up_to({"site_most_time": 90}).mark
+    jobs = lua(f"modify({{}}, {{time_limit=10, admin_comment='{mark}'}}) modify({{}}, {{time_limit=10}})")
+    assert [job["verdict"] for job in jobs] == [90, 10]
 
 
 def test_a_sites_broken_script_is_not_skipped_in_silence(lua, box):

@@ -4,7 +4,7 @@ import os
 import pwd
 import signal
 import socket
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -13,6 +13,8 @@ from slurm_predict.errors import InputError, SpredictError
 from slurm_predict.service import listener, protocol
 from slurm_predict.service.chores import Chores
 from slurm_predict.service.script_reader import ScriptReader
+from slurm_predict.service.watchdog import Overdue, interrupted_after
+from slurm_predict.site.atomic_files import unique_name
 from tests.service.support import ME, READER, request, script, write_settings
 from tests.support.cluster import wait_for
 
@@ -46,7 +48,7 @@ def test_scripts_are_read_as_another_user_by_workers_that_are_replaced(reader):
     with pytest.raises(InputError, match="line 2"):
         reader.read(request(script(1, "#SPREDICT epochs=many")), 60)
 
-    first = wait_for(lambda: len(found := workers(reader)) == 2 and found, "both workers")
+    first = wait_for(lambda: len(found := workers(reader)) == 3 and found, "the workers")
     for pid in first:
         status = Path(f"/proc/{pid}/status").read_text()
         assert f"Uid:{f'{chr(9)}{pwd.getpwnam(READER).pw_uid}' * 4}" in status
@@ -57,7 +59,43 @@ def test_scripts_are_read_as_another_user_by_workers_that_are_replaced(reader):
         os.kill(pid, signal.SIGKILL)
     # A worker that has not yet noticed its signal could still take the next request with it.
     wait_for(lambda: not set(first) & set(workers(reader)), "the killed workers to go")
-    assert reader.read(request(script(2)), 60).tasks[0].trainings[0].steps == 2  # not the late answer
+    job = reader.read(request(script(2), user_id=7), 60)
+    assert job.tasks[0].trainings[0].steps == 2  # not the late answer
+
+
+def test_one_user_cannot_occupy_every_worker(reader):
+    stopped = wait_for(lambda: len(found := workers(reader)) == 3 and found, "the workers")
+    try:
+        for pid in stopped:
+            os.kill(pid, signal.SIGSTOP)
+        with pytest.raises(TimeoutError, match="timed out"):
+            reader.read(request(script(1)), 0.05)
+        with pytest.raises(TimeoutError, match="still being read"):
+            reader.read(request(script(2)), 60)
+    finally:
+        for pid in stopped:
+            os.kill(pid, signal.SIGCONT)
+    assert reader.read(request(script(3), user_id=7), 60).tasks[0].trainings[0].steps == 3
+
+    def is_served_again():
+        with suppress(TimeoutError):
+            return reader.read(request(script(4)), 60).tasks[0].trainings[0].steps == 4
+
+    wait_for(is_served_again, "the late script")
+
+
+def test_work_that_overruns_is_interrupted():
+    def work_for_ever():
+        with interrupted_after(0.01):
+            while True:
+                with suppress(OSError, SpredictError):
+                    signal.pause()
+
+    with pytest.raises(Overdue):
+        work_for_ever()
+    with interrupted_after(60):
+        pass
+    assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
 
 
 def test_a_request_larger_than_the_sockets_buffer_is_read(reader):
@@ -122,3 +160,10 @@ def test_a_fault_is_logged_once_and_quotes_no_script(caplog):
     assert "secret" not in caplog.text
     assert chores.attempt("count", lambda: 1)
     assert chores.faults == ()
+
+
+def test_a_fault_whose_words_hold_a_new_name_each_time_is_logged_once(caplog, box):
+    chores = Chores()
+    for _ in range(3):
+        chores.attempt("save", (box.root / "absent" / f"{unique_name()}.json").touch)
+    assert len(caplog.records) == 1

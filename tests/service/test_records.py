@@ -1,6 +1,7 @@
 """The service's records, and the sweep factor measured from them."""
 
 import shutil
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from slurm_predict.limit.sweep_factor import load_sweep_factor
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.decisions import Decision, DecisionOutcome, WatchedJob
 from slurm_predict.records.interval import Interval
-from slurm_predict.service.ledger import Ledger, settle
+from slurm_predict.runs.job_energy import NodeEnergy, add_node_energy, load_job_energy
+from slurm_predict.service.ledger import Ledger, expire, settle
 from slurm_predict.service.mark import CommentMark
 from slurm_predict.site.settings import Settings
 from tests.service.support import open_site
@@ -92,7 +94,20 @@ def test_a_decision_is_settled_once_all_of_its_job_has_ended(places):
     assert store.load_outcomes(places, since=NOW + 1) == []
 
 
-def test_files_are_merged_and_a_damaged_one_hides_no_other(places):
+def test_old_records_expire(places, monkeypatch):
+    for day in (0, 3):
+        then = NOW + day * 86400
+        monkeypatch.setattr(time, "time", lambda then=then: then)
+        monkeypatch.setattr(time, "time_ns", lambda then=then: int(then * 1e9))
+        store.add_outcomes(places, outcomes([1], first=day))
+        add_node_energy(places, NodeEnergy(str(day), "node", then, then, 1, 5.0))
+    expire(places, NOW + 2 * 86400)
+    assert [outcome.decision.job_id for outcome in store.load_outcomes(places)] == ["3"]
+    assert load_job_energy(places) == {"3": 5.0}
+
+
+def test_files_are_merged_and_a_damaged_one_hides_no_other(places, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: NOW)  # no midnight comes between the files
     for first in range(3):
         store.add_outcomes(places, outcomes([1], first=first))
     [path] = (store.service_folder(places) / "ended").iterdir()

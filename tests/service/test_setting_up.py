@@ -4,14 +4,18 @@ import subprocess
 import sys
 import tomllib
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from slurm_predict import __version__
 from slurm_predict.limit.service_files import save_status
 from slurm_predict.records.decisions import ServiceStatus
-from slurm_predict.service.checkup import check_service
-from tests.service.support import ME, NOW, open_site, plugin_text
+from slurm_predict.service.checkup import check_protection, check_service
+from slurm_predict.service.guard import UNSEEN
+from slurm_predict.service.site_setup import initialise
+from slurm_predict.site.settings import ServiceSettings, Settings
+from tests.service.support import CLUSTER, ME, NOW, open_site, plugin_text
 from tests.support.needs import need
 
 WELL = ServiceStatus(NOW, "ctl", __version__, asked=40, guarded_jobs=3)
@@ -48,7 +52,32 @@ def test_init_writes_valid_settings_from_the_cluster_and_never_replaces_them(box
 
 def test_init_without_slurm_writes_nothing(box):
     assert box.refused("init")
+    assert "no user 'no-such-user'" in box.refused("init", "--sweeper", "no-such-user")
     assert list(box.site.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("service", "is_soft", "version", "expected"),
+    [
+        (ServiceSettings("fill"), False, "22.05.8", []),
+        (ServiceSettings("tighten", guard=True), False, "23.02.7", []),
+        (ServiceSettings(users={"ada": "tighten"}), False, "22.05.8", [("note", "guard = true")]),
+        (ServiceSettings(), False, "23.11.0", [("note", "time_min_as_soft_limit")]),
+        (ServiceSettings("tighten"), True, "24.11.5", [("ok", ""), ("fault", "a DefaultTime")]),
+    ],
+)
+def test_what_protects_jobs(service, is_soft, version, expected):
+    cluster = replace(CLUSTER, has_soft_limits=is_soft)
+    found = list(check_protection(Settings(service=service), cluster, {"SLURM_VERSION": version}))
+    for finding, (state, remedy) in zip(found, expected, strict=True):
+        assert (finding.state, remedy in finding.remedy) == (state, True)
+
+
+@pytest.mark.parametrize(("version", "is_suggested"), [("22.05.8", False), ("24.11.5", True)])
+def test_init_recommends_soft_limits_where_slurm_has_them(box, version, is_suggested):
+    client = SimpleNamespace(cluster=lambda: CLUSTER, config=lambda: {"SLURM_VERSION": version})
+    setup = initialise(open_site(box.site), client, None, ME)
+    assert any("time_min_as_soft_limit" in step.what for step in setup.steps) == is_suggested
 
 
 def faults(box, status, plugins="lua", text=None):
@@ -82,6 +111,8 @@ def test_a_site_without_the_service_and_one_with_a_sound_one_have_no_fault(box):
         (replace(WELL, asked=0), {}, "LuaSocket"),
         (replace(WELL, asked=0), {"text": "-- the site's own"}, "is not spredict's"),
         (replace(WELL, asked=0), {"text": plugin_text("/run/other")}, "asks at /run/other"),
+        (WELL, {"text": "-- spredict/1, of an earlier release"}, "not that of this version"),
+        (replace(WELL, guard_fault=UNSEEN), {}, "has not seen the queue"),
     ],
 )
 def test_each_fault_has_a_remedy(box, status, options, expected):
