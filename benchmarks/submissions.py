@@ -20,6 +20,7 @@ from tests.support.cluster import start_cluster
 from tests.support.sandbox import Sandbox
 
 JOBS, AT_ONCE, ROUND = 1000, 8, 100
+MOST_RATIO = 1.5
 SCRIPT = """#!/bin/bash
 #SBATCH --job-name=run-{number}
 #SBATCH --gres=gpu:v100:1
@@ -79,9 +80,11 @@ def measure(box):
                     found.extend(pool.map(submit, paths[at : at + ROUND], [box.env | cluster.env] * ROUND))
         without_ms, _, _ = report("without plugin", plain, results[plain])
         with_ms, whole, filled = report("with plugin", plugged, results[plugged])
-    print(f"ratio of the medians {with_ms / without_ms:.2f} (at most 2); {'none' if whole else 'SOME'} lost")
+    print(
+        f"ratio of the medians {with_ms / without_ms:.2f} (at most {MOST_RATIO}); {'none' if whole else 'SOME'} lost"
+    )
     # A plugin that has paused is fast too.
-    return whole and with_ms <= 2 * without_ms and filled >= 0.95 * JOBS
+    return whole and with_ms <= MOST_RATIO * without_ms and filled >= 0.95 * JOBS
 
 
 if __name__ == "__main__":

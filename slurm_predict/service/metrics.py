@@ -73,10 +73,11 @@ def metrics_text(site: Site, now: float) -> str:
     health, registry = checkup.health(site, now), CollectorRegistry()
     status, settings = health.status, site.settings.service
     is_unprotected = checkup.tightens_unprotected(site.settings, bool(status and status.has_soft_limits))
+    guarded_jobs = status.guarded_jobs if status else None
     gauges = {
         "service_up": ("Whether the site's service is running.", health.is_up),
         "service_listening": ("Whether it or a standby runs on this host.", is_listening(settings.socket)),
-        "guarded_jobs": ("Jobs whose limit is shortened at present.", status and status.guarded_jobs),
+        "guarded_jobs": ("Jobs whose limit is shortened at present.", guarded_jobs),
         "unprotected_tightening": ("Whether limits are cut with nothing to save the job.", is_unprotected),
         "data_free_bytes": ("Room left in the data folder.", health.free_bytes),
         "metrics_timestamp_seconds": ("When this text was written.", now),

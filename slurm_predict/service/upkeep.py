@@ -34,7 +34,9 @@ class Upkeep:
 
     def __init__(self, knowledge: ServiceKnowledge, env: Mapping[str, str], sample: Job) -> None:
         self._knowledge, self._sample = knowledge, sample
-        self._env = {**env, "SPREDICT_SITE": str(knowledge.site.places.site)}
+        # The home of whoever started the service, usually root, is closed to Slurm's user.
+        self._env = {name: value for name, value in env.items() if name != "HOME" and "XDG_" not in name}
+        self._env["SPREDICT_SITE"] = str(knowledge.site.places.site)
         self._loaded: object = None
         self._importing: subprocess.Popen[bytes] | None = None
 

@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import socket
+import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
@@ -13,9 +14,9 @@ from pathlib import Path
 
 import pytest
 
-from slurm_predict.history.archive import load_jobs, note_imported
+from slurm_predict.history.archive import imported_until, load_jobs, note_imported
 from slurm_predict.limit.service_files import load_outcomes, load_status, original_limits
-from slurm_predict.service.mark import mark_in
+from slurm_predict.service.mark import CommentMark, mark_in
 from slurm_predict.service.protocol import PluginReply
 from slurm_predict.slurm.control import Control
 from tests.service.support import (
@@ -243,6 +244,16 @@ def test_no_limit_gets_a_job_cancelled_for_a_deadline_that_the_plugin_cannot_see
         assert slurm.queued(",".join(due), "%T").split() == ["RUNNING"] * 2
 
 
+def test_limits_come_back_from_a_controller_that_takes_21_s_to_list_its_queue(box, slurm):
+    job_id = sbatch(box, "-H", "--time=10", "--wrap=true")
+    slurm.run("scontrol", "update", f"JobId={job_id}", f"AdminComment={CommentMark('0' * 12, 600, 3600)}")
+    slow = f'#!/bin/sh\nmkdir asked 2>/dev/null && sleep 21\nexec {shutil.which("squeue")} "$@"\n'
+    box.write("bin/squeue", slow).chmod(0o755)
+    path = f"{box.work / 'bin'}:{box.env['PATH']}"
+    subprocess.run(["spredict", "serve", "--restore"], env=box.env | {"PATH": path}, cwd=box.work, check=True)
+    assert ((box.work / "asked").exists(), slurm.queued(job_id, "%l")) == (True, "1:00:00")
+
+
 def test_a_standby_guards_all_along_and_takes_the_records_over(box, slurm):
     write_settings(box, slurm.socket, mode="fill", guard=True)
     (box.root / "backup").mkdir()
@@ -271,11 +282,15 @@ def test_a_standby_guards_all_along_and_takes_the_records_over(box, slurm):
 
 def test_the_service_gives_up_root_and_shortens_nothing_that_it_could_not_extend(box, slurm):
     need_other_users()
+    imported = imported_until(open_site(box.site).places)
     other = pwd.getpwnam("daemon")  # not this cluster's SlurmUser
     write_settings(box, slurm.socket, mode="fill", guard=True, slurm_user=other.pw_name)
     for path in (box.site, *box.site.rglob("*")):
         os.chown(path, other.pw_uid, -1)
+    (box.root / "closed").mkdir(mode=0o700)
+    box.env["XDG_CONFIG_HOME"] = str(box.root / "closed")  # as root's home is
     with running_service(box, guard_fault="does not run as root") as service:
+        wait_for(lambda: imported_until(service.places) > imported, "an import of accounting")
         assert "Uid:" + f"\t{other.pw_uid}" * 4 in Path(f"/proc/{service.process.pid}/status").read_text()
         assert slurm.socket.stat().st_uid == other.pw_uid
         connect = f"import socket; socket.socket(socket.AF_UNIX).connect({str(slurm.socket)!r})"

@@ -1,7 +1,10 @@
 """`spredict init`, and what `doctor` is told of the plugin and the service."""
 
+import re
+import shutil
 import subprocess
 import sys
+import time
 import tomllib
 from dataclasses import replace
 from types import SimpleNamespace
@@ -9,14 +12,17 @@ from types import SimpleNamespace
 import pytest
 
 from slurm_predict import __version__
+from slurm_predict.history.archive import note_imported
 from slurm_predict.limit.service_files import save_status
 from slurm_predict.records.decisions import ServiceStatus
 from slurm_predict.service.checkup import check_protection, check_service
 from slurm_predict.service.guard import UNSEEN
 from slurm_predict.service.site_setup import initialise
 from slurm_predict.site.settings import ServiceSettings, Settings
+from tests.product.test_docs import PLAN, ROOT, blocks
 from tests.service.support import CLUSTER, ME, NOW, open_site, plugin_text
 from tests.support.needs import need
+from tests.support.sandbox import ORDINARY_USER, need_other_users
 
 WELL = ServiceStatus(NOW, "ctl", __version__, asked=40, guarded_jobs=3)
 
@@ -48,6 +54,27 @@ def test_init_writes_valid_settings_from_the_cluster_and_never_replaces_them(box
     units = [path for path in (box.site / "install").iterdir() if path.suffix in (".service", ".timer")]
     assert len(units) == 3
     assert "spredict" not in box.command("systemd-analyze", "verify", *units).stderr
+
+
+def test_after_the_printed_steps_an_ordinary_user_can_sweep_and_the_manuals_change_fits(box, cluster):
+    need_other_users()
+    box.write(box.site / "plans" / "quick.toml", PLAN)
+    setup = box.json("init", "--json", "--data-dir", box.root / "data", "--sweeper", ORDINARY_USER)
+    places = open_site(box.site).places
+    note_imported(places, time.time())  # a first import asks for months, day by day
+    for step in setup["steps"][:2]:
+        box.command("sh", "-ec", "\n".join(step["commands"]), env={"PATH": f"{box.env['PATH']}:/usr/sbin"})
+    as_sweeper = (shutil.which("runuser", path="/usr/sbin:/sbin"), "-u", ORDINARY_USER, "--", "spredict")
+    box.command(*as_sweeper, "sweep", "run", "quick")
+    assert "2 new" in box.command(*as_sweeper, "sweep", "collect").stdout
+
+    [change] = blocks(ROOT / "docs" / "admins.md", "diff")
+    text = places.site_settings.read_text()
+    for old, new in re.findall(r"^-(.*)\n\+(.*)$", change, re.MULTILINE):
+        text = text.replace(old, new)
+    places.site_settings.write_text(text)
+    settings = open_site(box.site).settings.service
+    assert (settings.guard, settings.partitions) == (True, {"gpu": "fill"})
 
 
 def test_init_without_slurm_writes_nothing(box):
