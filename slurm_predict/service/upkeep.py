@@ -26,7 +26,7 @@ _IMPORT_S = 4 * 3600  # a site's first import may be long
 
 def learn_cluster(knowledge: ServiceKnowledge, control: Control) -> None:
     knowledge.cluster = cluster = SlurmClient().cluster()
-    knowledge.allowances = control.allowances(cluster.name) if cluster.enforces_limits else {}
+    knowledge.allowances = control.allowances(cluster) if cluster.enforces_limits else {}
 
 
 class Upkeep:

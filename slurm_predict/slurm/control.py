@@ -9,12 +9,13 @@ from itertools import groupby
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.hostlist import expand
-from slurm_predict.records.cluster import Allowance, Reservation
+from slurm_predict.records.cluster import Allowance, Cluster, Reservation
 from slurm_predict.records.decisions import WatchedJob
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.slurm import descriptions
 from slurm_predict.slurm.calling import query_env, run
 from slurm_predict.slurm.client import base_id
+from slurm_predict.slurm.group_limits import GroupLimits
 from slurm_predict.units import slurm_duration
 
 _JOB_FIELDS = (
@@ -106,7 +107,7 @@ class Control:
         rows = zip(parts[::3], parts[1::3], strict=False)
         return {base_id(job_id): line for job_id, line in rows if line}
 
-    def allowances(self, cluster_name: str) -> Mapping[str, Allowance]:
+    def allowances(self, cluster: Cluster) -> Mapping[str, Allowance]:
         """Fetch the limits of all users at once, since none can be looked up while a submission waits."""
         show = ("sacctmgr", "-nP", "show")
         users = run([*show, "user", "withassoc", f"format=User,{descriptions.USER_FIELDS}"])
@@ -115,11 +116,14 @@ class Control:
         for line in users.splitlines():
             user, _, rest = line.partition("|")
             lines.setdefault(user, []).append(rest)
-        shared = descriptions.parse_allowance("", qos, cluster_name).qos
-        return {
-            user: replace(descriptions.parse_allowance("\n".join(own), "", cluster_name), qos=shared)
-            for user, own in lines.items()
-        }
+        usage = run(["scontrol", "-o", "show", "assoc_mgr", "flags=assoc,qos"], timeout_s=PATIENCE_S / 4)
+        groups = GroupLimits(usage, enforces_budgets=cluster.enforces_budgets)
+        shared = groups.added_to(descriptions.parse_allowance("", qos, cluster.name), "").qos
+        allowances = {}
+        for user, own in lines.items():
+            allowance = descriptions.parse_allowance("\n".join(own), "", cluster.name)
+            allowances[user] = replace(groups.added_to(allowance, user), qos=shared)
+        return allowances
 
 
 def id_list(job_ids: Iterable[str]) -> str:

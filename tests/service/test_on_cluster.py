@@ -18,6 +18,7 @@ from slurm_predict.history.archive import imported_until, load_jobs, note_import
 from slurm_predict.limit.service_files import load_outcomes, load_status, original_limits
 from slurm_predict.service.mark import CommentMark, mark_in
 from slurm_predict.service.protocol import PluginReply
+from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.slurm.control import Control
 from tests.service.support import (
     Service,
@@ -312,9 +313,10 @@ def test_no_text_of_a_user_can_pass_for_a_row_of_the_queue(box, slurm):
 
 
 def test_allowances_of_all_users_come_at_once(slurm, box):
-    slurm.run("sacctmgr", "-i", "add", "account", "lab", "MaxWall=90")
+    slurm.run("sacctmgr", "-i", "add", "account", "lab", "MaxWall=90", "GrpTRESRunMins=cpu=70")
     slurm.run("sacctmgr", "-i", "add", "user", "daemon", "account=lab")
-    allowance = Control().allowances("test")["daemon"]
+    allowance = Control().allowances(SlurmClient().cluster())["daemon"]
+    assert allowance.associations[0].group_minutes == {"GrpTRESRunMins cpu": 70}
     assert (allowance.default_account, allowance.associations[0].max_time_s) == ("lab", 5400)
     assert [qos.name for qos in allowance.qos] == ["normal"]
 
