@@ -80,9 +80,8 @@ def measure(box):
                     found.extend(pool.map(submit, paths[at : at + ROUND], [box.env | cluster.env] * ROUND))
         without_ms, _, _ = report("without plugin", plain, results[plain])
         with_ms, whole, filled = report("with plugin", plugged, results[plugged])
-    print(
-        f"ratio of the medians {with_ms / without_ms:.2f} (at most {MOST_RATIO}); {'none' if whole else 'SOME'} lost"
-    )
+    lost = "none" if whole else "SOME"
+    print(f"ratio of the medians {with_ms / without_ms:.2f} (at most {MOST_RATIO}); {lost} lost")
     # A plugin that has paused is fast too.
     return whole and with_ms <= MOST_RATIO * without_ms and filled >= 0.95 * JOBS
 
