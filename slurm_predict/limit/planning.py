@@ -10,6 +10,7 @@ _MARGIN = 1.25
 
 def planning_s(estimate: Estimate) -> int | None:
     """The soft limit in whole minutes, or None without a fit estimate. The caller caps it at the hard one."""
-    if estimate.runtime_s is None or estimate.lower_bound or estimate.source == "datasheet":
+    is_guess = estimate.trust == "rough" and not estimate.by_analogy
+    if estimate.runtime_s is None or estimate.lower_bound or is_guess:
         return None
     return whole_minutes(estimate.runtime_s.value * _MARGIN)

@@ -15,7 +15,6 @@ from slurm_predict.slurm.this_machine import LOCAL
 from slurm_predict.watch.launch import obstacle, passes_all_variables
 
 _LONG_WAIT_S = 2 * 86400  # in the queue
-_MISSED_POLLS = 3  # after which the service counts as dead
 
 
 class Circumstances(NamedTuple):
@@ -101,15 +100,15 @@ def _is_guarded(given: Circumstances, ceiling: Ceiling) -> bool:
     # Unless it tightens for this user, the guard gives no more than a job without --time gets.
     if (job.request.time_limit_s or 0) > (ceiling.otherwise_s or math.inf) or job.request.time_unlimited:
         return False
-    from slurm_predict.limit.service_files import load_status
+    from slurm_predict.limit.service_files import is_alive, load_status
 
     try:
         status = load_status(given.site.places)
     except InputError:
         return False
-    if status is None or given.now - status.time > _MISSED_POLLS * settings.poll_s:
+    if status is None or not is_alive(status, given.now):
         return False
-    return status.running and status.answering and not status.guard_fault
+    return status.answering and not status.guard_fault
 
 
 def _reaches_the_service(job: Job) -> bool:

@@ -1,5 +1,6 @@
 """No protection, no shortening: what a real Slurm is given for a job that needs less than the default."""
 
+import os
 import time
 
 import pytest
@@ -58,8 +59,10 @@ def test_a_longer_limit_needs_no_protection(swept, cluster):
 
 def test_the_guard_protects_only_while_the_service_lives(swept, cluster):
     swept.write(swept.site / "site.toml", "[service]\nguard = true\n")
-    for age_s, protection in ((0, "guard"), (3600, None)):
-        save_status(locate(swept.env)[0], ServiceStatus(time.time() - age_s, "host", "1"))
+    here = os.uname().nodename  # where it shows at once that nothing listens on the socket
+    for age_s, host, protection in ((0, "host", "guard"), (3600, "host", None), (0, here, None)):
+        status = ServiceStatus(time.time() - age_s, host, "1", socket=str(swept.root / "gone.sock"))
+        save_status(locate(swept.env)[0], status)
         found = swept.json("predict", "--json", "--no-requeue", "train.sh")
         assert (found["protection"], found["limit_applies"]) == (protection, bool(protection))
 
