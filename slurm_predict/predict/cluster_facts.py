@@ -9,7 +9,7 @@ from functools import partial
 from slurm_predict.errors import SlurmError
 from slurm_predict.predict.question import Question, Site
 from slurm_predict.records.cluster import Admission, Allowance, Cluster
-from slurm_predict.script.sbatch_options import SBATCH
+from slurm_predict.script.command_line import SBATCH
 from slurm_predict.site.cache import cached
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.slurm.this_machine import LocalScheduler

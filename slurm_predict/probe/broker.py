@@ -24,7 +24,7 @@ from slurm_predict.probe.sandbox import shims
 from slurm_predict.probe.tree_copies import copy_small
 from slurm_predict.probe.work_folder import Work, command
 from slurm_predict.resources import shipped_words
-from slurm_predict.script.sbatch_options import OptionTable, is_option
+from slurm_predict.script.command_line import OptionTable, is_option
 from slurm_predict.site.atomic_files import unique_name
 
 _COMMANDS = shipped_words("slurm.toml", "probe")

@@ -20,7 +20,7 @@ from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.estimate import Policy
 from slurm_predict.records.job import Job
 from slurm_predict.resources import shipped_words
-from slurm_predict.script.sbatch_options import VARIABLES
+from slurm_predict.script.command_line import VARIABLES
 from slurm_predict.site.atomic_files import write_whole
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.units import slurm_duration

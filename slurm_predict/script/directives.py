@@ -7,7 +7,7 @@ from slurm_predict.errors import InputError
 from slurm_predict.records.job import Origin
 from slurm_predict.resources import shipped_table, shipped_words
 from slurm_predict.script import limits
-from slurm_predict.script.sbatch_options import SBATCH, Option, OptionTable, OptionWord, refusal
+from slurm_predict.script.command_line import SBATCH, Option, OptionTable, OptionWord, refusal
 
 _SPACE = " \t\n\v\f\r"
 _SEPARATOR = re.compile(r"\s*(?:hetjob|packjob)(?=\s|$)", re.ASCII | re.IGNORECASE)

@@ -9,9 +9,16 @@ from typing import Any
 from slurm_predict.hostlist import array_ids
 from slurm_predict.records.job import Request, Submission
 from slurm_predict.resources import shipped_table
-from slurm_predict.script.command_line import COMMAND_LINE, components
+from slurm_predict.script.command_line import (
+    COMMAND_LINE,
+    SBATCH,
+    Option,
+    check_spelling,
+    components,
+    from_variables,
+    refusal,
+)
 from slurm_predict.script.directives import foreign_directives, sbatch_directives
-from slurm_predict.script.sbatch_options import SBATCH, Option, check_spelling, from_variables, refusal
 from slurm_predict.units import parse_duration, parse_mib, whole_minutes
 
 Gpus = list[tuple[str | None, int]]  # type and count
