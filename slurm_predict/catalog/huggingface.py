@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from slurm_predict.catalog.model_costs import ModelEntry
+from slurm_predict.catalog.entries import ModelEntry
 from slurm_predict.errors import InputError
 from slurm_predict.records.codec import decode
 from slurm_predict.resources import shipped_table, shipped_words
@@ -20,12 +20,9 @@ _PROJECTIONS = ("word_embed_proj_dim", "embedding_size")  # may differ from the 
 def in_folder(name: str, cwd: Path | None) -> Path | None:
     """Find the configuration file if `name` is a path to it or its folder. Letter case may differ."""
     path = Path(name)
-    if path.is_absolute():
-        found = _walk(Path("/"), path.parts[1:])
-    elif cwd is not None:
-        found = _walk(cwd, path.parts)
-    else:
+    if cwd is None and not path.is_absolute():
         return None
+    found = _walk(cwd or Path(), path.parts)
     if found and found.suffix != ".json":
         found /= "config.json"
     return found if found and os.path.isfile(found) else None
@@ -49,7 +46,7 @@ def in_hub_cache(name: str, env: Mapping[str, str]) -> Path | None:
 
 
 def _walk(folder: Path, parts: tuple[str, ...]) -> Path | None:
-    """Follow a relative path from a folder, ignoring letter case where the exact name is not there."""
+    """Follow a path from a folder, ignoring letter case where the exact name is not there."""
     for part in parts:
         if os.path.exists(folder / part):
             folder /= part

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from slurm_predict.catalog.entries import DatasetFacts, GpuFacts, ModelFacts
+from slurm_predict.catalog.entries import DatasetFacts, GpuFacts, ModelEntry, ModelFacts
 from slurm_predict.catalog.fact_tables import FactTable
-from slurm_predict.catalog.model_costs import ModelEntry
 from slurm_predict.catalog.names import GpuName, bare_name, parse_gpu, squashed
 from slurm_predict.records.frozen import replace
 

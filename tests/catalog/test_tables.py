@@ -1,7 +1,7 @@
 import pytest
 
+from slurm_predict.catalog.entries import ModelEntry
 from slurm_predict.catalog.lookup import Catalog, DatasetFacts, GpuFacts
-from slurm_predict.catalog.model_costs import ModelEntry
 from slurm_predict.catalog.names import squashed
 from slurm_predict.errors import InputError
 from slurm_predict.records.codec import decode
