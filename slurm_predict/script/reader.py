@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +18,7 @@ from slurm_predict.script.environment import Environment
 from slurm_predict.script.files import Disk, Document
 from slurm_predict.script.findings import Call, as_task, likeness
 from slurm_predict.script.hints import hinted, read_hints
-from slurm_predict.script.knowledge import FIXED, load_knowledge
+from slurm_predict.script.knowledge import FIXED, SIGNS, load_knowledge
 from slurm_predict.script.launchers import is_python
 from slurm_predict.script.request import read_requests
 from slurm_predict.script.second_start import FRESH, SecondStart, folders_made, may_run_once
@@ -44,7 +45,7 @@ def read_job(submission: Submission, *, site_dir: Path | None, open_files: bool 
     tasks = tuple(hinted(task, hints) for task in reading.tasks())
     trainings = [training for task in tasks for training in task.trainings]
     code = written.without_comments(text)
-    may_requeue_unseen = reading.has_unfollowed_code and bool(written.REQUEUES.search(code))
+    may_requeue_unseen = reading.has_unfollowed_code and bool(re.search(SIGNS["requeues"], code))
     shebang = text.partition("\n")[0].removeprefix("#!").strip()
     job = Job(
         submission,
@@ -57,8 +58,8 @@ def read_job(submission: Submission, *, site_dir: Path | None, open_files: bool 
         shell=written.interpreter_name(shebang.split()),
         runs_once=reading.runs_once,
         resumes_itself=bool(trainings) and all(training.resumes_itself for training in trainings),
-        reads_its_limit=bool(written.READS_ITS_LIMIT.search(code)),
-        asks_its_path=bool(written.ASKS_ITS_PATH.search(code)),
+        reads_its_limit=bool(re.search(SIGNS["reads_its_limit"], code)),
+        asks_its_path=bool(re.search(SIGNS["asks_its_path"], code)),
         tail_s=hints["tail"].value if "tail" in hints else None,
         shebang=tuple(shebang.split(maxsplit=1)),
     )

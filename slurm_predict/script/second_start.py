@@ -21,7 +21,6 @@ Tool = Callable[[Shell, list[Arg], Origin], bool]
 
 FRESH = SOMETHING + "\x06"  # an unknown text that differs in each start, unlike the job's id
 _IS_FRESH = re.compile(f"{FRESH}|/{SOMETHING}/[0-9a-f]{{6}}")  # the second is what mktemp prints
-_SHOWS_THE_TIME = r"%[-_]?[MSsNTRXcr]"
 
 
 def may_run_once(trace: Sequence[Call], disk: Disk) -> bool:
@@ -91,7 +90,7 @@ def _until_the_work_ends(trace: Sequence[Call]) -> Sequence[Call]:
 def _prints_something_new(call: Call) -> bool:
     if call.name == "date":  # the day alone is likely to be the same after a restart
         formats = [word for word in call.words if word.startswith("+")]
-        return not formats or bool(re.search(_SHOWS_THE_TIME, formats[0]))
+        return not formats or bool(re.search(SIGNS["shows_the_time"], formats[0]))
     return call.name == "uuidgen"
 
 

@@ -17,8 +17,6 @@ from slurm_predict.script.shell.evaluator import Shell
 from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg, known, shown
 
 SPOOLED = f"/{SOMETHING}/slurm_script"  # $0: Slurm runs its own copy of the script
-_LISTS_THE_NODES = r'scontrol show hostnames?(?: "?\$\{?SLURM_(?:JOB_)?NODELIST\}?"?)?'
-_ENDS_THE_JOB = r'scancel "?\$\{?SLURM_JOB_?ID\}?"?'
 _SETTINGS = (".yaml", ".yml", ".json", ".toml", ".env")
 _TEXTS = (".py", ".sh", *_SETTINGS)
 _LISTS = (".txt", ".csv", ".tsv")
@@ -52,7 +50,7 @@ class Tools:
             _CHANGERS[name](shell, name, texts)
         shell.print(_output(shell, name, texts))
         shell.succeed(True if name in FIXED["succeed"] else None)
-        if name == "scancel" and re.fullmatch(_ENDS_THE_JOB, shell.raw):
+        if name == "scancel" and re.fullmatch(SIGNS["ends_the_job"], shell.raw):
             shell.state.flow = ("exit", 1)
         return True
 
@@ -71,7 +69,7 @@ class Tools:
 def _output(shell: Shell, name: str, texts: Sequence[str]) -> str:
     if name == "which" and texts:
         return f"/{SOMETHING}/{texts[-1]}\n"
-    if name == "scontrol" and re.fullmatch(_LISTS_THE_NODES, shell.raw):
+    if name == "scontrol" and re.fullmatch(SIGNS["lists_the_nodes"], shell.raw):
         count = shell.state.inherited("SLURM_JOB_NUM_NODES") or ""
         if count.isdigit() and int(count) <= limits.LOOP_TURNS:
             return f"{SOMETHING}\n" * int(count)

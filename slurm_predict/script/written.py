@@ -5,15 +5,9 @@ import re
 from collections.abc import Iterable, Mapping
 
 from slurm_predict.records.job import Origin, Submission
-from slurm_predict.script.knowledge import FIXED
+from slurm_predict.script.knowledge import FIXED, SIGNS
 
-READS_ITS_LIMIT = re.compile(r"SLURM_JOB_END_TIME|TimeLimit\b|EndTime\b|squeue\b.*(%\.?\d*[Lle]\b|(?i:time))")
-ASKS_ITS_PATH = re.compile(r"scontrol.*Command|squeue.*(%o|[Cc]ommand)")
-REQUEUES = re.compile(r"scontrol +requeue")
 _QUOTED_OR_COMMENT = re.compile(r"""('[^'\n]*'|"(?:\\.|[^"\\\n])*"|\\.|\A#!.*)|(?<![^\s;])#.*""")
-_STOPS_AT_ERRORS = r"(?m)(\A#!|^[ \t]*set\b).* -(\w*e|o errexit)"
-_DROPS_STATUS = r"(?m)\|\| *(true|:|echo)|^[ \t]*(wait[ \t]*$|set \+e)"
-_PIPED = r"\|&? *(tee|grep|ts|tail)\b"
 _TIDYING = rf"({'|'.join(FIXED['tidying'])})(\s|$)|\w+=\S*$|\w+=\$\("
 _ABSOLUTE = r"(?<![\w./}$*-])(?:/[\w.@+-]+)+"
 _GOES_ON = rb"(\\|(?<!\|)\|&?)[ \t]*$"
@@ -36,10 +30,10 @@ def interpreter_name(shebang: Iterable[str]) -> str | None:
 
 def hides_failure(code: str) -> bool:
     """After `python train.py; echo done` the script's exit status is 0 even if Python crashed."""
-    if re.search(_DROPS_STATUS, code) or (re.search(_PIPED, code) and "pipefail" not in code):
+    if re.search(SIGNS["drops_status"], code) or (re.search(SIGNS["piped"], code) and "pipefail" not in code):
         return True
     last = re.split(r"[;\n]", code.strip(" \t\n;"))[-1].strip()
-    return bool(re.match(_TIDYING, last)) and not re.search(_STOPS_AT_ERRORS, code)
+    return bool(re.match(_TIDYING, last)) and not re.search(SIGNS["stops_at_errors"], code)
 
 
 def absolute_paths(text: str, env: Mapping[str, str]) -> list[str]:

@@ -18,7 +18,6 @@ _NAME_OF_THE_MODEL = (("model", "name"), ("network", "name"))  # these keys may 
 # A weak name whose value is outside its role's range stands for something else.
 _LIKELY = {"seq_len": range(16, 1 << 30), "grad_accum": range(65)}
 _MOST_INNER_STEPS = 4000
-_NOT_MODELS = (".yaml", ".yml", ".json", ".py", ".sh")
 
 
 def frameworks_in_use(knowledge: Knowledge, name: str, keys: set[str], imports: list[str]) -> list[Framework]:
@@ -153,7 +152,7 @@ class Vocabulary:
         is_dated = re.search(r"\d{8}|\d{4}-\d\d-\d\d", name)
         is_run = is_dated or tokens(last if name.startswith("/") else name) & self.names["run"]
         is_path = name.startswith(("/", ".", "~")) or name.count("/") > 1
-        if name.endswith((*FIXED["weights"], *_NOT_MODELS)) or " " in name or is_run:
+        if name.endswith((*FIXED["weights"], *FIXED["not_models"])) or " " in name or is_run:
             return None if weak else UNKNOWN
         if fact.key in _NAME_OF_THE_MODEL:
             weak = False

@@ -4,6 +4,7 @@ import ast
 import math
 from collections.abc import Iterator
 
+from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.program.facts import CONFIG
 from slurm_predict.script.program.module_index import LOOPED, Binding, Function, Scope, Spot, dotted
 from slurm_predict.script.program.tracing import Evaluator, holds_settings, may_call
@@ -11,7 +12,6 @@ from slurm_predict.script.text import tokens
 
 # How surely a run gets to a place. IDLE means that the source never calls its function; a framework may.
 IDLE, SKIPPED, POSSIBLE, SURE = range(4)
-_EXITS = ("exit", "quit", "sys.exit", "os._exit")
 _MOST_CALLS = 12  # the longest chain of calls that is followed from the top of a module
 
 
@@ -46,8 +46,9 @@ class Reach:
         """The first line at which a function or module is sure to return or exit."""
         returns = [end for end in scope.returns if end.guards and self.code.runs(end)]
         ends = [getattr(end.value, "end_lineno", None) or end.line for end in returns]
-        exits = [spot.node.lineno for spot in scope.spots if spot.name in _EXITS and self._is_asked_for(spot)]
-        return min((*ends, *exits), default=math.inf)
+        exits = (spot for spot in scope.spots if spot.name in FIXED["exits"])
+        ends += [spot.node.lineno for spot in exits if self._is_asked_for(spot)]
+        return min(ends, default=math.inf)
 
     def _is_asked_for(self, exit_: Spot) -> bool:
         """Whether a flag or a file leads to this exit. One that only defaults lead to is an error's exit."""

@@ -7,6 +7,7 @@ from functools import partial
 from slurm_predict.script import limits
 from slurm_predict.script.files import Disk, Files
 from slurm_predict.script.findings import repeated
+from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.shell.conditions import all_of, any_of, negated
 from slurm_predict.script.shell.expand import Expander, Surroundings
 from slurm_predict.script.shell.state import UNKNOWN_ARG, State
@@ -15,7 +16,6 @@ from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg
 
 Step = Callable[[], object]
 _PASSES_TO_SETTLE = 3  # the most passes over a loop of unknown length, to find the variables that it changes
-_QUESTIONS = ("[", "[[", "test", "((", "grep", "egrep", "cmp", "diff")  # their failure means "no", not error
 _CAN_FAIL = ("command", "subshell", "pipeline")  # the kinds of node whose failure `set -e` acts on
 
 
@@ -342,5 +342,5 @@ class Flow(Surroundings):
 def _asks(node: Node) -> bool:
     """Whether a command ends in a question, such as a test, so that its failure is not an error."""
     if node.kind == "command":
-        return node.words[0].raw in _QUESTIONS
+        return node.words[0].raw in FIXED["questions"]
     return node.kind == "negated_command" or (bool(node.children) and _asks(node.children[-1]))
