@@ -13,7 +13,7 @@ from slurm_predict.payload.trackers import SETTINGS as TRACKERS_OFF
 from slurm_predict.records.job import Job
 from slurm_predict.resources import shipped
 from slurm_predict.script.environment import set_by_export
-from slurm_predict.script.written import absolute_paths, lines_of_command
+from slurm_predict.script.reader import absolute_paths, lines_of_command
 from slurm_predict.slurm.this_machine import job_variables, local_job_id
 
 MOST_PLACES, MOST_FILE_BYTES = 256, 1 << 20

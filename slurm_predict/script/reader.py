@@ -3,14 +3,14 @@
 import copy
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from slurm_predict.hostlist import array_ids
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Command, Job, Origin, Request, Submission, Task
-from slurm_predict.script import limits, written
+from slurm_predict.script import limits
 from slurm_predict.script.command_line import COMMAND_LINE
 from slurm_predict.script.commands import Commands
 from slurm_predict.script.directives import script_text
@@ -32,6 +32,10 @@ FAULT = "a fault in spredict"
 _FEW_TASKS = 16  # an array up to this size is evaluated task by task, whether or not its index matters
 _MOST_NOTES = 20
 _MOST_COMMANDS = 1000
+_QUOTED_OR_COMMENT = re.compile(r"""('[^'\n]*'|"(?:\\.|[^"\\\n])*"|\\.|\A#!.*)|(?<![^\s;])#.*""")
+_TIDYING = rf"({'|'.join(FIXED['tidying'])})(\s|$)|\w+=\S*$|\w+=\$\("
+_ABSOLUTE = r"(?<![\w./}$*-])(?:/[\w.@+-]+)+"
+_GOES_ON = rb"(\\|(?<!\|)\|&?)[ \t]*$"
 
 
 def read_job(submission: Submission, *, site_dir: Path | None, open_files: bool = True) -> Job:
@@ -44,7 +48,7 @@ def read_job(submission: Submission, *, site_dir: Path | None, open_files: bool 
     reading = _Reading(submission, requests, script, site_dir, Disk(str(submission.cwd), open_files))
     tasks = tuple(hinted(task, hints) for task in reading.tasks())
     trainings = [training for task in tasks for training in task.trainings]
-    code = written.without_comments(text)
+    code = _without_comments(text)
     may_requeue_unseen = reading.has_unfollowed_code and bool(re.search(SIGNS["requeues"], code))
     shebang = text.partition("\n")[0].removeprefix("#!").strip()
     job = Job(
@@ -55,7 +59,7 @@ def read_job(submission: Submission, *, site_dir: Path | None, open_files: bool 
         requeues_itself=reading.requeues or may_requeue_unseen,
         hints={key: hint.text for key, hint in hints.items()},
         notes=tuple(dict.fromkeys((*notes, *reading.stops, *reading.disk.notes)))[:_MOST_NOTES],
-        shell=written.interpreter_name(shebang.split()),
+        shell=_interpreter_name(shebang.split()),
         runs_once=reading.runs_once,
         resumes_itself=bool(trainings) and all(training.resumes_itself for training in trainings),
         reads_its_limit=bool(re.search(SIGNS["reads_its_limit"], code)),
@@ -69,9 +73,9 @@ def read_job(submission: Submission, *, site_dir: Path | None, open_files: bool 
     evaluated = "\n".join(shown(" ".join(words)) for words in commands)
     return replace(
         job,
-        hides_failure=written.hides_failure(code),
+        hides_failure=_hides_failure(code),
         sampled_tasks={index: hinted(task, hints) for index, task in reading.sampled_tasks().items()},
-        paths=tuple(dict.fromkeys(written.absolute_paths(f"{code}\n{evaluated}", submission.env))),
+        paths=tuple(dict.fromkeys(absolute_paths(f"{code}\n{evaluated}", submission.env))),
         site_dir=site_dir,
     )
 
@@ -209,3 +213,45 @@ def _reason(error: Exception) -> str:
 def _alike(task: Task) -> tuple[object, ...]:
     trainings = tuple((likeness(training), training.repeats) for training in task.trainings)
     return trainings, task.other_work, task.complete, task.concurrent, task.may_skip
+
+
+def _without_comments(text: str) -> str:
+    """The `#!` line stays. Continued lines are joined, and so are the lines of one pipeline."""
+    code = _QUOTED_OR_COMMENT.sub(r"\1", text)
+    return re.sub(r"\\\n|(?<=\|)[ \t]*\n", " ", code)
+
+
+def _interpreter_name(shebang: Iterable[str]) -> str | None:
+    """The program that the `#!` line starts. For `#!/usr/bin/env -S bash -l` that is "bash"."""
+    for word in shebang:
+        name = os.path.basename(word)
+        if name != "env" and not word.startswith("-") and "=" not in word:
+            return name
+    return None
+
+
+def _hides_failure(code: str) -> bool:
+    """After `python train.py; echo done` the script's exit status is 0 even if Python crashed."""
+    if re.search(SIGNS["drops_status"], code) or (re.search(SIGNS["piped"], code) and "pipefail" not in code):
+        return True
+    last = re.split(r"[;\n]", code.strip(" \t\n;"))[-1].strip()
+    return bool(re.match(_TIDYING, last)) and not re.search(SIGNS["stops_at_errors"], code)
+
+
+def absolute_paths(text: str, env: Mapping[str, str]) -> list[str]:
+    """The absolute paths in any text, after the variables of `env` have been put in."""
+    expanded = re.sub(r"\$(\w+)|\$\{(\w+)\}", lambda found: env.get(found[1] or found[2], found[0]), text)
+    return re.findall(_ABSOLUTE, expanded)
+
+
+def lines_of_command(submission: Submission, origin: Origin) -> tuple[str | None, int, int]:
+    """The file of the command or pipeline at `origin`, and the first and the last line of that."""
+    file = submission.cwd / origin.place
+    is_the_script = origin.place == submission.script_path or not file.is_file()
+    lines = (submission.script if is_the_script else file.read_bytes()).split(b"\n")
+    first = last = origin.line or 1
+    while 1 < first <= len(lines) and re.search(_GOES_ON, lines[first - 2]):
+        first -= 1
+    while last < len(lines) and re.search(_GOES_ON, lines[last - 1]):
+        last += 1
+    return submission.script_path if is_the_script else origin.place, first, last
