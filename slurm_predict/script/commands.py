@@ -212,7 +212,7 @@ class Commands:
             is_value = args[at - 1].text.startswith("-") and not args[at + 1].text.endswith(".py")
             is_file = arg.text.endswith((".py", ".sh"))
             if is_program(arg.text, self.knowledge.launchers) and not is_file and not is_value:
-                with shell.deeper():
+                with shell.deeper:
                     self._run(shell, args[at:], origin)
                 return True
         for arg in args[1:]:

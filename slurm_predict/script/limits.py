@@ -32,6 +32,20 @@ class Budget:
             raise LimitReached(f"the job takes more than {self.granted:,} steps to evaluate")
 
 
+class Nesting:
+    """Counts how deep its `with` blocks lie inside each other. `what` names the levels in the note."""
+
+    def __init__(self, what: str) -> None:
+        self.what, self.depth = what, 0
+
+    def __enter__(self) -> None:
+        self.depth += 1
+        check(self.depth, NESTING, self.what)
+
+    def __exit__(self, *error: object) -> None:
+        self.depth -= 1
+
+
 def check(amount: int, limit: int, what: str) -> None:
     if amount > limit:
         raise LimitReached(f"more than {limit:,} {what}")

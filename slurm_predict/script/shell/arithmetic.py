@@ -80,12 +80,12 @@ class Arithmetic:
         self.get, self.put, self.budget = get, put, budget
         self.tokens: list[str] = []  # the tokens still to be read, last first
         self.live: bool | None = True  # False in an operand that bash skips, and None in one that it may skip
-        self.depth = 0
+        self.deeper = limits.Nesting("levels in an arithmetic expression")
 
     def value(self, text: str) -> int | None:
         if text.isascii() and text.isdigit() and len(text) < 19 and text[0] != "0":
             return int(text)
-        outer = self.tokens, self.live, self.depth
+        outer = self.tokens, self.live
         if not known(text):
             # Reduce each unknown part to one NUL. `shown` marks them with `?`, so hide the real ones from it.
             text = shown(text.replace("?", "\x04")).replace("?", UNKNOWN)
@@ -97,17 +97,15 @@ class Arithmetic:
         except (ValueError, IndexError, ZeroDivisionError):
             return None
         finally:
-            self.tokens, self.live, self.depth = outer
+            self.tokens, self.live = outer
 
     def _expression(self, least: int) -> int | None:
         """Read an expression, as far as its operators have a precedence of at least `least`."""
-        self.depth += 1
-        limits.check(self.depth, limits.NESTING, "levels in an arithmetic expression")
         assigns = len(self.tokens) > 1 and _BINDING.get(self.tokens[-2]) == _ASSIGNMENT
-        left = self._assignment() if assigns else self._operand()
-        while self.tokens and _BINDING.get(self.tokens[-1], -1) >= least:
-            left = self._continued(left, self.tokens.pop())
-        self.depth -= 1
+        with self.deeper:
+            left = self._assignment() if assigns else self._operand()
+            while self.tokens and _BINDING.get(self.tokens[-1], -1) >= least:
+                left = self._continued(left, self.tokens.pop())
         return left
 
     def _continued(self, left: int | None, name: str) -> int | None:

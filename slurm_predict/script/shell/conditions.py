@@ -42,7 +42,7 @@ class Test:
         self, texts: Sequence[str], parts: Sequence[Parts] | None, words: Expander, files: Files
     ) -> None:
         self.texts, self.parts, self.words, self.files = texts, parts, words, files
-        self.at = self.depth = 0
+        self.at, self.deeper = 0, limits.Nesting("levels in one test")
 
     def result(self) -> bool | None:
         with suppress(IndexError):
@@ -77,10 +77,8 @@ class Test:
             return self._compare(first, rest[0], rest[1])
         self.at += 1
         if rest and first in ("!", "("):
-            self.depth += 1
-            limits.check(self.depth, limits.NESTING, "levels in one test")
-            result = negated(self._term()) if first == "!" else self._either()
-            self.depth -= 1
+            with self.deeper:
+                result = negated(self._term()) if first == "!" else self._either()
             if first == "(":
                 self.at += 1
             return result

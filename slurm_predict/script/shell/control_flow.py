@@ -26,7 +26,7 @@ class Flow(Surroundings):
         self.disk, self.budget = disk, disk.budget
         self.words = Expander(state, disk.budget, self)
         self.parked: list[State] = []  # paths that have left by break, continue, return or exit
-        self.depth = 0
+        self.deeper = limits.Nesting("levels of nested functions, scripts and conditions")
         self.capturing = 0  # how many pipes and redirections are taking what is printed
         self.is_tested = False  # true inside a condition, where `set -e` has no effect
 
@@ -58,13 +58,6 @@ class Flow(Surroundings):
         self.run(node)
         self.is_tested = before
 
-    @contextmanager
-    def deeper(self) -> Iterator[None]:
-        self.depth += 1
-        limits.check(self.depth, limits.NESTING, "levels of nested functions, scripts and conditions")
-        yield
-        self.depth -= 1
-
     def copy_of_state(self) -> State:
         state = self.state
         self.budget.spend(2 + (len(state.variables) + len(state.findings) + len(state.written)) // 16)
@@ -76,7 +69,7 @@ class Flow(Surroundings):
         `is_guard` says that the paths differ only in whether something failed, as in `cd data && train`.
         """
         start, ends = self.state, []
-        with self.deeper():
+        with self.deeper:
             for path in paths:
                 self.state = start
                 self.state = self.copy_of_state()
@@ -107,7 +100,7 @@ class Flow(Surroundings):
         """A subshell. Only its files, input, output, findings and status come back."""
         outer, since, is_tested = self.state, len(self.parked), self.is_tested
         self.state = self.copy_of_state()
-        with self.deeper():
+        with self.deeper:
             yield
         # If a path exits with success after a training, a healthy job may skip the trainings after it.
         successes = [end for end in self.parked[since:] if end.flow and end.status]
@@ -234,7 +227,7 @@ class Flow(Surroundings):
             else:
                 self.succeed()
             if item.marks[0] == ";;&":
-                with self.deeper():
+                with self.deeper:
                     self._items(text, items[at + 1 :])
             if item.marks[0] != ";&":
                 return
@@ -289,7 +282,7 @@ class Flow(Surroundings):
     def _loop(self, goes_on: Callable[[], bool | None], body: Step, ends: bool = False) -> None:
         """Turn while `goes_on`. Unless a loop surely `ends`, one that stalls is given an unknown length."""
         since, first, turns = len(self.parked), len(self.state.findings), 0
-        with self.deeper():
+        with self.deeper:
             before = dict(self.state.variables), self.state.input
             status: bool | None = True  # the status of the body's last turn
             while self.state.flow is None and (again := goes_on()) is not False:

@@ -90,7 +90,7 @@ class Shell(Streams):
         body, fault = self.parsed[key]
         if not body.children:
             self.succeed()
-        with self.deeper():
+        with self.deeper:
             self.run(body)
         if fault and self.state.flow is None:
             self.note(f"reading stopped at {fault}")
@@ -103,7 +103,7 @@ class Shell(Streams):
             own["@"] = Variable(dict(enumerate(args)), "a", counted=not self.words.uncounted)
         since, saved = len(self.parked), {name: self.state.variables.get(name) for name in own}
         self.state.variables |= own
-        with self.deeper():
+        with self.deeper:
             yield
         self.land(since, "return", is_guard=True)
         self._restore(saved)
@@ -333,7 +333,7 @@ class Shell(Streams):
             return
         # `command NAME` inside a function NAME means the program.
         function = self.state.functions.pop(name, None)
-        with self.deeper():
+        with self.deeper:
             self.execute(args[1:])
         if function:
             self.state.functions[name] = function

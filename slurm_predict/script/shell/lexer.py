@@ -84,7 +84,7 @@ def in_quotes(text: str) -> str:
 class Lexer:
     def __init__(self, text: str, locate: Callable[[int, str], Place], budget: limits.Budget) -> None:
         self.text, self.locate, self.budget = text, locate, budget
-        self.at = self.depth = 0
+        self.at, self.deeper = 0, limits.Nesting("levels of quoting and substitution")
         self.words: list[Word] = []
         self._line_ends = [found.start() for found in re.finditer("\n", text)]
         self._closers: list[str] = []  # what each open `{` will end with
@@ -220,25 +220,20 @@ class Lexer:
         word = Word(parts, raw, self.locate(line, raw))
         if raw.endswith("=") and self.text.startswith("(", self.at):
             self.at += 1
-            self._deeper(+1)
-            word.items = self._words_until(")")
-            self._deeper(-1)
+            with self.deeper:
+                word.items = self._array_items()
         return word
 
-    def _deeper(self, step: int) -> None:
-        self.depth += step
-        limits.check(self.depth, limits.NESTING, "levels of quoting and substitution")
-
-    def _words_until(self, end: str) -> list[Word]:
+    def _array_items(self) -> list[Word]:
         words = []
         while self._skip_blanks():
-            if self.text[self.at] not in ("\n", end):
+            if self.text[self.at] not in "\n)":
                 words.append(self._word())
                 continue
             self.at += 1
-            if self.text[self.at - 1] == end:
+            if self.text[self.at - 1] == ")":
                 return words
-        raise ShellSyntaxError(f"a {end} is missing")
+        raise ShellSyntaxError("a ) is missing")
 
     def _test_words(self) -> list[Word]:
         """Read the words of a `[[` test, up to and including its `]]`."""
@@ -299,30 +294,29 @@ class Lexer:
                 lines.append(text)
             body = "".join(lines)
             inner = Lexer(body, self.locate, self.budget)
-            inner.depth = self.depth
+            inner.deeper = self.deeper
             word.parts = inner._parts("", quoted=True) if marker == word.raw else (Part("text", body, True),)
             word.place = self.locate(line, body)
 
     def _parts(self, ends: str, quoted: bool = False, pair: str = "") -> Parts:
         """Read up to a character of `ends` that is neither quoted nor inside a `pair` of brackets."""
-        self._deeper(+1)
         parts: list[Part] = []
         plain, text, unclosed = "", self.text, 0
-        while self.at < len(text) and ((char := text[self.at]) not in ends or unclosed):
-            special = self._special(char, quoted, ends) if char in "\\'\"$`" else None
-            if special is None:
-                run = _PLAIN.match(text, self.at)
-                plain += run[0] if run else char
-                self.at = run.end() if run else self.at + 1
-                if char in pair:
-                    unclosed += 1 if char == pair[0] else -1
-            elif special:
-                self.budget.spend()
-                if plain:
-                    parts.append(Part("text", plain, quoted))
-                parts += special
-                plain = ""
-        self._deeper(-1)
+        with self.deeper:
+            while self.at < len(text) and ((char := text[self.at]) not in ends or unclosed):
+                special = self._special(char, quoted, ends) if char in "\\'\"$`" else None
+                if special is None:
+                    run = _PLAIN.match(text, self.at)
+                    plain += run[0] if run else char
+                    self.at = run.end() if run else self.at + 1
+                    if char in pair:
+                        unclosed += 1 if char == pair[0] else -1
+                elif special:
+                    self.budget.spend()
+                    if plain:
+                        parts.append(Part("text", plain, quoted))
+                    parts += special
+                    plain = ""
         return (*parts, Part("text", plain, quoted)) if plain else tuple(parts)
 
     def _special(self, char: str, quoted: bool, ends: str) -> Parts | None:
@@ -380,9 +374,8 @@ class Lexer:
 
     def _substitution(self, quoted: bool) -> Part:
         start = self.at
-        self._deeper(+1)
-        self.scan([], nested=True)
-        self._deeper(-1)
+        with self.deeper:
+            self.scan([], nested=True)
         return Part("$(", self.text[start : self.at - 1], quoted)
 
     def _parameter(self, quoted: bool) -> Part:

@@ -74,7 +74,7 @@ class _Builder:
     """Turns tree-sitter's tree of the skeleton into `Node`s that hold the real words."""
 
     def __init__(self, words: Sequence[Word]) -> None:
-        self.words, self.depth = words, 0
+        self.words, self.deeper = words, limits.Nesting("levels of nested commands")
 
     def words_in(self, *nodes: tree_sitter.Node) -> list[Word]:
         text = b" ".join([node.text or b"" for node in nodes])
@@ -92,11 +92,8 @@ class _Builder:
     def statement(self, node: tree_sitter.Node) -> Node:
         if node.type == "command":
             return Node("command", words=self.words_in(node))
-        self.depth += 1
-        limits.check(self.depth, limits.NESTING, "levels of nested commands")
-        built = self._compound(node, node.children)
-        self.depth -= 1
-        return built
+        with self.deeper:
+            return self._compound(node, node.children)
 
     def _compound(self, node: tree_sitter.Node, parts: list[tree_sitter.Node]) -> Node:
         match node.type:
