@@ -99,9 +99,8 @@ def _read_rows(lines: Sequence[str], header: _Header, path: Path) -> list[CsvRow
         elif len(cells) == width and header.columns[-1] and not cells[-1]:
             writes_empty_last_cells = True
         pairs = zip(header.columns, cells, strict=False)
-        rows.append(
-            CsvRow(line, {name: cell for name, cell in pairs if name and cell.lower() not in _UNKNOWN})
-        )
+        filled = {name: cell for name, cell in pairs if name and cell.lower() not in _UNKNOWN}
+        rows.append(CsvRow(line, filled))
     # Some programs leave out the empty cells at the end of a row. If this file's program writes
     # them, a short row has lost a cell, and the values after the gap are in the wrong columns.
     if short_rows and writes_empty_last_cells:

@@ -71,16 +71,14 @@ def _agreed(one: Training, other: Training) -> Training:
             conflicts[name] = tuple(dict.fromkeys((*_candidates(one, name), *_candidates(other, name))))
     for name in ("repeats", "program", "cwd", "container", "workload_written", "epoch_batches"):
         changes[name] = getattr(one, name) if getattr(one, name) == getattr(other, name) else None
+    for name in ("resumes", "resumes_unasked", "stops_early", "overridable"):
+        changes[name] = getattr(one, name) or getattr(other, name)
     return replace(
         one,
         **changes,
         model_parallel=max(one.model_parallel, other.model_parallel),
-        resumes=one.resumes or other.resumes,
-        resumes_unasked=one.resumes_unasked or other.resumes_unasked,
         resumes_itself=one.resumes_itself and other.resumes_itself,
         in_parallel=one.in_parallel and other.in_parallel,
-        stops_early=one.stops_early or other.stops_early,
-        overridable=one.overridable or other.overridable,
         epoch_passes=max(one.epoch_passes, other.epoch_passes),
         departures={**other.departures, **one.departures},
         origins={k: v for k, v in {**other.origins, **one.origins}.items() if k not in conflicts},

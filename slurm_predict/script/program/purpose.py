@@ -59,9 +59,8 @@ class Purpose:
     def _by_its_name(self) -> str:
         """Judge a program whose name, or whose framework, speaks against a training."""
         choose, names = self.choose, self.names
-        evaluates = (
-            "evaluates_unless_given_data" in choose.vocabulary.rules and choose.named["only_evaluates"]
-        )
+        rules = choose.vocabulary.rules
+        evaluates = "evaluates_unless_given_data" in rules and choose.named["only_evaluates"]
         if evaluates and not (self.has_length or self.learns or choose.gathered.floor):
             return "work"
         words = re.split("[^a-z]+", self.label.lower())

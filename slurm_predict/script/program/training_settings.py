@@ -60,12 +60,8 @@ def batches(choose: Chooser, gpus: int | None) -> Settings:
                 batch = plain._replace(value=None)
             # A loader that is given more than the stated batch size may fetch several batches at once.
             stated = choose.by_name("batch")
-            if (
-                stated
-                and stated.value
-                and stated.origin == batch.origin
-                and (batch.value or 0) > stated.value
-            ):
+            stated_size = stated.value if stated and stated.origin == batch.origin else None
+            if stated_size and (batch.value or 0) > stated_size:
                 batch = batch._replace(value=None)
     if batch is None:
         return {"batch_per_gpu": None, "grad_accum": accum}
