@@ -7,19 +7,10 @@ from itertools import pairwise
 
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Origin, Request
+from slurm_predict.script import launchers
 from slurm_predict.script.files import Document
 from slurm_predict.script.findings import Call, Finding, repeated
 from slurm_predict.script.knowledge import DATA, FIXED, OUTPUT, SIGNS, Knowledge
-from slurm_predict.script.launchers import (
-    components,
-    counts_of,
-    enter_step,
-    find_launcher,
-    gpus_given,
-    is_program,
-    is_python,
-    launched,
-)
 from slurm_predict.script.program.facts import Invocation
 from slurm_predict.script.program.training import Judge
 from slurm_predict.script.shell.assignments import set_options
@@ -45,10 +36,11 @@ class Commands:
     def _run(self, shell: Shell, args: list[Arg], origin: Origin, as_python: bool = False) -> None:
         if not args:
             return
-        name, launchers = os.path.basename(args[0].text), self.knowledge.launchers
-        if launcher := find_launcher(args, launchers):
+        name = os.path.basename(args[0].text)
+        if launcher := launchers.find_launcher(args, self.knowledge.launchers):
             name, rest = launcher
-            parts = components(rest) if "tasks" in launchers[name] else [rest]
+            starts_tasks = "tasks" in self.knowledge.launchers[name]
+            parts = launchers.components(rest) if starts_tasks else [rest]
             first = len(shell.state.findings)
             for part in parts:
                 with shell.apart():
@@ -56,9 +48,9 @@ class Commands:
             trainings = [found for found in shell.state.findings[first:] if found.training]
             if len(parts) > 1 and len(trainings) > 1:
                 shell.state.findings[first:] = repeated(shell.state.findings[first:])
-            if "tasks" in launchers[name] and shell.state.input:  # it passes all its input on to the tasks
+            if starts_tasks and shell.state.input:  # it passes all its input on to the tasks
                 shell.state.input = UNKNOWN_ARG
-        elif is_python(name):
+        elif launchers.is_python(name):
             self._python(shell, args[1:], origin)
         elif name in FIXED["shells"]:
             self._shell(shell, args, origin)
@@ -67,7 +59,7 @@ class Commands:
 
     def _launch(self, shell: Shell, name: str, args: list[Arg], origin: Origin) -> None:
         entry, state = self.knowledge.launchers[name], shell.state
-        options, command = launched(entry, args, self.knowledge.launchers)
+        options, command = launchers.launched(entry, args, self.knowledge.launchers)
         roles = {role for role, _, _ in options}
         prefixed = [key for key in state.variables if key.startswith(FIXED["container_prefixes"])]
         passed = {key.partition("_")[2]: state.variables[key] for key in prefixed}
@@ -77,7 +69,8 @@ class Commands:
             runtime = "pyxis" if "image" in roles else name.partition(".")[0]
             state.launch = state.launch._replace(container=runtime)
             state.variables |= passed
-        counts = counts_of(entry, options, state, self.request, (args[0] if args else UNKNOWN_ARG).place)
+        place = (args[0] if args else UNKNOWN_ARG).place
+        counts = launchers.counts_of(entry, options, state, self.request, place)
         has_tasks = "tasks" in entry and counts["tasks"].text != "1"
         workers = state.launch.starts_workers or "per_node" in entry or "processes" in entry
         in_parallel = state.launch.in_parallel or has_tasks or workers
@@ -85,7 +78,7 @@ class Commands:
         for role, option, value in options:
             self._apply(shell, role, option, value)
         if name == "srun":
-            self.ranks_read = enter_step(state, options)
+            self.ranks_read = launchers.enter_step(state, options)
         elif "rank" in counts:  # the tasks are the nodes of one training
             self.ranks_read.clear()
         first = len(state.findings)
@@ -167,7 +160,7 @@ class Commands:
     def _module(self, shell: Shell, args: list[Arg], origin: Origin) -> None:
         if not args or self.tools(shell, args, origin):
             return
-        if find_launcher(args, self.knowledge.launchers):
+        if launchers.find_launcher(args, self.knowledge.launchers):
             self._run(shell, args, origin)
             return
         stem = args[0].text.replace(".", "/")
@@ -211,7 +204,7 @@ class Commands:
         for at, arg in enumerate(args[1:-1], 1):
             is_value = args[at - 1].text.startswith("-") and not args[at + 1].text.endswith(".py")
             is_file = arg.text.endswith((".py", ".sh"))
-            if is_program(arg.text, self.knowledge.launchers) and not is_file and not is_value:
+            if launchers.is_program(arg.text, self.knowledge.launchers) and not is_file and not is_value:
                 with shell.deeper:
                     self._run(shell, args[at:], origin)
                 return True
@@ -229,7 +222,7 @@ class Commands:
         name = args[0].text
         if not known(os.path.basename(name)):  # it may be an interpreter or a launcher
             for at, arg in enumerate(args[1:], 1):
-                if is_program(arg.text, self.knowledge.launchers):
+                if launchers.is_program(arg.text, self.knowledge.launchers):
                     with shell.apart():
                         self._run(shell, args[at:], origin, as_python=True)
                     return
@@ -257,7 +250,7 @@ class Commands:
             shell.print(UNKNOWN)
             return
         state = shell.state
-        given, per_node = gpus_given(state, self.request)
+        given, per_node = launchers.gpus_given(state, self.request)
         # Without a launcher, whether it reaches the other nodes is up to the program.
         is_open = self.request.nodes_vary or ((self.request.nodes or 1) > 1 and not state.launch.counts)
         tasks = state.launch.counts.get("tasks", UNKNOWN_ARG).text
