@@ -76,11 +76,7 @@ class Flow(Surroundings):
                 path()
                 ends.append(self.state)
         self.state = next((end for end in ends if end.flow is None), ends[0])
-        for end in ends:
-            if end is not self.state and end.flow == self.state.flow:
-                self.state.absorb(end, is_guard)
-            elif end is not self.state:
-                self.parked.append(end)
+        self._absorb(ends, self.state.flow, is_guard)
 
     def land(self, since: int, *flows: str, is_guard: bool = False) -> None:
         """Merge back the paths that left by one of `flows`, out of the present one and `parked[since:]`."""
@@ -89,8 +85,12 @@ class Flow(Surroundings):
             if state.flow and state.flow[0] in flows and state.flow[1] == 1:
                 state.flow = None
         self.state = next((state for state in states if state.flow is None), self.state)
+        self._absorb(states, None, is_guard)
+
+    def _absorb(self, states: Sequence[State], flow: tuple[str, int] | None, is_guard: bool) -> None:
+        """Merge the paths that have this `flow` into the present one, and park the others."""
         for state in states:
-            if state is not self.state and state.flow is None:
+            if state is not self.state and state.flow == flow:
                 self.state.absorb(state, is_guard)
             elif state is not self.state:
                 self.parked.append(state)
