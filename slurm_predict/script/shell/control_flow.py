@@ -7,6 +7,7 @@ from functools import partial
 from slurm_predict.script import limits
 from slurm_predict.script.files import Disk, Files
 from slurm_predict.script.findings import repeated
+from slurm_predict.script.knowledge import FIXED
 from slurm_predict.script.shell.conditions import all_of, any_of, negated
 from slurm_predict.script.shell.expand import Expander, Surroundings
 from slurm_predict.script.shell.state import UNKNOWN_ARG, State
@@ -15,7 +16,6 @@ from slurm_predict.script.text import SOMETHING, UNKNOWN, Arg
 
 Step = Callable[[], object]
 _PASSES_TO_SETTLE = 3  # the most passes over a loop of unknown length, to find the variables that it changes
-_QUESTIONS = ("[", "[[", "test", "((", "grep", "egrep", "cmp", "diff")  # their failure means "no", not error
 _CAN_FAIL = ("command", "subshell", "pipeline")  # the kinds of node whose failure `set -e` acts on
 
 
@@ -26,7 +26,7 @@ class Flow(Surroundings):
         self.disk, self.budget = disk, disk.budget
         self.words = Expander(state, disk.budget, self)
         self.parked: list[State] = []  # paths that have left by break, continue, return or exit
-        self.depth = 0
+        self.deeper = limits.Nesting("levels of nested functions, scripts and conditions")
         self.capturing = 0  # how many pipes and redirections are taking what is printed
         self.is_tested = False  # true inside a condition, where `set -e` has no effect
 
@@ -58,13 +58,6 @@ class Flow(Surroundings):
         self.run(node)
         self.is_tested = before
 
-    @contextmanager
-    def deeper(self) -> Iterator[None]:
-        self.depth += 1
-        limits.check(self.depth, limits.NESTING, "levels of nested functions, scripts and conditions")
-        yield
-        self.depth -= 1
-
     def copy_of_state(self) -> State:
         state = self.state
         self.budget.spend(2 + (len(state.variables) + len(state.findings) + len(state.written)) // 16)
@@ -76,18 +69,14 @@ class Flow(Surroundings):
         `is_guard` says that the paths differ only in whether something failed, as in `cd data && train`.
         """
         start, ends = self.state, []
-        with self.deeper():
+        with self.deeper:
             for path in paths:
                 self.state = start
                 self.state = self.copy_of_state()
                 path()
                 ends.append(self.state)
         self.state = next((end for end in ends if end.flow is None), ends[0])
-        for end in ends:
-            if end is not self.state and end.flow == self.state.flow:
-                self.state.absorb(end, is_guard)
-            elif end is not self.state:
-                self.parked.append(end)
+        self._absorb(ends, self.state.flow, is_guard)
 
     def land(self, since: int, *flows: str, is_guard: bool = False) -> None:
         """Merge back the paths that left by one of `flows`, out of the present one and `parked[since:]`."""
@@ -96,8 +85,12 @@ class Flow(Surroundings):
             if state.flow and state.flow[0] in flows and state.flow[1] == 1:
                 state.flow = None
         self.state = next((state for state in states if state.flow is None), self.state)
+        self._absorb(states, None, is_guard)
+
+    def _absorb(self, states: Sequence[State], flow: tuple[str, int] | None, is_guard: bool) -> None:
+        """Merge the paths that have this `flow` into the present one, and park the others."""
         for state in states:
-            if state is not self.state and state.flow is None:
+            if state is not self.state and state.flow == flow:
                 self.state.absorb(state, is_guard)
             elif state is not self.state:
                 self.parked.append(state)
@@ -107,7 +100,7 @@ class Flow(Surroundings):
         """A subshell. Only its files, input, output, findings and status come back."""
         outer, since, is_tested = self.state, len(self.parked), self.is_tested
         self.state = self.copy_of_state()
-        with self.deeper():
+        with self.deeper:
             yield
         # If a path exits with success after a training, a healthy job may skip the trainings after it.
         successes = [end for end in self.parked[since:] if end.flow and end.status]
@@ -234,7 +227,7 @@ class Flow(Surroundings):
             else:
                 self.succeed()
             if item.marks[0] == ";;&":
-                with self.deeper():
+                with self.deeper:
                     self._items(text, items[at + 1 :])
             if item.marks[0] != ";&":
                 return
@@ -289,7 +282,7 @@ class Flow(Surroundings):
     def _loop(self, goes_on: Callable[[], bool | None], body: Step, ends: bool = False) -> None:
         """Turn while `goes_on`. Unless a loop surely `ends`, one that stalls is given an unknown length."""
         since, first, turns = len(self.parked), len(self.state.findings), 0
-        with self.deeper():
+        with self.deeper:
             before = dict(self.state.variables), self.state.input
             status: bool | None = True  # the status of the body's last turn
             while self.state.flow is None and (again := goes_on()) is not False:
@@ -342,5 +335,5 @@ class Flow(Surroundings):
 def _asks(node: Node) -> bool:
     """Whether a command ends in a question, such as a test, so that its failure is not an error."""
     if node.kind == "command":
-        return node.words[0].raw in _QUESTIONS
+        return node.words[0].raw in FIXED["questions"]
     return node.kind == "negated_command" or (bool(node.children) and _asks(node.children[-1]))
