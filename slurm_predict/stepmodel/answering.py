@@ -14,11 +14,9 @@ from slurm_predict.stepmodel.carrying import carry
 from slurm_predict.stepmodel.cases import AMOUNTS, Case, case_of, device_kind, facts_of, workload_section
 from slurm_predict.stepmodel.completion import Completion, completions, middle, spanning
 from slurm_predict.stepmodel.features import layer_key
+from slurm_predict.stepmodel.log_estimates import Doubts, LogEstimate, SweptWorkload, UnsweptWorkloads, width
 from slurm_predict.stepmodel.measurement import NO_GPU, Point, StepEstimate
-from slurm_predict.stepmodel.spread import Doubts, width
-from slurm_predict.stepmodel.swept import LogEstimate, SweptWorkload
 from slurm_predict.stepmodel.trees import FAILED_CHECK
-from slurm_predict.stepmodel.unswept import UnsweptWorkloads
 
 MOST_WIDTH_FROM_FACTS = math.log(6)  # an answer that is less sure than this is a guess
 LEAST_WAIT = 0.01  # added to the share of a step spent waiting, since zero has no logarithm

@@ -9,7 +9,7 @@ from slurm_predict.records.fingerprint import Fingerprint
 from slurm_predict.stepmodel.cases import Case
 from slurm_predict.stepmodel.curves import BLEND, RATIOS
 from slurm_predict.stepmodel.features import Feature, label_feature, parameters
-from slurm_predict.stepmodel.swept import LogEstimate
+from slurm_predict.stepmodel.log_estimates import LogEstimate
 from slurm_predict.stepmodel.trees import checked, tree_sum
 
 # A card without a datasheet starts as this one, and the sweep may move it far from there.

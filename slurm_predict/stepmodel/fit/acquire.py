@@ -12,8 +12,8 @@ from slurm_predict.stepmodel.answering import StepModel
 from slurm_predict.stepmodel.cases import FACTS, NUMBERS, position
 from slurm_predict.stepmodel.fit.document import fit_step_model
 from slurm_predict.stepmodel.fit.samples import grouped
+from slurm_predict.stepmodel.log_estimates import REACH
 from slurm_predict.stepmodel.measurement import Measurement, Point
-from slurm_predict.stepmodel.spread import REACH
 
 _OTHER_AXES = ("power_limit_w", *NUMBERS)
 _FEWEST_IS_PLAIN = ("gpus", "nodes", "grad_accum")  # on every other axis the largest value is the plain one

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from slurm_predict.stepmodel.fit.fit_curve import Array
-from slurm_predict.stepmodel.spread import REACH, TAIL, prior
+from slurm_predict.stepmodel.log_estimates import REACH, TAIL, prior
 
 FIRMNESS = 1.0  # how strongly the logarithm of each weight is pulled towards its prior
 INDEPENDENCE = 0.4  # errors of neighbouring rows are alike, so each counts for less than one

@@ -12,8 +12,8 @@ from slurm_predict.stepmodel.features import layer_key
 from slurm_predict.stepmodel.fit.fit_swept import FitChoices, fit_swept
 from slurm_predict.stepmodel.fit.holdouts import levels
 from slurm_predict.stepmodel.fit.samples import Sample, grouped
+from slurm_predict.stepmodel.log_estimates import SweptWorkload
 from slurm_predict.stepmodel.measurement import LayerCurve
-from slurm_predict.stepmodel.swept import SweptWorkload
 
 FEWEST_BATCH_SIZES = 3
 MOST_FOLDS = 6

@@ -14,7 +14,7 @@ from slurm_predict.stepmodel.fit.fit_swept import FitChoices, by_row, design_of
 from slurm_predict.stepmodel.fit.fit_trees import fit_forest, useful_rounds
 from slurm_predict.stepmodel.fit.holdouts import families
 from slurm_predict.stepmodel.fit.samples import Sample, grouped
-from slurm_predict.stepmodel.unswept import FEWEST_WORKLOADS, traits
+from slurm_predict.stepmodel.log_estimates import FEWEST_WORKLOADS, traits
 
 MOST_TRAITS = 400
 

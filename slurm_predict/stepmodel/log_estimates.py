@@ -1,22 +1,68 @@
-"""Answers for a workload that was measured: curve, trees, and the nearby rows' deviations from them."""
+"""A workload's quantities as logarithms, each with the doubts that say how far it may be off.
+
+A swept workload is answered from its curve and the nearby rows' deviations from that. An unswept one is
+answered from its FLOPs, activations and parameters. Each way in which a case is unlike the rows is a doubt,
+and adds to the variance.
+"""
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from operator import mul
 from typing import Any, NamedTuple
 
+from slurm_predict.resources import shipped_table
 from slurm_predict.stepmodel import covariance
 from slurm_predict.stepmodel.cases import NUMBERS, Case, labels, position, series_of
-from slurm_predict.stepmodel.curves import QUANTITIES, STEP_TIME, strain
+from slurm_predict.stepmodel.curves import QUANTITIES, STEP_TIME, TIME_FROM_FACTS, strain
 from slurm_predict.stepmodel.features import features, inputs, parameters, tree_inputs
 from slurm_predict.stepmodel.measurement import NO_GPU
-from slurm_predict.stepmodel.spread import axis_doubts
-from slurm_predict.stepmodel.trees import tree_sum
+from slurm_predict.stepmodel.trees import checked, tree_sum
 
+Doubts = dict[str, float]
+Levels = dict[str, list[float]]  # sorted positions, by axis
+
+TAIL = 4  # degrees of freedom of the Student distribution that errors are taken to follow
+REACH = 2.13  # its 90% interval, in units of its scale
+MOST_WIDTH = 3.0
 # These vary little between workloads, so one that has no rows for them borrows from the others.
 BORROWED = ("power_w", "startup_s", "cpu_power_w")
-Levels = dict[str, list[float]]  # sorted positions, by axis
+FEWEST_WORKLOADS = 2  # a single workload cannot tell a GPU type's speed from its own efficiency
+
+
+def prior(doubt: str) -> float:
+    """The variance of the logarithm that one unit of a doubt adds, before calibration."""
+    variances: dict[str, float] = shipped_table("step_priors.toml")["doubts"]
+    return variances.get(doubt) or variances[doubt.rpartition(" ")[2]]
+
+
+def width(doubts: Mapping[str, float], calibration: Mapping[str, Any], rows: int) -> float:
+    """Half the 90% interval of the logarithm. With few `rows`, the calibration itself is in doubt."""
+    weights = calibration.get("weights", {})
+    variance = 0.0
+    for doubt, amount in doubts.items():
+        # Models of version 1.0 have one floor for all GPU types, under the name of its kind.
+        variance += amount * (weights.get(doubt) or weights.get(doubt.rpartition(" ")[2]) or prior(doubt))
+    reach: float = calibration.get("reach", REACH)
+    return min(reach * math.sqrt(variance + 0.2 / rows**2), MOST_WIDTH)
+
+
+def axis_doubts(axis: str, at: float, own: Sequence[float], anywhere: Sequence[float]) -> dict[str, float]:
+    """The doubts about position `at` on an axis, by how far it lies from the measured positions.
+
+    `own` are the sorted positions measured in the case's series, and `anywhere` those in its workload.
+    """
+    if own[0] <= at <= own[-1]:
+        above = bisect_left(own, at)
+        if own[above] == at:
+            return {}
+        left, right = own[above - 1], own[above]
+        return {f"{axis} between": (right - at) * (at - left) / (right - left)}
+    outside = max(own[0] - at, at - own[-1])
+    beyond = max(anywhere[0] - at, at - anywhere[-1], 0)
+    kind = "beyond" if len(anywhere) > 1 else "unswept"
+    return {f"{axis} borrowed": outside - beyond, f"{axis} {kind}": beyond * (1 + beyond) / 2}
 
 
 class LogEstimate(NamedTuple):
@@ -184,3 +230,48 @@ def _local_doubts(errors: Sequence[float | None], likeness: Sequence[Sequence[fl
             total_weight += weight
             nearest = max(nearest, series * close)
     return {"noise": (weighted_errors / total_weight) ** 2, "away": 1 - nearest}
+
+
+def traits(x: Mapping[str, float], batch: float) -> list[float]:
+    """A workload's coordinates by size and work. The distance between two says how unlike they are."""
+    logs = (x["params"], x["gflops"] / batch, x["gflops"] / x["activations"], x["gflops"])
+    return [round(math.log(value) * weight, 1) for value, weight in zip(logs, (1, 0.5, 1, 0.5), strict=True)]
+
+
+class UnsweptWorkloads:
+    def __init__(self, site: Mapping[str, Any], general: Mapping[str, Any]) -> None:
+        self.site, self.general = site, general
+        self.contexts: list[Case] = general["contexts"]
+        self.understood = general["effects"]
+        if "forest" in general:
+            checked(general["forest"])
+
+    def on_curve(self, case: Case) -> float:
+        """The step time by the curve alone."""
+        return float(TIME_FROM_FACTS.formula(*self._arguments(case)))
+
+    def _arguments(self, case: Case) -> tuple[dict[str, float], dict[str, float]]:
+        middle, effects = self.general["middle"], self.general["effects"]
+        return parameters(TIME_FROM_FACTS, (features(case, middle)[0], effects)), inputs(case, middle, {})
+
+    def answers(self, case: Case, like: int) -> dict[str, LogEstimate]:
+        general, measured = self.general, self.general["gpus"][case["gpu"]]
+        p, x = self._arguments(case)
+        x |= strain(TIME_FROM_FACTS, p, x)
+        value = math.log(TIME_FROM_FACTS.formula(p, x))
+        if "forest" in general:
+            value += tree_sum(general["forest"], tree_inputs(case, x))
+        here = traits(x, case["batch"])
+        doubts = {
+            f"{case['gpu']} new": 1.0,
+            "few workloads": 1 / measured["workloads"] ** 2,
+            "unlike": min(math.dist(here, other) for other in measured["traits"]) ** 2,
+        }
+        for axis, levels in measured["levels"].items():
+            found = axis_doubts(axis, position(axis, case[axis]), levels, levels)
+            doubts |= {name: amount for name, amount in found.items() if not name.endswith("between")}
+        answers = {"step_time_s": LogEstimate(value, doubts)}
+        for quantity in BORROWED:
+            if borrowed := stand_in(self.site, quantity, case, x | {"batch": 1.0}):
+                answers[quantity] = borrowed
+        return answers
