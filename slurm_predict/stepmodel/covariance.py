@@ -7,38 +7,15 @@ curves, the formulas serve floats and arrays.
 from collections.abc import Mapping
 from typing import Any
 
+from slurm_predict.resources import shipped_table
 from slurm_predict.stepmodel.cases import NUMBERS, Case, offset
 from slurm_predict.stepmodel.curves import exp
 
-# These name what `parts` and `noises` return, in order, and give the variance from which the fit starts.
-_PARTS = {
-    "the workload's trend in batch size": 1e-3,
-    "its bumps": 3e-4,
-    "its response to the other numbers": 1e-4,
-    "the same on one GPU type": 1e-4,
-    "a GPU type's response to a limit": 1e-2,
-    "a series' trend in batch size": 1e-4,
-    "a series' bumps": 1e-4,
-    "a series' jumps": 1e-4,
-    "a context's trend": 1e-4,
-    "a context's jumps": 1e-4,
-    "a context's trend at one limit": 3e-4,
-    "the same where the limit binds": 3e-2,
-    "jumps where the limit binds": 1e-3,
-}
-_NOISES = {"any step": 2e-5, "waiting for the host": 3e-4, "waiting for power": 1e-4}
-START_VARIANCES = (*_PARTS.values(), *_NOISES.values())
-PARTS = len(_PARTS)
-JUMPS = list(_PARTS).index("a series' jumps")
-# These three parts also measure how near a row is, from the loosest sense to the strictest.
-NEARNESS = tuple(
-    list(_PARTS).index(name)
-    for name in (
-        "the workload's trend in batch size",
-        "a series' trend in batch size",
-        "a context's trend at one limit",
-    )
-)
+_KERNEL = shipped_table("step_priors.toml")["kernel"]
+_PART_NAMES = list(_KERNEL["parts"])
+START_VARIANCES = (*_KERNEL["parts"].values(), *_KERNEL["noises"].values())
+PARTS, JUMPS = len(_PART_NAMES), _PART_NAMES.index("a series' jumps")
+NEARNESS = tuple(map(_PART_NAMES.index, _KERNEL["nearness"]))
 
 
 def place(context: Case, middle: Mapping[str, float]) -> list[float]:
@@ -51,7 +28,7 @@ def _smooth(distance: Any) -> Any:
 
 
 def parts(batch: Any, cap: Any, slowed: Any, apart: Any, same_gpu: Any, same_series: Any) -> tuple[Any, ...]:
-    """Each part's value for a pair of rows, in the order of `_PARTS`.
+    """Each part's value for a pair of rows, in the order of `kernel.parts` in step_priors.toml.
 
     `batch`, `cap` and `apart` are distances, and `slowed` is the product of the two rows' slowdowns.
     """

@@ -129,9 +129,8 @@ def _bound(p: Values, x: Values) -> tuple[Any, Any]:
     arithmetic = exp(p["arithmetic"]) * x["arithmetic"]
     total = arithmetic + exp(p["traffic"]) * x["traffic"]
     by_count, trust = (total / _smooth_max(total, 1, 6)) ** BLEND, exp(p["trust"]) * x["counted"]
-    return x["most"] * (x["weight"] * x["bound"] + trust * by_count) / (
-        x["weight"] + trust
-    ), arithmetic / total
+    bound = x["most"] * (x["weight"] * x["bound"] + trust * by_count) / (x["weight"] + trust)
+    return bound, arithmetic / total
 
 
 def _time_ratio(p: Values, x: Values) -> Any:
@@ -139,9 +138,8 @@ def _time_ratio(p: Values, x: Values) -> Any:
     bound, share = _bound(p, x)
     device = share * exp(p["rate"]) * x["rate"] ** DAMPING
     device += (1 - share) * exp(p["bandwidth"]) * x["bandwidth"] ** DAMPING
-    return ((1 - bound) * exp(p["host"]) ** BLEND + bound * (exp(p["device"]) * device) ** BLEND) ** (
-        1 / BLEND
-    )
+    blended = (1 - bound) * exp(p["host"]) ** BLEND + bound * (exp(p["device"]) * device) ** BLEND
+    return blended ** (1 / BLEND)
 
 
 def _power_ratio(p: Values, x: Values) -> Any:
