@@ -1,4 +1,4 @@
-"""From measurements to the sections of a step model."""
+"""From measurements to the sections of a step model, with intervals set by its errors on rows left out."""
 
 import math
 import time
@@ -8,16 +8,18 @@ from itertools import permutations
 from statistics import median, median_low
 from typing import Any
 
+import numpy as np
+from scipy.optimize import minimize
+
 from slurm_predict.catalog.lookup import Catalog
 from slurm_predict.stepmodel.answering import StepModel, calibration_key
 from slurm_predict.stepmodel.cases import device_kind, labels
 from slurm_predict.stepmodel.fit import holdouts
-from slurm_predict.stepmodel.fit.calibrate import calibrate
 from slurm_predict.stepmodel.fit.fit_carrying import fit_carrying
-from slurm_predict.stepmodel.fit.fit_layers import useful_layers
-from slurm_predict.stepmodel.fit.fit_swept import FitChoices, fit_swept
-from slurm_predict.stepmodel.fit.fit_unswept import fit_unswept
+from slurm_predict.stepmodel.fit.fit_curve import Array
+from slurm_predict.stepmodel.fit.fit_workloads import FitChoices, fit_swept, fit_unswept, useful_layers
 from slurm_predict.stepmodel.fit.samples import Sample, by_workload, grouped, prepare
+from slurm_predict.stepmodel.log_estimates import REACH, TAIL, prior
 from slurm_predict.stepmodel.measurement import LayerCurve, Measurement
 
 Document = dict[str, Any]
@@ -27,6 +29,9 @@ MOST_TRIALS = 250  # in one fold
 MOST_EXAMPLES = 8
 UNSWEPT_FOLDS = 5
 CALIBRATED = ("step_time_s", "power_w", "gpu_memory_mib")
+FIRMNESS = 1.0  # how strongly the logarithm of each weight is pulled towards its prior
+INDEPENDENCE = 0.4  # errors of neighbouring rows are alike, so each counts for less than one
+PRIOR_ERRORS = 30  # as many errors as it takes to outweigh the assumed shape of their distribution
 
 
 def fit_step_model(
@@ -57,7 +62,7 @@ def fit_step_model(
             model = StepModel(part | {"summary": _summary(kept, gpus, part)}, catalog)
             for quantity, trial in _trials(model, left_out, swept):
                 trials[calibration_key(kind, quantity, swept)].append(trial)
-        summary["calibration"] = {key: calibrate(found) for key, found in trials.items()}
+        summary["calibration"] = {key: _calibrate(found) for key, found in trials.items()}
     summary["checks"] = _checks(samples, StepModel(document, catalog))
     return document
 
@@ -139,3 +144,33 @@ def _checks(samples: Sequence[Sample], model: StepModel) -> list[Document]:
     sample = min(by_workload(samples).values(), key=len)[0]
     check = {"section": sample.section, "case": sample.case | {"batch": sample.case["batch"] + 3, "cap": 0.6}}
     return [check | {"expected": model.reproduce(check)}]
+
+
+def _calibrate(trials: Sequence[tuple[float, dict[str, float]]]) -> dict[str, Any]:
+    """Learn how much variance each kind of doubt adds, and how far the 90% interval reaches.
+
+    A trial is the error in the logarithm of one prediction, and the doubts that came with it.
+    """
+    names = sorted({name for _, doubts in trials for name, amount in doubts.items() if amount > 0})
+    amounts = np.array([[doubts.get(name, 0.0) for name in names] for _, doubts in trials])
+    squares = np.array([error**2 for error, _ in trials])
+    start = np.log([prior(name) for name in names])
+
+    def loss(logs: Array) -> tuple[float, Array]:
+        variances = amounts @ np.exp(logs)
+        ratios = squares / (TAIL * variances)
+        value = INDEPENDENCE * np.sum(np.log(variances) + (TAIL + 1) * np.log1p(ratios))
+        by_variance = (1 - (TAIL + 1) * ratios / (1 + ratios)) / variances
+        slopes = INDEPENDENCE * by_variance @ amounts * np.exp(logs)
+        return value + FIRMNESS * np.sum((logs - start) ** 2), slopes + 2 * FIRMNESS * (logs - start)
+
+    # Few series can test an unswept axis, so the weight of that doubt may rise but never fall.
+    lowest = np.where([name.endswith("unswept") for name in names], start, start - 8)
+    bounds = list(zip(lowest, start + 8, strict=True))
+    weights = np.exp(minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x)
+    seen = float(np.quantile(np.sqrt(squares / (amounts @ weights)), 0.9))
+    reach = (len(trials) * seen + PRIOR_ERRORS * REACH) / (len(trials) + PRIOR_ERRORS)
+    return {
+        "weights": {n: float(f"{w:.4g}") for n, w in zip(names, weights, strict=True)},
+        "reach": round(reach, 3),
+    }

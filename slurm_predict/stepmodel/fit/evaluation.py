@@ -93,18 +93,16 @@ def _tree_gains(document: Document) -> Iterator[tuple[str, float]]:
         yield f"{quantity} between GPU types", round(100 * gain, 1)
     for kind in ("gpu", "cpu"):
         if general := document.get(f"{kind} general"):
-            yield (
-                f"step_time_s of unmeasured workloads on {kind.upper()}s",
-                round(100 * general["tree_gain"], 1),
-            )
+            task = f"step_time_s of unmeasured workloads on {kind.upper()}s"
+            yield task, round(100 * general["tree_gain"], 1)
 
 
 def _folds(samples: Sequence[Sample]) -> Iterator[tuple[str, holdouts.Fold]]:
     for axis in AXES:
         for fold in range(3):
             yield f"inner values of {_COLUMNS.get(axis, axis)}", holdouts.between(samples, axis, fold)
-    yield "the largest batch", holdouts.beyond(samples, "batch", -1)
-    yield "the most GPUs", holdouts.beyond(samples, "gpus", -1)
+    yield "the largest batch", holdouts.beyond(samples, "batch")
+    yield "the most GPUs", holdouts.beyond(samples, "gpus")
     for kind, keep_one in (("a GPU type seen in one run", True), ("a GPU type not run on", False)):
         for fold in range(4):
             yield kind, holdouts.other_gpu(samples, fold, 4, keep_one=keep_one)
@@ -124,9 +122,8 @@ def _trials(model: StepModel, kept: Sequence[Sample], left_out: Sequence[Sample]
             said["model_w"] = power.value if power else None
             said["model_mib"] = memory.value if memory else None
         for row in sample.rows:
-            trials.append(
-                said | {"true_s": row.step_time_s, "true_w": row.power_w, "true_mib": row.gpu_memory_mib}
-            )
+            measured = {"true_s": row.step_time_s, "true_w": row.power_w, "true_mib": row.gpu_memory_mib}
+            trials.append(said | measured)
     table = pd.DataFrame(trials, columns=_TRIAL_COLUMNS, dtype=float)
     return table.where(table > 0)  # a zero was not really measured
 

@@ -46,9 +46,9 @@ def between(samples: Sequence[Sample], axis: str, fold: int, folds: int = 3) -> 
     return _at_levels(samples, axis, lambda found: found[1:-1][fold::folds])
 
 
-def beyond(samples: Sequence[Sample], axis: str, end: int) -> Fold:
-    """Leave out the first (0) or last (-1) value of the axis, in each series that has three or more."""
-    return _at_levels(samples, axis, lambda found: [found[end]] if len(found) >= 3 else [])
+def beyond(samples: Sequence[Sample], axis: str) -> Fold:
+    """Leave out the last value of the axis, in each series that has three or more."""
+    return _at_levels(samples, axis, lambda found: found[-1:] if len(found) >= 3 else [])
 
 
 def other_gpu(samples: Sequence[Sample], fold: int, folds: int, *, keep_one: bool) -> Fold:

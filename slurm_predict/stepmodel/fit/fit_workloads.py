@@ -1,22 +1,42 @@
-"""Fitting the workloads that were measured, on one kind of device."""
+"""Fitting the workloads on one kind of device: each measured one by itself, and all by their facts."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean, median
 from typing import Any
 
 import numpy as np
 
-from slurm_predict.records.frozen import frozen
+from slurm_predict.catalog.lookup import Catalog
+from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.stepmodel import covariance
-from slurm_predict.stepmodel.cases import NUMBERS, Case, centre, context_of
-from slurm_predict.stepmodel.curves import QUANTITIES, STEP_TIME, strain
-from slurm_predict.stepmodel.features import Feature, features, inputs
+from slurm_predict.stepmodel.cases import (
+    AMOUNTS,
+    COUNTS,
+    NUMBERS,
+    Case,
+    case_of,
+    centre,
+    context_of,
+    labels,
+    position,
+    workload_section,
+)
+from slurm_predict.stepmodel.curves import QUANTITIES, STEP_TIME, TIME_FROM_FACTS, strain
+from slurm_predict.stepmodel.features import Feature, features, inputs, layer_key, tree_inputs
 from slurm_predict.stepmodel.fit.fit_curve import SITE, Array, Design, fit_curve
 from slurm_predict.stepmodel.fit.fit_kernel import Block, interpolate, learn_variances
+from slurm_predict.stepmodel.fit.fit_trees import fit_forest, useful_rounds
+from slurm_predict.stepmodel.fit.holdouts import families, levels
 from slurm_predict.stepmodel.fit.samples import Sample, by_workload, grouped
+from slurm_predict.stepmodel.log_estimates import FEWEST_WORKLOADS, SweptWorkload, traits
+from slurm_predict.stepmodel.measurement import LayerCurve
 
 MOST_IN_BLOCK = 500  # rows; the cost of a block grows with the cube
+MOST_TRAITS = 400
+FEWEST_BATCH_SIZES, MOST_FOLDS = 3, 6  # for testing a layer curve
 
 
 @dataclass
@@ -29,7 +49,7 @@ class FitChoices:
     variances: dict[tuple[str, str, str], Array] = field(default_factory=dict)
 
 
-def design_of(
+def _design_of(
     samples: Sequence[Sample], cases: Sequence[Case], owns: Mapping[str, Mapping[str, Any]]
 ) -> Design:
     """Lay the cases out for `fit_curve`. `owns` has each workload's `middle` and `layers`."""
@@ -48,16 +68,12 @@ def design_of(
     return Design(groups, np.array(group_of_row), columns)
 
 
-def by_row(x: Mapping[str, Array]) -> list[dict[str, float]]:
-    return [dict(zip(x, values, strict=True)) for values in np.column_stack(list(x.values())).tolist()]
-
-
 def fit_swept(
     samples: Sequence[Sample], choices: FitChoices
 ) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
     """Return the section that all workloads share, and each workload's own section."""
     owns = {name: _outline(rows, choices) for name, rows in by_workload(samples).items()}
-    design = design_of(samples, [sample.case for sample in samples], owns)
+    design = _design_of(samples, [sample.case for sample in samples], owns)
     x, site, blocks = dict(design.inputs), {}, []
     for quantity, curve in QUANTITIES.items():
         measured = np.array([quantity in sample.logs for sample in samples])
@@ -150,3 +166,81 @@ def _interpolate(quantity: str, blocks: Sequence[_Rows], residuals: Array, choic
             rounded = (float(f"{value:.{digits}g}") for value in values)
             stored[name] = [next(rounded) if is_measured else if_unmeasured for is_measured in known]
         rows.stored["deviations"][quantity] = stored
+
+
+def fit_unswept(samples: Sequence[Sample], choices: FitChoices) -> dict[str, Any] | None:
+    """The model's general section, or None unless some GPU type has enough workloads with known facts."""
+    samples = [sample for sample in samples if sample.facts]
+    on_gpu = grouped(range(len(samples)), lambda at: str(samples[at].case["gpu"]))
+    workloads = {gpu: len({samples[at].section for at in rows}) for gpu, rows in on_gpu.items()}
+    if max(workloads.values(), default=0) < FEWEST_WORKLOADS:
+        return None
+    cases = [sample.case | sample.facts for sample in samples]
+    middle = centre(cases, (*AMOUNTS, "params_m"))
+    design = _design_of(samples, cases, {s.section: {"middle": middle, "layers": {}} for s in samples})
+    sizes = Counter(sample.section for sample in samples)
+    weights = np.array([sizes[sample.section] ** -0.5 for sample in samples])
+    weights /= weights.mean()
+    target = np.array([sample.logs["step_time_s"] for sample in samples])
+    fitted = fit_curve(TIME_FROM_FACTS, design, target, weights * 0.2)
+    columns = {**design.inputs, **strain(TIME_FROM_FACTS, fitted.shared_parameters, design.inputs)}
+    x = [dict(zip(columns, row, strict=True)) for row in np.column_stack(list(columns.values())).tolist()]
+    contexts = {(("gpu", case["gpu"]), *labels(case).items()): None for case in cases}
+    general: dict[str, Any] = {
+        "middle": middle,
+        "effects": fitted.effects[SITE],
+        "contexts": [dict(context) for context in contexts],
+        "gpus": {},
+    }
+    for gpu, rows in on_gpu.items():
+        if workloads[gpu] >= FEWEST_WORKLOADS:
+            found = sorted({tuple(traits(x[at], cases[at]["batch"])) for at in rows})
+            general["gpus"][gpu] = {
+                "workloads": workloads[gpu],
+                "traits": found[:: len(found) // MOST_TRAITS + 1],
+                "levels": {a: sorted({position(a, cases[at][a]) for at in rows}) for a in ("cap", *COUNTS)},
+            }
+    residuals = target - np.log(TIME_FROM_FACTS.formula(fitted.shared_parameters, design.inputs))
+    table = [tree_inputs(case, inputs) for case, inputs in zip(cases, x, strict=True)]
+    if choices.rounds is None:
+        choices.rounds, general["tree_gain"] = useful_rounds(table, residuals, weights, families(samples))
+    if choices.rounds:
+        general["forest"], _ = fit_forest(table, residuals, weights, choices.rounds)
+    return general
+
+
+def useful_layers(
+    samples: Sequence[Sample], curves: Sequence[LayerCurve], catalog: Catalog
+) -> dict[str, Any]:
+    """The layer curves that improve held-out predictions, as log-log points by workload and `layer_key`."""
+    spellings = {sample.case["gpu"].casefold(): sample.case["gpu"] for sample in samples}
+    times: dict[tuple[str, str], dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for curve in curves:
+        case = case_of(curve.point, spellings.get(curve.point.gpu.casefold(), ""), None, catalog)
+        for batch, time_s in zip(curve.batches, curve.times_s, strict=False):
+            if batch > 0 and time_s > 0:
+                times[workload_section(curve.point, catalog), layer_key(case)][batch].append(time_s)
+    chosen: dict[str, Any] = defaultdict(dict)
+    for (section, key), rows in grouped(samples, lambda s: (s.section, layer_key(s.case))).items():
+        found = sorted(times.get((section, key), {}).items())
+        points = [[round(math.log(batch), 6), round(math.log(median(values)), 4)] for batch, values in found]
+        testable = min(len(points), len(levels(rows, "batch"))) >= FEWEST_BATCH_SIZES
+        if testable and _error_with_layers(rows, {key: points}) < _error_with_layers(rows, {}):
+            chosen[section][key] = points
+    return dict(chosen)
+
+
+def _error_with_layers(rows: Sequence[Sample], layers: dict[str, Any]) -> float:
+    """The mean error of log step time on batch sizes that were left out, when fitted with these layers."""
+    section, batches, errors = rows[0].section, levels(rows, "batch"), []
+    timed = [replace(sample, logs={"step_time_s": sample.logs["step_time_s"]}) for sample in rows]
+    for fold in range(min(len(batches), MOST_FOLDS)):
+        out = batches[fold::MOST_FOLDS]
+        kept = [sample for sample in timed if sample.case["batch"] not in out]
+        site, owns = fit_swept(kept, FitChoices(layers={section: layers}))
+        workload = SweptWorkload(site, owns[section])
+        for sample in timed:
+            if sample.case["batch"] in out and (context := context_of(sample.case)) in workload.contexts:
+                answer = workload.answers(sample.case, workload.contexts.index(context))["step_time_s"]
+                errors.append(abs(answer.log_value - sample.logs["step_time_s"]))
+    return fmean(errors) if errors else math.inf
