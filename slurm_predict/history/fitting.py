@@ -27,22 +27,18 @@ from slurm_predict.history.published import INPUTS
 from slurm_predict.history.rule import Outlook, RuleTerms, durations
 from slurm_predict.history.trying import RULE_LEAD, Floats, try_model, try_rule
 from slurm_predict.records.accounted_job import AccountedJob
-from slurm_predict.stepmodel.fit.fit_trees import forest_of
+from slurm_predict.stepmodel.fit.fit_trees import boost, forest_of
 
 FEWEST_JOBS = 20
 _MOST_ROWS, _ROWS_PER_JOB, _FEWEST_ROWS = 180_000, 12, 5000
 _TRIAL_SHARE, _TRIAL_ROWS = 0.75, 60_000
 _BURST_POWER = 0.125
-_BATCH = 2000
+_BATCH, _BINS = 2000, 64
 _TREES, _LEAF_WEIGHT, _JOBS_PER_LEAF_WEIGHT = 60, 20, 100
 # Cutting a job that runs into its limit anyway is a far smaller loss than killing one that would
 # complete. Those that do so on purpose are left alone by rule.
 _TIMEOUT_WEIGHT = 0.05
-_SETTINGS = {
-    "objective": "binary:logistic", "base_score": 0.5, "eta": 0.15, "max_depth": 7,
-    "colsample_bytree": 0.3, "max_bin": 64, "monotone_constraints": (0,) * PLAIN + (1,) * (WIDTH - PLAIN),
-    "nthread": 1, "seed": 0, "verbosity": 0,
-}  # fmt: skip
+_MONOTONE = (0,) * PLAIN + (1,) * (WIDTH - PLAIN)
 
 
 class Fitted:
@@ -50,10 +46,7 @@ class Fitted:
 
     def __init__(self, booster: xgboost.Booster, terms: RuleTerms) -> None:
         self._booster, self.terms = booster, terms
-        self.freed = (
-            0.0,
-            0.0,
-        )  # the share of over-request that the model and the simple rule freed in the trial
+        self.freed = 0.0, 0.0  # the shares of over-request that the model and the rule freed in the trial
 
     def outlooks(self, cases: Sequence[Case]) -> Iterator[Outlook]:
         for at in range(0, len(cases), _BATCH):
@@ -94,17 +87,17 @@ def fit(examples: Sequence[Example], now: float) -> Fitted | None:
     # A model is too sure of the jobs that it has learnt from, so a second one is tried on later jobs.
     later = completed[int(len(completed) * _TRIAL_SHARE) :]
     cut = next(at for at, job in enumerate(usable) if job is later[0])
-    trial = Fitted(_boost(usable[:cut], long_s, _TRIAL_ROWS), terms)
+    trial = Fitted(_classifier(usable[:cut], long_s, _TRIAL_ROWS), terms)
     model, rule = try_model(trial.outlooks, later, terms), try_rule(completed, later, terms)
     terms = terms._replace(
         risks=model.risks, rule_risks=rule.risks if rule.freed > RULE_LEAD * model.freed else ()
     )
-    fitted = Fitted(_boost(usable, long_s, _MOST_ROWS), terms)
+    fitted = Fitted(_classifier(usable, long_s, _MOST_ROWS), terms)
     fitted.freed = model.freed, rule.freed
     return fitted
 
 
-def _boost(jobs: Sequence[Example], long_s: float, most_rows: int) -> xgboost.Booster:
+def _classifier(jobs: Sequence[Example], long_s: float, most_rows: int) -> xgboost.Booster:
     """Train the classifier. Each row is a job drawn at random, paired with one of its durations."""
     random = np.random.default_rng(0)
     # Jobs of one sitting share their weight: a thousand tasks say far less than a thousand jobs.
@@ -123,11 +116,13 @@ def _boost(jobs: Sequence[Example], long_s: float, most_rows: int) -> xgboost.Bo
     elapsed_s = np.repeat([math.inf if job.timed_out else job.elapsed_s for job in drawn], draws)
     rows = _rows(np.repeat(_values([job.case for job in drawn]), draws, axis=0), lengths_s)
     # Finding the bins takes longer than the boosting, and a sample shows them as well.
-    bins = xgboost.QuantileDMatrix(rows[:: count // _FEWEST_ROWS].copy(), max_bin=64, nthread=1)
-    data = xgboost.QuantileDMatrix(rows, elapsed_s > lengths_s, ref=bins, max_bin=64, nthread=1)
+    bins = xgboost.QuantileDMatrix(rows[:: count // _FEWEST_ROWS].copy(), max_bin=_BINS, nthread=1)
+    data = xgboost.QuantileDMatrix(rows, elapsed_s > lengths_s, ref=bins, max_bin=_BINS, nthread=1)
     # No chance can fall below a leaf's weight divided by the number of rows, so few jobs need small leaves.
     leaf = min(len(jobs) / _JOBS_PER_LEAF_WEIGHT, _LEAF_WEIGHT)
-    return xgboost.train(_SETTINGS | {"min_child_weight": leaf}, data, _TREES)
+    return boost(
+        "history", data, _TREES, max_bin=_BINS, min_child_weight=leaf, monotone_constraints=_MONOTONE
+    )
 
 
 def _values(cases: Sequence[Case]) -> NDArray[np.float32]:

@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xgboost
 
+from slurm_predict.resources import shipped_table
 from slurm_predict.stepmodel.fit.fit_curve import Array
 from slurm_predict.stepmodel.trees import checked
 
@@ -14,31 +16,18 @@ MOST_ROUNDS = 150
 FEWEST_ROWS = 30
 FOLDS = 4
 LEAST_GAIN = 0.02  # trees are used only if they remove this share of the held-out error
-_COMMON = {"nthread": 1, "seed": 0, "base_score": 0.0, "verbosity": 0}
-_RESIDUAL = {
-    "objective": "reg:pseudohubererror",
-    "huber_slope": 0.15,
-    "eta": 0.06,
-    "max_delta_step": 0.5,
-    "max_depth": 4,
-    "min_child_weight": 4,
-    "subsample": 0.7,
-    "colsample_bynode": 0.5,
-    "max_bin": 64,
-    **_COMMON,
-}
-# Huber's loss ignores large misses. These settings learn them, but follow noise too.
-_BOLD = _RESIDUAL | {"objective": "reg:squarederror", "colsample_bynode": 1}
 Inputs = Sequence[Mapping[str, float]]
 
 
-def _matrix(rows: Inputs, names: Sequence[str]) -> Array:
-    cells = [[row.get(name, np.nan) for name in names] for row in rows]
-    return np.array(cells).reshape(len(rows), len(names))
+def boost(purpose: str, data: xgboost.DMatrix, rounds: int, **more: object) -> xgboost.Booster:
+    """Train trees with the settings that boosting.toml has for this purpose."""
+    settings = shipped_table("boosting.toml")
+    return xgboost.train(settings["every"] | settings[purpose] | more, data, rounds)
 
 
-def _names(rows: Inputs) -> list[str]:
-    return sorted({name for row in rows for name in row})
+def _table(rows: Inputs) -> pd.DataFrame:
+    """A column for each input, in the order of their names. NaN is a missing value."""
+    return pd.DataFrame(list(rows), dtype=float).sort_index(axis="columns")
 
 
 def useful_rounds(
@@ -48,13 +37,13 @@ def useful_rounds(
     numbers = {group: at for at, group in enumerate(dict.fromkeys(groups))}
     if len(rows) < FEWEST_ROWS or len(numbers) < FOLDS:
         return 0, 0.0
-    matrix, fold_of = _matrix(rows, _names(rows)), np.array([numbers[group] % FOLDS for group in groups])
+    matrix, fold_of = _table(rows).to_numpy(), np.array([numbers[group] % FOLDS for group in groups])
     rounds = range(10, MOST_ROUNDS + 1, 20)
     errors = np.zeros(len(rounds))
     for fold in range(FOLDS):
         out = fold_of == fold
         data = xgboost.DMatrix(matrix[~out], residuals[~out], weight=weights[~out], nthread=1)
-        booster, held = xgboost.train(_RESIDUAL, data, MOST_ROUNDS), xgboost.DMatrix(matrix[out], nthread=1)
+        booster, held = boost("residuals", data, MOST_ROUNDS), xgboost.DMatrix(matrix[out], nthread=1)
         guesses = (booster.predict(held, iteration_range=(0, count)) for count in rounds)
         errors += [weights[out] @ abs(residuals[out] - guess) for guess in guesses]
     error_without_trees = weights @ abs(residuals)
@@ -67,12 +56,13 @@ def fit_forest(
     rows: Inputs, residuals: Array, weights: Array, rounds: int, bold: bool = False
 ) -> tuple[dict[str, Any], Array]:
     """The trees in the form that `tree_sum` reads, and XGBoost's own predictions for the rows."""
-    names = _names(rows)
-    data = xgboost.DMatrix(_matrix(rows, names), residuals, weight=weights, nthread=1)
-    booster = xgboost.train(_BOLD if bold else _RESIDUAL, data, rounds)
+    table = _table(rows)
+    data = xgboost.DMatrix(table.to_numpy(), residuals, weight=weights, nthread=1)
+    changes = shipped_table("boosting.toml")["bold"] if bold else {}
+    booster = boost("residuals", data, rounds, **changes)
     predicted = booster.predict(data).astype(float)
     checks = [[dict(rows[at]), predicted[at]] for at in (0, -1)]
-    return checked(forest_of(booster, names) | {"checks": checks}), predicted
+    return checked(forest_of(booster, list(table.columns)) | {"checks": checks}), predicted
 
 
 def forest_of(booster: xgboost.Booster, names: Sequence[str]) -> dict[str, Any]:
@@ -91,7 +81,8 @@ def _nested(tree: Mapping[str, Any], node: int) -> Any:
 
 def plain_xgboost(rows: Inputs, values: Array, asked: Inputs) -> Array:
     """Predict with trees alone, fitted to the logarithm. `evaluate` compares the model with this."""
-    names, logs = _names(rows), np.log(values)
-    settings = _COMMON | {"base_score": float(logs.mean()), "eta": 0.1, "max_depth": 6}
-    booster = xgboost.train(settings, xgboost.DMatrix(_matrix(rows, names), logs, nthread=1), 300)
-    return np.asarray(np.exp(booster.predict(xgboost.DMatrix(_matrix(asked, names), nthread=1))), dtype=float)
+    table, logs = _table(rows), np.log(values)
+    data = xgboost.DMatrix(table.to_numpy(), logs, nthread=1)
+    booster = boost("plain", data, 300, base_score=float(logs.mean()))
+    questions = xgboost.DMatrix(_table(asked).reindex(columns=table.columns).to_numpy(), nthread=1)
+    return np.asarray(np.exp(booster.predict(questions)), dtype=float)
