@@ -7,58 +7,46 @@ import hashlib
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from slurm_predict.errors import InputError
 from slurm_predict.records.codec import Mismatch, decode, encode
-from slurm_predict.records.frozen import frozen
 from slurm_predict.site.atomic_files import Format, OnDamage
 from slurm_predict.site.places import Places
 from slurm_predict.stepmodel.measurement import LayerCurve, Measurement
 
-T = TypeVar("T")
+T = TypeVar("T", Measurement, LayerCurve)
+_FORMATS = {Measurement: Format("measurements"), LayerCurve: Format("layer-curves")}
 
 
-@frozen
-class _Collection(Generic[T]):
-    format: Format
-    kind: type[T]
+def _files(places: Places, kind: type[T]) -> list[Path]:
+    return sorted((places.data / _FORMATS[kind].name).glob("[!.]*.json"))
 
-    def folder(self, places: Places) -> Path:
-        return places.data / self.format.name
 
-    def add(self, places: Places, records: Iterable[T]) -> int:
-        known = self.load(places, None)
-        new = {}
-        for record in records:
-            # Decoding makes 250 and 250.0 the same value, and proves that the file can be read back.
-            as_read_back = decode(self.kind, encode(record))
-            values = _without_unknowns(encode(as_read_back))
-            identity = _identity(values)
-            if identity not in known:
-                new[identity] = values
-        if new:
-            name = hashlib.sha256("".join(new).encode()).hexdigest()[:24]
-            self.format.write(self.folder(places) / f"{name}.json", list(new.values()))
-        return len(new)
+def _add(places: Places, kind: type[T], records: Iterable[T]) -> int:
+    file_format, known, new = _FORMATS[kind], _load(places, kind, None), {}
+    for record in records:
+        # Decoding makes 250 and 250.0 the same value, and proves that the file can be read back.
+        values = _without_unknowns(encode(decode(kind, encode(record))))
+        if (identity := _identity(values)) not in known:
+            new[identity] = values
+    if new:
+        name = hashlib.sha256("".join(new).encode()).hexdigest()[:24]
+        file_format.write(places.data / file_format.name / f"{name}.json", list(new.values()))
+    return len(new)
 
-    def load(self, places: Places, on_damage: OnDamage) -> dict[str, T]:
-        found: dict[str, T] = {}
-        for path in sorted(self.folder(places).glob("[!.]*.json")):
-            try:
-                found |= self._file(path)
-            except FileNotFoundError:
-                continue
-            except InputError as error:
-                if on_damage:
-                    on_damage(error)
-        return dict(sorted(found.items()))
 
-    def _file(self, path: Path) -> dict[str, T]:
+def _load(places: Places, kind: type[T], on_damage: OnDamage) -> dict[str, T]:
+    found: dict[str, T] = {}
+    for path in _files(places, kind):
         try:
-            return {_identity(values): decode(self.kind, values) for values in self.format.read(path)}
-        except (Mismatch, TypeError) as error:
-            raise InputError(f"damaged: {error}", path) from error
+            found |= {_identity(values): decode(kind, values) for values in _FORMATS[kind].read(path)}
+        except FileNotFoundError:
+            continue
+        except (InputError, Mismatch, TypeError) as error:
+            if on_damage:
+                on_damage(error if isinstance(error, InputError) else InputError(f"damaged: {error}", path))
+    return dict(sorted(found.items()))
 
 
 def _without_unknowns(values: dict[str, Any]) -> dict[str, Any]:
@@ -74,29 +62,24 @@ def _identity(values: object) -> str:
     return json.dumps(values, sort_keys=True)
 
 
-_MEASUREMENTS = _Collection(Format("measurements"), Measurement)
-_LAYER_CURVES = _Collection(Format("layer-curves"), LayerCurve)
-
-
 def add_measurements(places: Places, rows: Iterable[Measurement]) -> int:
     """Store the rows that are new, either all of them or none, and return their number."""
-    return _MEASUREMENTS.add(places, rows)
+    return _add(places, Measurement, rows)
 
 
 def load_measurements(places: Places, on_damage: OnDamage = None) -> list[Measurement]:
     """Load all rows, in an order that does not depend on how they were added. Damaged files are left out."""
-    return list(_MEASUREMENTS.load(places, on_damage).values())
+    return list(_load(places, Measurement, on_damage).values())
 
 
 def last_measured(places: Places) -> float | None:
     """Return when new rows were last stored. Importing the same rows again does not count."""
-    files = _MEASUREMENTS.folder(places).glob("[!.]*.json")
-    return max((path.stat().st_mtime for path in files), default=None)
+    return max((path.stat().st_mtime for path in _files(places, Measurement)), default=None)
 
 
 def add_layer_curves(places: Places, curves: Iterable[LayerCurve]) -> int:
-    return _LAYER_CURVES.add(places, curves)
+    return _add(places, LayerCurve, curves)
 
 
 def load_layer_curves(places: Places, on_damage: OnDamage = None) -> list[LayerCurve]:
-    return list(_LAYER_CURVES.load(places, on_damage).values())
+    return list(_load(places, LayerCurve, on_damage).values())
