@@ -23,18 +23,9 @@ _RESULTS = tuple(field.name for field in fields(Measurement) if field.name != "p
 _REQUIRED = ("workload", "gpu", "batch_per_gpu")
 _SMALL = ("step_time_s", "data_wait_s")
 _CASELESS = ("precision", "optimizer")
-_RANGES: dict[str, list[float]] = shipped_table("axes.toml")["columns"]
-_PRECISIONS = {
-    **{name: name for name in ("fp64", "fp32", "tf32", "fp16", "bf16", "fp8")},
-    **{f"float{bits}": f"fp{bits}" for bits in (64, 32, 16, 8)},
-    "bfloat16": "bf16",
-}
-# Each name adds unknowns to the fit, whose memory grows with their square.
-_MOST_NAMES = {
-    "workloads": ("workload", 3000),
-    "GPU types": ("gpu", 40),
-    "other names and options": (f"dataset|node_type|storage|optimizer|{OPTION}.*", 200),
-}
+_AXES = shipped_table("axes.toml")
+_RANGES: dict[str, list[float]] = _AXES["columns"]
+_PRECISIONS: dict[str, str] = _AXES["precisions"]
 _STEP_TIMES = ("step_time_s", "step_time_low_s", "step_time_high_s")
 ANSWER_COLUMNS = (*_STEP_TIMES, "startup_s", "power_w", "cpu_power_w", "gpu_memory_mib", "data_wait_s")
 
@@ -49,7 +40,7 @@ def read_measurements(path: Path) -> tuple[list[Measurement], list[str]]:
         raise InputError("no rows under the header", path, table.header_line)
     if sum(column.startswith(OPTION) for column in table.columns) * len(table.rows) > MOST_OPTION_CELLS:
         raise InputError(f"more than the limit of {MOST_OPTION_CELLS:,} cells in columns {OPTION}NAME", path)
-    for what, (pattern, most) in _MOST_NAMES.items():
+    for what, (pattern, most) in _AXES["most_names"].items():
         named = [column for column in table.columns if re.fullmatch(pattern, column)]
         if len({(column, row.cells.get(column)) for row in table.rows for column in named}) > most:
             raise InputError(f"more than the limit of {most:,} {what}", path)

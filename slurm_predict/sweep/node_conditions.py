@@ -8,18 +8,18 @@ from string import Template
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.measure.gpus import job_gpus
+from slurm_predict.resources import shipped_words
 from slurm_predict.sweep.points import SweepTrial
 from slurm_predict.sweep.power_limit import power_limit
 
 CPUS = Path("/sys/devices/system/cpu")
 FREQUENCY_TOLERANCE = 0.07  # Slurm takes the nearest step that the processor has
-# Each is passed to the workload as SPREDICT_ and its name in capitals.
-_PASSED = "workload batch_per_gpu precision gpus_per_node nodes cpus loader_workers input_size seq_len"
 
 
 def environment(trial: SweepTrial, env: Mapping[str, str]) -> dict[str, str]:
     """Build the workload's environment. The meter gets the same one, so that both see the same GPUs."""
-    values = {f"SPREDICT_{name.upper()}": getattr(trial, name) for name in _PASSED.split()}
+    passed = shipped_words("axes.toml", "names")["passed"]
+    values = {f"SPREDICT_{name.upper()}": getattr(trial, name) for name in passed}
     values["PYTHONUNBUFFERED"] = 1
     if trial.storage:
         try:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from slurm_predict.measure.usage import Usage
 from slurm_predict.records.frozen import frozen, replace
+from slurm_predict.resources import shipped_words
 from slurm_predict.site.atomic_files import OnDamage
 from slurm_predict.site.places import Places
 from slurm_predict.stepmodel.measurement import NO_GPU, LayerCurve, Measurement, Point
@@ -17,13 +18,7 @@ from slurm_predict.sweep.workload_output import positive
 LEAST_UTILISATION = 0.01  # a GPU that was less busy than this did not do the work
 # The meter's reasons for listing no GPU where there is one: a slice, a share, or a driver that fails.
 _HIDDEN_GPU = re.compile("MIG|shares its GPU|does not answer|crashed|failed|cannot open|cannot be true")
-_COLUMNS = (
-    "nodes precision input_size seq_len loader_workers node_type cpus cpu_freq_mhz host_memory_mib storage"
-)
-# The facts that a program may state in a SPREDICT_ABOUT line. Any other name there is a software version.
-FACTS = (
-    "gpu dataset optimizer grad_accum input_size seq_len params_m gflops_per_sample activations_m prepare_s"
-)
+_NAMES = shipped_words("axes.toml", "names")
 
 
 @frozen
@@ -61,7 +56,7 @@ def device(result: Result) -> str:
 def versions(result: Result) -> dict[str, str]:
     cards = result.usage.gpus if result.usage else ()
     driver = {"driver": cards[0].driver} if cards and cards[0].driver else {}
-    said = {name: value for name, value in result.about.items() if name not in FACTS.split()}
+    said = {name: value for name, value in result.about.items() if name not in _NAMES["facts"]}
     return {**said, **driver, **result.versions}
 
 
@@ -69,7 +64,7 @@ def settings(trial: SweepTrial, gpu: str) -> Point:
     """Return the part of a row that is known before the trial runs."""
     # On CPUs, several processes may stand in for GPUs. They are counted, to keep those rows apart.
     gpus = None if gpu == NO_GPU and trial.gpus_per_node < 2 else trial.processes_per_node * trial.nodes
-    shared = {name: getattr(trial, name) for name in _COLUMNS.split()}
+    shared = {name: getattr(trial, name) for name in _NAMES["columns"]}
     return Point(trial.workload, gpu, trial.batch_per_gpu, gpus=gpus, **shared)
 
 
