@@ -1,4 +1,4 @@
-"""Runs on each node of a sweep's job: starts one point's workload, meters it, stops it, stores the result.
+"""Runs on each node of a sweep's job: sets it up for one point, meters the workload, stores the result.
 
 The first node reads the progress lines and decides when enough has been seen. The others follow
 it through the result files.
@@ -15,17 +15,20 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from string import Template
 from subprocess import DEVNULL, PIPE, STDOUT, Popen, TimeoutExpired
 from typing import Literal
 
 from slurm_predict import __version__
 from slurm_predict.errors import SpredictError
+from slurm_predict.measure.gpus import job_gpus
 from slurm_predict.measure.meter import Meter, node_name
 from slurm_predict.records.frozen import frozen, replace
+from slurm_predict.resources import shipped_words
 from slurm_predict.slurm.this_machine import interpreter
-from slurm_predict.sweep import node_conditions
 from slurm_predict.sweep.folder import SweepFolder
 from slurm_predict.sweep.points import Array, Ending, Result, SweepTrial
+from slurm_predict.sweep.power_limit import power_limit
 from slurm_predict.sweep.workload_output import WorkloadOutput
 from slurm_predict.textfiles import printable
 from slurm_predict.watch.hook_files import hook_env, read_reports
@@ -36,6 +39,8 @@ PEER_PATIENCE_S = 120  # NFS may hide another node's file for a minute
 MOST_LOG_BYTES = 1 << 20
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 Stop = Literal["enough", "exit", "deadline", "peer"]
+CPUS = Path("/sys/devices/system/cpu")
+FREQUENCY_TOLERANCE = 0.07  # Slurm takes the nearest step that the processor has
 
 
 @frozen
@@ -63,12 +68,15 @@ class NodeTask:
 def measure(task: NodeTask, outer_env: Mapping[str, str]) -> Result:
     versions = {"spredict": __version__, "kernel": platform.release()}
     result = Result(task.trial, "skipped", node_name(outer_env), time.time(), time.time(), versions=versions)
-    if task.array.local and task.trial.cpus:
-        node_conditions.keep_to_cpus(task.trial.cpus)
+    if task.array.local and task.trial.cpus:  # on a cluster, Slurm has done this
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: task.trial.cpus])
     with ExitStack() as stack:
         try:
-            env = node_conditions.environment(task.trial, outer_env)
-            stack.enter_context(node_conditions.applied(task.trial, env))
+            env = environment(task.trial, outer_env)
+            if task.trial.cpu_freq_mhz:
+                check_frequency(task.trial.cpu_freq_mhz)
+            if watts := _power_limit_w(task.trial, env):
+                stack.enter_context(power_limit(watts, env))
         except SpredictError as error:
             task.save(result := replace(result, reason=str(error)))
             return result
@@ -95,7 +103,7 @@ def _first_nodes_result(task: NodeTask) -> Result | None:
 
 def _run(task: NodeTask, env: Mapping[str, str], result: Result) -> Result:
     trial, timing = task.trial, task.array.timing
-    kills_before, started = node_conditions.oom_kills(), time.time()
+    kills_before, started = oom_kills(), time.time()
     watcher = WorkloadOutput(trial, timing, started)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as reports:
         env = {**env, **hook_env(env, Path(reports), "sweep")}
@@ -120,7 +128,7 @@ def _run(task: NodeTask, env: Mapping[str, str], result: Result) -> Result:
         ending = "measured"
     elif crashed and (reason := watcher.memory_error()):
         ending = "measured" if watcher.layer_times_s else "out_of_memory"
-    elif status is not None and killed and node_conditions.oom_kills() > kills_before:
+    elif status is not None and killed and oom_kills() > kills_before:
         ending, reason = "out_of_memory", "the kernel killed it for want of host memory"
     else:
         reason = _failure(stop, status, watcher, timing.timeout_s)
@@ -190,15 +198,61 @@ def _watch(task: NodeTask, process: "Popen[bytes]", watcher: WorkloadOutput) -> 
     return "enough"
 
 
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+def environment(trial: SweepTrial, env: Mapping[str, str]) -> dict[str, str]:
+    """Build the workload's environment. The meter gets the same one, so that both see the same GPUs."""
+    passed = shipped_words("axes.toml", "names")["passed"]
+    values = {f"SPREDICT_{name.upper()}": getattr(trial, name) for name in passed}
+    values["PYTHONUNBUFFERED"] = 1
+    if trial.storage:
+        try:
+            values["SPREDICT_STORAGE"] = Template(trial.storage).substitute(env)
+        except (KeyError, ValueError) as error:
+            raise SpredictError(f"storage {trial.storage}: not a variable of this node: {error}") from None
+    if trial.cpus:
+        cpus = min(trial.cpus, len(os.sched_getaffinity(0)))
+        values["OMP_NUM_THREADS"] = max(cpus // trial.processes_per_node, 1)
+    if len(gpus := job_gpus(env)) > trial.gpus_per_node:
+        values["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in gpus[: trial.gpus_per_node])
+    if trial.nodes > 1:
+        # srun is started by the batch script, which Slurm runs on the job's first node.
+        values["MASTER_ADDR"] = env.get("MASTER_ADDR") or env["SLURM_LAUNCH_NODE_IPADDR"]
+        values["NODE_RANK"] = env["SLURM_NODEID"]
+    return {**env, **{name: str(value) for name, value in values.items() if value is not None}}
+
+
+def check_frequency(mhz: float, cpus: Path = CPUS) -> None:
+    """Raise unless the CPUs are held to this frequency. Slurm starts a step even if it could not set it."""
+    first_cpu = cpus / f"cpu{min(os.sched_getaffinity(0))}"
+    try:
+        most_mhz = int((first_cpu / "cpufreq" / "scaling_max_freq").read_text()) / 1000
+    except (OSError, ValueError):
+        raise SpredictError("CPU frequencies are left out: this node has no cpufreq driver") from None
+    if abs(most_mhz / mhz - 1) > FREQUENCY_TOLERANCE:
+        raise SpredictError(f"Slurm did not set the CPUs to {mhz:g} MHz: they may run at {most_mhz:g} MHz")
+
+
+def _power_limit_w(trial: SweepTrial, env: Mapping[str, str]) -> float | None:
+    if not trial.power_limit_share:
+        return trial.power_limit_w
+    defaults_w = [gpu.default_power_limit_w for gpu in job_gpus(env) if gpu.default_power_limit_w]
+    if not defaults_w:
+        raise SpredictError("power limits are left out: NVML gives no default limit on this node")
+    return round(min(defaults_w) * trial.power_limit_share)
+
+
+def oom_kills() -> int:
+    """Count the processes that the kernel has killed for lack of memory, on the node or in a cgroup."""
+    with suppress(OSError, KeyError, ValueError):
+        counters = dict(line.split() for line in Path("/proc/vmstat").read_text().splitlines())
+        return int(counters["oom_kill"])
+    return 0
 
 
 def main(args: list[str], env: Mapping[str, str]) -> int:
     if args == ["--free-port"]:
-        print(free_port())
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            print(probe.getsockname()[1])
         return 0
     for number in _STOPS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup

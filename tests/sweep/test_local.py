@@ -13,9 +13,9 @@ import pytest
 from slurm_predict.errors import SpredictError
 from slurm_predict.slurm.this_machine import LocalScheduler
 from slurm_predict.stepmodel.measurement_files import load_measurements
-from slurm_predict.sweep import node, node_conditions, overview, rows
+from slurm_predict.sweep import node, overview, rows
 from slurm_predict.sweep.folder import SweepFolder, sweep_folders
-from slurm_predict.sweep.node_conditions import check_frequency
+from slurm_predict.sweep.node import check_frequency
 from slurm_predict.sweep.point_states import process_identity
 from slurm_predict.sweep.points import Array
 from slurm_predict.sweep.running import Runner
@@ -274,7 +274,7 @@ def test_a_kill_is_out_of_memory_only_if_the_kernel_counted_one(box, monkeypatch
     runner = runner_of(box, own_plan("kill -KILL $$"))
     array = Array("one", runner.sweep.trials, runner.sweep.plan.timing, local=True)
     write_scripts(runner.sweep, runner.folder, array, box.site)
-    monkeypatch.setattr(node_conditions, "oom_kills", iter(kills).__next__)
+    monkeypatch.setattr(node, "oom_kills", iter(kills).__next__)
     assert node.measure(node.NodeTask(runner.folder, array, 0, 0), box.env).ending == ending
 
 
