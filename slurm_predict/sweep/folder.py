@@ -64,8 +64,7 @@ class SweepFolder:
 
     def arrays(self, on_damage: OnDamage = None, only: Iterable[str] | None = None) -> list[Array]:
         names = self.array_names() if only is None else only
-        paths = (self.path / "arrays" / f"{name}.json" for name in names)
-        return [array for path in paths if (array := _ARRAY.read_if_sound(path, Array, on_damage))]
+        return _ARRAY.read_all_sound((self.path / "arrays" / f"{n}.json" for n in names), Array, on_damage)
 
     def script(self, array: str, task: int | None = None) -> Path:
         """Return the path of a task's script, or of the batch script if no task is given."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from slurm_predict.errors import SlurmError
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.slurm.scheduler import Scheduler
+from slurm_predict.stepmodel.fit.samples import grouped
 from slurm_predict.sweep.folder import SweepFolder, next_array_name
 from slurm_predict.sweep.grid import Sweep
 from slurm_predict.sweep.point_states import (
@@ -70,10 +71,7 @@ class Runner:
 
     def _groups(self, trials: Sequence[SweepTrial]) -> Iterator[tuple[SweepTrial, ...]]:
         """Split the trials into arrays. The trials of one array need the same sbatch options."""
-        alike: dict[object, list[SweepTrial]] = {}
-        for trial in trials:
-            key = trial if self.sweep.local else job_options(self.sweep, trial)
-            alike.setdefault(key, []).append(trial)
+        alike = grouped(trials, lambda trial: trial if self.sweep.local else job_options(self.sweep, trial))
         # Points that need a whole node wait longest in the queue, so they go last.
         for group in sorted(alike.values(), key=lambda group: group[0].exclusive):
             yield from (tuple(group[at : at + MOST_TASKS]) for at in range(0, len(group), MOST_TASKS))
@@ -91,12 +89,9 @@ class Runner:
                 taken = {trial.key for other in others for trial in other.trials}
                 if not (left := tuple(trial for trial in trials if trial.key not in taken)):
                     return None
-                array = Array(
-                    next_array_name(names), left, sweep.plan.timing, sweep.local, sweep.gpus_held(left[0])
-                )
-                if folder.add_array(
-                    replace(array, process=process_identity(os.getpid()), claimed=time.time())
-                ):
+                name, process = next_array_name(names), process_identity(os.getpid())
+                array = Array(name, left, sweep.plan.timing, sweep.local, sweep.gpus_held(left[0]))
+                if folder.add_array(replace(array, process=process, claimed=time.time())):
                     self._known.add(array.name)
                     return array
             self.sleep(FIRST_POLL_S)
