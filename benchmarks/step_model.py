@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 
 from slurm_predict.catalog.lookup import Catalog
-from slurm_predict.learn.step_training import train_steps
+from slurm_predict.learn.train_all import train_steps
 from slurm_predict.site.places import locate
 from slurm_predict.stepmodel import model_files
 from slurm_predict.stepmodel.measurement_files import add_measurements

@@ -1,4 +1,4 @@
-"""Fitting the history model: XGBoost learns whether a job outlasts a given duration.
+"""Training the history model: XGBoost learns whether a job outlasts a given duration.
 
 One classifier, monotone in the duration, gives the whole distribution, and a timeout is simply a
 job that outlasted every duration under its limit.
@@ -13,6 +13,8 @@ import numpy as np
 import xgboost
 from numpy.typing import NDArray
 
+from slurm_predict.errors import SpredictError
+from slurm_predict.history.archive import load_jobs, segments
 from slurm_predict.history.job_features import (
     PLAIN,
     WIDTH,
@@ -23,10 +25,14 @@ from slurm_predict.history.job_features import (
     known_at,
     timed_out,
 )
-from slurm_predict.history.published import INPUTS
+from slurm_predict.history.published import INPUTS, HistoryModel, publish_history_model
+from slurm_predict.history.recent_jobs import HALVES, as_requested
 from slurm_predict.history.rule import Outlook, RuleTerms, durations
 from slurm_predict.history.trying import RULE_LEAD, Floats, try_model, try_rule
+from slurm_predict.limit.service_files import original_limits
 from slurm_predict.records.accounted_job import AccountedJob
+from slurm_predict.site.atomic_files import OnDamage
+from slurm_predict.site.places import Places
 from slurm_predict.stepmodel.fit.fit_trees import boost, forest_of
 
 FEWEST_JOBS = 20
@@ -39,6 +45,7 @@ _TREES, _LEAF_WEIGHT, _JOBS_PER_LEAF_WEIGHT = 60, 20, 100
 # complete. Those that do so on purpose are left alone by rule.
 _TIMEOUT_WEIGHT = 0.05
 _MONOTONE = (0,) * PLAIN + (1,) * (WIDTH - PLAIN)
+MOST_LEARNT = 125_000  # only the latest jobs count, since older ones say little about today's users
 
 
 class Fitted:
@@ -175,3 +182,39 @@ def example(job: AccountedJob, case: Case | None) -> Example | None:
     submit = job.submit or 0
     sitting = hash((job.user, submit // 86400, case.request_s))
     return Example(case, job.start or submit, max(job.elapsed_s or 0, 1), out, sitting)
+
+
+def imported_jobs(places: Places, most: int | None, on_damage: OnDamage) -> list[AccountedJob]:
+    """The site's jobs, with the limits that they would have had without the service."""
+    jobs = load_jobs(places, most=most, on_damage=on_damage)
+    return list(as_requested(jobs, original_limits(places, jobs[0].submit or 0))) if jobs else []
+
+
+def train_history(places: Places, on_damage: OnDamage = None) -> str | None:
+    """Publish a model for jobs with a request and one for jobs without.
+
+    Returns a line for the admin, or None if nothing is imported.
+    """
+    jobs = imported_jobs(places, MOST_LEARNT, on_damage)
+    if not jobs and not segments(places):
+        return None
+    document, line = {}, f"history model published, from {len(jobs):,} jobs"
+    for with_requests, half in HALVES.items():
+        pairs = zip(jobs, cases(jobs, with_requests=with_requests), strict=True)
+        found = (example(job, case) for job, (case, _) in pairs)
+        examples = [job for job in found if job and bool(job.case.request_s) == with_requests]
+        if fitted := fit(examples, max(map(known_at, jobs), default=0)):
+            document[half] = fitted.document()
+            if with_requests:
+                (model, rule), setter = fitted.freed, "the rule" if fitted.terms.rule_risks else "the model"
+                line += f"; on the latest it freed {model:.0%} of the over-request"
+                line += f" and a simple rule {rule:.0%}, and {setter} sets the limits"
+            try:
+                HistoryModel(document[half])
+            except ValueError as error:
+                raise SpredictError(f"the new history model is not published: {error}") from error
+    if not document:
+        need = f"{FEWEST_JOBS} completed jobs that follow a similar one"
+        return f"no history model yet: it needs {need}, and the {len(jobs):,} imported have fewer"
+    publish_history_model(places, document)
+    return line

@@ -10,10 +10,9 @@ import pandas as pd
 
 from slurm_predict.errors import InputError
 from slurm_predict.history.archive import without_repeats
-from slurm_predict.history.fitting import Fitted, cases, example, fit
+from slurm_predict.history.fitting import MOST_LEARNT, Fitted, cases, example, fit, imported_jobs
 from slurm_predict.history.importing import BadRows
 from slurm_predict.history.job_features import Case, Example, known_at, request_of, timed_out
-from slurm_predict.history.publishing import MOST_JOBS, imported_jobs
 from slurm_predict.limit.ceiling import Ceiling
 from slurm_predict.limit.planning import planning_s
 from slurm_predict.limit.policy import decide
@@ -117,7 +116,7 @@ def _batches(
 ) -> Iterator[tuple[Fitted, list[tuple[int, Case]]]]:
     """Yield each model in turn, with the index and case of the jobs submitted while it was in force."""
     running: dict[int, Case] = {}
-    examples = deque[Example](maxlen=MOST_JOBS)
+    examples = deque[Example](maxlen=MOST_LEARNT)
     waiting: list[tuple[int, Case]] = []
     fitted, seen, due = None, 0, 0.0
     for at, (case, finished) in enumerate(cases(jobs, with_requests=with_requests)):
@@ -130,7 +129,7 @@ def _batches(
             waiting = []
         if seen > due:
             fitted = fit(examples, jobs[at].submit or 0) or fitted
-            due = min(seen * _GROWTH, seen + MOST_JOBS / 2)
+            due = min(seen * _GROWTH, seen + MOST_LEARNT / 2)
         if case and (request_of(jobs[at].time_limit_s) or not with_requests):
             running[at] = case
             if fitted:

@@ -13,11 +13,10 @@ import pytest
 from slurm_predict.errors import InputError, SlurmError
 from slurm_predict.history import fitting, job_features
 from slurm_predict.history.archive import HistoryWriter, history_folder
-from slurm_predict.history.fitting import cases, example, fit
+from slurm_predict.history.fitting import cases, example, fit, train_history
 from slurm_predict.history.job_features import WIDTH, WINDOW_S, Ask, TrackRecord
 from slurm_predict.history.own_jobs import ask_accounting, load_own_jobs, own_history
 from slurm_predict.history.published import HistoryModel, history_model_path, restore_history_model
-from slurm_predict.history.publishing import train_history
 from slurm_predict.history.recent_jobs import SiteHistory, as_requested
 from slurm_predict.predict.ask import question_for
 from slurm_predict.predict.question import Site
@@ -37,7 +36,7 @@ SAMPLES = Path(__file__).parent.parent / "samples"
 def trained(tmp_path_factory):
     places = locate({"SPREDICT_SITE": str(tmp_path_factory.mktemp("site"))}, personal=False)[0]
     HistoryWriter(places).add(JOBS)
-    assert "the model sets the limits" in train_history(places).summary
+    assert "the model sets the limits" in train_history(places)
     return places.data
 
 
@@ -158,7 +157,7 @@ def trained_on(places, runtime_s):
     """Forty users' jobs, an hour apart, that all ask for ten hours."""
     jobs = [job(at, EPOCH - (1200 - at) * HOUR, runtime_s(at), user=f"u{at % 40}") for at in range(1200)]
     HistoryWriter(places).add(jobs)
-    return train_history(places).summary
+    return train_history(places)
 
 
 def test_the_simple_rule_sets_the_limits_where_the_model_does_worse(box, places, monkeypatch):
@@ -193,9 +192,8 @@ def test_the_published_model_is_the_same_whatever_the_names(site, places, tmp_pa
 def test_too_little_history_publishes_nothing(places):
     assert train_history(places) is None
     HistoryWriter(places).add(JOBS[:12])
-    result = train_history(places)
-    assert (result.published, history_model_path(places).exists()) == (False, False)
-    assert "needs 20" in result.summary
+    assert train_history(places).startswith("no history model yet: it needs 20")
+    assert not history_model_path(places).exists()
 
 
 def test_a_model_can_be_restored(site):

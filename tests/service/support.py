@@ -9,7 +9,7 @@ import subprocess
 import threading
 from contextlib import contextmanager, suppress
 
-from slurm_predict.learn.step_training import train_steps
+from slurm_predict.learn.train_all import train_steps
 from slurm_predict.limit.service_files import load_status
 from slurm_predict.predict.question import Site
 from slurm_predict.records.cluster import Cluster, NodeType, Partition

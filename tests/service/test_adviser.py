@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from slurm_predict.history.archive import HistoryWriter
-from slurm_predict.history.publishing import train_history
+from slurm_predict.history.fitting import train_history
 from slurm_predict.history.recent_jobs import SiteHistory
 from slurm_predict.records.cluster import Allowance, Association, Reservation
 from slurm_predict.records.codec import Mismatch, encode
@@ -241,7 +241,7 @@ def test_a_reservation_that_cannot_be_crossed_is_no_obstacle(ask, reservation):
 def test_history_alone_goes_below_the_default_only_under_the_guard(tmp_path):
     site = open_site(tmp_path)
     HistoryWriter(site.places).add(habits(400))
-    assert train_history(site.places).published
+    assert train_history(site.places).startswith("history model published")
     history = SiteHistory(site.places)
     history.refresh(EPOCH)
     fields = request(

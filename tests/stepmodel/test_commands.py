@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from slurm_predict.learn.step_training import train_steps
+from slurm_predict.learn.train_all import train_steps
 from slurm_predict.stepmodel.measurement import Measurement, Point
 from slurm_predict.stepmodel.measurement_files import add_measurements, load_measurements
 from tests.stepmodel.simulated import CATALOG, as_csv, grid, measure, truth

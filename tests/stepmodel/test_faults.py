@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.learn.step_training import train_steps
+from slurm_predict.learn.train_all import train_steps
 from slurm_predict.stepmodel.answering import StepModel
 from slurm_predict.stepmodel.measurement import Measurement, Point
 from slurm_predict.stepmodel.measurement_files import add_measurements, load_measurements

@@ -8,7 +8,7 @@ import pytest
 
 from slurm_predict.errors import InputError, SpredictError
 from slurm_predict.learn import train_all
-from slurm_predict.learn.step_training import restore_steps, train_steps
+from slurm_predict.learn.train_all import restore_steps, train_steps
 from slurm_predict.predict.question import Site
 from slurm_predict.stepmodel import model_files
 from slurm_predict.stepmodel.answering import StepModel
@@ -48,11 +48,13 @@ def test_a_damaged_file_hides_no_other_and_importing_again_mends_it(places, dama
     (path,) = (places.data / "measurements").iterdir()
     add_measurements(places, [row(2.0)])
     path.write_bytes(damage)
-    trained = train_steps(places, CATALOG)
-    assert (trained.rows, in_force(places)) == (1, 2)
-    assert path.name in trained.left_out[0]
+    left_out = []
+    assert "from 1 measurements" in train_steps(places, CATALOG, on_damage=left_out.append)
+    assert in_force(places) == 2
+    assert path.name in str(left_out.pop())
     assert add_measurements(places, [row(1.0)]) == 1
-    assert train_steps(places, CATALOG).left_out == ()
+    train_steps(places, CATALOG, on_damage=left_out.append)
+    assert left_out == []
 
 
 def test_restoring_steps_back_past_damaged_models_and_stops_at_the_first(places):
