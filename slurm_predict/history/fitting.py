@@ -25,9 +25,9 @@ from slurm_predict.history.job_features import (
     known_at,
     timed_out,
 )
-from slurm_predict.history.published import INPUTS, HistoryModel, publish_history_model
+from slurm_predict.history.published import publish_history_model
 from slurm_predict.history.recent_jobs import HALVES, as_requested
-from slurm_predict.history.rule import Outlook, RuleTerms, durations
+from slurm_predict.history.rule import INPUTS, HistoryModel, Outlook, RuleTerms, durations
 from slurm_predict.history.trying import RULE_LEAD, Floats, try_model, try_rule
 from slurm_predict.limit.service_files import original_limits
 from slurm_predict.records.accounted_job import AccountedJob

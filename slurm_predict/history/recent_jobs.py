@@ -9,8 +9,8 @@ from contextlib import suppress
 from slurm_predict.errors import InputError
 from slurm_predict.history.archive import Segment, read_segments, segments
 from slurm_predict.history.job_features import MOST_JOBS, WINDOW_S, Ask, Case, TrackRecord, known_at
-from slurm_predict.history.published import HistoryModel, history_model_path, load_history_model
-from slurm_predict.history.rule import HistoryAnswer
+from slurm_predict.history.published import history_model_path, load_history_model
+from slurm_predict.history.rule import HistoryAnswer, HistoryModel
 from slurm_predict.records.accounted_job import AccountedJob, join_slices
 from slurm_predict.records.frozen import replace
 from slurm_predict.site.places import Places

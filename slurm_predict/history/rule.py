@@ -1,4 +1,4 @@
-"""From a job's chances of outlasting each of some thirty durations to its runtime and its bound.
+"""The history model: a job's chances of outlasting some thirty durations, and so its runtime and bound.
 
 The bound weighs the time that a shorter limit frees against the chance that it kills the job and
 the CPU hours that would be lost. The price of a kill is set for each site, so that the expected
@@ -7,11 +7,12 @@ rule did better on the site's own jobs, the bound is that rule's: a margin on wh
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from slurm_predict.history.job_features import Case
+from slurm_predict.history.job_features import PLAIN, WIDTH, Case
+from slurm_predict.stepmodel.trees import tree_sum
 
 _TIMES_TYPICAL = (1 / 100, 1 / 10, 1 / 3, 1 / 1.5, 1 / 1.1, 1.1, 1.5, 3, 6, 15, 60)
 _TIMES_LONGEST = (1.05, 1.2, 1.5, 2)
@@ -22,6 +23,7 @@ _MOST_TIMES_RISK, _MOST_CHANCE = 20, 0.2  # what one job may bear, however much 
 GUARDED_CHANCE = 0.15  # under the guard a short limit costs only an extension
 PRICES = tuple(2 * 1.12**step for step in range(64))
 MARGINS = (1.1, 1.25, 1.5, 2, 3, 5, 10)
+INPUTS = tuple(f"x{at}" for at in range(WIDTH))
 
 
 class RuleTerms(NamedTuple):
@@ -33,9 +35,7 @@ class RuleTerms(NamedTuple):
     jobs: int  # the number of jobs that the model learnt from
     risks: Sequence[float] = ()  # the risk that each of PRICES leads to
     rule_risks: Sequence[float] = ()  # the same for MARGINS, where the simple rule sets the limits
-    burst_power: float = (
-        0.25  # jobs submitted together die together; the default is for models that state none
-    )
+    burst_power: float = 0.25  # jobs submitted together die together; older models state no power
 
 
 class CandidateLimit(NamedTuple):
@@ -167,3 +167,38 @@ def best_offer(offers: Sequence[CandidateLimit], price: float) -> CandidateLimit
         if (worth := offer.gain - price * offer.cost) > most:
             best, most = offer, worth
     return best
+
+
+class HistoryModel:
+    """A published model, evaluated without XGBoost. Raises ValueError for a broken document."""
+
+    def __init__(self, document: Mapping[str, Any]) -> None:
+        try:
+            self._forest = document["forest"]
+            self._terms = RuleTerms(**document["terms"], **document.get("trial", {}))
+            right_shape = tuple(self._forest["inputs"]) == INPUTS and len(self._terms.risks) == len(PRICES)
+            right_shape &= len(self._terms.rule_risks) in (0, len(MARGINS))
+            sound = right_shape and all(
+                math.isclose(self.chances(values, [1.0])[0], chance, rel_tol=1e-3)
+                for values, chance in document["checks"]
+            )
+        except (LookupError, TypeError, OverflowError) as error:
+            raise ValueError("it is damaged") from error
+        if not sound:
+            raise ValueError("it fails its self-check")
+
+    def chances(self, values: Sequence[float], lengths_s: Sequence[float]) -> list[float]:
+        """For each length, the chance that the job outlasts it. `values` are those of its `Case`."""
+        known = [(at, value) for at, value in enumerate(values) if not math.isnan(value)]
+        inputs = {INPUTS[at]: value for at, value in known}
+        scaled = [(INPUTS[at], value) for at, value in known if at >= PLAIN]
+        chances = []
+        for length in map(math.log, lengths_s):
+            inputs.update([(name, value - length) for name, value in scaled])
+            chances.append(1 / (1 + math.exp(-tree_sum(self._forest, inputs))))
+        return chances
+
+    def answer(self, case: Case, risk: float, *, guarded: bool) -> HistoryAnswer:
+        lengths_s = durations(case, self._terms.long_s)
+        outlook = Outlook(case, self._terms, lengths_s, self.chances(case.values, lengths_s))
+        return outlook.answer(risk, guarded=guarded)

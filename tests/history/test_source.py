@@ -16,8 +16,9 @@ from slurm_predict.history.archive import HistoryWriter, history_folder
 from slurm_predict.history.fitting import cases, example, fit, train_history
 from slurm_predict.history.job_features import WIDTH, WINDOW_S, Ask, TrackRecord
 from slurm_predict.history.own_jobs import ask_accounting, load_own_jobs, own_history
-from slurm_predict.history.published import HistoryModel, history_model_path, restore_history_model
+from slurm_predict.history.published import history_model_path, restore_history_model
 from slurm_predict.history.recent_jobs import SiteHistory, as_requested
+from slurm_predict.history.rule import HistoryModel
 from slurm_predict.predict.ask import question_for
 from slurm_predict.predict.question import Site
 from slurm_predict.predict.sources import from_history
