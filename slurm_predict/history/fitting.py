@@ -5,35 +5,39 @@ job that outlasted every duration under its limit.
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xgboost
 from numpy.typing import NDArray
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.history.archive import load_jobs, segments
-from slurm_predict.history.job_features import (
-    PLAIN,
-    WIDTH,
-    Case,
-    Example,
-    TrackRecord,
-    ask_of,
-    known_at,
-    timed_out,
-)
+from slurm_predict.history.job_features import PLAIN, WIDTH, Case, Example, cases, example, known_at
 from slurm_predict.history.published import publish_history_model
 from slurm_predict.history.recent_jobs import HALVES, as_requested
-from slurm_predict.history.rule import INPUTS, HistoryModel, Outlook, RuleTerms, durations
-from slurm_predict.history.trying import RULE_LEAD, Floats, try_model, try_rule
+from slurm_predict.history.rule import (
+    INPUTS,
+    LEAST_WORTH_S,
+    MARGINS,
+    PRICES,
+    HistoryModel,
+    Outlook,
+    RuleTerms,
+    best_offer,
+    durations,
+    top_s,
+)
 from slurm_predict.limit.service_files import original_limits
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.site.atomic_files import OnDamage
 from slurm_predict.site.places import Places
 from slurm_predict.stepmodel.fit.fit_trees import boost, forest_of
+
+Floats = NDArray[np.float64]
 
 FEWEST_JOBS = 20
 _MOST_ROWS, _ROWS_PER_JOB, _FEWEST_ROWS = 180_000, 12, 5000
@@ -46,6 +50,24 @@ _TREES, _LEAF_WEIGHT, _JOBS_PER_LEAF_WEIGHT = 60, 20, 100
 _TIMEOUT_WEIGHT = 0.05
 _MONOTONE = (0,) * PLAIN + (1,) * (WIDTH - PLAIN)
 MOST_LEARNT = 125_000  # only the latest jobs count, since older ones say little about today's users
+_USUAL_RISK = 0.01
+_MOST_PRICED = 4000
+# Kills come in bursts, and one burst says little about the next weeks, so a sitting counts only so much.
+_MOST_FOR_SITTING = 0.0075
+_KILLED_JOBS_WEIGHT, _EXPECTED_HOURS_WEIGHT = 0.6, 0.5  # these two figures are noisier than their partners
+# Risk is not spent on small gains: doubling the kills must free at least this share more time.
+_LEAST_RETURN = 0.12
+_RULE_LEAD = 1.25  # the simple rule must free this much more than the model, or it may have won by luck
+
+
+class _Tried(NamedTuple):
+    """What one way of setting limits does to jobs that the model has not learnt from.
+
+    Each figure is a share: of the jobs, of their CPU hours, or of the time requested and not used.
+    """
+
+    risks: list[float]  # at each of its steps, from the boldest to the most cautious
+    freed: float  # at the usual risk
 
 
 class Fitted:
@@ -95,9 +117,9 @@ def fit(examples: Sequence[Example], now: float) -> Fitted | None:
     later = completed[int(len(completed) * _TRIAL_SHARE) :]
     cut = next(at for at, job in enumerate(usable) if job is later[0])
     trial = Fitted(_classifier(usable[:cut], long_s, _TRIAL_ROWS), terms)
-    model, rule = try_model(trial.outlooks, later, terms), try_rule(completed, later, terms)
+    model, rule = _try_model(trial, later), _try_rule(completed, later, terms)
     terms = terms._replace(
-        risks=model.risks, rule_risks=rule.risks if rule.freed > RULE_LEAD * model.freed else ()
+        risks=model.risks, rule_risks=rule.risks if rule.freed > _RULE_LEAD * model.freed else ()
     )
     fitted = Fitted(_classifier(usable, long_s, _MOST_ROWS), terms)
     fitted.freed = model.freed, rule.freed
@@ -142,46 +164,66 @@ def _rows(values: NDArray[np.float32], lengths_s: Floats) -> NDArray[np.float32]
     return values
 
 
-def _in_turn(jobs: Sequence[AccountedJob]) -> Iterator[tuple[int, list[int]]]:
-    """Yield each job's index, with those of the jobs that finished since the one before was submitted."""
-    finished = sorted((at for at, job in enumerate(jobs) if job.finished), key=lambda at: known_at(jobs[at]))
-    done = 0
-    for at, job in enumerate(jobs):
-        first = done
-        while done < len(finished) and known_at(jobs[finished[done]]) < (job.submit or 0):
-            done += 1
-        yield at, finished[first:done]
+def _try_model(model: Fitted, later: Sequence[Example]) -> _Tried:
+    """The steps are PRICES."""
+    # A few jobs hold most of the hours, so those are surer to be drawn, and then weigh less.
+    cpu_s = np.array([job.cpu_s for job in later])
+    drawn_with = np.minimum((1 + cpu_s / cpu_s.mean()) / 2 * _MOST_PRICED / len(later), 1)
+    drawn = np.flatnonzero(np.random.default_rng(0).random(len(later)) < drawn_with)
+    jobs, weights = [later[at] for at in drawn.tolist()], 1 / drawn_with[drawn, None]
+    found = np.zeros((len(jobs), len(PRICES), 3))
+    for of_job, outlook in zip(found, model.outlooks([job.case for job in jobs]), strict=True):
+        offers = outlook.offers(_USUAL_RISK)
+        for step, price in enumerate(PRICES):
+            if not (offer := best_offer(offers, price)):
+                break
+            of_job[step] = offer.limit_s, offer.chance, offer.hours * model.terms.cpu_s
+    limits_s, chances, lost_cpu_s = found.transpose(2, 0, 1)
+    killed, freed = _outcome(jobs, weights, limits_s, model.terms)
+    sittings = np.array([job.sitting for job in jobs])
+    most = max(_MOST_FOR_SITTING, 1 / len(set(sittings)))
+
+    def share(parts: Floats, whole: float) -> Floats:
+        by_sitting = pd.DataFrame(weights * parts / whole).groupby(sittings, sort=False).sum()
+        return np.asarray(by_sitting.clip(upper=most).sum())
+
+    risks = [
+        share(chances, len(later)),
+        share(killed, len(later)) * _KILLED_JOBS_WEIGHT,
+        share(lost_cpu_s, cpu_s.sum()) * _EXPECTED_HOURS_WEIGHT,
+        share(killed * cpu_s[drawn, None], cpu_s.sum()),
+        freed * _LEAST_RETURN / np.array(PRICES),
+    ]
+    return _most_cautious(risks, freed)
 
 
-def cases(jobs: Sequence[AccountedJob], *, with_requests: bool) -> Iterator[tuple[Case | None, list[int]]]:
-    """Yield each job's evidence, with the indices of the jobs that finished since the previous submission.
-
-    The jobs must be in the order of their submission.
-    """
-    tracks = defaultdict[str, TrackRecord](lambda: TrackRecord(with_requests=with_requests))
-    tasks = Counter((job.job_id.partition("_")[0], job.submit) for job in jobs if "_" in job.job_id)
-    last_asked, case = None, None
-    for at, finished in _in_turn(jobs):
-        for before in finished:
-            tracks[jobs[before].user].add(jobs[before])
-        job = jobs[at]
-        size = tasks.get((job.job_id.partition("_")[0], job.submit), 1)
-        question = (ask_of(job, with_request=with_requests), job.submit or 0, size)
-        if last_asked != (job.user, question):  # the tasks of an array share one case
-            last_asked, case = (job.user, question), tracks[job.user].case(*question)
-        yield case, finished
+def _try_rule(every: Sequence[Example], later: Sequence[Example], terms: RuleTerms) -> _Tried:
+    """The steps are MARGINS. The rule learns nothing, so its risk must hold on `every` job too."""
+    risks = []
+    for jobs in (every, later):
+        limits_s = np.outer([job.case.habit_s for job in jobs], MARGINS)
+        killed, freed = _outcome(jobs, np.ones((len(jobs), 1)), limits_s, terms)
+        for weights in (None, [job.cpu_s for job in jobs]):
+            risks.append(np.average(killed, 0, weights) + 1 / len(every))  # the next job may die first
+    return _most_cautious(risks, freed)
 
 
-def example(job: AccountedJob, case: Case | None) -> Example | None:
-    """None for a job that teaches nothing: one that failed or was cancelled might have run for any time."""
-    if case is None or not job.finished:
-        return None
-    out = timed_out(job, case.request_s)
-    if not out and job.state != "COMPLETED":
-        return None
-    submit = job.submit or 0
-    sitting = hash((job.user, submit // 86400, case.request_s))
-    return Example(case, job.start or submit, max(job.elapsed_s or 0, 1), out, sitting)
+def _outcome(
+    jobs: Sequence[Example], weights: Floats, limits_s: Floats, terms: RuleTerms
+) -> tuple[Floats, Floats]:
+    """Which jobs each column of limits kills, and the share that it frees. A limit of 0 is none."""
+    elapsed_s = np.array([[job.elapsed_s] for job in jobs])
+    tops_s = np.array([[top_s(job.case, terms.long_s)] for job in jobs])
+    limits_s = np.where(limits_s > 0, np.clip(limits_s, LEAST_WORTH_S, tops_s), tops_s)
+    killed = limits_s < np.minimum(elapsed_s, tops_s)
+    freed_s = weights * np.where(killed, 0, tops_s - limits_s)
+    return killed.astype(float), freed_s.sum(axis=0) / np.sum(weights * np.maximum(tops_s - elapsed_s, 1))
+
+
+def _most_cautious(figures: Sequence[Floats], freed: Floats) -> _Tried:
+    """The highest figure at each step is its risk, and a bolder step never has a lower one."""
+    risks = np.maximum.accumulate(np.max(figures, axis=0)[::-1])[::-1]
+    return _Tried(risks.round(9).tolist(), float(freed[risks <= _USUAL_RISK].max(initial=0)))
 
 
 def imported_jobs(places: Places, most: int | None, on_damage: OnDamage) -> list[AccountedJob]:

@@ -10,9 +10,9 @@ import pandas as pd
 
 from slurm_predict.errors import InputError
 from slurm_predict.history.archive import without_repeats
-from slurm_predict.history.fitting import MOST_LEARNT, Fitted, cases, example, fit, imported_jobs
+from slurm_predict.history.fitting import MOST_LEARNT, Fitted, fit, imported_jobs
 from slurm_predict.history.importing import BadRows
-from slurm_predict.history.job_features import Case, Example, known_at, request_of, timed_out
+from slurm_predict.history.job_features import Case, Example, cases, example, known_at, request_of, timed_out
 from slurm_predict.limit.ceiling import Ceiling
 from slurm_predict.limit.planning import planning_s
 from slurm_predict.limit.policy import decide

@@ -13,8 +13,8 @@ import pytest
 from slurm_predict.errors import InputError, SlurmError
 from slurm_predict.history import fitting, job_features
 from slurm_predict.history.archive import HistoryWriter, history_folder
-from slurm_predict.history.fitting import cases, example, fit, train_history
-from slurm_predict.history.job_features import WIDTH, WINDOW_S, Ask, TrackRecord
+from slurm_predict.history.fitting import fit, train_history
+from slurm_predict.history.job_features import WIDTH, WINDOW_S, Ask, TrackRecord, cases, example
 from slurm_predict.history.own_jobs import ask_accounting, load_own_jobs, own_history
 from slurm_predict.history.published import history_model_path, restore_history_model
 from slurm_predict.history.recent_jobs import SiteHistory, as_requested
