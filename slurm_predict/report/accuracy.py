@@ -49,17 +49,13 @@ def judged(outcomes: Iterable[DecisionOutcome], gpu_energy_j: Mapping[str, float
     return pd.DataFrame(rows) if rows else pd.DataFrame(columns=["time", "source", "gpu"])
 
 
-def accuracy_figure(jobs: pd.DataFrame) -> Figure:
-    if jobs.empty:
-        return Figure("Median error", "unknown", "no predicted job has completed")
-    coverage = f"{jobs.inside.mean():.0%} within the 90% interval"
-    return Figure("Median error", f"{jobs.error.median():.0%}", coverage)
-
-
-def accuracy(jobs: pd.DataFrame) -> Section:
+def accuracy(jobs: pd.DataFrame) -> tuple[Figure, Section]:
     title = "Error and coverage by source"
     if jobs.empty:
-        return Section(title, ("No job that the service predicted has completed in this period.",))
+        figure = Figure("Median error", "unknown", "no predicted job has completed")
+        return figure, Section(title, ("No job that the service predicted has completed in this period.",))
+    within = f"{jobs.inside.mean():.0%} within the 90% interval"
+    figure = Figure("Median error", f"{jobs.error.median():.0%}", within)
     stride = len(jobs) // _MOST_DOTS + 1
     dots, bars, rows = [], [], []
     for name, own in jobs.groupby("source"):
@@ -75,7 +71,7 @@ def accuracy(jobs: pd.DataFrame) -> Section:
     note = "Completed jobs, and timeouts that outlasted their interval. Lower bounds are left out."
     plot = Plot("Runtime", "predicted hours", "actual hours", (*dots, exact), "log", "log")
     chart = BarChart("Jobs within the 90% interval", "% of the jobs", tuple(bars), 90, "as stated")
-    return Section(title, (note,), (plot, chart), (PageTable.of("By source", _HEADER, rows),))
+    return figure, Section(title, (note,), (plot, chart), (PageTable.of("By source", _HEADER, rows),))
 
 
 def drift(jobs: pd.DataFrame, outcomes: Sequence[DecisionOutcome]) -> tuple[Figure, Section]:

@@ -8,8 +8,7 @@ from datetime import datetime
 from slurm_predict.errors import SpredictError
 from slurm_predict.predict.question import Site
 from slurm_predict.records.interval import Interval
-from slurm_predict.report.bottleneck import bottleneck
-from slurm_predict.report.course import CourseCharts
+from slurm_predict.report.course import CourseCharts, bottleneck
 from slurm_predict.report.page import Bar, BarChart, Figure, Page, PageTable, Section
 from slurm_predict.runs.learning import settle
 from slurm_predict.runs.run_files import entries, find_run
@@ -62,11 +61,9 @@ def job_page(site: Site, job_id: str, now: float) -> Page:
         rows = [(what[0].upper() + what[1:], text) for what, text in facts]
         table = PageTable.of("In all", ("What", "Measured"), rows)
         sections.append(Section("Over the run", reasons[1:], charts, (table,)))
-    else:
-        sections.append(Section("Over the run", (f"This job was not recorded. {_HOW_TO_RECORD}.",)))
-    if metered:
         about = f"Started {datetime.fromtimestamp(metered.start):%Y-%m-%d %H:%M}"
     else:
+        sections.append(Section("Over the run", (f"This job was not recorded. {_HOW_TO_RECORD}.",)))
         about = f"Submitted {datetime.fromtimestamp(run.submitted if run else now):%Y-%m-%d %H:%M}"
     if len(parts) > 1:
         about += f", the longest of {len(parts)} recorded tasks"

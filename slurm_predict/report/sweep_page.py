@@ -5,10 +5,9 @@ from datetime import datetime
 
 from slurm_predict.errors import InputError, SpredictError, nearest
 from slurm_predict.predict.question import Site
-from slurm_predict.report.effects import effects
 from slurm_predict.report.page import Figure, Page, PageTable, Section
 from slurm_predict.report.sweep_curves import Curves
-from slurm_predict.report.sweep_slices import hardware, task
+from slurm_predict.report.sweep_slices import effects, hardware, task
 from slurm_predict.stepmodel.answering import StepModel
 from slurm_predict.stepmodel.fit.samples import grouped
 from slurm_predict.stepmodel.measurement import Measurement

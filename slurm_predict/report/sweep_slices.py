@@ -1,9 +1,13 @@
-"""Measurements that differ in one setting only, which is what shows that setting's effect."""
+"""Measurements that differ in one setting only, and what they show of how much each setting matters."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
+import pandas as pd
+
+from slurm_predict.report.page import Bar, BarChart, PageTable, Section
 from slurm_predict.resources import shipped_table
 from slurm_predict.stepmodel.fit.samples import grouped
 from slurm_predict.stepmodel.measurement import NO_GPU, Measurement, Point
@@ -11,6 +15,7 @@ from slurm_predict.stepmodel.measurement import NO_GPU, Measurement, Point
 SAMPLES = 1000  # time and energy are given for so many, so that batch sizes and GPU counts compare
 
 SETTINGS: dict[str, list[str]] = shipped_table("axes.toml")["in_a_report"]  # a title and a format for each
+_ALWAYS_NAMED = ("gpus", "cpus", "cpu_freq_mhz", "host_memory_mib", "storage")
 
 
 def hardware(point: Point) -> str:
@@ -71,3 +76,40 @@ def steps(point: Point) -> float:
 
 def time_s(row: Measurement) -> float:
     return row.step_time_s * steps(row.point)
+
+
+def effects(rows: Sequence[Measurement]) -> Section:
+    bars, table, unswept = [], [], []
+    for name, (title, _) in SETTINGS.items():
+        slices = along(rows, name)
+        if not slices:
+            if name in _ALWAYS_NAMED:
+                unswept.append(title)
+            continue
+        times = _times(slices, name)
+        ratios = times.max(axis=1) / times.min(axis=1)
+        low, typical, high = ratios.quantile([0.25, 0.5, 0.75])
+        quartiles = (low, high) if len(slices) > 1 else (None, None)
+        bars.append(Bar(title, typical, f"{typical:.2f} times", *quartiles))
+        fastest, wins = Counter(times.idxmin(axis=1)).most_common(1)[0]
+        where = ", ".join(task(slices[ratios.argmax()][0].point))
+        table.append((title, f"{fastest} ({wins} of {len(slices)})", f"{ratios.max():.2f} times", where))
+    notes = []
+    if bars:
+        notes.append("The slowest value of a setting against its fastest, with all else equal.")
+    if unswept:
+        notes.append(f"Not varied on its own, so its effect is unknown: {', '.join(unswept)}.")
+    if not bars:
+        return Section("What matters", tuple(notes))
+    bars.sort(key=lambda bar: -bar.value)
+    chart = BarChart("Effect on time: median and quartiles", "slowest / fastest", tuple(bars), 1, "no effect")
+    header = ("Setting", "Fastest most often", "Largest effect", "Where")
+    return Section("What matters", tuple(notes), (chart,), (PageTable("By setting", header, tuple(table)),))
+
+
+def _times(slices: Sequence[Sequence[Measurement]], name: str) -> pd.DataFrame:
+    """The median times, with a row for each slice and a column for each value of the setting."""
+    rows = [(at, getattr(row.point, name), time_s(row)) for at, one in enumerate(slices) for row in one]
+    table = pd.DataFrame(rows, columns=["slice", "value", "time_s"])
+    times = table.pivot_table("time_s", index="slice", columns="value", aggfunc="median")
+    return times.rename(columns=lambda value: written(name, value))
