@@ -34,13 +34,13 @@ def publish_history_model(places: Places, document: object) -> None:
     _FORMAT.write(history_model_path(places), document)
 
 
-def restore_history_model(places: Places) -> bool:
-    """Put the previous model back in force. Returns False if there is none."""
+def restore_history_model(places: Places) -> str | None:
+    """Put the previous model back in force. Returns a line for the admin, or None if there is none."""
     try:
         _FORMAT.read(_previous_path(places))
         _previous_path(places).replace(history_model_path(places))
     except FileNotFoundError:
-        return False
+        return None
     except OSError as error:
         raise SpredictError(f"cannot restore {history_model_path(places)}: {error.strerror}") from error
-    return True
+    return "restored the previous history model"

@@ -57,10 +57,8 @@ def train_site(site: Site, now: float, show: Show) -> TrainingReport:
 
 
 def restore_site(site: Site) -> TrainingReport:
-    def history() -> str | None:
-        return "restored the previous history model" if restore_history_model(site.places) else None
-
-    result = _each({"steps": partial(restore_steps, site.places, site.catalog), "history": history})
+    steps = partial(restore_steps, site.places, site.catalog)
+    result = _each({"steps": steps, "history": partial(restore_history_model, site.places)})
     if not result.done and not result.failures:
         return replace(result, failures=("there is no earlier model to restore",))
     return result
