@@ -7,9 +7,10 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.spatial.distance import cdist
 
-from slurm_predict.records.frozen import frozen
 from slurm_predict.stepmodel import covariance
 from slurm_predict.stepmodel.fit.fit_curve import Array
+
+Block = Mapping[str, Any]  # rows that are interpolated together, as an array for each column
 
 START = np.log(covariance.START_VARIANCES)
 ROUNDS = 8
@@ -22,32 +23,20 @@ MOST_TO_ADAPT = 60  # only so many of the largest blocks learn variances of thei
 MOST_PAIRS_TO_ADAPT = 2_000_000  # of rows, in all those blocks; each pair takes 100 bytes
 
 
-@frozen
-class Block:
-    """Rows that are interpolated together. Each of the `columns` has a value for each row."""
-
-    columns: Mapping[str, Any]
-    residuals: Array
-
-    def parts(self) -> Array:
-        """For each part of the kernel, the matrix of its values for every pair of rows."""
-        columns = self.columns
-
-        def apart(name: str) -> Array:
-            return np.asarray(abs(np.subtract.outer(np.log(columns[name]), np.log(columns[name]))))
-
-        same = (np.equal.outer(columns[name], columns[name]) for name in ("gpu", "series"))
-        slowed = np.outer(columns["slowed"], columns["slowed"])
-        distances = cdist(columns["place"], columns["place"])
-        return np.array(covariance.parts(apart("batch"), apart("cap"), slowed, distances, *same))
+def _parts(block: Block) -> Array:
+    """For each part of the kernel, the matrix of its values for every pair of rows."""
+    batch, cap = (abs(np.subtract.outer(logs, logs)) for logs in np.log([block["batch"], block["cap"]]))
+    same = (np.equal.outer(block[name], block[name]) for name in ("gpu", "series"))
+    slowed, distances = np.outer(block["slowed"], block["slowed"]), cdist(block["place"], block["place"])
+    return np.array(covariance.parts(batch, cap, slowed, distances, *same))
 
 
 class _Solver:
     def __init__(self, block: Block, logs: Array) -> None:
-        self.residuals, self.logs = block.residuals, logs.copy()
-        self.parts = block.parts()
-        self.noises = np.array(covariance.noises(block.columns["busy"], block.columns["slowed"]))
-        self.series = np.unique(block.columns["series"], return_inverse=True)[1]
+        self.residuals, self.logs = block["residual"], logs.copy()
+        self.parts = _parts(block)
+        self.noises = np.array(covariance.noises(block["busy"], block["slowed"]))
+        self.series = np.unique(block["series"], return_inverse=True)[1]
         self.jumpy = self.parts[covariance.JUMPS].copy()
         # A row's noise is `wildness` times the block's, and its series' jumps are `jumpiness` times.
         self.wildness, self.jumpiness = np.ones((2, len(self.residuals)))
@@ -56,9 +45,8 @@ class _Solver:
         variances = np.exp(self.logs)
         self.parts[covariance.JUMPS] = self.jumpy * self.jumpiness
         self.usual = variances[covariance.PARTS :] @ self.noises + LEAST_NOISE
-        matrix = np.tensordot(variances[: covariance.PARTS], self.parts, 1) + np.diag(
-            self.usual * self.wildness
-        )
+        signal = np.tensordot(variances[: covariance.PARTS], self.parts, 1)
+        matrix = signal + np.diag(self.usual * self.wildness)
         factor = cho_factor(matrix, check_finite=False)
         self.inverse = cho_solve(factor, np.eye(len(matrix)), check_finite=False)
         self.weights = self.inverse @ self.residuals
@@ -89,11 +77,11 @@ def _step(seen: Any, expected: Any, away: Array, firmness: float) -> Array:
 
 def learn_variances(blocks: Sequence[Block]) -> list[Array]:
     """The logarithms of each block's variances."""
-    largest = sorted(range(len(blocks)), key=lambda at: -len(blocks[at].residuals))[:MOST_TO_ADAPT]
+    sizes = [len(block["residual"]) for block in blocks]
     solvers, pairs = {}, 0
-    for at in largest:
-        pairs += len(blocks[at].residuals) ** 2
-        if len(blocks[at].residuals) >= FEWEST_TO_ADAPT and pairs <= MOST_PAIRS_TO_ADAPT:
+    for at in sorted(range(len(blocks)), key=lambda at: -sizes[at])[:MOST_TO_ADAPT]:
+        pairs += sizes[at] ** 2
+        if sizes[at] >= FEWEST_TO_ADAPT and pairs <= MOST_PAIRS_TO_ADAPT:
             solvers[at] = _Solver(blocks[at], START)
     site = START
     for round_ in range(ROUNDS):
@@ -111,7 +99,7 @@ def interpolate(block: Block, logs: Array) -> dict[str, Array]:
     """Solve a block: each row's weight, its weight for jumps, and how badly the other rows predict it."""
     solver = _Solver(block, logs)
     solver.solve()
-    for round_ in range(6 if len(block.residuals) >= FEWEST_TO_ADAPT else 0):
+    for round_ in range(6 if len(block["residual"]) >= FEWEST_TO_ADAPT else 0):
         solver.learn_jumps()
         if round_ >= 4:  # first let jumps explain an odd row; only then write it off as an outlier
             solver.learn_outliers()

@@ -27,7 +27,7 @@ from slurm_predict.stepmodel.cases import (
 from slurm_predict.stepmodel.curves import QUANTITIES, STEP_TIME, TIME_FROM_FACTS, strain
 from slurm_predict.stepmodel.features import Feature, features, inputs, layer_key, tree_inputs
 from slurm_predict.stepmodel.fit.fit_curve import SITE, Array, Design, fit_curve
-from slurm_predict.stepmodel.fit.fit_kernel import Block, interpolate, learn_variances
+from slurm_predict.stepmodel.fit.fit_kernel import interpolate, learn_variances
 from slurm_predict.stepmodel.fit.fit_trees import fit_forest, useful_rounds
 from slurm_predict.stepmodel.fit.holdouts import families, levels
 from slurm_predict.stepmodel.fit.samples import Sample, by_workload, grouped
@@ -152,10 +152,10 @@ def _blocks(
 def _interpolate(quantity: str, blocks: Sequence[_Rows], residuals: Array, choices: FitChoices) -> None:
     """Store in each block the weights that interpolate the residuals. NaN marks a row that has none."""
     found = [(rows, known) for rows in blocks if (known := ~np.isnan(residuals[rows.numbers])).any()]
-    parts = [
-        Block({name: values[known] for name, values in rows.columns.items()}, residuals[rows.numbers][known])
-        for rows, known in found
-    ]
+    parts = []
+    for rows, known in found:
+        columns = rows.columns | {"residual": residuals[rows.numbers]}
+        parts.append({name: values[known] for name, values in columns.items()})
     keys = [(quantity, *rows.key) for rows, _ in found]
     if not all(key in choices.variances for key in keys):
         choices.variances |= dict(zip(keys, learn_variances(parts), strict=True))
