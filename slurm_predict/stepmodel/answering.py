@@ -68,10 +68,8 @@ class StepModel:
 
     def gpu_of(self, node_type: str) -> str | None:
         """The GPU type that sweeps found in such nodes, if they found only one."""
-        found = [
-            name for name, gpu in self._summary["gpus"].items() if node_type.casefold() in gpu["node_types"]
-        ]
-        cards = [name for name in found if name != NO_GPU]
+        gpus, wanted = self._summary["gpus"], node_type.casefold()
+        cards = [name for name, gpu in gpus.items() if name != NO_GPU and wanted in gpu["node_types"]]
         return cards[0] if len(cards) == 1 else None
 
     def _estimate(self, point: Point) -> StepEstimate | None:
@@ -227,9 +225,8 @@ class StepModel:
             context = next(context for context in workload.contexts if context["gpu"] == gpu)
             seen = free | {name: context[name] for name in ("gpu", "node_type") if name in context}
             ratios = carry(self.carrying, seen, case["gpu"], *self.fingerprint(point, seen), self.catalog)
-            gaps.append(
-                ratios["step_time_s"].log_value - math.log(workload.on_curve(free) / workload.on_curve(seen))
-            )
+            by_curve = math.log(workload.on_curve(free) / workload.on_curve(seen))
+            gaps.append(ratios["step_time_s"].log_value - by_curve)
         for quantity in answers.keys() & ratios.keys():
             answers[quantity].doubts.update({"other gpu": 0, "few links": 0, **ratios[quantity].doubts})
         value, doubts = answers["step_time_s"]

@@ -136,15 +136,14 @@ class SweptWorkload:
 
     def growth(self, case: Case) -> float | None:
         """The power of the batch size with which step time grows here, if this GPU type ran several."""
-        rows = (
-            row for block in self.own["blocks"] for row in zip(block["context"], block["batch"], strict=True)
-        )
-        if len({batch for at, batch in rows if self.contexts[at]["gpu"] == case["gpu"]}) < 2:
+        batches: set[int] = set()
+        for block in self.own["blocks"]:
+            rows = zip(block["context"], block["batch"], strict=True)
+            batches.update(batch for at, batch in rows if self.contexts[at]["gpu"] == case["gpu"])
+        if len(batches) < 2:
             return None
-        return math.log2(
-            self.on_curve(case | {"batch": 2**0.5 * case["batch"]})
-            / self.on_curve(case | {"batch": case["batch"] / 2**0.5})
-        )
+        larger, smaller = case | {"batch": 2**0.5 * case["batch"]}, case | {"batch": case["batch"] / 2**0.5}
+        return math.log2(self.on_curve(larger) / self.on_curve(smaller))
 
     def _block(self, case: Case, like: int) -> Mapping[str, Any]:
         """A large workload's rows are interpolated in blocks. This is the one with the nearest row."""

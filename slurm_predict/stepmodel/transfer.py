@@ -45,9 +45,8 @@ def transfer(
         return None
     fitted, moves = model.carrying if model else {}, []
     for one, other in product(old, new):
-        found = carry(
-            fitted, case_of(seen, one, None, catalog), other, fingerprint or Fingerprint(), None, catalog
-        )
+        case = case_of(seen, one, None, catalog)
+        found = carry(fitted, case, other, fingerprint or Fingerprint(), None, catalog)
         time, power = (
             Interval.around(math.exp(value), math.exp(NORMAL_REACH * doubts["carried"] ** 0.5))
             for value, doubts in found.values()
