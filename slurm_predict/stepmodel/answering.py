@@ -14,11 +14,9 @@ from slurm_predict.stepmodel.carrying import carry
 from slurm_predict.stepmodel.cases import AMOUNTS, Case, case_of, device_kind, facts_of, workload_section
 from slurm_predict.stepmodel.completion import Completion, completions, middle, spanning
 from slurm_predict.stepmodel.features import layer_key
+from slurm_predict.stepmodel.log_estimates import Doubts, LogEstimate, SweptWorkload, UnsweptWorkloads, width
 from slurm_predict.stepmodel.measurement import NO_GPU, Point, StepEstimate
-from slurm_predict.stepmodel.spread import Doubts, width
-from slurm_predict.stepmodel.swept import LogEstimate, SweptWorkload
 from slurm_predict.stepmodel.trees import FAILED_CHECK
-from slurm_predict.stepmodel.unswept import UnsweptWorkloads
 
 MOST_WIDTH_FROM_FACTS = math.log(6)  # an answer that is less sure than this is a guess
 LEAST_WAIT = 0.01  # added to the share of a step spent waiting, since zero has no logarithm
@@ -70,10 +68,8 @@ class StepModel:
 
     def gpu_of(self, node_type: str) -> str | None:
         """The GPU type that sweeps found in such nodes, if they found only one."""
-        found = [
-            name for name, gpu in self._summary["gpus"].items() if node_type.casefold() in gpu["node_types"]
-        ]
-        cards = [name for name in found if name != NO_GPU]
+        gpus, wanted = self._summary["gpus"], node_type.casefold()
+        cards = [name for name, gpu in gpus.items() if name != NO_GPU and wanted in gpu["node_types"]]
         return cards[0] if len(cards) == 1 else None
 
     def _estimate(self, point: Point) -> StepEstimate | None:
@@ -229,9 +225,8 @@ class StepModel:
             context = next(context for context in workload.contexts if context["gpu"] == gpu)
             seen = free | {name: context[name] for name in ("gpu", "node_type") if name in context}
             ratios = carry(self.carrying, seen, case["gpu"], *self.fingerprint(point, seen), self.catalog)
-            gaps.append(
-                ratios["step_time_s"].log_value - math.log(workload.on_curve(free) / workload.on_curve(seen))
-            )
+            by_curve = math.log(workload.on_curve(free) / workload.on_curve(seen))
+            gaps.append(ratios["step_time_s"].log_value - by_curve)
         for quantity in answers.keys() & ratios.keys():
             answers[quantity].doubts.update({"other gpu": 0, "few links": 0, **ratios[quantity].doubts})
         value, doubts = answers["step_time_s"]
