@@ -13,8 +13,7 @@ from typing import Any, Generic, TypeVar
 
 from slurm_predict.catalog.names import squashed
 from slurm_predict.errors import InputError, nearest
-from slurm_predict.records.codec import Mismatch, decode
-from slurm_predict.records.from_toml import line_of, read_record
+from slurm_predict.records.codec import Mismatch, decode, line_of, read_record
 from slurm_predict.resources import shipped
 from slurm_predict.textfiles import MOST_TOML_BYTES, read_text
 

@@ -6,15 +6,17 @@ use `from __future__ import annotations`.
 
 import dataclasses
 import math
+import re
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
-from slurm_predict.errors import nearest
+from slurm_predict.errors import InputError, nearest
 from slurm_predict.records.frozen import required_fields
+from slurm_predict.textfiles import MOST_TOML_BYTES, parse_toml, read_text
 
 T = TypeVar("T")
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", Path: "a path"}
@@ -29,11 +31,9 @@ class Mismatch(ValueError):
         super().__init__(f"{'.'.join(keys)}: {cause}" if keys else cause)
 
 
-def _fields(kind: type) -> Mapping[str, dataclasses.Field[Any]]:
-    return {field.name: field for field in dataclasses.fields(kind)}
-
-
-fields_of: Callable[[type], Mapping[str, dataclasses.Field[Any]]] = cache(_fields)
+def fields_of(kind: Any) -> dict[str, dataclasses.Field[Any]]:
+    fields: dict[str, dataclasses.Field[Any]] = kind.__dataclass_fields__
+    return fields
 
 
 def encode(value: Any) -> Any:
@@ -142,3 +142,35 @@ def _record(kind: Any, table: dict[str, Any], keys: tuple[str, ...], by_hand: bo
         return kind(**values)
     except Mismatch as error:
         raise Mismatch(error.cause, keys + error.keys) from None
+
+
+def read_record(kind: type[T], path: Path) -> T:
+    """Read a hand-written TOML file, or raise an error that names the line."""
+    return read_checked(kind, path)[0]
+
+
+def read_checked(kind: type[T], path: Path) -> tuple[T, dict[str, Any]]:
+    """Return both the record and the parsed TOML table that it was made from."""
+    text = read_text(path, MOST_TOML_BYTES)
+    table = parse_toml(text, path)
+    try:
+        return decode(kind, table, typed_by_hand=True), table
+    except Mismatch as error:
+        raise InputError(str(error), path, line_of(text, error.keys)) from None
+
+
+def line_of(text: str, keys: tuple[str, ...]) -> int | None:
+    """Find the line of a nested key, which tomllib does not keep, by searching for each part in turn."""
+    position = None
+    occurrences: list[int] = []
+    for key in keys:
+        if key.isdigit() and int(key) <= len(occurrences):  # "2" after "grid" is the second [[grid]]
+            position = occurrences[int(key) - 1]
+            continue
+        pattern = rf"""^[^#\n]*?(?<![\w-])["']?{re.escape(key)}["']?[ \t]*[=.\]]"""
+        matches = re.compile(pattern, re.MULTILINE | re.IGNORECASE).finditer(text, position or 0)
+        occurrences = [match.start() for match in matches]
+        if occurrences:
+            starting_a_line = (at for at in occurrences if text[at:].lstrip("[ ").startswith(key))
+            position = next(starting_a_line, occurrences[0])
+    return None if position is None else text.count("\n", 0, position) + 1

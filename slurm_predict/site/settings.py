@@ -5,9 +5,8 @@ from dataclasses import field
 from pathlib import Path
 from typing import Literal, get_args
 
-from slurm_predict.records.codec import Mismatch
+from slurm_predict.records.codec import Mismatch, read_checked, read_record
 from slurm_predict.records.estimate import Policy
-from slurm_predict.records.from_toml import read_checked, read_record
 from slurm_predict.records.frozen import frozen, replace
 
 Mode = Literal["shadow", "advise", "fill", "tighten"]

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from slurm_predict.errors import InputError, nearest
-from slurm_predict.records.codec import Mismatch
-from slurm_predict.records.from_toml import read_record
+from slurm_predict.records.codec import Mismatch, read_record
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.resources import shipped, shipped_table, shipped_words
 from slurm_predict.sweep.folder import NAME
