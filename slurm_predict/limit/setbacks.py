@@ -7,8 +7,7 @@ from pathlib import Path
 
 from slurm_predict.records.frozen import frozen
 from slurm_predict.site.atomic_files import Format
-from slurm_predict.site.places import Places
-from slurm_predict.site.run_folders import runs_folder
+from slurm_predict.site.places import Places, runs_folder
 
 NO_WATCHER = "its watcher left no record"
 _FORMAT = Format("setback", private=True)

@@ -10,7 +10,7 @@ from slurm_predict.runs.probe_files import load_probes
 from slurm_predict.runs.run_files import entries, family_by_name, load_runs, released_copies
 from slurm_predict.runs.sightings import Sighting, load_sightings, of_probe, of_run, save_sighting
 from slurm_predict.site.installation import Installation
-from slurm_predict.site.run_folders import runs_folder
+from slurm_predict.site.places import runs_folder
 
 MOST_PENDING = 20  # of the user's unended submissions, the latest are looked at
 

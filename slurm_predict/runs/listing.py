@@ -10,7 +10,7 @@ from slurm_predict.runs.probe_record import Probe
 from slurm_predict.runs.run_files import entries, load_runs
 from slurm_predict.runs.run_record import Outcome, Run
 from slurm_predict.site.installation import Installation
-from slurm_predict.site.run_folders import meterings_folder
+from slurm_predict.site.places import meterings_folder
 from slurm_predict.watch.slices import load_slices, lost_s
 
 PATIENCE_S = 20

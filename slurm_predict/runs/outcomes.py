@@ -1,6 +1,7 @@
 """How a job ended, from accounting and from its watchers, and the sightings that it leaves."""
 
 import math
+import os
 import time
 from collections.abc import Sequence
 
@@ -17,7 +18,7 @@ from slurm_predict.runs.run_record import Observation, Outcome, Run
 from slurm_predict.runs.sightings import Sighting, of_run, save_sighting
 from slurm_predict.site.cache import cached
 from slurm_predict.site.installation import Installation
-from slurm_predict.site.run_folders import meterings_folder, was_metered
+from slurm_predict.site.places import meterings_folder
 from slurm_predict.watch.slices import CLOCKS_AGREE_S, Slice, load_slices, lost_s, lost_slices
 
 _CUT_SHORT = ("TIMEOUT", "DEADLINE")
@@ -97,7 +98,7 @@ def _of_task(
     if task.energy_j and _had_whole_nodes(run, task, site):
         outcome = replace(outcome, energy_j=task.energy_j, energy_scope="node", energy_method="Slurm")
     gpu = task.gpu_type
-    if was_metered(site.places, task.job_id):
+    if os.path.isdir(meterings_folder(site.places) / task.job_id):
         kept = _kept(slices)
         since = kept[0].start if kept else run.submitted - CLOCKS_AGREE_S
         outcome, metered_gpu = _with_metering(outcome, run, task.job_id, since, site)

@@ -14,8 +14,7 @@ from typing import Any, Literal, NamedTuple
 from slurm_predict.digests import digest
 from slurm_predict.runs.run_record import Run
 from slurm_predict.site.atomic_files import Format
-from slurm_predict.site.places import Places
-from slurm_predict.site.run_folders import names_in, private_folder, runs_folder
+from slurm_predict.site.places import Places, names_in, private_folder, runs_folder
 
 _NAME = re.compile(r"(\d{13})-(\d+)\.json")
 

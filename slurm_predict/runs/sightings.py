@@ -18,8 +18,7 @@ from slurm_predict.records.interval import Interval
 from slurm_predict.runs.probe_record import Probe
 from slurm_predict.runs.run_record import Observation, Outcome, Run
 from slurm_predict.site.atomic_files import Format
-from slurm_predict.site.places import Places
-from slurm_predict.site.run_folders import names_in, private_folder, runs_folder
+from slurm_predict.site.places import Places, names_in, private_folder, runs_folder
 from slurm_predict.watch.slices import Slice
 
 MOST_PER_FAMILY = 40

@@ -11,7 +11,7 @@ from slurm_predict.runs.listing import catch_up
 from slurm_predict.runs.run_files import entries, find_run
 from slurm_predict.runs.run_record import Run
 from slurm_predict.site.installation import Installation
-from slurm_predict.site.run_folders import metered_ids, meterings_folder
+from slurm_predict.site.places import metered_ids, meterings_folder
 from slurm_predict.slurm.client import base_id
 from slurm_predict.slurm.scheduler import Scheduler
 from slurm_predict.units import format_duration, slurm_duration, whole_minutes

@@ -12,7 +12,7 @@ from slurm_predict.records.job import Submission
 from slurm_predict.runs.signing import signatures
 from slurm_predict.script.command_line import with_options
 from slurm_predict.script.knowledge import LENGTH, load_knowledge
-from slurm_predict.site.run_folders import meterings_folder
+from slurm_predict.site.places import meterings_folder
 from slurm_predict.submit.amend import arguments
 from slurm_predict.submit.foresee import policy_for
 from slurm_predict.watch.launch import obstacle, watched

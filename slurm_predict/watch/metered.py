@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from slurm_predict.measure.series import once_each, usage_of, within
 from slurm_predict.measure.usage import NO_GPUS, Metering, Progress, Track, Usage, combined
 from slurm_predict.records.frozen import frozen, replace
-from slurm_predict.site.places import Places
-from slurm_predict.site.run_folders import meterings_folder
+from slurm_predict.site.places import Places, meterings_folder
 from slurm_predict.watch.metering_files import load_meterings
 from slurm_predict.watch.step_count import StepCount, hooked_steps, printed_steps
 

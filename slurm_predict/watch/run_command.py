@@ -6,8 +6,7 @@ from slurm_predict.errors import SpredictError
 from slurm_predict.measure.child import Child, hold_signals
 from slurm_predict.records.frozen import frozen
 from slurm_predict.site.atomic_files import unique_name
-from slurm_predict.site.places import locate
-from slurm_predict.site.run_folders import meterings_folder
+from slurm_predict.site.places import locate, meterings_folder
 from slurm_predict.slurm.this_machine import local_job_id
 from slurm_predict.watch import allocation
 from slurm_predict.watch import metering_files as store

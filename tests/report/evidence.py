@@ -10,7 +10,7 @@ from slurm_predict.records.interval import Interval
 from slurm_predict.runs.run_files import save_run
 from slurm_predict.runs.run_record import Observation, Run, Signature
 from slurm_predict.runs.run_record import Outcome as Ending
-from slurm_predict.site.run_folders import meterings_folder
+from slurm_predict.site.places import meterings_folder
 from slurm_predict.stepmodel.measurement import Measurement, Point
 from slurm_predict.watch.metering_files import save_metering
 

@@ -11,7 +11,7 @@ from slurm_predict.records.estimate import Estimate, Limit, Prediction, Target
 from slurm_predict.records.interval import Interval
 from slurm_predict.runs.learning import settle
 from slurm_predict.script.command_line import load_submission
-from slurm_predict.site.run_folders import meterings_folder
+from slurm_predict.site.places import meterings_folder
 from slurm_predict.slurm import accounting
 from slurm_predict.submit.noting import note_submission
 from slurm_predict.watch.follower import Course

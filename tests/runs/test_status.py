@@ -12,7 +12,7 @@ from slurm_predict.records.cluster import QueuedJob
 from slurm_predict.records.estimate import Estimate
 from slurm_predict.records.interval import Interval
 from slurm_predict.runs.standing import statuses
-from slurm_predict.site.run_folders import meterings_folder
+from slurm_predict.site.places import meterings_folder
 from slurm_predict.slurm import accounting
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.watch.metering_files import save_metering

@@ -5,8 +5,7 @@ import sys
 
 import pytest
 
-from slurm_predict.site.places import locate
-from slurm_predict.site.run_folders import meterings_folder
+from slurm_predict.site.places import locate, meterings_folder
 from slurm_predict.watch.metered import load_metered
 from slurm_predict.watch.slices import load_slices
 from tests.support.cluster import wait_for
