@@ -1,4 +1,4 @@
-"""Asking a driver from a process of its own, since any call may hang or crash whoever makes it."""
+"""Asking a sensor from a process of its own, since any call to a driver may hang or crash its caller."""
 
 import ctypes
 import gc
@@ -9,14 +9,34 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection, Pipe
-from typing import Generic, NoReturn, TypeVar
+from typing import Generic, NamedTuple, NoReturn, TypeVar
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.measure.reading import Unmeasurable
+from slurm_predict.measure.usage import Gpu
 
+MOST_DEVICE_W = 3000  # more than any one GPU or processor draws
 T = TypeVar("T")
 NVIDIA_DRIVER = "the NVIDIA driver"
 PR_SET_PDEATHSIG = 1
+
+
+class Unmeasurable(SpredictError):
+    """A device cannot be read. The message is the reason that users see after "not measured"."""
+
+
+class SensorReading(NamedTuple):
+    """A device at one instant."""
+
+    gpu: Gpu | None = None  # None for the node's processors
+    most_w: float = MOST_DEVICE_W  # it cannot draw more
+    counter_j: float | None = None  # energy since some earlier time
+    power_w: float | None = None
+    problem: str | None = None  # why both the counter and the power are unknown
+    utilisation: float | None = None
+    memory_utilisation: float | None = None
+    memory_mib: float | None = None
+    temperature_c: float | None = None
+    throttle_reasons: tuple[str, ...] | None = None
 
 
 class Unanswered(Unmeasurable):

@@ -6,13 +6,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Self
 
-from slurm_predict.measure.apart import NVIDIA_DRIVER, Apart, Unanswered
+from slurm_predict.measure.apart import NVIDIA_DRIVER, Apart, SensorReading, Unanswered, Unmeasurable
 from slurm_predict.measure.gpus import card_readings
 from slurm_predict.measure.rapl import package_readings, shares_processors
-from slurm_predict.measure.reading import SensorReading, Unmeasurable
 from slurm_predict.measure.sampler import MOST_SPANS, Sampler
-from slurm_predict.measure.series import usage_of
-from slurm_predict.measure.usage import Track, Usage
+from slurm_predict.measure.usage import Track, Usage, usage_of
 from slurm_predict.records.frozen import replace
 
 PATIENCE_S = 2.0  # a sensor that has once taken longer is never waited for again

@@ -5,7 +5,7 @@ from typing import Any
 import pynvml
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.measure.reading import MOST_DEVICE_W, SensorReading, Unmeasurable
+from slurm_predict.measure.apart import MOST_DEVICE_W, SensorReading, Unmeasurable
 from slurm_predict.measure.usage import Gpu
 from slurm_predict.records.frozen import frozen
 

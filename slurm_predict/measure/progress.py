@@ -12,8 +12,6 @@ from typing import Any
 
 from slurm_predict.measure.usage import Progress
 
-__all__ = ["Progress", "ProgressLog", "ProgressScanner", "parse_progress"]
-
 MARKER = "SPREDICT_PROGRESS"
 MOST_LINE_BYTES = 4096
 MOST_KEPT = 400

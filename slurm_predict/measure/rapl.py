@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from slurm_predict.measure.reading import SensorReading, Unmeasurable
+from slurm_predict.measure.apart import SensorReading, Unmeasurable
 
 POWERCAP = "/sys/class/powercap"
 _MOST_PACKAGE_W = 1000

@@ -1,8 +1,7 @@
 """One device's readings as spans of energy, without those that cannot be true."""
 
-from slurm_predict.measure.reading import SensorReading
-from slurm_predict.measure.series import thinned
-from slurm_predict.measure.usage import Gpu, Span, Track, mean
+from slurm_predict.measure.apart import SensorReading
+from slurm_predict.measure.usage import Gpu, Span, Track, mean, thinned
 from slurm_predict.records.frozen import replace
 
 MOST_SPANS = 4096  # a longer series is thinned to half

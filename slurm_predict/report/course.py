@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from slurm_predict.measure.series import usage_of
-from slurm_predict.measure.usage import Usage
+from slurm_predict.measure.usage import Usage, usage_of
 from slurm_predict.report.page import Plot, PlotSeries, Style
 from slurm_predict.watch.metered import Metered
 

@@ -7,10 +7,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from slurm_predict.measure.apart import ask_driver
-from slurm_predict.measure.gpus import has_a_share
+from slurm_predict.measure.apart import SensorReading, Unmeasurable, ask_driver
+from slurm_predict.measure.gpus import has_a_share, numbered_cards
 from slurm_predict.measure.meter import node_name
-from slurm_predict.measure.reading import SensorReading, Unmeasurable
 from slurm_predict.measure.sampler import COUNTER_LAG_S
 from slurm_predict.measure.usage import total
 from slurm_predict.records.frozen import frozen
@@ -86,10 +85,8 @@ def _readings(env: Mapping[str, str]) -> dict[str, SensorReading]:
     """By UUID. Each counter is read twice, and is unknown if the two disagree."""
 
     def read() -> dict[str, SensorReading]:
-        from slurm_predict.measure.gres_numbers import numbered_cards
-
         found = {}
-        for card in numbered_cards(env):
+        for card in numbered_cards(env, node_name(env)):
             gpu = card.describe()
             first, second = card.read(gpu), card.read(gpu)
             agree = _used_j(first.counter_j, second, 0) is not None

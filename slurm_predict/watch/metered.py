@@ -3,8 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from slurm_predict.measure.series import once_each, usage_of, within
-from slurm_predict.measure.usage import NO_GPUS, Metering, Progress, Track, Usage, combined
+from slurm_predict.measure.usage import (
+    NO_GPUS,
+    Metering,
+    Progress,
+    Track,
+    Usage,
+    combined,
+    once_each,
+    usage_of,
+    within,
+)
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.site.places import Places, meterings_folder
 from slurm_predict.watch.metering_files import load_meterings

@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurm_predict.measure.series import thinned
-from slurm_predict.measure.usage import NO_GPUS, Gpu, Metering, Progress, Span, Track
+from slurm_predict.measure.usage import NO_GPUS, Gpu, Metering, Progress, Span, Track, thinned
 from slurm_predict.watch.metered import summarise
 from slurm_predict.watch.other_nodes import OtherNodes
 from slurm_predict.watch.wording import metered_lines
