@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from slurm_predict.runs.run_files import entries, find_run, save_run
+from slurm_predict.runs.run_record import entries, find_run, save_run
 from slurm_predict.runs.sightings import load_sightings, save_sighting
 from slurm_predict.site.places import locate
 

@@ -17,7 +17,7 @@ from slurm_predict.probe.work_folder import Work
 from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.estimate import Policy
 from slurm_predict.records.frozen import replace
-from slurm_predict.runs.run_files import find_run, save_run
+from slurm_predict.runs.run_record import find_run, save_run
 from slurm_predict.site.places import meterings_folder
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.units import slurm_duration

@@ -23,8 +23,7 @@ from slurm_predict.probe.work_folder import Work, command
 from slurm_predict.records.estimate import Target
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Submission
-from slurm_predict.runs.probe_files import save_probe
-from slurm_predict.runs.probe_record import Probe
+from slurm_predict.runs.probe_record import Probe, save_probe
 from slurm_predict.runs.signing import observe
 from slurm_predict.watch.hook_files import loaded_code, read_modules
 from slurm_predict.watch.other_nodes import OtherNodes

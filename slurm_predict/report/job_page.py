@@ -12,8 +12,7 @@ from slurm_predict.report.bottleneck import bottleneck
 from slurm_predict.report.course import CourseCharts
 from slurm_predict.report.page import Bar, BarChart, Figure, Page, PageTable, Section
 from slurm_predict.runs.learning import settle
-from slurm_predict.runs.run_files import entries, find_run
-from slurm_predict.runs.run_record import Outcome, Run
+from slurm_predict.runs.run_record import Outcome, Run, entries, find_run
 from slurm_predict.site.places import metered_ids, meterings_folder
 from slurm_predict.slurm.client import base_id
 from slurm_predict.units import JOULES_PER_KWH, format_duration, format_energy, significant

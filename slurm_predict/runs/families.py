@@ -6,8 +6,8 @@ from contextlib import suppress
 from slurm_predict.errors import SpredictError
 from slurm_predict.records.frozen import replace
 from slurm_predict.runs.outcomes import live_sightings
-from slurm_predict.runs.probe_files import load_probes
-from slurm_predict.runs.run_files import entries, family_by_name, load_runs, released_copies
+from slurm_predict.runs.probe_record import load_probes
+from slurm_predict.runs.run_record import entries, family_by_name, load_runs, released_copies
 from slurm_predict.runs.sightings import Sighting, load_sightings, of_probe, of_run, save_sighting
 from slurm_predict.site.installation import Installation
 from slurm_predict.site.places import runs_folder

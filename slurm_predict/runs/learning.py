@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.records.accounted_job import AccountedJob
-from slurm_predict.runs.run_files import RunEntry, entries, load_runs
+from slurm_predict.runs.run_record import RunEntry, entries, load_runs
 from slurm_predict.site.cache import cached
 from slurm_predict.site.installation import Installation, current_user
 from slurm_predict.slurm.client import base_id

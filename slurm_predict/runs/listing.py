@@ -5,10 +5,8 @@ from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.estimate import EnergyScope, Source, Trust
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.runs.learning import join
-from slurm_predict.runs.probe_files import load_probes
-from slurm_predict.runs.probe_record import Probe
-from slurm_predict.runs.run_files import entries, load_runs
-from slurm_predict.runs.run_record import Outcome, Run
+from slurm_predict.runs.probe_record import Probe, load_probes
+from slurm_predict.runs.run_record import Outcome, Run, entries, load_runs
 from slurm_predict.site.installation import Installation
 from slurm_predict.site.places import meterings_folder
 from slurm_predict.watch.slices import load_slices, lost_s

@@ -12,8 +12,7 @@ from slurm_predict.measure.usage import metered_fingerprint, peak, usage_of
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.frozen import replace
-from slurm_predict.runs.run_files import save_run
-from slurm_predict.runs.run_record import Observation, Outcome, Run
+from slurm_predict.runs.run_record import Observation, Outcome, Run, save_run
 from slurm_predict.runs.sightings import Sighting, of_run, save_sighting
 from slurm_predict.site.cache import cached
 from slurm_predict.site.installation import Installation

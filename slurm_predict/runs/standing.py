@@ -8,8 +8,7 @@ from slurm_predict.records.estimate import EnergyScope, StepsKind
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.interval import Interval
 from slurm_predict.runs.listing import catch_up
-from slurm_predict.runs.run_files import entries, find_run
-from slurm_predict.runs.run_record import Run
+from slurm_predict.runs.run_record import Run, entries, find_run
 from slurm_predict.site.installation import Installation
 from slurm_predict.site.places import metered_ids, meterings_folder
 from slurm_predict.slurm.client import base_id

@@ -6,7 +6,7 @@ from slurm_predict.predict.cluster_facts import known_cluster
 from slurm_predict.predict.question import Question
 from slurm_predict.records.estimate import Estimate, Prediction, Target
 from slurm_predict.records.frozen import replace
-from slurm_predict.runs.run_files import save_run
+from slurm_predict.runs.run_record import save_run
 from slurm_predict.stepmodel.measurement import NO_GPU
 
 if TYPE_CHECKING:

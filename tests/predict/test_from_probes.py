@@ -11,8 +11,7 @@ from slurm_predict.predict.question import Site
 from slurm_predict.predict.sources import from_sightings
 from slurm_predict.records.estimate import Target
 from slurm_predict.records.interval import Interval
-from slurm_predict.runs.probe_files import MOST_KEPT, PROBE, load_probes, save_probe
-from slurm_predict.runs.probe_record import Probe, ProbedPace
+from slurm_predict.runs.probe_record import MOST_KEPT, PROBE, Probe, ProbedPace, load_probes, save_probe
 from slurm_predict.runs.signing import observe
 from slurm_predict.script.command_line import load_submission
 from slurm_predict.watch.hook_files import read_reports

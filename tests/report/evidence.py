@@ -7,8 +7,7 @@ from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.decisions import Decision, DecisionOutcome
 from slurm_predict.records.estimate import Estimate
 from slurm_predict.records.interval import Interval
-from slurm_predict.runs.run_files import save_run
-from slurm_predict.runs.run_record import Observation, Run, Signature
+from slurm_predict.runs.run_record import Observation, Run, Signature, save_run
 from slurm_predict.runs.run_record import Outcome as Ending
 from slurm_predict.site.places import meterings_folder
 from slurm_predict.stepmodel.measurement import Measurement, Point

@@ -11,9 +11,8 @@ from slurm_predict.predict.combine import predict
 from slurm_predict.records.cluster import NodeType
 from slurm_predict.records.estimate import Cover, Target
 from slurm_predict.records.interval import Interval
-from slurm_predict.runs.probe_files import save_probe
-from slurm_predict.runs.probe_record import Probe, ProbedPace
-from slurm_predict.runs.run_files import entries
+from slurm_predict.runs.probe_record import Probe, ProbedPace, save_probe
+from slurm_predict.runs.run_record import entries
 from slurm_predict.runs.sightings import load_sightings, save_sighting
 from slurm_predict.runs.signing import observe
 

@@ -10,7 +10,7 @@ from slurm_predict.predict.question import Site
 from slurm_predict.records.cluster import Cluster, NodeType, Partition
 from slurm_predict.records.estimate import Target
 from slurm_predict.runs.learning import join, settle
-from slurm_predict.runs.run_files import entries, find_run
+from slurm_predict.runs.run_record import entries, find_run
 from slurm_predict.runs.sightings import MOST_PER_FAMILY, load_sightings, save_sighting
 from slurm_predict.slurm import accounting
 from slurm_predict.slurm.client import SlurmClient

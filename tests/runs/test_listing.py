@@ -6,7 +6,7 @@ from slurm_predict import api
 from slurm_predict.records.estimate import Estimate
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
-from slurm_predict.runs.run_files import find_run, save_run
+from slurm_predict.runs.run_record import find_run, save_run
 
 ESTIMATE = Estimate("runs", Interval(600, 480, 720))
 CEILING = replace(ESTIMATE, total_steps_kind="at_most")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from slurm_predict.runs.job_energy import load_job_energy
 from slurm_predict.runs.node_hooks import epilog
-from slurm_predict.runs.run_files import find_run
+from slurm_predict.runs.run_record import find_run
 from slurm_predict.site.places import Places, locate
 from slurm_predict.watch.metered import summarise
 from slurm_predict.watch.metering_files import load_meterings
