@@ -17,8 +17,7 @@ from slurm_predict.probe.broker import Broker
 from slurm_predict.probe.messages import Entrance, NodeReport, SandboxLayout, Window
 from slurm_predict.probe.processes import Members
 from slurm_predict.probe.work_folder import Work, command
-from slurm_predict.watch.hook_files import read_reports
-from slurm_predict.watch.hook_report import HookReport
+from slurm_predict.watch.hook_report import HookReport, read_reports
 from slurm_predict.watch.other_nodes import READY
 
 POLL_S = 0.25

@@ -20,7 +20,7 @@ from slurm_predict.probe.messages import Entrance, SandboxLayout
 from slurm_predict.probe.processes import MARK, Members
 from slurm_predict.probe.tree_copies import copy_small
 from slurm_predict.probe.work_folder import Work, remove_tree
-from slurm_predict.watch.hook_files import hook_env
+from slurm_predict.watch.hook_report import hook_env
 
 CHOICES = ("overlay", "landlock", "none")  # best first
 _UNCONFINED = "nothing here can keep the job from changing files"

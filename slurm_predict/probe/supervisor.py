@@ -25,7 +25,7 @@ from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Submission
 from slurm_predict.runs.probe_record import Probe, save_probe
 from slurm_predict.runs.signing import observe
-from slurm_predict.watch.hook_files import loaded_code, read_modules
+from slurm_predict.watch.hook_report import loaded_code, read_modules
 from slurm_predict.watch.other_nodes import OtherNodes
 
 WINDING_UP_S = 45  # of the probe's limit, kept for stopping and storing

@@ -13,8 +13,7 @@ from slurm_predict.probe.processes import only_shells
 from slurm_predict.probe.work_folder import Work
 from slurm_predict.units import format_duration
 from slurm_predict.watch.counters import Counters, Series
-from slurm_predict.watch.hook_files import read_reports
-from slurm_predict.watch.hook_report import HookReport
+from slurm_predict.watch.hook_report import HookReport, read_reports
 from slurm_predict.watch.output import Output
 
 ENDED = "the training ended"

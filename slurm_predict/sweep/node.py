@@ -28,7 +28,7 @@ from slurm_predict.sweep.folder import SweepFolder
 from slurm_predict.sweep.points import Array, Ending, Result, SweepTrial
 from slurm_predict.sweep.workload_output import WorkloadOutput
 from slurm_predict.textfiles import printable
-from slurm_predict.watch.hook_files import hook_env, read_reports
+from slurm_predict.watch.hook_report import hook_env, read_reports
 
 POLL_S = 0.25
 GRACE_S = 5  # between SIGTERM and SIGKILL

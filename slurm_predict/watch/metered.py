@@ -11,15 +11,70 @@ from slurm_predict.measure.usage import (
     Usage,
     combined,
     once_each,
+    total,
     usage_of,
     within,
 )
+from slurm_predict.records.estimate import StepsKind
+from slurm_predict.records.fingerprint import Fingerprint
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.site.places import Places, meterings_folder
-from slurm_predict.watch.metering_files import load_meterings
-from slurm_predict.watch.step_count import StepCount, hooked_steps, printed_steps
+from slurm_predict.watch.hook_report import HookReport, read_reports
+from slurm_predict.watch.metering_files import load_meterings, steps_folder
 
 _SAVED_WITHIN_S = 60
+
+
+@frozen
+class StepCount:
+    """How far a program has come, from the hook's reports or from its own progress lines."""
+
+    done: int  # over all trainings and slices
+    total: int | None  # to the end of the latest training
+    kind: StepsKind | None
+    first: float  # Unix time of the first step
+    last: float
+    stepping_s: float  # from each training's first step to its last
+    step_time_s: float | None  # of the latest training, with its validation and checkpoints
+    samples: int | None = None
+    data_wait_s: float | None = None
+    fingerprint: Fingerprint | None = None  # of the latest training
+
+
+def count_steps(all_ranks: Sequence[HookReport]) -> StepCount | None:
+    reports = [
+        (report, report.first_step, report.last_step)
+        for report in all_ranks
+        if report.rank == 0 and report.first_step and report.last_step
+    ]
+    if not reports:
+        return None
+    done = sum(report.steps for report, _, _ in reports)
+    latest, first, last = max(reports, key=lambda entry: entry[2])
+    forecast = latest.forecast
+    return StepCount(
+        done,
+        done + max(forecast.total_steps - latest.steps, 0) if forecast else None,
+        forecast.kind if forecast else None,
+        min(first for _, first, _ in reports),
+        last,
+        sum(last - first for _, first, last in reports),
+        (last - first) / (latest.steps - 1) if latest.steps > 1 else None,
+        None if (samples := total(report.samples for report, _, _ in reports)) is None else int(samples),
+        total(report.data_wait_s for report, _, _ in reports),
+        latest.fingerprint,
+    )
+
+
+def printed_steps(progress: Sequence[Progress]) -> StepCount | None:
+    points = [(line.time, line.step) for line in progress if line.time and line.step]
+    if not points:
+        return None
+    (first, before), (last, done), planned = points[0], points[-1], progress[-1].total_steps
+    step_time_s = (last - first) / (done - before) if done > before and last > first else None
+    # The first line may come many steps in.
+    first -= (step_time_s or 0) * (before - 1)
+    return StepCount(done, planned, "exact" if planned else None, first, last, last - first, step_time_s)
 
 
 @frozen
@@ -33,14 +88,13 @@ class Metered:
     progress: tuple[Progress, ...]  # of the latest slice or command that reported any
     steps: StepCount | None
 
-    def rate(self, count: str, *, since: float = 0) -> float | None:
+    def rate(self, count: str) -> float | None:
         """Of "step", "samples" or "tokens", in a second. Start-up is left out where two lines allow it."""
         points = [(p.time, n) for p in self.progress if p.time and (n := getattr(p, count)) is not None]
         if not points:
             return None
         (end, last), earlier = points[-1], [point for point in points if point[0] < points[-1][0]]
-        fallback = earlier[-1] if earlier else (self.start, 0)
-        start, first = next((point for point in earlier if point[0] >= since), fallback)
+        start, first = earlier[0] if earlier else (self.start, 0)
         return float((last - first) / (end - start)) if end > start else None
 
     def timeline(self, points: int = 200) -> list[tuple[float, Usage]]:
@@ -69,7 +123,9 @@ def load_metered(places: Places, run_id: str, *, since: float = 0) -> Metered | 
     # The steps of a start that is left out do not count, however soon the next start followed it.
     left_out = [metering.end for metering in meterings if metering.end < since]
     earliest = max([metered.start - _SAVED_WITHIN_S, *left_out])
-    hooked = hooked_steps(folder, earliest, metered.end + _SAVED_WITHIN_S)
+    latest = metered.end + _SAVED_WITHIN_S
+    reports = read_reports(steps_folder(folder))
+    hooked = count_steps([report for report in reports if earliest <= report.started <= latest])
     return replace(metered, steps=hooked or metered.steps)
 
 

@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 from slurm_predict.units import slurm_duration
-from slurm_predict.watch.hook_files import hook_env
+from slurm_predict.watch.hook_report import hook_env
 from slurm_predict.watch.plan import Plan, Terms
 from slurm_predict.watch.rescue import RESTARTING, last_moment_s
 

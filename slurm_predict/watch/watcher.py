@@ -26,17 +26,16 @@ from slurm_predict.site.atomic_files import make_folder, unique_name
 from slurm_predict.slurm.own_job import OwnJob
 from slurm_predict.watch import allocation
 from slurm_predict.watch.follower import Course, Follower
-from slurm_predict.watch.hook_files import loaded_code, read_modules, read_reports
-from slurm_predict.watch.hook_report import LoadedModules
+from slurm_predict.watch.hook_report import LoadedModules, loaded_code, read_modules, read_reports
 from slurm_predict.watch.host_memory import MemoryPeak, descendants
 from slurm_predict.watch.keeper import Keeper, tell_job
+from slurm_predict.watch.metered import count_steps
 from slurm_predict.watch.metering_files import steps_folder
 from slurm_predict.watch.output import Output
 from slurm_predict.watch.plan import PLAN, PLAN_VARIABLE, Plan
 from slurm_predict.watch.recorder import BATCH, Recorder, save_interval_s
 from slurm_predict.watch.shell_setup import shell_setup
 from slurm_predict.watch.slices import Slice, load_late_limit, load_slices, save_slice
-from slurm_predict.watch.step_count import count_steps
 
 _TO_THE_SHELL, _STDOUT, _STDERR = 3, 8, 9
 _SHELL_LEAVES = signal.SIGURG  # the shell's EXIT trap sends it, and then waits for us

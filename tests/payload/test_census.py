@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from slurm_predict.watch.hook_files import hook_env, read_reports
+from slurm_predict.watch.hook_report import hook_env, read_reports
 
 PROGRAM = """
 import atexit, gc, json, os, sys, time, warnings

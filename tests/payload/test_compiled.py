@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from slurm_predict.watch.hook_files import hook_env, read_reports
+from slurm_predict.watch.hook_report import hook_env, read_reports
 
 PROGRAM = """
 import json, os, pickle, sys

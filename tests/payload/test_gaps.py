@@ -8,7 +8,7 @@ import pytest
 
 from slurm_predict.payload import step_clock
 from slurm_predict.payload.gaps import Pauses
-from slurm_predict.watch.hook_files import read_reports
+from slurm_predict.watch.hook_report import read_reports
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from slurm_predict.records.fingerprint import Fingerprint
-from slurm_predict.watch.hook_files import hook_env, read_modules, read_reports
+from slurm_predict.watch.hook_report import hook_env, read_modules, read_reports
 from tests.support.programs import install_tiny_torch, trainer
 
 

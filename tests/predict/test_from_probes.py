@@ -14,7 +14,7 @@ from slurm_predict.records.interval import Interval
 from slurm_predict.runs.probe_record import MOST_KEPT, PROBE, Probe, ProbedPace, load_probes, save_probe
 from slurm_predict.runs.signing import observe
 from slurm_predict.script.command_line import load_submission
-from slurm_predict.watch.hook_files import read_reports
+from slurm_predict.watch.hook_report import read_reports
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 A100 = Target("a100", 1)
