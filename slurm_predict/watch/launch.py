@@ -15,7 +15,7 @@ from typing import NamedTuple
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job
 from slurm_predict.resources import shipped
-from slurm_predict.watch.plan import PLAN, PLAN_VARIABLE, Plan
+from slurm_predict.watch.plan import BACKSTOP_VARIABLE, PLAN, PLAN_VARIABLE, Plan
 
 _SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 _HEADER = re.compile(rb"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]*")
@@ -51,7 +51,7 @@ def passes_all_variables(job: Job) -> bool:
 
 def watched(job: Job, plan: Plan, *, keeps_output: bool) -> Watched:
     """`keeps_output`: the job may be restarted, and Slurm would then empty its output files."""
-    from slurm_predict.watch.shell_setup import BACKSTOP_VARIABLE, backstop  # `predict` needs none of it
+    from slurm_predict.watch.rescue import backstop  # `predict` needs none of it
 
     submission, export = job.submission, job.request.options.get("export", "ALL")
     passes_all = passes_all_variables(job)

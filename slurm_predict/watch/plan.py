@@ -7,7 +7,7 @@ from slurm_predict.records.frozen import frozen
 from slurm_predict.records.job import Job, Training
 from slurm_predict.site.atomic_files import Format
 
-PLAN_VARIABLE = "SPREDICT_WATCH"
+PLAN_VARIABLE, BACKSTOP_VARIABLE = "SPREDICT_WATCH", "SPREDICT_WATCH_BACKSTOP"
 # A job may wait in the queue while spredict is upgraded, so new fields need defaults.
 PLAN = Format("watch-plan")
 _MOST_FILES = 16

@@ -1,5 +1,11 @@
-"""One process's metering of a command, saved as it goes, since Slurm may end it without notice."""
+"""One process's metering of a command, saved as it goes, since Slurm may end it without notice.
 
+On each of a job's other nodes, `python -m slurm_predict.watch.recorder RUN_FOLDER INVOCATION` only meters.
+"""
+
+import os
+import select
+import signal
 import sys
 import threading
 import time
@@ -9,6 +15,7 @@ from pathlib import Path
 from typing import Self
 
 from slurm_predict.errors import SpredictError
+from slurm_predict.measure.child import hold_signals
 from slurm_predict.measure.meter import Meter
 from slurm_predict.measure.progress import ProgressLog
 from slurm_predict.measure.usage import NO_GPUS, Metering, Progress
@@ -16,14 +23,15 @@ from slurm_predict.records.frozen import replace
 from slurm_predict.site.atomic_files import make_folder
 from slurm_predict.watch import allocation
 from slurm_predict.watch.metering_files import save_metering
-from slurm_predict.watch.other_nodes import OtherNodes
+from slurm_predict.watch.other_nodes import READY, OtherNodes
 
 BATCH = "batch"  # the rank of the watcher beside a job's script
 MOST_STORED_SPANS = 400  # for each device
 _INTERVAL_S = 0.5
 _SAVE_EVERY = 0.02  # of the time so far, within these bounds:
 _LEAST_SAVE_S, _MOST_SAVE_S = 1.0, 60.0
-_NODE_METER = (sys.executable, "-P", "-m", "slurm_predict.watch.node_meter")
+_NODE_METER = (sys.executable, "-P", "-m", "slurm_predict.watch.recorder")
+_JOB_ENDS = {signal.SIGCONT, signal.SIGTERM}  # Slurm sends both; `--signal=TERM` comes alone
 
 
 def save_interval_s(elapsed_s: float) -> float:
@@ -125,3 +133,20 @@ class Recorder:
             self.unsaved = None
         except (SpredictError, OSError) as error:
             self.unsaved = str(error)
+
+
+def meter_node(run_folder: Path, invocation: str) -> None:
+    """Meter until the end of standard input or of the job. Other signals are meant for the job's steps."""
+    hold_signals()
+    signal.pthread_sigmask(signal.SIG_BLOCK, _JOB_ENDS)
+    if not run_folder.is_dir():
+        sys.exit(f"{os.uname().nodename} does not share {run_folder}")
+    rank = f"node-{os.environ['SLURM_JOB_ID']}.{os.environ['SLURM_PROCID']}"
+    with Recorder(os.environ, run_folder, invocation, rank, ran_command=False):
+        os.write(1, READY)
+        while not (select.select([0], [], [], 0.2)[0] or signal.sigpending() >= _JOB_ENDS):
+            pass
+
+
+if __name__ == "__main__":
+    meter_node(Path(sys.argv[1]), sys.argv[2])

@@ -1,6 +1,7 @@
 """Whether a running job should be restarted with a longer limit, or warned. Nothing here talks to Slurm."""
 
 import math
+import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -73,6 +74,20 @@ def last_moment_s(limit_s: float, signal_lead_s: float) -> float:
     """The elapsed time at which a last resort must begin, to come before the limit and any `--signal`."""
     margin_s = min(max(limit_s / 50, 20), 120)
     return limit_s - signal_lead_s - margin_s
+
+
+def backstop(terms: Terms) -> str:
+    """What the shell needs to carry out the last resort by itself; empty if there is none to carry out.
+
+    It acts a little after the watcher would have, so it matters only if that is dead, stuck or missing.
+    """
+    if not terms.may_restart or terms.limit_s >= terms.full_s:
+        return ""
+    margin_s = terms.limit_s - terms.signal_lead_s - last_moment_s(terms.limit_s, terms.signal_lead_s)
+    lead_s = math.ceil(terms.signal_lead_s + margin_s / 2)
+    full = slurm_duration(terms.full_s)
+    line = f"this job is about to reach a limit that spredict chose; {RESTARTING} {full}"
+    return shlex.join([f"{terms.limit_s:.0f}", str(lead_s), full, line])
 
 
 def verdict(job: Situation) -> Restart | str | None:

@@ -8,6 +8,7 @@ Descriptors 8 and 9 are the job's standard output and standard error.
 
 import os
 import re
+import shlex
 import signal
 import sys
 import threading
@@ -26,15 +27,15 @@ from slurm_predict.site.atomic_files import make_folder, unique_name
 from slurm_predict.slurm.own_job import OwnJob
 from slurm_predict.watch import allocation
 from slurm_predict.watch.follower import Course, Follower
-from slurm_predict.watch.hook_report import LoadedModules, loaded_code, read_modules, read_reports
+from slurm_predict.watch.hook_report import LoadedModules, hook_env, loaded_code, read_modules, read_reports
 from slurm_predict.watch.host_memory import MemoryPeak, descendants
 from slurm_predict.watch.keeper import Keeper, tell_job
 from slurm_predict.watch.metered import count_steps
 from slurm_predict.watch.metering_files import steps_folder
 from slurm_predict.watch.output import Output
-from slurm_predict.watch.plan import PLAN, PLAN_VARIABLE, Plan
+from slurm_predict.watch.plan import BACKSTOP_VARIABLE, PLAN, PLAN_VARIABLE, Plan, Terms
 from slurm_predict.watch.recorder import BATCH, Recorder, save_interval_s
-from slurm_predict.watch.shell_setup import shell_setup
+from slurm_predict.watch.rescue import backstop
 from slurm_predict.watch.slices import Slice, load_late_limit, load_slices, save_slice
 
 _TO_THE_SHELL, _STDOUT, _STDERR = 3, 8, 9
@@ -172,6 +173,29 @@ class Watcher:
         return False
 
 
+def _shell_setup(plan: Plan, terms: Terms, hook_folder: Path | None) -> str:
+    """Commands for the batch shell."""
+    commands = [f"__spredict_watcher={os.getpid()}", f"{BACKSTOP_VARIABLE}={shlex.quote(backstop(terms))}"]
+    if hook_folder is None:
+        return "\n".join(commands)
+    variables = hook_env(os.environ, hook_folder)
+    variables["SPREDICT_HOOK_JOB"] = os.environ.get("SLURM_JOB_ID", "")
+    variables["SPREDICT_HOOK_LOG"] = str(os.fstat(_STDOUT).st_ino)
+    if plan.export is not None:
+        variables["SLURM_EXPORT_ENV"] = _for_steps(plan.export, variables)
+    commands += [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+    return "\n".join(commands)
+
+
+def _for_steps(export: str, variables: dict[str, str]) -> str:
+    """srun passes on only what the job's `--export` names. It must pass the hook, and nothing more."""
+    own = [] if export.upper() == "NONE" else export.split(",")
+    ours = [name for name in variables if name.startswith("SPREDICT_HOOK")]
+    if not any(entry.partition("=")[0] == "PYTHONPATH" for entry in own):
+        ours.append(f"PYTHONPATH={variables['SPREDICT_HOOK_PATH']}")
+    return ",".join([*own, *ours])
+
+
 def main(shell: int) -> None:
     signal.alarm(_MOST_DELAY_S)  # the script is waiting for us, perhaps on a file system that hangs
     plan = decode(Plan, PLAN.parse(os.fsencode(os.environ[PLAN_VARIABLE]), Path(PLAN_VARIABLE)))
@@ -196,7 +220,7 @@ def main(shell: int) -> None:
     # The other nodes' step must exist before the script starts its own.
     watcher.is_metering.wait(_MOST_DELAY_S if plan.all_nodes else 1)
     hook_folder = steps_folder(plan.meterings / run_id) if watcher.stores and plan.hooked else None
-    os.write(_TO_THE_SHELL, os.fsencode(shell_setup(plan, watcher.keeper.terms, hook_folder, _STDOUT)))
+    os.write(_TO_THE_SHELL, os.fsencode(_shell_setup(plan, watcher.keeper.terms, hook_folder)))
     os.close(_TO_THE_SHELL)
     watcher.run()
     os._exit(0)  # a thread may be stuck on a file system
