@@ -8,10 +8,9 @@ import click
 
 from slurm_predict.cli.printing import json_option, print_json, say, tell
 from slurm_predict.predict.question import Site
-from slurm_predict.runs.standing import Status, statuses
+from slurm_predict.runs.standing import Status, forecast_log, statuses
 from slurm_predict.slurm.client import SlurmClient, base_id
 from slurm_predict.units import format_duration, format_energy, slurm_duration
-from slurm_predict.watch.log import forecast_log
 
 _BOUNDS = {"at_most": "at most ", "at_least": "at least "}
 
