@@ -15,7 +15,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from slurm_predict.catalog.lookup import Catalog, ModelFacts
-from slurm_predict.predict.sources import roofline
+from slurm_predict.predict.sources import from_datasheet
 from slurm_predict.stepmodel.measurement_table import read_measurements
 
 CATALOG = Catalog()
@@ -34,10 +34,14 @@ def cases(path, names):
 
 
 def predict(model, point, constants):
-    load = roofline.Load(point.batch_per_gpu, point.grad_accum or 1, point.gpus or 1, 1, point.power_limit_w)
-    precisions = [point.precision] if point.precision else roofline.USUAL_PRECISIONS
+    load = from_datasheet.Load(
+        point.batch_per_gpu, point.grad_accum or 1, point.gpus or 1, 1, point.power_limit_w
+    )
+    precisions = [point.precision] if point.precision else from_datasheet.USUAL_PRECISIONS
     cards = variants(point.gpu)
-    return roofline.spanning([roofline.step(model, c, p, load, constants) for c in cards for p in precisions])
+    return from_datasheet.spanning(
+        [from_datasheet.step(model, c, p, load, constants) for c in cards for p in precisions]
+    )
 
 
 def fit(tables):
@@ -45,7 +49,7 @@ def fit(tables):
     samples = [table[:: len(table) // 150 + 1] for table in tables]
 
     def errors(logs):
-        constants = roofline.Constants(*np.exp(logs))
+        constants = from_datasheet.Constants(*np.exp(logs))
         return [
             np.log(predict(model, row.point, constants).step_time_s.value / row.step_time_s)
             / len(rows) ** 0.5
@@ -53,7 +57,9 @@ def fit(tables):
             for model, row in rows
         ]
 
-    return roofline.Constants(*np.exp(least_squares(errors, np.log(roofline.FITTED)).x).round(3).tolist())
+    return from_datasheet.Constants(
+        *np.exp(least_squares(errors, np.log(from_datasheet.FITTED)).x).round(3).tolist()
+    )
 
 
 def report(label, table, constants):
@@ -79,7 +85,7 @@ def main(args):
     paths = [Path(word) for word in args if "=" not in word and word != "--fit"]
     tables = {path.stem: found for path in paths if (found := list(cases(path, names)))}
     for label, table in tables.items():
-        report(label, table, roofline.FITTED)
+        report(label, table, from_datasheet.FITTED)
     if "--fit" in args:
         for label, table in tables.items():
             report(

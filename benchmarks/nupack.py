@@ -14,8 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import mean, median
 
-from slurm_predict.predict.ask import question_for
-from slurm_predict.predict.question import Question, Site
+from slurm_predict.predict.question import Question, Site, question_for
 from slurm_predict.predict.sources import from_sightings
 from slurm_predict.records.estimate import Target
 from slurm_predict.runs.sightings import Sighting, save_sighting

@@ -18,8 +18,7 @@ from typing import TYPE_CHECKING, get_type_hints
 
 from slurm_predict.errors import InputError, SlurmError, SpredictError
 from slurm_predict.predict.answer import Answer, answer
-from slurm_predict.predict.ask import ask
-from slurm_predict.predict.question import Site
+from slurm_predict.predict.question import Site, ask
 from slurm_predict.runs.listing import Listed, latest_jobs
 from slurm_predict.submit import flow
 from slurm_predict.submit.choices import Choices, Voice

@@ -11,9 +11,8 @@ from slurm_predict.cli.printing import json_option, print_json, print_table, pro
 from slurm_predict.compare.comparison import Axes, compare
 from slurm_predict.compare.ranking import Row
 from slurm_predict.compare.waits import WaitingRoom
-from slurm_predict.predict.ask import ask
 from slurm_predict.predict.cluster_facts import known_cluster
-from slurm_predict.predict.question import Site
+from slurm_predict.predict.question import Site, ask
 from slurm_predict.runs.learning import settle
 from slurm_predict.script.hints import PRECISIONS
 from slurm_predict.submit.foresee import policy_for

@@ -6,8 +6,7 @@ from slurm_predict.cli.answer_lines import summary
 from slurm_predict.cli.job_command import JobCommand, explain_option, job_argument, set_option
 from slurm_predict.cli.printing import json_option, local_option, print_json, say
 from slurm_predict.predict.answer import answer
-from slurm_predict.predict.ask import ask
-from slurm_predict.predict.question import Site
+from slurm_predict.predict.question import Site, ask
 from slurm_predict.submit.foresee import foresee
 
 

@@ -10,8 +10,7 @@ from slurm_predict.cli.job_command import JobCommand, explain_option, job_argume
 from slurm_predict.cli.printing import json_option, local_option, print_json, progress, say, tell
 from slurm_predict.errors import SpredictError
 from slurm_predict.predict.answer import answer
-from slurm_predict.predict.ask import ask
-from slurm_predict.predict.question import Site
+from slurm_predict.predict.question import Site, ask
 from slurm_predict.probe.starting import OPEN_NETWORK, Wishes, probe_now, queue
 from slurm_predict.runs.probe_record import Probe, ProbedPace
 from slurm_predict.submit.foresee import foresee

@@ -13,9 +13,8 @@ from slurm_predict.compare.waits import WaitingRoom
 from slurm_predict.errors import InputError
 from slurm_predict.limit.targets import eligible, partitions_of
 from slurm_predict.predict.answer import answer
-from slurm_predict.predict.ask import question_for
 from slurm_predict.predict.combine import best_estimate
-from slurm_predict.predict.question import Question
+from slurm_predict.predict.question import Question, question_for
 from slurm_predict.predict.sources import from_datasheet, from_sweeps, work
 from slurm_predict.records.cluster import Admission, Cluster
 from slurm_predict.records.estimate import Estimate, Limit, Prediction, Target

@@ -1,12 +1,26 @@
-"""A prediction as one flat record: what `predict --json` prints and the Python API returns."""
+"""A prediction as others see it: flat for `--json` and the Python API, and short for the job's Comment."""
 
+import os
+import re
 from dataclasses import dataclass
 
 from slurm_predict.predict.question import Question
-from slurm_predict.records.estimate import EnergyScope, Prediction, Protection, Source, StepsKind, Trust
+from slurm_predict.records.estimate import (
+    EnergyScope,
+    Estimate,
+    Prediction,
+    Protection,
+    Source,
+    StepsKind,
+    Trust,
+)
 from slurm_predict.records.interval import Interval
 from slurm_predict.units import JOULES_PER_KWH, slurm_duration
 from slurm_predict.watch.launch import obstacle
+
+MOST_COMMENT_BYTES = 1024  # a longer Comment makes Slurm refuse the job
+_JSON_OPENERS = ("{", "[", '"')
+_EARLIER = re.compile(r"(?:^| )spredict:v=\S*")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,12 +63,8 @@ class Answer:
 
 
 def answer(question: Question, prediction: Prediction) -> Answer:
-    estimate, limit, target, settings = (
-        prediction.estimate,
-        prediction.limit,
-        prediction.target,
-        question.site.settings,
-    )
+    estimate, limit, target = prediction.estimate, prediction.limit, prediction.target
+    settings = question.site.settings
     runtime, energy = _ends(estimate.runtime_s), _ends(estimate.energy_j)
     memory = _ends(estimate.host_memory_mib)
 
@@ -127,3 +137,23 @@ def _if_too_short(question: Question, prediction: Prediction) -> str | None:
 
 def _ends(interval: Interval | None) -> tuple[float, float, float] | tuple[None, None, None]:
     return (interval.value, interval.low, interval.high) if interval else (None, None, None)
+
+
+def annotation(estimate: Estimate) -> str | None:
+    if estimate.runtime_s is None:
+        return None
+    text = f"spredict:v=1,source={estimate.source},runtime_s={estimate.runtime_s.value:.0f}"
+    if estimate.energy_j is not None:
+        text += f",energy_j={estimate.energy_j.value:.0f},energy_scope={estimate.energy_scope}"
+    if estimate.lower_bound:
+        text += ",bound=lower"
+    return text
+
+
+def appended(comment: str | None, text: str | None) -> str | None:
+    """The user's comment with `text` in place of any earlier annotation; None if it must stay as it is."""
+    if text is None or (comment or "").lstrip().startswith(_JSON_OPENERS):  # a tool of the site may parse it
+        return None
+    own = _EARLIER.sub("", comment or "")
+    joined = f"{own} {text}" if own else text
+    return joined if len(os.fsencode(joined)) <= MOST_COMMENT_BYTES else None

@@ -1,12 +1,19 @@
-"""A site's settings and evidence, each read when it is first needed."""
+"""The question that the sources answer: a job, and a site whose evidence is read when first needed."""
 
+import os
+import sys
+import time
+from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from slurm_predict.limit.sweep_factor import DEFAULT_SWEEP_FACTOR, load_sweep_factor
 from slurm_predict.records.frozen import frozen
-from slurm_predict.records.job import Job
-from slurm_predict.site.installation import Installation
+from slurm_predict.records.job import Job, Submission
+from slurm_predict.script.command_line import load_submission
+from slurm_predict.script.reader import read_job
+from slurm_predict.site.installation import Installation, current_user
 from slurm_predict.stepmodel.answering import StepModel
 from slurm_predict.stepmodel.model_files import load_step_model
 
@@ -51,3 +58,17 @@ class Question:
     def records(self) -> bool | None:
         """True if all the job's nodes are to be metered, and False if it is not to be watched."""
         return self.site.settings.record if self.record is None else self.record
+
+
+def ask(args: Sequence[str], site: Site, *, hints: Sequence[str] = ()) -> Question:
+    """Read a job as sbatch would if this process called it."""
+    submission = load_submission(args, cwd=Path.cwd(), env=os.environ, hints=hints, read_stdin=_read_stdin)
+    return question_for(submission, site)
+
+
+def _read_stdin() -> bytes:
+    return sys.stdin.buffer.read() if sys.stdin else b""  # None if it was closed
+
+
+def question_for(submission: Submission, site: Site) -> Question:
+    return Question(read_job(submission, site_dir=site.places.site), site, current_user(), time.time())

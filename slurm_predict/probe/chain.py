@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.limit.ceiling import UNLIMITED_S, ceiling
-from slurm_predict.predict.annotation import annotation, appended
+from slurm_predict.predict.answer import annotation, appended
 from slurm_predict.predict.cluster_facts import cached_cluster, known_allowance
 from slurm_predict.predict.question import Question
 from slurm_predict.predict.vetting import Vetting

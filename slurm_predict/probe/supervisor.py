@@ -9,9 +9,8 @@ from pathlib import Path
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.limit.targets import eligible, gpus_used_by
-from slurm_predict.predict.ask import question_for
 from slurm_predict.predict.cluster_facts import known_cluster
-from slurm_predict.predict.question import Question, Site
+from slurm_predict.predict.question import Question, Site, question_for
 from slurm_predict.probe import setting
 from slurm_predict.probe.chain import amend_real_job
 from slurm_predict.probe.conclusion import concluded

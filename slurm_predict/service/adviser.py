@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from slurm_predict.errors import InputError
 from slurm_predict.limit.ceiling import Ceiling, ceiling, parse_moment
 from slurm_predict.limit.targets import eligible
-from slurm_predict.predict.annotation import annotation, appended
+from slurm_predict.predict.answer import annotation, appended
 from slurm_predict.predict.combine import predict
 from slurm_predict.predict.question import Question
 from slurm_predict.records.cluster import Allowance, Cluster, Partition, Reservation

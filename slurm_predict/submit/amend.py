@@ -1,6 +1,6 @@
 """What a prediction adds to a call of sbatch. The user's own words are never changed or dropped."""
 
-from slurm_predict.predict.annotation import annotation, appended
+from slurm_predict.predict.answer import annotation, appended
 from slurm_predict.predict.question import Question
 from slurm_predict.records.estimate import Prediction
 from slurm_predict.records.frozen import replace

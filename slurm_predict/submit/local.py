@@ -9,8 +9,7 @@ from pathlib import Path
 
 from slurm_predict.hostlist import array_ids
 from slurm_predict.predict.answer import answer
-from slurm_predict.predict.ask import ask
-from slurm_predict.predict.question import Site
+from slurm_predict.predict.question import Site, ask
 from slurm_predict.records.frozen import replace
 from slurm_predict.runs.signing import signatures
 from slurm_predict.script.environment import set_by_export

@@ -4,9 +4,8 @@ from slurm_predict.compare.comparison import within_request
 from slurm_predict.compare.ranking import Row
 from slurm_predict.compare.waits import WaitingRoom
 from slurm_predict.errors import SpredictError
-from slurm_predict.predict.ask import question_for
 from slurm_predict.predict.cluster_facts import cached_cluster
-from slurm_predict.predict.question import Site
+from slurm_predict.predict.question import Site, question_for
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Submission
 from slurm_predict.runs.learning import settle

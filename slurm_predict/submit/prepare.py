@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.predict.answer import Answer, answer
-from slurm_predict.predict.ask import question_for
 from slurm_predict.predict.cluster_facts import cached_cluster
-from slurm_predict.predict.question import Question, Site
+from slurm_predict.predict.question import Question, Site, question_for
 from slurm_predict.records.estimate import Prediction
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.job import Submission

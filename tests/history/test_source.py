@@ -19,8 +19,7 @@ from slurm_predict.history.own_jobs import ask_accounting, load_own_jobs, own_hi
 from slurm_predict.history.published import HistoryModel, history_model_path, restore_history_model
 from slurm_predict.history.publishing import train_history
 from slurm_predict.history.recent_jobs import SiteHistory, as_requested
-from slurm_predict.predict.ask import question_for
-from slurm_predict.predict.question import Site
+from slurm_predict.predict.question import Site, question_for
 from slurm_predict.predict.sources import from_history
 from slurm_predict.records.estimate import Estimate, Target
 from slurm_predict.script.command_line import load_submission

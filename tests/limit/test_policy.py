@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from slurm_predict.limit.ceiling import Ceiling
 from slurm_predict.limit.policy import decide
-from slurm_predict.predict.annotation import annotation, appended
+from slurm_predict.predict.answer import annotation, appended
 from slurm_predict.records.estimate import Cover, Estimate
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.job import Job, Request, Submission

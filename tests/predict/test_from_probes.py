@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 from slurm_predict.measure.usage import Usage
-from slurm_predict.predict.ask import question_for
-from slurm_predict.predict.question import Site
+from slurm_predict.predict.question import Site, question_for
 from slurm_predict.predict.sources import from_sightings
 from slurm_predict.records.estimate import Target
 from slurm_predict.records.interval import Interval

@@ -3,8 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from slurm_predict.predict.ask import question_for
-from slurm_predict.predict.question import Site
+from slurm_predict.predict.question import Site, question_for
 from slurm_predict.predict.sources import from_sightings
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.estimate import Estimate, Limit, Prediction, Target

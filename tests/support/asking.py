@@ -1,8 +1,7 @@
 """Questions about a script, asked in this process."""
 
 from slurm_predict.learn.step_training import train_steps
-from slurm_predict.predict.ask import question_for
-from slurm_predict.predict.question import Site
+from slurm_predict.predict.question import Site, question_for
 from slurm_predict.script.command_line import load_submission
 from slurm_predict.stepmodel.measurement_files import add_measurements
 
