@@ -9,8 +9,8 @@ import click
 from slurm_predict.cli.job_command import JobCommand, job_argument, set_option
 from slurm_predict.cli.printing import json_option, print_json, print_table, progress, say, shown
 from slurm_predict.compare.comparison import Axes, compare
+from slurm_predict.compare.offers import WaitingRoom
 from slurm_predict.compare.ranking import Row
-from slurm_predict.compare.waits import WaitingRoom
 from slurm_predict.predict.cluster_facts import known_cluster
 from slurm_predict.predict.question import Site, ask
 from slurm_predict.runs.learning import settle

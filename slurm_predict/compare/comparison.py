@@ -6,15 +6,14 @@ from collections.abc import Callable, Sequence
 from itertools import product
 from typing import Any
 
-from slurm_predict.compare import bound, offers
-from slurm_predict.compare.offers import Offer
+from slurm_predict.compare import offers
+from slurm_predict.compare.offers import Offer, WaitingRoom
 from slurm_predict.compare.ranking import SETTINGS, Row, ranked
-from slurm_predict.compare.waits import WaitingRoom
 from slurm_predict.errors import InputError
 from slurm_predict.limit.targets import eligible, partitions_of
 from slurm_predict.predict.answer import answer
 from slurm_predict.predict.combine import best_estimate
-from slurm_predict.predict.question import Question, question_for
+from slurm_predict.predict.question import Question, Site, question_for
 from slurm_predict.predict.sources import from_datasheet, from_sweeps, work
 from slurm_predict.records.cluster import Admission, Cluster
 from slurm_predict.records.estimate import Estimate, Limit, Prediction, Target
@@ -22,11 +21,18 @@ from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.job import Job, Training
 from slurm_predict.script.command_line import with_options
-from slurm_predict.stepmodel.measurement import NO_GPU, Measurement
+from slurm_predict.stepmodel.measurement import NO_GPU, Measurement, Point
 from slurm_predict.stepmodel.measurement_files import load_measurements
 from slurm_predict.units import format_duration
 
 MOST_ROWS = 2000
+WAITING_SHARE = 0.15  # input is the bottleneck once it takes this share of the training time
+_WORTH_SAYING = 0.1  # a remedy is named only if it saves this share of the step time
+_HOST_SETTINGS = {
+    "cpus": "CPUs bound it: {} CPUs",
+    "loader_workers": "CPUs bound it: {} loader workers",
+    "storage": "storage bounds it: data on {}",
+}
 
 
 @frozen
@@ -214,11 +220,11 @@ def _row(
     for name in SETTINGS:
         values = {getattr(training, name) for training in trainings}
         shared[name] = values.pop() if len(values) == 1 else None
-    waiting = bound.waiting(estimate.data_wait_share)
-    pace = [waiting] if waiting and target.gpus else []
+    remark = waiting(estimate.data_wait_share)
+    pace = [remark] if remark and target.gpus else []
     if estimate.source == "sweep" and target.gpus:
         point = from_sweeps.point_for(trainings[0], target, question.site, question.job.request.cpus)
-        pace = bound.remedies(point, question.site, measurements) or pace
+        pace = _remedies(point, question.site, measurements) or pace
     fits, misfit = _fit(question, target, offer, estimate)
     start = offer.admission.start
     wait_s = None if start is None else max(math.floor(start - time.time()), 0)
@@ -269,3 +275,35 @@ def _fit(
         return (False, reason) if certain else (None, reason)
     memory_is_known = not target.gpus or (needed and sizes)
     return (True, None) if memory_is_known else (None, None)
+
+
+def waiting(share: float | None) -> str | None:
+    """Say so if CPUs or storage, and not the GPU, set the pace of a training."""
+    if share is None or share < WAITING_SHARE:
+        return None
+    return f"CPUs or storage bound it: {share:.0%} of the time goes to waiting for input"
+
+
+def _remedies(point: Point, site: Site, measurements: Sequence[Measurement]) -> list[str]:
+    """The host settings with which the site has measured this workload to run clearly faster."""
+    model, catalog = site.step_model, site.catalog
+    now = model.estimate(point) if model else None
+    if model is None or now is None or not now.measured_here:
+        return []
+    key = catalog.workload_key(point.workload)
+    measured = {row.point.workload for row in measurements}
+    names = {name for name in measured if catalog.workload_key(name) == key}
+    rows = [row.point for row in measurements if row.point.workload in names]
+    gpus = catalog.matching_gpus(point.gpu, {row.gpu for row in rows})
+    found = []
+    for setting, words in _HOST_SETTINGS.items():
+        values: list[Any] = sorted({getattr(row, setting) for row in rows if row.gpu in gpus} - {None})
+        gains = {}
+        for value in values:
+            if changed := model.estimate(replace(point, **{setting: value})):
+                gains[value] = 1 - changed.step_time_s.value / now.step_time_s.value
+        most = max(gains.values(), default=0)
+        if len(values) > 1 and most >= _WORTH_SAYING:
+            least = next(value for value, gain in gains.items() if gain >= 0.9 * most)
+            found.append(f"{words.format(least)} would save {gains[least]:.0%} of the time")
+    return found

@@ -1,15 +1,25 @@
-"""The hardware that a job could ask for instead, and the sbatch options that ask for it."""
+"""The hardware that a job could ask for instead, its sbatch options, and when Slurm would start it there."""
 
 import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from slurm_predict.errors import SlurmError
+from slurm_predict.limit.targets import partitions_of
+from slurm_predict.predict.cluster_facts import admission, closed_partitions, known_allowance
+from slurm_predict.predict.combine import predict
+from slurm_predict.predict.question import Question
 from slurm_predict.records.cluster import Admission, Cluster, NodeType, Partition
-from slurm_predict.records.estimate import Target
+from slurm_predict.records.estimate import Policy, Target
 from slurm_predict.records.job import Request
+from slurm_predict.slurm.client import SlurmClient
+from slurm_predict.units import slurm_duration
 
 _UNTYPED_GPUS = r"(?<![^,])(?:gres[:/])?gpu(?::(\d+))?(?![^,])"  # one whole entry of --gres
+MOST_ASKED = 24
+_BUDGET_S = 5.0
 
 
 class Offer(NamedTuple):
@@ -142,3 +152,42 @@ def _gpu_options(request: Request, gpu_type: str | None, gpus: int, nodes: int) 
     if "ntasks-per-node" in asked and tasks // nodes != own_tasks // own_nodes:
         options.append(f"--ntasks-per-node={math.ceil(tasks / nodes)}")
     return tuple(options)
+
+
+class WaitingRoom:
+    """Asks about jobs as `submit` would send them, within bounds. An answer is kept for `keep_s` at most."""
+
+    def __init__(self, cluster: Cluster, policy: Policy, keep_s: float) -> None:
+        self._cluster, self._policy, self._keep_s = cluster, policy, keep_s
+        self._client, self._asks_left = SlurmClient(_BUDGET_S), MOST_ASKED
+
+    def admission(self, question: Question) -> Admission:
+        self._asks_left -= 1
+        with suppress(SlurmError):
+            return self._ask(question)
+        return Admission()
+
+    def _ask(self, question: Question) -> Admission:
+        site, request, cluster = question.site, question.job.request, self._cluster
+        keep_s = min(self._keep_s, site.settings.cache_s)
+        closed = closed_partitions(question, self._client, cluster, keep_s)
+        partitions = [p for p in partitions_of(request, cluster) if p.name not in closed]
+        if not partitions:
+            refusal = "the partition is down, or closed to your account or QOS"
+            return Admission(refusal=refusal, is_barred=True)
+        if self._asks_left < 0:
+            return Admission()
+
+        allowance = known_allowance(site, self._client, cluster, question.user)
+        limit = predict(question, cluster, allowance, policy=self._policy).limit
+        limit_s = limit.limit_s if limit.apply else request.time_limit_s
+        options = {}
+        if limit_s:
+            options["time"] = slurm_duration(limit_s)
+            # Slurm gives a start even where the limit would keep the job waiting for ever.
+            partitions = [p for p in partitions if limit_s <= (p.max_time_s or limit_s)]
+            if not partitions:
+                return Admission()
+        if request.partition:
+            options["partition"] = ",".join(p.name for p in partitions)
+        return admission(question, self._client, options, keep_s)

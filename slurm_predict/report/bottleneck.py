@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from slurm_predict.compare.bound import waiting
+from slurm_predict.compare.comparison import waiting
 from slurm_predict.measure.usage import NO_GPUS, mean
 from slurm_predict.watch.metered import Metered
 

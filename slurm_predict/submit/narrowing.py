@@ -1,8 +1,8 @@
 """`submit --choose`: the request, narrowed to the best of the node types that it allows."""
 
 from slurm_predict.compare.comparison import within_request
+from slurm_predict.compare.offers import WaitingRoom
 from slurm_predict.compare.ranking import Row
-from slurm_predict.compare.waits import WaitingRoom
 from slurm_predict.errors import SpredictError
 from slurm_predict.predict.cluster_facts import cached_cluster
 from slurm_predict.predict.question import Site, question_for

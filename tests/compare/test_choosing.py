@@ -5,8 +5,7 @@ import shutil
 
 import pytest
 
-from slurm_predict.compare.offers import narrowed
-from slurm_predict.compare.waits import MOST_ASKED
+from slurm_predict.compare.offers import MOST_ASKED, narrowed
 from slurm_predict.limit.targets import eligible
 from slurm_predict.records.cluster import Cluster, NodeType, Partition
 from slurm_predict.slurm.client import SlurmClient
