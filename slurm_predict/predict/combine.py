@@ -47,44 +47,40 @@ def predict(
     cover = replace(cover, is_soft=takes_a_soft_limit(job, cluster, allowed, question.now))
     limit = decide(job, estimates, allowed, site.settings, policy=policy, cover=cover)
     target, estimate = _slowest(by_target)
-    warnings = (
-        *estimate.warnings,
-        *_memory_warnings(question, by_target),
-        *_host_memory_advice(job, estimate),
-    )
-    return Prediction(replace(estimate, warnings=warnings), limit, target, by_target, cover)
-
-
-class _Inquiry:
-    """Asks sources about one target, and keeps what they lack and any faults in their files."""
-
-    def __init__(self, question: Question, target: Target) -> None:
-        self._question, self._target = question, target
-        self.missing: list[str] = []
-        self.faults: list[str] = []
-
-    def ask(self, source: Callable[[Question, Target], Estimate]) -> Estimate:
-        try:
-            found = source(self._question, self._target)
-        except SpredictError as error:  # one damaged file must not hide the other evidence
-            self.faults.append(str(error))
-            return Estimate()
-        self.missing += found.missing
-        return found
+    of_memory = (*_memory_warnings(question, by_target), *_host_memory_advice(job, estimate))
+    estimate = replace(estimate, warnings=estimate.warnings + of_memory)
+    return Prediction(estimate, limit, target, by_target, cover)
 
 
 def best_estimate(question: Question, target: Target) -> Estimate:
     """The sources are asked in the order of their merit, and only while they leave a gap."""
-    inquiry = _Inquiry(question, target)
-    best = inquiry.ask(_from_sightings) if question.site.personal else Estimate()
+    missing: list[str] = []
+    faults: list[str] = []
+
+    def ask(source: Callable[[Question, Target], Estimate]) -> Estimate:
+        try:
+            found = source(question, target)
+        except SpredictError as error:  # one damaged file must not hide the other evidence
+            faults.append(str(error))
+            return Estimate()
+        missing.extend(found.missing)
+        return found
+
+    best = ask(_from_sightings) if question.site.personal else Estimate()
     if not (best.runtime_s and best.energy_j and best.trust == "firm"):
-        swept = _with_hinted_tail(inquiry.ask(from_sweeps.estimate), question)
+        swept = _with_hinted_tail(ask(from_sweeps.estimate), question)
         best = swept if _says_more(swept, best) else _filled(best, swept)
     if best.runtime_s is None:
-        best = _guessed(best, inquiry)
+        from slurm_predict.predict.sources import from_datasheet, from_history
+
+        best = _filled(best, ask(from_history.estimate))
+        if best.runtime_s is None:
+            best = _filled(best, ask(from_datasheet.estimate))
+        # With no measurement of the job's program, all that any source lacks is worth telling.
+        best = replace(best, missing=tuple(dict.fromkeys(missing)))
     if question.job.request.shared_gpu is not None and best.runtime_s:
         best = _on_a_share(best, best.runtime_s)
-    return replace(best, warnings=tuple(dict.fromkeys([*inquiry.faults, *best.warnings])))
+    return replace(best, warnings=tuple(dict.fromkeys([*faults, *best.warnings])))
 
 
 def _on_a_share(found: Estimate, runtime_s: Interval) -> Estimate:
@@ -122,16 +118,6 @@ def _with_hinted_tail(found: Estimate, question: Question) -> Estimate:
     return replace(
         found, runtime_s=runtime_s, bound_s=found.bound_s and found.bound_s + tail_s, working=working
     )
-
-
-def _guessed(best: Estimate, inquiry: _Inquiry) -> Estimate:
-    """With no measurement of the job's program, all that any source lacks is worth telling."""
-    from slurm_predict.predict.sources import from_datasheet, from_history
-
-    for source in (from_history.estimate, from_datasheet.estimate):
-        if best.runtime_s is None:
-            best = _filled(best, inquiry.ask(source))
-    return replace(best, missing=tuple(dict.fromkeys(inquiry.missing)))
 
 
 def _filled(best: Estimate, found: Estimate) -> Estimate:
