@@ -90,7 +90,7 @@ def within_request(question: Question, cluster: Cluster, queue: WaitingRoom) -> 
     for target in allowed:
         options = offers.narrowed(question.job.request, target, allowed)
         asked = _with_options(question, options)
-        if work.trainings_of(asked.job) != work.trainings_of(question.job):
+        if asked.job.trainings != question.job.trainings:
             continue  # its settings follow from where it runs
         longest = max(partitions_of(asked.job.request, cluster), key=lambda p: p.max_time_s or math.inf)
         offer = Offer(options, target.gpus, target.nodes, target.gpu, target.node_type, longest)
@@ -185,7 +185,7 @@ def _changed(
 
 
 def _estimate(question: Question, in_own_precision: Question, target: Target) -> Estimate:
-    if work.trainings_of(question.job) != work.trainings_of(in_own_precision.job):
+    if question.job.trainings != in_own_precision.job.trainings:
         seen = best_estimate(in_own_precision, target)
         if seen.source in ("runs", "probe"):
             return _carried(seen, question, in_own_precision, target)
@@ -215,7 +215,7 @@ def _row(
     question: Question, target: Target, estimate: Estimate, offer: Offer, measurements: Sequence[Measurement]
 ) -> Row:
     flat = vars(answer(question, Prediction(estimate, Limit(), target)))
-    trainings = work.trainings_of(question.job)
+    trainings = question.job.trainings
     shared: dict[str, Any] = {}
     for name in SETTINGS:
         values = {getattr(training, name) for training in trainings}
@@ -257,7 +257,7 @@ def _fit(
     sizes = [card.memory_mib for card in cards]
     needed, runtime = estimate.gpu_memory_mib, estimate.runtime_s
     longest_s = offer.partition.max_time_s if offer.partition and not question.job.requeues_itself else None
-    used = {training.precision for training in work.trainings_of(question.job)}
+    used = {training.precision for training in question.job.trainings}
     doubts = []  # each says whether it is certain, and why
     for name in ("bf16", "fp8"):
         if name in used and cards and not getattr(cards[0], name):

@@ -24,18 +24,8 @@ from slurm_predict.units import slurm_duration
 _MOST_ROUNDS = 3  # another partition may have other hardware, and so lead to another limit
 _MOST_PARTITIONS = 4  # that are tried for a job which its own would cut
 _REFUSAL_KEPT_S = 10  # its cause may pass, as when the user has too many jobs in the queue
-_ROUND_MINUTES = (
-    5,
-    10,
-    15,
-    20,
-    30,
-    45,
-    90,
-    *range(60, 1440, 60),
-    *range(1440, 5760, 360),
-    *range(5760, 45000, 1440),
-)
+_ROUND_HOURS = (*range(1, 24), *range(24, 96, 6), *range(96, 750, 24))
+_ROUND_MINUTES = (5, 10, 15, 20, 30, 45, 90, *(60 * hours for hours in _ROUND_HOURS))
 
 
 class Vetting:

@@ -157,3 +157,7 @@ class Job:
     sampled_tasks: Mapping[int, Task] = field(default_factory=dict)  # by index, if an array reads that
     paths: tuple[str, ...] = ()  # the absolute paths that it names
     site_dir: Path | None = None  # the site whose vocabulary it was read with
+
+    @property
+    def trainings(self) -> list[Training]:
+        return [training for task in self.tasks for training in task.trainings]

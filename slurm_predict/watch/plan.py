@@ -59,7 +59,7 @@ class Plan:
 def outline_of(job: Job, training: Training | None = None) -> Outline:
     """With `training`, the outline is of that one alone."""
     pattern = job.hints.get("progress")
-    trainings = [training] if training else [each for task in job.tasks for each in task.trainings]
+    trainings = [training] if training else job.trainings
     is_counted = all(task.complete for task in job.tasks)
     if len(trainings) != 1:  # several, or one for each task of an array, so no single length holds
         return Outline(

@@ -75,8 +75,7 @@ def _on(question: Question, target: Target, model: StepModel) -> Estimate:
 
 
 def _may_use_one_gpu(job: Job) -> bool:
-    trainings = work.trainings_of(job)
-    return any("unshared" in each.departures or not (each.gpus or each.in_parallel) for each in trainings)
+    return any("unshared" in each.departures or not (each.gpus or each.in_parallel) for each in job.trainings)
 
 
 def _unshared(question: Question, target: Target) -> Question:

@@ -25,10 +25,6 @@ _UNBOUNDED = {
 _STARTUP_SPREAD = 2  # a cold file cache is enough to double it
 
 
-def trainings_of(job: Job) -> list[Training]:
-    return [training for task in job.tasks for training in task.trainings]
-
-
 def gpus_used(training: Training, target: Target) -> int:
     return min(training.gpus or target.gpus, target.gpus)
 
@@ -71,10 +67,10 @@ def departures(training: Training) -> dict[str, str]:
 
 def lacking(job: Job, catalog: Catalog) -> tuple[str, ...]:
     """What must be stated before the job can be predicted from its text."""
-    if not trainings_of(job):
+    if not job.trainings:
         return ("a training command: none was found; run `spredict probe`, or add `#SPREDICT` hints",)
     lines = []
-    for training in trainings_of(job):
+    for training in job.trainings:
         needs: dict[str, tuple[object, str, str]] = {
             "workload": (training.workload, "the model", "NAME"),
             "batch_per_gpu": (training.batch_per_gpu, "the batch size", "N"),
