@@ -2,9 +2,7 @@
 
 import time
 from collections import defaultdict
-from contextlib import suppress
 
-from slurm_predict.errors import InputError
 from slurm_predict.records.frozen import frozen
 from slurm_predict.site.atomic_files import Format, unique_name
 from slurm_predict.site.places import Places
@@ -34,10 +32,8 @@ def load_job_energy(places: Places, since: float | None = None) -> dict[str, flo
     for day in (places.data / "job_energy").glob("*"):
         if day.name < _day(since or 0):
             continue
-        for path in day.glob("[0-9]*.json"):
-            with suppress(FileNotFoundError, InputError):
-                record = _FORMAT.read_record(path, NodeEnergy)
-                parts[record.job_id][record.node, record.start] = record.energy_j
+        for record in _FORMAT.read_all_sound(day.glob("[0-9]*.json"), NodeEnergy):
+            parts[record.job_id][record.node, record.start] = record.energy_j
     return {job: sum(filter(None, own.values())) for job, own in parts.items() if None not in own.values()}
 
 

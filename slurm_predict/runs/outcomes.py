@@ -17,9 +17,11 @@ from slurm_predict.runs.sightings import Sighting, of_run, save_sighting
 from slurm_predict.site.cache import cached
 from slurm_predict.site.installation import Installation
 from slurm_predict.site.places import meterings_folder
+from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.watch.slices import CLOCKS_AGREE_S, Slice, load_slices, lost_s, lost_slices
 
 _CUT_SHORT = ("TIMEOUT", "DEADLINE")
+_INSTRUCTIVE = ("COMPLETED", *_CUT_SHORT)
 _AT_THE_LIMIT = 0.97  # a job that "completes" this near its limit may have stopped because of it
 _STARTS_WITHIN_S = 10  # a watcher has left its record by then
 _NODES_LAST_S = 86400  # their sizes seldom change
@@ -34,7 +36,7 @@ def store_ended(run: Run, tasks: Sequence[AccountedJob], site: Installation) -> 
     watched = {task.job_id: _slices(run, task.job_id, site) for task in tasks}
     _note_setbacks(run, tasks, watched, site)
     tasks = [_without_lost_slices(task, watched[task.job_id]) for task in tasks]
-    instructive = [task for task in tasks if task.state == "COMPLETED" or task.state in _CUT_SHORT]
+    instructive = [task for task in tasks if task.state in _INSTRUCTIVE]
     longest = max(instructive or tasks, key=lambda task: task.elapsed_s or 0)
     # Tasks that differ each teach their own settings. Of tasks that are alike, the longest stands for all.
     differing = [task for task in tasks if len(run.tasks) > 1 and task.job_id.partition("_")[2] in run.tasks]
@@ -84,7 +86,7 @@ def _kept(slices: Sequence[Slice]) -> Sequence[Slice]:
 def _of_task(
     run: Run, task: AccountedJob, slices: Sequence[Slice], site: Installation
 ) -> tuple[Observation, Outcome]:
-    is_instructive = task.state == "COMPLETED" or task.state in _CUT_SHORT
+    is_instructive = task.state in _INSTRUCTIVE
     outcome = Outcome(
         task.state,
         task.elapsed_s,
@@ -107,8 +109,6 @@ def _of_task(
 
 def _had_whole_nodes(run: Run, task: AccountedJob, site: Installation) -> bool:
     """Slurm books a node's whole energy to each of the jobs that share it."""
-    from slurm_predict.slurm.client import SlurmClient
-
     try:
         fetch = SlurmClient(budget_s=2).cluster
         cluster = cached(site.places, "node-sizes", Cluster, fetch, time.time(), _NODES_LAST_S)

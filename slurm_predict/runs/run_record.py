@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from slurm_predict.digests import digest
 from slurm_predict.records.estimate import EnergyScope, Estimate, Protection, StepsKind
@@ -145,24 +145,20 @@ class RunEntry(NamedTuple):
     name: str
 
 
-def entries(places: Places, kind: Literal["pending", "ended"]) -> list[RunEntry]:
+def entries(places: Places, subfolder: str, suffix: str = "") -> list[RunEntry]:
     """Oldest first."""
-    return _entries(runs_folder(places) / kind)
+    folder = runs_folder(places) / subfolder
+    names = sorted(name for name in names_in(folder) if name.endswith(suffix))
+    return [RunEntry(int(m[1]) / 1000, m[2], folder, m[0]) for name in names if (m := _NAME.fullmatch(name))]
 
 
 def find_run(places: Places, job_id: str) -> Run | None:
     """The latest with that id, or with that of the array to which the task belongs."""
     suffix = f"-{job_id.partition('_')[0]}.json"
     for kind in ("pending", "ended"):
-        if runs := load_runs(_entries(runs_folder(places) / kind, suffix)[-1:]):
+        if runs := load_runs(entries(places, kind, suffix)[-1:]):
             return runs[0]
     return None
-
-
-def released_copies(places: Places) -> list[RunEntry]:
-    """Version 1 kept copies of each program's latest instructive runs, under `programs/KEY/`."""
-    programs = runs_folder(places) / "programs"
-    return sorted(entry for key in names_in(programs) for entry in _entries(programs / key))
 
 
 def load_runs(wanted: Iterable[RunEntry]) -> list[Run]:
@@ -178,8 +174,3 @@ def save_run(places: Places, run: Run) -> None:
         return
     _FORMAT.write(private_folder(places, "ended") / name, run)
     (runs_folder(places) / "pending" / name).unlink(missing_ok=True)
-
-
-def _entries(folder: Path, suffix: str = "") -> list[RunEntry]:
-    names = sorted(name for name in names_in(folder) if name.endswith(suffix))
-    return [RunEntry(int(m[1]) / 1000, m[2], folder, m[0]) for name in names if (m := _NAME.fullmatch(name))]
