@@ -22,7 +22,7 @@ from slurm_predict.measure.usage import NO_GPUS, Metering, Progress
 from slurm_predict.records.frozen import replace
 from slurm_predict.site.atomic_files import make_folder
 from slurm_predict.watch import allocation
-from slurm_predict.watch.metering_files import save_metering
+from slurm_predict.watch.metered import save_metering
 from slurm_predict.watch.other_nodes import READY, OtherNodes
 
 BATCH = "batch"  # the rank of the watcher beside a job's script

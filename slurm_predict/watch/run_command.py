@@ -9,8 +9,7 @@ from slurm_predict.site.atomic_files import unique_name
 from slurm_predict.site.places import locate, meterings_folder
 from slurm_predict.slurm.this_machine import local_job_id
 from slurm_predict.watch import allocation
-from slurm_predict.watch import metering_files as store
-from slurm_predict.watch.metered import Metered, summarise
+from slurm_predict.watch.metered import Metered, join_invocation, leave_invocation, load_meterings, summarise
 from slurm_predict.watch.recorder import Recorder
 
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126  # as shells have it
@@ -34,7 +33,7 @@ def run_metered(argv: Sequence[str], env: Mapping[str, str]) -> Ran:
     try:
         folder = meterings_folder(locate(env)[0], create=True) / run_id
         if step and ranks > 1:
-            invocation = store.join_invocation(folder, step, rank)
+            invocation = join_invocation(folder, step, rank)
     except (SpredictError, OSError) as error:
         folder, unsaved = None, str(error)
 
@@ -51,9 +50,9 @@ def run_metered(argv: Sequence[str], env: Mapping[str, str]) -> Ran:
     unsaved = unsaved or recorder.unsaved
     if folder and not unsaved:
         try:
-            if ranks > 1 and not store.leave_invocation(folder, invocation, rank, ranks):
+            if ranks > 1 and not leave_invocation(folder, invocation, rank, ranks):
                 return Ran(status, run_id)
-            return Ran(status, run_id, summarise(store.load_meterings(folder, invocation)))
+            return Ran(status, run_id, summarise(load_meterings(folder, invocation)))
         except OSError as error:
             unsaved = str(error)
     remark = f"nothing is stored, and this is what one process saw: {unsaved}"

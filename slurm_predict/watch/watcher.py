@@ -30,8 +30,7 @@ from slurm_predict.watch.follower import Course, Follower
 from slurm_predict.watch.hook_report import LoadedModules, hook_env, loaded_code, read_modules, read_reports
 from slurm_predict.watch.host_memory import MemoryPeak, descendants
 from slurm_predict.watch.keeper import Keeper, tell_job
-from slurm_predict.watch.metered import count_steps
-from slurm_predict.watch.metering_files import steps_folder
+from slurm_predict.watch.metered import count_steps, steps_folder
 from slurm_predict.watch.output import Output
 from slurm_predict.watch.plan import BACKSTOP_VARIABLE, PLAN, PLAN_VARIABLE, Plan, Terms
 from slurm_predict.watch.recorder import BATCH, Recorder, save_interval_s

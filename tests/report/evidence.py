@@ -11,7 +11,7 @@ from slurm_predict.runs.run_record import Observation, Run, Signature, save_run
 from slurm_predict.runs.run_record import Outcome as Ending
 from slurm_predict.site.places import meterings_folder
 from slurm_predict.stepmodel.measurement import Measurement, Point
-from slurm_predict.watch.metering_files import save_metering
+from slurm_predict.watch.metered import save_metering
 
 NOW = 1_790_000_000
 HOSTILE = "</svg><script>alert(1)</script><img src=//x.invalid> $\\frac{$ \x1b[2J 网络"

@@ -7,8 +7,7 @@ from slurm_predict.runs.job_energy import load_job_energy
 from slurm_predict.runs.node_hooks import epilog
 from slurm_predict.runs.run_record import find_run
 from slurm_predict.site.places import Places, locate
-from slurm_predict.watch.metered import summarise
-from slurm_predict.watch.metering_files import load_meterings
+from slurm_predict.watch.metered import load_meterings, summarise
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 

@@ -15,7 +15,7 @@ from slurm_predict.runs.standing import statuses
 from slurm_predict.site.places import meterings_folder
 from slurm_predict.slurm import accounting
 from slurm_predict.slurm.client import SlurmClient
-from slurm_predict.watch.metering_files import save_metering
+from slurm_predict.watch.metered import save_metering
 
 HOUR = Estimate("sweep", Interval(3000, 2500, 3500), energy_j=Interval(9e5, 8e5, 1e6), energy_scope="gpu")
 

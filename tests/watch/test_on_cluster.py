@@ -5,8 +5,7 @@ import json
 import pytest
 
 from slurm_predict.site.places import locate
-from slurm_predict.watch.metered import load_metered
-from slurm_predict.watch.metering_files import load_meterings
+from slurm_predict.watch.metered import load_metered, load_meterings
 from slurm_predict.watch.slices import load_slices
 from tests.support.cluster import wait_for
 from tests.support.programs import install_tiny_torch, trainer
