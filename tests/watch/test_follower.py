@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from slurm_predict.cli import status
 from slurm_predict.errors import InputError
-from slurm_predict.watch import log
+from slurm_predict.runs import standing
 from slurm_predict.watch.follower import Follower
 from slurm_predict.watch.hook_report import Forecast, HookReport
 from slurm_predict.watch.plan import Outline
@@ -247,9 +247,9 @@ def test_a_log_without_timed_progress_gives_nulls_and_says_why(tmp_path, text):
 
 
 def test_a_log_that_cannot_be_read_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(log, "MOST_LOG_BYTES", 10)
+    monkeypatch.setattr(standing, "MOST_LOG_BYTES", 10)
     for path, message in ((tmp_path / "absent", "No such file"), (tmp_path, "directory")):
         with pytest.raises(InputError, match=message):
-            log.forecast_log(path)
+            standing.forecast_log(path)
     with pytest.raises(InputError, match="larger than the limit"):
         from_log(tmp_path, "x" * 11)
