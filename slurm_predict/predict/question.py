@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING
 from slurm_predict.limit.sweep_factor import DEFAULT_SWEEP_FACTOR, load_sweep_factor
 from slurm_predict.records.frozen import frozen
 from slurm_predict.records.job import Job, Submission
-from slurm_predict.script.command_line import load_submission
-from slurm_predict.script.reader import read_job
 from slurm_predict.site.installation import Installation, current_user
 from slurm_predict.stepmodel.answering import StepModel
 from slurm_predict.stepmodel.model_files import load_step_model
@@ -62,6 +60,8 @@ class Question:
 
 def ask(args: Sequence[str], site: Site, *, hints: Sequence[str] = ()) -> Question:
     """Read a job as sbatch would if this process called it."""
+    from slurm_predict.script.command_line import load_submission
+
     submission = load_submission(args, cwd=Path.cwd(), env=os.environ, hints=hints, read_stdin=_read_stdin)
     return question_for(submission, site)
 
@@ -71,4 +71,6 @@ def _read_stdin() -> bytes:
 
 
 def question_for(submission: Submission, site: Site) -> Question:
+    from slurm_predict.script.reader import read_job  # most commands need a site, but read no script
+
     return Question(read_job(submission, site_dir=site.places.site), site, current_user(), time.time())
