@@ -6,16 +6,14 @@ from collections.abc import Callable, Sequence
 from itertools import product
 from typing import Any
 
-from slurm_predict.compare import bound, offers
-from slurm_predict.compare.offers import Offer
+from slurm_predict.compare import offers
+from slurm_predict.compare.offers import Offer, WaitingRoom
 from slurm_predict.compare.ranking import SETTINGS, Row, ranked
-from slurm_predict.compare.waits import WaitingRoom
 from slurm_predict.errors import InputError
 from slurm_predict.limit.targets import eligible, partitions_of
 from slurm_predict.predict.answer import answer
-from slurm_predict.predict.ask import question_for
 from slurm_predict.predict.combine import best_estimate
-from slurm_predict.predict.question import Question
+from slurm_predict.predict.question import Question, Site, question_for
 from slurm_predict.predict.sources import from_datasheet, from_sweeps, work
 from slurm_predict.records.cluster import Admission, Cluster
 from slurm_predict.records.estimate import Estimate, Limit, Prediction, Target
@@ -23,11 +21,18 @@ from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.interval import Interval
 from slurm_predict.records.job import Job, Training
 from slurm_predict.script.command_line import with_options
-from slurm_predict.stepmodel.measurement import NO_GPU, Measurement
+from slurm_predict.stepmodel.measurement import NO_GPU, Measurement, Point
 from slurm_predict.stepmodel.measurement_files import load_measurements
 from slurm_predict.units import format_duration
 
 MOST_ROWS = 2000
+WAITING_SHARE = 0.15  # input is the bottleneck once it takes this share of the training time
+_WORTH_SAYING = 0.1  # a remedy is named only if it saves this share of the step time
+_HOST_SETTINGS = {
+    "cpus": "CPUs bound it: {} CPUs",
+    "loader_workers": "CPUs bound it: {} loader workers",
+    "storage": "storage bounds it: data on {}",
+}
 
 
 @frozen
@@ -85,7 +90,7 @@ def within_request(question: Question, cluster: Cluster, queue: WaitingRoom) -> 
     for target in allowed:
         options = offers.narrowed(question.job.request, target, allowed)
         asked = _with_options(question, options)
-        if work.trainings_of(asked.job) != work.trainings_of(question.job):
+        if asked.job.trainings != question.job.trainings:
             continue  # its settings follow from where it runs
         longest = max(partitions_of(asked.job.request, cluster), key=lambda p: p.max_time_s or math.inf)
         offer = Offer(options, target.gpus, target.nodes, target.gpu, target.node_type, longest)
@@ -180,7 +185,7 @@ def _changed(
 
 
 def _estimate(question: Question, in_own_precision: Question, target: Target) -> Estimate:
-    if work.trainings_of(question.job) != work.trainings_of(in_own_precision.job):
+    if question.job.trainings != in_own_precision.job.trainings:
         seen = best_estimate(in_own_precision, target)
         if seen.source in ("runs", "probe"):
             return _carried(seen, question, in_own_precision, target)
@@ -210,16 +215,16 @@ def _row(
     question: Question, target: Target, estimate: Estimate, offer: Offer, measurements: Sequence[Measurement]
 ) -> Row:
     flat = vars(answer(question, Prediction(estimate, Limit(), target)))
-    trainings = work.trainings_of(question.job)
+    trainings = question.job.trainings
     shared: dict[str, Any] = {}
     for name in SETTINGS:
         values = {getattr(training, name) for training in trainings}
         shared[name] = values.pop() if len(values) == 1 else None
-    waiting = bound.waiting(estimate.data_wait_share)
-    pace = [waiting] if waiting and target.gpus else []
+    remark = waiting(estimate.data_wait_share)
+    pace = [remark] if remark and target.gpus else []
     if estimate.source == "sweep" and target.gpus:
         point = from_sweeps.point_for(trainings[0], target, question.site, question.job.request.cpus)
-        pace = bound.remedies(point, question.site, measurements) or pace
+        pace = _remedies(point, question.site, measurements) or pace
     fits, misfit = _fit(question, target, offer, estimate)
     start = offer.admission.start
     wait_s = None if start is None else max(math.floor(start - time.time()), 0)
@@ -252,7 +257,7 @@ def _fit(
     sizes = [card.memory_mib for card in cards]
     needed, runtime = estimate.gpu_memory_mib, estimate.runtime_s
     longest_s = offer.partition.max_time_s if offer.partition and not question.job.requeues_itself else None
-    used = {training.precision for training in work.trainings_of(question.job)}
+    used = {training.precision for training in question.job.trainings}
     doubts = []  # each says whether it is certain, and why
     for name in ("bf16", "fp8"):
         if name in used and cards and not getattr(cards[0], name):
@@ -270,3 +275,35 @@ def _fit(
         return (False, reason) if certain else (None, reason)
     memory_is_known = not target.gpus or (needed and sizes)
     return (True, None) if memory_is_known else (None, None)
+
+
+def waiting(share: float | None) -> str | None:
+    """Say so if CPUs or storage, and not the GPU, set the pace of a training."""
+    if share is None or share < WAITING_SHARE:
+        return None
+    return f"CPUs or storage bound it: {share:.0%} of the time goes to waiting for input"
+
+
+def _remedies(point: Point, site: Site, measurements: Sequence[Measurement]) -> list[str]:
+    """The host settings with which the site has measured this workload to run clearly faster."""
+    model, catalog = site.step_model, site.catalog
+    now = model.estimate(point) if model else None
+    if model is None or now is None or not now.measured_here:
+        return []
+    key = catalog.workload_key(point.workload)
+    measured = {row.point.workload for row in measurements}
+    names = {name for name in measured if catalog.workload_key(name) == key}
+    rows = [row.point for row in measurements if row.point.workload in names]
+    gpus = catalog.matching_gpus(point.gpu, {row.gpu for row in rows})
+    found = []
+    for setting, words in _HOST_SETTINGS.items():
+        values: list[Any] = sorted({getattr(row, setting) for row in rows if row.gpu in gpus} - {None})
+        gains = {}
+        for value in values:
+            if changed := model.estimate(replace(point, **{setting: value})):
+                gains[value] = 1 - changed.step_time_s.value / now.step_time_s.value
+        most = max(gains.values(), default=0)
+        if len(values) > 1 and most >= _WORTH_SAYING:
+            least = next(value for value, gain in gains.items() if gain >= 0.9 * most)
+            found.append(f"{words.format(least)} would save {gains[least]:.0%} of the time")
+    return found

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.limit.ceiling import UNLIMITED_S, ceiling
-from slurm_predict.predict.annotation import annotation, appended
+from slurm_predict.predict.answer import annotation, appended
 from slurm_predict.predict.cluster_facts import cached_cluster, known_allowance
 from slurm_predict.predict.question import Question
 from slurm_predict.predict.vetting import Vetting
@@ -17,8 +17,8 @@ from slurm_predict.probe.work_folder import Work
 from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.estimate import Policy
 from slurm_predict.records.frozen import replace
-from slurm_predict.runs.run_files import find_run, save_run
-from slurm_predict.site.run_folders import meterings_folder
+from slurm_predict.runs.run_record import find_run, save_run
+from slurm_predict.site.places import meterings_folder
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.units import slurm_duration
 from slurm_predict.watch.slices import save_late_limit

@@ -9,9 +9,8 @@ from pathlib import Path
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.limit.targets import eligible, gpus_used_by
-from slurm_predict.predict.ask import question_for
 from slurm_predict.predict.cluster_facts import known_cluster
-from slurm_predict.predict.question import Question, Site
+from slurm_predict.predict.question import Question, Site, question_for
 from slurm_predict.probe import setting
 from slurm_predict.probe.chain import amend_real_job
 from slurm_predict.probe.conclusion import concluded
@@ -23,10 +22,9 @@ from slurm_predict.probe.work_folder import Work, command
 from slurm_predict.records.estimate import Target
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Submission
-from slurm_predict.runs.probe_files import save_probe
-from slurm_predict.runs.probe_record import Probe
+from slurm_predict.runs.probe_record import Probe, save_probe
 from slurm_predict.runs.signing import observe
-from slurm_predict.watch.hook_files import loaded_code, read_modules
+from slurm_predict.watch.hook_report import loaded_code, read_modules
 from slurm_predict.watch.other_nodes import OtherNodes
 
 WINDING_UP_S = 45  # of the probe's limit, kept for stopping and storing

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from slurm_predict.compare.bound import waiting
-from slurm_predict.measure.series import usage_of
-from slurm_predict.measure.usage import NO_GPUS, Usage, mean
+from slurm_predict.compare.comparison import waiting
+from slurm_predict.measure.usage import NO_GPUS, Usage, mean, usage_of
 from slurm_predict.report.page import Plot, PlotSeries, Style
 from slurm_predict.watch.metered import Metered
 

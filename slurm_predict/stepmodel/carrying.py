@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from slurm_predict.catalog.lookup import Catalog, GpuFacts
+from slurm_predict.catalog.entries import GpuFacts
+from slurm_predict.catalog.lookup import Catalog
 from slurm_predict.records.fingerprint import Fingerprint
 from slurm_predict.stepmodel.cases import Case
 from slurm_predict.stepmodel.curves import BLEND, RATIOS

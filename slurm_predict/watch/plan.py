@@ -7,7 +7,7 @@ from slurm_predict.records.frozen import frozen
 from slurm_predict.records.job import Job, Training
 from slurm_predict.site.atomic_files import Format
 
-PLAN_VARIABLE = "SPREDICT_WATCH"
+PLAN_VARIABLE, BACKSTOP_VARIABLE = "SPREDICT_WATCH", "SPREDICT_WATCH_BACKSTOP"
 # A job may wait in the queue while spredict is upgraded, so new fields need defaults.
 PLAN = Format("watch-plan")
 _MOST_FILES = 16
@@ -59,7 +59,7 @@ class Plan:
 def outline_of(job: Job, training: Training | None = None) -> Outline:
     """With `training`, the outline is of that one alone."""
     pattern = job.hints.get("progress")
-    trainings = [training] if training else [each for task in job.tasks for each in task.trainings]
+    trainings = [training] if training else job.trainings
     is_counted = all(task.complete for task in job.tasks)
     if len(trainings) != 1:  # several, or one for each task of an array, so no single length holds
         return Outline(

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slurm_predict.measure.progress import MOST_KEPT, Progress, ProgressLog, ProgressScanner, parse_progress
+from slurm_predict.measure.progress import MOST_KEPT, ProgressLog, ProgressScanner, parse_progress
+from slurm_predict.measure.usage import Progress
 
 
 @pytest.mark.parametrize(

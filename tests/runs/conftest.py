@@ -3,15 +3,14 @@ from dataclasses import replace
 
 import pytest
 
-from slurm_predict.predict.ask import question_for
-from slurm_predict.predict.question import Site
+from slurm_predict.predict.question import Site, question_for
 from slurm_predict.predict.sources import from_sightings
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.estimate import Estimate, Limit, Prediction, Target
 from slurm_predict.records.interval import Interval
 from slurm_predict.runs.learning import settle
 from slurm_predict.script.command_line import load_submission
-from slurm_predict.site.run_folders import meterings_folder
+from slurm_predict.site.places import meterings_folder
 from slurm_predict.slurm import accounting
 from slurm_predict.submit.noting import note_submission
 from slurm_predict.watch.follower import Course
