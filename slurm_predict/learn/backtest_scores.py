@@ -7,7 +7,7 @@ import pandas as pd
 
 from slurm_predict.learn.backtesting import Replayed, answers_table, log_table
 from slurm_predict.learn.queue_replay import QueueReplay, replay_queue
-from slurm_predict.limit.soft_limit import extended_s
+from slurm_predict.limit.protection import extended_s
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.estimate import Policy
 from slurm_predict.records.frozen import frozen

@@ -15,8 +15,7 @@ from slurm_predict.history.importing import BadRows
 from slurm_predict.history.job_features import Case, Example, known_at, request_of, timed_out
 from slurm_predict.history.publishing import MOST_JOBS, imported_jobs
 from slurm_predict.limit.ceiling import Ceiling
-from slurm_predict.limit.planning import planning_s
-from slurm_predict.limit.policy import decide
+from slurm_predict.limit.policy import decide, planning_s
 from slurm_predict.predict.question import Site
 from slurm_predict.predict.sources.from_history import estimate_from
 from slurm_predict.records.accounted_job import AccountedJob, join_slices

@@ -6,16 +6,23 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, time, timedelta
 from typing import NamedTuple
 
-from slurm_predict.limit.charges import charges
-from slurm_predict.limit.targets import node_types_for, partitions_of, reservations_of, sent_to
+from slurm_predict.limit.targets import (
+    node_types_for,
+    partitions_of,
+    reservations_of,
+    sent_to,
+    takes_whole_nodes,
+)
 from slurm_predict.records.cluster import Allowance, Association, Cluster, NodeType, Partition, Qos, Ruling
 from slurm_predict.records.frozen import frozen
 from slurm_predict.records.job import Request
+from slurm_predict.units import parse_mib
 
 NO_CLUSTER = "Slurm's limits are not known"
 UNLIMITED_S = 365 * 86400  # what Slurm itself makes of no limit
 _SECONDS = {"": 1, "second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
 _START_MARGIN_S = 120  # for the scheduler to start a job that must end by a given time
+_CPU_OPTIONS = {"cpus-per-task", "cpus-per-gpu"}
 
 
 @frozen
@@ -149,7 +156,7 @@ class _Rules:
             self._factor = max(self._factor, 1)
         nodes: Sequence[NodeType | None] = list(node_types_for(sent_to(request, partition.name), cluster))
         self._charges = [
-            charges(request, partition, node, given_cpus, bills_the_largest=cluster.bills_the_largest)
+            _charges(request, partition, node, given_cpus, bills_the_largest=cluster.bills_the_largest)
             for node in nodes or [None]
         ]
 
@@ -196,3 +203,49 @@ def parse_moment(text: str, now: float) -> float | None:
     except ValueError:
         pass
     return None
+
+
+def _charges(
+    request: Request, partition: Partition, node: NodeType | None, given_cpus: int, *, bills_the_largest: bool
+) -> dict[str, float]:
+    """What Slurm would charge the job of each TRES, with memory in MiB. That may be more than it asks for.
+
+    `given_cpus` is what Slurm said that the job would get, or 0. `node` is None if nodes are private.
+    """
+    asked_cpus = max((request.cpus or 1) * (request.nodes or 1), request.ntasks or 1)
+    gpus, nodes = request.gpus or 0, request.nodes or 1
+    if node:
+        nodes = max(nodes, math.ceil(asked_cpus / node.cpus), math.ceil(gpus / (node.gpus or math.inf)))
+    cpus = max(asked_cpus, given_cpus)
+    if partition.cpus_per_gpu and not _CPU_OPTIONS & request.options.keys():
+        cpus = max(cpus, gpus * partition.cpus_per_gpu)
+    if node and takes_whole_nodes(request, partition):
+        cpus, gpus = node.cpus * nodes, node.gpus * nodes
+
+    if request.memory_mib and "mem-per-cpu" in request.options:
+        memory_mib = request.memory_mib / (request.cpus or 1) * cpus
+    elif request.memory_mib:
+        memory_mib = request.memory_mib * (nodes if "mem" in request.options else request.nodes or 1)
+    elif partition.memory_per_cpu_mib and "mem" not in request.options:  # --mem=0 asks for all of it
+        memory_mib = partition.memory_per_cpu_mib * cpus
+    else:
+        memory_mib = node.memory_mib * nodes if node else 0
+    if partition.most_memory_per_cpu_mib and (request.memory_mib or "mem" in request.options):
+        cpus = max(cpus, math.ceil(memory_mib / nodes / partition.most_memory_per_cpu_mib) * nodes)
+
+    found: dict[str, float] = {"time": 1, "node": nodes, "cpu": cpus, "mem": memory_mib, "gres/gpu": gpus}
+    if gpu_type := request.gpu_type or (node and node.gpu):
+        found[f"gres/gpu:{gpu_type.lower()}"] = gpus
+    weighted = [found.get(tres, 0) * weight for tres, weight in _weights(partition.billing_weights).items()]
+    found["billing"] = max(weighted) if bills_the_largest else sum(weighted)
+    return found
+
+
+def _weights(text: str) -> dict[str, float]:
+    """Read `CPU=1.0,Mem=0.25G,GRES/gpu=8`, where `0.25G` is the weight of a GiB. Unset, CPUs count."""
+    weights = {}
+    for entry in text.lower().split(",") if text else ["cpu=1"]:
+        tres, _, weight = entry.rpartition("=")
+        number = weight.rstrip("kmgtp")
+        weights[tres] = float(number) / parse_mib(f"1{weight[len(number) :]}")
+    return weights

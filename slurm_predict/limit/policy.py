@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 from slurm_predict.limit.ceiling import UNLIMITED_S, Ceiling
-from slurm_predict.limit.planning import planning_s
 from slurm_predict.records.estimate import Cover, Estimate, Limit, Policy, Protection
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.interval import Interval
@@ -16,6 +15,9 @@ Estimates = Sequence[Estimate]  # one for each node type that the job may get
 
 SIGNAL_EARLY_S = 60  # Slurm may send a --signal this much before it is due
 _FAR_TOO_LONG = 2, 1800  # times the limit needed, and seconds more
+# A plan that is too long keeps a job out of gaps, and one that is too short delays the job with the
+# reservation. Replays of public logs wait least with a plan somewhat above the likeliest runtime.
+_PLANNING_MARGIN = 1.25
 
 
 def decide(
@@ -203,3 +205,11 @@ def _slices(estimates: Estimates, slice_s: int | None) -> str:
         return "the job requeues itself"
     count = math.ceil(runtime_s / slice_s)
     return f"the job requeues itself: about {count} {'slice' if count == 1 else 'slices'}"
+
+
+def planning_s(estimate: Estimate) -> int | None:
+    """The soft limit in whole minutes, or None without a fit estimate. The caller caps it at the hard one."""
+    is_guess = estimate.trust == "rough" and not estimate.by_analogy
+    if estimate.runtime_s is None or estimate.lower_bound or is_guess:
+        return None
+    return whole_minutes(estimate.runtime_s.value * _PLANNING_MARGIN)

@@ -1,20 +1,29 @@
 """What saves a job if the limit that spredict gives it proves too short."""
 
 import math
+from pathlib import Path
 from typing import NamedTuple
 
 from slurm_predict.errors import InputError
 from slurm_predict.limit.ceiling import Ceiling
-from slurm_predict.limit.setbacks import load_setback
 from slurm_predict.limit.targets import node_types_for
 from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.estimate import Cover
+from slurm_predict.records.frozen import frozen
 from slurm_predict.records.job import Job
+from slurm_predict.site.atomic_files import Format
 from slurm_predict.site.installation import Installation
+from slurm_predict.site.places import Places
+from slurm_predict.site.run_folders import runs_folder
 from slurm_predict.slurm.this_machine import LOCAL
+from slurm_predict.units import whole_minutes
 from slurm_predict.watch.launch import obstacle, passes_all_variables
 
 _LONG_WAIT_S = 2 * 86400  # in the queue
+_GROWTH = 1.25  # a job that needs ten times its limit is extended about ten times
+NO_WATCHER = "its watcher left no record"
+_SETBACK = Format("setback", private=True)
+_SETBACK_STANDS_S = 30 * 86400
 
 
 class Circumstances(NamedTuple):
@@ -115,3 +124,42 @@ def _reaches_the_service(job: Job) -> bool:
     opts_out = job.submission.env.get("SPREDICT_AUTOFILL", "").lower() in ("off", "no", "0")
     opts_out |= "spredict:off" in job.request.options.get("comment", "").lower().split()
     return passes_all_variables(job) and not opts_out and not job.more_components
+
+
+def extended_s(limit_s: float, full_s: float, elapsed_s: float, before_s: float) -> float:
+    """The limit that the guard gives a job now: it changes once no more than `before_s` of it are left."""
+    if limit_s >= full_s or limit_s - elapsed_s > before_s:
+        return limit_s
+    return min(full_s, whole_minutes(max(limit_s * _GROWTH, elapsed_s + 2 * before_s)))
+
+
+@frozen
+class Setback:
+    """A note that the watcher could not have rescued a job. While it stands, no limit rests on a rescue.
+
+    Only a real job shows that a node cannot see spredict's files, or that a site refuses every update.
+    """
+
+    job_id: str
+    time: float
+    why: str
+
+
+def _setback_file(places: Places) -> Path:
+    return runs_folder(places) / "setback.json"
+
+
+def load_setback(places: Places, now: float) -> Setback | None:
+    setback = _SETBACK.read_if_sound(_setback_file(places), Setback)
+    return setback if setback and now - setback.time < _SETBACK_STANDS_S else None
+
+
+def note_setback(places: Places, setback: Setback) -> None:
+    _SETBACK.write(_setback_file(places), setback)
+
+
+def note_working_watcher(places: Places, submitted: float) -> None:
+    """A later job whose watcher did start ends the doubt about that."""
+    setback = load_setback(places, submitted)
+    if setback and setback.why == NO_WATCHER and setback.time < submitted:
+        _setback_file(places).unlink(missing_ok=True)

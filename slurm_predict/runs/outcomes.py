@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.limit.policy import SIGNAL_EARLY_S
-from slurm_predict.limit.setbacks import NO_WATCHER, Setback, note_setback, note_working_watcher
+from slurm_predict.limit.protection import NO_WATCHER, Setback, note_setback, note_working_watcher
 from slurm_predict.measure.series import usage_of
 from slurm_predict.measure.usage import metered_fingerprint, peak
 from slurm_predict.records.accounted_job import AccountedJob

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.limit.ceiling import ceiling
-from slurm_predict.limit.soft_limit import extended_s, lead_s
+from slurm_predict.limit.protection import extended_s
 from slurm_predict.records.cluster import Reservation
 from slurm_predict.records.decisions import WatchedJob
 from slurm_predict.records.frozen import frozen, replace
@@ -76,7 +76,7 @@ class Guard:
         self._typed_leads: dict[str, int] = {}  # by ticket: the lead of a --signal on the command line
         self._maxima: dict[tuple[object, ...], float | None] = {}  # for one look; an array's tasks share one
         self._seen_at, self._slurm_time = -math.inf, 0.0  # of the last look, by our clock and by Slurm's
-        self._reaction_s = 0.0
+        self._reaction_s = 0.0  # the longest that an extension may take
         self._fault = UNSEEN
         self._refusal, self._refused_at, self._refusals = "", -math.inf, FaultLog()
         self.reservations: Sequence[Reservation] = ()
@@ -254,7 +254,8 @@ class Guard:
         nodes = self._nodes_open_to(job) if waiting else job.nodes
         if reservation := crossed(self.reservations, nodes, now, until, job.reservation):
             return full_s, f"reservation {reservation.name} begins within its full limit"
-        ahead_s = lead_s(job.limit_s, before_s, self._reaction_s)
+        # A short limit is left alone for its first half, or it would never be in force.
+        ahead_s = max(min(before_s, job.limit_s / 2), self._reaction_s)
         if signal_s := max(mark.lead_s, self._typed_leads.get(mark.ticket, 0)):
             # Extend before the job's --signal is sent, which Slurm may do up to a minute early.
             ahead_s, before_s = ahead_s + signal_s + 60, before_s + signal_s + 60

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from slurm_predict.errors import SlurmError, SlurmSilence
 from slurm_predict.limit.ceiling import UNLIMITED_S
-from slurm_predict.limit.setbacks import Setback, note_setback
+from slurm_predict.limit.protection import Setback, note_setback
 from slurm_predict.predict.question import Question
 from slurm_predict.records.estimate import Prediction
 from slurm_predict.site.cache import cached

@@ -1,6 +1,6 @@
 import pytest
 
-from slurm_predict.limit.planning import planning_s
+from slurm_predict.limit.policy import planning_s
 from slurm_predict.records.estimate import Estimate
 from slurm_predict.records.interval import Interval
 

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
+from slurm_predict.limit.protection import NO_WATCHER, Setback, note_setback, note_working_watcher
 from slurm_predict.limit.service_files import save_status
-from slurm_predict.limit.setbacks import NO_WATCHER, Setback, note_setback, note_working_watcher
 from slurm_predict.records.decisions import ServiceStatus
 from slurm_predict.site.places import locate
 from tests.support.swept import SCRIPT
