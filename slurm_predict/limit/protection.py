@@ -1,6 +1,7 @@
 """What saves a job if the limit that spredict gives it proves too short."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -103,8 +104,9 @@ def _why_no_way_back(given: Circumstances, ceiling: Ceiling) -> str:
 
 def _is_guarded(given: Circumstances, ceiling: Ceiling) -> bool:
     """Whether the site's service is alive, and would take the job under its guard."""
-    settings, job = given.site.settings.service, given.job
-    if not settings.guard or not _reaches_the_service(job) or job.reads_its_limit:
+    job, comment = given.job, given.job.request.options.get("comment", "")
+    is_seen = passes_all_variables(job) and not opts_out_of_service(job.submission.env, comment)
+    if not given.site.settings.service.guard or not is_seen or job.more_components or job.reads_its_limit:
         return False
     # Unless it tightens for this user, the guard gives no more than a job without --time gets.
     if (job.request.time_limit_s or 0) > (ceiling.otherwise_s or math.inf) or job.request.time_unlimited:
@@ -120,10 +122,9 @@ def _is_guarded(given: Circumstances, ceiling: Ceiling) -> bool:
     return status.answering and not status.guard_fault
 
 
-def _reaches_the_service(job: Job) -> bool:
-    opts_out = job.submission.env.get("SPREDICT_AUTOFILL", "").lower() in ("off", "no", "0")
-    opts_out |= "spredict:off" in job.request.options.get("comment", "").lower().split()
-    return passes_all_variables(job) and not opts_out and not job.more_components
+def opts_out_of_service(env: Mapping[str, str], comment: str) -> bool:
+    is_turned_off = env.get("SPREDICT_AUTOFILL", "").lower() in ("off", "no", "0")
+    return is_turned_off or "spredict:off" in comment.lower().split()
 
 
 def extended_s(limit_s: float, full_s: float, elapsed_s: float, before_s: float) -> float:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from slurm_predict.errors import InputError
 from slurm_predict.limit.ceiling import Ceiling, ceiling, parse_moment
+from slurm_predict.limit.protection import opts_out_of_service
 from slurm_predict.limit.targets import eligible
 from slurm_predict.predict.annotation import annotation, appended
 from slurm_predict.predict.combine import predict
@@ -28,7 +29,6 @@ from slurm_predict.units import format_duration, format_energy, slurm_duration
 
 _CLAIM = re.compile(r"v=1(?:,limit_s=(\d{1,9}),otherwise_s=(\d{0,9}))?(?:,.*)?", re.ASCII)
 _ANNOTATED = re.compile(r"(?:^| )spredict:v=")
-_OPTED_OUT = re.compile(r"(?:^|\s)spredict:off(?:\s|$)", re.IGNORECASE)
 _SITE_RULE = "the site's rules"
 
 
@@ -54,8 +54,7 @@ def advise(
     fields: Fields, read: Callable[[Fields], Job], knowledge: ServiceKnowledge, guard: GuardState, now: float
 ) -> tuple[PluginReply, Decision | None]:
     site, env = knowledge.site, job_desc.environment_of(fields)
-    is_turned_off = env.get("SPREDICT_AUTOFILL", "").lower() in ("off", "no", "0")
-    if is_turned_off or _OPTED_OUT.search(fields.get("comment", "")):
+    if opts_out_of_service(env, fields.get("comment", "")):
         return PluginReply(), None
     claim = _claim(fields, env)
     if claim and not claim.limit_s:
