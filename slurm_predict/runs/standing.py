@@ -13,7 +13,7 @@ from slurm_predict.runs.run_record import Run
 from slurm_predict.site.installation import Installation
 from slurm_predict.site.run_folders import metered_ids, meterings_folder
 from slurm_predict.slurm.client import base_id
-from slurm_predict.slurm.scheduler import Scheduler
+from slurm_predict.slurm.this_machine import Scheduler
 from slurm_predict.units import format_duration, slurm_duration, whole_minutes
 from slurm_predict.watch.counters import Series
 from slurm_predict.watch.follower import Course, Unit, printed_course

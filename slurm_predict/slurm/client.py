@@ -13,8 +13,6 @@ from slurm_predict.records.frozen import replace
 from slurm_predict.slurm import descriptions, pyslurm_backend
 from slurm_predict.slurm.calling import PATIENCE_S, query_env, run, sbatch_env
 from slurm_predict.slurm.descriptions import finite_s
-from slurm_predict.slurm.group_limits import GroupLimits
-from slurm_predict.slurm.scheduler import Variables
 from slurm_predict.units import slurm_duration
 
 T = TypeVar("T")
@@ -125,7 +123,7 @@ class SlurmClient:
         shared = self._ask_unless_private(
             "scontrol", "-o", "show", "assoc_mgr", f"users={user}", "flags=assoc,qos"
         )
-        groups = GroupLimits(shared, enforces_budgets=cluster.enforces_budgets)
+        groups = descriptions.GroupLimits(shared, enforces_budgets=cluster.enforces_budgets)
         return groups.added_to(descriptions.parse_allowance(own, qos, cluster.name), user)
 
     def submit(
@@ -133,7 +131,7 @@ class SlurmClient:
         script: Path,
         options: Sequence[str] = (),
         *,
-        env: Variables | None = None,
+        env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
     ) -> str:
         argv = ["sbatch", "--parsable", *options, str(script)]

@@ -15,7 +15,6 @@ from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.slurm import descriptions
 from slurm_predict.slurm.calling import query_env, run
 from slurm_predict.slurm.client import base_id
-from slurm_predict.slurm.group_limits import GroupLimits
 from slurm_predict.units import slurm_duration
 
 _JOB_FIELDS = (
@@ -117,7 +116,7 @@ class Control:
             user, _, rest = line.partition("|")
             lines.setdefault(user, []).append(rest)
         usage = run(["scontrol", "-o", "show", "assoc_mgr", "flags=assoc,qos"], timeout_s=PATIENCE_S / 4)
-        groups = GroupLimits(usage, enforces_budgets=cluster.enforces_budgets)
+        groups = descriptions.GroupLimits(usage, enforces_budgets=cluster.enforces_budgets)
         shared = groups.added_to(descriptions.parse_allowance("", qos, cluster.name), "").qos
         allowances = {}
         for user, own in lines.items():

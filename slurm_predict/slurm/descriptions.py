@@ -18,6 +18,8 @@ QOS_FIELDS = "Name,MaxWall,MaxTRESMins,Flags,UsageFactor"
 # Features that say where a node stands, not what it is, would make every rack a node type.
 _PLACE = re.compile(r"(rack|row|leaf|switch|sw|island|chassis|pod|cell|su)[-_]?[a-z]?\d+\w*", re.IGNORECASE)
 _GPU = re.compile(r"gpu(?::([^:(]+?))??(?::no_consume)?:(\d+)")
+_WHILE_RUNNING = ("GrpTRESRunMins", "MaxTRESRunMinsPU", "MaxTRESRunMinsPA")
+_BUDGETS = ("GrpTRESMins", "GrpWall")
 
 
 def finite_s(text: str) -> int | None:
@@ -79,7 +81,7 @@ def group_nodes(nodes: Iterable[NodeType]) -> tuple[NodeType, ...]:
     )
 
 
-def records(text: str, key: str) -> list[dict[str, str]]:
+def _records(text: str, key: str) -> list[dict[str, str]]:
     """Parse `scontrol -o show`. A key's first occurrence counts, since a later one is in free text."""
     lines = (line for line in text.splitlines() if line.startswith(f"{key}="))
     return [dict(reversed(re.findall(r"(?:^| )(\w+)=(\S*)", line))) for line in lines]
@@ -88,7 +90,7 @@ def records(text: str, key: str) -> list[dict[str, str]]:
 def parse_partitions(text: str, config: Mapping[str, str]) -> tuple[Partition, ...]:
     """What a partition does not set, it takes from the cluster's `config`."""
     partitions = []
-    for fields in records(text, "PartitionName"):
+    for fields in _records(text, "PartitionName"):
         defaults = f"{fields.get('JobDefaults')} {config.get('JobDefaults')}"
         cpus_per_gpu = re.search(r"DefCpuPerGPU=(\d+)", defaults)
         is_exclusive = fields.get("OverSubscribe") == "EXCLUSIVE" or fields.get("Exclusive") == "NODE"
@@ -118,7 +120,7 @@ def _per_cpu_mib(setting: str, partition: Mapping[str, str], config: Mapping[str
 
 def closed_partitions(text: str, accounts: set[str], qos: set[str]) -> Iterator[str]:
     """Those that are not up, or do not admit a job with these accounts and QOS."""
-    for fields in records(text, "PartitionName"):
+    for fields in _records(text, "PartitionName"):
         is_open = fields.get("State", "UP") == "UP"
         for kind, own in (("Accounts", accounts), ("Qos", qos)):
             allowed = fields.get(f"Allow{kind}", "ALL").lower().split(",")
@@ -140,7 +142,7 @@ def parse_reservations(text: str) -> tuple[Reservation, ...]:
             is_maintenance="MAINT" in fields.get("Flags", ""),
             is_flexible="FLEX" in fields.get("Flags", ""),
         )
-        for fields in records(text, "ReservationName")
+        for fields in _records(text, "ReservationName")
     )
 
 
@@ -179,3 +181,50 @@ def _rows(text: str, fields: str) -> Iterator[list[str]]:
 def parse_tres(text: str) -> dict[str, int]:
     """Read the whole-number counts in a list of resources such as `cpu=4,mem=8G,gres/gpu=1`."""
     return {name: int(count) for name, count in re.findall(r"([^,=]+)=(\d+)(?=,|$)", text)}
+
+
+class GroupLimits:
+    """The minutes that a QOS or an account shares among its jobs, from `scontrol -o show assoc_mgr`.
+
+    `enforces_budgets` is Slurm's `safe`; without it, a budget keeps no limit from starting.
+    """
+
+    def __init__(self, text: str, *, enforces_budgets: bool) -> None:
+        self._rules = _WHILE_RUNNING + _BUDGETS if enforces_budgets else _WHILE_RUNNING
+        self._qos = {_without_id(fields["QOS"]): fields for fields in _records(text, "QOS")}
+        self._associations = {
+            (fields["Account"], _without_id(fields["UserName"]), fields["Partition"]): fields
+            for fields in _records(text, "ClusterName")
+        }
+
+    def added_to(self, allowance: Allowance, user: str) -> Allowance:
+        qos = [replace(q, group_minutes=self._minutes(self._qos.get(q.name, {}))) for q in allowance.qos]
+        associations = [replace(a, group_minutes=self._inherited(a, user)) for a in allowance.associations]
+        return replace(allowance, associations=tuple(associations), qos=tuple(qos))
+
+    def _inherited(self, association: Association, user: str) -> dict[str, int]:
+        """The least that the user's own association or any account above it allows."""
+        least = self._minutes(
+            self._associations.get((association.account, user, association.partition or ""), {})
+        )
+        account = association.account
+        while fields := self._associations.get((account, "", "")):
+            for key, minutes in self._minutes(fields).items():
+                least[key] = min(minutes, least.get(key, minutes))
+            account = _without_id(fields["ParentAccount"])
+        return least
+
+    def _minutes(self, fields: Mapping[str, str]) -> dict[str, int]:
+        """Slurm prints a limit with its use, as `cpu=600(45)`. Only a budget's use is gone for good."""
+        found = {}
+        for rule in self._rules:
+            for tres, limit, used in re.findall(r"(?:^|,)(?:([^,=]+)=)?(\d+)\((\d+)", fields.get(rule, "")):
+                left = int(limit) - int(used) if rule in _BUDGETS else int(limit)
+                if left > 0:  # otherwise no job starts, whatever its limit
+                    found[f"{rule} {tres or 'time'}"] = left
+        return found
+
+
+def _without_id(text: str) -> str:
+    """Take the id off `lab(4)`."""
+    return text.partition("(")[0]

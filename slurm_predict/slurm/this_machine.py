@@ -1,18 +1,33 @@
-"""This machine, standing in for a cluster of one node."""
+"""This machine, standing in for a cluster of one node, and the interface that the two share."""
 
 import os
 import subprocess
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Protocol
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.hostlist import array_ids
 from slurm_predict.records.cluster import Cluster, NodeType, Partition, QueuedJob
-from slurm_predict.slurm.scheduler import Variables
 
 LOCAL = "local"
+Variables = Mapping[str, str]
+
+
+class Scheduler(Protocol):
+    """What sweeps need of Slurm, or of this machine. Every method raises SlurmError on failure."""
+
+    def cluster(self) -> Cluster: ...
+
+    def submit(self, script: Path, options: Sequence[str] = (), *, env: Variables | None = None) -> str:
+        """Queue a script with sbatch's `options`, and return the job's id."""
+
+    def queued(self, job_ids: Iterable[str]) -> list[QueuedJob]:
+        """Return those of the jobs and their array tasks that have not ended, with one query for all."""
+
+    def cancel(self, job_ids: Iterable[str]) -> None: ...
 
 
 def local_job_id() -> str:

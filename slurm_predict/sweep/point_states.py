@@ -10,7 +10,7 @@ from slurm_predict.measure.usage import combined
 from slurm_predict.records.cluster import QueuedJob
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.site.atomic_files import OnDamage
-from slurm_predict.slurm.scheduler import Scheduler
+from slurm_predict.slurm.this_machine import Scheduler
 from slurm_predict.sweep.folder import SweepFolder
 from slurm_predict.sweep.points import Array, Ending, Result, SweepTrial
 from slurm_predict.sweep.workload_output import OUT_OF_MEMORY

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.records.frozen import frozen, replace
-from slurm_predict.slurm.scheduler import Scheduler
+from slurm_predict.slurm.this_machine import Scheduler
 from slurm_predict.sweep.folder import SweepFolder, next_array_name
 from slurm_predict.sweep.grid import Sweep
 from slurm_predict.sweep.point_states import (
