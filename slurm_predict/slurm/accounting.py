@@ -98,32 +98,27 @@ def _slices(
     def left_s() -> float:
         return max(deadline - time.monotonic(), 0.01)
 
-    options = [f"--user={user}" if user else "--allusers"]
-    found = pyslurm_backend.jobs(start, end, left_s(), ids=ids, user=user)
     whole: list[AccountedJob] = []
-    if found is not None and len(found.requeued_ids) <= _MOST_IDS:
-        if not found.requeued_ids:
-            return found.whole
+    if found := pyslurm_backend.jobs(start, end, left_s(), ids=ids, user=user):
+        in_one_piece, requeued_ids = found
+        if not requeued_ids:
+            return in_one_piece
         # pyslurm hides the slices of a requeued job, so sacct is asked about just those jobs.
-        whole, ids = found.whole, found.requeued_ids
-    if ids:
-        options.append(f"--jobs={','.join(ids)}")
-    return whole + _sacct(options, start, end, left_s(), on_bad)
-
-
-def _sacct(
-    options: Sequence[str], start: float, end: float, timeout_s: float, on_bad: OnBad | None
-) -> list[AccountedJob]:
+        if len(requeued_ids) <= _MOST_IDS:
+            whole, ids = in_one_piece, requeued_ids
     # The delimiter is random, so that nobody can forge a row by putting it in a job's name.
     delimiter = f"~{os.urandom(5).hex()}~"
     first, last = (time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(max(t, 86400))) for t in (start, end + 1))
     argv = ["sacct", "--parsable2", "--allocations", "--duplicates", f"--delimiter={delimiter}"]
-    argv += [f"--format={_FIELDS}", f"--starttime={first}", f"--endtime={last}", *options]
+    argv += [f"--format={_FIELDS}", f"--starttime={first}", f"--endtime={last}"]
+    argv.append(f"--user={user}" if user else "--allusers")
+    if ids:
+        argv.append(f"--jobs={','.join(ids)}")
     # UTC has no daylight saving, so no hour occurs twice. SLURM_BITSTR_LEN=0 stops sacct from
     # cutting a long list of array tasks short.
     env = query_env() | {"TZ": "UTC0", "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
-    lines = run(argv, timeout_s=timeout_s, env=env).split("\n")
+    lines = run(argv, timeout_s=left_s(), env=env).split("\n")
     try:
-        return [row for _, row in read_slices(lines, "sacct", on_bad or (lambda error: None))]
+        return whole + [row for _, row in read_slices(lines, "sacct", on_bad or (lambda error: None))]
     except InputError as error:
         raise SlurmError(f"sacct printed no table of jobs: {lines[0][:200]!r}") from error

@@ -9,20 +9,13 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from slurm_predict.errors import SlurmError
+from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.cluster import NodeType
 from slurm_predict.records.codec import decode
 from slurm_predict.slurm.calling import run
-
-if TYPE_CHECKING:
-    from slurm_predict.records.accounted_job import AccountedJob
-
-
-class FoundJobs(NamedTuple):
-    whole: list["AccountedJob"]  # the jobs that ran in one piece
-    requeued_ids: list[str]  # pyslurm hides the slices of these
 
 
 def node_types(timeout_s: float) -> tuple[NodeType, ...] | None:
@@ -32,10 +25,8 @@ def node_types(timeout_s: float) -> tuple[NodeType, ...] | None:
 
 def jobs(
     start: float, end: float, timeout_s: float, *, ids: Sequence[str] = (), user: str | None = None
-) -> FoundJobs | None:
-    """Ask accounting for the jobs of a period, narrowed to some ids or one user if those are given."""
-    from slurm_predict.records.accounted_job import AccountedJob
-
+) -> tuple[list[AccountedJob], list[str]] | None:
+    """Return a period's jobs that ran in one piece, and the ids of those that were requeued."""
     if not all(job_id.isdigit() for job_id in ids):  # it cannot select an array task
         return None
     users = [user] if user else []
@@ -43,7 +34,7 @@ def jobs(
     answer = _ask({"jobs": conditions}, timeout_s)
     if answer is None:
         return None
-    return FoundJobs([decode(AccountedJob, job) for job in answer["whole"]], answer["requeued"])
+    return [decode(AccountedJob, job) for job in answer["whole"]], answer["requeued"]
 
 
 def problem() -> str | None:
