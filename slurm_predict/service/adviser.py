@@ -21,8 +21,8 @@ from slurm_predict.service import job_desc
 from slurm_predict.service.guard import crossed
 from slurm_predict.service.mark import CommentMark
 from slurm_predict.service.memory import ServiceKnowledge
-from slurm_predict.service.postponed import Timing, timing
-from slurm_predict.service.protocol import Fields, PluginReply
+from slurm_predict.service.protocol import Fields
+from slurm_predict.service.reply import PluginReply, timing
 from slurm_predict.site.settings import MODES, Mode
 from slurm_predict.textfiles import printable
 from slurm_predict.units import format_duration, format_energy, slurm_duration
@@ -153,9 +153,7 @@ def _predicted(case: _Case, mode: Mode, comment: str | None) -> tuple[PluginRepl
     lines = [summary, *limit.warnings, *estimate.warnings]
     annotated = appended(comment, annotation(estimate)) if settings.annotate else None
     message = "\n".join(printable(line) for line in lines if line)
-    answer = PluginReply(
-        str(change.mark), change.limit_s, change.time_min_s, annotated, message, change.later
-    )
+    answer = replace(change, comment=annotated, message=message)
     soft_s = limit.soft_s if change.time_min_s or change.later else None
     return answer, replace(
         decision, limit_s=limit.limit_s, soft_s=soft_s, applied=limit.apply, guarded=guarded
@@ -221,7 +219,7 @@ def _extensible(full_s: float) -> str:
     return "extended if need be" + (f", up to {slurm_duration(full_s)}" if math.isfinite(full_s) else "")
 
 
-def _summary(estimate: Estimate, limit: Limit, mode: Mode, change: Timing) -> str:
+def _summary(estimate: Estimate, limit: Limit, mode: Mode, change: PluginReply) -> str:
     """Users who type sbatch did not ask us, so `fill` and `tighten` speak only of what they change."""
     if not estimate.runtime_s or not (limit.apply or limit.soft_s or mode == "advise"):
         return ""

@@ -20,7 +20,7 @@ from slurm_predict.records.job import Request
 from slurm_predict.service.chores import FaultLog
 from slurm_predict.service.mark import CommentMark, mark_in
 from slurm_predict.service.memory import ServiceKnowledge
-from slurm_predict.service.postponed import Postponed
+from slurm_predict.service.reply import Postponed
 from slurm_predict.slurm.client import base_id
 from slurm_predict.slurm.control import Control, id_list
 from slurm_predict.units import slurm_duration

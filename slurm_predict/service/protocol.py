@@ -8,11 +8,7 @@ import re
 import socket
 from collections.abc import Mapping
 
-from slurm_predict.records.frozen import frozen
-from slurm_predict.service.postponed import Postponed
-
 MOST_REQUEST_BYTES = 1 << 20
-_MOST_MESSAGE_BYTES = 2000
 _MOST_HEADER_BYTES = 32
 _HEADER = re.compile(rb"spredict/1 (\d{1,8})\n")
 
@@ -21,31 +17,6 @@ Fields = Mapping[str, str]
 WARM_UP_SCRIPT = (
     "#!/bin/bash\ntorchrun train.py --model resnet50 --dataset imagenet --batch-size 32 --epochs 1\n"
 )
-
-
-@frozen
-class PluginReply:
-    """What the plugin is to do. `PluginReply()` leaves the job untouched."""
-
-    mark: str | None = None  # to append to AdminComment
-    limit_s: int | None = None
-    time_min_s: int | None = None
-    comment: str | None = None  # the whole new Comment
-    message: str = ""  # lines for sbatch's stderr
-    later: Postponed | None = None  # the plugin only asks the site's script about its limit
-
-    def fields(self) -> Fields:
-        cut_message = self.message.encode(errors="replace")[:_MOST_MESSAGE_BYTES]
-        later_s = self.later and self.later.limit_s
-        given = {
-            "mark": self.mark,
-            "time_limit": str(self.limit_s // 60) if self.limit_s else None,
-            "time_min": str(self.time_min_s // 60) if self.time_min_s else None,
-            "later_time_limit": str(later_s // 60) if later_s else None,
-            "comment": self.comment,
-            "message": cut_message.decode(errors="ignore"),  # the cut may have split a character
-        }
-        return {name: value for name, value in given.items() if value}
 
 
 def message(fields: Fields) -> bytes:

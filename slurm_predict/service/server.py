@@ -25,6 +25,7 @@ from slurm_predict.service.guard import Guard
 from slurm_predict.service.ledger import Ledger, expire, settle
 from slurm_predict.service.memory import ServiceKnowledge
 from slurm_predict.service.metrics import Tally
+from slurm_predict.service.reply import PluginReply
 from slurm_predict.service.script_reader import ScriptReader
 from slurm_predict.service.upkeep import Upkeep, learn_cluster
 from slurm_predict.service.watchdog import Overdue, interrupted_after, tell_systemd
@@ -164,7 +165,7 @@ class _Service:
             wait_s = int(fields["wait_ms"]) / 1000
         except (OSError, ValueError, KeyError):
             return
-        answer, decision, fault = protocol.PluginReply(), None, ""
+        answer, decision, fault = PluginReply(), None, ""
         try:
             if listener.abandoned(connection):
                 raise SpredictError("the plugin had stopped waiting")

@@ -18,7 +18,7 @@ from slurm_predict.service.adviser import GuardState, advise
 from slurm_predict.service.job_desc import submission_of, with_terms
 from slurm_predict.service.mark import CommentMark, mark_in
 from slurm_predict.service.memory import ServiceKnowledge
-from slurm_predict.service.protocol import PluginReply
+from slurm_predict.service.reply import PluginReply
 from slurm_predict.site.settings import ServiceSettings
 from tests.service.support import CLUSTER, NOW, open_site, request, script
 from tests.support.accounting import EPOCH, habits

@@ -15,7 +15,7 @@ from slurm_predict.records.decisions import WatchedJob
 from slurm_predict.service.guard import Guard
 from slurm_predict.service.mark import CommentMark, mark_in
 from slurm_predict.service.memory import ServiceKnowledge
-from slurm_predict.service.postponed import Postponed
+from slurm_predict.service.reply import Postponed
 from slurm_predict.site.settings import Settings
 from slurm_predict.slurm.control import Controller, id_list
 from tests.service.support import CLUSTER, NOW

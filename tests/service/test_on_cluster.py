@@ -17,7 +17,7 @@ import pytest
 from slurm_predict.history.archive import imported_until, load_jobs, note_imported
 from slurm_predict.limit.service_files import load_outcomes, load_status, original_limits
 from slurm_predict.service.mark import CommentMark, mark_in
-from slurm_predict.service.protocol import PluginReply
+from slurm_predict.service.reply import PluginReply
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.slurm.control import Control
 from tests.service.support import (

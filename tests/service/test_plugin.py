@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from slurm_predict.service.protocol import PluginReply
+from slurm_predict.service.reply import PluginReply
 from tests.service.support import impostor, plugin_text
 from tests.support.cluster import wait_for
 from tests.support.needs import need, unavailable
