@@ -1,12 +1,16 @@
-"""Work that recurs. Each chore has a thread, so that one that hangs holds up no other."""
+"""Keeps work that hangs from holding up the service: a thread for each chore, and bounds on the rest."""
 
 import logging
 import os
 import re
+import signal
+import socket
 import threading
 import traceback
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from types import FrameType
 
 from slurm_predict.errors import SpredictError
 
@@ -39,6 +43,8 @@ class FaultLog:
 
 
 class Chores:
+    """Work that recurs."""
+
     def __init__(self) -> None:
         self._logs: defaultdict[str, FaultLog] = defaultdict(FaultLog)
         self._stop = threading.Event()
@@ -80,3 +86,33 @@ class Chores:
 
     def stop(self) -> None:
         self._stop.set()
+
+
+class Overdue(Exception):
+    """Of its own kind, so that no handler in the interrupted code takes it for a fault that it knows."""
+
+
+@contextmanager
+def interrupted_after(seconds: float) -> Iterator[None]:
+    """Raise Overdue in the block once the time is up. Only the main thread can use this."""
+
+    def interrupt(_: int, frame: FrameType | None) -> None:
+        # An import must finish, or every later job would begin it again.
+        if not any("importlib" in each.f_code.co_filename for each, _ in traceback.walk_stack(frame)):
+            raise Overdue
+
+    signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, max(seconds, 1e-3))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def tell_systemd(env: Mapping[str, str], state: str) -> None:
+    """Send a state of sd_notify(3), if systemd has started us."""
+    if address := env.get("NOTIFY_SOCKET"):
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+            abstract = address.startswith("@")
+            systemd.sendto(state.encode(), socket.MSG_DONTWAIT, f"\0{address[1:]}" if abstract else address)

@@ -18,17 +18,15 @@ from slurm_predict.predict.question import Site
 from slurm_predict.records.decisions import Decision, ServiceStatus
 from slurm_predict.records.frozen import replace
 from slurm_predict.runs.job_energy import load_job_energy
-from slurm_predict.service import listener, protocol
+from slurm_predict.service import protocol
 from slurm_predict.service.adviser import GuardState, advise
-from slurm_predict.service.chores import Chores, FaultLog, described
+from slurm_predict.service.chores import Chores, FaultLog, Overdue, described, interrupted_after, tell_systemd
 from slurm_predict.service.guard import Guard
 from slurm_predict.service.ledger import Ledger, expire, settle
-from slurm_predict.service.memory import ServiceKnowledge
+from slurm_predict.service.memory import ServiceKnowledge, Upkeep, learn_cluster
 from slurm_predict.service.metrics import Tally
 from slurm_predict.service.reply import PluginReply
 from slurm_predict.service.script_reader import ScriptReader
-from slurm_predict.service.upkeep import Upkeep, learn_cluster
-from slurm_predict.service.watchdog import Overdue, interrupted_after, tell_systemd
 from slurm_predict.site.places import Places
 from slurm_predict.site.settings import ServiceSettings, Settings
 from slurm_predict.slurm.accounting import jobs_by_id
@@ -53,7 +51,7 @@ def serve(env: Mapping[str, str]) -> None:
     with suppress(PermissionError):
         os.setpriority(os.PRIO_PROCESS, 0, _NICENESS)
     with (
-        listener.listen(settings.socket, slurm) as door,
+        protocol.listen(settings.socket, slurm) as door,
         closing(ScriptReader(reader_user, site.places.site)) as reader,
     ):
         become(slurm)
@@ -159,7 +157,7 @@ class _Service:
         began = time.monotonic()
         connection.settimeout(1)
         try:
-            if not listener.from_slurm(connection):
+            if not protocol.from_slurm(connection):
                 return
             fields = protocol.receive(connection)
             wait_s = int(fields["wait_ms"]) / 1000
@@ -167,7 +165,7 @@ class _Service:
             return
         answer, decision, fault = PluginReply(), None, ""
         try:
-            if listener.abandoned(connection):
+            if protocol.abandoned(connection):
                 raise SpredictError("the plugin had stopped waiting")
             with interrupted_after(began + _OUR_SHARE * wait_s - time.monotonic()):
                 answer, decision = advise(
@@ -184,7 +182,7 @@ class _Service:
         if answer.later:
             self._guard.postpone(answer.later)
         try:
-            protocol.send(connection, answer.fields())
+            connection.sendall(protocol.message(answer.fields()))
             connection.close()  # the plugin waits for this
         except OSError:
             fault = fault or "the plugin had stopped waiting"

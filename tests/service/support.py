@@ -104,9 +104,9 @@ def impostor(path, reply):
                     if isinstance(reply, bytes):
                         connection.sendall(reply)
                     elif callable(reply):
-                        protocol.send(connection, reply(requests[-1]).fields())
+                        connection.sendall(protocol.message(reply(requests[-1]).fields()))
                     elif reply:
-                        protocol.send(connection, reply.fields())
+                        connection.sendall(protocol.message(reply.fields()))
                 if reply is not None:
                     connection.close()
 

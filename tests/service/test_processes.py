@@ -10,10 +10,9 @@ from pathlib import Path
 import pytest
 
 from slurm_predict.errors import InputError, SpredictError
-from slurm_predict.service import listener, protocol
-from slurm_predict.service.chores import Chores
+from slurm_predict.service import protocol
+from slurm_predict.service.chores import Chores, Overdue, interrupted_after
 from slurm_predict.service.script_reader import ScriptReader
-from slurm_predict.service.watchdog import Overdue, interrupted_after
 from slurm_predict.site.atomic_files import unique_name
 from tests.service.support import ME, READER, request, script, write_settings
 from tests.support.cluster import wait_for
@@ -123,24 +122,24 @@ def test_only_a_whole_message_is_accepted(data):
 def test_a_plugin_that_gave_up_is_noticed():
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        assert listener.from_slurm(ours)
-        assert not listener.abandoned(ours)
+        assert protocol.from_slurm(ours)
+        assert not protocol.abandoned(ours)
         theirs.close()
-        assert listener.abandoned(ours)
+        assert protocol.abandoned(ours)
 
 
 def test_the_socket_is_private_and_taken_over_only_from_a_dead_service(box):
     path, me = box.root / "run" / "service.sock", pwd.getpwnam(ME)
-    with listener.listen(path, me):
+    with protocol.listen(path, me):
         assert path.stat().st_mode & 0o777 == 0o600
         with pytest.raises(SpredictError, match="running already"):
-            listener.listen(path, me)
-    listener.listen(path, me).close()
+            protocol.listen(path, me)
+    protocol.listen(path, me).close()
     with pytest.raises(SpredictError, match="not a socket"):
-        listener.listen(box.write("precious", "text"), me)
+        protocol.listen(box.write("precious", "text"), me)
     path.parent.chmod(0o1777)
     with pytest.raises(SpredictError, match="anyone could replace"):
-        listener.listen(path, me)
+        protocol.listen(path, me)
 
 
 def test_a_service_that_cannot_start_says_why(box):
