@@ -55,21 +55,14 @@ def submit(args: Sequence[str], choices: Choices, voice: Voice) -> SubmitResult:
         voice.output(os.fsencode(shlex.join(["sbatch", *(ready.args if ready else args)]) + "\n"))
         return SubmitResult(0, None, ready.answer if ready else None)
 
-    sending = _Sending(taken, voice)
+    probed = None
     if ready is not None and choices.probe:
-        probed = None
         with optional(voice.tell, "submitting the job without a probe", patience_s=None):
             probed = ready.after_probe(choices, voice)
-        if probed and (result := sending.attempt(probed, "it was submitted without a probe")):
+    sending, trial = _Sending(taken, voice), ready.trial if ready else None
+    for call, otherwise in ((probed, "without a probe"), (trial, "with its limit"), (ready, "unchanged")):
+        if call is not None and (result := sending.attempt(call, f"it was submitted {otherwise}")):
             return result
-    if (
-        ready is not None
-        and ready.trial
-        and (result := sending.attempt(ready.trial, "it was submitted with its limit"))
-    ):
-        return result
-    if ready is not None and (result := sending.attempt(ready, "it was submitted unchanged")):
-        return result
     return sending.as_typed(args, env)
 
 
@@ -99,7 +92,7 @@ class _Sending:
         finally:
             if self._job_id is None:
                 with optional(self._voice.tell, "the probe may still run"):
-                    ready.not_submitted()
+                    ready.tell_probe(None)
 
     def as_typed(self, args: Sequence[str], env: Mapping[str, str]) -> SubmitResult:
         status = call_sbatch(args, self._taken, env, self._voice.output, self._note, is_last=True)

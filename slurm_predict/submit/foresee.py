@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from typing import cast
 
@@ -9,13 +10,15 @@ from slurm_predict.errors import SlurmError
 from slurm_predict.limit.ceiling import NO_CLUSTER
 from slurm_predict.predict.cluster_facts import cached_cluster, known_allowance, local_scheduler
 from slurm_predict.predict.combine import predict
-from slurm_predict.predict.question import Question
+from slurm_predict.predict.question import Question, Site
 from slurm_predict.predict.sources import from_history
 from slurm_predict.predict.vetting import Vetting
 from slurm_predict.records.estimate import Policy, Prediction
 from slurm_predict.records.frozen import replace
 from slurm_predict.runs.learning import settle
 from slurm_predict.site.cache import cached
+from slurm_predict.site.installation import current_user
+from slurm_predict.slurm.calling import PATIENCE_S
 from slurm_predict.slurm.client import SlurmClient
 
 SLURM_BUDGET_S = 1.3  # for all queries together; with our own work, sbatch must be called within 2 s
@@ -69,9 +72,24 @@ def _fetch_later(question: Question, client: SlurmClient) -> None:
         return
 
     def start() -> int:
-        argv = [sys.executable, "-P", "-m", "slurm_predict.submit.fetch_facts", client.remote]
+        argv = [sys.executable, "-P", "-m", "slurm_predict.submit.foresee", client.remote]
         closed = subprocess.DEVNULL
         return subprocess.Popen(argv, stdin=closed, stdout=closed, stderr=closed, start_new_session=True).pid
 
     with suppress(OSError):
         cached(question.site.places, "fetching", int, start, question.now, _FETCH_EVERY_S, [client.remote])
+
+
+def _fetch_facts(remote: str) -> None:
+    """Wait for a slow Slurm, for later submissions. This runs as a program of its own."""
+    from slurm_predict.history.own_jobs import ask_accounting
+
+    site, client = Site.open(), SlurmClient(remote=remote)
+    site = replace(site, settings=replace(site.settings, cache_s=0))  # the cache holds a recent failure
+    known_allowance(site, client, cached_cluster(site, client), current_user())
+    settle(site, time.time(), PATIENCE_S)
+    ask_accounting(site.places, current_user(), time.time(), 0, PATIENCE_S)
+
+
+if __name__ == "__main__":
+    _fetch_facts(sys.argv[1])

@@ -16,11 +16,11 @@ from slurm_predict.runs.signing import signatures
 from slurm_predict.script.environment import set_by_export
 from slurm_predict.slurm.calling import signals_passed_to
 from slurm_predict.slurm.this_machine import interpreter, job_variables, local_job_id
+from slurm_predict.submit.amend import with_watcher
 from slurm_predict.submit.choices import Choices, SubmitResult, Voice
 from slurm_predict.submit.foresee import foresee
 from slurm_predict.submit.noting import note_local_run
 from slurm_predict.submit.optional import optional
-from slurm_predict.submit.watching import with_watcher
 from slurm_predict.units import format_duration
 from slurm_predict.watch.launch import obstacle
 

@@ -1,16 +1,15 @@
 """Noting a submission, so that the next one of the same program can learn from it."""
 
-from typing import TYPE_CHECKING
-
 from slurm_predict.predict.cluster_facts import known_cluster
 from slurm_predict.predict.question import Question
+from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.estimate import Estimate, Prediction, Target
 from slurm_predict.records.frozen import replace
+from slurm_predict.runs.outcomes import store_ended
 from slurm_predict.runs.run_files import save_run
+from slurm_predict.runs.run_record import Run
+from slurm_predict.runs.signing import job_name, observe, signatures
 from slurm_predict.stepmodel.measurement import NO_GPU
-
-if TYPE_CHECKING:
-    from slurm_predict.runs.run_record import Run
 
 
 def note_submission(
@@ -33,9 +32,6 @@ def note_local_run(
     exit_status: int,
     recorded: bool = False,
 ) -> None:
-    from slurm_predict.records.accounted_job import AccountedJob
-    from slurm_predict.runs.outcomes import store_ended
-
     if question.site.settings.learn or recorded:
         run = replace(_run(question, prediction, job_id, recorded), limit_s=None)
         state = "COMPLETED" if exit_status == 0 else "CANCELLED" if exit_status < 0 else "FAILED"
@@ -43,10 +39,7 @@ def note_local_run(
         store_ended(run, [job], question.site)
 
 
-def _run(question: Question, prediction: Prediction | None, job_id: str, recorded: bool) -> "Run":
-    from slurm_predict.runs.run_record import Run
-    from slurm_predict.runs.signing import job_name, observe, signatures
-
+def _run(question: Question, prediction: Prediction | None, job_id: str, recorded: bool) -> Run:
     job, request = question.job, question.job.request
     asked = Target(request.gpu_type if request.gpus else NO_GPU, request.gpus or 0, request.nodes or 1)
     targets = [target for target, _ in prediction.by_target] if prediction else []

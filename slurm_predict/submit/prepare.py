@@ -1,9 +1,13 @@
 """The call of sbatch that a prediction leads to, and what must follow it."""
 
+import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from slurm_predict.errors import SpredictError
+from slurm_predict.errors import SlurmError, SlurmSilence, SpredictError
+from slurm_predict.limit.ceiling import UNLIMITED_S
+from slurm_predict.limit.protection import Setback, note_setback
 from slurm_predict.predict.answer import Answer, answer
 from slurm_predict.predict.ask import question_for
 from slurm_predict.predict.cluster_facts import cached_cluster
@@ -12,16 +16,17 @@ from slurm_predict.records.estimate import Prediction
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.job import Submission
 from slurm_predict.script.command_line import with_options
+from slurm_predict.site.cache import cached
 from slurm_predict.slurm.client import SlurmClient
-from slurm_predict.submit import way_back
-from slurm_predict.submit.amend import MARK, amended, arguments
+from slurm_predict.submit.amend import MARK, amended, arguments, with_watcher
 from slurm_predict.submit.choices import Choices, Voice
 from slurm_predict.submit.foresee import foresee, policy_for
 from slurm_predict.submit.noting import note_submission
-from slurm_predict.submit.watching import with_watcher
 
 if TYPE_CHECKING:
     from slurm_predict.probe.chain import QueuedProbe
+_PAUSE = "--begin=now+20"  # unlike a hold, this ends by itself if we are killed
+_PROOF_KEPT_S = 30 * 86400
 
 
 @frozen
@@ -34,7 +39,7 @@ class Prepared:
     env: Mapping[str, str]
     recorded: bool = False
     probe: "QueuedProbe | None" = None
-    trial: "Prepared | None" = None  # a call to try first, with the full limit; see way_back.py
+    trial: "Prepared | None" = None  # a call to try first, with the full limit; see _way_back_is_in_doubt
     is_trial: bool = False
 
     def after_probe(self, choices: Choices, voice: Voice) -> "Prepared":
@@ -59,22 +64,20 @@ class Prepared:
 
     def shorten(self, job_id: str) -> None:
         if self.is_trial:
-            way_back.shorten_if_safe(self.question, self.prediction, job_id)
+            _shorten_if_safe(self.question, self.prediction, job_id)
 
     def submitted(self, job_id: str) -> None:
         try:  # the probe looks for the note as soon as it is linked
             note_submission(self.question, self.prediction, job_id, self.recorded)
         finally:
-            if self.probe is not None:
-                from slurm_predict.probe.chain import link_probe
+            self.tell_probe(job_id)
 
-                link_probe(self.probe, job_id)
-
-    def not_submitted(self) -> None:
+    def tell_probe(self, job_id: str | None) -> None:
+        """With None, since no job was created, the probe is cancelled."""
         if self.probe is not None:
             from slurm_predict.probe.chain import link_probe
 
-            link_probe(self.probe, None)
+            link_probe(self.probe, job_id)
 
 
 def prepare(submission: Submission, choices: Choices, voice: Voice) -> Prepared | None:
@@ -86,13 +89,13 @@ def prepare(submission: Submission, choices: Choices, voice: Voice) -> Prepared 
     ready = _calling(question, prediction, amended(question, prediction), choices, voice)
     if "quiet" not in question.job.request.options and (choices.dry_run or not choices.probe):
         voice.show(ready.answer)
-    if not way_back.is_in_doubt(question, ready.prediction):
+    if not _way_back_is_in_doubt(question, ready.prediction):
         return ready
     call = amended(question, _unset(prediction))
     if "quiet" in question.job.request.options:  # sbatch prints no id, so the job cannot be shortened later
         return _calling(question, _unset(prediction), call, choices, voice)
     if "begin" not in question.job.request.options:
-        call = with_options(call, [way_back.PAUSE])
+        call = with_options(call, [_PAUSE])
     return replace(ready, trial=replace(_calling(question, prediction, call, choices, voice), is_trial=True))
 
 
@@ -117,3 +120,43 @@ def _calling(
         call = amended(question, prediction) if shown.limit_applies else call
         return Prepared(question, prediction, answer(question, prediction), arguments(call), None, call.env)
     return replace(plain, args=watched.args, stdin=watched.stdin, env=watched.submission.env, recorded=True)
+
+
+def _way_back_is_in_doubt(question: Question, prediction: Prediction) -> bool:
+    """Whether a site's plugin might keep a waiting job's owner from raising its limit, as a rescue must.
+
+    Only a real job can be asked about. So the first one that is to be shortened waits with its full limit
+    for a moment, and is shortened only after that limit could be raised.
+    """
+    limit = prediction.limit
+    rests_on_it = limit.shortens and limit.protection == "rescue" and not question.job.request.time_limit_s
+    return rests_on_it and prediction.cover.may_refuse_updates and not _proof(question, False, _PROOF_KEPT_S)
+
+
+def _shorten_if_safe(question: Question, prediction: Prediction, job_id: str) -> None:
+    """Raises SlurmError if the job keeps its full limit."""
+    limit, client = prediction.limit, SlurmClient(budget_s=10)
+    full_s = limit.otherwise_s or UNLIMITED_S
+    has_room = full_s < (prediction.cover.most_s or UNLIMITED_S)
+    try:
+        for limit_s in (full_s + 60,) if has_room else (full_s - 60, full_s):
+            client.set_time_limit(job_id, limit_s)
+        client.set_time_limit(job_id, limit.limit_s or full_s)
+        _proof(question, True, keep_s=0)
+    except SlurmSilence:
+        raise
+    except SlurmError as error:
+        why = "this site lets no user raise a job's limit"
+        note_setback(question.site.places, Setback(job_id, question.now, why))
+        raise SlurmError(f"{why}, so no rescue could save a shortened one") from error
+    finally:
+        if "begin" not in question.job.request.options:
+            with suppress(SlurmError):
+                client.let_start(job_id)
+
+
+def _proof(question: Question, is_proven: bool, keep_s: float) -> bool:
+    """What was stored within `keep_s` for jobs of this kind. If nothing was, `is_proven` is stored."""
+    kind = [question.job.request.options.get(name, "") for name in ("account", "partition", "qos")]
+    name = f"way-back-{zlib.crc32(ascii(kind).encode()):08x}"
+    return cached(question.site.places, name, bool, lambda: is_proven, question.now, keep_s, kind)
