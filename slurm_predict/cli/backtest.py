@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slurm_predict.cli.checks import FiniteRange, refuse_overwriting
+from slurm_predict.cli.declaring import ExampleCommand, FiniteRange, refuse_overwriting
 from slurm_predict.cli.printing import json_option, print_json, print_table, progress, say, tell
 from slurm_predict.errors import InputError
 from slurm_predict.records.estimate import Policy
@@ -13,14 +13,8 @@ from slurm_predict.records.estimate import Policy
 if TYPE_CHECKING:
     from slurm_predict.learn.backtest_scores import Report
 
-_EXAMPLES = """\b
-Examples:
-  spredict import sacct && spredict backtest
-  spredict backtest --guard jobs.sacct.gz
-  spredict backtest --policy fill --predictions answers.csv jobs.sacct"""
 
-
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=ExampleCommand)
 @click.option(
     "--policy",
     type=click.Choice(["tighten", "fill"]),

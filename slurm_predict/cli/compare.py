@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from slurm_predict.cli.job_command import JobCommand, job_argument, set_option
+from slurm_predict.cli.declaring import JobCommand
 from slurm_predict.cli.printing import json_option, print_json, print_table, progress, say, shown
 from slurm_predict.compare.comparison import Axes, compare
 from slurm_predict.compare.ranking import Row
@@ -28,21 +28,13 @@ def _list_option(flag: str, name: str, kind: Any, text: str) -> Callable[..., An
     return click.option(flag, name, multiple=True, metavar="LIST", callback=split, help=text)
 
 
-@click.command(
-    "compare",
-    cls=JobCommand,
-    epilog="\b\nExamples:\n  spredict compare train.sh\n"
-    "  spredict compare --gpu-counts 1,2,4 --precisions fp32,bf16 train.sh\n"
-    "  spredict compare --gpu-types v100,a100,h100 --power-limits 150,250 train.sh",
-)
+@click.command("compare", cls=JobCommand)
 @_list_option("--gpu-types", "gpu_types", click.STRING, "These GPUs, instead of the cluster's node types.")
 @_list_option("--gpu-counts", "gpu_counts", click.IntRange(1, 100_000), "GPUs over all nodes.")
 @_list_option("--precisions", "precision", click.Choice(PRECISIONS, False), f"Of {', '.join(PRECISIONS)}.")
 @_list_option("--batch-sizes", "batch_per_gpu", click.IntRange(1, 10**7), "Samples per GPU in one pass.")
 @_list_option("--power-limits", "power_limit_w", click.IntRange(10, 5000), "Watts per GPU.")
 @json_option
-@set_option
-@job_argument
 def command(as_json: bool, hints: tuple[str, ...], job: tuple[str, ...], **axes: tuple[Any, ...]) -> None:
     """Show a job's wait, runtime, energy and memory on every node type that it could use."""
     site = Site.open()

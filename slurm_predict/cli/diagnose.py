@@ -5,11 +5,12 @@ import time
 
 import click
 
+from slurm_predict.cli.declaring import ExampleCommand
 from slurm_predict.cli.printing import json_option, print_json, say
 from slurm_predict.doctor import examine
 
 
-@click.command("doctor", epilog="\b\nExamples:\n  spredict doctor\n  srun --gpus=1 spredict doctor")
+@click.command("doctor", cls=ExampleCommand)
 @json_option
 def command(as_json: bool) -> None:
     """Check Slurm, accounting, the meters, permissions, the model, the plugin and the service.

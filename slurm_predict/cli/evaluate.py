@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from slurm_predict.cli.declaring import ExampleCommand
 from slurm_predict.cli.printing import json_option, print_json, print_table, progress, say, tell
 from slurm_predict.errors import SpredictError
 
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
     from slurm_predict.stepmodel.fit.evaluation import Evaluation
 
 
-@click.command(epilog="\b\nExamples:\n  spredict evaluate\n  spredict evaluate --suggest 20 --json")
+@click.command(cls=ExampleCommand)
 @click.option("--suggest", type=click.IntRange(0), default=8, show_default=True, help="Points to propose.")
 @json_option
 def command(suggest: int, as_json: bool) -> None:

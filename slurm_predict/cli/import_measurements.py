@@ -4,13 +4,14 @@ from pathlib import Path
 
 import click
 
+from slurm_predict.cli.declaring import ExampleCommand
 from slurm_predict.cli.printing import json_option, print_json, say, tell
 from slurm_predict.predict.question import Site
 from slurm_predict.stepmodel.measurement_files import add_measurements
 from slurm_predict.stepmodel.measurement_table import read_measurements
 
 
-@click.command(epilog="\b\nExample:\n  spredict import measurements table.csv && spredict train")
+@click.command(cls=ExampleCommand)
 @json_option
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
 def command(files: tuple[Path, ...], as_json: bool) -> None:

@@ -6,18 +6,13 @@ from pathlib import Path
 
 import click
 
+from slurm_predict.cli.declaring import ExampleCommand
 from slurm_predict.cli.printing import json_option, print_json, progress, say, tell
 from slurm_predict.history.importing import import_dumps, import_live
 from slurm_predict.predict.question import Site
 
-_EXAMPLES = """\b
-Examples:
-  spredict import sacct && spredict train
-  spredict import sacct --since 2025-01-01
-  sacct -P -a -X -D -S 2025-01-01 -o ALL | gzip > jobs.gz; spredict import sacct jobs.gz"""
 
-
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=ExampleCommand)
 @click.option(
     "--since",
     type=click.DateTime(),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from slurm_predict.cli.declaring import ExampleCommand
 from slurm_predict.cli.printing import json_option, print_json, say
 from slurm_predict.predict.question import Site
 from slurm_predict.service.site_setup import initialise
@@ -14,11 +15,7 @@ from slurm_predict.site.places import SYSTEM_SITE
 from slurm_predict.slurm.client import SlurmClient
 
 
-@click.command(
-    "init",
-    epilog="\b\nExamples:\n  sudo spredict init --data-dir /shared/spredict --sweeper ada"
-    "\n  SPREDICT_SITE=~/trial spredict init",
-)
+@click.command("init", cls=ExampleCommand)
 @click.option(
     "--data-dir",
     type=click.Path(file_okay=False, path_type=Path),

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from slurm_predict.cli.job_command import JobCommand, job_argument, set_option
+from slurm_predict.cli.declaring import JobCommand
 from slurm_predict.cli.printing import json_option, print_json, print_table, say
 from slurm_predict.records.job import SETTINGS, Job, Request, Task, Training
 from slurm_predict.script.command_line import load_submission
@@ -23,14 +23,8 @@ _MOST_SHOWN = 12  # the most tasks that are shown, and the most trainings of one
 _GPU_OPTIONS = "gpus gpus-per-node gres gpus-per-task tres-per-task gpus-per-socket ntasks-per-gpu"
 
 
-@click.command(
-    "inspect",
-    cls=JobCommand,
-    epilog="\b\nExamples:\n  spredict inspect train.sh\n  spredict inspect --json --array=3 train.sh vgg16",
-)
+@click.command("inspect", cls=JobCommand)
 @json_option
-@set_option
-@job_argument
 def command(as_json: bool, hints: tuple[str, ...], job: tuple[str, ...]) -> None:
     """Show what is read from a script and the files beside it, and where. Nothing is run."""
     submission = load_submission(job, cwd=Path.cwd(), env=os.environ, hints=hints, read_stdin=_standard_input)

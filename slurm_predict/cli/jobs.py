@@ -5,13 +5,14 @@ import time
 
 import click
 
+from slurm_predict.cli.declaring import ExampleCommand
 from slurm_predict.cli.printing import json_option, print_json, print_table, say, shown, tell
 from slurm_predict.predict.question import Site
 from slurm_predict.runs.listing import Listed, latest_jobs
 from slurm_predict.units import format_duration, format_energy, slurm_duration
 
 
-@click.command(epilog="\b\nExamples:\n  spredict jobs\n  spredict jobs --last 100 --json")
+@click.command(cls=ExampleCommand)
 @click.option("--last", default=20, show_default=True, type=click.IntRange(1), metavar="N", help="How many.")
 @json_option
 def command(last: int, as_json: bool) -> None:

@@ -12,11 +12,12 @@ from typing import Any
 import click
 
 from slurm_predict import __version__
+from slurm_predict.cli.declaring import ExampleGroup
 from slurm_predict.cli.printing import tell
 from slurm_predict.errors import SpredictError
 
 
-class LazyGroup(click.Group):
+class LazyGroup(ExampleGroup):
     """Each subcommand is the `command` of a module in this package."""
 
     def __init__(self, modules: Mapping[str, str], **options: Any) -> None:
@@ -40,7 +41,6 @@ spredict = LazyGroup(
     {name: name for name in f"{_FOR_USERS} {_FOR_ADMINS}".split()} | {"doctor": "diagnose"},
     name="spredict",
     help="Predict how long a Slurm training job takes and how much energy it uses, and fill in its walltime.",
-    epilog="\b\nExamples:\n  spredict submit train.sh\n  spredict predict --explain train.sh",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 click.version_option(__version__, prog_name="spredict")(spredict)
@@ -49,7 +49,6 @@ spredict.add_command(
         {"measurements": "import_measurements", "sacct": "import_sacct"},
         name="import",
         help="Add measurements or accounting history to the site.",
-        epilog="\b\nExamples:\n  spredict import measurements table.csv\n  spredict import sacct",
     )
 )
 

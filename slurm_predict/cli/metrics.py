@@ -5,16 +5,13 @@ from pathlib import Path
 
 import click
 
+from slurm_predict.cli.declaring import ExampleCommand
 from slurm_predict.predict.question import Site
 from slurm_predict.service.metrics import metrics_text
 from slurm_predict.site.atomic_files import write_whole
 
 
-@click.command(
-    "metrics",
-    epilog="\b\nExamples:\n  spredict metrics"
-    "\n  spredict metrics -o /var/lib/prometheus/node-exporter/spredict.prom",
-)
+@click.command("metrics", cls=ExampleCommand)
 @click.option(
     "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE",
     help="Replace this file in one step, as node_exporter's text files must be.",

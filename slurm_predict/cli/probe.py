@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import click
 
 from slurm_predict.cli.answer_lines import summary
-from slurm_predict.cli.checks import FiniteRange
-from slurm_predict.cli.job_command import JobCommand, explain_option, job_argument, set_option
+from slurm_predict.cli.declaring import FiniteRange, JobCommand, explain_option
 from slurm_predict.cli.printing import json_option, local_option, print_json, progress, say, tell
 from slurm_predict.errors import SpredictError
 from slurm_predict.predict.answer import answer
@@ -20,12 +19,7 @@ from slurm_predict.units import format_duration
 _DAY_S = 86400
 
 
-@click.command(
-    "probe",
-    cls=JobCommand,
-    epilog="\b\nExamples:\n  spredict probe train.sh\n  spredict probe --local --seconds 10 train.sh\n"
-    "  spredict probe --no-wait --set 'progress=step (\\d+)/(\\d+)' train.sh",
-)
+@click.command("probe", cls=JobCommand)
 @local_option
 @click.option("--seconds", type=FiniteRange(0.1, _DAY_S), default=60, show_default=True, help="Of training.")
 @click.option(
@@ -38,8 +32,6 @@ _DAY_S = 86400
 )
 @json_option
 @explain_option
-@set_option
-@job_argument
 def command(
     local: bool, seconds: float, patience: float, no_wait: bool, yes: bool, as_json: bool, explain: bool,
     hints: tuple[str, ...], job: tuple[str, ...],

@@ -4,13 +4,14 @@ from pathlib import Path
 
 import click
 
+from slurm_predict.cli.declaring import ExampleCommand
 from slurm_predict.cli.printing import json_option, print_json, progress, tell
 from slurm_predict.csvfiles import write_table
 from slurm_predict.predict.question import Site
 from slurm_predict.stepmodel.measurement_table import ANSWER_COLUMNS, answer_cells, read_questions
 
 
-@click.command(epilog="\b\nExample:\n  spredict query settings.csv > predicted.csv")
+@click.command(cls=ExampleCommand)
 @json_option
 @click.argument("file", type=click.Path(path_type=Path))
 def command(file: Path, as_json: bool) -> None:

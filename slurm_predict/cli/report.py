@@ -8,23 +8,20 @@ from typing import Any
 
 import click
 
+from slurm_predict.cli.declaring import ExampleGroup
 from slurm_predict.cli.printing import json_option, print_json, progress, say
 from slurm_predict.predict.question import Site
 from slurm_predict.report.job_page import job_page, latest_job
 from slurm_predict.report.page import Page
 
 
-class _SiteByDefault(click.Group):
+class _SiteByDefault(ExampleGroup):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         names_no_report = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
         return super().parse_args(ctx, ["site", *args] if names_no_report else args)
 
 
-@click.group(
-    "report",
-    cls=_SiteByDefault,
-    epilog="\b\nExamples:\n  spredict report job 4711\n  spredict report sweep\n  spredict report site",
-)
+@click.group("report", cls=_SiteByDefault)
 def command() -> None:
     """Write one self-contained HTML file with charts; by default the site's."""
 
@@ -35,7 +32,7 @@ def _output_options(function: Callable[..., None]) -> Any:
     return click.option("-o", "--output", type=where, metavar="FILE", help=text)(json_option(function))
 
 
-@command.command(epilog="\b\nExamples:\n  spredict report job\n  spredict report job 4711_3 -o task3.html")
+@command.command()
 @click.argument("job_id", required=False, metavar="[JOBID]")
 @_output_options
 def job(job_id: str | None, output: Path | None, as_json: bool) -> None:
@@ -45,9 +42,7 @@ def job(job_id: str | None, output: Path | None, as_json: bool) -> None:
     _deliver(job_page(site, job_id, time.time()), output, f"job-{job_id}", as_json, private=False)
 
 
-@command.command(
-    epilog="\b\nExamples:\n  spredict report sweep demo\n  spredict report sweep --workload resnet50"
-)
+@command.command()
 @click.argument("name", required=False)
 @click.option(
     "--workload", "workloads", multiple=True, metavar="NAME", help="Only this one; may be repeated."
@@ -61,7 +56,7 @@ def sweep(name: str | None, workloads: tuple[str, ...], output: Path | None, as_
     _deliver(page, output, f"sweep-{name or 'all'}", as_json, private=False)
 
 
-@command.command(epilog="\b\nExamples:\n  spredict report site\n  spredict report site --days 365")
+@command.command()
 @click.option(
     "--days", type=click.IntRange(1, 36500), default=90, show_default=True, help="How far to look back."
 )

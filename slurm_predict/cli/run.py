@@ -7,23 +7,14 @@ from pathlib import Path
 
 import click
 
-from slurm_predict.cli.checks import refuse_overwriting
+from slurm_predict.cli.declaring import ExampleCommand, refuse_overwriting
 from slurm_predict.cli.printing import tell
 from slurm_predict.measure.child import exit_like
 from slurm_predict.watch.run_command import run_metered
 from slurm_predict.watch.wording import metered_lines, metered_values
 
 
-@click.command(
-    context_settings={"allow_interspersed_args": False},
-    epilog="""\b
-Examples:
-  spredict run -- python train.py --epochs 3
-  spredict run -- srun python train.py
-  srun spredict run --output usage.json -- python train.py
-
-For throughput, have the program print lines such as `SPREDICT_PROGRESS step=120 samples=3840`.""",
-)
+@click.command(cls=ExampleCommand, context_settings={"allow_interspersed_args": False})
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as one line of JSON, on stderr.")
 @click.option(
     "--output", type=click.Path(path_type=Path), metavar="FILE", help="Write the summary there too, as JSON."

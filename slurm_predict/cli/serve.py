@@ -6,15 +6,12 @@ from contextlib import suppress
 
 import click
 
+from slurm_predict.cli.declaring import ExampleCommand
 from slurm_predict.cli.printing import tell
 from slurm_predict.service.server import restore, serve
 
 
-@click.command(
-    "serve",
-    epilog="\b\nExamples:\n  spredict serve            # as root, on the controller"
-    "\n  spredict serve --restore  # after a crash",
-)
+@click.command("serve", cls=ExampleCommand)
 @click.option(
     "--restore", "only_restore", is_flag=True, help="Give every shortened job its full limit, and exit."
 )

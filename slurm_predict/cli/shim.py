@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from slurm_predict.cli.declaring import ExampleCommand
 from slurm_predict.cli.printing import say
 from slurm_predict.errors import InputError
 from slurm_predict.resources import shipped
@@ -15,7 +16,7 @@ from slurm_predict.site.atomic_files import write_whole
 _MARK = b"\n# Written by `spredict shim`"
 
 
-@click.command(epilog="\b\nExamples:\n  spredict shim ~/.local/spredict/bin")
+@click.command(cls=ExampleCommand)
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 def command(folder: Path) -> None:
     """Write an sbatch that is `spredict submit`, for tools that call sbatch themselves."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from slurm_predict.cli.declaring import ExampleCommand
 from slurm_predict.cli.printing import json_option, print_json, say, tell
 from slurm_predict.predict.question import Site
 from slurm_predict.runs.standing import Status, statuses
@@ -16,10 +17,7 @@ from slurm_predict.watch.log import forecast_log
 _BOUNDS = {"at_most": "at most ", "at_least": "at least "}
 
 
-@click.command(
-    epilog="\b\nExamples:\n  spredict status\n  spredict status --json 1234\n"
-    "  spredict status --log train.log"
-)
+@click.command(cls=ExampleCommand)
 @json_option
 @click.option("--log", type=click.Path(path_type=Path), metavar="FILE", help="Forecast from this log alone.")
 @click.argument("job_id", required=False, metavar="[JOBID]")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from slurm_predict.cli.job_command import JobCommand, explain_option, job_argument, set_option
+from slurm_predict.cli.declaring import JobCommand, explain_option
 from slurm_predict.cli.printing import local_option, tell
 from slurm_predict.submit.choices import Choices, Voice
 
@@ -16,12 +16,7 @@ if TYPE_CHECKING:
     from slurm_predict.predict.answer import Answer
 
 
-@click.command(
-    "submit",
-    cls=JobCommand,
-    epilog="\b\nExamples:\n  spredict submit train.sh\n  spredict submit --probe -p gpu train.sh --lr 0.1\n"
-    "  spredict submit --policy tighten --set epochs=90 train.sh",
-)
+@click.command("submit", cls=JobCommand)
 @click.option(
     "--policy", metavar="fill|advise|tighten", help="Set a missing limit, none, or also shorten yours."
 )
@@ -35,8 +30,6 @@ if TYPE_CHECKING:
 @click.option("--as-sbatch", is_flag=True, hidden=True)
 @local_option
 @explain_option
-@set_option
-@job_argument
 def command(
     job: tuple[str, ...], policy: str | None, as_sbatch: bool, local: bool, explain: bool, **chosen: Any
 ) -> None:

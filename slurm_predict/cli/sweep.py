@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from slurm_predict.cli.checks import FiniteRange
+from slurm_predict.cli.declaring import ExampleGroup, FiniteRange
 from slurm_predict.cli.printing import json_option, local_option, print_json, print_table, progress, say, tell
 from slurm_predict.errors import InputError, SpredictError, nearest
 from slurm_predict.predict.cluster_facts import local_scheduler
@@ -35,11 +35,7 @@ _STOPS = {
 }
 
 
-def _examples(*lines: str) -> str:
-    return "\b\nExamples:\n" + "\n".join(f"  spredict sweep {line}" for line in lines)
-
-
-@click.group("sweep", epilog=_examples("plan standard", "run standard", "status", "collect"))
+@click.group("sweep", cls=ExampleGroup)
 def command() -> None:
     """Measure training across the cluster's node types.
 
@@ -73,7 +69,7 @@ def _left_out(cost: dict[str, Any]) -> list[str]:
     return [f"{count} point(s) left out: {reason}" for reason, count in cost["left_out"].items()]
 
 
-@command.command("plan", epilog=_examples("plan standard", "plan --points --local my-plan.toml"))
+@command.command("plan")
 @click.argument("plan")
 @local_option
 @click.option("--points", is_flag=True, help="List every point.")
@@ -100,9 +96,7 @@ def plan_command(plan: str, local: bool, points: bool, as_json: bool) -> None:
         print_table(("workload", "node type", "settings"), listed)
 
 
-@command.command(
-    "run", epilog=_examples("run standard", "run --budget 2 --target-error 3 standard", "run --local demo")
-)
+@command.command("run")
 @click.argument("plan")
 @local_option
 @click.option("--no-wait", is_flag=True, help="Return once the jobs are queued.")
@@ -200,7 +194,7 @@ def _damaged(error: InputError) -> None:
     tell(f"left out {error}")
 
 
-@command.command("status", epilog=_examples("status", "status --json standard"))
+@command.command("status")
 @click.argument("plans", nargs=-1, metavar="[PLAN]...")
 @json_option
 def status_command(plans: tuple[str, ...], as_json: bool) -> None:
@@ -247,7 +241,7 @@ def _cells(standing: PointStanding) -> tuple[str | None, ...]:
     )
 
 
-@command.command("collect", epilog=_examples("collect", "collect standard"))
+@command.command("collect")
 @click.argument("plans", nargs=-1, metavar="[PLAN]...")
 @json_option
 def collect_command(plans: tuple[str, ...], as_json: bool) -> None:

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from slurm_predict.cli.main import spredict
 from tests.support.cluster import wait_for
@@ -106,13 +107,14 @@ def test_links_and_named_scripts_exist(page):
 def commands(group, path=()):
     for name in group.list_commands(None):
         command = group.get_command(None, name)
-        yield " ".join((*path, name)), command
+        yield " ".join((*path, name))
         if hasattr(command, "list_commands"):
             yield from commands(command, (*path, name))
 
 
 def test_every_command_has_an_example_and_is_in_the_manual():
     manual = "".join(page.read_text() for page in PAGES)
-    for name, command in commands(spredict):
-        assert f"spredict {name}" in command.epilog
+    for name in commands(spredict):
+        _, _, examples = CliRunner().invoke(spredict, [*name.split(), "--help"]).output.partition("  Example")
+        assert f"spredict {name}" in examples
         assert name in manual
