@@ -1,4 +1,4 @@
-"""The kinds of command and option that are declared here, and checks that click does not make."""
+"""What the commands need beyond click: examples in their help, a job's words, and stricter checks."""
 
 import math
 from collections.abc import Iterable

@@ -5,9 +5,7 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Mapping
 from importlib import import_module
-from typing import Any
 
 import click
 
@@ -16,41 +14,33 @@ from slurm_predict.cli.declaring import ExampleGroup
 from slurm_predict.cli.printing import tell
 from slurm_predict.errors import SpredictError
 
+_FOR_USERS = "submit predict inspect compare probe status jobs run report shim"
+_FOR_ADMINS = "init sweep train query evaluate backtest serve doctor metrics import"
+_COMMANDS = f"{_FOR_USERS} {_FOR_ADMINS}".split()
+# A command is the `command` of the module of its name, unless its module and function are given here.
+_ELSEWHERE = {name: ("admin", name) for name in ("init", "serve", "doctor", "metrics")}
+_ELSEWHERE |= {name: ("modelling", name) for name in ("train", "query", "evaluate")}
+_ELSEWHERE["import"] = ("import_data", "command")
 
-class LazyGroup(ExampleGroup):
-    """Each subcommand is the `command` of a module in this package."""
 
-    def __init__(self, modules: Mapping[str, str], **options: Any) -> None:
-        super().__init__(**options)
-        self.modules = modules
-
+class _LazyGroup(ExampleGroup):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*self.modules, *self.commands]
+        return _COMMANDS
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.modules:
-            return super().get_command(ctx, cmd_name)
-        command: click.Command = import_module(f"slurm_predict.cli.{self.modules[cmd_name]}").command
+        if cmd_name not in _COMMANDS:
+            return None
+        module, function = _ELSEWHERE.get(cmd_name, (cmd_name, "command"))
+        command: click.Command = getattr(import_module(f"slurm_predict.cli.{module}"), function)
         return command
 
 
-_FOR_USERS = "submit predict inspect compare probe status jobs run report shim"
-_FOR_ADMINS = "init sweep train query evaluate backtest serve doctor metrics"
-
-spredict = LazyGroup(
-    {name: name for name in f"{_FOR_USERS} {_FOR_ADMINS}".split()} | {"doctor": "diagnose"},
-    name="spredict",
-    help="Predict how long a Slurm training job takes and how much energy it uses, and fill in its walltime.",
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
-click.version_option(__version__, prog_name="spredict")(spredict)
-spredict.add_command(
-    LazyGroup(
-        {"measurements": "import_measurements", "sacct": "import_sacct"},
-        name="import",
-        help="Add measurements or accounting history to the site.",
-    )
-)
+@click.version_option(__version__, prog_name="spredict")
+def spredict() -> None:
+    """Predict how long a Slurm training job takes and how much energy it uses, and fill in its walltime."""
 
 
 def main() -> None:

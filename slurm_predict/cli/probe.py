@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import click
 
-from slurm_predict.cli.answer_lines import summary
 from slurm_predict.cli.declaring import FiniteRange, JobCommand, explain_option
+from slurm_predict.cli.predict import summary
 from slurm_predict.cli.printing import json_option, local_option, print_json, progress, say, tell
 from slurm_predict.errors import SpredictError
 from slurm_predict.predict.answer import answer

@@ -45,7 +45,7 @@ def command(
             tell(line)
 
     def show(answer: "Answer") -> None:
-        from slurm_predict.cli.answer_lines import summary
+        from slurm_predict.cli.predict import summary
 
         for line in summary(answer, explain=explain, submitting=True):
             remark(line)

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from slurm_predict import api
-from slurm_predict.cli.answer_lines import summary
+from slurm_predict.cli.predict import summary
 from tests.support.swept import POWER_W, RUNTIME_S, SCRIPT, STEPS
 
 COMMAND = SCRIPT.splitlines()[-1]

@@ -1,4 +1,4 @@
-"""`spredict import sacct`."""
+"""`spredict import measurements | sacct`."""
 
 import time
 from datetime import datetime
@@ -6,13 +6,45 @@ from pathlib import Path
 
 import click
 
-from slurm_predict.cli.declaring import ExampleCommand
+from slurm_predict.cli.declaring import ExampleGroup
 from slurm_predict.cli.printing import json_option, print_json, progress, say, tell
-from slurm_predict.history.importing import import_dumps, import_live
-from slurm_predict.predict.question import Site
 
 
-@click.command(cls=ExampleCommand)
+@click.group("import", cls=ExampleGroup)
+def command() -> None:
+    """Add measurements or accounting history to the site."""
+
+
+@command.command()
+@json_option
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+def measurements(files: tuple[Path, ...], as_json: bool) -> None:
+    """Add tables of measured training steps to the site.
+
+    A table is CSV with at least the columns workload, gpu, batch_per_gpu and step_time_s. If any row
+    is wrong, nothing is stored. Rows that the site already has are not added again.
+    """
+    from slurm_predict.predict.question import Site
+    from slurm_predict.stepmodel.measurement_files import add_measurements
+    from slurm_predict.stepmodel.measurement_table import read_measurements
+
+    places, rows = Site.open().places, []
+    for path in files:
+        found, foreign = read_measurements(path)
+        rows += found
+        if foreign:
+            tell(f"{path}: ignored {', '.join(foreign)}; a setting of your own goes in a column opt_NAME")
+    added = add_measurements(places, rows)
+    if as_json:
+        print_json({"rows": len(rows), "added": added})
+        return
+    message = f"Added {added} of {len(rows)} measurements"
+    if added < len(rows):
+        message += f" ({len(rows) - added} already known)"
+    say(f"{message}. Next: spredict train" if added else f"{message}.")
+
+
+@command.command()
 @click.option(
     "--since",
     type=click.DateTime(),
@@ -21,13 +53,16 @@ from slurm_predict.predict.question import Site
 )
 @json_option
 @click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(path_type=Path, readable=False))
-def command(files: tuple[Path, ...], since: datetime | None, as_json: bool) -> None:
+def sacct(files: tuple[Path, ...], since: datetime | None, as_json: bool) -> None:
     """Add ended jobs to the site's history, from live accounting or from saved `sacct -P` text.
 
     A FILE needs its header line, and may be gzipped; `-` is standard input. Bad rows are counted,
     named and skipped. Jobs that the site already has are not added again, but gain the columns
     that they lacked.
     """
+    from slurm_predict.history.importing import import_dumps, import_live
+    from slurm_predict.predict.question import Site
+
     if files and since:
         raise click.UsageError("--since is for live accounting, not for a FILE")
     places = Site.open().places

@@ -1,5 +1,7 @@
-"""`spredict evaluate`."""
+"""`spredict train`, `query` and `evaluate`, which fit the site's models, ask them and score them."""
 
+import time
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -13,16 +15,76 @@ if TYPE_CHECKING:
 
 
 @click.command(cls=ExampleCommand)
+@click.option("--restore", is_flag=True, help="Go back to the previous model instead.")
+@json_option
+def train(restore: bool, as_json: bool) -> None:
+    """Fit the site's models to its measurements and history, and publish them."""
+    from slurm_predict.learn.train_all import restore_site, train_site
+    from slurm_predict.predict.question import Site
+
+    site = Site.open()
+    with progress("Training") as show:
+        result = restore_site(site) if restore else train_site(site, time.time(), show)
+    if as_json:
+        print_json(result)
+    else:
+        for line in result.done.values():
+            say(line)
+    for warning in result.warnings:
+        tell(warning)
+    if result.failures:
+        raise SpredictError("; ".join(result.failures))
+
+
+@click.command(cls=ExampleCommand)
+@json_option
+@click.argument("file", type=click.Path(path_type=Path))
+def query(file: Path, as_json: bool) -> None:
+    """Predict a training step for each row of settings in FILE.
+
+    FILE is a measurement table without results. Its rows are printed in order, as CSV, with the
+    predicted results and a 90% interval of the step time. An empty cell is unknown.
+    """
+    from slurm_predict.csvfiles import write_table
+    from slurm_predict.predict.question import Site
+    from slurm_predict.stepmodel.measurement_table import ANSWER_COLUMNS, answer_cells, read_questions
+
+    columns, questions = read_questions(file)
+    model = Site.open().step_model
+    if model is None:
+        tell("this site has no model yet: run `spredict import measurements FILE`, then `spredict train`")
+    estimates = []
+    with progress("Predicting") as show:
+        for point, _ in questions:
+            estimates.append(model.estimate(point) if model else None)
+            show(len(estimates), len(questions))
+    header = [*columns, *ANSWER_COLUMNS]
+    rows = [[*cells, *answer_cells(found)] for (_, cells), found in zip(questions, estimates, strict=True)]
+    if as_json:
+        records = [dict(zip(header, row, strict=True)) for row in rows]
+        for record, found in zip(records, estimates, strict=True):
+            record["basis"] = found.basis if found else None
+        print_json(records)
+    else:
+        click.echo(write_table(header, rows), nl=False)
+    if model and (unknown := estimates.count(None)):
+        tell(
+            f"{unknown} of {len(rows)} rows have no answer: it takes measurements on that GPU type, and of"
+            " that workload or its params_m and gflops_per_sample"
+        )
+
+
+@click.command(cls=ExampleCommand)
 @click.option("--suggest", type=click.IntRange(0), default=8, show_default=True, help="Points to propose.")
 @json_option
-def command(suggest: int, as_json: bool) -> None:
+def evaluate(suggest: int, as_json: bool) -> None:
     """Show the model's error on this site's measurements, and what to measure next.
 
     Rows are left out in several ways, the model is fitted to the rest, and it is compared with plain
     XGBoost. Nothing is published.
     """
     from slurm_predict.predict.question import Site
-    from slurm_predict.stepmodel.fit.evaluation import evaluate
+    from slurm_predict.stepmodel.fit import evaluation
     from slurm_predict.stepmodel.measurement_files import load_layer_curves, load_measurements
     from slurm_predict.stepmodel.measurement_table import table_row
 
@@ -31,7 +93,7 @@ def command(suggest: int, as_json: bool) -> None:
     if not rows:
         raise SpredictError("no measurements: run `spredict sweep collect` or `spredict import measurements`")
     with progress("Evaluating") as show:
-        found = evaluate(rows, site.catalog, load_layer_curves(site.places), suggest, show)
+        found = evaluation.evaluate(rows, site.catalog, load_layer_curves(site.places), suggest, show)
     proposed = [
         table_row(one.point) | {"expected_error": round(one.expected_error, 1)} for one in found.measure_next
     ]
