@@ -5,7 +5,6 @@ from slurm_predict.predict.question import Question
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.estimate import Estimate, Prediction, Target
 from slurm_predict.records.frozen import replace
-from slurm_predict.runs.outcomes import store_ended
 from slurm_predict.runs.run_files import save_run
 from slurm_predict.runs.run_record import Run
 from slurm_predict.runs.signing import job_name, observe, signatures
@@ -32,6 +31,8 @@ def note_local_run(
     exit_status: int,
     recorded: bool = False,
 ) -> None:
+    from slurm_predict.runs.outcomes import store_ended  # a submission to Slurm may not need it
+
     if question.site.settings.learn or recorded:
         run = replace(_run(question, prediction, job_id, recorded), limit_s=None)
         state = "COMPLETED" if exit_status == 0 else "CANCELLED" if exit_status < 0 else "FAILED"
