@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 
 import click
@@ -53,14 +54,16 @@ def main() -> None:
         error.show()
         status = error.exit_code
     except (click.Abort, KeyboardInterrupt):
-        # Die of the signal, so that a shell loop around us stops too.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        os.kill(os.getpid(), signal.SIGINT)
-        status = 130
+        status = -signal.SIGINT
     except SpredictError as error:
         tell(str(error))
         status = 1
     except OSError as error:
         tell(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         status = 1
+    if status and status < 0:  # die of that signal, so that a shell loop around us stops too
+        with suppress(OSError):  # SIGKILL has no handler
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+        status = 128 - status
     sys.exit(status)

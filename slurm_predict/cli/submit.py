@@ -1,8 +1,6 @@
 """`spredict submit`"""
 
 import os
-import signal
-import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -63,9 +61,4 @@ def command(
     else:
         from slurm_predict.submit.flow import submit as start
 
-    status = start(job, choices, Voice(remark, show, output)).status
-    if status < 0:
-        with suppress(OSError):  # SIGKILL has no handler
-            signal.signal(-status, signal.SIG_DFL)
-        os.kill(os.getpid(), -status)
-    sys.exit(status)
+    click.get_current_context().exit(start(job, choices, Voice(remark, show, output)).status)
