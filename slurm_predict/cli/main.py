@@ -37,7 +37,9 @@ class _LazyGroup(ExampleGroup):
 
 
 @click.group(
-    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    cls=_LazyGroup,
+    commands=dict.fromkeys(_COMMANDS),  # click suggests one of these names for a misspelt command
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="spredict")
 def spredict() -> None:

@@ -25,6 +25,7 @@ from slurm_predict.submit.noting import note_submission
 
 if TYPE_CHECKING:
     from slurm_predict.probe.chain import QueuedProbe
+
 _PAUSE = "--begin=now+20"  # unlike a hold, this ends by itself if we are killed
 _PROOF_KEPT_S = 30 * 86400
 
