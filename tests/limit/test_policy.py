@@ -172,23 +172,24 @@ SOFT = Cover(is_soft=True)
 
 def test_slurms_soft_limit_cuts_nothing():
     found = limit(takes(1), takes(2, trust="likely"), cover=SOFT)
-    assert (found.soft_s, found.apply, found.shortens, found.protection) == (3 * HOUR, False, False, "slurm")
+    assert (found.soft_s, found.apply, found.shortens) == (2.5 * HOUR, False, False)
+    assert found.protection == "slurm"
 
 
 def test_a_soft_limit_never_goes_without_a_full_one():
     """That would hang the controller of Slurm 24.11."""
     found = limit(takes(2), cover=SOFT, ceiling=NO_DEFAULT)
-    assert (found.soft_s, found.limit_s, found.apply, found.shortens) == (3 * HOUR, 24 * HOUR, True, False)
+    assert (found.soft_s, found.limit_s, found.apply, found.shortens) == (2.5 * HOUR, 24 * HOUR, True, False)
     assert limit(takes(2), cover=SOFT, ceiling=Ceiling()).limit_s == 365 * 24 * HOUR
 
 
 def test_a_long_job_is_raised_beside_its_soft_limit():
     found = limit(takes(4, spread=2), cover=SOFT)
-    assert found.apply and found.soft_s == 6 * HOUR < found.limit_s
+    assert found.apply and found.soft_s == 5 * HOUR < found.limit_s
 
 
 def test_an_own_limit_gets_a_soft_one_only_under_tighten():
     assert limit(takes(2), cover=SOFT, time_limit_s=20 * HOUR).soft_s is None
     assert limit(takes(2), cover=SOFT, policy="advise").soft_s is None
     found = limit(takes(2), cover=SOFT, time_limit_s=20 * HOUR, policy="tighten")
-    assert (found.soft_s, found.limit_s, found.apply) == (3 * HOUR, 20 * HOUR, False)
+    assert (found.soft_s, found.limit_s, found.apply) == (2.5 * HOUR, 20 * HOUR, False)

@@ -104,7 +104,7 @@ def test_a_soft_limit_is_used_only_where_slurm_knows_it(swept, cluster, version)
         assert soft == "N/A"
         return
     assert limit == "04:00:00"
-    assert parse_duration(soft) == pytest.approx(1.5 * RUNTIME_S, rel=0.05)
+    assert parse_duration(soft) == pytest.approx(1.25 * RUNTIME_S, rel=0.05)
     assert limits("--time-min=30")[1] == "00:30:00"
     maintenance = (
         "reservation=works",
