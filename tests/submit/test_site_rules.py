@@ -133,7 +133,7 @@ def test_a_partition_that_would_never_take_the_job_lends_it_no_time(started):
     assert started(*LONG, "-p", "short,theirs,cpu") == 2 * HOUR
 
 
-def test_a_flexible_reservation_does_not_end_the_job(site, started):
+def test_a_flexible_reservation_does_not_end_the_job(site, swept, started):
     made = (
         "name=course",
         "start=now",
@@ -143,6 +143,7 @@ def test_a_flexible_reservation_does_not_end_the_job(site, started):
         "flags=FLEX,IGNORE_JOBS",
     )
     site.run("scontrol", "create", "reservation", *(word.replace("name", "reservation") for word in made))
+    shutil.rmtree(swept.state / "cache")  # Slurm's facts were cached before the reservation was made
     try:
         assert started(*LONG, "--reservation=course") > 1.5 * LONG_S
     finally:
