@@ -23,7 +23,7 @@ from slurm_predict.stepmodel.measurement_table import read_measurements
 ASK = """
 import sys, time
 from slurm_predict.predict.question import Site
-from slurm_predict.model.steps import Point
+from slurm_predict.stepmodel.measurement import Point
 site, point = Site.open({"SPREDICT_SITE": sys.argv[1]}), Point(sys.argv[2], sys.argv[3], 100)
 site.catalog.workload_key(point.workload)
 start = time.process_time()

@@ -5,53 +5,45 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Mapping
+from contextlib import suppress
 from importlib import import_module
-from typing import Any
 
 import click
 
 from slurm_predict import __version__
+from slurm_predict.cli.declaring import ExampleGroup
 from slurm_predict.cli.printing import tell
 from slurm_predict.errors import SpredictError
 
+_FOR_USERS = "submit predict inspect compare probe status jobs run report shim"
+_FOR_ADMINS = "init sweep train query evaluate backtest serve doctor metrics import"
+_COMMANDS = f"{_FOR_USERS} {_FOR_ADMINS}".split()
+# A command is the `command` of the module of its name, unless its module and function are given here.
+_ELSEWHERE = {name: ("admin", name) for name in ("init", "serve", "doctor", "metrics")}
+_ELSEWHERE |= {name: ("modelling", name) for name in ("train", "query", "evaluate")}
+_ELSEWHERE["import"] = ("import_data", "command")
 
-class LazyGroup(click.Group):
-    """Each subcommand is the `command` of a module in this package."""
 
-    def __init__(self, modules: Mapping[str, str], **options: Any) -> None:
-        super().__init__(**options)
-        self.modules = modules
-
+class _LazyGroup(ExampleGroup):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*self.modules, *self.commands]
+        return _COMMANDS
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.modules:
-            return super().get_command(ctx, cmd_name)
-        command: click.Command = import_module(f"slurm_predict.cli.{self.modules[cmd_name]}").command
+        if cmd_name not in _COMMANDS:
+            return None
+        module, function = _ELSEWHERE.get(cmd_name, (cmd_name, "command"))
+        command: click.Command = getattr(import_module(f"slurm_predict.cli.{module}"), function)
         return command
 
 
-_FOR_USERS = "submit predict inspect compare probe status jobs run report shim"
-_FOR_ADMINS = "init sweep train query evaluate backtest serve doctor metrics"
-
-spredict = LazyGroup(
-    {name: name for name in f"{_FOR_USERS} {_FOR_ADMINS}".split()} | {"doctor": "diagnose"},
-    name="spredict",
-    help="Predict how long a Slurm training job takes and how much energy it uses, and fill in its walltime.",
-    epilog="\b\nExamples:\n  spredict submit train.sh\n  spredict predict --explain train.sh",
+@click.group(
+    cls=_LazyGroup,
+    commands=dict.fromkeys(_COMMANDS),  # click suggests one of these names for a misspelt command
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-click.version_option(__version__, prog_name="spredict")(spredict)
-spredict.add_command(
-    LazyGroup(
-        {"measurements": "import_measurements", "sacct": "import_sacct"},
-        name="import",
-        help="Add measurements or accounting history to the site.",
-        epilog="\b\nExamples:\n  spredict import measurements table.csv\n  spredict import sacct",
-    )
-)
+@click.version_option(__version__, prog_name="spredict")
+def spredict() -> None:
+    """Predict how long a Slurm training job takes and how much energy it uses, and fill in its walltime."""
 
 
 def main() -> None:
@@ -64,14 +56,16 @@ def main() -> None:
         error.show()
         status = error.exit_code
     except (click.Abort, KeyboardInterrupt):
-        # Die of the signal, so that a shell loop around us stops too.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        os.kill(os.getpid(), signal.SIGINT)
-        status = 130
+        status = -signal.SIGINT
     except SpredictError as error:
         tell(str(error))
         status = 1
     except OSError as error:
         tell(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         status = 1
+    if status and status < 0:  # die of that signal, so that a shell loop around us stops too
+        with suppress(OSError):  # SIGKILL has no handler
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+        status = 128 - status
     sys.exit(status)

@@ -14,8 +14,7 @@ from slurm_predict.history.fitting import MOST_LEARNT, Fitted, fit, imported_job
 from slurm_predict.history.importing import BadRows
 from slurm_predict.history.job_features import Case, Example, cases, example, known_at, request_of, timed_out
 from slurm_predict.limit.ceiling import Ceiling
-from slurm_predict.limit.planning import planning_s
-from slurm_predict.limit.policy import decide
+from slurm_predict.limit.policy import decide, planning_s
 from slurm_predict.predict.question import Site
 from slurm_predict.predict.sources.from_history import estimate_from
 from slurm_predict.records.accounted_job import AccountedJob, join_slices

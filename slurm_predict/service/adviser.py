@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from slurm_predict.errors import InputError
 from slurm_predict.limit.ceiling import Ceiling, ceiling, parse_moment
+from slurm_predict.limit.protection import opts_out_of_service
 from slurm_predict.limit.targets import eligible
 from slurm_predict.predict.answer import annotation, appended
 from slurm_predict.predict.combine import predict
@@ -20,15 +21,14 @@ from slurm_predict.service import job_desc
 from slurm_predict.service.guard import crossed
 from slurm_predict.service.mark import CommentMark
 from slurm_predict.service.memory import ServiceKnowledge
-from slurm_predict.service.postponed import Timing, timing
-from slurm_predict.service.protocol import Fields, PluginReply
+from slurm_predict.service.protocol import Fields
+from slurm_predict.service.reply import PluginReply, timing
 from slurm_predict.site.settings import MODES, Mode
 from slurm_predict.textfiles import printable
 from slurm_predict.units import format_duration, format_energy, slurm_duration
 
 _CLAIM = re.compile(r"v=1(?:,limit_s=(\d{1,9}),otherwise_s=(\d{0,9}))?(?:,.*)?", re.ASCII)
 _ANNOTATED = re.compile(r"(?:^| )spredict:v=")
-_OPTED_OUT = re.compile(r"(?:^|\s)spredict:off(?:\s|$)", re.IGNORECASE)
 _SITE_RULE = "the site's rules"
 
 
@@ -54,8 +54,7 @@ def advise(
     fields: Fields, read: Callable[[Fields], Job], knowledge: ServiceKnowledge, guard: GuardState, now: float
 ) -> tuple[PluginReply, Decision | None]:
     site, env = knowledge.site, job_desc.environment_of(fields)
-    is_turned_off = env.get("SPREDICT_AUTOFILL", "").lower() in ("off", "no", "0")
-    if is_turned_off or _OPTED_OUT.search(fields.get("comment", "")):
+    if opts_out_of_service(env, fields.get("comment", "")):
         return PluginReply(), None
     claim = _claim(fields, env)
     if claim and not claim.limit_s:
@@ -154,9 +153,7 @@ def _predicted(case: _Case, mode: Mode, comment: str | None) -> tuple[PluginRepl
     lines = [summary, *limit.warnings, *estimate.warnings]
     annotated = appended(comment, annotation(estimate)) if settings.annotate else None
     message = "\n".join(printable(line) for line in lines if line)
-    answer = PluginReply(
-        str(change.mark), change.limit_s, change.time_min_s, annotated, message, change.later
-    )
+    answer = replace(change, comment=annotated, message=message)
     soft_s = limit.soft_s if change.time_min_s or change.later else None
     return answer, replace(
         decision, limit_s=limit.limit_s, soft_s=soft_s, applied=limit.apply, guarded=guarded
@@ -222,7 +219,7 @@ def _extensible(full_s: float) -> str:
     return "extended if need be" + (f", up to {slurm_duration(full_s)}" if math.isfinite(full_s) else "")
 
 
-def _summary(estimate: Estimate, limit: Limit, mode: Mode, change: Timing) -> str:
+def _summary(estimate: Estimate, limit: Limit, mode: Mode, change: PluginReply) -> str:
     """Users who type sbatch did not ask us, so `fill` and `tighten` speak only of what they change."""
     if not estimate.runtime_s or not (limit.apply or limit.soft_s or mode == "advise"):
         return ""

@@ -1,18 +1,22 @@
-"""What the plugin and the service say to each other: one request and one answer for each connection.
+"""How the plugin reaches the service: a Unix socket that only Slurm's user can open.
 
-Both are `spredict/1 BYTES\\n` and then `NAME=VALUE` pairs, each ended by a zero byte.
+Each connection carries one request and one answer. Both are `spredict/1 BYTES\\n` and then
+`NAME=VALUE` pairs, each ended by a zero byte.
 """
 
 import os
+import pwd
 import re
 import socket
+import stat
+import struct
 from collections.abc import Mapping
+from pathlib import Path
 
-from slurm_predict.records.frozen import frozen
-from slurm_predict.service.postponed import Postponed
+from slurm_predict.errors import SpredictError
+from slurm_predict.site.atomic_files import make_folder
 
 MOST_REQUEST_BYTES = 1 << 20
-_MOST_MESSAGE_BYTES = 2000
 _MOST_HEADER_BYTES = 32
 _HEADER = re.compile(rb"spredict/1 (\d{1,8})\n")
 
@@ -21,40 +25,12 @@ Fields = Mapping[str, str]
 WARM_UP_SCRIPT = (
     "#!/bin/bash\ntorchrun train.py --model resnet50 --dataset imagenet --batch-size 32 --epochs 1\n"
 )
-
-
-@frozen
-class PluginReply:
-    """What the plugin is to do. `PluginReply()` leaves the job untouched."""
-
-    mark: str | None = None  # to append to AdminComment
-    limit_s: int | None = None
-    time_min_s: int | None = None
-    comment: str | None = None  # the whole new Comment
-    message: str = ""  # lines for sbatch's stderr
-    later: Postponed | None = None  # the plugin only asks the site's script about its limit
-
-    def fields(self) -> Fields:
-        cut_message = self.message.encode(errors="replace")[:_MOST_MESSAGE_BYTES]
-        later_s = self.later and self.later.limit_s
-        given = {
-            "mark": self.mark,
-            "time_limit": str(self.limit_s // 60) if self.limit_s else None,
-            "time_min": str(self.time_min_s // 60) if self.time_min_s else None,
-            "later_time_limit": str(later_s // 60) if later_s else None,
-            "comment": self.comment,
-            "message": cut_message.decode(errors="ignore"),  # the cut may have split a character
-        }
-        return {name: value for name, value in given.items() if value}
+_CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
 
 
 def message(fields: Fields) -> bytes:
     body = os.fsencode("".join([f"{name}={value}\0" for name, value in fields.items()]))
     return b"spredict/1 %d\n%s" % (len(body), body)
-
-
-def send(connection: socket.socket, fields: Fields) -> None:
-    connection.sendall(message(fields))
 
 
 def receive(connection: socket.socket) -> Fields:
@@ -76,3 +52,59 @@ def _more(connection: socket.socket) -> bytes:
     if text := connection.recv(1 << 16):
         return text
     raise ValueError("the message is cut short")
+
+
+def _answers(path: Path) -> bool:
+    """Tell whether anything listens on the socket. Raises PermissionError if the caller may not connect."""
+    with socket.socket(socket.AF_UNIX) as client:
+        client.settimeout(1)
+        try:
+            client.connect(str(path))
+        except (FileNotFoundError, ConnectionRefusedError):
+            return False
+        except BlockingIOError:  # its backlog is full
+            pass
+    return True
+
+
+def listen(path: Path, owner: pwd.struct_passwd) -> socket.socket:
+    make_folder(path.parent)
+    if path.parent.stat().st_mode & stat.S_IWOTH:
+        raise SpredictError(f"anyone could replace a socket in {path.parent}; choose another folder for it")
+    if os.path.lexists(path):
+        if not stat.S_ISSOCK(path.lstat().st_mode):
+            raise SpredictError(f"{path} exists and is not a socket")
+        if _answers(path):
+            raise SpredictError(f"a service is running already at {path}")
+        path.unlink()
+    listener = socket.socket(socket.AF_UNIX)
+    umask = os.umask(0o177)
+    try:
+        listener.bind(str(path))
+    except OSError as error:
+        listener.close()
+        raise SpredictError(f"cannot listen at {path}: {error.strerror}") from error
+    finally:
+        os.umask(umask)
+    os.chown(path, owner.pw_uid, -1, follow_symlinks=False)
+    listener.listen(16)
+    return listener
+
+
+def from_slurm(connection: socket.socket) -> bool:
+    """Tell whether the peer is root or our own user, in case someone has loosened the socket's mode."""
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    _, uid, _ = _CREDENTIALS.unpack(credentials)
+    return uid in (0, os.geteuid())
+
+
+def abandoned(connection: socket.socket) -> bool:
+    """Whether the plugin has stopped waiting."""
+    timeout_s = connection.gettimeout()
+    connection.setblocking(False)
+    try:
+        return not connection.recv(1, socket.MSG_PEEK)
+    except BlockingIOError:
+        return False
+    finally:
+        connection.settimeout(timeout_s)
