@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 import time
 from argparse import Namespace
-from importlib import import_module
 
 import torch
 from torch import nn
 from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
-from . import inputs
+from . import inputs, networks
 from .ranks import Rank
 from .reporting import Reporter, say_about
 from .table import WORKLOADS
@@ -22,9 +21,7 @@ _HALF = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 def build(name: str, size: int) -> nn.Module:
     workload = WORKLOADS[name]
-    module, function = workload.builder.split(".")
-    builder = getattr(import_module(f".{module}", __package__), function)
-    model: nn.Module = builder(size, workload.classes)
+    model: nn.Module = getattr(networks, workload.builder)(size, workload.classes)
     return model
 
 

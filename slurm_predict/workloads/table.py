@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Workload(NamedTuple):
-    builder: str  # `module.function` in this package; it takes the input's size and the classes
+    builder: str  # its name in `networks`
     size_name: str  # the setting that gives the input's size
     size: int
     classes: int  # or the vocabulary's size
@@ -13,11 +13,11 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "resnet18": Workload("resnet.resnet18", "input_size", 224, 1000, "sgd"),
-    "resnet50": Workload("resnet.resnet50", "input_size", 224, 1000, "sgd"),
-    "vit_b_16": Workload("transformer.VisionTransformer", "input_size", 224, 1000, "adamw"),
-    "bert-base-uncased": Workload("transformer.Bert", "seq_len", 128, 30522, "adamw", 0.15),
-    "gpt2": Workload("transformer.Gpt2", "seq_len", 1024, 50257, "adamw"),
-    "lstm": Workload("lstm.LanguageModel", "seq_len", 35, 10000, "sgd"),
+    "resnet18": Workload("resnet18", "input_size", 224, 1000, "sgd"),
+    "resnet50": Workload("resnet50", "input_size", 224, 1000, "sgd"),
+    "vit_b_16": Workload("VisionTransformer", "input_size", 224, 1000, "adamw"),
+    "bert-base-uncased": Workload("Bert", "seq_len", 128, 30522, "adamw", 0.15),
+    "gpt2": Workload("Gpt2", "seq_len", 1024, 50257, "adamw"),
+    "lstm": Workload("LanguageModel", "seq_len", 35, 10000, "sgd"),
 }
 PRECISIONS = ("fp64", "fp32", "tf32", "fp16", "bf16")

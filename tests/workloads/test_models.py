@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from slurm_predict.workloads import layers, options, transformer
+from slurm_predict.workloads import layers, networks, options
 from slurm_predict.workloads.loop import build, train
 from slurm_predict.workloads.ranks import Rank
 from slurm_predict.workloads.table import WORKLOADS
@@ -29,7 +29,7 @@ def torch_defaults():
 @pytest.fixture
 def small(monkeypatch):
     """One layer and a short vocabulary: the same code at a small part of the cost."""
-    monkeypatch.setattr(transformer, "LAYERS", 1)
+    monkeypatch.setattr(networks, "LAYERS", 1)
     for name, workload in WORKLOADS.items():
         monkeypatch.setitem(WORKLOADS, name, workload._replace(classes=50))
 

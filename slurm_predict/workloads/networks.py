@@ -1,4 +1,4 @@
-"""ViT-B/16, BERT base and GPT-2 small, which share one shape: 12 layers, 12 heads, width 768."""
+"""The networks that the workloads train. Each is built from the input's size and the number of classes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,52 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, scaled_dot_product_attention
 
-WIDTH, HEADS, LAYERS, PATCH = 768, 12, 12, 16
+WIDTH, HEADS, LAYERS, PATCH = 768, 12, 12, 16  # ViT-B/16, BERT base and GPT-2 small share one shape
+LSTM_UNITS = 650
+
+
+def _convolution(inputs: int, outputs: int, kernel: int, stride: int = 1) -> list[nn.Module]:
+    return [nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs)]
+
+
+class _Block(nn.Module):
+    def __init__(self, inputs: int, width: int, stride: int, bottleneck: bool) -> None:
+        super().__init__()
+        self.outputs = 4 * width if bottleneck else width
+        if bottleneck:
+            shapes = [(inputs, width, 1, 1), (width, width, 3, stride), (width, self.outputs, 1, 1)]
+        else:
+            shapes = [(inputs, width, 3, stride), (width, width, 3, 1)]
+        layers = [layer for shape in shapes for layer in (*_convolution(*shape), nn.ReLU(inplace=True))]
+        self.body = nn.Sequential(*layers[:-1])
+        reshapes = stride != 1 or inputs != self.outputs
+        self.shortcut = nn.Sequential(*(_convolution(inputs, self.outputs, 1, stride) if reshapes else ()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.body(x)
+        return y.add_(self.shortcut(x)).relu_()
+
+
+def _resnet(depths: tuple[int, ...], classes: int, bottleneck: bool) -> nn.Module:
+    """ResNet (He et al., 2015), with the stride on the 3x3 convolution as is now usual."""
+    layers = [*_convolution(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)]
+    channels = 64
+    for stage, depth in enumerate(depths):
+        for index in range(depth):
+            # Each stage after the first doubles the width, and halves the image in its first block.
+            stride = 2 if stage > 0 and index == 0 else 1
+            block = _Block(channels, 64 * 2**stage, stride, bottleneck)
+            layers.append(block)
+            channels = block.outputs
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, classes))
+
+
+def resnet18(size: int, classes: int) -> nn.Module:
+    return _resnet((2, 2, 2, 2), classes, bottleneck=False)
+
+
+def resnet50(size: int, classes: int) -> nn.Module:
+    return _resnet((3, 4, 6, 3), classes, bottleneck=True)
 
 
 class _Layer(nn.Module):
@@ -92,4 +137,19 @@ class Gpt2(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         x = embedding(tokens, self.head.weight) + self.positions[: tokens.shape[1]]
         logits: Tensor = self.head(self.norm(self.layers(self.dropout(x))))
+        return logits
+
+
+class LanguageModel(nn.Module):
+    """The medium word-level language model of Zaremba et al. (2014)."""
+
+    def __init__(self, size: int, classes: int) -> None:
+        super().__init__()
+        self.embedding, self.dropout = nn.Embedding(classes, LSTM_UNITS), nn.Dropout(0.5)
+        self.lstm = nn.LSTM(LSTM_UNITS, LSTM_UNITS, num_layers=2, dropout=0.5, batch_first=True)
+        self.head = nn.Linear(LSTM_UNITS, classes)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        states, _ = self.lstm(self.dropout(self.embedding(tokens)))
+        logits: Tensor = self.head(self.dropout(states))
         return logits
