@@ -16,9 +16,8 @@ import torch
 from torch import Tensor, nn
 
 from . import inputs
-from .loop import build, say_what_runs, set_precision
+from .loop import build, say_what_runs, set_precision, synchronise
 from .ranks import Rank
-from .reporting import synchronise
 from .table import WORKLOADS
 
 TRIES = 3
