@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from slurm_predict.payload import step_clock
-from slurm_predict.payload.gaps import Pauses
+from slurm_predict.payload.step_clock import Pauses
 from slurm_predict.watch.hook_files import read_reports
 
 

@@ -121,7 +121,7 @@ class CallGraph:
             function = waiting.pop()
             if function in self._of:
                 continue
-            self._program.deadline.check()
+            self._program.check_deadline()
             self._of[function] = []
             foreign = () if function.parent else self._program.imported
             self._variables |= function.study().difference(self._program.named, foreign)
@@ -188,7 +188,7 @@ class CallGraph:
                 self._add(block, function, facts.upward)
 
     def _find(self, call: ast.Call, caller: Function) -> _Callees:
-        self._program.deadline.check()
+        self._program.check_deadline()
         name, imported = last_name(call.func), self._program.imported
         found = [function for function in self._program.named.get(name, ()) if function in self._of]
         if receiver_name(call) in imported - self._variables:
@@ -213,7 +213,7 @@ class CallGraph:
         found: set[ast.stmt] = set()
         callees = callees or self._callees
         while seeds:
-            self._program.deadline.check()
+            self._program.check_deadline()
             found |= {up.node for node in seeds for up in self._facts[node].upward}
             functions = {self._facts[node].function for node in seeds}
             seeds = {

@@ -227,7 +227,7 @@ class Carriers:
         self._class = outer
 
     def _FunctionDef(self, node: ast.FunctionDef) -> None:
-        self._program.deadline.check()
+        self._program.check_deadline()
         function, owner, signature = self._program.of_node[node], self._class, node.args
         name = owner.name if owner and node.name == "__init__" else node.name
         places = [self._variable(name)] if name != node.name else self._places(ast.Name(name))[:1]

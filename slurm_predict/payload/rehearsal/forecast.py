@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import math
 import sys
+import time
 from types import FrameType
 from typing import Any
 
-from ..deadline import OutOfTime
 from ..totals import Total
 from . import frameworks
 from .calls import LATER_PHASE, Seen
@@ -20,6 +20,7 @@ from .relevance import Relevance
 from .shadow import OTHER_STEPS, PAUSES, STEPS, VALIDATED, NoBound, ShadowScope, ShadowState
 from .source import (
     Function,
+    OutOfTime,
     Program,
     calls,
     end_of_call,
@@ -60,7 +61,7 @@ class Forecaster:
 
     def forecast(self, frame: FrameType, seen: Seen, budget: int, seconds: float) -> Total:
         """`frame` is inside the call that has just taken a step."""
-        self._program.deadline.allow(seconds)
+        self._program.deadline = time.thread_time() + seconds
         stated = frameworks.total(frame, seen.steps)
         try:
             levels, rest = self._levels(frame, stated)
@@ -133,7 +134,7 @@ class Forecaster:
         if key not in self._relevance:
             running = [(level.function, level.nodes[-1]) for level in levels]
             self._relevance[key] = Relevance(self._program, self._carriers, running, site)
-        state = ShadowState(budget, self._program.deadline)
+        state = ShadowState(budget, self._program)
         state.store[STEPS] = stated.steps if stated else seen.steps
         rehearsal = Rehearsal(state, self._program, self._relevance[key], seen, site)
         for name in rehearsal.relevance.volatile:

@@ -6,8 +6,7 @@ import builtins
 from collections.abc import Mapping
 from typing import Any
 
-from ..deadline import Deadline
-from .source import Function
+from .source import Function, Program
 from .values import ABSENT, UNKNOWN, Fresh, element, same, simplified
 
 Store = dict[tuple[int, Any], Any]  # by the owner's id and a name
@@ -41,13 +40,13 @@ class ShadowScope:
 
 
 class ShadowState:
-    def __init__(self, budget: int, deadline: Deadline) -> None:
+    def __init__(self, budget: int, program: Program) -> None:
         self.store: Store = dict.fromkeys(COUNTERS, 0)
         self.scopes: list[ShadowScope] = []
         # What each decision depended on, for skipping.py: (modulus, number), where modulus 0
         # means that the number's sign was used, and None its very value.
         self.decisions: list[tuple[int | None, float]] = []
-        self.budget, self._deadline = budget, deadline
+        self.budget, self._program = budget, program
         self.sure: int | None = None  # the steps that had been counted when training might first have ended
         self.doubt = ""
         self._alive: dict[int, Any] = {}  # so that no id is used twice
@@ -57,7 +56,7 @@ class ShadowState:
         if self.budget < 0:
             raise NoBound("its loops are too irregular to count to their end")
         if self.budget % 32 == 0:
-            self._deadline.check()
+            self._program.check_deadline()
 
     def may_stop(self, why: str) -> None:
         if self.sure is None:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 import itertools
+import math
 import os
 import re
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any
-
-from ..deadline import Deadline
 
 # Packages whose frames only pass a call on, so that their loops need no reading.
 _PASS_THROUGH = (
@@ -199,9 +199,13 @@ class Function:
                 self.origins.setdefault(name, []).append(value)
 
 
+class OutOfTime(Exception):
+    pass
+
+
 class Program:
     def __init__(self) -> None:
-        self.deadline = Deadline()  # for all work on it
+        self.deadline = math.inf  # for all work on it, since no count of operations tells their cost
         self.named: dict[str, list[Function]] = {}  # a constructor is also under its class's name
         self._by_line: dict[tuple[str, int], Function] = {}
         self.of_node: dict[ast.AST, Function] = {}
@@ -214,6 +218,11 @@ class Program:
         self.bases: set[str] = set()  # classes that others inherit from, or may under another name
         self.fields: set[str] = set()  # attributes that it assigns
         self.signal_handlers: set[str] = set()
+
+    def check_deadline(self) -> None:
+        """It goes by CPU time, so that a busy machine finds the same total as an idle one."""
+        if time.thread_time() > self.deadline:
+            raise OutOfTime("its loops could not be counted in the time allowed")
 
     def read(self, file: str) -> None:
         if file in self._files:
