@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from slurm_predict.payload.rehearsal import spelling
 from slurm_predict.resources import shipped
 from tests.support.programs import assert_true_and_firm, install_tiny_torch, read_cases, rehearse
 
@@ -92,6 +93,13 @@ def test_the_lengths_of_the_loops_around_the_step(loops, libraries):
 
 def test_a_bound_names_the_line_that_causes_it(loops):
     assert re.search(r"early_stopping_inline.py:\d+", loops["early_stopping_inline"]["beliefs"][0]["reason"])
+
+
+def test_the_rehearsal_asks_its_vocabulary_only_for_entries_that_it_has():
+    """The hook swallows its own errors, so a misspelt entry would silently cost the total."""
+    source = "".join(file.read_text() for file in shipped("payload", "rehearsal").glob("*.py"))
+    assert set(re.findall(r'WORDS\["(\w+)"\]', source)) <= set(spelling.WORDS)
+    assert set(re.findall(r'PATTERNS\["(\w+)"\]', source)) == set(spelling.PATTERNS)
 
 
 def other_pythons():

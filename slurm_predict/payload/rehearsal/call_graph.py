@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import ast
-import re
 
 from . import spelling
 from .source import Function, Program, blocks, calls, header, last_name, whole_of
-from .spelling import CHANGES_A_CONTAINER, MODEL, READ_ONLY, RESIZES_A_LIST, SETTINGS, receiver_name
+from .spelling import PATTERNS, WORDS, receiver_name
 
-_COMPUTES = re.compile(MODEL.pattern + "|criterion|loss|transform|tokenizer", re.IGNORECASE)
-_HOOK = re.compile("^_?(on|before|after)_|hook|callback")
-_ONLY_ERRORS = frozenset({"Exception", "BaseException", "KeyboardInterrupt"})
 _Targets = dict[ast.Call, list[Function]]
 # What a call may run: by its name, and as a value that a variable or a field holds.
 _Callees = tuple[list[Function], list[Function]]
@@ -49,18 +45,18 @@ class Facts:
             texts = {a.value for a in call.args if isinstance(a, ast.Constant) and isinstance(a.value, str)}
             if name in ("get", "getattr", "hasattr"):
                 self.reads |= texts
-            elif name in ("setattr", "next", "shuffle", *RESIZES_A_LIST) and call.args:
+            elif name in ("setattr", "next", "shuffle", *WORDS["resizes_a_list"]) and call.args:
                 self.writes |= {last_name(call.args[0]), receiver_name(call), *texts}
             elif name == "update" and receiver_name(call) == "OmegaConf" and call.args:
                 self.writes.add(last_name(call.args[0]))
             elif name in ("train", "eval"):
                 self.writes.add("training")
-            elif name not in READ_ONLY:
+            elif name not in WORDS["read_only"]:
                 self.writes.add(receiver_name(call))
                 self.fields |= spelling.keys_updated(call)
         self.writes |= self.fields
         self.writes -= {"", "self"}
-        changed = [call.func for call in self.calls if last_name(call.func) in CHANGES_A_CONTAINER]
+        changed = [call.func for call in self.calls if last_name(call.func) in WORDS["changes_a_container"]]
         subscripts = (part for part in header(node) if isinstance(part, ast.Subscript))
         changed += [part for part in subscripts if not isinstance(part.ctx, ast.Load)]
         if isinstance(node, ast.AugAssign) and isinstance(node.value, (ast.List, ast.ListComp)):
@@ -152,14 +148,14 @@ class CallGraph:
                 continue
             if isinstance(part, ast.Name) and not (facts.function.parent and facts.function.binds(part.id)):
                 names.add(part.id)
-            elif isinstance(part, ast.Attribute) and not SETTINGS.search(last_name(part.value)):
+            elif isinstance(part, ast.Attribute) and not PATTERNS["settings"].search(last_name(part.value)):
                 # `corpus.train` is not the function `train`, but `engine.train` is, if that is a module.
                 is_of_a_module = last_name(part.value) in self._program.imported
                 is_field = part.attr in self._program.fields and not is_of_a_module
                 (methods if is_field else names).add(part.attr)
         picks = (call.args[1] for call in facts.calls if last_name(call.func) == "getattr" and call.args[1:])
         if any(not isinstance(name, ast.Constant) for name in picks):
-            names.update(filter(_HOOK.search, named))
+            names.update(filter(PATTERNS["hook"].search, named))
         found = [each for name in names for each in named.get(name, ())]
         found += [each for name in methods - names for each in named.get(name, ()) if each.owner]
         return [each for each in found if each.name != "__init__"]
@@ -171,9 +167,9 @@ class CallGraph:
         if not isinstance(picker, ast.Call) or last_name(picker.func) not in ("getattr", "globals"):
             return []
         names = [last_name(part) for part in picker.args]
-        takes_data = not all(SETTINGS.search(last_name(arg)) for arg in call.args)
+        takes_data = not all(PATTERNS["settings"].search(last_name(arg)) for arg in call.args)
         is_foreign = not (self._program.imported - self._variables).isdisjoint(names[:1])
-        if takes_data or is_foreign or any(map(_HOOK.search, names)):
+        if takes_data or is_foreign or any(map(PATTERNS["hook"].search, names)):
             return []
         named = self._program.named.values()
         return [f for each in named for f in each if bool(f.owner) == bool(names) and f.name != "__init__"]
@@ -183,7 +179,8 @@ class CallGraph:
             facts = self._facts[node] = Facts(node, function, around)
             self._of[function].append(facts)
             for handler in getattr(node, "handlers", ()):
-                self.caught |= set(map(last_name, ast.walk(handler.type or ast.Pass()))) - _ONLY_ERRORS
+                names = map(last_name, ast.walk(handler.type or ast.Pass()))
+                self.caught |= set(names) - WORDS["only_errors"]
             for block in blocks(node):
                 self._add(block, function, facts.upward)
 
@@ -197,7 +194,8 @@ class CallGraph:
         found = [each for each in found if each.name != name or bool(each.owner) == is_method]
         if receiver_name(call) == "self" and caller.owner not in self._program.bases:
             found = [each for each in found if each.owner == caller.owner] or found
-        if _COMPUTES.search(name) and "scal" not in name:  # a model or a criterion trains nothing
+        computes = PATTERNS["model"].search(name) or PATTERNS["like_a_model"].search(name)
+        if computes and "scal" not in name:  # a model or a criterion trains nothing
             callables = (each for each in self._indirect if each.name == "__call__")
             return found, [f for f in callables if not any(map(spelling.may_optimize, self._calls_of(f)))]
         if is_method:

@@ -16,7 +16,7 @@ from .library import Library
 from .relevance import Relevance
 from .shadow import COUNTERS, OTHER_STEPS, PAUSES, SHUFFLED, STEPS, NoBound, ShadowState, flag
 from .source import Function, Program, last_name
-from .spelling import EXITS, READ_ONLY, RESIZES_A_LIST, keys_updated, may_optimize, may_train_elsewhere
+from .spelling import WORDS, keys_updated, may_optimize, may_train_elsewhere
 from .values import ABSENT, PLAIN, UNKNOWN, Fresh, Items, is_a, package_of
 
 PAUSED = flag("something came between two steps")
@@ -26,7 +26,6 @@ _BACKWARDS, _STRAYS = flag("backward passes since a step"), flag("steps of unkno
 _MOST_STRAYS = 3
 _SOMETHING = ast.Constant(UNKNOWN)
 _HOLD_SETTINGS = ("accelerate", "torch.distributed", "torch.utils.data.dataloader", "omegaconf")
-_CALL_ONCE = ("spawn", "run", "Fire", "launch", "start_processes")
 
 
 class Seen:
@@ -130,14 +129,14 @@ class Calls(Library):
             instance: Any = object.__new__(callee)
             self.invoke(types.MethodType(callee.__init__, instance), args, keywords)
             return instance
-        elif name in EXITS and (owner is UNKNOWN or inspect.ismodule(owner)):
+        elif name in WORDS["exits"] and (owner is UNKNOWN or inspect.ismodule(owner)):
             raise Exit(failure=any(type(arg) in PLAIN and arg for arg in args))
         elif (result := self.result_of(callee, owner, name, args, keywords)) is not ABSENT:
             return result
         else:
             self._foreign(node, callee, owner, values)
         is_held = _is_held(callee) or (callee is UNKNOWN and self.state.was_set(owner, name))
-        if name not in READ_ONLY and _can_change(owner, name) and not is_held:
+        if name not in WORDS["read_only"] and _can_change(owner, name) and not is_held:
             self.state.change(owner)
         is_own_class = type(callee) is type and any(map(self.own, vars(callee).values()))
         return Fresh(callee) if is_own_class and callee.__mro__[1:] == (object,) else UNKNOWN
@@ -157,7 +156,7 @@ class Calls(Library):
         if inner is None or own:
             return own is inner if inner else node is self.site
         name = last_name(node.func)
-        if name in _CALL_ONCE and any(self.own(value) is inner for value in values):
+        if name in WORDS["calls_once"] and any(self.own(value) is inner for value in values):
             return True
         return name == (inner.owner if inner.name == "__init__" else inner.name)
 
@@ -232,7 +231,7 @@ class Calls(Library):
             self.state.forget_field(key)
         if name == "setattr" and len(values) == 3 and type(values[1]) is str:
             self.state.set_field(*values)
-        elif name in ("setattr", *RESIZES_A_LIST) and node.args and values:
+        elif name in ("setattr", *WORDS["resizes_a_list"]) and node.args and values:
             self.alter(node.args[0], values[0])
         elif name == "update" and spelling.receiver_name(node) == "OmegaConf" and node.args:
             self.alter(node.args[0], UNKNOWN)

@@ -8,29 +8,15 @@ from __future__ import annotations
 
 import ast
 import os
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
 from .source import Function, Program, last_name
-from .spelling import READ_ONLY, SETTINGS, is_property, may_train_elsewhere, receiver_name, surely_optimizes
+from .spelling import PATTERNS, WORDS, is_property, may_train_elsewhere, receiver_name, surely_optimizes
 
-_STORES = re.compile(
-    "(append(left)?|add|extend|insert|put|push|update|setdefault)$|regist|add_.*(handler|hook|callback)"
-)
-_TRAINS_WHEN_CALLED = re.compile(r"opt\w*\.step$|trainer\.(fit|train)$")
-_FETCHES = frozenset({"copy", "get", "items", "pop", "popleft", "values"})
-_PASSES_ON = frozenset(
-    {"deque", "dict", "enumerate", "iter", "list", "next", "partial", "reversed", "tqdm", "tuple", "zip"}
-)
-_WRAPS = re.compile("^[A-Z]|^$|cache|compile|delayed|jit|remote|sorted|wrap|with_")
-_ONLY_LOOKS = frozenset(
-    {"callable", "getattr", "hasattr", "id", "info", "isinstance", "len", "print", "save", "str", "type"}
-)
 _TRAINS = "what trains"
 _DEFERRED = "what is called at the end"
 _SPELLED_OUT = "a method whose name is in a string"
-_COMMON_WORDS = ("backward", "fit", "forward", "step", "train")
 _Nodes = list[Hashable]
 
 
@@ -94,7 +80,7 @@ class Carriers:
         return [place for part in getattr(node, "elts", ()) for place in self._places(part)]
 
     def _Constant(self, node: ast.Constant) -> None:
-        if node.value in self._names and node.value not in _COMMON_WORDS:
+        if node.value in self._names and node.value not in WORDS["common_words"]:
             self._flow([("def", f".{node.value!s}")], _SPELLED_OUT)
 
     def _Name(self, node: ast.Name) -> _Nodes:
@@ -110,9 +96,11 @@ class Carriers:
             return places
         if node.attr in self._names:
             self._suspect([("property", node.attr)], node)
-        if _TRAINS_WHEN_CALLED.search(f"{last_name(node.value)}.{node.attr}"):
+        if PATTERNS["trains_when_called"].search(f"{last_name(node.value)}.{node.attr}"):
             return [_TRAINS]
-        return places if SETTINGS.search(last_name(node.value)) else places + [("def", p) for p in places]
+        if PATTERNS["settings"].search(last_name(node.value)):
+            return places
+        return places + [("def", place) for place in places]
 
     def _Subscript(self, node: ast.Subscript) -> _Nodes:
         self._visit(node.slice)
@@ -140,21 +128,21 @@ class Carriers:
         self._flow([("def", place) for place in places], self._runner)
         if surely_optimizes(node) or may_train_elsewhere(node):
             self._flow([_TRAINS], self._runner)
-        if is_method and _STORES.match(name):
+        if is_method and PATTERNS["stores"].match(name):
             self._flow(given, *self._places(node.func.value))  # type: ignore[attr-defined]
-        elif name not in _PASSES_ON and name not in _ONLY_LOOKS and name not in _FETCHES:
+        elif not any(name in WORDS[kind] for kind in ("passes_on", "only_looks", "fetches")):
             held = held + given
-            if not is_own and name not in READ_ONLY:
+            if not is_own and name not in WORDS["read_only"]:
                 held += receiver
         self._suspect(held, node)
         if name == "callback" or receiver_name(node) == "atexit":
             self._flow(given, _DEFERRED)
         result: _Nodes = [("gives", place) for place in places]
-        if name in _FETCHES:
+        if name in WORDS["fetches"]:
             result += receiver
         if name == "getattr" and node.args:
             result.append(("module", last_name(node.args[0])))
-        if name in _PASSES_ON or (not is_own and _WRAPS.search(name)):
+        if name in WORDS["passes_on"] or (not is_own and PATTERNS["wraps"].search(name)):
             result += given
         return result
 
@@ -264,5 +252,5 @@ class Carriers:
                 takers = ((self._program.of_node[each], each.args.args[0].arg) for each in inner)
                 if func is not decorator:  # `@register("name")` returns the function that takes it
                     self._flow(sources, *takers)
-            if isinstance(func, ast.Attribute) and _STORES.match(func.attr):
+            if isinstance(func, ast.Attribute) and PATTERNS["stores"].match(func.attr):
                 self._flow(sources, *self._places(func.value))

@@ -11,12 +11,12 @@ from .calls import Calls
 from .shadow import NoBound
 from .skipping import Skipper
 from .source import end_of_call, header, spans, variables
+from .spelling import WORDS
 from .values import MOST_LISTED, PLAIN, UNKNOWN, Items, simplified
 
 Comprehension = Union[ast.ListComp, ast.DictComp, ast.GeneratorExp]
 _Live = Mapping[str, Any]  # the variables of a comprehension that is under way
 FRAME_NAMES = {ast.ListComp: "<listcomp>", ast.DictComp: "<dictcomp>", ast.GeneratorExp: "<genexpr>"}
-_READ_IT_ALL = ("dict", "list", "max", "min", "sorted", "sum", "tuple")
 
 
 class _Uncounted(Exception):
@@ -53,7 +53,7 @@ class Comprehensions(Calls):
 
     def arguments(self, node: ast.Call) -> tuple[list[Any], dict[str, Any]]:
         """A generator expression is followed only where it is certain to be read to its end."""
-        reads_all = getattr(node.func, "id", "") in _READ_IT_ALL and not node.keywords
+        reads_all = getattr(node.func, "id", "") in WORDS["reads_it_all"] and not node.keywords
         if reads_all and len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp):
             return [self._ListComp(node.args[0])], {}
         return super().arguments(node)

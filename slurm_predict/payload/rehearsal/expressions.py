@@ -7,7 +7,6 @@ import functools
 import inspect
 import math
 import operator
-import re
 import types
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 from .relevance import Relevance
 from .shadow import SHUFFLED, ShadowState
 from .source import Function, Program, last_name, whole_of
+from .spelling import PATTERNS
 from .values import (
     ABSENT,
     PLAIN,
@@ -41,8 +41,6 @@ _ORDER: dict[type, Callable[[Any, Any], Any]] = {
     ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
     ast.Eq: operator.eq, ast.NotEq: operator.ne,
 }  # fmt: skip
-# A callback, a thread or a signal handler may raise one of these, out of the rehearsal's sight.
-_STOP_FLAG = re.compile("should_(exit|stop|terminate|training_stop)|stop|stop_training")
 _NAMES = (ast.Name, ast.Attribute, ast.Subscript, ast.Constant, ast.Load)
 _CONTAINERS = (list, tuple, dict, set, frozenset, range, str)
 UNPACKED = "*"  # among keywords: something unknown was unpacked, so all further parameters are unknown
@@ -119,7 +117,7 @@ class Expressions:
         if shadow is not ABSENT and not (shadow is UNKNOWN and self.state.changed(owner)):
             return shadow
         found = attribute(owner, name)
-        if found is False and _STOP_FLAG.fullmatch(name):
+        if found is False and PATTERNS["stop_flag"].fullmatch(name):
             return UNKNOWN
         if type(found) is property:
             return self.invoke(types.MethodType(found.fget or print, owner), [], {})

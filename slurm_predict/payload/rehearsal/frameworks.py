@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +14,7 @@ from ..passes import Passes
 from ..totals import Total
 from .iterables import items_of, length_of
 from .source import Function, Program, last_name, stack, statements, variables
+from .spelling import PATTERNS, WORDS
 from .values import is_a, is_array, package_of
 
 Variables = dict[str, Any]  # of the trainer's running methods
@@ -25,15 +25,6 @@ _OWN_COUNTS = {
     ("lightning", "fit"): attrgetter("global_step"),
     ("pytorch_lightning", "fit"): attrgetter("global_step"),
 }
-_TRIALS = frozenset({"_lr_find", "_scale_batch_size"})
-_NEVER_STOP_LEARNING = frozenset({
-    "CallbackList", "CheckpointCallback", "ConvertCallback", "EvalCallback", "EveryNTimesteps",
-    "LogEveryNTimesteps", "ProgressBarCallback",
-})  # fmt: skip
-_LENGTH = re.compile(
-    r"(trainer|_loop|state|net|args)\.(max_(epochs|steps)|limit_train_batches|accumulate_grad_batches)$"
-)
-_WITH_EACH_STEP = re.compile("batch|step|backward")
 
 
 def total(frame: FrameType, steps: int) -> Total | None:
@@ -47,7 +38,7 @@ def total(frame: FrameType, steps: int) -> Total | None:
             found = read(own, steps)
             with suppress(AttributeError, KeyError):  # the total does not depend on them
                 found.loop_lengths = tuple(int(n) for n in _loop_lengths(read, own) if n and 0 < n < math.inf)
-            if any(inner.f_code.co_name in _TRIALS for inner in stack(frame)):
+            if any(inner.f_code.co_name in WORDS["trials"] for inner in stack(frame)):
                 found = Total(steps, steps, "Lightning's tuner is running", "at_least")
             found.caller, found.method = each.f_back, each.f_code.co_name
             return found
@@ -252,12 +243,12 @@ _TRAINERS = {
 def meddling(program: Program, training: list[Function]) -> str:
     """Why a hook of the program's may add to the stated steps; empty if none does."""
     for hook in (each for name, named in program.named.items() if name.startswith("on_") for each in named):
-        if hook in training and not _WITH_EACH_STEP.search(hook.name):
+        if hook in training and not PATTERNS["with_each_step"].search(hook.name):
             return f"{hook.name} may train too"
         for node in statements(hook.body):
             for target in getattr(node, "targets", None) or [getattr(node, "target", node)]:
                 holder = getattr(target, "value", None) or target
-                if _LENGTH.search(f"{last_name(holder)}.{last_name(target)}"):
+                if PATTERNS["trainers_length"].search(f"{last_name(holder)}.{last_name(target)}"):
                     return f"{hook.name} may change the length of the training"
     return ""
 
@@ -281,7 +272,7 @@ def _ends_epochs(module: Any) -> str | None:
 
 def _stops_learning(callback: Any) -> str | None:
     """The name of the first of Stable-Baselines3's nested callbacks that may end the training."""
-    if type(callback).__name__ not in _NEVER_STOP_LEARNING:
+    if type(callback).__name__ not in WORDS["never_stops_learning"]:
         return None if callback is None else type(callback).__name__
     fields = vars(callback)
     inner = (*fields.get("callbacks", ()), fields.get("callback"), fields.get("callback_on_new_best"))

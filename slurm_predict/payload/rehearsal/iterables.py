@@ -9,6 +9,7 @@ from typing import Any
 
 from ..passes import Passes
 from ..unnoticed import random_state_kept
+from .spelling import WORDS
 from .values import (
     ENDLESS,
     MOST_LISTED,
@@ -22,7 +23,6 @@ from .values import (
     package_of,
 )
 
-_TRUE_TO_THEIR_LENGTH = ("torch", "accelerate", "transformers", "builtins", "datasets", "torch_geometric")
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
 
@@ -55,7 +55,7 @@ def items_of(value: Any, passes: Passes) -> Items:
         return ENDLESS
     length = None if value is UNKNOWN else length_of(value)
     is_indexed = is_a(value, "torch", "Dataset") and not is_a(value, "torch", "IterableDataset")
-    if length is None or is_array(value) or is_indexed or package_of(kind) in _TRUE_TO_THEIR_LENGTH:
+    if length is None or is_array(value) or is_indexed or package_of(kind) in WORDS["true_to_their_length"]:
         return Items(length)
     return Items(length + 1, ceiling=True)  # a home-made __len__ often leaves out the last, short batch
 
@@ -72,7 +72,7 @@ def _batches(loader: Any, passes: Passes) -> Items:
 
     length, seen = length_of(loader), passes.lengths(inner) if inner is loader else []
     batcher = inner.sampler if inner.batch_sampler is None else inner.batch_sampler
-    is_stock = [package_of(type(each)) in _TRUE_TO_THEIR_LENGTH for each in (inner.sampler, batcher)]
+    is_stock = [package_of(type(each)) in WORDS["true_to_their_length"] for each in (inner.sampler, batcher)]
     streams = is_a(inner.dataset, "torch", "IterableDataset")
     if not streams and all(is_stock):
         return Items(length, find=find, loader=loader)

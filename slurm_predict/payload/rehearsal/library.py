@@ -18,7 +18,7 @@ from ..passes import Passes
 from .expressions import UNPACKED, Expressions
 from .iterables import LIBRARY, folds, items_of, length_of
 from .shadow import SHUFFLED
-from .spelling import CHANGES_A_CONTAINER
+from .spelling import WORDS
 from .values import (
     ABSENT,
     MOST_LISTED,
@@ -36,16 +36,8 @@ from .values import (
 _CONVERSIONS: dict[str, Callable[..., Any]] = {
     "int": int, "float": float, "round": round, "ceil": math.ceil, "floor": math.floor,
 }  # fmt: skip
-_GIVE_SETTINGS = ("get_rank", "get_world_size", "is_initialized", "is_available", "device_count")
-_KEEP_THE_LENGTH = ("to", "cuda", "cpu", "tolist", "numpy", "copy", "clone", "contiguous")
-_READ_A_TEXT = ("lower", "upper", "strip", "startswith", "endswith")
 _DEPTH = 5
-_HOLD_THE_DATA = ("sampler", "batch_sampler", "iterable")
 _NAMESPACES = (argparse.Namespace, types.SimpleNamespace)
-_OWN_WAYS = frozenset({
-    "__copy__", "__deepcopy__", "__del__", "__getstate__", "__new__", "__reduce__", "__reduce_ex__",
-    "__setstate__", "__slots__",
-})  # fmt: skip
 
 
 class Library(Expressions):
@@ -75,13 +67,13 @@ class Library(Expressions):
         fields = attempt(object.__getattribute__, value, "__dict__")
         if type(fields) is not dict:
             return False
-        parts = [fields[name] for name in {*sizing, *_HOLD_THE_DATA}.intersection(fields)]
+        parts = [fields[name] for name in {*sizing, *WORDS["holds_the_data"]}.intersection(fields)]
         if self.own(length) and inspect.isfunction(length):
             names = _globals_read(length)
             if any(state.was_set(length.__globals__, name) for name in names):
                 return True
             parts += [length.__globals__[name] for name in names]
-        was_set = any(state.was_set(value, name) for name in (*sizing, *_HOLD_THE_DATA))
+        was_set = any(state.was_set(value, name) for name in (*sizing, *WORDS["holds_the_data"]))
         return was_set or any(self._is_resized(part, depth - 1) for part in parts)
 
     def result_of(self, callee: Any, owner: Any, name: str, args: list[Any], keywords: dict[str, Any]) -> Any:
@@ -108,7 +100,7 @@ class Library(Expressions):
         if (package, name) == ("sklearn", "ParameterGrid") and len(args) == 1:
             grid = attempt(callee, self.copied(args[0], {}))
             return list(grid) if 0 < (length_of(grid) or 0) <= MOST_LISTED else UNKNOWN
-        gives_a_setting = package == "torch" and name in _GIVE_SETTINGS and not args
+        gives_a_setting = package == "torch" and name in WORDS["gives_a_setting"] and not args
         if gives_a_setting or (package, name) == ("os", "getenv"):
             return attempt(callee, *args)
         if package not in ("builtins", "math", "numpy") or keywords:
@@ -127,7 +119,8 @@ class Library(Expressions):
         return None
 
     def _method(self, owner: Any, name: str, args: list[Any]) -> Any:
-        if type(owner) is Items and name in CHANGES_A_CONTAINER and name != "update":  # a bar has one too
+        # A progress bar has an `update` too.
+        if type(owner) is Items and name in WORDS["changes_a_container"] and name != "update":
             self.state.change(owner)
         if type(owner) in (dict, list) and name == "copy":
             return self.copied(owner)
@@ -139,8 +132,8 @@ class Library(Expressions):
                 return self.element(shape, args[0]) if args else shape
             if name == "split" and len(args) == 1:
                 return LIBRARY["torch", "split"][1](self.items(owner), args[0])
-            return owner if name in _KEEP_THE_LENGTH else UNKNOWN
-        if type(owner) is str and name in _READ_A_TEXT:
+            return owner if name in WORDS["keeps_the_length"] else UNKNOWN
+        if type(owner) is str and name in WORDS["reads_a_text"]:
             return attempt(getattr(owner, name), *args)
         if name == "split" and args and is_a(owner, "sklearn", "KFold", "StratifiedKFold"):
             return folds(owner.n_splits, self.items(args[0]))
@@ -264,7 +257,7 @@ def _is_a_record(kind: Any) -> bool:
     if any(kind is each for each in _NAMESPACES):
         return True
     is_dataclass = type(kind) is type and "__dataclass_fields__" in vars(kind)
-    return is_dataclass and all(_OWN_WAYS.isdisjoint(vars(each)) for each in kind.__mro__[:-1])
+    return is_dataclass and all(WORDS["own_ways"].isdisjoint(vars(each)) for each in kind.__mro__[:-1])
 
 
 def _only_stores(kind: Any) -> bool:

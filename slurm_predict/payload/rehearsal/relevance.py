@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import ast
 import builtins
-import re
 
 from .call_graph import CallGraph, Facts
 from .carriers import Carriers
 from .source import Function, Program, header, last_name, statements
-from .spelling import EXITS, MODEL, is_property, may_optimize, may_train_elsewhere
+from .spelling import PATTERNS, WORDS, is_property, may_optimize, may_train_elsewhere
 
-_SIZING = {"batch_size", "dataset", "datasets", "drop_last", "indices", "num_samples", "tensors"}
-_HELD_OUT = re.compile(r"(val|valid|eval|test|dev)_?(data)?(loader|dl|batches)$", re.IGNORECASE)
-_STOPS = re.compile("Stop|Prune|Finish|Done")
 _LEAVE = (ast.Break, ast.Return)
 
 
@@ -84,7 +80,7 @@ class Relevance(CallGraph):
 
     def _sizing(self) -> set[str]:
         """The names on which the length of a loader may depend."""
-        names, functions = set(_SIZING), list(self._program.named.get("__len__", ()))
+        names, functions = set(WORDS["sizing"]), list(self._program.named.get("__len__", ()))
         for function in functions:
             reads = {name for facts in self._of[function] for name in facts.reads} - names
             names |= reads
@@ -111,8 +107,8 @@ class Relevance(CallGraph):
         """The innermost loops that run a model, or go over held-out data, and take no step."""
         loops: set[ast.stmt] = set()
         for facts in self._facts.values():
-            is_named = isinstance(facts.node, ast.For) and any(map(_HELD_OUT.search, facts.reads))
-            if is_named or any(MODEL.search(last_name(call.func)) for call in facts.calls):
+            is_named = isinstance(facts.node, ast.For) and any(map(PATTERNS["held_out"].search, facts.reads))
+            if is_named or any(PATTERNS["model"].search(last_name(call.func)) for call in facts.calls):
                 loop = next((up.node for up in facts.upward if isinstance(up.node, ast.For)), None)
                 if loop and loop not in self._stepping and (is_named or not self._samples_text(loop)):
                     loops.add(loop)
@@ -127,7 +123,7 @@ class Relevance(CallGraph):
         node = facts.node
         if isinstance(node, ast.Raise):
             return self.ends_on_purpose(node) or self.is_retried(node)
-        return any(last_name(call.func) in EXITS for call in facts.calls)
+        return any(last_name(call.func) in WORDS["exits"] for call in facts.calls)
 
     def _retries(self, facts: Facts) -> set[str]:
         """The exceptions on which a `try` around a training starts it over."""
@@ -151,7 +147,7 @@ class Relevance(CallGraph):
     def ends_on_purpose(self, node: ast.Raise) -> bool:
         name = raised_name(node)
         if not hasattr(builtins, name):
-            return name in self.caught or bool(_STOPS.search(name))
+            return name in self.caught or bool(PATTERNS["stops_on_purpose"].search(name))
         is_caught = name in self.caught and not name.endswith("Error")
         return is_caught or name in ("SystemExit", "KeyboardInterrupt")
 

@@ -6,12 +6,7 @@ import ast
 from types import FrameType
 
 from .source import Program, calls, last_name, own_frames, path_to, stack, statements
-from .spelling import may_optimize, may_train_elsewhere
-
-_LAUNCHES = frozenset({"spawn", "start_processes", "Process", "launch", "notebook_launcher"})
-_WAITS = frozenset(
-    {"join", "wait", "communicate", "run", "call", "check_call", "check_output", "system", "spawn"}
-)
+from .spelling import WORDS, may_optimize, may_train_elsewhere
 
 
 def launches_again(frame: FrameType) -> str:
@@ -31,7 +26,8 @@ def launches_again(frame: FrameType) -> str:
             continue
         running = {last_name(call.func) for call in calls(path[-1][0][path[-1][1]])} & set(program.named)
         loops = [block[index] for block, index in path[:-1] if isinstance(block[index], (ast.For, ast.While))]
-        if loops and not depth and _WAITS.isdisjoint(last_name(call.func) for call in _calls([loops[-1]])):
+        called_in_loop = {last_name(call.func) for call in _calls(loops[-1:])}
+        if loops and not depth and WORDS["waits"].isdisjoint(called_in_loop):
             loops.pop()  # it starts the ranks of one training
         later = [node for block, index in path for node in block[index + 1 :]]
         if loops or _trains(later, program, running, set()):
@@ -46,7 +42,7 @@ def _calls(body: list[ast.stmt]) -> list[ast.Call]:
 def _trains(body: list[ast.stmt], program: Program, running: set[str], followed: set[str]) -> bool:
     for call in _calls(body):
         name = last_name(call.func)
-        if name in _LAUNCHES or name in running or may_optimize(call) or may_train_elsewhere(call):
+        if name in WORDS["launches"] or name in running or may_optimize(call) or may_train_elsewhere(call):
             return True
         if name not in followed:
             followed.add(name)

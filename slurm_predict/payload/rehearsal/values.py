@@ -9,13 +9,10 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from .spelling import WORDS
+
 MOST_LISTED = 200  # a longer list is taken to hold data, whose values steer nothing
 _MOST_SEARCHED = 20_000
-# Their attributes are computed, but reading one has no effect.
-_SAFE_TO_ASK = frozenset({
-    "absl", "accelerate", "addict", "attrdict", "box", "easydict", "jsonargparse", "ml_collections", "mmcv",
-    "mmengine", "munch", "numpy", "omegaconf", "pandas", "pydantic", "torch", "transformers", "wandb", "yacs",
-})  # fmt: skip
 _MAPPINGS = (("os", "_Environ"), ("omegaconf", "DictConfig"), ("wandb", "Config"))
 PLAIN = (bool, int, float, str, type(None))
 UNKNOWN: Any = object()
@@ -132,7 +129,7 @@ def attribute(owner: Any, name: str) -> Any:
         return types.MethodType(found.__func__, owner if inspect.isclass(owner) else type(owner))
     if inspect.getattr_static(type(owner), name, ABSENT) is not found or not hasattr(kind, "__get__"):
         return simplified(found)
-    if kind is property and package_of(found.fget) not in _SAFE_TO_ASK:
+    if kind is property and package_of(found.fget) not in WORDS["safe_to_ask"]:
         return found
     if kind is property or package_of(kind) in ("builtins", "_collections", "collections"):
         return attempt(found.__get__, owner, type(owner))
@@ -151,7 +148,7 @@ def _computed(owner: Any, name: str) -> Any:
     fallback = inspect.getattr_static(type(owner), "__getattr__", None)
     if fallback is None:
         return UNKNOWN if inspect.ismodule(owner) else ABSENT
-    if package_of(fallback) in _SAFE_TO_ASK:
+    if package_of(fallback) in WORDS["safe_to_ask"]:
         return attempt(getattr, owner, name, ABSENT)
     return simplified(dict.get(owner, name, UNKNOWN)) if issubclass(type(owner), dict) else UNKNOWN
 
