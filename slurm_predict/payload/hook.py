@@ -68,7 +68,7 @@ def install() -> None:
     atexit.register(at_exit, os.getpid())
     actions = {"torch": watch}
     if mode == "probe":
-        from . import launches, trackers
+        from . import patches
 
-        actions.update(trackers.switch_off(), **launches.watch(folder))
+        actions.update(patches.apply(folder))
     sys.meta_path.insert(0, AfterImport(actions))  # type: ignore[arg-type]

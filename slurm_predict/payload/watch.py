@@ -266,7 +266,7 @@ class Probing(Watch):
         self.report("loaded")
 
     def start(self) -> None:
-        from .launches import repeated
+        from .patches import repeated
 
         super().start()
         self._repeated = repeated(self.folder)

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from slurm_predict.hostlist import array_ids
-from slurm_predict.payload.trackers import SETTINGS as TRACKERS_OFF
+from slurm_predict.payload.patches import TRACKERS_OFF
 from slurm_predict.records.job import Job
 from slurm_predict.resources import shipped
 from slurm_predict.script.environment import set_by_export
