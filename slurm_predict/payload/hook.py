@@ -58,7 +58,7 @@ def install() -> None:
     def at_exit(pid: int) -> None:
         try:
             if os.getpid() == pid:  # a forked worker has only what its parent has
-                from .loaded import note_modules, stated_rank
+                from .writer import note_modules, stated_rank
 
                 if stated_rank() == 0:
                     note_modules(folder, started, at_exit=True)

@@ -13,13 +13,12 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .census import COUNTED_STEPS, Census
-from .loaded import note_modules, stated_rank
 from .passes import Passes
 from .rehearsal.source import own_frames
 from .step_clock import StepClock
 from .totals import LEAST_STEPS, Total, believed
 from .unnoticed import is_the_programs, reading_source
-from .writer import Writer, write_record
+from .writer import Writer, note_modules, stated_rank, write_record
 
 if TYPE_CHECKING:
     from .rehearsal.forecast import Forecaster

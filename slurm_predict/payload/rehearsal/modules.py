@@ -8,7 +8,7 @@ import re
 import sys
 from types import FrameType
 
-from ..loaded import file_of
+from ..writer import file_of
 from .source import STANDARD_LIBRARY, Program, installed_package, passes_through, variables
 
 _MOST_SOURCE_BYTES = 1 << 20  # reading it takes time, and its syntax trees take memory
