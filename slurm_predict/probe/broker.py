@@ -18,11 +18,10 @@ from typing import Any, NamedTuple
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.probe import overlay
-from slurm_predict.probe.messages import SandboxLayout
 from slurm_predict.probe.processes import MARK
 from slurm_predict.probe.sandbox import shims
 from slurm_predict.probe.tree_copies import copy_small
-from slurm_predict.probe.work_folder import Work, command
+from slurm_predict.probe.work_folder import SandboxLayout, Work, command
 from slurm_predict.resources import shipped_words
 from slurm_predict.script.sbatch_options import OptionTable, is_option
 from slurm_predict.site.atomic_files import unique_name

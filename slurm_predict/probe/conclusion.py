@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 from slurm_predict.measure.usage import Usage, combined, metered_fingerprint, peak
-from slurm_predict.probe.messages import NodeReport
 from slurm_predict.probe.scope import at_least, probed_training, whole_job
 from slurm_predict.probe.timing import pace, unseen_validation
 from slurm_predict.probe.trial import ENDED, TrialResult
+from slurm_predict.probe.work_folder import NodeReport
 from slurm_predict.records.estimate import StepsKind
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Training

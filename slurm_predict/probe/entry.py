@@ -8,22 +8,23 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.probe.work_folder import Work
 
 
 def main(argv: Sequence[str]) -> None:
     file, role, *args = argv
     try:
-        sys.exit(_play(Work(Path(file).parent), role, args))
+        sys.exit(_play(Path(file).parent, role, args))
     except (SpredictError, OSError) as error:
         sys.exit(f"spredict: {error}")
 
 
-def _play(work: Work, role: str, args: list[str]) -> int:
+def _play(folder: Path, role: str, args: list[str]) -> int:
     """Each role imports only its own part, since tasks and shims start often."""
-    node = os.environ.get("SLURMD_NODENAME", "local")
     if role == "shim":
         return _shim(args[0], args[1:])
+    from slurm_predict.probe.work_folder import Work
+
+    work, node = Work(folder), os.environ.get("SLURMD_NODENAME", "local")
     if role == "task":
         from slurm_predict.probe.sandbox import enter
 

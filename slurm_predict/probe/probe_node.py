@@ -14,9 +14,8 @@ from slurm_predict.errors import SpredictError
 from slurm_predict.measure.meter import Meter
 from slurm_predict.payload.totals import LEAST_STEPS
 from slurm_predict.probe.broker import Broker
-from slurm_predict.probe.messages import Entrance, NodeReport, SandboxLayout, Window
 from slurm_predict.probe.processes import Members
-from slurm_predict.probe.work_folder import Work, command
+from slurm_predict.probe.work_folder import Entrance, NodeReport, SandboxLayout, Window, Work, command
 from slurm_predict.watch.hook_files import read_reports
 from slurm_predict.watch.hook_report import HookReport
 from slurm_predict.watch.other_nodes import READY

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from slurm_predict.probe.kernel import namespace
-from slurm_predict.probe.messages import Entrance
+from slurm_predict.probe.work_folder import Entrance
 
 MARK = "SPREDICT_SANDBOX_OF"  # in the environment of all that the job starts
 _SHELLS = frozenset({"ash", "bash", "csh", "dash", "fish", "ksh", "sh", "tcsh", "zsh"})

@@ -16,10 +16,9 @@ from typing import NoReturn
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.probe import kernel, overlay
-from slurm_predict.probe.messages import Entrance, SandboxLayout
 from slurm_predict.probe.processes import MARK, Members
 from slurm_predict.probe.tree_copies import copy_small
-from slurm_predict.probe.work_folder import Work, remove_tree
+from slurm_predict.probe.work_folder import Entrance, SandboxLayout, Work, remove_tree
 from slurm_predict.watch.hook_files import hook_env
 
 CHOICES = ("overlay", "landlock", "none")  # best first

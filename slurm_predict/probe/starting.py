@@ -12,10 +12,9 @@ from slurm_predict.errors import InputError, SlurmError, SpredictError, nearest
 from slurm_predict.limit.ceiling import ceiling
 from slurm_predict.predict.cluster_facts import cached_cluster, known_allowance
 from slurm_predict.predict.question import Question
-from slurm_predict.probe.messages import ProbePlan, ProbeStatus
 from slurm_predict.probe.sandbox import CHOICES
 from slurm_predict.probe.setting import script_name
-from slurm_predict.probe.work_folder import Work, command, runner
+from slurm_predict.probe.work_folder import ProbePlan, ProbeStatus, Work, command, runner
 from slurm_predict.records.cluster import Cluster
 from slurm_predict.records.estimate import Policy
 from slurm_predict.records.job import Job

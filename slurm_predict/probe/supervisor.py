@@ -15,11 +15,18 @@ from slurm_predict.predict.question import Question, Site
 from slurm_predict.probe import setting
 from slurm_predict.probe.chain import amend_real_job
 from slurm_predict.probe.conclusion import concluded
-from slurm_predict.probe.messages import NodeReport, ProbePlan, ProbeStatus, SandboxLayout, Window
 from slurm_predict.probe.probe_node import ProbeNode
 from slurm_predict.probe.tree_copies import mirror
 from slurm_predict.probe.trial import Trial, TrialResult
-from slurm_predict.probe.work_folder import Work, command
+from slurm_predict.probe.work_folder import (
+    NodeReport,
+    ProbePlan,
+    ProbeStatus,
+    SandboxLayout,
+    Window,
+    Work,
+    command,
+)
 from slurm_predict.records.estimate import Target
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Submission

@@ -7,10 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from slurm_predict.probe.messages import ProbePlan, ProbeStatus
 from slurm_predict.probe.probe_node import POLL_S, ProbeNode, trainers
 from slurm_predict.probe.processes import only_shells
-from slurm_predict.probe.work_folder import Work
+from slurm_predict.probe.work_folder import ProbePlan, ProbeStatus, Work
 from slurm_predict.units import format_duration
 from slurm_predict.watch.counters import Counters, Series
 from slurm_predict.watch.hook_files import read_reports

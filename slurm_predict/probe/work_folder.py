@@ -1,20 +1,88 @@
-"""The folder through which the processes of one probe talk. Every node sees it until the probe ends."""
+"""The folder through which the processes of one probe talk, and their messages. Every node sees it."""
 
 import os
 import shutil
 import sys
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from slurm_predict.records.codec import decode
+from slurm_predict.measure.usage import Usage
+from slurm_predict.records.estimate import Policy
+from slurm_predict.records.frozen import frozen
+from slurm_predict.runs.probe_record import Confinement, Probe
 from slurm_predict.site.atomic_files import Format, make_folder, unique_name
 
 T = TypeVar("T")
 _ENTRY = "slurm_predict.probe.entry"
 _MESSAGE = Format("probe-message", private=True)
 _ABANDONED_AFTER_S = 60 * 86400  # a probe that was cancelled in the queue leaves its folder
+
+
+@frozen
+class ProbePlan:
+    """The job as it was submitted, and how to probe it."""
+
+    options: tuple[str, ...]
+    script_path: str | None
+    script_args: tuple[str, ...]
+    cwd: Path
+    env: Mapping[str, str]
+    hints: Mapping[str, str]
+    local: bool
+    seconds: float  # how long to let it train
+    patience_s: float  # how long to wait for the first step
+    limit_s: float  # how long the whole probe may take
+    yes: bool  # probe even where the kernel cannot keep the job from changing files
+    awaited: bool  # someone waits for the result, and will remove the folder
+    policy: Policy | None = None  # for the limit of the real job, if one follows
+
+
+@frozen
+class SandboxLayout:
+    """What the sandbox of every node is built from."""
+
+    places: tuple[str, ...]  # where the job may want to write
+    forced: Mapping[str, str]  # variables that every process of the job gets
+    local: bool
+    deadline: float  # Unix time
+    yes: bool
+    script: str  # the script's name as the user gave it
+
+
+@frozen
+class Entrance:
+    """The way into one node's sandbox."""
+
+    confinement: Confinement
+    scratch: Path
+    holder: int | None = None  # the process whose namespaces are the overlay's
+    notes: tuple[str, ...] = ()
+
+
+@frozen
+class Window:
+    """The Unix times between which every node reports what its meter saw."""
+
+    start: float
+    first_step: float
+    last_step: float
+
+
+@frozen
+class NodeReport:
+    startup: Usage | None
+    training: Usage | None
+    notes: tuple[str, ...]
+
+
+@frozen
+class ProbeStatus:
+    trained_s: float | None = None  # None until the first step
+    result: Probe | None = None
+    output: tuple[str, ...] = ()  # the job's last lines; given together with the result
 
 
 class Work:
@@ -45,7 +113,7 @@ class Work:
         _MESSAGE.write(self.folder / f"{name}.json", message)
 
     def get(self, name: str, kind: type[T]) -> T:
-        return decode(kind, _MESSAGE.read(self.folder / f"{name}.json"))
+        return _MESSAGE.read_record(self.folder / f"{name}.json", kind)
 
     def every(self, pattern: str, kind: type[T]) -> list[T]:
         """Read the messages that match a pattern. Listing the folder makes NFS notice new files."""

@@ -5,9 +5,9 @@ import random
 import pytest
 
 from slurm_predict.probe.conclusion import concluded
-from slurm_predict.probe.messages import NodeReport
 from slurm_predict.probe.timing import pace, unseen_validation
 from slurm_predict.probe.trial import TrialResult
+from slurm_predict.probe.work_folder import NodeReport
 from slurm_predict.records.job import Submission, Training
 from slurm_predict.runs.probe_record import Probe
 from slurm_predict.script.reader import read_job
