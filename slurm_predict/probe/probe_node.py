@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from subprocess import PIPE, Popen
-from typing import Self
 
 from slurm_predict.errors import SpredictError
 from slurm_predict.measure.meter import Meter
@@ -24,35 +23,23 @@ POLL_S = 0.25
 
 
 class ProbeNode:
-    """A context manager. `best` is the best confinement to try."""
+    """It stands until `stack` is closed. `best` is the best confinement to try."""
 
-    def __init__(self, work: Work, name: str, best: str) -> None:
-        self._work, self._name, self._best = work, name, best
-        self._stack = ExitStack()
+    def __init__(self, stack: ExitStack, work: Work, name: str, best: str) -> None:
         self._frozen = False
         self.notes: list[str] = []
-
-    def __enter__(self) -> Self:
-        work = self._work
-        with ExitStack() as stack:
-            scratch = Path(tempfile.mkdtemp(prefix="spredict-probe-", dir=_local_disk())).resolve()
-            layout = work.get("layout", SandboxLayout)
-            stack.callback(Broker(work, layout, self._name, scratch, self.notes.append).close)
-            argv = command(work, "guard", str(scratch), self._best)
-            guard = Popen(argv, stdin=PIPE, stdout=PIPE, start_new_session=True)
-            stack.enter_context(guard)
-            if (said := guard.stdout.readline() if guard.stdout else b"") != b"\n":
-                raise SpredictError(os.fsdecode(said).strip() or "the sandbox could not be built")
-            self.entrance = work.get(f"entrance-{self._name}", Entrance)
-            self.notes += self.entrance.notes
-            self.members = Members(self.entrance)
-            stack.callback(self.members.close)
-            self._meter = stack.enter_context(Meter())
-            self._stack = stack.pop_all()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
+        scratch = Path(tempfile.mkdtemp(prefix="spredict-probe-", dir=_local_disk())).resolve()
+        layout = work.get("layout", SandboxLayout)
+        stack.callback(Broker(work, layout, name, scratch, self.notes.append).close)
+        argv = command(work, "guard", str(scratch), best)
+        guard = stack.enter_context(Popen(argv, stdin=PIPE, stdout=PIPE, start_new_session=True))
+        if (said := guard.stdout.readline() if guard.stdout else b"") != b"\n":
+            raise SpredictError(os.fsdecode(said).strip() or "the sandbox could not be built")
+        self.entrance = work.get(f"entrance-{name}", Entrance)
+        self.notes += self.entrance.notes
+        self.members = Members(self.entrance)
+        stack.callback(self.members.close)
+        self._meter = stack.enter_context(Meter())
 
     def freeze_once(self, trainers: Sequence[HookReport]) -> None:
         if not self._frozen:
@@ -86,7 +73,7 @@ def trainers(reports: Sequence[HookReport]) -> list[HookReport]:
 def keep_other_node(work: Work, name: str, head: str, confinement: str) -> None:
     """Until standard input ends."""
     with ExitStack() as stack:
-        node = None if name == head else stack.enter_context(ProbeNode(work, name, confinement))
+        node = None if name == head else ProbeNode(stack, work, name, confinement)
         if node and node.entrance.confinement != confinement:
             raise SpredictError(f"{name} cannot confine the job as {head} does: {node.notes[0]}")
         os.write(sys.stdout.fileno(), READY)

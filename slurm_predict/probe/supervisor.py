@@ -94,7 +94,7 @@ def _probe(
     copy = work.scripts / setting.script_name(plan.script_path)
     script = real_script if plan.local and plan.script_path else copy
     with ExitStack() as stack:
-        node = stack.enter_context(ProbeNode(work, name, plan.env.get("SPREDICT_SANDBOX") or "overlay"))
+        node = ProbeNode(stack, work, name, plan.env.get("SPREDICT_SANDBOX") or "overlay")
         confinement = node.entrance.confinement
         if confinement != "overlay":
             real, cwd = cwd, mirror(cwd, work.mirror)
