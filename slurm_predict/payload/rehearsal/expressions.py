@@ -182,8 +182,8 @@ class Expressions:
                     self.state.change(each)
 
     def unpacked(self, value: Any, targets: list[ast.expr]) -> list[Any]:
-        fits = type(value) in (tuple, list) and len(value) == len(targets) and not self.state.changed(value)
-        return list(value) if fits else [UNKNOWN] * len(targets)
+        fits = type(value) in (tuple, list) and len(value) == len(targets)
+        return list(value) if fits and not self.state.disturbed(value) else [UNKNOWN] * len(targets)
 
     def arithmetic(self, op: ast.operator, left: Any, right: Any) -> Any:
         kind = type(op)
@@ -322,11 +322,12 @@ class Expressions:
         args: list[Any] = []
         keywords: dict[str, Any] = {}
         for arg in node.args:
+            is_starred = isinstance(arg, ast.Starred)
             value = self.value(arg.value if isinstance(arg, ast.Starred) else arg)
-            if isinstance(arg, ast.Starred) and type(value) not in (tuple, list):
+            if is_starred and (type(value) not in (tuple, list) or self.state.disturbed(value)):
                 keywords[UNPACKED] = UNKNOWN
             elif not keywords:
-                args += value if isinstance(arg, ast.Starred) else [value]
+                args += value if is_starred else [value]
         for keyword in node.keywords:
             value = self.value(keyword.value)
             if keyword.arg:

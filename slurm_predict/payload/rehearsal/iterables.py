@@ -94,9 +94,7 @@ def _enumerate(items: Items, start: Any = 0) -> Items:
         index, item = value if type(value) is tuple and len(value) == 2 else (UNKNOWN, UNKNOWN)
         return index - start if _whole(index, start) else items.find(item)
 
-    return items.but(
-        item=lambda i: (start + i if _whole(start) else UNKNOWN, items.item(i)), find=find, once=True
-    )
+    return items.but(item=lambda i: (start + i if _whole(start) else UNKNOWN, items.item(i)), find=find)
 
 
 def _zip(*parts: Items, strict: Any = False) -> Items:
@@ -114,7 +112,6 @@ def _zip(*parts: Items, strict: Any = False) -> Items:
         find,
         steady=all(part.steady for part in parts),
         ceiling=ceiling,
-        once=True,
     )
 
 
@@ -122,7 +119,8 @@ def _islice(items: Items, stop: Any) -> Items:
     if not _whole(stop):
         return items if stop is None else Items(None)
     ceiling = items.ceiling or items.length is None
-    return items.but(length=min(stop, items.length or stop), ceiling=ceiling, loader=None, once=True)
+    length = stop if items.length is None else min(stop, items.length)
+    return items.but(length=length, ceiling=ceiling, loader=None)
 
 
 def _count(start: Any = 0, step: Any = 1) -> Items:
@@ -145,7 +143,7 @@ def _chain(*parts: Items) -> Items:
 
 def _zip_longest(*parts: Items, fillvalue: Any = None) -> Items:
     lengths = [part.length for part in parts if part.length is not None and not part.ceiling]
-    return Items(max(lengths) if len(lengths) == len(parts) else None, once=True)
+    return Items(max(lengths) if len(lengths) == len(parts) else None)
 
 
 def folds(count: int, rows: Items) -> Items:
@@ -228,7 +226,7 @@ LIBRARY: dict[tuple[str, str], tuple[int, Callable[..., Any]]] = {
     **{("tqdm", name): (1, _first) for name in ("tqdm", "tqdm_asyncio", "tqdm_notebook", "tqdm_rich")},
     ("tqdm", "trange"): (0, _range),
     ("tqdm", "tarange"): (0, _range),
-    ("tqdm", "tenumerate"): (1, lambda items, start=0, **_: _enumerate(items, start)),
+    ("tqdm", "tenumerate"): (1, lambda items, start=0, **_: _enumerate(items, start).but(once=True)),
     ("rich", "track"): (1, _first),
     ("numpy", "arange"): (0, _range),
     ("numpy", "permutation"): (0, _permutation),

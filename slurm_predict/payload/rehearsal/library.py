@@ -17,7 +17,6 @@ from typing import Any
 from ..passes import Passes
 from .expressions import UNPACKED, Expressions
 from .iterables import LIBRARY, folds, items_of, length_of
-from .shadow import SHUFFLED
 from .spelling import WORDS
 from .values import (
     ABSENT,
@@ -93,7 +92,9 @@ class Library(Expressions):
         if (package, name) in LIBRARY:
             iterated, result = LIBRARY[package, name]
             args = args or [keywords.pop(key) for key in ("dataset", "iterable") if key in keywords]
-            return attempt(result, *map(self.items, args[:iterated]), *args[iterated:], **keywords)
+            found = attempt(result, *map(self.items, args[:iterated]), *args[iterated:], **keywords)
+            is_iterator = type(found) is Items and is_class and hasattr(callee, "__next__")
+            return found.but(once=True) if is_iterator else found
         is_splitter = package == "sklearn" and name.endswith("KFold")  # which only keeps its settings
         if is_splitter and all(type(each) in PLAIN for each in (*args, *keywords.values())):
             return attempt(callee, *args, **keywords)
@@ -221,7 +222,7 @@ class Library(Expressions):
             return value
         if made and id(value) in made:
             return made[id(value)]
-        if self.state.changed(value) or self.state.was_set(value, SHUFFLED):
+        if self.state.disturbed(value):
             return UNKNOWN
         self.state.spend()
 

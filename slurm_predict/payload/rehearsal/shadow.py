@@ -131,6 +131,10 @@ class ShadowState:
     def changed(self, owner: Any) -> bool:
         return (id(owner), _CHANGED) in self.store or (id(owner), _GROWN) in self.store
 
+    def disturbed(self, owner: Any) -> bool:
+        """Whether it may no longer hold the same items in the same order."""
+        return self.changed(owner) or self.was_set(owner, SHUFFLED)
+
     def leave(self) -> None:
         scope = self.scopes.pop()
         if scope.function.parent:

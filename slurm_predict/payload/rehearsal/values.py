@@ -64,7 +64,7 @@ class Items:
         """Begin to iterate."""
         items = self.but(once=False)
         if self.once and self.length != math.inf:
-            self.length = None
+            vars(self).update(vars(Items(None)))  # nothing is known of what is left
         return items
 
     def but(self, **changes: Any) -> Items:
