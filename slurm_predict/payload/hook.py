@@ -58,7 +58,7 @@ def install() -> None:
     def at_exit(pid: int) -> None:
         try:
             if os.getpid() == pid:  # a forked worker has only what its parent has
-                from .loaded import note_modules, stated_rank
+                from .writer import note_modules, stated_rank
 
                 if stated_rank() == 0:
                     note_modules(folder, started, at_exit=True)
@@ -68,7 +68,7 @@ def install() -> None:
     atexit.register(at_exit, os.getpid())
     actions = {"torch": watch}
     if mode == "probe":
-        from . import launches, trackers
+        from . import patches
 
-        actions.update(trackers.switch_off(), **launches.watch(folder))
+        actions.update(patches.apply(folder))
     sys.meta_path.insert(0, AfterImport(actions))  # type: ignore[arg-type]

@@ -14,11 +14,18 @@ from slurm_predict.predict.question import Question, Site, question_for
 from slurm_predict.probe import setting
 from slurm_predict.probe.chain import amend_real_job
 from slurm_predict.probe.conclusion import concluded
-from slurm_predict.probe.messages import NodeReport, ProbePlan, ProbeStatus, SandboxLayout, Window
 from slurm_predict.probe.probe_node import ProbeNode
 from slurm_predict.probe.tree_copies import mirror
 from slurm_predict.probe.trial import Trial, TrialResult
-from slurm_predict.probe.work_folder import Work, command
+from slurm_predict.probe.work_folder import (
+    NodeReport,
+    ProbePlan,
+    ProbeStatus,
+    SandboxLayout,
+    Window,
+    Work,
+    command,
+)
 from slurm_predict.records.estimate import Target
 from slurm_predict.records.frozen import replace
 from slurm_predict.records.job import Job, Submission
@@ -85,7 +92,7 @@ def _probe(
     copy = work.scripts / setting.script_name(plan.script_path)
     script = real_script if plan.local and plan.script_path else copy
     with ExitStack() as stack:
-        node = stack.enter_context(ProbeNode(work, name, plan.env.get("SPREDICT_SANDBOX") or "overlay"))
+        node = ProbeNode(stack, work, name, plan.env.get("SPREDICT_SANDBOX") or "overlay")
         confinement = node.entrance.confinement
         if confinement != "overlay":
             real, cwd = cwd, mirror(cwd, work.mirror)

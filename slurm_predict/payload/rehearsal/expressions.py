@@ -7,7 +7,6 @@ import functools
 import inspect
 import math
 import operator
-import re
 import types
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 from .relevance import Relevance
 from .shadow import SHUFFLED, ShadowState
 from .source import Function, Program, last_name, whole_of
+from .spelling import PATTERNS
 from .values import (
     ABSENT,
     PLAIN,
@@ -41,8 +41,6 @@ _ORDER: dict[type, Callable[[Any, Any], Any]] = {
     ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
     ast.Eq: operator.eq, ast.NotEq: operator.ne,
 }  # fmt: skip
-# A callback, a thread or a signal handler may raise one of these, out of the rehearsal's sight.
-_STOP_FLAG = re.compile("should_(exit|stop|terminate|training_stop)|stop|stop_training")
 _NAMES = (ast.Name, ast.Attribute, ast.Subscript, ast.Constant, ast.Load)
 _CONTAINERS = (list, tuple, dict, set, frozenset, range, str)
 UNPACKED = "*"  # among keywords: something unknown was unpacked, so all further parameters are unknown
@@ -119,7 +117,7 @@ class Expressions:
         if shadow is not ABSENT and not (shadow is UNKNOWN and self.state.changed(owner)):
             return shadow
         found = attribute(owner, name)
-        if found is False and _STOP_FLAG.fullmatch(name):
+        if found is False and PATTERNS["stop_flag"].fullmatch(name):
             return UNKNOWN
         if type(found) is property:
             return self.invoke(types.MethodType(found.fget or print, owner), [], {})
@@ -184,8 +182,8 @@ class Expressions:
                     self.state.change(each)
 
     def unpacked(self, value: Any, targets: list[ast.expr]) -> list[Any]:
-        fits = type(value) in (tuple, list) and len(value) == len(targets) and not self.state.changed(value)
-        return list(value) if fits else [UNKNOWN] * len(targets)
+        fits = type(value) in (tuple, list) and len(value) == len(targets)
+        return list(value) if fits and not self.state.disturbed(value) else [UNKNOWN] * len(targets)
 
     def arithmetic(self, op: ast.operator, left: Any, right: Any) -> Any:
         kind = type(op)
@@ -324,11 +322,12 @@ class Expressions:
         args: list[Any] = []
         keywords: dict[str, Any] = {}
         for arg in node.args:
+            is_starred = isinstance(arg, ast.Starred)
             value = self.value(arg.value if isinstance(arg, ast.Starred) else arg)
-            if isinstance(arg, ast.Starred) and type(value) not in (tuple, list):
+            if is_starred and (type(value) not in (tuple, list) or self.state.disturbed(value)):
                 keywords[UNPACKED] = UNKNOWN
             elif not keywords:
-                args += value if isinstance(arg, ast.Starred) else [value]
+                args += value if is_starred else [value]
         for keyword in node.keywords:
             value = self.value(keyword.value)
             if keyword.arg:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..passes import Passes
 from ..unnoticed import random_state_kept
+from .spelling import WORDS
 from .values import (
     ENDLESS,
     MOST_LISTED,
@@ -22,7 +23,6 @@ from .values import (
     package_of,
 )
 
-_TRUE_TO_THEIR_LENGTH = ("torch", "accelerate", "transformers", "builtins", "datasets", "torch_geometric")
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
 
@@ -55,7 +55,7 @@ def items_of(value: Any, passes: Passes) -> Items:
         return ENDLESS
     length = None if value is UNKNOWN else length_of(value)
     is_indexed = is_a(value, "torch", "Dataset") and not is_a(value, "torch", "IterableDataset")
-    if length is None or is_array(value) or is_indexed or package_of(kind) in _TRUE_TO_THEIR_LENGTH:
+    if length is None or is_array(value) or is_indexed or package_of(kind) in WORDS["true_to_their_length"]:
         return Items(length)
     return Items(length + 1, ceiling=True)  # a home-made __len__ often leaves out the last, short batch
 
@@ -72,7 +72,7 @@ def _batches(loader: Any, passes: Passes) -> Items:
 
     length, seen = length_of(loader), passes.lengths(inner) if inner is loader else []
     batcher = inner.sampler if inner.batch_sampler is None else inner.batch_sampler
-    is_stock = [package_of(type(each)) in _TRUE_TO_THEIR_LENGTH for each in (inner.sampler, batcher)]
+    is_stock = [package_of(type(each)) in WORDS["true_to_their_length"] for each in (inner.sampler, batcher)]
     streams = is_a(inner.dataset, "torch", "IterableDataset")
     if not streams and all(is_stock):
         return Items(length, find=find, loader=loader)
@@ -94,9 +94,7 @@ def _enumerate(items: Items, start: Any = 0) -> Items:
         index, item = value if type(value) is tuple and len(value) == 2 else (UNKNOWN, UNKNOWN)
         return index - start if _whole(index, start) else items.find(item)
 
-    return items.but(
-        item=lambda i: (start + i if _whole(start) else UNKNOWN, items.item(i)), find=find, once=True
-    )
+    return items.but(item=lambda i: (start + i if _whole(start) else UNKNOWN, items.item(i)), find=find)
 
 
 def _zip(*parts: Items, strict: Any = False) -> Items:
@@ -114,7 +112,6 @@ def _zip(*parts: Items, strict: Any = False) -> Items:
         find,
         steady=all(part.steady for part in parts),
         ceiling=ceiling,
-        once=True,
     )
 
 
@@ -122,7 +119,8 @@ def _islice(items: Items, stop: Any) -> Items:
     if not _whole(stop):
         return items if stop is None else Items(None)
     ceiling = items.ceiling or items.length is None
-    return items.but(length=min(stop, items.length or stop), ceiling=ceiling, loader=None, once=True)
+    length = stop if items.length is None else min(stop, items.length)
+    return items.but(length=length, ceiling=ceiling, loader=None)
 
 
 def _count(start: Any = 0, step: Any = 1) -> Items:
@@ -145,7 +143,7 @@ def _chain(*parts: Items) -> Items:
 
 def _zip_longest(*parts: Items, fillvalue: Any = None) -> Items:
     lengths = [part.length for part in parts if part.length is not None and not part.ceiling]
-    return Items(max(lengths) if len(lengths) == len(parts) else None, once=True)
+    return Items(max(lengths) if len(lengths) == len(parts) else None)
 
 
 def folds(count: int, rows: Items) -> Items:
@@ -228,7 +226,7 @@ LIBRARY: dict[tuple[str, str], tuple[int, Callable[..., Any]]] = {
     **{("tqdm", name): (1, _first) for name in ("tqdm", "tqdm_asyncio", "tqdm_notebook", "tqdm_rich")},
     ("tqdm", "trange"): (0, _range),
     ("tqdm", "tarange"): (0, _range),
-    ("tqdm", "tenumerate"): (1, lambda items, start=0, **_: _enumerate(items, start)),
+    ("tqdm", "tenumerate"): (1, lambda items, start=0, **_: _enumerate(items, start).but(once=True)),
     ("rich", "track"): (1, _first),
     ("numpy", "arange"): (0, _range),
     ("numpy", "permutation"): (0, _permutation),
