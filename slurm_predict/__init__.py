@@ -1,3 +1,3 @@
 """Runtime, energy and walltime of Slurm training jobs."""
 
-__version__ = "1.0.0"
+__version__ = "2.0.0"

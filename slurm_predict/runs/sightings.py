@@ -139,7 +139,7 @@ def of_probe(probe: Probe) -> Sighting | None:
     if (pace := probe.pace) is None:
         return None
     startup_s, training_s = (probe.startup_s or 0) * probe.trainings, pace.training_s * probe.trainings
-    bound = {"at_most": "the steps are a ceiling", "at_least": "more steps may follow"}.get(pace.kind)
+    bound = {"at_most": "the steps are a ceiling", "at_least": "more work may follow"}.get(pace.kind)
     working = [f"{pace.total_steps:,} steps ({pace.kind.replace('_', ' ')}): {pace.reason}", *pace.working]
     if probe.trainings > 1:
         working.append(f"x {probe.trainings} trainings in turn")

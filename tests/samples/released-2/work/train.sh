@@ -1,0 +1,3 @@
+#!/bin/bash
+#SBATCH --nodelist=cpu1
+python train.py "$@"
