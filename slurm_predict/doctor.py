@@ -4,9 +4,11 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from slurm_predict.errors import SlurmError, SpredictError
+from slurm_predict.history.archive import history_folder
 from slurm_predict.measure.gpus import job_gpus, nvml_problem
 from slurm_predict.measure.rapl import rapl_problem
 from slurm_predict.predict.question import Site
@@ -16,6 +18,7 @@ from slurm_predict.site.installation import current_user
 from slurm_predict.slurm import pyslurm_backend
 from slurm_predict.slurm.accounting import ended_slices
 from slurm_predict.slurm.client import SlurmClient
+from slurm_predict.stepmodel.measurement import NO_GPU
 from slurm_predict.stepmodel.measurement_files import last_measured, load_measurements
 
 _PATIENCE_S = 15
@@ -110,6 +113,12 @@ def _permissions(site: Site) -> Iterator[Diagnosis]:
             faults.append((f"anyone can write to {folder}, and so steer limits", f"run `chmod o-w {folder}`"))
     if places.data != places.site and not os.path.isdir(places.data):
         faults.append((f"data_dir {places.data} is not here", "create or mount it, on every host"))
+    history = history_folder(places)
+    with suppress(OSError):  # only root and its owner can look inside
+        owner = places.data.stat().st_uid
+        if owner != 0 and any(path.stat().st_uid == 0 for path in (history, *history.iterdir())):
+            remedy = f"run `chown -R {owner} {history}`, and import only as that user"
+            faults.append((f"root has written to {history}, so the service and `train` miss jobs", remedy))
     if not os.access(_nearest_existing(places.state), os.W_OK | os.X_OK):
         remedy = "set XDG_STATE_HOME to a shared folder of yours"
         faults.append((f"you cannot write to {places.state}", remedy))
@@ -134,7 +143,8 @@ def _model(site: Site, now: float) -> Iterator[Diagnosis]:
         remedy = 'sweep again, as "Measuring anew" in docs/admins.md says, and run `spredict train`'
     elif days > _STALE_DAYS:
         remedy = "run `spredict train`"
-    text = f"its newest measurements are {days:.0f} days old; it is for {', '.join(model.gpus())}"
+    devices = ", ".join("CPUs" if gpu == NO_GPU else gpu for gpu in model.gpus())
+    text = f"its newest measurements are {days:.0f} days old; it is for {devices}"
     yield Diagnosis("model", text, remedy)
 
 

@@ -156,6 +156,8 @@ def _plugin(
     if named and Path(named[1]) != settings.socket:
         fault = f"it asks at {named[1]}, but the service listens at {settings.socket}"
         return Diagnosis("plugin", fault, "give job_submit.lua and site.toml the same socket")
+    if found.status and found.status.asked:  # the service is down or the disk full, which is reported apart
+        return Diagnosis("plugin", f"by the service's last record, it asked about {found.status.asked} jobs")
     remedy = "submit a job; if this stays, install LuaSocket for Slurm's Lua and read slurmctld's log"
     is_overdue = status is not None and now - status.started > _UNASKED_S
     return Diagnosis("plugin", "it has not asked the service yet", remedy, serious=is_overdue)

@@ -70,7 +70,7 @@ class Upkeep:
         finally:
             self._knowledge.site = site
         self._loaded = on_disk
-        log.info("settings and model loaded; the mode is %s", site.settings.service.mode)
+        log.info("settings and model loaded; the default mode is %s", site.settings.service.mode)
 
     def read_history(self) -> None:
         """Load the jobs that were imported since the last call, and the history model if it is new."""

@@ -3,6 +3,7 @@ import os
 import time
 
 from slurm_predict.doctor import examine
+from tests.support.sandbox import need_other_users
 
 
 def findings(box):
@@ -28,6 +29,15 @@ def test_faults_have_remedies(swept):
             path.write_bytes(path.read_bytes()[:40])
     found = findings(swept)
     assert {found[name]["state"] for name in ("slurm", "permissions", "model", "measurements")} == {"fault"}
+
+
+def test_history_that_root_imported_into_another_users_folder(box):
+    need_other_users()
+    imported = box.write(box.site / "history" / "jobs.json", "")
+    assert findings(box)["permissions"]["state"] == "ok"
+    for path in (box.site, imported.parent):
+        os.chown(path, 4321, -1)
+    assert f"chown -R 4321 {imported.parent}" in findings(box)["permissions"]["remedy"]
 
 
 def test_bad_settings_do_not_end_the_examination(box):

@@ -144,3 +144,20 @@ def test_a_site_without_the_service_and_one_with_a_sound_one_have_no_fault(box):
 )
 def test_each_fault_has_a_remedy(box, status, options, expected):
     assert expected in faults(box, status, **options)
+
+
+def test_a_silent_service_is_not_blamed_on_the_plugin(box):
+    [fault] = faults(box, replace(WELL, time=NOW - 900)).splitlines()
+    assert fault.startswith("no sign of life")
+
+
+def test_installing_again_keeps_the_plugin_that_is_in_force(box):
+    config = {"SLURM_CONF": str(box.work / "slurm.conf")}
+    client = SimpleNamespace(cluster=lambda: CLUSTER, config=lambda: config)
+    [step] = [s for s in initialise(open_site(box.site), client, None, ME).steps if "lua-socket" in s.what]
+    box.write("job_submit_site.lua", "-- left by an earlier installation")
+    box.write("job_submit.lua", "-- today's rules")
+    for _ in range(2):
+        box.command("sh", "-ec", "\n".join(step.commands))
+        assert (box.work / "job_submit_site.lua").read_text() == "-- today's rules"
+    assert (box.work / "job_submit_site.lua.~1~").read_text() == "-- left by an earlier installation"
