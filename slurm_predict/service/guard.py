@@ -151,9 +151,15 @@ class Guard:
             if short_at_first is None:
                 short_at_first = still_short
             if not changes or len(changes) >= changes_before:  # all is done, or the last round did not help
+                self._name_those_left_short()
                 return max(short_at_first - still_short, 0), still_short
             changes_before = len(changes)
             self._apply(changes)
+
+    def _name_those_left_short(self) -> None:
+        short = [watch.job for watch in self._watches.values() if watch.job.limit_s < watch.mark.full_s]
+        if ids := [job.job_id for job in short if job.deadline and job.state in _WAITING]:
+            log.warning("job %s: limit still short, since it waits with a deadline", id_list(ids))
 
     def _refresh_reservations(self) -> str:
         """Return why the reservations could not be read, or an empty text if they were."""

@@ -367,3 +367,12 @@ def test_it_is_unhealthy_without_the_right_to_raise_a_limit(queue, monkeypatch):
 def test_marks_are_read_back_among_other_text(mark):
     assert mark_in(mark.put_in(f"a {CommentMark('f' * 12, 60, 120)}\nb")) == mark
     assert mark_in(f"x{mark}") is None
+
+
+def test_stopping_names_the_waiting_jobs_that_a_deadline_keeps_short(queue, caplog):
+    queue.add("7", state="PENDING", deadline=NOW + 7200)
+    queue.add("8", state="PENDING")
+    queue.add("9", deadline=NOW + 7200)
+    assert queue.guard.restore() == (2, 0)
+    [warning] = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert warning.startswith("job 7: limit still short")
