@@ -1,5 +1,6 @@
 """`spredict report`"""
 
+import logging
 import re
 import time
 from collections.abc import Callable
@@ -78,6 +79,8 @@ def _deliver(page: Page, output: Path | None, name: str, as_json: bool, *, priva
         print_json(page)
         if output is None:
             return
+    # Slurm's user has no home, so matplotlib uses a temporary cache, and would warn of that.
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)
     from slurm_predict.report.html import render, save
 
     with progress("Drawing") as show:

@@ -143,8 +143,11 @@ def _score(method: str, jobs: pd.DataFrame, *, capped: bool, extend_before_s: in
 def _extended(job: Any, before_s: int) -> tuple[float, int]:
     """The limit with which a row's job ends under the guard, and how often it was extended."""
     limit_s, extensions = job.limit_s, 0
-    while before_s and limit_s < job.request_s and limit_s - before_s < job.elapsed_s:
-        limit_s = extended_s(limit_s, job.request_s, max(limit_s - before_s, 0), before_s)
+    while before_s and limit_s < job.request_s:
+        due_s = max(limit_s - before_s, limit_s / 2)  # the guard leaves a limit alone for its first half
+        if job.elapsed_s <= due_s:
+            break
+        limit_s = extended_s(limit_s, job.request_s, due_s, before_s)
         extensions += 1
     return limit_s, extensions
 

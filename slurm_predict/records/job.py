@@ -149,6 +149,7 @@ class Job:
     runs_once: str = ""  # why it would fail if it were interrupted and started again, as a clause
     resumes_itself: bool = False  # started again, it goes on from its own latest checkpoint
     reads_its_limit: bool = False  # it looks up its time limit or its end, and so may stop by itself
+    traps_a_warning: bool = False  # it has a trap for the signals that --signal usually names
     asks_its_path: bool = False  # it asks Slurm for the path of its script
     tail_s: float | None = None  # the hinted time of what follows the training
     shebang: tuple[str, ...] = ()  # the program of the `#!` line and, as one word, the rest of that line

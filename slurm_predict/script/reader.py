@@ -63,6 +63,7 @@ def read_job(submission: Submission, *, site_dir: Path | None, open_files: bool 
         runs_once=reading.runs_once,
         resumes_itself=bool(trainings) and all(training.resumes_itself for training in trainings),
         reads_its_limit=bool(re.search(SIGNS["reads_its_limit"], code)),
+        traps_a_warning=bool(re.search(SIGNS["traps_a_warning"], code)),
         asks_its_path=bool(re.search(SIGNS["asks_its_path"], code)),
         tail_s=hints["tail"].value if "tail" in hints else None,
         shebang=tuple(shebang.split(maxsplit=1)),

@@ -179,6 +179,9 @@ def _obstacle(case: _Case, guard: GuardState, full_s: float) -> str:
         return f"{case.ceiling.set_by} might keep it from being extended"
     if case.question.job.reads_its_limit:  # it stops by itself, so no extension would reach it
         return "the script reads its own time limit"
+    # Plugins cannot see a --signal typed after sbatch, and it may come before the guard learns of it.
+    if case.question.job.traps_a_warning and not case.question.job.request.signal_lead_s:
+        return "the script waits for a signal, but has no #SBATCH --signal that says when"
     return _reserved(case, full_s)
 
 

@@ -4,7 +4,8 @@ import math
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import groupby
 
 from slurm_predict.errors import SlurmError
@@ -69,7 +70,25 @@ class Control:
         layout = ",".join(f"{name}:{separator}" for name in _JOB_FIELDS) + "end"
         text = self._ask("squeue", "--noheader", "--all", "--array", "--states=all", f"--Format={layout}")
         rows = (row.split(separator) for row in text.split(f"{separator}end\n"))
-        return [_job(row, now) for row in rows if len(row) == len(_JOB_FIELDS)]
+        jobs = [_job(row, now) for row in rows if len(row) == len(_JOB_FIELDS)]
+        return [*jobs, *self._left_out({job.job_id: job for job in jobs})]
+
+    def _left_out(self, listed: Mapping[str, WatchedJob]) -> Iterator[WatchedJob]:
+        """Slurm 22.05 omits the last task of a waiting array like 0-99:3, which an update would split."""
+        stepped = set()
+        for job in listed.values():
+            array, _, task = job.job_id.partition("_")
+            is_waiting_task = job.state == "PENDING" and job.admin_comment and task.isdigit()
+            if is_waiting_task and not any(f"{array}_{int(task) + step}" in listed for step in (-1, 1)):
+                stepped.add(array)
+        if not stepped:
+            return
+        with suppress(SlurmError):
+            text = self._ask("squeue", "-hat", "PENDING", "--format=%F_%K", f"--jobs={','.join(stepped)}")
+            for array, last, step in re.findall(r"(\d+)_\d+-(\d+):(\d+)", text):
+                before = listed.get(f"{array}_{int(last) - int(step)}")
+                if before and f"{array}_{last}" not in listed:
+                    yield replace(before, job_id=f"{array}_{last}")
 
     def update(
         self,

@@ -37,6 +37,13 @@ def test_fill_sees_no_request():
     assert HOUR < expected[-4].limit_s < 10 * HOUR
 
 
+@pytest.mark.parametrize(("elapsed_s", "extended"), [(290, 0), (310, 1)])
+def test_the_guard_leaves_a_short_limit_alone_for_its_first_half(elapsed_s, extended):
+    given = [Replayed(Interval.around(300, 2), 600)] * 4
+    jobs = [job(at, EPOCH + at * DAY, elapsed_s) for at in range(4)]
+    assert report(jobs, given, given, Settings(), "tighten", 0).methods[-1].jobs_extended == extended
+
+
 def test_scores_by_hand():
     early = [job(at, EPOCH + at, 2 * HOUR) for at in range(4)]
     late = [

@@ -217,6 +217,7 @@ def test_a_soft_limit_goes_in_the_minimum_and_cuts_nothing(ask, monkeypatch, fie
         (request(partition="short,gpu", time_limit=600), HEALTHY),
         (request(script(100, "end=$SLURM_JOB_END_TIME")), HEALTHY),
         (request(script(100, "left=$(squeue -h -j 1 -o %L)")), HEALTHY),
+        (request(script(100, "trap 'save; exit' SIGUSR1")), HEALTHY),
     ],
 )
 def test_nothing_is_shortened_that_might_not_be_given_back(ask, fields, guard):

@@ -312,6 +312,15 @@ def test_no_text_of_a_user_can_pass_for_a_row_of_the_queue(box, slurm):
     assert control.update(["999999"], "x", 600) is False
 
 
+def test_an_array_with_a_step_is_listed_and_updated_whole(box, slurm):
+    array, control = sbatch(box, "-H", "--array=0-99:3%5", "--wrap=true"), Control()
+    slurm.run("scontrol", "update", f"JobId={array}", "AdminComment=x")
+    ids = [job.job_id for job in control.jobs(time.time()) if job.job_id.startswith(f"{array}_")]
+    assert sorted(ids) == sorted(f"{array}_{task}" for task in range(0, 100, 3))
+    assert control.update(ids, "y", 1200)
+    assert slurm.run("squeue", "-h", "-j", array, "-o", "%K %l").strip() == "0-99:3%5 20:00"
+
+
 def test_allowances_of_all_users_come_at_once(slurm, box):
     slurm.run("sacctmgr", "-i", "add", "account", "lab", "MaxWall=90", "GrpTRESRunMins=cpu=70")
     slurm.run("sacctmgr", "-i", "add", "user", "daemon", "account=lab")
