@@ -11,6 +11,7 @@ for epoch in range(12):
         model(x).backward()
     {after}
 """
+WRAPPER = "class Own:\n def __len__(self): return {}\ntrain_set = Own(images)"
 TORCHRUN = "#SBATCH --gpus-per-node=4\ntorchrun --nproc_per_node 4 train.py"
 LIGHTNING = "import lightning as L\nL.Trainer(max_epochs=10, {}).fit(model, loader)"
 
@@ -36,6 +37,11 @@ def kinds(read):
         (loop(order="sampler=RandomSampler(train_set)"), "unshared"),
         (loop("sampler = DistributedSampler(train_set)"), "unshared"),
         (loop("val_sampler = DistributedSampler(val_set)", "sampler=order"), "unshared"),
+        (loop("spare = DistributedSampler(train_set)", "sampler=None"), "unshared"),
+        (loop("spare = DistributedSampler(train_set)", "sampler=RandomSampler(train_set)"), "unshared"),
+        (loop("order = DistributedSampler(train_set) if many else None", "sampler=order"), ""),
+        (loop(order="sampler=DistributedSampler(train_set, num_replicas=1, rank=0)"), "unshared"),
+        ({"train.py": LIGHTNING.format("devices=4, use_distributed_sampler=False")}, "unshared"),
         (loop("model, loader = accelerator.prepare(model, loader)"), ""),
         (loop("train_set = train_set.shard(world_size, rank)"), ""),
         (loop("engine, _, loader, _ = deepspeed.initialize(model=model, training_data=train_set)"), ""),
@@ -72,6 +78,16 @@ def test_each_gpu_needs_a_process(kinds, header, command, wanted):
         (loop(batches="range(5000)"), "longer_epoch"),
         (loop(batches="range(len(loader))"), ""),
         (loop(batches="chain(loader, loader)"), "longer_epoch"),
+        (loop(batches="range(3 * len(loader))"), "longer_epoch"),
+        (loop("train_set = train_set + extra"), "longer_epoch"),
+        (loop("train_set.samples *= 3"), "longer_epoch"),
+        (loop(WRAPPER.format("5 * len(self.data)")), "longer_epoch"),
+        (loop(WRAPPER.format("len(self.data)")), ""),
+        (loop(after="for x in loader: model(x).backward()"), "longer_epoch"),
+        (loop(after="    model(x + noise).backward()"), "other_method"),
+        (loop(after="    for _ in range(7): x = x + torch.autograd.grad(loss, x)[0]"), "costly_method"),
+        (loop("optimizer = torch.optim.LBFGS(weights)"), "costly_method"),
+        (loop(after="for x in val_loader: ys = [model(x) for _ in range(99)]"), "costly_validation"),
         (loop("schedule = OneCycleLR(steps_per_epoch=100)"), ""),
         (loop("train_set = Subset(train_set, ids)"), "shorter_epoch"),
         (loop("model = get_peft_model(model, LoraConfig(r=8))"), "other_method"),
@@ -104,6 +120,14 @@ def test_signs_in_the_settings(kinds, flags, wanted):
     zero = '{"zero_optimization": {"stage": 2, "offload_optimizer": {"device": "%s", "pin_memory": true}}}'
     files = {"plain.json": zero % "none", "offload.json": zero % "cpu"}
     assert kinds(f"python train.py --epochs 3 {flags}", files) == wanted
+
+
+@pytest.mark.parametrize(("test", "wanted"), [("i == 100", "shorter_epoch"), ("loss > 100", "")])
+def test_a_break_at_a_count_shortens_the_epoch(kinds, test, wanted):
+    source = loop(after=f"    if {test}: break")["train.py"].replace(
+        "x in loader", "i, x in enumerate(loader)"
+    )
+    assert kinds("python train.py", {"train.py": source}) == wanted
 
 
 def test_a_launchers_file_may_name_the_method(kinds):
