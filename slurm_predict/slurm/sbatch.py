@@ -14,7 +14,8 @@ from slurm_predict.slurm.client import job_id_in
 
 # The controller's verdicts. After any other failure, such as a socket that timed out, the job may exist.
 _REFUSAL = re.compile(
-    rb"Batch job submission failed: .*(limit|policy|Invalid|denied|permitted|Unspecified error|not available)"
+    rb"Batch job submission failed: .*(limit|policy|Invalid|denied|permitted|Unspecified error|not available"
+    rb"|[Rr]equested|specification|No partition|parameter too long|disabled|maintenance)"
     rb"|cli_filter plugin terminated"
 )
 _HELD_S = 1  # sbatch's messages are held back for no longer than this

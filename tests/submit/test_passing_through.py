@@ -137,6 +137,9 @@ def test_a_job_that_opts_out_tells_the_service(swept, calls):
     ("failure", "attempts"),
     [
         ("Requested time limit is invalid (missing or exceeds some limit)", 2),
+        ("Requested operation not supported on this system", 2),
+        ("Task count specification invalid", 2),
+        ("Zero Bytes were transmitted or received", 1),
         ("Socket timed out on send/recv", 1),
     ],
 )
