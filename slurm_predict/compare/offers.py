@@ -48,7 +48,7 @@ def on_cluster(request: Request, cluster: Cluster, counts: Sequence[int]) -> Ite
             # The job's own --nodelist must be replaced: with an empty one, Slurm 22.05 finds no node at all.
             hosts = [f"--nodelist={','.join(node.nodes[:nodes])}"] if "nodelist" in request.options else []
             options = (*where, *hosts, *_gpu_options(request, node.gpu, gpus, nodes))
-            short = f"there are only {len(node.nodes)} such nodes" if nodes > len(node.nodes) else None
+            short = f"the site has only {len(node.nodes)} of these nodes" if nodes > len(node.nodes) else None
             if gpus % nodes:
                 short = f"{gpus} GPUs do not divide among {nodes} nodes"
             yield Offer(options, gpus, nodes, node.gpu, node, partition, short)
@@ -119,6 +119,8 @@ def _place_options(request: Request, node: NodeType, partition: Partition, clust
     options = [f"--partition={partition.name}"]
     if features or "constraint" in request.options:
         options.append(f"--constraint={'&'.join(features)}")
+    if hosts := [host for other in rivals for host in other.nodes]:  # they have all of its features
+        options.append(f"--exclude={','.join(filter(None, [request.options.get('exclude'), *hosts]))}")
     return options
 
 

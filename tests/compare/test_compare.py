@@ -63,7 +63,7 @@ def test_scaling_efficiency_and_whole_nodes(rows):
     found = [row for row in rows(gpu_counts=[1, 2, 4, 8]) if row.node_type == "slow"]
     assert [row.scaling_efficiency for row in found[:3]] == pytest.approx([1, 1 / 1.1, 0.8], rel=0.03)
     assert [row.nodes for row in found] == [1, 1, 2, 4]
-    assert (found[3].fits, found[3].misfit) == (False, "there are only 2 such nodes")
+    assert (found[3].fits, found[3].misfit) == (False, "the site has only 2 of these nodes")
 
 
 def test_a_fixed_number_of_steps_is_kept_to_the_same_samples(rows):
@@ -153,6 +153,13 @@ def test_a_job_without_gpus_stays_on_what_is_open_to_it(rows):
 def test_options_ask_in_the_jobs_own_way(rows, header, options):
     header = header.replace("-C ", "--constraint=")
     assert rows(header, gpu_counts=[8])[0].sbatch_options == ("--partition=big", *options.split())
+
+
+def test_a_node_type_without_a_feature_of_its_own_is_chosen_by_excluding_the_others(rows):
+    plain = NodeType("plain", "a100", 4, 8, 9000, ("epyc",), ("gpu",), ("p1",))
+    rich = NodeType("rich", "a100", 4, 8, 9000, ("epyc", "ib"), ("gpu",), ("r1", "r2"))
+    found = rows("--gres=gpu:1", cluster=Cluster((plain, rich), CLUSTER.partitions))
+    assert {row.sbatch_options[1] for row in found} == {"--exclude=r1,r2", "--constraint=ib"}
 
 
 def test_untyped_gpus_are_named_and_chosen_by_feature(rows):
