@@ -5,6 +5,7 @@ import re
 from collections.abc import Container, Iterator
 
 from slurm_predict.catalog.lookup import Catalog
+from slurm_predict.catalog.names import parse_gpu
 from slurm_predict.hostlist import expand
 from slurm_predict.records.cluster import Cluster, NodeType, Partition, Reservation
 from slurm_predict.records.estimate import Target
@@ -90,6 +91,8 @@ def _target(
         gpus = node.gpus * nodes
     elif card and not node.gpus:  # Slurm does not count this node's GPUs, so every job on it can use them
         gpus = used_gpus or nodes
+    if card and node.gpu and parse_gpu(node.gpu).mig and not parse_gpu(card).mig:
+        card = f"{card}_{node.gpu}"  # a feature names the card, of which the job gets only this slice
     return Target(card if gpus else NO_GPU, gpus, nodes, node)
 
 

@@ -63,6 +63,13 @@ def test_untyped_gpus_are_named_by_a_feature_or_the_site(tmp_path):
     assert named.gpu(gpus(gpus=1, partition="old", catalog=named)[1]) == named.gpu("V100")
 
 
+def test_a_slice_is_not_taken_for_the_card_that_a_feature_names(tmp_path):
+    cluster = Cluster(group_nodes(parse_nodes("m1|gpu|gpu:1g.10gb:7|64|515000|a100")), PARTITIONS)
+    catalog = Catalog(tmp_path, {})
+    (target,) = eligible(Request(gpus=1), cluster, catalog)
+    assert catalog.gpu(target.gpu).name.endswith("MIG 1g.10gb")
+
+
 def test_without_a_cluster_the_request_describes_the_hardware():
     assert eligible(Request(gpus=8, gpu_type="a100", nodes=2), None) == (Target("a100", 8, 2),)
 
