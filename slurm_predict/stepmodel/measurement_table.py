@@ -150,7 +150,7 @@ def _values(
 ) -> dict[str, Any]:
     for column in required:
         if column not in row.cells:
-            raise InputError(f"{column} is empty", table.path, row.line)
+            raise InputError(f"{column} has no value", table.path, row.line)
     return {column: _value(table, row, column) for column in columns if column in row.cells}
 
 
