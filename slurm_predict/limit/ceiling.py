@@ -222,12 +222,17 @@ def _charges(
     if node and takes_whole_nodes(request, partition):
         cpus, gpus = node.cpus * nodes, node.gpus * nodes
 
+    default_mib = (
+        (partition.memory_per_gpu_mib or 0) * gpus
+        or (partition.memory_per_cpu_mib or 0) * cpus
+        or (partition.memory_per_node_mib or 0) * nodes
+    )
     if request.memory_mib and "mem-per-cpu" in request.options:
         memory_mib = request.memory_mib / (request.cpus or 1) * cpus
     elif request.memory_mib:
         memory_mib = request.memory_mib * (nodes if "mem" in request.options else request.nodes or 1)
-    elif partition.memory_per_cpu_mib and "mem" not in request.options:  # --mem=0 asks for all of it
-        memory_mib = partition.memory_per_cpu_mib * cpus
+    elif default_mib and "mem" not in request.options:  # --mem=0 asks for all of it
+        memory_mib = default_mib
     else:
         memory_mib = node.memory_mib * nodes if node else 0
     if partition.most_memory_per_cpu_mib and (request.memory_mib or "mem" in request.options):

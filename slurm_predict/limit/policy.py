@@ -73,6 +73,9 @@ def _wished(
     own_s = math.inf if request.time_unlimited else request.time_limit_s
     otherwise_s = request.time_limit_s if own_s else ceiling.otherwise_s
     left = Limit(otherwise_s=otherwise_s, warnings=_misfit(job, estimates, otherwise_s, own=bool(own_s)))
+    if not own_s and otherwise_s and otherwise_s < (ceiling.default_s or 0):
+        doubt = "the partition's default is more than the job may have, so Slurm may never start it"
+        left = replace(left, warnings=(f"{doubt}; give --time={slurm_duration(otherwise_s)}",))
     if job.requeues_itself:
         return replace(left, reason=_slices(estimates, otherwise_s), warnings=())
     bounds = [_bound(estimate, settings.risk) for estimate in estimates]
@@ -97,7 +100,7 @@ def _wished(
         limit = _capped(limit, estimates, ceiling, ceiling.most_s)
         # Such a limit is too short by our own account, so it is of use only if it is more than the job has.
         if ceiling.most_s <= max(otherwise_s or math.inf, request.time_min_s or 0):
-            return replace(limit, reason=f"{ceiling.set_by} allows no more")
+            return replace(limit, reason=f"no more is possible, given {ceiling.set_by}")
     if own_s:
         return _beside_own(limit, own_s, tighten=policy == "tighten" and _may_set(job, ceiling) == "")
     if refusal := "the policy is advise" if policy == "advise" else _may_set(job, ceiling):

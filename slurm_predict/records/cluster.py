@@ -32,6 +32,8 @@ class Partition:
     memory_per_cpu_mib: int | None = None  # for a job that asks for no memory
     most_memory_per_cpu_mib: int | None = None  # a job that asks for more is given more CPUs
     billing_weights: str = ""  # TRESBillingWeights, as Slurm prints them
+    memory_per_node_mib: int | None = None  # these two are also for a job that asks for no memory
+    memory_per_gpu_mib: int | None = None
 
 
 @frozen

@@ -152,6 +152,7 @@ class SlurmClient:
             if not _REFUSED.search(str(error)):
                 raise
             reason = _REFUSED.sub("", str(error)).replace("; :", ";").strip(": ")
+            reason = reason.removesuffix("; Unspecified error")  # follows a plugin's own words
             return Admission(refusal=reason, is_barred=bool(_BARRED.search(reason)))
         if not (found := _START.search(said)):
             return Admission()
@@ -193,6 +194,10 @@ class SlurmClient:
             for job_id, state, elapsed, limit, reason in rows
             if wanted & {job_id, base_id(job_id)}
         ]
+
+    def filed_under(self, job_id: str) -> list[str]:
+        """A waiting job's account, QOS and partitions, which a site's plugin may have chosen. Else empty."""
+        return self._ask("squeue", "-ha", "-t", "PD", "-j", job_id, "-o", "%a|%q|%P|").split("|")[:-1][:3]
 
     def cancel(self, job_ids: Iterable[str]) -> None:
         if ids := list(job_ids):

@@ -10,7 +10,7 @@ from slurm_predict.errors import SlurmError
 from slurm_predict.hostlist import expand
 from slurm_predict.records.cluster import Allowance, Association, NodeType, Partition, Qos, Reservation
 from slurm_predict.records.frozen import replace
-from slurm_predict.units import parse_duration
+from slurm_predict.units import parse_duration, parse_mib
 
 NODE_FORMAT = "%N|%R|%G|%c|%m|%f"
 USER_FIELDS = "DefaultAccount,Cluster,Account,Partition,DefaultQOS,QOS,MaxWall,MaxTRESMins"
@@ -93,6 +93,7 @@ def parse_partitions(text: str, config: Mapping[str, str]) -> tuple[Partition, .
     for fields in _records(text, "PartitionName"):
         defaults = f"{fields.get('JobDefaults')} {config.get('JobDefaults')}"
         cpus_per_gpu = re.search(r"DefCpuPerGPU=(\d+)", defaults)
+        memory_per_gpu = re.search(r"DefMemPerGPU=(\d+)", defaults)
         is_exclusive = fields.get("OverSubscribe") == "EXCLUSIVE" or fields.get("Exclusive") == "NODE"
         partition = Partition(
             fields["PartitionName"],
@@ -102,19 +103,23 @@ def parse_partitions(text: str, config: Mapping[str, str]) -> tuple[Partition, .
             None if fields.get("QoS", "N/A") == "N/A" else fields["QoS"],
             is_exclusive or config.get("SelectType") == "select/linear",
             int(cpus_per_gpu[1]) if cpus_per_gpu else None,
-            _per_cpu_mib("DefMem", fields, config),
-            _per_cpu_mib("MaxMem", fields, config),
+            _memory_mib("DefMem", "CPU", fields, config),
+            _memory_mib("MaxMem", "CPU", fields, config),
             fields.get("TRESBillingWeights", ""),
+            _memory_mib("DefMem", "Node", fields, config),
+            int(memory_per_gpu[1]) if memory_per_gpu else None,
         )
         partitions.append(partition)
     return tuple(partitions)
 
 
-def _per_cpu_mib(setting: str, partition: Mapping[str, str], config: Mapping[str, str]) -> int | None:
+def _memory_mib(
+    setting: str, per: str, partition: Mapping[str, str], config: Mapping[str, str]
+) -> int | None:
     source = partition
     if f"{setting}PerCPU" not in partition and not partition.get(f"{setting}PerNode", "").isdecimal():
         source = config
-    value = source.get(f"{setting}PerCPU", "")
+    value = source.get(f"{setting}Per{per}", "")
     return int(value) if value.isdecimal() else None
 
 
@@ -179,8 +184,11 @@ def _rows(text: str, fields: str) -> Iterator[list[str]]:
 
 
 def parse_tres(text: str) -> dict[str, int]:
-    """Read the whole-number counts in a list of resources such as `cpu=4,mem=8G,gres/gpu=1`."""
-    return {name: int(count) for name, count in re.findall(r"([^,=]+)=(\d+)(?=,|$)", text)}
+    """Read a list of resources such as `cpu=4,mem=8G,gres/gpu=1`, with memory in MiB."""
+    counts = {name: int(count) for name, count in re.findall(r"([^,=]+)=(\d+)(?=,|$)", text)}
+    if memory := re.search(r"\bmem=(\d+(\.\d+)?[KMGTP])", text):
+        counts["mem"] = int(parse_mib(memory[1]))
+    return counts
 
 
 class GroupLimits:

@@ -81,6 +81,8 @@ class _Sending:
                 ready.submitted(job_id)
             with optional(self._voice.tell, "the job keeps its full limit"):
                 ready.shorten(job_id)
+            with optional(self._voice.tell, "the limit was not checked against the QOS that the job got"):
+                ready.keep_startable(job_id, self._voice)
 
         stdin = self._taken if ready.stdin is None else ready.stdin
         try:

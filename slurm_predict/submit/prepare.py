@@ -6,10 +6,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from slurm_predict.errors import SlurmError, SlurmSilence, SpredictError
-from slurm_predict.limit.ceiling import UNLIMITED_S
+from slurm_predict.limit.ceiling import UNLIMITED_S, ceiling
 from slurm_predict.limit.protection import Setback, note_setback
+from slurm_predict.limit.targets import sent_to
 from slurm_predict.predict.answer import Answer, answer
-from slurm_predict.predict.cluster_facts import cached_cluster
+from slurm_predict.predict.cluster_facts import cached_cluster, known_allowance
 from slurm_predict.predict.question import Question, Site, question_for
 from slurm_predict.records.estimate import Prediction
 from slurm_predict.records.frozen import frozen, replace
@@ -21,6 +22,7 @@ from slurm_predict.submit.amend import MARK, amended, arguments, with_watcher
 from slurm_predict.submit.choices import Choices, Voice
 from slurm_predict.submit.foresee import foresee, policy_for
 from slurm_predict.submit.noting import note_submission
+from slurm_predict.units import slurm_duration
 
 if TYPE_CHECKING:
     from slurm_predict.probe.chain import QueuedProbe
@@ -65,6 +67,32 @@ class Prepared:
     def shorten(self, job_id: str) -> None:
         if self.is_trial:
             _shorten_if_safe(self.question, self.prediction, job_id)
+
+    def keep_startable(self, job_id: str, voice: Voice) -> None:
+        """A site's plugin may choose the account or the QOS, and only a real job shows which.
+
+        Slurm accepts a limit above their maximum, and then lets the job wait for ever.
+        """
+        question, limit = self.question, self.prediction.limit
+        if not (limit.apply and limit.limit_s and self.prediction.cover.may_refuse_updates):
+            return
+        client, request = SlurmClient(budget_s=5), question.job.request
+        if "clusters" in request.options:
+            return
+        cluster = cached_cluster(question.site, client)
+        if not (cluster.enforces_limits and (filed := client.filed_under(job_id))):
+            return
+        account, qos, partitions = filed
+        request = replace(request, options={**request.options, "account": account, "qos": qos})
+        allowance = known_allowance(question.site, client, cluster, question.user)
+        each = [
+            ceiling(sent_to(request, name), cluster, allowance, question.now)
+            for name in partitions.split(",")
+        ]
+        widest = max(each, key=lambda allowed: allowed.most_s or UNLIMITED_S)
+        if widest.most_s and widest.most_s < limit.limit_s:
+            client.set_time_limit(job_id, widest.most_s, min(limit.soft_s or 0, widest.most_s))
+            voice.tell(f"to let it start, its limit is now {slurm_duration(widest.most_s)}, {widest.set_by}")
 
     def submitted(self, job_id: str) -> None:
         try:  # the probe looks for the note as soon as it is linked

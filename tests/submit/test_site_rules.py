@@ -20,6 +20,8 @@ PartitionName=whole Nodes=v100-1 OverSubscribe=EXCLUSIVE DefaultTime=10 MaxTime=
 PartitionName=billed Nodes=v100-1 DefaultTime=10 MaxTime=2-0 TRESBillingWeights="CPU=1,Mem=0.5G,GRES/gpu=8"
 PartitionName=lean Nodes=v100-1 MaxMemPerCPU=2000 DefaultTime=10 MaxTime=2-0
 PartitionName=short Nodes=v100-1 DefaultTime=10 MaxTime=2:00:00
+PartitionName=bynode Nodes=v100-1 DefMemPerNode=10240 DefaultTime=10 MaxTime=2-0
+PartitionName=bygpu Nodes=v100-1 DefMemPerGPU=10240 DefaultTime=10 MaxTime=2-0
 PartitionName=theirs Nodes=v100-1 AllowAccounts=root MaxTime=7-0
 """
 # The account chooses the rule, so that one cluster stands for many sites.
@@ -33,6 +35,8 @@ function slurm_job_submit(job)
         return slurm.ESLURM_INVALID_TIME_LIMIT
     elseif job.account == "routed" then
         job.partition = asked and asked > 120 and "gpu" or "short"
+    elseif job.account == "filed" then
+        job.qos = "seven"
     elseif job.account == "strict" and job.comment then
         slurm.log_user("comments are reserved")
         return slurm.ERROR
@@ -46,6 +50,9 @@ end
 """
 QOS = {
     "six": "MaxWall=6:00:00 Flags=DenyOnLimit",
+    "seven": "MaxWall=7:00:00",
+    "three": "MaxWall=3:00:00",
+    "memory": "MaxTRESMins=mem=3000G",
     "running": "GrpTRESRunMins=cpu=1200",
     "budget": "GrpTRESMins=gres/gpu=420",
     "twice": "MaxWall=12:00:00 UsageFactor=2 Flags=UsageFactorSafe",
@@ -74,8 +81,8 @@ def ruled_cluster(tmp_path_factory):
         add("account", "faculty", "GrpTRESRunMins=cpu=480")
         add("account", "group", "parent=faculty")
         add("account", "five", "MaxWall=5:00:00")
-        add("account", "lab,capped,floored,routed,strict,frozen")
-        accounts = "account=lab,group,five,capped,floored,routed,strict,frozen"
+        add("account", "lab,capped,floored,routed,strict,frozen,filed")
+        accounts = "account=lab,group,five,capped,floored,routed,strict,frozen,filed"
         add("user", USER, accounts, "DefaultAccount=lab", f"qos=normal,{','.join(QOS)}")
         yield cluster
 
@@ -109,6 +116,10 @@ def started(site, swept):
         ("-A five", 5),
         ("-q six", 6),
         ("-A capped", 11),
+        ("-A filed", 7),
+        ("-q memory --mem=10G", 5),
+        ("-q memory -p bynode", 5),
+        ("-q memory -p bygpu", 5),
         ("-q running -c 4", 5),
         ("-A group", 8),
         ("-q budget", 7),
@@ -150,6 +161,11 @@ def test_a_flexible_reservation_does_not_end_the_job(site, swept, started):
         site.cancel_all()
         wait_for(lambda: not site.run("squeue", "-h"), "the job to leave")
         site.run("scontrol", "delete", "reservation=course")
+
+
+def test_a_default_that_the_qos_forbids_is_told(site, swept):
+    done = swept.run("predict", *LONG, "-q", "three", "train.sh")
+    assert "so Slurm may never start it; give --time=03:00:00" in done.stdout
 
 
 def test_a_refused_shortening_leaves_the_default(started):
