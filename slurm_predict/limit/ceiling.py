@@ -89,7 +89,7 @@ def ceiling(
     # Slurm gives the first partition's default. If that has none, the job gets the most that it can.
     typed_partitions = partitions_of(as_typed, cluster)
     defaults = [p.default_time_s for p in (typed_partitions[:1] if as_typed.partition else typed_partitions)]
-    default_s = None if None in defaults else max(filter(None, defaults))
+    default_s = None if None in defaults else max(ruling.default_s, *filter(None, defaults))
     typed_rules = [rules_in(partition) for partition in typed_partitions]
     otherwise_s = max(min(default_s or rules.wall().seconds, rules.cap().seconds) for rules in typed_rules)
     return Ceiling(

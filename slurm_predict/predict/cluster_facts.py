@@ -3,7 +3,7 @@
 import os
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from slurm_predict.errors import SlurmError
@@ -16,6 +16,7 @@ from slurm_predict.slurm.this_machine import LocalScheduler
 
 _STALE_S = 86400  # for so long, old facts stand in while Slurm is too slow to give new ones
 _ADMISSION_FILES = 256
+_DEFAULT_KEPT_S = 365 * 86400
 # These hide the answer of `sbatch --test-only`, or differ from job to job and do not bear on it.
 _UNTESTED = {"wrap", "quiet", "hold", "wait", "dependency", "output", "error", "input"}
 
@@ -75,6 +76,15 @@ def admission(
     name = f"start-{zlib.crc32(ascii(about).encode()) % _ADMISSION_FILES}"
     test = partial(client.admission, words, question.job.submission.env)
     return cached(question.site.places, name, Admission, test, time.time(), keep_s, about)
+
+
+def seen_default_s(question: Question, ask: Callable[[], int] = int, keep_s: float = _DEFAULT_KEPT_S) -> int:
+    """The limit that the last job of this kind got when it asked for none, or else what `ask` gives: 0.
+
+    A site's plugin may have a default of its own, and only a real job shows it.
+    """
+    kind = [question.job.request.options.get(name, "") for name in ("account", "partition", "qos")]
+    return cached(question.site.places, _file_name("default", *kind), int, ask, question.now, keep_s, kind)
 
 
 def _file_name(kind: str, *subjects: str) -> str:

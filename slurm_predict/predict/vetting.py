@@ -12,7 +12,7 @@ from typing import Any
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.limit.targets import partitions_of, sent_to
-from slurm_predict.predict.cluster_facts import admission, closed_partitions
+from slurm_predict.predict.cluster_facts import admission, closed_partitions, seen_default_s
 from slurm_predict.predict.combine import predict
 from slurm_predict.predict.question import Question
 from slurm_predict.records.cluster import Admission, Allowance, Cluster, Ruling
@@ -39,7 +39,8 @@ class Vetting:
     ) -> None:
         self._question, self._client, self._cluster = question, client, cluster
         self._allowance, self._policy = allowance, policy
-        self._request, self._ruling = question.job.request, Ruling()
+        self._request = question.job.request
+        self._ruling = Ruling(default_s=seen_default_s(question) if cluster.has_submit_plugin else 0)
 
     def prediction(self) -> Prediction:
         if self._question.job.more_components:

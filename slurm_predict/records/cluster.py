@@ -114,6 +114,7 @@ class Ruling:
     cpus: int | None = None
     most_s: int | None = None  # the longest limit that was accepted, after a longer one was refused
     refusal: str = ""  # why the job can have no limit of ours
+    default_s: int = 0  # what the site's plugin gave an earlier job that asked for no limit
 
 
 @frozen

@@ -79,6 +79,7 @@ class _Sending:
             with optional(self._voice.tell, "the job is submitted, but spredict will not learn from it"):
                 self._note(job_id)
                 ready.submitted(job_id)
+                ready.note_default(job_id)
             with optional(self._voice.tell, "the job keeps its full limit"):
                 ready.shorten(job_id)
             with optional(self._voice.tell, "the limit was not checked against the QOS that the job got"):

@@ -10,7 +10,7 @@ from slurm_predict.limit.ceiling import UNLIMITED_S, ceiling
 from slurm_predict.limit.protection import Setback, note_setback
 from slurm_predict.limit.targets import sent_to
 from slurm_predict.predict.answer import Answer, answer
-from slurm_predict.predict.cluster_facts import cached_cluster, known_allowance
+from slurm_predict.predict.cluster_facts import cached_cluster, known_allowance, seen_default_s
 from slurm_predict.predict.question import Question, Site, question_for
 from slurm_predict.records.estimate import Prediction
 from slurm_predict.records.frozen import frozen, replace
@@ -93,6 +93,20 @@ class Prepared:
         if widest.most_s and widest.most_s < limit.limit_s:
             client.set_time_limit(job_id, widest.most_s, min(limit.soft_s or 0, widest.most_s))
             voice.tell(f"to let it start, its limit is now {slurm_duration(widest.most_s)}, {widest.set_by}")
+
+    def note_default(self, job_id: str) -> None:
+        """Remember the limit that a job without one got, so that a plugin's default is not cut unawares."""
+        question, request = self.question, self.question.job.request
+        has_limit = self.prediction.limit.apply or request.time_limit_s or request.time_unlimited
+        if has_limit or not self.prediction.cover.may_refuse_updates or "clusters" in request.options:
+            return
+
+        def ask() -> int:
+            jobs = SlurmClient(budget_s=2).queued([job_id])
+            return max((job.time_limit_s or UNLIMITED_S for job in jobs), default=0)
+
+        with suppress(SlurmError):
+            seen_default_s(question, ask, question.site.settings.cache_s if seen_default_s(question) else 0)
 
     def submitted(self, job_id: str) -> None:
         try:  # the probe looks for the note as soon as it is linked

@@ -35,6 +35,8 @@ function slurm_job_submit(job)
         return slurm.ESLURM_INVALID_TIME_LIMIT
     elseif job.account == "routed" then
         job.partition = asked and asked > 120 and "gpu" or "short"
+    elseif job.account == "generous" and not asked then
+        job.time_limit = 23 * 60
     elseif job.account == "filed" then
         job.qos = "seven"
     elseif job.account == "strict" and job.comment then
@@ -81,8 +83,8 @@ def ruled_cluster(tmp_path_factory):
         add("account", "faculty", "GrpTRESRunMins=cpu=480")
         add("account", "group", "parent=faculty")
         add("account", "five", "MaxWall=5:00:00")
-        add("account", "lab,capped,floored,routed,strict,frozen,filed")
-        accounts = "account=lab,group,five,capped,floored,routed,strict,frozen,filed"
+        add("account", "lab,capped,floored,routed,strict,frozen,filed,generous")
+        accounts = "account=lab,group,five,capped,floored,routed,strict,frozen,filed,generous"
         add("user", USER, accounts, "DefaultAccount=lab", f"qos=normal,{','.join(QOS)}")
         yield cluster
 
@@ -166,6 +168,14 @@ def test_a_flexible_reservation_does_not_end_the_job(site, swept, started):
 def test_a_default_that_the_qos_forbids_is_told(site, swept):
     done = swept.run("predict", *LONG, "-q", "three", "train.sh")
     assert "so Slurm may never start it; give --time=03:00:00" in done.stdout
+
+
+def test_a_plugins_own_default_is_cut_only_under_protection(site, swept, started):
+    swept.run("submit", "--hold", "-A", "generous", "-p", "gpu", "--wrap=./unknown")
+    assert started("-A", "generous", "-p", "gpu", "--no-requeue", *LONG) == 23 * HOUR
+    found = swept.json("predict", "--json", "-A", "generous", "-p", "gpu", *LONG, "train.sh")
+    assert (found["limit_applies"], found["protection"]) == (True, "rescue")
+    assert LONG_S < found["limit_s"] < 23 * HOUR
 
 
 def test_a_refused_shortening_leaves_the_default(started):
