@@ -1,9 +1,9 @@
 """What the plugin costs sbatch: 1,000 submissions, 8 at a time, on two real clusters, one without it.
 
-Run from the checkout: python -m benchmarks.submissions [--one-script]
+Run from the checkout: python -m benchmarks.submissions [--one-script] [--in-turn]
 
 The plugin is the shipped one, and the service fills and guards every limit. No two scripts are alike,
-unless --one-script is given.
+unless --one-script is given. With --in-turn, each submission waits for the one before.
 The clusters take turns in rounds of 100, so that noise falls on both. Jobs are held, so that none runs.
 """
 
@@ -70,7 +70,7 @@ def measure(box):
     with (
         start_cluster() as plain,
         start_cluster(CLUSTER_CONF="JobSubmitPlugins=lua", CLUSTER_ETC=plugin.parent) as plugged,
-        ThreadPoolExecutor(AT_ONCE) as pool,
+        ThreadPoolExecutor(1 if "--in-turn" in sys.argv else AT_ONCE) as pool,
     ):
         box.env |= plugged.env
         results = {plain: [], plugged: []}

@@ -29,12 +29,13 @@ class Catalog:
         self._models = FactTable("models.toml", ModelEntry, site_dir)
         self._datasets = FactTable("datasets.toml", DatasetFacts, site_dir)
         self._model_entry = lru_cache(maxsize=256)(self._find_model)
+        self.gpu_variants = lru_cache(maxsize=256)(self._find_variants)  # the service asks for every job
 
     def gpu(self, name: str) -> GpuFacts | None:
         """Look up a card. If the name fits several, as `a100` does, take the one with the most memory."""
         return max(self.gpu_variants(name), key=lambda card: card.memory_gb, default=None)
 
-    def gpu_variants(self, name: str) -> tuple[GpuFacts, ...]:
+    def _find_variants(self, name: str) -> tuple[GpuFacts, ...]:
         """Return every card that the name may stand for."""
         wanted = self._gpu_name(name)
         cards = [replace(self._gpus.record(card), name=card) for card in self._cards(wanted)]
