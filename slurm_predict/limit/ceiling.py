@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime, time, timedelta
+from functools import cache
 from typing import NamedTuple
 
 from slurm_predict.limit.targets import (
@@ -60,6 +61,7 @@ def ceiling(
     if unknown := _unknown(request, cluster, allowance) or _unknown(as_typed, cluster, allowance):
         return Ceiling(unknown=unknown)
 
+    @cache
     def rules_in(partition: Partition) -> _Rules:
         return _Rules(request, cluster, partition, allowance or Allowance(), ruling.cpus or 0)
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from slurm_predict.errors import SpredictError
-from slurm_predict.limit.ceiling import ceiling
+from slurm_predict.limit.ceiling import Ceiling, ceiling
 from slurm_predict.limit.policy import decide
 from slurm_predict.limit.protection import Circumstances, cover_for, takes_a_soft_limit
 from slurm_predict.limit.targets import eligible, gpus_used_by, sent_to
@@ -30,6 +30,7 @@ def predict(
     policy: Policy,
     guarded: bool = False,
     ruling: Ruling | None = None,
+    allowed: Ceiling | None = None,  # if the caller has worked it out already
 ) -> Prediction:
     question = replace(question, guarded=guarded or question.guarded)
     job, site, ruling = question.job, question.site, ruling or Ruling()
@@ -37,7 +38,7 @@ def predict(
     targets = eligible(request, cluster, site.catalog, gpus_used_by(job))
     by_target = tuple((target, best_estimate(question, target)) for target in targets)
     estimates = [estimate for _, estimate in by_target]
-    allowed = ceiling(job.request, cluster, allowance, question.now, ruling)
+    allowed = allowed or ceiling(job.request, cluster, allowance, question.now, ruling)
     if site.personal:
         cover = cover_for(
             Circumstances(job, site, question.now, question.is_watched, question.is_late), cluster, allowed

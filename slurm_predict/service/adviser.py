@@ -12,7 +12,7 @@ from slurm_predict.limit.targets import eligible
 from slurm_predict.predict.answer import annotation, appended
 from slurm_predict.predict.combine import predict
 from slurm_predict.predict.question import Question
-from slurm_predict.records.cluster import Allowance, Cluster, Partition, Reservation
+from slurm_predict.records.cluster import Cluster, Partition, Reservation
 from slurm_predict.records.decisions import Decision
 from slurm_predict.records.estimate import Estimate, Limit, Prediction
 from slurm_predict.records.frozen import frozen, replace
@@ -42,7 +42,6 @@ class GuardState:
 class _Case:
     question: Question
     cluster: Cluster | None
-    allowance: Allowance | None
     ceiling: Ceiling
     guard: GuardState | None  # None while it is turned off
     decision: Decision  # as far as it follows from the request alone
@@ -79,7 +78,7 @@ def advise(
     most = ceiling(request, cluster, allowance, now)
     blank = Decision(os.urandom(6).hex(), now, user, mode, account=account, partition=",".join(names))
     active = guard if site.settings.service.guard else None
-    case = _Case(question, cluster, allowance, most, active, blank, partitions, job_desc.site_most_s(fields))
+    case = _Case(question, cluster, most, active, blank, partitions, job_desc.site_most_s(fields))
     if claim:
         return _adopted(case, claim, mode)
     wished = job.hints.get("policy")  # a user may ask for less than the site's mode, not for more
@@ -129,7 +128,7 @@ def _predicted(case: _Case, mode: Mode, comment: str | None) -> tuple[PluginRepl
     # In the shadow the limit is only recorded, so record the boldest one.
     policy = "tighten" if mode == "shadow" else mode
     has_guard = case.guard is not None
-    prediction = predict(case.question, case.cluster, case.allowance, policy=policy, guarded=has_guard)
+    prediction = predict(case.question, case.cluster, policy=policy, guarded=has_guard, allowed=case.ceiling)
     estimate, limit = prediction.estimate, _within_site_rules(prediction.limit, case.site_most_s)
     if estimate.runtime_s is None:
         return PluginReply(), None
