@@ -31,14 +31,13 @@ def seconds(*argv: str) -> float:
 def train(tables: list[Path], copies: int) -> None:
     for table in tables:
         rows = list(csv.DictReader(table.read_text().splitlines()))
-        with open("table.csv", "w", newline="") as file:
-            writer = csv.DictWriter(file, rows[0])
-            writer.writeheader()
-            for copy in range(copies):
-                writer.writerows(
-                    row | {"workload": row["workload"] + f"-copy{copy}" * bool(copy)} for row in rows
-                )
-        seconds("spredict", "import", "measurements", "table.csv")
+        for copy in range(copies):
+            suffix = f"-copy{copy}" if copy else ""
+            with open("table.csv", "w", newline="") as file:
+                writer = csv.DictWriter(file, rows[0])
+                writer.writeheader()
+                writer.writerows(row | {"workload": row["workload"] + suffix} for row in rows)
+            seconds("spredict", "import", "measurements", "table.csv")
     print(f"{copies} x the rows: train {seconds('spredict', 'train'):.0f} s", end="; ")
 
 
@@ -52,7 +51,8 @@ def compare() -> None:
 def hang() -> None:
     Path("bin").mkdir()
     for name in ("sbatch", "sinfo", "scontrol", "squeue", "sacct", "sacctmgr"):
-        Path("bin", name).write_text("#!/bin/sh\n" + "exec sleep 600\n" * (name != "sbatch"))
+        body = "" if name == "sbatch" else "exec sleep 600"
+        Path("bin", name).write_text(f"#!/bin/sh\n{body}\n")
         Path("bin", name).chmod(0o755)
     search = f"PATH={Path('bin').absolute()}:{os.environ['PATH']}"
     took_s = seconds("env", search, "XDG_STATE_HOME=fresh", "spredict", "submit", "train.sh")
