@@ -97,7 +97,8 @@ class Prepared:
     def note_default(self, job_id: str) -> None:
         """Remember the limit that a job without one got, so that a plugin's default is not cut unawares."""
         question, request = self.question, self.question.job.request
-        has_limit = self.prediction.limit.apply or request.time_limit_s or request.time_unlimited
+        may_have_ours = self.prediction.limit.apply or self.probe is not None
+        has_limit = may_have_ours or request.time_limit_s or request.time_unlimited
         if has_limit or not self.prediction.cover.may_refuse_updates or "clusters" in request.options:
             return
 
