@@ -7,7 +7,7 @@ import pandas as pd
 
 from slurm_predict.learn.backtesting import Replayed, answers_table, log_table
 from slurm_predict.learn.queue_replay import QueueReplay, replay_queue
-from slurm_predict.limit.protection import extended_s
+from slurm_predict.limit.protection import extended_s, lead_s
 from slurm_predict.records.accounted_job import AccountedJob
 from slurm_predict.records.estimate import Policy
 from slurm_predict.records.frozen import frozen
@@ -144,7 +144,7 @@ def _extended(job: Any, before_s: int) -> tuple[float, int]:
     """The limit with which a row's job ends under the guard, and how often it was extended."""
     limit_s, extensions = job.limit_s, 0
     while before_s and limit_s < job.request_s:
-        due_s = max(limit_s - before_s, limit_s / 2)  # the guard leaves a limit alone for its first half
+        due_s = limit_s - lead_s(limit_s, before_s)
         if job.elapsed_s <= due_s:
             break
         limit_s = extended_s(limit_s, job.request_s, due_s, before_s)

@@ -38,8 +38,7 @@ def decide(
 def _softened(limit: Limit, job: Job, estimates: Estimates, ceiling: Ceiling, policy: Policy) -> Limit | None:
     """Nothing is cut: Slurm plans with our figure, and stops the job only at its full limit."""
     request = job.request
-    has_own_limit = bool(request.time_limit_s or request.time_unlimited)
-    if policy == "advise" or (has_own_limit and policy != "tighten") or job.requeues_itself:
+    if policy == "advise" or (request.has_own_limit and policy != "tighten") or job.requeues_itself:
         return None
     planned = [planning_s(estimate) for estimate in estimates]
     if _may_set(job, ceiling) or not all(planned):
@@ -48,7 +47,7 @@ def _softened(limit: Limit, job: Job, estimates: Estimates, ceiling: Ceiling, po
     is_raised = limit.apply and not limit.shortens
     full_s = (limit.limit_s if is_raised else limit.otherwise_s) or UNLIMITED_S
     # The controller of Slurm 24.11.5 hangs once it has backfilled a job with --time-min and no limit at all.
-    is_stated = is_raised or not (has_own_limit or ceiling.default_s)
+    is_stated = is_raised or not (request.has_own_limit or ceiling.default_s)
     if soft_s >= full_s and not limit.shortens:
         return None
     reason = f"with {slurm_duration(min(soft_s, full_s))} in --time-min for Slurm to plan with"
@@ -59,8 +58,7 @@ def _softened(limit: Limit, job: Job, estimates: Estimates, ceiling: Ceiling, po
 
 def _unshortened_protection(job: Job, cover: Cover) -> Protection | None:
     """The guard gives back only what was taken, but a rescue may give a job more than it would have had."""
-    has_own_limit = job.request.time_limit_s or job.request.time_unlimited
-    if cover.no_rescue or (has_own_limit and not cover.covers_own):
+    if cover.no_rescue or (job.request.has_own_limit and not cover.covers_own):
         return None
     return "rescue"
 

@@ -126,6 +126,14 @@ def opts_out_of_service(env: Mapping[str, str], comment: str) -> bool:
     return is_turned_off or "spredict:off" in comment.lower().split()
 
 
+def lead_s(limit_s: float, before_s: float) -> float:
+    """How long before its limit the guard extends a job.
+
+    A short limit is left alone for its first half, or it would never be in force.
+    """
+    return min(before_s, limit_s / 2)
+
+
 def extended_s(limit_s: float, full_s: float, elapsed_s: float, before_s: float) -> float:
     """The limit that the guard gives a job now: it changes once no more than `before_s` of it are left."""
     if limit_s >= full_s or limit_s - elapsed_s > before_s:

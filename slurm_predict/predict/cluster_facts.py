@@ -5,6 +5,7 @@ import time
 import zlib
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import TypeVar
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.predict.question import Question, Site
@@ -14,6 +15,7 @@ from slurm_predict.site.cache import cached
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.slurm.this_machine import LocalScheduler
 
+T = TypeVar("T")
 _STALE_S = 86400  # for so long, old facts stand in while Slurm is too slow to give new ones
 _ADMISSION_FILES = 256
 _DEFAULT_KEPT_S = 365 * 86400
@@ -78,13 +80,18 @@ def admission(
     return cached(question.site.places, name, Admission, test, time.time(), keep_s, about)
 
 
-def seen_default_s(question: Question, ask: Callable[[], int] = int, keep_s: float = _DEFAULT_KEPT_S) -> int:
-    """The limit that the last job of this kind got when it asked for none, or else what `ask` gives: 0.
+def site_habit(question: Question, name: str, kind: type[T], ask: Callable[[], T], keep_s: float) -> T:
+    """What the site's plugin did to a real job of this account, partition and QOS, which nothing else shows.
 
-    A site's plugin may have a default of its own, and only a real job shows it.
+    If that was not stored within `keep_s`, the result of `ask` is.
     """
-    kind = [question.job.request.options.get(name, "") for name in ("account", "partition", "qos")]
-    return cached(question.site.places, _file_name("default", *kind), int, ask, question.now, keep_s, kind)
+    terms = [question.job.request.options.get(option, "") for option in ("account", "partition", "qos")]
+    return cached(question.site.places, _file_name(name, *terms), kind, ask, question.now, keep_s, terms)
+
+
+def seen_default_s(question: Question) -> int:
+    """The limit that the last such job got when it asked for none, or 0 if there was no such job."""
+    return site_habit(question, "default", int, lambda: 0, _DEFAULT_KEPT_S)
 
 
 def _file_name(kind: str, *subjects: str) -> str:

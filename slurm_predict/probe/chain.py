@@ -64,7 +64,7 @@ def _waiting_limit_s(question: Question, cluster: Cluster) -> int | None:
     request = question.job.request
     allowance = known_allowance(question.site, SlurmClient(), cluster, question.user)
     allowed = ceiling(request, cluster, allowance, question.now)
-    if request.time_limit_s or request.time_unlimited or not allowed.most_update_s:
+    if request.has_own_limit or not allowed.most_update_s:
         return None
     most_s = allowed.most_s or UNLIMITED_S
     return most_s if most_s > allowed.most_update_s else None

@@ -56,6 +56,10 @@ class Request:
     gpu_feature: str | None = None  # the node feature in --constraint that names a GPU
     shared_gpu: str | None = None  # the type of a GPU of which it asks for a share; empty for any type
 
+    @property
+    def has_own_limit(self) -> bool:
+        return bool(self.time_limit_s or self.time_unlimited)
+
 
 @frozen
 class Training:

@@ -11,7 +11,7 @@ def summary(job: Job) -> dict[str, Any]:
     varies = any(request.nodes_vary for request in requests)
     gpus = [request.gpus for request in requests if request.gpus is not None]
     types = [request.gpu_type or request.gpu_feature for request in requests if request.gpus or not gpus]
-    limited = next((r for r in requests if r.time_limit_s or r.time_unlimited), job.request)
+    limited = next((r for r in requests if r.has_own_limit), job.request)
     trainings = [training for task in job.tasks for training in task.trainings]
     # A task that could not be read may train something else.
     is_whole = all(task.trainings or task.complete for task in job.tasks)

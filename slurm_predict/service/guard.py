@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from slurm_predict.errors import SlurmError
 from slurm_predict.limit.ceiling import ceiling
-from slurm_predict.limit.protection import extended_s
+from slurm_predict.limit.protection import extended_s, lead_s
 from slurm_predict.records.cluster import Reservation
 from slurm_predict.records.decisions import WatchedJob
 from slurm_predict.records.frozen import frozen, replace
@@ -260,8 +260,7 @@ class Guard:
         nodes = self._nodes_open_to(job) if waiting else job.nodes
         if reservation := crossed(self.reservations, nodes, now, until, job.reservation):
             return full_s, f"reservation {reservation.name} begins within its full limit"
-        # A short limit is left alone for its first half, or it would never be in force.
-        ahead_s = max(min(before_s, job.limit_s / 2), self._reaction_s)
+        ahead_s = max(lead_s(job.limit_s, before_s), self._reaction_s)
         if signal_s := max(mark.lead_s, self._typed_leads.get(mark.ticket, 0)):
             # Extend before the job's --signal is sent, which Slurm may do up to a minute early.
             ahead_s, before_s = ahead_s + signal_s + 60, before_s + signal_s + 60

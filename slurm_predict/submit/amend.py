@@ -91,8 +91,8 @@ def _outline(question: Question) -> Outline:
 def _must_append(question: Question, prediction: Prediction) -> bool:
     """Whether the job may be restarted, and Slurm would then empty its output."""
     request, cover = question.job.request, prediction.cover
-    has_own_limit = bool(request.time_limit_s or request.time_unlimited)
-    if cover.no_rescue or (has_own_limit and not cover.covers_own and policy_for(question) != "tighten"):
+    own_limit_stands = request.has_own_limit and not cover.covers_own and policy_for(question) != "tighten"
+    if cover.no_rescue or own_limit_stands:
         return False
     if open_mode := request.options.get("open-mode"):
         return not open_mode.lower().startswith("a")
@@ -105,7 +105,7 @@ def _terms(question: Question, prediction: Prediction) -> Terms:
     return Terms(
         limit_s=limit.limit_s if limit.apply and limit.limit_s else full_s,
         full_s=full_s,
-        is_own=bool(request.time_limit_s or request.time_unlimited),
+        is_own=request.has_own_limit,
         may_restart=not cover.no_rescue,
         covers_own=cover.covers_own,
         resumes=question.job.resumes_itself,

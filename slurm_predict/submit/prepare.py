@@ -1,6 +1,5 @@
 """The call of sbatch that a prediction leads to, and what must follow it."""
 
-import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -10,13 +9,12 @@ from slurm_predict.limit.ceiling import UNLIMITED_S, ceiling
 from slurm_predict.limit.protection import Setback, note_setback
 from slurm_predict.limit.targets import sent_to
 from slurm_predict.predict.answer import Answer, answer
-from slurm_predict.predict.cluster_facts import cached_cluster, known_allowance, seen_default_s
+from slurm_predict.predict.cluster_facts import cached_cluster, known_allowance, seen_default_s, site_habit
 from slurm_predict.predict.question import Question, Site, question_for
 from slurm_predict.records.estimate import Prediction
 from slurm_predict.records.frozen import frozen, replace
 from slurm_predict.records.job import Submission
 from slurm_predict.script.command_line import with_options
-from slurm_predict.site.cache import cached
 from slurm_predict.slurm.client import SlurmClient
 from slurm_predict.submit.amend import MARK, amended, arguments, with_watcher
 from slurm_predict.submit.choices import Choices, Voice
@@ -98,7 +96,7 @@ class Prepared:
         """Remember the limit that a job without one got, so that a plugin's default is not cut unawares."""
         question, request = self.question, self.question.job.request
         may_have_ours = self.prediction.limit.apply or self.probe is not None
-        has_limit = may_have_ours or request.time_limit_s or request.time_unlimited
+        has_limit = may_have_ours or request.has_own_limit
         if has_limit or not self.prediction.cover.may_refuse_updates or "clusters" in request.options:
             return
 
@@ -106,8 +104,9 @@ class Prepared:
             jobs = SlurmClient(budget_s=2).queued([job_id])
             return max((job.time_limit_s or UNLIMITED_S for job in jobs), default=0)
 
+        keep_s = question.site.settings.cache_s if seen_default_s(question) else 0
         with suppress(SlurmError):
-            seen_default_s(question, ask, question.site.settings.cache_s if seen_default_s(question) else 0)
+            site_habit(question, "default", int, ask, keep_s)
 
     def submitted(self, job_id: str) -> None:
         try:  # the probe looks for the note as soon as it is linked
@@ -200,6 +199,4 @@ def _shorten_if_safe(question: Question, prediction: Prediction, job_id: str) ->
 
 def _proof(question: Question, is_proven: bool, keep_s: float) -> bool:
     """What was stored within `keep_s` for jobs of this kind. If nothing was, `is_proven` is stored."""
-    kind = [question.job.request.options.get(name, "") for name in ("account", "partition", "qos")]
-    name = f"way-back-{zlib.crc32(ascii(kind).encode()):08x}"
-    return cached(question.site.places, name, bool, lambda: is_proven, question.now, keep_s, kind)
+    return site_habit(question, "way-back", bool, lambda: is_proven, keep_s)

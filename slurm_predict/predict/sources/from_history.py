@@ -45,7 +45,7 @@ def estimate(question: Question, target: Target) -> Estimate:
     if found is None:
         return Estimate()
     case, answer = found
-    if not case.request_s and (job.request.time_limit_s or job.request.time_unlimited):
+    if not case.request_s and job.request.has_own_limit:
         case = case._replace(hands_off="the job asks for unlimited time")
         answer = answer._replace(bound_s=None)
     return estimate_from(case, answer)
